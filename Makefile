@@ -1,0 +1,35 @@
+# Every target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test lint format
+
+demo: $(VENV)/.demo
+	$(BIN)/lingsched show configs/transformer_base.yaml
+	$(BIN)/lingsched check configs/transformer_base.yaml
+
+test: lint
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.test
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[tf,jax]'
+	touch $@
+
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[tf,jax,torch,plot,logs,test,lint]' torch==2.13.0
+	touch $@

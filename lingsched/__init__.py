@@ -1,0 +1,8 @@
+"""Training schedules that give the same numbers in Python, NumPy, TensorFlow, JAX and PyTorch."""
+
+from lingsched.config import load, save
+from lingsched.errors import ConfigError
+from lingsched.plan import Plan
+from lingsched.run import Run
+
+__all__ = ["ConfigError", "Plan", "Run", "load", "save"]

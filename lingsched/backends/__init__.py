@@ -1,0 +1,63 @@
+"""One small array interface, implemented once for each framework.
+
+A framework is imported only when it is asked for by name, or when a step of its type shows that
+the user has it already.
+"""
+
+import functools
+import importlib
+import numbers
+from typing import Any
+
+from lingsched.backends.base import Array, Backend
+from lingsched.backends.grid import Grid
+from lingsched.backends.python import PYTHON
+from lingsched.errors import BackendError, brief, import_extra
+
+__all__ = ["FRAMEWORKS", "PYTHON", "Array", "Backend", "Grid", "foreign_step", "get", "name_for"]
+
+FRAMEWORKS = {"tf": "tensorflow", "jax": "jax", "torch": "torch"}
+"""Each framework's name here, which is also its extra, and its package."""
+
+_BY_PACKAGE = {package: name for name, package in FRAMEWORKS.items()} | {"jaxlib": "jax"}
+
+
+@functools.cache
+def get(name: str, dtype: str = "float32") -> Backend:
+    """The backend `python`, `numpy`, `tf`, `jax` or `torch`, for results of type `dtype`."""
+    if name == "python":
+        return PYTHON
+    if name in FRAMEWORKS:
+        import_extra(FRAMEWORKS[name], name)
+    module = importlib.import_module(f"{__name__}.{FRAMEWORKS.get(name, name)}")
+    backend: Backend = module.BACKEND(dtype)
+    return backend
+
+
+def name_for(step: Any) -> str:
+    """The name of the backend that owns this step."""
+    cls: type = type(step)
+    name = None if cls is bool else _name_for_type(cls)
+    if name is None:
+        raise BackendError(
+            f"A step is a number, or an array or tensor of numbers, but got {brief(step)}."
+        )
+    return name
+
+
+def foreign_step(wanted: str, given: str) -> BackendError:
+    """The error for a step of one framework, given to another's entry point."""
+    return BackendError(
+        f"A {FRAMEWORKS[given]} step cannot give a {FRAMEWORKS[wanted]} value. "
+        "Call the schedule itself, as schedule(step), to stay in the step's framework."
+    )
+
+
+@functools.cache
+def _name_for_type(cls: type) -> str | None:
+    for base in cls.__mro__:
+        if name := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
+            return name
+    if issubclass(cls, numbers.Real):
+        return "python"
+    return "numpy" if issubclass(cls, list | tuple | range) or hasattr(cls, "__array__") else None

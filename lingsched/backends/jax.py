@@ -1,0 +1,76 @@
+"""JAX, eager or traced, with or without x64."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lingsched.backends.base import Array, Backend, Evaluate, not_a_step
+from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
+
+_GRIDS = {
+    "int32": Integers(-(2**31), 2**31 - 1),
+    # JAX reads a Python int as an int32, so constants from 2**31 on need their type spelt out.
+    "uint32": Integers(0, 2**32 - 1, np.uint32),
+    "int64": INT64,
+    "float32": FLOAT32,
+    "float64": REAL,
+}
+
+
+class JaxBackend(Backend):
+    """Without x64 the step stays 32 bits wide, and knots beyond its range resolve in Python."""
+
+    name = "jax"
+
+    def __init__(self, dtype: str) -> None:
+        super().__init__(dtype, jnp)
+
+    def run(self, evaluate: Evaluate, step: Any) -> Array:
+        step = jnp.asarray(step)
+        if jnp.issubdtype(step.dtype, jnp.floating):
+            step = step.astype(float)
+        elif not jnp.issubdtype(step.dtype, jnp.integer):
+            raise not_a_step(step.dtype)
+        elif step.dtype != jnp.uint32 or jax.config.jax_enable_x64:
+            step = step.astype(int)
+        return jnp.broadcast_to(jnp.asarray(evaluate(self, step), self.dtype), step.shape)
+
+    def from_host(self, values: Array) -> Array:
+        return jnp.asarray(values, self.dtype)
+
+    def to_float(self, x: Array) -> Array:
+        return jnp.asarray(x, self.precision)
+
+    def grid(self, step: Array) -> Grid:
+        return _GRIDS[step.dtype.name]
+
+    def search(self, edges: Sequence[Any], step: Array) -> Array:
+        return jnp.searchsorted(np.asarray(edges, step.dtype), step, side="right")
+
+    def take(self, numbers: Sequence[Any], index: Array, like: Array = None) -> Array:
+        dtype = self.precision if like is None else like.dtype
+        return jnp.asarray(np.asarray(numbers, dtype))[index]
+
+    def gap(self, later: Array, earlier: Array) -> Array:
+        difference = later - earlier
+        if difference.dtype == jnp.int32:  # It may have wrapped, but is known not to be negative.
+            difference = difference.astype(jnp.uint32)
+        return self.to_float(difference)
+
+    def divide(self, step: Array, period: Fraction) -> tuple[Array, Array]:
+        if period.denominator == 1 or self.grid(step) in (INT64, REAL):
+            return super().divide(step, period)
+        # `step * denominator` overflows 32 bits. A float gives nearly the right count; what that
+        # leaves over is small, so wrapping arithmetic finds it exactly.
+        whole = step if self.grid(step).whole else jnp.floor(step).astype(jnp.uint32)
+        guess = jnp.floor(whole.astype(jnp.float32) / float(period)).astype(whole.dtype)
+        over = (whole * period.denominator - guess * period.numerator).astype(jnp.int32)
+        count = guess + (over // period.numerator).astype(whole.dtype)
+        return self.to_float(count), (over % period.numerator).astype(step.dtype)
+
+
+BACKEND = JaxBackend

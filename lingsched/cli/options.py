@@ -1,0 +1,62 @@
+"""The options that commands share, and what they load."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+
+from lingsched import config
+from lingsched.plan import Plan
+
+CONFIG_HELP = "a YAML or JSON config, or a Lingvo params.txt"
+
+
+def add_set(parser: argparse.ArgumentParser) -> None:
+    """Adds `--set`."""
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="PATH=VALUE",
+        help="change a field, as in run.length=1000; may be repeated",
+    )
+
+
+def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
+    """Adds `--format`."""
+    parser.add_argument(
+        "--format", choices=[default, "json"], default=default, type=str.lower, help="how to print"
+    )
+
+
+def load_plan(path: str, overrides: list[str]) -> Plan:
+    """The plan in a file."""
+    return config.load(path, overrides).Instantiate()
+
+
+def start_frameworks(*packages: str) -> None:
+    """Imports those that are installed, without their start-up messages."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow and JAX would each claim most of a GPU's memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    for package in packages:
+        with native_messages_hidden(), contextlib.suppress(ImportError):
+            importlib.import_module(package)
+
+
+@contextlib.contextmanager
+def native_messages_hidden() -> Iterator[None]:
+    """Discards stderr, to which the frameworks' C++ code writes whatever its log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(saved, 2)
+        os.close(saved)

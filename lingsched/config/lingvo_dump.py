@@ -1,0 +1,116 @@
+"""Finds the schedules in the `params.txt` that Lingvo writes for a whole experiment."""
+
+import re
+from bisect import bisect_left
+from typing import Any
+
+from lingsched.cluster_factory import Cluster
+from lingsched.errors import ConfigError, join, reading, under
+from lingsched.hyperparams import checking, literals, registry, text, tree
+from lingsched.hyperparams.text import Line
+from lingsched.plan import Plan
+from lingsched.schedule import BaseSchedule, Scaled
+
+
+class Dump:
+    """The lines of Params text: of an experiment, of a plan, or of a single schedule."""
+
+    def __init__(self, content: str, file: str) -> None:
+        self._file = file
+        self._lines = sorted(text.split(content, file), key=lambda line: line.key)
+        self._keys = [line.key for line in self._lines]
+        self._by_key = {line.key: line for line in self._lines}
+
+    def plan(self) -> Plan.Params:
+        """Every schedule under its path, with `learning_rate` first."""
+        plan = Plan.Params()
+        plan._note = {"": self._file}
+        if self._text("cls") == registry.text_name(Plan):
+            text.assign(plan, self._under(""), None)
+            return plan
+        paths = self._schedule_paths()
+        if not paths:
+            raise ConfigError(
+                "holds no schedule. Give a Lingvo params.txt, or a config with `schedules:`",
+                source=self._file,
+            )
+        if paths == [""]:
+            plan.schedules["learning_rate"] = self._schedule(plan, "", "learning_rate")
+            return plan
+        for index, owner in enumerate(self._learners(paths)):
+            name = join(owner if index else "", "learning_rate")
+            multiplier = self._schedule(plan, join(owner, "lr_schedule"), f"{name}.schedule")
+            rate = self._number(join(owner, "learning_rate"), float)
+            plan.schedules[name] = Scaled.Params().Set(schedule=multiplier, factor=rate)
+        plan.schedules.update({path: self._schedule(plan, path, path) for path in paths})
+        lengths = (self._number(key, int) for key in ("train.max_steps", "task.train.max_steps"))
+        plan.run.length = next((length for length in lengths if length and length > 0), None)
+        return plan
+
+    def fill_in_splits(self, plan: Plan.Params) -> None:
+        """Gives schedules that leave their splits open those of the dump's own cluster."""
+        params = Cluster.Params()
+        known = {"mode", *(f"worker.{name}" for name in params.worker.GetKeys())}
+        lines = [line for line in self._under("cluster") if line.key in known]
+        if not lines:
+            return
+        text.assign(params, lines, None)
+        with under("cluster"):
+            cluster = Cluster(params)
+        with cluster:
+            for name, root in plan.schedules.items():
+                for path, node in tree.nodes(root, f"schedules.{name}"):
+                    if isinstance(node, BaseSchedule.Params):
+                        with under(path):
+                            node._FromCluster()
+
+    def _text(self, key: str) -> str:
+        return (self._by_key[key].text or "") if key in self._by_key else ""
+
+    def _number(self, key: str, kind: Any) -> Any:
+        if key not in self._by_key:
+            return None
+        with reading(self._by_key[key].source), under(key):
+            value = literals.read(self._text(key))
+            return checking.conform(value, kind | None, from_file=True)
+
+    def _under(self, path: str) -> list[Line]:
+        """The lines beneath `path`, with it removed from their keys."""
+        prefix = path and path + "."
+        start, stop = (bisect_left(self._keys, prefix + end) for end in ("", "\U0010ffff"))
+        return [line._replace(key=line.key[len(prefix) :]) for line in self._lines[start:stop]]
+
+    def _schedule_paths(self) -> list[str]:
+        """The outermost schedules. An `lr_schedule` counts even if its class is unknown."""
+        found = set()
+        for key in self._keys:
+            if key == "cls" or key.endswith(".cls"):
+                path, spelling = key[:-4], self._text(key).partition(" ")[0]
+                known = registry.is_ours(spelling) and "/" in spelling
+                if known or registry.find(spelling) or path.endswith("lr_schedule"):
+                    found.add(path)
+        if "" in found:
+            return [""]
+        return [
+            path
+            for path in sorted(found)
+            if not any(path[: dot.start()] in found for dot in re.finditer(r"\.", path))
+        ]
+
+    def _learners(self, paths: list[str]) -> list[str]:
+        """The Params that hold a rate and its schedule. A task's `learner` replaces its own."""
+        owners = [
+            owner
+            for owner, _, name in (path.rpartition(".") for path in paths)
+            if name == "lr_schedule"
+            and self._number(join(owner, "learning_rate"), float) is not None
+        ]
+        replaced = {re.sub(r"\.?learner(\[\d+\])?$", "", o) for o in owners if "learner" in o}
+        return [owner for owner in owners if "learner" in owner or owner not in replaced]
+
+    def _schedule(self, plan: Plan.Params, path: str, name: str) -> BaseSchedule.Params:
+        lines, params = self._under(path), BaseSchedule.Params()
+        with under(path):
+            text.assign(params, lines, None)
+        plan._note.update({f"schedules.{name}.{line.key}": line.source for line in lines})
+        return params

@@ -1,0 +1,28 @@
+"""The frozen nodes that schedules are built from. Each writes its formula once."""
+
+from lingsched.curves.base import Breakpoint, Constant, Curve, Placement, Role
+from lingsched.curves.nodes import Combination, Formula, Opaque
+from lingsched.curves.periodic import Cycle, Stairs
+from lingsched.curves.piecewise import Ramp, Shift, Switch, table
+from lingsched.curves.shapes import COSINE, GEOMETRIC, LINEAR, Shape
+
+__all__ = [
+    "COSINE",
+    "GEOMETRIC",
+    "LINEAR",
+    "Breakpoint",
+    "Combination",
+    "Constant",
+    "Curve",
+    "Cycle",
+    "Formula",
+    "Opaque",
+    "Placement",
+    "Ramp",
+    "Role",
+    "Shape",
+    "Shift",
+    "Stairs",
+    "Switch",
+    "table",
+]

@@ -1,0 +1,20 @@
+"""Lingvo's hierarchical Params, with typed and checked fields."""
+
+from lingsched.hyperparams.fields import field, required
+from lingsched.hyperparams.params import (
+    CopyFieldsSubsetTo,
+    CopyFieldsTo,
+    InstantiableParams,
+    Params,
+    TypedParams,
+)
+
+__all__ = [
+    "CopyFieldsSubsetTo",
+    "CopyFieldsTo",
+    "InstantiableParams",
+    "Params",
+    "TypedParams",
+    "field",
+    "required",
+]

@@ -1,0 +1,200 @@
+"""`BaseSchedule`: from Params to a curve, and from a curve to a number in any framework."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from lingsched import backends, curves
+from lingsched.backends import PYTHON, Array
+from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
+from lingsched.hyperparams.fields import DTypeName, FloatDType
+from lingsched.step_context import GetGlobalStep, GlobalStepContext, context_step
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def untraced(function: F) -> F:
+    """Tells AutoGraph, without importing it, not to rewrite `function` or what it calls."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
+
+
+class BaseSchedule:
+    """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
+
+    Attributes:
+        params: The checked Params, with everything resolved to plain numbers.
+        children: The sub-schedules, or lists of them, by name.
+        curve: What the schedule computes.
+    """
+
+    class Params(TypedParams, InstantiableParams["BaseSchedule"]):
+        _abstract = True
+
+        name: str = field("LRSched", doc="A name for this schedule.")
+        dtype: FloatDType = field(DTypeName("float32"), doc="The type of a framework's result.")
+
+        def Instantiate(self, **kwargs: Any) -> "BaseSchedule":
+            """Checks the fields, and builds the schedule from a copy of them."""
+            resolved = _resolve(self)
+            return resolved.cls(resolved, **kwargs)
+
+        def _Resolve(self) -> None:
+            """Replaces the fields that depend on the surroundings by numbers, in place."""
+            if not (isinstance(self.cls, type) and issubclass(self.cls, BaseSchedule)):
+                with under("cls"):
+                    raise InvalidValueError("a subclass of BaseSchedule", self.cls)
+            self._FromCluster()
+            for path, child in self._Children():
+                with under(path):
+                    child._Resolve()
+            self._note = _RESOLVED
+
+        def _FromCluster(self) -> None:
+            """Fills in the fields that are left to the current cluster."""
+
+        def _Children(self) -> Iterable[tuple[str, "BaseSchedule.Params"]]:
+            """The sub-schedules in typed fields. Those in other fields may be mere templates."""
+            for name, value in self.IterParams():
+                if self._fields[name].hint is not None:
+                    items = tree.entries(name, value) if isinstance(value, list) else None
+                    for path, item in items or [(name, value)]:
+                        if isinstance(item, BaseSchedule.Params):
+                            yield path, item
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        registry.register(cls)
+
+    def __init__(self, params: Params) -> None:
+        self.params: Any = params if params._note is _RESOLVED else _resolve(params)
+        self.params._note = None
+        self.children: dict[str, Any] = {}
+        self._dtype = str(self.params.dtype)
+        for path, child in self.params._Children():
+            name, is_item, _ = path.partition("[")
+            with under(path):
+                built = child.cls(child)
+            if is_item:
+                self.children.setdefault(name, []).append(built)
+            else:
+                self.children[name] = built
+        vars(self).update(self.children)
+
+        raw = self._RawFunctions()
+        opaque = curves.Opaque(type(self).__name__, raw)
+        inherits_no_curve = type(self).Curve is BaseSchedule.Curve
+        nothing_inherited = curves.Formula(lambda *_: BaseSchedule.Curve(self, None))
+        self._own_curve = (
+            nothing_inherited if raw and inherits_no_curve else self.Curve(self.params)
+        )
+        self.curve = opaque if raw else self._own_curve
+
+    def Curve(self, p: Any) -> curves.Curve:
+        """Builds what the schedule computes from its checked Params."""
+        raise ConfigError(f"{type(self).__name__} has no Curve method. Use or write a subclass.")
+
+    @untraced
+    def __call__(self, step: Any) -> Array:
+        """The value, in the kind of the step: a float, an ndarray, or a framework's tensor."""
+        if type(step) is int and not self.curve.externals:
+            return float(self.curve.evaluate(PYTHON, step))
+        return self._Evaluate(backends.name_for(step), self.curve, step)
+
+    @untraced
+    def Value(self, step: Any = None) -> Array:
+        """The value as a `tf.Tensor`, at `step` or else at that of the `GlobalStepContext`."""
+        curve = self._CurveFor("Value")
+        if step is None and not curve.needs_step:
+            step = context_step(default=0)
+        return self._Evaluate("tf", curve, self.GetStep(step))
+
+    def value(self, step: Any) -> Array:
+        """The value as a `jax.Array`."""
+        return self._Evaluate("jax", self._CurveFor("value"), step)
+
+    @staticmethod
+    def GetStep(step: Any = None) -> Any:
+        """`step`, or else the global step."""
+        step = GetGlobalStep() if step is None else step
+        if step is None:
+            raise ConfigError(
+                "Value() has no step. Call Value(step), enter py_utils.GlobalStepContext(step), "
+                "or create a global step with py_utils.GetOrCreateGlobalStepVar()."
+            )
+        return step
+
+    def CreateChild(self, name: str, params: Params) -> None:
+        """Instantiates a sub-schedule as `self.<name>`, in Lingvo's way."""
+        with under(name):
+            self._Adopt(name, params.Instantiate())
+
+    def CreateChildren(self, name: str, params: Sequence[Params] | dict[str, Params]) -> None:
+        """Instantiates a list or dict of sub-schedules as `self.<name>`, in Lingvo's way."""
+        built = {}
+        for key, child in params.items() if isinstance(params, dict) else enumerate(params):
+            with under(f"{name}[{key!r}]"):
+                built[key] = child.Instantiate()
+        self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
+
+    def ChildCurves(self, name: str) -> list[curves.Curve]:
+        """The curves of the sub-schedules in the field `name`, labelled with their paths."""
+        held = self.children.get(name, [])
+        if isinstance(held, BaseSchedule):
+            return [held.curve.within(name)]
+        return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
+
+    def _Adopt(self, name: str, child: Any) -> None:
+        self.children[name] = child
+        setattr(self, name, child)
+
+    def _Evaluate(self, name: str, curve: curves.Curve, step: Any) -> Array:
+        xp, origin = backends.get(name, self._dtype), backends.name_for(step)
+        if origin in backends.FRAMEWORKS and origin != name:
+            raise backends.foreign_step(name, origin)
+        for node in curve.externals:
+            node.admit(xp)
+        if name in backends.FRAMEWORKS and not curve.externals:
+            known = step if origin != name else xp.on_host(step)
+            if known is not None:
+                host = backends.get("numpy") if origin == "numpy" else PYTHON
+                return xp.from_host(host.run(curve.evaluate, known))
+        return xp.run(curve.evaluate, step)
+
+    def _CurveFor(self, method: str) -> curves.Curve:
+        """An override that gets here has called `super()`, and wants the inherited curve."""
+        overridden = getattr(type(self), method) is not getattr(BaseSchedule, method)
+        return self._own_curve if overridden else self.curve
+
+    def _RawFunctions(self) -> dict[str, Callable[[Array], Array]]:
+        """What a subclass wrote in raw TensorFlow or JAX."""
+        raw: dict[str, Callable[[Array], Array]] = {}
+        if type(self).Value is not BaseSchedule.Value:
+            takes_step = bool(inspect.signature(self.Value).parameters)
+
+            def in_context(step: Array) -> Array:
+                with GlobalStepContext(step):
+                    return self.Value(step) if takes_step else self.Value()
+
+            raw["tf"] = in_context
+        if type(self).value is not BaseSchedule.value:
+            raw["jax"] = self.value
+        return raw
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.params,)
+
+    def __repr__(self) -> str:
+        return f"{self.params!r}.Instantiate()"
+
+
+_RESOLVED = object()
+
+
+def _resolve(params: BaseSchedule.Params) -> BaseSchedule.Params:
+    """A copy in which every field is checked, and holds plain numbers."""
+    resolved: BaseSchedule.Params = tree.clone(params, thaw=True)
+    checking.check(resolved)
+    resolved._Resolve()
+    return resolved

@@ -1,0 +1,124 @@
+"""Lingvo's warm-ups, which scale with the number of splits `n` that train side by side."""
+
+from lingsched import curves
+from lingsched.hyperparams import field
+from lingsched.run import Steps
+from lingsched.schedule import checks
+from lingsched.schedule.base import BaseSchedule
+from lingsched.schedule.cosine import cosine
+
+_SPLITS = "The number of splits `n`; 0 takes it from the cluster."
+
+
+class _SplitParams(BaseSchedule.Params):
+    num_splits: int = field(0, ge=0, doc=_SPLITS)
+
+    def _FromCluster(self) -> None:
+        self.num_splits = self.num_splits or checks.cluster_splits("num_splits")
+
+
+class LinearRampupExponentialDecayScaledByNumSplitSchedule(BaseSchedule):
+    """Climbs from `warmup_init` to `n`, holds, and decays geometrically to `min`.
+
+    The warm-up ends at `w = warmup * n`. Decay runs from `a = max(w + 1, decay_start / n)` to
+    `max(a + 1, decay_end / n)`. The value is the least of these ramps, `n` and `max`.
+
+    >>> p = LinearRampupExponentialDecayScaledByNumSplitSchedule.Params()
+    >>> p.Set(warmup=100, num_splits=4).Instantiate()([0, 400, 25000]).tolist()
+    [1.0, 4.0, 0.01]
+    """
+
+    class Params(_SplitParams):
+        warmup: Steps = field(300, ge=0, doc="The length of the warm-up, per split.")
+        warmup_init: float = field(1.0, doc="The value at step 0.")
+        decay_start: Steps = field(70000, doc="Where decay begins, with one split.")
+        decay_end: Steps = field(100000, doc="Where decay ends, with one split.")
+        min: float = field(0.01, gt=0, doc="The value after the decay.")
+        max: float = field(1e8, doc="A cap on the value.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        n = p.num_splits
+        warmup = p.warmup * n
+        start = max(warmup + 1, p.decay_start / n)
+        end = max(start + 1, p.decay_end / n)
+        parts = [
+            curves.Ramp((start, n), (end, p.min), curves.GEOMETRIC, "decay_end", "decay_start"),
+            curves.Constant(min(n, p.max)),
+        ]
+        if warmup:
+            parts.append(curves.Ramp((0, p.warmup_init), (warmup, n), end_field="warmup"))
+        return curves.Combination("minimum", parts)
+
+
+class LinearRampupExponentialDecay(LinearRampupExponentialDecayScaledByNumSplitSchedule):
+    """Climbs from `warmup_init` to 1, holds, and decays geometrically to `min`.
+
+    Decay begins no earlier than `warmup + 1`, and `max` caps the value.
+
+    >>> p = LinearRampupExponentialDecay.Params().Set(warmup=100, decay_start=200, decay_end=400)
+    >>> p.Instantiate()([50, 150, 300]).round(6).tolist()
+    [0.5, 1.0, 0.1]
+    """
+
+    class Params(LinearRampupExponentialDecayScaledByNumSplitSchedule.Params):
+        warmup_init: float = field(0.0, doc="The value at step 0.")
+        num_splits: int = field(1, ge=1, le=1, doc="Always 1: this schedule does not scale.")
+
+
+class LinearRampupPiecewiseConstantSchedule(BaseSchedule):
+    """Climbs from 0 to the first rate, and then takes the rate of the last boundary passed.
+
+    Boundaries are divided by `n` and rates multiplied by it. No value exceeds the first rate.
+
+    >>> p = LinearRampupPiecewiseConstantSchedule.Params()
+    >>> p.Set(boundaries=[10, 50], lrs=[1, 0.1], num_splits=1).Instantiate()([5, 50]).tolist()
+    [0.5, 0.1]
+    """
+
+    class Params(_SplitParams):
+        boundaries: list[Steps] = field([], ge=0, doc="Where each rate begins, with one split.")
+        lrs: list[float] = field([], doc="A rate for each boundary, with one split.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.paired("lrs", p.lrs, "boundaries", p.boundaries)
+        rates = [min(rate, p.lrs[0]) * p.num_splits for rate in p.lrs]
+        return ramp_then_table([step / p.num_splits for step in p.boundaries], rates)
+
+
+def ramp_then_table(boundaries: list[float], values: list[float]) -> curves.Curve:
+    """A line from 0 to the first value at the first boundary, and then each boundary's value."""
+    checks.not_empty("boundaries", boundaries)
+    checks.in_order("boundaries", boundaries)
+    line = curves.Ramp((0, 0), (boundaries[0], values[0]), end_field="boundaries[0]")
+    first = line if boundaries[0] else curves.Constant(values[0])
+    return curves.Switch(boundaries, [first, *map(curves.Constant, values)])
+
+
+class LinearRampupCosineSchedule(BaseSchedule):
+    """The lesser of a straight warm-up and a cosine that starts at step 0.
+
+    Values are multiplied by `n`, and counts of steps floor-divided by it.
+
+    >>> p = LinearRampupCosineSchedule.Params().Set(warmup_steps=10, total_steps=100)
+    >>> p.Instantiate()([5, 50]).round(6).tolist()
+    [0.5, 0.5]
+    """
+
+    class Params(_SplitParams):
+        warmup_init: float = field(0, doc="The value at step 0.")
+        warmup_steps: Steps = field(0, ge=0, doc="The length of the warm-up.")
+        initial_value: float = field(1.0, doc="Where the warm-up heads and the cosine begins.")
+        final_value: float = field(0.0, doc="Where the cosine ends.")
+        total_steps: Steps = field(0, gt=0, doc="The length of the cosine.")
+        cyclical: bool = field(False, doc="Whether the cosine restarts instead of holding.")
+        num_splits: int = field(1, ge=0, doc=_SPLITS)
+
+    def Curve(self, p: Params) -> curves.Curve:
+        n = p.num_splits
+        checks.after("total_steps", p.total_steps, "num_splits", n, or_equal=True)
+        peak, warmup = p.initial_value * n, p.warmup_steps // n
+        decay = cosine(peak, p.final_value * n, p.total_steps // n, cyclical=p.cyclical)
+        if warmup == 0:
+            return decay
+        line = curves.Ramp((0, p.warmup_init * n), (warmup, peak), end_field="warmup_steps")
+        return curves.Combination("minimum", [line, decay])

@@ -1,0 +1,47 @@
+"""Checks that involve more than one field, worded alike for all schedules."""
+
+from collections.abc import Sequence, Sized
+from itertools import pairwise
+
+from lingsched import cluster_factory
+from lingsched.errors import ConfigError, brief
+
+
+def after(later: str, value: float, earlier: str, bound: float, *, or_equal: bool = False) -> None:
+    """The field `later` must exceed the field `earlier`."""
+    if not (value > bound or (or_equal and value == bound)):
+        relation = "at least" if or_equal else "above"
+        raise ConfigError(f"must be {relation} {earlier} ({bound}), got {value}", later)
+
+
+def in_order(name: str, steps: Sequence[float]) -> None:
+    """The steps must not go back."""
+    if any(a > b for a, b in pairwise(steps)):
+        raise ConfigError(f"must be in increasing order, got {brief(list(steps))}", name)
+
+
+def paired(name: str, items: Sized, other_name: str, others: Sized, *, extra: int = 0) -> None:
+    """There must be an item for each of the others, and `extra` more."""
+    if len(items) != len(others) + extra:
+        relation = "one more entry than" if extra else "as many entries as"
+        raise ConfigError(
+            f"must have {relation} {other_name} ({len(others)}), got {len(items)}", name
+        )
+
+
+def not_empty(name: str, items: Sized) -> None:
+    """There must be at least one item."""
+    if not len(items):
+        raise ConfigError("must have at least one entry, got none", name)
+
+
+def cluster_splits(name: str) -> int:
+    """The current cluster's number of splits, for the field `name` that leaves it open."""
+    cluster = cluster_factory.Current()
+    if cluster.mode != "sync":
+        raise ConfigError(
+            "must be set, since an async cluster has no number of splits to scale by. "
+            "Set it to 1 for no scaling",
+            name,
+        )
+    return cluster.num_splits_per_client

@@ -1,0 +1,92 @@
+"""Schedules that are made of other schedules."""
+
+import math
+
+from lingsched import curves
+from lingsched.errors import ConfigError
+from lingsched.hyperparams import field, required
+from lingsched.run import Period, Steps
+from lingsched.schedule import checks
+from lingsched.schedule.base import BaseSchedule
+from lingsched.schedule.polynomial import LinearSchedule
+
+
+class Scaled(BaseSchedule):
+    """`factor` times a schedule, such as a base rate times one of Lingvo's multipliers.
+
+    >>> half = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> Scaled.Params().Set(schedule=half, factor=3).Instantiate()(5)
+    1.5
+    """
+
+    class Params(BaseSchedule.Params):
+        schedule: BaseSchedule.Params = required(doc="The schedule to scale.")
+        factor: float = field(1.0, doc="What to multiply it by.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        factor = curves.Constant(p.factor).within("factor")
+        return curves.Combination("mul", [*self.ChildCurves("schedule"), factor])
+
+
+class CombinedMinimumSchedule(BaseSchedule):
+    """The least of `schedules`.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> down = LinearSchedule.Params().Set(start=(0, 1), limit=(10, 0))
+    >>> CombinedMinimumSchedule.Params().Set(schedules=[up, down]).Instantiate()([2, 8]).tolist()
+    [0.2, 0.2]
+    """
+
+    class Params(BaseSchedule.Params):
+        schedules: list[BaseSchedule.Params] = field([LinearSchedule.Params()], doc="One or more.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.not_empty("schedules", p.schedules)
+        return curves.Combination("minimum", self.ChildCurves("schedules"))
+
+
+class PiecewiseSchedule(BaseSchedule):
+    """One schedule after another, each counting its steps from its own boundary.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> p = PiecewiseSchedule.Params().Set(boundaries=[100], schedules=[up, up])
+    >>> p.Instantiate()([99, 100, 105]).tolist()
+    [1.0, 0.0, 0.5]
+    """
+
+    class Params(BaseSchedule.Params):
+        boundaries: list[Steps] = required(ge=0, doc="The steps at which the next part begins.")
+        schedules: list[BaseSchedule.Params] = required(doc="One more than there are boundaries.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.in_order("boundaries", p.boundaries)
+        checks.paired("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
+        # As in Lingvo, a part counts from the whole step below a boundary that is a fraction.
+        origins = map(math.floor, [0, *p.boundaries])
+        parts = list(map(curves.Shift, self.ChildCurves("schedules"), origins))
+        return curves.Switch(p.boundaries, parts)
+
+
+class CycleSchedule(BaseSchedule):
+    """Takes `schedules` in turn for `steps` steps each, for ever.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> p = CycleSchedule.Params().Set(schedules=[up], steps=[10], pass_absolute_step=False)
+    >>> p.Instantiate()([5, 15]).tolist()
+    [0.5, 0.5]
+    """
+
+    class Params(BaseSchedule.Params):
+        schedules: list[BaseSchedule.Params] = required(doc="The parts of one cycle.")
+        steps: list[Period] = required(ge=0, doc="The length of each part.")
+        pass_absolute_step: bool = field(
+            True, doc="Whether a part sees the run's step, or the steps since the cycle began."
+        )
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.not_empty("schedules", p.schedules)
+        checks.paired("steps", p.steps, "schedules", p.schedules)
+        if not any(p.steps):
+            raise ConfigError(f"must add up to more than 0, got {p.steps}", "steps")
+        parts = self.ChildCurves("schedules")
+        return curves.Cycle(parts, p.steps, "steps[{}]", absolute=p.pass_absolute_step)

@@ -1,0 +1,47 @@
+"""Schedules that hold a value, or a table of values."""
+
+from lingsched import curves
+from lingsched.hyperparams import field, required
+from lingsched.run import Steps
+from lingsched.schedule import checks
+from lingsched.schedule.base import BaseSchedule
+
+
+class Constant(BaseSchedule):
+    """`value` at every step.
+
+    >>> Constant.Params().Set(value=0.1).Instantiate()(1000)
+    0.1
+    """
+
+    class Params(BaseSchedule.Params):
+        value: float = field(1.0, doc="The value.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return curves.Constant(p.value)
+
+
+class ConstantOne(Constant):
+    """`value`, which is 1 unless it is set.
+
+    >>> ConstantOne.Params().Instantiate()(1000)
+    1.0
+    """
+
+
+class PiecewiseConstantSchedule(BaseSchedule):
+    """`values[i]`, where `i` boundaries are at or before the step.
+
+    >>> p = PiecewiseConstantSchedule.Params().Set(boundaries=[30, 60], values=[1, 0.1, 0.01])
+    >>> p.Instantiate()([29, 30, 60]).tolist()
+    [1.0, 0.1, 0.01]
+    """
+
+    class Params(BaseSchedule.Params):
+        boundaries: list[Steps] = required(doc="The steps at which the next value takes over.")
+        values: list[float] = required(doc="One more value than there are boundaries.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.in_order("boundaries", p.boundaries)
+        checks.paired("values", p.values, "boundaries", p.boundaries, extra=1)
+        return curves.table(p.boundaries, p.values)

@@ -1,0 +1,36 @@
+"""Half a cosine wave, once or again and again."""
+
+from lingsched import curves
+from lingsched.hyperparams import field
+from lingsched.run import Period
+from lingsched.schedule.base import BaseSchedule
+
+
+class CosineSchedule(BaseSchedule):
+    """Half a cosine wave from `initial_value` to `final_value`, which then holds.
+
+    >>> p = CosineSchedule.Params().Set(initial_value=2, total_steps=100)
+    >>> p.Instantiate()([0, 50, 150]).round(6).tolist()
+    [2.0, 1.0, 0.0]
+    """
+
+    class Params(BaseSchedule.Params):
+        initial_value: float = field(1.0, doc="The value at step 0.")
+        final_value: float = field(0.0, doc="The value at `total_steps`.")
+        total_steps: Period = field(0, gt=0, doc="The length of the half wave.")
+        cyclical: bool = field(False, doc="Whether it repeats instead of holding.")
+        half_cycle: bool = field(True, doc="When cyclical: jump back (true) or swing back (false).")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        first, last, steps = p.initial_value, p.final_value, p.total_steps
+        if p.half_cycle or not p.cyclical:
+            return cosine(first, last, steps, cyclical=p.cyclical)
+        back = curves.Ramp((steps, last), (2 * steps, first), curves.COSINE, "cyclical")
+        wave = curves.Switch([steps], [cosine(first, last, steps), back], "total_steps")
+        return curves.Cycle([wave], [2 * steps], "total_steps")
+
+
+def cosine(first: float, last: float, steps: float, *, cyclical: bool = False) -> curves.Curve:
+    """Half a wave over `steps`, which the field `total_steps` gave."""
+    ramp = curves.Ramp((0, first), (steps, last), curves.COSINE, "total_steps")
+    return curves.Cycle([ramp], [steps], "total_steps") if cyclical else ramp

@@ -1,0 +1,203 @@
+"""Decay with the inverse square root of the step, as for the Transformer."""
+
+import math
+
+from lingsched import backends, curves
+from lingsched.backends import Array, Backend
+from lingsched.curves import Breakpoint, Role
+from lingsched.hyperparams import field, required
+from lingsched.run import Period, Steps
+from lingsched.schedule import checks
+from lingsched.schedule.base import BaseSchedule
+
+
+def _until(xp: Backend, step: Array, last: float | None) -> Array:
+    t = xp.to_float(step)
+    return t if last is None else xp.minimum(t, float(last))
+
+
+def _held_from(decay_end: float | None) -> list[Breakpoint]:
+    return [] if decay_end is None else [Breakpoint(decay_end, "decay_end", Role.BEND)]
+
+
+def _inverse_sqrt(xp: Backend, t: Array, flat_until: float) -> Array:
+    return 1 / xp.sqrt(xp.maximum(t, float(flat_until)))
+
+
+class TransformerSchedule(BaseSchedule):
+    """`min((t+1) * w^(d-1), (t+start_step+1)^d) / sqrt(model_dim)` (arXiv:1706.03762).
+
+    `w` is `warmup_steps * worker_replicas`, and `d` is `decay_factor`. First `t` is taken modulo
+    `cyclical_step`, and then capped at `decay_end`.
+
+    >>> p = TransformerSchedule.Params().Set(warmup_steps=4000, model_dim=512)
+    >>> round(p.Instantiate()(3999), 6)
+    0.000699
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup_steps: Steps = field(4000, ge=0, doc="The length of the warm-up, per replica.")
+        model_dim: float = field(512, gt=0, doc="The width of the model.")
+        worker_replicas: float = field(1, gt=0, doc="Multiplies the length of the warm-up.")
+        decay_end: Steps | None = field(None, ge=0, doc="The step from which the value holds.")
+        decay_factor: float = field(-0.5, doc="The exponent of the decay.")
+        start_step: Steps = field(0, ge=0, doc="How far along its decay the schedule begins.")
+        cyclical_step: Period | None = field(None, gt=0, doc="The period, if it repeats.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        warmup, scale = p.warmup_steps * p.worker_replicas, p.model_dim**-0.5
+
+        def noam(xp: Backend, step: Array) -> Array:
+            n = _until(xp, step, p.decay_end) + 1
+            decay = xp.power(xp.maximum(n + p.start_step, 1.0), float(p.decay_factor))
+            if warmup == 0:
+                return decay * scale
+            slope = backends.PYTHON.power(warmup, p.decay_factor - 1)
+            return xp.minimum(n * slope, decay) * scale
+
+        peak = [Breakpoint(warmup - 1, "warmup_steps", Role.WARMUP_END)] if warmup > 1 else []
+        curve = curves.Formula(noam, peak + _held_from(p.decay_end))
+        return (
+            curves.Cycle([curve], [p.cyclical_step], "cyclical_step") if p.cyclical_step else curve
+        )
+
+
+class TransformerMLPerfSchedule(BaseSchedule):
+    """`min(1, f + (1-f) * t/w) / sqrt(max(t, w) * model_dim)`, as in MLPerf's Transformer.
+
+    `w` is `warmup_steps`, and `f` is `warmup_init_fraction`.
+
+    >>> p = TransformerMLPerfSchedule.Params().Set(warmup_steps=100, model_dim=1)
+    >>> p.Instantiate()([50, 400]).tolist()
+    [0.05, 0.05]
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup_steps: Steps = field(4000, gt=0, doc="The length of the warm-up.")
+        warmup_init_fraction: float = field(0.0, doc="The first value, as a share of the peak.")
+        model_dim: float = field(512, gt=0, doc="The width of the model.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        steps, first, scale = p.warmup_steps, p.warmup_init_fraction, p.model_dim**-0.5
+        line = curves.Formula(
+            lambda xp, t: xp.minimum(first + (1 - first) / steps * xp.to_float(t), 1.0),
+            [Breakpoint(steps, "warmup_steps", Role.WARMUP_END)],
+        )
+        decay = curves.Formula(lambda xp, t: scale * _inverse_sqrt(xp, xp.to_float(t), steps))
+        return curves.Combination("mul", [line, decay])
+
+
+class TransformerScheduleNoWarmUp(BaseSchedule):
+    """`1 / sqrt(max(t+1, decay_start * worker_replicas) * model_dim)`, held from `decay_end`.
+
+    >>> p = TransformerScheduleNoWarmUp.Params().Set(decay_start=100, model_dim=1)
+    >>> p.Instantiate()([0, 399]).tolist()
+    [0.1, 0.05]
+    """
+
+    class Params(BaseSchedule.Params):
+        decay_start: Steps = field(4000, ge=0, doc="The length of the flat part, per replica.")
+        decay_end: Steps | None = field(None, ge=0, doc="The step from which the value holds.")
+        model_dim: float = field(512, gt=0, doc="The width of the model.")
+        worker_replicas: float = field(1, gt=0, doc="Multiplies the length of the flat part.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        flat, scale = max(p.decay_start * p.worker_replicas, 1), p.model_dim**-0.5
+        return curves.Formula(
+            lambda xp, t: scale * _inverse_sqrt(xp, _until(xp, t, p.decay_end) + 1, flat),
+            [Breakpoint(flat - 1, "decay_start", Role.START), *_held_from(p.decay_end)],
+        )
+
+
+class LinearRampupSqrtDecay(BaseSchedule):
+    """`peak * min(r, 1/sqrt(r))`, with `r = max(t, 1) / warmup_steps`.
+
+    >>> p = LinearRampupSqrtDecay.Params().Set(peak=2, warmup_steps=100)
+    >>> p.Instantiate()([50, 100, 400]).tolist()
+    [1.0, 2.0, 1.0]
+    """
+
+    class Params(BaseSchedule.Params):
+        peak: float = field(1.0, doc="The value at the end of the warm-up.")
+        warmup_steps: Steps = field(4000, gt=0, doc="The length of the warm-up.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return curves.Formula(
+            lambda xp, t: p.peak * _tent(xp, xp.maximum(xp.to_float(t), 1.0) / p.warmup_steps),
+            [Breakpoint(p.warmup_steps, "warmup_steps", Role.WARMUP_END)],
+        )
+
+
+def _tent(xp: Backend, share: Array) -> Array:
+    return xp.minimum(share, _inverse_sqrt(xp, share, 1))
+
+
+class LinearRampupSqrtDecayByBatchSizeAndReplicas(BaseSchedule):
+    """`min((t+1) * w^-1.5, (t+1)^-0.5)`, with `w = warmup_examples / (batch_size * num_replicas)`.
+
+    >>> p = LinearRampupSqrtDecayByBatchSizeAndReplicas.Params()
+    >>> p.Set(warmup_examples=6400, batch_size=8, num_replicas=8).Instantiate()(99)
+    0.1
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup_examples: float = field(256 * 2**20, gt=0, doc="The examples in the warm-up.")
+        batch_size: float = required(gt=0, doc="The examples in one replica's batch.")
+        num_replicas: int | None = field(None, gt=0, doc="If unset, the cluster's splits.")
+
+        def _FromCluster(self) -> None:
+            self.num_replicas = self.num_replicas or checks.cluster_splits("num_replicas")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        warmup = p.warmup_examples / (p.batch_size * (p.num_replicas or 1))
+        return curves.Formula(
+            lambda xp, t: warmup**-0.5 * _tent(xp, (xp.to_float(t) + 1) / warmup),
+            [Breakpoint(warmup - 1, "warmup_examples", Role.WARMUP_END)],
+        )
+
+
+class SqrtDecay(BaseSchedule):
+    """`multiplier / sqrt(max(t - offset, warmup_steps))`.
+
+    >>> SqrtDecay.Params().Set(warmup_steps=100).Instantiate()([0, 400]).tolist()
+    [0.1, 0.05]
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup_steps: Steps = field(10000, gt=0, doc="The length of the flat part.")
+        multiplier: float = field(1.0, doc="Scales the whole curve.")
+        offset: Steps = field(0.0, doc="Delays the decay.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return curves.Formula(
+            lambda xp, t: p.multiplier * _inverse_sqrt(xp, xp.elapsed(t, p.offset), p.warmup_steps),
+            [Breakpoint(p.offset + p.warmup_steps, "warmup_steps", Role.START)],
+        )
+
+
+class SqrtDecayToZero(BaseSchedule):
+    """`1 / sqrt(max(t, warmup_steps))`, scaled and shifted to fall from `starting_lr` to 0.
+
+    >>> p = SqrtDecayToZero.Params().Set(warmup_steps=100, starting_lr=1, final_steps=10000)
+    >>> p.Instantiate()([0, 400, 20000]).round(6).tolist()
+    [1.0, 0.444444, 0.0]
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup_steps: Steps = field(10000.0, gt=0, doc="The length of the flat part.")
+        starting_lr: float = field(0.01, doc="The value in the flat part.")
+        final_steps: Steps = field(100000.0, doc="The step from which the value is 0.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        flat, end = p.warmup_steps, p.final_steps
+        checks.after("final_steps", end, "warmup_steps", flat)
+
+        # The difference of two roots would cancel near the end. This is its ratio to a line.
+        def sag(xp: Backend, step: Array) -> Array:
+            root = xp.sqrt(1 + xp.elapsed(step, flat) / flat)
+            return 1 / (root * (1 + (root - 1) / (math.sqrt(end / flat) + 1)))
+
+        line = curves.Ramp(
+            (flat, p.starting_lr), (end, 0), curves.LINEAR, "final_steps", "warmup_steps"
+        )
+        return curves.Combination("mul", [line, curves.Formula(sag)])

@@ -1,0 +1,72 @@
+"""Straight and polynomial ramps."""
+
+from typing import Literal
+
+from lingsched import curves
+from lingsched.hyperparams import field
+from lingsched.run import Steps
+from lingsched.schedule import checks
+from lingsched.schedule.base import BaseSchedule
+
+
+class PolynomialSchedule(BaseSchedule):
+    """From `start` to `limit`, with progress `r^power`, or `1 - (1-r)^power` from the limit.
+
+    `r` is the share of the steps between the two points that have passed. Outside them, the
+    nearer point's value holds.
+
+    >>> p = PolynomialSchedule.Params().Set(start=(0, 0), limit=(100, 1), power=2)
+    >>> round(p.Instantiate()(50), 6)
+    0.25
+    """
+
+    class Params(BaseSchedule.Params):
+        power: float = field(1, ge=0, doc="The exponent.")
+        start: tuple[Steps, float] = field((0, 1.0), doc="The first point, as (step, value).")
+        limit: tuple[Steps, float] = field((1, 1.0), doc="The last point, as (step, value).")
+        origin: Literal["start", "limit"] = field("start", doc="Where the power is measured from.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
+        if p.power == 0:
+            jump = getattr(p, p.origin)[0]
+            return curves.Ramp((jump, p.start[1]), (jump, p.limit[1]), end_field=p.origin)
+        shape = curves.Shape("linear", p.power, from_end=p.origin == "limit")
+        return curves.Ramp(p.start, p.limit, shape, "limit", "start")
+
+
+class LinearSchedule(PolynomialSchedule):
+    """A straight line from `start` to `limit`, whose values hold outside them.
+
+    >>> LinearSchedule.Params().Set(start=(0, 0), limit=(100, 1)).Instantiate()(25)
+    0.25
+    """
+
+
+class LinearRampupDecaySchedule(BaseSchedule):
+    """Straight lines from 0 up to 1 at `peak`, and down to 0 at `end`.
+
+    >>> LinearRampupDecaySchedule.Params().Set(peak=10, end=110).Instantiate()([5, 60]).tolist()
+    [0.5, 0.5]
+    """
+
+    class Params(BaseSchedule.Params):
+        peak: Steps = field(1, ge=0, doc="The step at which the value is 1.")
+        end: Steps = field(2, doc="The step from which it is 0.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.after("end", p.end, "peak", p.peak)
+        return warmed_up(
+            0, 1, p.peak, curves.Ramp((p.peak, 1), (p.end, 0), end_field="end"), "peak"
+        )
+
+
+def warmed_up(
+    first: float, peak: float, steps: float, rest: curves.Curve, field: str
+) -> curves.Curve:
+    """A straight line from `first` to `peak` over `steps`, which may be 0, and then `rest`."""
+    if steps == 0:
+        return rest
+    return curves.Switch(
+        [steps], [curves.Ramp((0, first), (steps, peak), end_field=field), rest], field
+    )

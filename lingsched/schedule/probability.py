@@ -1,0 +1,42 @@
+"""Schedules for shares and probabilities rather than rates."""
+
+import math
+
+from lingsched import curves
+from lingsched.backends import Array, Backend
+from lingsched.hyperparams import field, required
+from lingsched.schedule.base import BaseSchedule
+
+
+class InverseSigmoid(BaseSchedule):
+    """`k / (k + exp(t / k))`, for scheduled sampling (arXiv:1506.03099).
+
+    >>> round(InverseSigmoid.Params().Set(k=3).Instantiate()(0), 6)
+    0.75
+    """
+
+    class Params(BaseSchedule.Params):
+        k: float = required(ge=1, lt=math.inf, doc="Larger values decay more slowly.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        log_k = math.log(p.k)
+        half = curves.Breakpoint(p.k * log_k, "k", curves.Role.BEND)
+        return curves.Formula(lambda xp, t: xp.sigmoid(log_k - xp.to_float(t) / p.k), [half])
+
+
+class EmaDecaySchedule(BaseSchedule):
+    """`min((1 + t) / (10 + t), ema_decay)`, the decay of a moving average that starts fast.
+
+    >>> EmaDecaySchedule.Params().Set(ema_decay=0.99).Instantiate()([0, 10000]).tolist()
+    [0.1, 0.99]
+    """
+
+    class Params(BaseSchedule.Params):
+        ema_decay: float = field(0.9999, doc="The decay in the long run.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        def decay(xp: Backend, step: Array) -> Array:
+            t = xp.elapsed(step, 0)
+            return xp.minimum((1 + t) / (10 + t), float(p.ema_decay))
+
+        return curves.Formula(decay)

@@ -1,0 +1,1 @@
+"""The JAX side of lingsched, under the names of `lingvo.jax`."""

@@ -1,0 +1,57 @@
+"""Every schedule under its `lingvo.jax` name. Call `value(step)`, or hand it to optax.
+
+All are the classes of `lingsched.schedule`, except the two here, which `lingvo.jax` defined
+differently from their TensorFlow namesakes.
+"""
+
+from lingsched import curves, schedule
+from lingsched.hyperparams import field
+from lingsched.run import Steps
+from lingsched.schedule import *  # noqa: F403
+from lingsched.schedule import BaseSchedule, checks
+from lingsched.schedule.by_splits import ramp_then_table
+from lingsched.schedule.polynomial import warmed_up
+
+
+class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
+    """Climbs from 0 to `max`, holds, and decays geometrically to `max * min_ratio`.
+
+    >>> p = LinearRampupExponentialDecay.Params()
+    >>> p.Set(warmup=10, decay_start=20, decay_end=40, max=2).Instantiate()([5, 20, 40]).tolist()
+    [1.0, 2.0, 0.02]
+    """
+
+    class Params(BaseSchedule.Params):
+        warmup: Steps = field(0, ge=0, doc="The length of the warm-up.")
+        decay_start: Steps = field(0, doc="The step at which decay begins.")
+        decay_end: Steps = field(0, doc="The step at which it ends.")
+        min_ratio: float = field(0.01, gt=0, doc="The last value, as a share of `max`.")
+        max: float = field(0, gt=0, doc="The peak.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.after("decay_start", p.decay_start, "warmup", p.warmup, or_equal=True)
+        checks.after("decay_end", p.decay_end, "decay_start", p.decay_start, or_equal=True)
+        start, end = (p.decay_start, p.max), (p.decay_end, p.max * p.min_ratio)
+        decay = curves.Ramp(start, end, curves.GEOMETRIC, "decay_end", "decay_start")
+        return warmed_up(0, p.max, p.warmup, decay, "warmup")
+
+
+class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
+    """Climbs from 0 to the first value, and then takes the value of the last boundary passed.
+
+    >>> p = LinearRampupPiecewiseConstant.Params().Set(boundaries=[10, 50], values=[1, 2])
+    >>> p.Instantiate()([5, 50]).tolist()
+    [0.5, 2.0]
+    """
+
+    class Params(BaseSchedule.Params):
+        boundaries: list[Steps] = field([], ge=0, doc="Where each value begins.")
+        values: list[float] = field([], doc="A value for each boundary.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.paired("values", p.values, "boundaries", p.boundaries)
+        return ramp_then_table(p.boundaries, p.values)
+
+
+__all__ = []
+__all__ += schedule.__all__

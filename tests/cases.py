@@ -1,0 +1,114 @@
+"""Example fields for every schedule. A registered schedule that has none fails the suite."""
+
+import math
+
+
+def spec(cls, **fields):
+    return {"cls": cls, **fields}
+
+
+def cosine(steps, first=1.0, last=0.0, **more):
+    return spec("CosineSchedule", initial_value=first, final_value=last, total_steps=steps, **more)
+
+
+def line(start, limit):
+    return spec("LinearSchedule", start=start, limit=limit)
+
+
+def constant(value):
+    return spec("Constant", value=value)
+
+
+NOAM = spec("TransformerSchedule", warmup_steps=400)
+MANY_PARTS = [cosine(90, 1 / (i + 1), 0.01) if i % 4 else constant(i) for i in range(30)]
+
+CASES = [
+    constant(3e-4),
+    spec("ConstantOne"),
+    spec("PiecewiseConstantSchedule", boundaries=[], values=[2]),
+    spec("PiecewiseConstantSchedule", boundaries=[10, 10, 2**24 + 1], values=[1, 7, -0.5, 1e-7]),
+    spec(
+        "PiecewiseConstantSchedule", boundaries=[7.5 * i**6 for i in range(30)], values=[*range(31)]
+    ),
+    spec("PolynomialSchedule", start=(100, 0), limit=(70_000, 2), power=0.5),
+    spec("PolynomialSchedule", start=(0, 1), limit=(3e9, 0), power=7, origin="limit"),
+    spec("PolynomialSchedule", start=(0, 1), limit=(1e7, 0), power=0.05),
+    spec("PolynomialSchedule", start=(5, 1), limit=(9, 3), power=0),
+    line((10.25, 1e-3), (999.75, 0)),
+    line((-1000, 0), (2e9, 1)),
+    spec("ExponentialSchedule", start=(50, 10), limit=(1e8, 1e-11)),
+    spec("ContinuousSchedule", initial_value=2, start_step=10**8, half_life_steps=77, min=1e-9),
+    spec("ContinuousSchedule", start_step=10.5, half_life_steps=1000, min=0),
+    spec("LinearRampupDecaySchedule", peak=2000, end=10**9),
+    spec("LinearRampupDecaySchedule", peak=0, end=10),
+    spec("AnnealingSchedule", init=5, lower_bound=1e-11, factor=0.99999),
+    spec("StepwiseExponentialSchedule", decay=0.9999, num_steps_per_decay=9973),
+    spec("StepwiseExponentialSchedule", decay=0.99999, num_steps_per_decay=1281167 / 1024),
+    spec("StepwiseExponentialSchedule", decay=0, num_steps_per_decay=3),
+    NOAM,
+    spec("TransformerSchedule", warmup_steps=0),
+    {**NOAM, "decay_factor": -0.4, "start_step": 50, "decay_end": 9000, "cyclical_step": 10_007},
+    spec("TransformerMLPerfSchedule", warmup_init_fraction=0.3),
+    spec("TransformerScheduleNoWarmUp", decay_end=10**6, worker_replicas=4),
+    spec("LinearRampupExponentialDecayScaledByNumSplitSchedule", num_splits=3, max=2.5),
+    spec("LinearRampupExponentialDecay", warmup=300, decay_start=0, decay_end=0),
+    spec("LinearRampupExponentialDecay", warmup=46.92, decay_start=93.84, decay_end=297.17),
+    spec("LinearRampupSqrtDecay", peak=3e-4),
+    spec("LinearRampupSqrtDecayByBatchSizeAndReplicas", batch_size=96, num_replicas=7),
+    spec(
+        "LinearRampupPiecewiseConstantSchedule",
+        boundaries=[50, 110, 210],
+        lrs=[1, 2, 0.1],
+        num_splits=4,
+    ),
+    spec("LinearRampupCosineSchedule", warmup_steps=1001, total_steps=90_001, num_splits=2),
+    spec("LinearRampupCosineSchedule", total_steps=1000, final_value=0.1, cyclical=True),
+    cosine(5 * 10**9),
+    cosine(1000, 2, 0, cyclical=True, half_cycle=False),
+    cosine(3906.25, cyclical=True),
+    spec("EmaDecaySchedule"),
+    spec("SqrtDecay", warmup_steps=3, offset=10**9, multiplier=2),
+    spec("SqrtDecayToZero", warmup_steps=100, final_steps=10**9),
+    spec("InverseSigmoid", k=1000),
+    spec("CombinedMinimumSchedule", schedules=[NOAM, line((0, 0), (900, 2e-3)), cosine(10**5)]),
+    spec(
+        "PiecewiseSchedule", boundaries=[20_000, 3 * 10**9], schedules=[NOAM, cosine(40_000), NOAM]
+    ),
+    spec(
+        "PiecewiseSchedule",
+        boundaries=[10.5, 10**9],
+        schedules=[NOAM, line((-5, 1), (50, 2)), NOAM],
+    ),
+    spec("PiecewiseSchedule", boundaries=[*range(100, 3100, 100)], schedules=[*MANY_PARTS, NOAM]),
+    spec("CycleSchedule", steps=[30, 0, 7], schedules=[cosine(10**4), constant(9), NOAM]),
+    spec("CycleSchedule", steps=[30.5, 7], schedules=[cosine(40), NOAM], pass_absolute_step=False),
+    spec("CycleSchedule", steps=[10, 5 * 10**9], schedules=[constant(1), constant(2)]),
+    spec("Scaled", schedule=NOAM, factor=3),
+    spec(
+        "jax.LinearRampupExponentialDecay",
+        warmup=10,
+        decay_start=10,
+        decay_end=5000,
+        min_ratio=0.01,
+        max=3,
+    ),
+    spec("jax.LinearRampupPiecewiseConstant", boundaries=[100, 200], values=[0.1, 0.5]),
+]
+
+
+def steps_for(case):
+    """Steps around every number in a spec, and around their sums, and a spread up to 6e9."""
+    numbers = sorted({math.floor(n) for n in _numbers(case) if 2 <= n < 1e10})
+    numbers = numbers[:: len(numbers) // 8 + 1]
+    knots = {*numbers, *(a + b for a in numbers[:4] for b in numbers[:4]), 1, 2**31 - 2}
+    near = {knot + offset for knot in knots for offset in (-1, 0, 1)}
+    inside = {knot * share // 7 for knot in numbers for share in range(1, 7)}
+    return sorted(near | inside | {int(1.45**power) for power in range(61)})
+
+
+def _numbers(item):
+    if isinstance(item, dict | list | tuple):
+        for inner in item.values() if isinstance(item, dict) else item:
+            yield from _numbers(inner)
+    elif isinstance(item, int | float):
+        yield item

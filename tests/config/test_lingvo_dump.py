@@ -1,0 +1,89 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+
+import lingsched
+from lingsched import ConfigError
+from tests.support import public
+
+DUMP = """\
+cluster.mode : 'sync'
+cluster.worker.devices_per_split : 2
+cluster.worker.gpus_per_replica : 4
+cluster.worker.replicas : 3
+input.matrix : [[1, 2],
+ [3, 4]]
+input.note : 'it spans lines
+task.train.learning_rate : 99
+and holds a \\' quote'
+input.odd : <object at 0x1>
+  with a second line
+task.dropout.boundaries : [5]
+task.dropout.cls : type/lingvo.core.schedule/PiecewiseConstantSchedule
+task.dropout.values : [0.5, 0.25]
+task.train.learner : NoneType
+task.train.learning_rate : 0.5
+task.train.lr_schedule.cls : type/lingvo.core.schedule/LinearRampupExponentialDecayScaledByNumSplitSchedule
+task.train.lr_schedule.num_splits : 0
+task.train.lr_schedule.params_init.method : 'xavier'
+task.train.lr_schedule.warmup : 10
+train.max_steps : 5000
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
+def test_a_dump_gives_its_schedules_rate_splits_and_length(write, encode):
+    plan = lingsched.load(write(encode(DUMP), "params.txt")).Instantiate()
+    assert list(plan) == ["learning_rate", "task.dropout", "task.train.lr_schedule"]
+    assert plan["learning_rate"]([0, 30, 60]).tolist() == [0.5, 1.75, 3]
+    assert (plan["task.dropout"](5), plan.total_steps) == (0.25, 5000)
+
+
+def test_a_list_that_the_dump_lacks_is_empty(write):
+    text = DUMP.replace("task.dropout.boundaries : [5]\n", "").replace("[0.5, 0.25]", "[0.5]")
+    assert lingsched.load(write(text)).Instantiate()["task.dropout"](9) == 0.5
+
+
+def test_a_learner_replaces_the_tasks_own_rate(write):
+    learner = (
+        "task.train.learner[0].learning_rate : 2.0\n"
+        "task.train.learner[0].lr_schedule.cls : type/lingvo.core.schedule/Constant\n"
+    )
+    plan = lingsched.load(write(DUMP.replace("task.train.learner : NoneType\n", learner)))
+    assert plan.Instantiate()["learning_rate"](0) == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("warmup : 10", "wormup : 10", r":20: task.train.lr_schedule.wormup"),
+        ("warmup : 10", "warmup 10", r":20: .*<key>:<value>"),
+        ("warmup : 10", "warmup : -1", r":20: .*warmup must be at least 0"),
+        ("core.schedule/LinearRampup", "tasks.mine/My", r":17: task.train.lr_schedule.cls must be"),
+        ("'sync'", "'async'", r":18: .*num_splits must be set"),
+        ("learning_rate : 0.5", "learning_rate : fast", r":16: task.train.learning_rate must be"),
+    ],
+)
+def test_faults_under_a_schedule_are_refused_with_their_line(write, old, new, message):
+    with pytest.raises(ConfigError, match="params.txt" + message):
+        lingsched.load(write(DUMP.replace(old, new), "params.txt")).Instantiate()
+
+
+def test_overrides_settle_an_async_cluster(write):
+    paths = ("learning_rate.schedule", "task.train.lr_schedule")
+    overrides = [f"schedules.{path}.num_splits=2" for path in paths]
+    plan = lingsched.load(write(DUMP.replace("'sync'", "'async'")), overrides).Instantiate()
+    assert plan["learning_rate"](100) == 1
+
+
+@pytest.mark.parametrize("index", range(5))
+def test_real_experiments_check_and_give_their_recorded_rates(index, cli, tf, jax):
+    case = json.loads(public("lingvo_dumps/expected.json").read_text())["cases"][index]
+    path, steps = public(f"lingvo_dumps/{case['file']}"), ",".join(map(str, case["steps"]))
+    assert cli("check", path)[0] == 0
+    for backend in ("tf", "jax"):
+        _, out, _ = cli("values", path, "--steps", steps, "--backend", backend, "--format", "json")
+        expected = case["learning_rate"] * np.array(case["multipliers"])
+        np.testing.assert_allclose(json.loads(out)["learning_rate"], expected, 2e-5)

@@ -1,0 +1,142 @@
+"""Expected texts and exception types were read from Lingvo 0.13.1."""
+
+import copy
+import pickle
+
+import pytest
+
+from lingsched import hyperparams, schedule
+from tests.test_cluster import defined
+
+
+@pytest.fixture
+def p():
+    inner = defined(alpha=1, s="it's")
+    return defined(i=1, steps=[1, 2], pair=(1, 2.0), d={"a": 1}, sub=inner, subs=[inner.Copy()])
+
+
+def test_paths_reach_into_params_lists_and_tuples(p):
+    assert (
+        p.Set(**{"sub.alpha": 2, "subs[0].alpha": 3, "steps[0]": 4, "pair[1]": 5, "d['a']": 6}) is p
+    )
+    assert (p.sub.alpha, p.Get("subs[0].alpha"), p.steps, p.pair, p.d) == (
+        2,
+        3,
+        [4, 2],
+        (1, 5),
+        {"a": 6},
+    )
+    assert p.Delete("i", "sub.s").GetKeys() == ["steps", "pair", "d", "sub", "subs"]
+    assert (len(p.sub), dir(p.sub), "alpha" in p.sub, "s" in p.sub) == (1, ["alpha"], True, False)
+    assert list(p.sub.IterParams()) == [("alpha", 2)]
+
+
+@pytest.mark.parametrize(
+    ("path", "error"),
+    [
+        ("sub.zz", AttributeError),
+        ("i.a", AssertionError),
+        ("d.a", AssertionError),
+        ("subs[5].alpha", IndexError),
+    ],
+)
+def test_a_bad_path_raises_lingvos_type_and_sets_nothing(p, path, error):
+    before = p.Copy()
+    with pytest.raises(error):
+        p.Set(**{"i": 2, "pair[0]": 9, "d['new']": 1, path: 0})
+    assert p == before
+
+
+def test_a_misspelt_name_gets_lingvos_message():
+    p = defined(activation=1, activations=1, tofu=1)
+    with pytest.raises(AttributeError) as caught:
+        p.actuvation = 2
+    assert str(caught.value) == "actuvation (did you mean: [activation,activations])"
+    with pytest.raises(AttributeError) as caught:
+        p.Get("ab")
+    assert str(caught.value) == "ab (keys are ['activation', 'activations', 'tofu'])"
+
+
+def test_define_refuses_bad_and_repeated_names(p):
+    with pytest.raises(AttributeError, match="already defined"):
+        p.Define("i", 1, "")
+    with pytest.raises(ValueError, match="Bad"):
+        p.Define("Bad", 1, "")
+
+
+def test_param_is_set(p):
+    assert (p.ParamIsSet("sub.alpha"), p.Set(i=None).ParamIsSet("i")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "clone", [hyperparams.Params.Copy, copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p))]
+)
+def test_copies_are_equal_and_deep(p, clone):
+    twin = clone(p)
+    assert twin == p
+    twin.subs[0].alpha = 9
+    twin.Define("more", 1, "")
+    assert (twin != p, p.subs[0].alpha, "more" in p) == (True, 1, False)
+
+
+def test_freezing_reaches_params_inside_lists(p):
+    p.Freeze()
+    assert p.IsImmutable() and p.Copy().IsImmutable() and p.subs[0].IsImmutable()
+    for change in (
+        lambda: p.Set(**{"steps[0]": 1}),
+        lambda: setattr(p.subs[0], "alpha", 2),
+        lambda: p.Define("z", 1, ""),
+        lambda: p.Delete("i"),
+        lambda: p.FromText("i : 2"),
+    ):
+        with pytest.raises(TypeError, match="immutable"):
+            change()
+
+
+def test_visit_gives_lingvos_keys(p):
+    seen = []
+    p.Visit(
+        lambda key, _: seen.append(key),
+        lambda key, _: key != "sub",
+        lambda key, _: seen.append(f"/{key}"),
+    )
+    assert " ".join(seen) == (
+        "i steps[0] steps[1] /steps pair[0] pair[1] /pair d['a'] /d sub "
+        "subs[0].alpha subs[0].s /subs[0] /subs /"
+    )
+
+
+def test_str_is_lingvos_outline(p):
+    assert str(p.Delete("steps", "pair", "d")) == (
+        '{\n  i: 1\n  sub: {\n    alpha: 1\n    s: "it\'s"\n  }\n'
+        "  subs: [{'alpha': 1, 's': \"it's\"}]\n}"
+    )
+
+
+def test_text_diff_is_lingvos(p):
+    other = p.Copy().Set(steps=[1], **{"sub.alpha": 3, "subs[0].s": "z"}).Delete("i")
+    assert p.TextDiff(other) == (
+        "> i: 1\n> steps[1]: 2\n"
+        "? sub:\n>   alpha: 1\n<   alpha: 3\n? subs[0]:\n>   s: it's\n<   s: z\n"
+    )
+
+
+def test_copying_fields(p):
+    source = defined(i=7, steps=[8], extra=9)
+    with pytest.raises(AttributeError, match="extra"):
+        hyperparams.CopyFieldsTo(source, p)
+    assert hyperparams.CopyFieldsSubsetTo(source, p, "i").i == 7
+    assert hyperparams.CopyFieldsTo(source, p, skip=["extra"]).steps == [8]
+    assert p.steps is not source.steps
+    merged = schedule.Linear.Params().MergeCommonKeysFrom(schedule.Exponential.Params())
+    assert (merged.cls, merged.limit) == (schedule.Linear, (1, 0.5))
+
+
+def test_instantiate_passes_keywords():
+    p = hyperparams.InstantiableParams(lambda params, extra: (params, extra))
+    assert p.Instantiate(extra=1) == (p, 1)
+
+
+def test_defaults_are_not_shared():
+    schedule.CombinedMinimum.Params().schedules[0].power = 9
+    assert schedule.CombinedMinimum.Params().schedules[0].power == 1

@@ -1,0 +1,153 @@
+import collections
+import dataclasses
+import enum
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lingsched import ConfigError, schedule
+from tests.cases import CASES, constant, cosine, spec
+from tests.support import params
+from tests.test_cluster import defined
+
+
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = 2
+
+
+@dataclasses.dataclass
+class Box:
+    a: int
+    b: Colour
+
+
+Point = collections.namedtuple("Point", "x y")
+
+
+def assorted(n=1, colour=Colour.RED, cls=int):
+    inner = defined(alpha=n)
+    return defined(
+        box=Box(n, colour), cls=cls, colour=colour, d={"b": n, "a": [1]}, empty=[], fn=assorted,
+        items=[n, "a", None], named=[("nm", inner.Copy())], none=None, point=Point(n, 2.0),
+        s=f'a\nb"{n}\\', subs=[inner.Copy()], table={"k": inner.Copy()},
+    )  # fmt: skip
+
+
+def test_text_is_lingvos():
+    assert assorted().ToText().splitlines() == [
+        "box : {'a': 1, 'b': 'Colour.RED'}",
+        "cls : type/builtins/int",
+        "colour : Colour.RED",
+        "d : {'a': [1], 'b': 1}",
+        "fn : function",
+        "items : [1, 'a', 'NoneType']",
+        "named[nm].alpha : 1",
+        "none : NoneType",
+        "point : {'x': 1, 'y': 2.0}",
+        "s : 'a",
+        "b\"1\\\\'",
+        "subs[0].alpha : 1",
+        "table['k'].alpha : 1",
+    ]
+    assert defined(a=1, s="it's").ToTextWithTypes() == 'a : 1\ns : "it\'s"\n\n\na : int\ns : str\n'
+    assert defined(a=1).ToText(True, "=") == ("a = 1\n", {"a": "int"})
+
+
+def test_every_kind_of_value_reads_back():
+    other = assorted(7, Colour.BLUE, float)
+    assert assorted().FromText(other.ToText()) == other
+
+
+@given(st.text(), st.lists(st.floats() | st.integers() | st.none() | st.text(), min_size=1))
+def test_any_string_or_list_reads_back(text, items):
+    p = defined(s=text, items=items, z=1)
+    assert defined(s="", items=[], z=0).FromText(p.ToText()) == p
+
+
+def test_a_schedules_text():
+    assert params(spec("PiecewiseConstant", boundaries=[], values=[1])).ToText() == (
+        "boundaries : []\n"
+        "cls : type/lingsched.schedule/PiecewiseConstantSchedule\n"
+        "dtype : float32\n"
+        "name : 'LRSched'\n"
+        "values : [1]\n"
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["cls"])
+def test_any_schedules_text_loads_into_fresh_params(case):
+    p = params(case).Set(dtype=np.float64)
+    assert p.cls.Params().FromText(p.ToText()) == p
+    assert schedule.BaseSchedule.Params().FromTextWithTypes(p.ToTextWithTypes()) == p
+    lingvos = p.ToText().replace("lingsched.schedule", "lingvo.core.schedule")
+    assert schedule.Constant.Params().FromText(lingvos).Instantiate()(7) == p.Instantiate()(7)
+
+
+def test_whole_text_replaces_a_list_and_one_line_edits_it():
+    three = params(spec("CombinedMinimum", schedules=[constant(1), constant(2), constant(3)]))
+    one = params(spec("CombinedMinimum", schedules=[cosine(9)]))
+    assert three.Copy().FromText(one.ToText()) == one
+    assert [s.value for s in three.FromText("schedules[0].value : 9").schedules] == [9, 2, 3]
+    assert three.FromText("schedules : []").schedules == []
+
+
+@pytest.mark.parametrize(
+    ("old", "text", "expected"),
+    [
+        (1, "x : 1e5", 100_000),
+        (1, "\ufeffx : 2\r\n", 2),
+        (1, "# why\n\nx:3  # because", 3),
+        ("", "x : 'a # b'  # c", "a # b"),
+        ("", "x : bare words", "bare words"),
+        (1.0, "x : -inf", -math.inf),
+        (1, "x : NoneType", None),
+        *((True, f"x : {word}", False) for word in ("FALSE", "0", "no", "off", "false")),
+        (False, "x : Yes", True),
+        ([1, 2], "x : []", []),
+        ([1], "x : [None, 'NoneType', NoneType, 2]  # c", [None, None, None, 2]),
+        ([1], "x : [[1, 2],\n [3, 4]]", [[1, 2], [3, 4]]),
+    ],
+)
+def test_values_read_as_people_write_them(old, text, expected):
+    value = defined(x=old).FromText(text).x
+    assert (value, type(value)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("s : 'open\ni : 3", "quote that is not closed"),
+        ("i : 3.5", "whole number"),
+        ("i : 0,001", "comma"),
+        ("b : maybe", "true or false"),
+        ("items : [1, 2", "complete list"),
+        ("items : [__import__('os')]", "complete list"),
+        ("items[9] : 1", "names nothing"),
+        ("none : 3", "type_overrides"),
+        ("garbage", "<key>:<value>"),
+        ("zz : 1", "keys are"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_changes(line, message):
+    p = defined(first=1, i=1, b=True, s="", items=[1], none=None)
+    before = p.Copy()
+    with pytest.raises(ConfigError, match=f"^line 2: .*{message}"):
+        p.FromText(f"first : 2\n{line}")
+    assert p == before
+
+
+def test_types_for_untyped_fields_come_from_overrides():
+    assert defined(x=None).FromText("x : 3", {"x": "float"}).x == 3.0
+    assert defined(x=None).FromTextWithTypes(defined(x="3").ToTextWithTypes()).x == "3"
+
+
+@pytest.mark.parametrize("name", ["type/builtins/len", "type/builtins/dict", "type/this/s", "7"])
+def test_a_schedules_class_comes_from_the_registry_alone(name):
+    with pytest.raises(ConfigError, match="cls must be the name of a schedule"):
+        schedule.Constant.Params().FromText(f"cls : {name}")
+    with pytest.raises(ConfigError, match="cls must be a subclass of BaseSchedule"):
+        schedule.Constant.Params().Set(cls=len).Instantiate()

@@ -1,0 +1,194 @@
+"""Every schedule in 50 digits, written the textbook way. It imports nothing from the package."""
+
+import json
+from bisect import bisect_right
+from itertools import accumulate
+from pathlib import Path
+
+from mpmath import cos, exp, floor, mp, mpf, pi, sqrt
+
+mp.dps = 50
+
+_LINGVO = json.loads((Path(__file__).parent / "data" / "lingvo_tf.json").read_text())
+_DEFAULTS = {entry["cls"]: entry for entry in _LINGVO["defaults"]}
+
+
+def value(spec, t):
+    """The value of `{"cls": name, field: value}` at step `t`."""
+    fields = {**_DEFAULTS.get(spec["cls"], {}), **spec}
+    formula = globals()[fields.pop("cls").replace(".", "_")]
+    return formula(mpf(t), **{name: _exact(item) for name, item in fields.items()})
+
+
+def _exact(item):
+    if isinstance(item, list | tuple):
+        return [_exact(inner) for inner in item]
+    return mpf(item) if isinstance(item, int | float) and not isinstance(item, bool) else item
+
+
+def _ramp(t, x0, y0, x1, y1, progress=lambda r: r):
+    if t >= x1:
+        return y1
+    return y0 if t < x0 else y0 + (y1 - y0) * progress((t - x0) / (x1 - x0))
+
+
+def _geometric(t, x0, y0, x1, y1):
+    return y0 * (y1 / y0) ** _ramp(t, x0, 0, x1, 1)
+
+
+def _half_wave(r):
+    return (1 - cos(pi * r)) / 2
+
+
+def Constant(t, value):
+    return value
+
+
+ConstantOne = Constant
+
+
+def PiecewiseConstantSchedule(t, boundaries, values):
+    return values[sum(boundary <= t for boundary in boundaries)]
+
+
+def PolynomialSchedule(t, power, start, limit, origin):
+    return _ramp(
+        t, *start, *limit, lambda r: r**power if origin == "start" else 1 - (1 - r) ** power
+    )
+
+
+LinearSchedule = PolynomialSchedule
+
+
+def ExponentialSchedule(t, start, limit):
+    return _geometric(t, *start, *limit)
+
+
+def ContinuousSchedule(t, initial_value, start_step, half_life_steps, min):
+    return initial_value * max(min, mpf(0.5) ** (max(0, t - start_step) / half_life_steps))
+
+
+def LinearRampupDecaySchedule(t, peak, end):
+    return _ramp(t, 0, 0, peak, 1) if t < peak else _ramp(t, peak, 1, end, 0)
+
+
+def AnnealingSchedule(t, init, lower_bound, factor):
+    return max(init * factor**t, lower_bound)
+
+
+def StepwiseExponentialSchedule(t, decay, num_steps_per_decay):
+    return decay ** floor(t / num_steps_per_decay)
+
+
+def TransformerSchedule(
+    t, warmup_steps, model_dim, worker_replicas, decay_end, decay_factor, start_step, cyclical_step
+):
+    t = t % cyclical_step if cyclical_step else t
+    t = t if decay_end is None else min(t, decay_end)
+    w, d = warmup_steps * worker_replicas, decay_factor
+    return min((t + 1) * w ** (d - 1) if w else mp.inf, (t + start_step + 1) ** d) / sqrt(model_dim)
+
+
+def TransformerMLPerfSchedule(t, warmup_steps, warmup_init_fraction, model_dim):
+    w, f = warmup_steps, warmup_init_fraction
+    return min(1, f + (1 - f) * t / w) / sqrt(max(t, w) * model_dim)
+
+
+def TransformerScheduleNoWarmUp(t, decay_start, decay_end, model_dim, worker_replicas):
+    t = t if decay_end is None else min(t, decay_end)
+    return 1 / sqrt(max(t + 1, decay_start * worker_replicas) * model_dim)
+
+
+def LinearRampupExponentialDecayScaledByNumSplitSchedule(
+    t, warmup, warmup_init, decay_start, decay_end, num_splits, **ends
+):
+    n = num_splits or mpf(1)
+    w = warmup * n
+    a = max(w + 1, decay_start / n)
+    b = max(a + 1, decay_end / n)
+    return min(_ramp(t, 0, warmup_init, w, n), n, _geometric(t, a, n, b, ends["min"]), ends["max"])
+
+
+LinearRampupExponentialDecay = LinearRampupExponentialDecayScaledByNumSplitSchedule
+
+
+def LinearRampupSqrtDecay(t, peak, warmup_steps):
+    r = max(t, 1) / warmup_steps
+    return peak * min(r, 1 / sqrt(r))
+
+
+def LinearRampupSqrtDecayByBatchSizeAndReplicas(t, warmup_examples, batch_size, num_replicas):
+    w = warmup_examples / (batch_size * (num_replicas or 1))
+    return min((t + 1) * w**-1.5, (t + 1) ** -0.5)
+
+
+def LinearRampupPiecewiseConstantSchedule(t, boundaries, lrs, num_splits):
+    n = num_splits or 1
+    passed = [rate * n for boundary, rate in zip(boundaries, lrs, strict=True) if boundary / n <= t]
+    return min([_ramp(t, 0, 0, boundaries[0] / n, lrs[0] * n), *passed[-1:]])
+
+
+def CosineSchedule(t, initial_value, final_value, total_steps, cyclical, half_cycle):
+    if not cyclical:
+        t = min(t, total_steps)
+    elif half_cycle:
+        t = floor(t % total_steps) + t % 1
+    return final_value + (initial_value - final_value) * (1 + cos(pi * t / total_steps)) / 2
+
+
+def LinearRampupCosineSchedule(
+    t, warmup_init, warmup_steps, initial_value, final_value, total_steps, cyclical, num_splits
+):
+    n = num_splits or 1
+    wave = CosineSchedule(
+        t, initial_value * n, final_value * n, floor(total_steps / n), cyclical, 1
+    )
+    return min(_ramp(t, 0, warmup_init * n, floor(warmup_steps / n), initial_value * n), wave)
+
+
+def EmaDecaySchedule(t, ema_decay):
+    return min((1 + t) / (10 + t), ema_decay)
+
+
+def SqrtDecay(t, warmup_steps, multiplier, offset):
+    return multiplier / sqrt(max(t - offset, warmup_steps))
+
+
+def SqrtDecayToZero(t, warmup_steps, starting_lr, final_steps):
+    height = 1 / sqrt(max(t, warmup_steps)) - 1 / sqrt(final_steps)
+    return starting_lr * max(height, 0) / (1 / sqrt(warmup_steps) - 1 / sqrt(final_steps))
+
+
+def InverseSigmoid(t, k):
+    return k / (k + exp(t / k))
+
+
+def CombinedMinimumSchedule(t, schedules):
+    return min(value(child, t) for child in schedules)
+
+
+def PiecewiseSchedule(t, boundaries, schedules):
+    index = bisect_right(boundaries, t)
+    return value(schedules[index], max(0, t - floor([0, *boundaries][index])))
+
+
+def CycleSchedule(t, schedules, steps, pass_absolute_step):
+    inside = t % sum(steps)
+    child = schedules[bisect_right(list(accumulate(steps)), inside)]
+    return value(child, t if pass_absolute_step else floor(inside - t % 1) + t % 1)
+
+
+def Scaled(t, schedule, factor):
+    return factor * value(schedule, t)
+
+
+def jax_LinearRampupExponentialDecay(t, warmup, decay_start, decay_end, min_ratio, max):
+    if t < warmup:
+        return max * t / warmup
+    return _geometric(t, decay_start, max, decay_end, max * min_ratio)
+
+
+def jax_LinearRampupPiecewiseConstant(t, boundaries, values):
+    if t < boundaries[0]:
+        return values[0] * t / boundaries[0]
+    return values[bisect_right(boundaries, t) - 1]
