@@ -84,6 +84,7 @@ CASES = [
     spec("CycleSchedule", steps=[30.5, 7], schedules=[cosine(40), NOAM], pass_absolute_step=False),
     spec("CycleSchedule", steps=[10, 5 * 10**9], schedules=[constant(1), constant(2)]),
     spec("Scaled", schedule=NOAM, factor=3),
+    spec("DevBasedSchedule", window=5),
     spec(
         "jax.LinearRampupExponentialDecay",
         warmup=10,

@@ -192,3 +192,24 @@ def jax_LinearRampupPiecewiseConstant(t, boundaries, values):
     if t < boundaries[0]:
         return values[0] * t / boundaries[0]
     return values[bisect_right(boundaries, t) - 1]
+
+
+def DevBasedSchedule(t, **_):
+    """With no records."""
+    return 1
+
+
+def dev_factors(records, window, tolerance=0, decay=0.5, min_factor=0.01, minimize=True):
+    """The factor after each record, where a step that does not advance rolls the file back."""
+    kept, factors = [], []
+    for record in records:
+        kept = [old for old in kept if old[0] < record[0]] + [record]
+        factor, ref, best = 1.0, 0, None
+        for step, metric in kept:
+            score = mpf(metric if minimize else -metric)
+            if score < (mp.inf if best is None else best - tolerance):
+                best, ref = score, max(ref, step)
+            if step - ref >= window:
+                factor, ref = max(min_factor, factor * decay), step
+        factors.append(factor)
+    return factors

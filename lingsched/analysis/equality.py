@@ -56,6 +56,7 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
     if schedule.params.dtype in ("float16", "bfloat16"):
         # Rounding to so few digits turns a harmless difference into a whole unit.
         schedule = schedule.params.Copy().Set(dtype="float32").Instantiate()
+    schedule = schedule.Replayed()
     curve = schedule.curve
     steps = np.union1d(
         sampling.sample(curve, sampling.horizon(curve, total_steps)),

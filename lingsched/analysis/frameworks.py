@@ -19,7 +19,7 @@ def values(
     backend: str = "numpy",
     compiler: str | None = None,
 ) -> Values:
-    """The schedule at `steps`, as float64.
+    """The schedule at `steps`, as float64, with any history replayed.
 
     Args:
         schedule: What to evaluate.
@@ -27,7 +27,7 @@ def values(
         backend: `numpy`, `tf`, `jax` or `torch`.
         compiler: None for eager mode; `tf.function` or `xla` for TensorFlow; `jit` for JAX.
     """
-    steps = np.asarray(steps, np.int64)
+    schedule, steps = schedule.Replayed(), np.asarray(steps, np.int64)
     if backend == "numpy":
         return np.asarray(schedule(steps))
     if backend not in FRAMEWORKS:

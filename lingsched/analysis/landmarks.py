@@ -50,6 +50,7 @@ def landmarks(schedule: BaseSchedule, total_steps: int | None = None) -> Landmar
 
     The mean is exact for up to 80,000 steps. Beyond that it comes from a sample of them.
     """
+    schedule = schedule.Replayed()
     curve = schedule.curve
     length = sampling.horizon(curve, total_steps)
     steps = sampling.sample(curve, length - 1, count=20_000)

@@ -9,12 +9,22 @@ import importlib
 import numbers
 from typing import Any
 
-from lingsched.backends.base import Array, Backend
+from lingsched.backends.base import Array, Backend, Source
 from lingsched.backends.grid import Grid
 from lingsched.backends.python import PYTHON
 from lingsched.errors import BackendError, brief, import_extra
 
-__all__ = ["FRAMEWORKS", "PYTHON", "Array", "Backend", "Grid", "foreign_step", "get", "name_for"]
+__all__ = [
+    "FRAMEWORKS",
+    "PYTHON",
+    "Array",
+    "Backend",
+    "Grid",
+    "Source",
+    "foreign_step",
+    "get",
+    "name_for",
+]
 
 FRAMEWORKS = {"tf": "tensorflow", "jax": "jax", "torch": "torch"}
 """Each framework's name here, which is also its extra, and its package."""

@@ -1,8 +1,9 @@
 """The array interface that formulas are written against."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from lingsched.backends.grid import FLOAT32, Grid
 from lingsched.errors import BackendError
@@ -16,6 +17,25 @@ _ELEMENTWISE = (
     *("exp", "expm1", "log", "log1p", "sin", "sqrt", "floor"),
     *("power", "minimum", "maximum", "where"),
 )
+
+
+class Source(Protocol):
+    """A number that changes as a run goes on, with state that a checkpoint must hold."""
+
+    name: str
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether it can change without a call from this process."""
+
+    def current(self) -> float:
+        """The number now."""
+
+    def variables(self) -> Any:
+        """The TensorFlow variables that hold the state."""
+
+    def exchange(self, held: list[float] | None, change: Any = None) -> list[float]:
+        """The state that variables should hold, given the state that they do."""
 
 
 class Backend:
@@ -45,6 +65,7 @@ class Backend:
         for operation in _ELEMENTWISE:
             function = getattr(self, operation, None) or getattr(namespace, operation)
             setattr(self, operation, function)
+        self.given: Mapping[Source, Array] = {}
         self.dtype = dtype
         self.precision = "float64" if dtype == "float64" else "float32"
 
@@ -114,7 +135,17 @@ class Backend:
         """The value of a user's function that is written in this framework."""
         return self.to_float(function(step))
 
+    def read(self, source: Source) -> Array:
+        """A source's number when the code runs, which may be long after it is traced."""
+        return self.to_float(source.current())
+
     # What follows from the above.
+
+    def giving(self, values: Mapping[Source, Array]) -> "Backend":
+        """This backend, with values that stand in for the sources' own."""
+        twin = copy.copy(self)
+        twin.given = values
+        return twin
 
     def elapsed(self, step: Array, knot: float) -> Array:
         """`max(step - knot, 0)`, with no rounding before the subtraction."""

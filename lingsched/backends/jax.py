@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lingsched.backends.base import Array, Backend, Evaluate, not_a_step
+from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
 
 _GRIDS = {
@@ -44,6 +44,23 @@ class JaxBackend(Backend):
 
     def to_float(self, x: Array) -> Array:
         return jnp.asarray(x, self.precision)
+
+    def to_step(self, x: Array) -> Array:
+        """A step in JAX's default integer type."""
+        return jnp.asarray(x).astype(int)
+
+    def read(self, source: Source) -> Array:
+        if not isinstance(jnp.add(0, 0), jax.core.Tracer):
+            return super().read(source)
+
+        # Two float32 halves, since the callback's thread may not have x64 switched on.
+        def halves() -> Array:
+            number = source.current()
+            return np.array([number, number - float(np.float32(number))], np.float32)
+
+        return self.to_float(
+            jax.pure_callback(halves, jax.ShapeDtypeStruct((2,), np.float32))
+        ).sum()
 
     def grid(self, step: Array) -> Grid:
         return _GRIDS[step.dtype.name]

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingsched.backends.base import Array, Backend, Evaluate, not_a_step
+from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
 from lingsched.backends.grid import INT64, REAL, Grid
+from lingsched.backends.tf_variables import Theta, Variables
 
 
 class TensorFlowBackend(Backend):
     """Steps are widened to int64 or float64."""
 
     name = "tf"
+    Theta = Theta
 
     def __init__(self, dtype: str) -> None:
         super().__init__(dtype, tf.math)
@@ -70,6 +72,13 @@ class TensorFlowBackend(Backend):
     def take(self, numbers: Sequence[Any], index: Array, like: Array = None) -> Array:
         dtype = self._value if like is None else like.dtype
         return tf.gather(tf.constant(np.asarray(numbers, dtype.as_numpy_dtype)), index)
+
+    def variables(self, source: Source) -> Variables:
+        """Makes the variables that hold a source's state."""
+        return Variables(source, self.precision)
+
+    def read(self, source: Source) -> Array:
+        return self.to_float(source.variables().factor())
 
     def call(self, function: Callable[[Array], Array], step: Array) -> Array:
         # AutoGraph skips our code, but the user's may branch on the step.

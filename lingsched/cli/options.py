@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 
 from lingsched import config
+from lingsched.cli import output
+from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 
 CONFIG_HELP = "a YAML or JSON config, or a Lingvo params.txt"
@@ -32,8 +34,18 @@ def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
 
 
 def load_plan(path: str, overrides: list[str]) -> Plan:
-    """The plan in a file."""
-    return config.load(path, overrides).Instantiate()
+    """The plan in a file. Says so if it points to a history that is not there."""
+    plan = config.load(path, overrides).Instantiate()
+    histories = [t.history for schedule in plan.values() for _, t in schedule.Trackers()]
+    for history in {history.hist_file: history for history in histories}.values():
+        try:
+            records = history.Read()
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {error}", source=history.hist_file) from None
+        if not (records and records.steps):
+            place = history.hist_file if history.params.logdir else "a history with no logdir"
+            output.remark(f"there are no records in {place}, so its factor stays 1")
+    return plan
 
 
 def start_frameworks(*packages: str) -> None:

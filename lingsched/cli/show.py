@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if index:
             print()
         output.say(f"{name}: {registry.config_name(type(plan[name]))}")
-        print(f"\n{_drawing(plan[name], marks.steps)}\n")
+        print(f"\n{_drawing(plan[name].Replayed(), marks.steps)}\n")
         _print_landmarks(marks)
     return 0
 

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     """Runs the command."""
     plan = options.load_plan(args.config, args.set)
     if args.steps is None:
-        length = max(sampling.horizon(s.curve, plan.total_steps) for s in plan.values())
+        length = max(sampling.horizon(s.Replayed().curve, plan.total_steps) for s in plan.values())
         steps = np.unique([min(length * tenth // 10, length - 1) for tenth in range(11)])
     else:
         with under("--steps"):

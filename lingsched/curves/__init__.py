@@ -1,6 +1,7 @@
 """The frozen nodes that schedules are built from. Each writes its formula once."""
 
 from lingsched.curves.base import Breakpoint, Constant, Curve, Placement, Role
+from lingsched.curves.live import Live, Replay
 from lingsched.curves.nodes import Combination, Formula, Opaque
 from lingsched.curves.periodic import Cycle, Stairs
 from lingsched.curves.piecewise import Ramp, Shift, Switch, table
@@ -16,9 +17,11 @@ __all__ = [
     "Curve",
     "Cycle",
     "Formula",
+    "Live",
     "Opaque",
     "Placement",
     "Ramp",
+    "Replay",
     "Role",
     "Shape",
     "Shift",

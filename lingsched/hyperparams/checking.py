@@ -3,6 +3,7 @@
 import enum
 import inspect
 import numbers
+import os
 import re
 import typing
 from typing import Any, Literal
@@ -222,6 +223,8 @@ def to_plain(value: Any) -> Any:
         return result
     if isinstance(value, list | tuple | range):
         return list(to_plain({f"[{i}]": item for i, item in enumerate(value)}).values())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if callable(value):
         raise InvalidValueError(
             "plain data to be saved", value, "A Python callable cannot be saved"

@@ -3,6 +3,7 @@
 import ast
 import enum
 import math
+import os
 import re
 import sys
 import warnings
@@ -140,6 +141,8 @@ def same(a: Any, b: Any, *, loosely: bool = False) -> bool:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         alike = len(a) == len(b) and (loosely or isinstance(a, list) == isinstance(b, list))
         return alike and all(same(x, y, loosely=loosely) for x, y in zip(a, b, strict=True))
+    if isinstance(a, os.PathLike) or isinstance(b, os.PathLike):
+        return str(a) == str(b)
     if dtype_name(a) or dtype_name(b):
         return (dtype_name(a) or str(a)) == (dtype_name(b) or str(b))
     return a is b or bool(a == b) or all(isinstance(v, float) and math.isnan(v) for v in (a, b))

@@ -1,5 +1,6 @@
 """Params as text: Lingvo's `key : value` lines, its outline and its diff, and Python code."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +27,11 @@ def leaves(value: Any, path: str = "", *, typed: bool = False) -> Iterator[tuple
 
 def _canonical(value: Any, hint: Any) -> Any:
     kind = kind_of(hint)
-    return kind.conform(value) if kind and dtype_name(value) else value
+    return (
+        kind.conform(value)
+        if kind and (dtype_name(value) or isinstance(value, os.PathLike))
+        else value
+    )
 
 
 def _holds_only_params(value: Any) -> bool:

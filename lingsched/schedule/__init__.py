@@ -15,6 +15,7 @@ from lingsched.schedule.composite import (
 )
 from lingsched.schedule.constant import Constant, ConstantOne, PiecewiseConstantSchedule
 from lingsched.schedule.cosine import CosineSchedule
+from lingsched.schedule.dev_based import DevBasedSchedule
 from lingsched.schedule.exponential import (
     AnnealingSchedule,
     ContinuousSchedule,
@@ -42,6 +43,7 @@ CombinedMinimum = CombinedMinimumSchedule
 Continuous = ContinuousSchedule
 Cosine = CosineSchedule
 Cycle = CycleSchedule
+DevBased = DevBasedSchedule
 EmaDecay = EmaDecaySchedule
 Exponential = ExponentialSchedule
 Linear = LinearSchedule
@@ -71,6 +73,8 @@ __all__ = [
     "CosineSchedule",
     "Cycle",
     "CycleSchedule",
+    "DevBased",
+    "DevBasedSchedule",
     "EmaDecay",
     "EmaDecaySchedule",
     "Exponential",

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from lingsched import backends, curves
 from lingsched.backends import PYTHON, Array
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
+from lingsched.schedule.stateful import Stateful
 from lingsched.step_context import GetGlobalStep, GlobalStepContext, context_step
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +21,7 @@ def untraced(function: F) -> F:
     return function
 
 
-class BaseSchedule:
+class BaseSchedule(Stateful):
     """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
 
     Attributes:
@@ -83,17 +84,13 @@ class BaseSchedule:
         vars(self).update(self.children)
 
         raw = self._RawFunctions()
-        opaque = curves.Opaque(type(self).__name__, raw)
-        inherits_no_curve = type(self).Curve is BaseSchedule.Curve
-        nothing_inherited = curves.Formula(lambda *_: BaseSchedule.Curve(self, None))
-        self._own_curve = (
-            nothing_inherited if raw and inherits_no_curve else self.Curve(self.params)
-        )
-        self.curve = opaque if raw else self._own_curve
+        only_raw = raw and type(self).Curve is BaseSchedule.Curve
+        self._own_curve = curves.Formula(_no_curve) if only_raw else self.Curve(self.params)
+        self.curve = curves.Opaque(type(self).__name__, raw) if raw else self._own_curve
 
     def Curve(self, p: Any) -> curves.Curve:
         """Builds what the schedule computes from its checked Params."""
-        raise ConfigError(f"{type(self).__name__} has no Curve method. Use or write a subclass.")
+        return _no_curve()
 
     @untraced
     def __call__(self, step: Any) -> Array:
@@ -110,9 +107,16 @@ class BaseSchedule:
             step = context_step(default=0)
         return self._Evaluate("tf", curve, self.GetStep(step))
 
-    def value(self, step: Any) -> Array:
-        """The value as a `jax.Array`."""
-        return self._Evaluate("jax", self._CurveFor("value"), step)
+    def value(self, step: Any, state: Any = None) -> Array:
+        """The value as a `jax.Array`. With an explicit `state`, it reads no history."""
+        curve = self._CurveFor("value")
+        if state is not None:
+            return (
+                backends.get("jax", self._dtype)
+                .giving(self._Factors(state))
+                .run(curve.evaluate, step)
+            )
+        return self._Evaluate("jax", curve, step)
 
     @staticmethod
     def GetStep(step: Any = None) -> Any:
@@ -183,13 +187,22 @@ class BaseSchedule:
         return raw
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.params,)
+        return type(self), (self.params,), self.SaveState() or None
+
+    def __setstate__(self, saved: list[list[float]]) -> None:
+        self.RestoreState(saved)
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
 
 
 _RESOLVED = object()
+
+
+def _no_curve(*_: object) -> NoReturn:
+    raise ConfigError(
+        "BaseSchedule has no curve. Use a subclass, or write one with a Curve method."
+    )
 
 
 def _resolve(params: BaseSchedule.Params) -> BaseSchedule.Params:

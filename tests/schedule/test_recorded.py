@@ -44,8 +44,6 @@ def test_the_oracle_agrees_with_lingvo():
 def test_defaults_are_lingvos():
     for data, module in SOURCES:
         for defaults in data["defaults"]:
-            if defaults["cls"] == "DevBasedSchedule":
-                continue
             ours = getattr(module, defaults["cls"]).Params()
             if module is schedule:
                 assert set(ours.GetKeys()) == {"name", "dtype", *defaults}

@@ -1,0 +1,41 @@
+"""A value that changes with something other than the step, and its past as a curve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from lingsched.backends import Array, Backend, Source
+from lingsched.curves.base import Curve, External
+
+
+@dataclass(frozen=True, eq=False)
+class Live(External):
+    """The current value of a source, unless the caller has given one for it."""
+
+    source: Source
+    needs_step = False
+
+    def evaluate(self, xp: Backend, step: Array) -> Array:
+        if self.source in xp.given:
+            return xp.to_float(xp.given[self.source])
+        return xp.read(self.source)
+
+
+@dataclass(frozen=True, eq=False)
+class Replay(Curve):
+    """`curve`, with each source following a curve over the steps of the whole run."""
+
+    curve: Curve
+    pasts: Mapping[Source, Curve]
+
+    @property
+    def children(self) -> Sequence[Curve]:
+        return [self.curve, *self.pasts.values()]
+
+    @cached_property
+    def externals(self) -> tuple[External, ...]:
+        return tuple(node for node in self.curve.externals if not isinstance(node, Live))
+
+    def evaluate(self, xp: Backend, step: Array) -> Array:
+        given = {source: past.evaluate(xp, step) for source, past in self.pasts.items()}
+        return self.curve.evaluate(xp.giving(given), step)

@@ -1,0 +1,79 @@
+"""Reads every scalar from TensorBoard's event files, also while they are being written."""
+
+import functools
+import importlib
+import struct
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from lingsched.errors import import_extra
+from lingsched.storage import Tail
+
+PATTERN = "*tfevents*"
+
+# By TensorFlow's DataType: the struct code, and the field that holds an unpacked value.
+_TENSOR_TYPES = {
+    1: ("f", "float_val"),
+    2: ("d", "double_val"),
+    3: ("i", "int_val"),
+    9: ("q", "int64_val"),
+}
+_HALF, _BFLOAT16 = 19, 14
+
+
+class EventFile:
+    """Follows one event file."""
+
+    def __init__(self, path: str) -> None:
+        self._tail = Tail(path)
+
+    def poll(self) -> tuple[bool, Iterator[tuple[str, int, float]]]:
+        """Whether to forget the earlier points, and the new `(tag, step, value)` ones."""
+        restarted, data = self._tail.poll()
+        return restarted, self._points(data)
+
+    def _points(self, data: bytes) -> Iterator[tuple[str, int, float]]:
+        start = 0
+        # A record is its length (8 bytes), a checksum (4), the event, and another checksum (4).
+        while (end := start + 16 + int.from_bytes(data[start : start + 8], "little")) <= len(data):
+            event, decode_error = _protos()
+            try:
+                parsed = event.FromString(data[start + 12 : end - 4])
+            except decode_error:
+                warnings.warn(f"{self._tail.path}: a damaged record is skipped", stacklevel=2)
+            else:
+                for value in parsed.summary.value:
+                    if (number := _scalar(value)) is not None:
+                        yield value.tag, parsed.step, number
+            start = end
+        self._tail.consume(data[:start])
+
+
+@functools.cache
+def _protos() -> tuple[Any, type[Exception]]:
+    if sys.modules.get("tensorflow"):
+        event = sys.modules["tensorflow"].compat.v1.Event
+    else:
+        event = import_extra("tensorboard.compat.proto.event_pb2", "logs").Event
+    return event, importlib.import_module("google.protobuf.message").DecodeError
+
+
+def _scalar(value: Any) -> float | None:
+    """TensorFlow 1 and PyTorch write a `simple_value`, and TensorFlow 2 a tensor."""
+    if value.HasField("simple_value"):
+        return float(value.simple_value)
+    tensor = value.tensor
+    if any(dimension.size != 1 for dimension in tensor.tensor_shape.dim):
+        return None
+    if tensor.dtype in (_HALF, _BFLOAT16):
+        bits = tensor.tensor_content or struct.pack("<H", (tensor.half_val or [0])[0])
+        packed = ("<e", bits) if tensor.dtype == _HALF else ("<f", b"\0\0" + bits)
+        return float(struct.unpack(*packed)[0])
+    if tensor.dtype not in _TENSOR_TYPES:
+        return None
+    code, field = _TENSOR_TYPES[tensor.dtype]
+    if len(tensor.tensor_content) == struct.calcsize(code):
+        return float(struct.unpack("<" + code, tensor.tensor_content)[0])
+    return float((getattr(tensor, field) or [0])[0])

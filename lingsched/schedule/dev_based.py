@@ -1,0 +1,43 @@
+"""Decay when a metric on held-out data stops improving."""
+
+import sys
+
+from lingsched import curves
+from lingsched.hyperparams import field
+from lingsched.metric_history import MetricHistory
+from lingsched.plateau import Rule
+from lingsched.run import Steps
+from lingsched.schedule.base import BaseSchedule
+from lingsched.tracker import Tracker
+
+
+class DevBasedSchedule(BaseSchedule):
+    """A factor from 1, multiplied by `decay` whenever `window` steps pass with no new best.
+
+    A record is the new best if it beats the old one by more than `tolerance`. The window counts
+    from the best record or the last drop, whichever is later. The value is the current factor,
+    whatever the step.
+
+    >>> s = DevBasedSchedule.Params().Set(window=100).Instantiate()
+    >>> s.Observe(100, 2.5)
+    >>> s.Observe(200, 2.6)
+    >>> s(200)
+    0.5
+    """
+
+    class Params(BaseSchedule.Params):
+        metric_history: MetricHistory.Params = field(MetricHistory.Params(), doc="What to watch.")
+        tolerance: float = field(0.0, ge=0, doc="How much a record must beat the best by.")
+        window: Steps = field(10000, ge=0, doc="The steps to wait for a new best.")
+        decay: float = field(0.5, ge=0, le=1, doc="What each drop multiplies the factor by.")
+        min_factor: float = field(0.01, ge=0, le=1, doc="The floor.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        self._metric_history = MetricHistory(p.metric_history)
+        rule = Rule(p.metric_history.minimize, p.tolerance, p.window, p.decay, p.min_factor)
+        precision = "float64" if p.dtype == "float64" else "float32"
+        self._tracker = Tracker(rule, self._metric_history, p.name, precision)
+        if sys.modules.get("tensorflow"):
+            # Now, so that an initializer or a Saver that is made next covers them.
+            self._tracker.variables()
+        return curves.Live(self._tracker)
