@@ -62,7 +62,7 @@ def SetCosineLR(
 
 
 def _steps_per_epoch(input_p: Any, total_epoch: float, warmup_epoch: float) -> float:
-    checks.after("total_epoch", total_epoch, "warmup_epoch", max(warmup_epoch, 0))
+    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
     for name in ("num_samples", "batch_size"):
         value = getattr(input_p, name)
         if not (value and value > 0):

@@ -7,14 +7,18 @@ from lingsched import backends
 from lingsched.errors import ConfigError, import_extra
 from lingsched.step_context import GetGlobalStep, GlobalStepContext
 
+backends.untraced(GetGlobalStep)
+
 __all__ = ["GetGlobalStep", "GetOrCreateGlobalStepVar", "GlobalStepContext", "PiecewiseConstant"]
 
 
+@backends.untraced
 def GetOrCreateGlobalStepVar() -> Any:
     """TensorFlow's int64 global step, which `Value()` reads when no context is entered."""
     return import_extra("tensorflow", "tf").compat.v1.train.get_or_create_global_step()
 
 
+@backends.untraced
 def PiecewiseConstant(
     x_in: Any, boundaries: Sequence[float], values: Sequence[Any], vdtype: Any
 ) -> Any:

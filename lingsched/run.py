@@ -10,8 +10,10 @@ from lingsched.hyperparams.fields import Kind
 
 def _steps(value: Any) -> float:
     number: float = checking.conform(value, float, from_file=True)
-    if not abs(number) <= limits.LAST_STEP:
-        raise InvalidValueError(f"a number of steps up to {limits.LAST_STEP:.1e}", value)
+    if number != number:
+        raise InvalidValueError("a number of steps", value)
+    # People write inf or sys.maxsize for "never".
+    number = max(-limits.LAST_STEP, min(number, limits.LAST_STEP))
     return int(number) if number % 1 == 0 else number
 
 
@@ -27,7 +29,9 @@ class Run:
     """How long a run is."""
 
     class Params(TypedParams):
-        length: Steps | None = field(None, gt=0, doc="The number of optimizer updates.")
+        length: Steps | None = field(
+            None, gt=0, lt=limits.LAST_STEP, doc="The number of optimizer updates."
+        )
 
     def __init__(self, **fields: Any) -> None:
         self.params = self.Params().Set(**fields)

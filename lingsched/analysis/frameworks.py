@@ -63,7 +63,7 @@ def _quietly(logger: Any) -> Any:
 def _in_jax(jax: Any, schedule: BaseSchedule, steps: Steps, compiler: str | None) -> Values:
     """Uses JAX as it is set up, and x64 only for what 32 bits cannot hold."""
     enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-    wide = (np.abs(steps) >= 2**31) | (schedule.params.dtype == "float64")
+    wide = (np.abs(steps) >= 2**31) | (schedule.params.dtype in ("float64", "int64"))
     result = np.empty(steps.shape)
     for chosen, mode in ((~wide, contextlib.nullcontext), (wide, lambda: enable_x64(True))):
         if chosen.any():

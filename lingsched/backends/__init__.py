@@ -7,7 +7,8 @@ the user has it already.
 import functools
 import importlib
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from lingsched.backends.base import Array, Backend, Source
 from lingsched.backends.grid import Grid
@@ -24,7 +25,10 @@ __all__ = [
     "foreign_step",
     "get",
     "name_for",
+    "untraced",
 ]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 FRAMEWORKS = {"tf": "tensorflow", "jax": "jax", "torch": "torch"}
 """Each framework's name here, which is also its extra, and its package."""
@@ -42,6 +46,12 @@ def get(name: str, dtype: str = "float32") -> Backend:
     module = importlib.import_module(f"{__name__}.{FRAMEWORKS.get(name, name)}")
     backend: Backend = module.BACKEND(dtype)
     return backend
+
+
+def untraced(function: F) -> F:
+    """Tells AutoGraph, without importing it, not to rewrite `function` or what it calls."""
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function
 
 
 def name_for(step: Any) -> str:

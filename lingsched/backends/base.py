@@ -67,7 +67,7 @@ class Backend:
             setattr(self, operation, function)
         self.given: Mapping[Source, Array] = {}
         self.dtype = dtype
-        self.precision = "float64" if dtype == "float64" else "float32"
+        self.precision = "float64" if dtype in ("float64", "int64") else "float32"
 
     # What each framework provides.
 

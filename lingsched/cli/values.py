@@ -77,6 +77,6 @@ def parse_steps(text: str) -> sampling.Steps:
 
 def _whole_step(text: str) -> int:
     step = checking.conform(text, Steps)
-    if step < 0 or step % 1:
-        raise InvalidValueError("whole steps from 0", text)
+    if not 0 <= step < limits.LAST_STEP or step % 1:
+        raise InvalidValueError(f"whole steps from 0 to {limits.LAST_STEP:.1e}", text)
     return int(step)

@@ -1,9 +1,11 @@
 """Finds the schedules in the `params.txt` that Lingvo writes for a whole experiment."""
 
 import re
+import warnings
 from bisect import bisect_left
 from typing import Any
 
+from lingsched import limits
 from lingsched.cluster_factory import Cluster
 from lingsched.errors import ConfigError, join, reading, under
 from lingsched.hyperparams import checking, literals, registry, text, tree
@@ -17,7 +19,10 @@ class Dump:
 
     def __init__(self, content: str, file: str) -> None:
         self._file = file
-        self._lines = sorted(text.split(content, file), key=lambda line: line.key)
+        self._in_use: set[str] = set()
+        lines = text.split(content, file)
+        self._last_key = lines[-1].key if lines else ""
+        self._lines = sorted(lines, key=lambda line: line.key)
         self._keys = [line.key for line in self._lines]
         self._by_key = {line.key: line for line in self._lines}
 
@@ -37,17 +42,42 @@ class Dump:
         if paths == [""]:
             plan.schedules["learning_rate"] = self._schedule(plan, "", "learning_rate")
             return plan
+        found = {path: self._schedule(plan, path, path) for path in paths}
         for index, owner in enumerate(self._learners(paths)):
-            name = join(owner if index else "", "learning_rate")
-            multiplier = self._schedule(plan, join(owner, "lr_schedule"), f"{name}.schedule")
+            name, path = join(owner if index else "", "learning_rate"), join(owner, "lr_schedule")
+            self._schedule(plan, path, f"{name}.schedule")
             rate = self._number(join(owner, "learning_rate"), float)
-            plan.schedules[name] = Scaled.Params().Set(schedule=multiplier, factor=rate)
-        plan.schedules.update({path: self._schedule(plan, path, path) for path in paths})
-        lengths = (self._number(key, int) for key in ("train.max_steps", "task.train.max_steps"))
-        plan.run.length = next((length for length in lengths if length and length > 0), None)
+            # The very same Params, so that an override of either changes both.
+            plan.schedules[name] = Scaled.Params().Set(schedule=found[path], factor=rate)
+            self._in_use |= {name, path}
+        plan.schedules.update(found)
+        self._warn_if_cut_off(found)
+        lengths = (self._number(key, float) for key in ("train.max_steps", "task.train.max_steps"))
+        plan.run.length = next((n for n in lengths if n and 0 < n < limits.LAST_STEP), None)
         return plan
 
-    def fill_in_splits(self, plan: Plan.Params) -> None:
+    def settle(self, plan: Plan.Params) -> None:
+        """The last step of loading, which follows any overrides."""
+        self._fill_in_splits(plan)
+        for name in [name for name in plan.schedules if self._in_use and name not in self._in_use]:
+            try:
+                checking.check(plan.schedules[name].Copy())
+            except ConfigError as error:
+                # An experiment may hold a template that its own code completes.
+                if join(name, "cls") in self._by_key:
+                    warnings.warn(f"{self._file}: {name} is left out: {error}", stacklevel=2)
+                    del plan.schedules[name]
+
+    def _warn_if_cut_off(self, found: dict[str, BaseSchedule.Params]) -> None:
+        """Older Lingvo lacks some fields, so a missing one is suspect only where the file ends."""
+        for path, params in found.items():
+            if self._last_key.startswith(path + "."):
+                given = {re.split(r"[.\[]", line.key)[0] for line in self._under(path)}
+                if missing := [n for n, v in params.IterParams() if n not in given and v != []]:
+                    message = f"{self._file} ends inside {path}, and may be cut off"
+                    warnings.warn(f"{message}: {', '.join(missing)} take defaults", stacklevel=2)
+
+    def _fill_in_splits(self, plan: Plan.Params) -> None:
         """Gives schedules that leave their splits open those of the dump's own cluster."""
         params = Cluster.Params()
         known = {"mode", *(f"worker.{name}" for name in params.worker.GetKeys())}
@@ -69,6 +99,10 @@ class Dump:
 
     def _number(self, key: str, kind: Any) -> Any:
         if key not in self._by_key:
+            index = bisect_left(self._keys, key + " ")
+            for line in self._lines[index : index + 1]:
+                if line.key.startswith(key + " "):
+                    raise ConfigError("is not in <key>:<value> format", key, line.source)
             return None
         with reading(self._by_key[key].source), under(key):
             value = literals.read(self._text(key))

@@ -32,12 +32,12 @@ def load(path: files.PathLike, overrides: Iterable[str] = ()) -> Plan.Params:
     """
     edits = changes.parse(overrides)
     content = files.read_text(path, limits.FILE_BYTES)
-    if _CLASS_LINE.search(content) and not _SCHEDULES_KEY.search(content):
+    if _is_params_text(content):
         dump = Dump(content, str(path))
         plan = dump.plan()
         changes.apply(plan, edits)
         with blaming(plan._note):
-            dump.fill_in_splits(plan)
+            dump.settle(plan)
         return plan
     data, sources = documents.parse(content, str(path))
     with blaming(sources):
@@ -45,6 +45,12 @@ def load(path: files.PathLike, overrides: Iterable[str] = ()) -> Plan.Params:
     plan._note = sources
     changes.apply(plan, edits)
     return plan
+
+
+def _is_params_text(content: str) -> bool:
+    """A config may spell a class in Lingvo's way too, but indented under `schedules:`."""
+    line = _CLASS_LINE.search(content)
+    return bool(line and not (line[0][0].isspace() and _SCHEDULES_KEY.search(content)))
 
 
 def _from_document(data: Any) -> Plan.Params:

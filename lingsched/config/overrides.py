@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from lingsched.config import documents
-from lingsched.errors import ConfigError, brief, reading, suggest, under
+from lingsched.errors import ConfigError, UnknownFieldError, brief, reading, suggest, under
 from lingsched.hyperparams import Params, checking, tree
 
 
@@ -53,6 +53,11 @@ def _locate(params: Params, path: str) -> tree.Slot:
     except KeyError as error:
         known = suggest(error.args[0], params.Get("schedules"))
         raise ConfigError(f"names no schedule of this plan: {known}", path) from None
+    except UnknownFieldError as error:
+        known = error.problem.strip("()")
+        inside = f". Fields of schedules begin with schedules., as in schedules.{path}"
+        hint = inside if path.partition(".")[0] in params.Get("schedules") else ""
+        raise UnknownFieldError(f"is not a field: {known}{hint}", error.path) from None
     except (AssertionError, IndexError):
         raise ConfigError("goes beyond the lists and fields that the plan has", path) from None
     return slot

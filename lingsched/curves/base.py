@@ -11,6 +11,8 @@ from typing import NamedTuple
 from lingsched.backends import Array, Backend
 from lingsched.errors import join
 
+_NEVER = 2**53
+
 REPEATS_LISTED = 200
 """Of a node that repeats for ever, this many periods are described, nested repeats included."""
 
@@ -129,7 +131,7 @@ class Curve:
             mark
             for place in self.walk(stop)
             for mark in place.marks()
-            if place.start <= mark.step <= place.stop and place.start < place.stop
+            if place.start <= mark.step <= min(place.stop, _NEVER) and place.start < place.stop
         )
         return sorted(found, key=lambda mark: mark.step)
 

@@ -17,7 +17,7 @@ def _as_fraction(period: float) -> Fraction:
 
     Its size is bounded so that 32-bit steps can be divided by it exactly.
     """
-    largest_denominator = max(1, min(2**20, int(2**30 / period)))
+    largest_denominator = int(max(1, min(2**20, 2**30 / period)))
     return max(Fraction(period).limit_denominator(largest_denominator), Fraction(1, 2**20))
 
 

@@ -21,17 +21,23 @@ _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
 _SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def check(params: Node) -> None:
-    """Checks every typed field of `params`, at any depth, and stores its plain form."""
-    values = vars(params)
+def check(params: Node, *, now: bool = False) -> None:
+    """Checks every typed field of `params`, at any depth, and stores its plain form.
+
+    Params whose class may still fill in fields have only their types checked, until `now`.
+    """
+    values, strict = vars(params), now or not params._is_provisional()
     for name, field in params._fields.items():
         if field.hint is None:
             continue
         if field.required and values[name] is None:
+            if not strict:
+                continue
             raise ConfigError(f"must be set. {field.doc}", name)
         with under(name):
             values[name] = conform(values[name], field.hint)
-        field.check_bounds(values[name], name)
+        if strict:
+            field.check_bounds(values[name], name)
 
 
 def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
@@ -43,6 +49,8 @@ def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
         from_file: Take text for numbers and truth values, and leave the completeness and bounds of
             nested Params for `check`.
     """
+    if type(value).__name__ == "EagerTensor":
+        value = value.numpy()
     if hasattr(value, "tolist") and not isinstance(value, type):
         value = value.tolist()
     choices = options(hint)
@@ -140,6 +148,9 @@ def _instance(value: Any, cls: type, from_file: bool) -> Any:
     if isinstance(value, dict):
         value = from_plain(value, cls)
     if not isinstance(value, cls):
+        if "_abstract" in vars(cls):
+            fix = "A number is written {cls: Constant, value: ...}" if from_file else ""
+            raise InvalidValueError("a schedule's Params, or a mapping with `cls`", value, fix)
         raise InvalidValueError(f"{cls.__qualname__}() or a mapping of its fields", value)
     if not from_file:
         check(value)

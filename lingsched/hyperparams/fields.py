@@ -1,7 +1,9 @@
 """What is declared about a field: its default, type, bounds and documentation."""
 
 import dataclasses
+import math
 import operator
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -38,7 +40,10 @@ class Field:
             for name, limit in self.bounds:
                 holds, words = _BOUNDS[name]
                 if not holds(value, limit):
-                    raise ConfigError(f"must be {words} {limit}, got {brief(value)}", path)
+                    unset = ", which is its default. Set it" if value == self.default else ""
+                    raise ConfigError(f"must be {words} {limit}, got {brief(value)}{unset}", path)
+                if math.isinf(value):
+                    raise ConfigError(f"must be finite, got {value}", path)
 
     def describe_bounds(self) -> str:
         """The bounds in words: `above 0, at most 1`."""
@@ -107,6 +112,13 @@ class DTypeName(str):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
+    def __getattr__(self, name: str) -> Any:
+        """Code in Lingvo's way takes this for a `tf.DType`."""
+        tf = sys.modules.get("tensorflow")
+        if tf is None or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(tf.as_dtype(str(self)), name)
+
 
 def dtype_name(value: object) -> str | None:
     """The name of a NumPy, TensorFlow, JAX or PyTorch dtype; None for anything else."""
@@ -117,11 +129,16 @@ def dtype_name(value: object) -> str | None:
     return None
 
 
-def _float_dtype(value: Any) -> DTypeName:
-    name = str(value) if isinstance(value, str) else dtype_name(value)
-    if name not in ("float32", "float64", "float16", "bfloat16"):
-        raise InvalidValueError("float32, float64, float16 or bfloat16", value)
-    return DTypeName(name)
+def _dtype_among(*names: str) -> Kind:
+    def conform(value: Any) -> DTypeName:
+        name = str(value) if isinstance(value, str) else dtype_name(value)
+        if name not in names:
+            raise InvalidValueError(f"{', '.join(names[:-1])} or {names[-1]}", value)
+        return DTypeName(name)
+
+    return Kind("dtype", conform)
 
 
-FloatDType = Annotated[Any, Kind("dtype", _float_dtype)]
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
+FloatDType = Annotated[Any, _dtype_among(*_FLOATS)]
+NumberDType = Annotated[Any, _dtype_among(*_FLOATS, "int32", "int64")]

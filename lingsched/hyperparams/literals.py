@@ -47,13 +47,19 @@ def _literal(value: Any) -> Any:
     return dtype_name(value) or type(value).__name__
 
 
+def read_string(text: str) -> str:
+    """What stands between quotes, or else the words before any comment."""
+    if QUOTED.fullmatch(text):
+        return re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
+    return re.sub(r"(?<!\S)#.*", "", text).strip()
+
+
 def read(text: str) -> Any:
     """The value that `text` spells. What is not a literal, such as `float32`, stays text."""
     if QUOTED.fullmatch(text):
-        return re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
+        return read_string(text)
     bracketed = text.startswith(("[", "(", "{"))
-    if not bracketed:
-        text = re.sub(r"(?<!\S)#.*", "", text).strip()
+    text = text if bracketed else read_string(text)
     if len(text) > limits.CONFIG_BYTES:
         raise InvalidValueError(f"at most {limits.CONFIG_BYTES} characters long", len(text))
     if not bracketed and "," in text:
@@ -80,6 +86,8 @@ def _from_syntax(node: ast.AST | None, depth: int) -> Any:
             return (_NAMES | _NAMES_OF_FLOATS)[name.lower()]
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return -_from_syntax(operand, depth + 1)
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return +_from_syntax(operand, depth + 1)
         case ast.List(elts=items) | ast.Tuple(elts=items):
             values = [_from_syntax(item, depth + 1) for item in items]
             return values if isinstance(node, ast.List) else tuple(values)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lingsched.hyperparams import literals
 from lingsched.hyperparams.checking import changed_fields
-from lingsched.hyperparams.fields import dtype_name, kind_of
+from lingsched.hyperparams.fields import DTypeName, dtype_name, kind_of
 from lingsched.hyperparams.tree import Node, entries, is_named_params
 
 
@@ -26,18 +26,18 @@ def leaves(value: Any, path: str = "", *, typed: bool = False) -> Iterator[tuple
 
 
 def _canonical(value: Any, hint: Any) -> Any:
-    kind = kind_of(hint)
-    return (
-        kind.conform(value)
-        if kind and (dtype_name(value) or isinstance(value, os.PathLike))
-        else value
-    )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    kind, name = kind_of(hint), value if isinstance(value, str) else dtype_name(value)
+    return DTypeName(name) if name and kind and kind.name == "dtype" else value
 
 
 def _holds_only_params(value: Any) -> bool:
     """True for an empty list too, which Lingvo therefore leaves out."""
     if isinstance(value, dict):
-        return bool(value) and all(isinstance(item, Node) for item in value.values())
+        return bool(value) and all(
+            isinstance(k, str) and isinstance(v, Node) for k, v in value.items()
+        )
     return isinstance(value, list | tuple) and all(
         isinstance(item, Node) or is_named_params(item) for item in value
     )

@@ -1,6 +1,7 @@
 """Reads Lingvo's `key : value` text into Params."""
 
 import re
+import sys
 import typing
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,7 +19,7 @@ _LAYER_FIELDS = frozenset(
     "params_init random_seed skip_lp_regularization vn weight_split_dims_mapping".split()
 )
 _KEY = re.compile(r"[ \t]*(\w[\w.]*(?:\[[^\[\]\n]*\][\w.]*)*)[ \t]*:[ \t]*")
-_SCALAR_TYPES = {"bool": bool, "int": int, "float": float, "str": str}
+_SCALAR_TYPES = {"bool": bool, "int": int, "float": float}
 
 
 class Line(NamedTuple):
@@ -123,7 +124,7 @@ def _assign(
         complete = True
     else:
         with reading(first.source):
-            _make_room(slot, list(groups), first.key, complete=complete)
+            _make_room(slot, groups, first.key, complete=complete)
     for key, group in groups.items():
         line = group[0].line
         with reading(line.source):
@@ -161,7 +162,9 @@ def _take_class(slot: Slot, groups: dict[Key, list[_Entry]]) -> bool:
     ):
         with reading(line.source), under(line.key.removesuffix("cls").rstrip(".")):
             new = checking.fresh(spelling, _params_type(slot.hint) or Node)
-        slot.put(old if new.cls is old_class else new)
+        if new.cls is not old_class:
+            kept = checking.changed_fields(old) if isinstance(old, Node) else {}
+            slot.put(new.Set(**{name: value for name, value in kept.items() if name in new}))
     # Lingvo writes no line for an empty list.
     params = slot.value
     changed = checking.changed_fields(params)
@@ -172,10 +175,14 @@ def _take_class(slot: Slot, groups: dict[Key, list[_Entry]]) -> bool:
     return True
 
 
-def _make_room(slot: Slot, keys: list[Key], path: str, *, complete: bool) -> None:
+def _make_room(slot: Slot, groups: dict[Key, list[_Entry]], path: str, *, complete: bool) -> None:
     """Creates the Params, list or dict that the keys point into, where the type says which."""
-    old, names = slot.value, [key.name for key in keys]
-    if not all(key.bracketed for key in keys):
+    old, names = slot.value, [key.name for key in groups]
+    # A line or two about an entry edit it. Only entries that are all given whole replace the rest.
+    complete = complete and all(
+        _is_whole(group, item_hint(slot.hint, 0)) for group in groups.values()
+    )
+    if not all(key.bracketed for key in groups):
         if old is None and (cls := _params_type(slot.hint)):
             if "_abstract" in vars(cls):
                 raise ConfigError("belongs to a schedule that no cls line names. Add one", path)
@@ -184,32 +191,42 @@ def _make_room(slot: Slot, keys: list[Key], path: str, *, complete: bool) -> Non
         whole = sorted(names) == list(range(len(names)))
         holds_params = not old or (isinstance(old, list) and isinstance(old[0], Node | dict))
         if whole and holds_params and (complete or len(names) > len(old or ())):
-            kept = [] if complete and item_hint(slot.hint, 0) else list(old or ())[: len(names)]
+            kept = [] if complete else list(old or ())
             slot.put(kept + [None] * (len(names) - len(kept)))
     elif isinstance(old, dict) and item_hint(slot.hint, ""):
         slot.put(dict.fromkeys(names) if complete else dict.fromkeys([*old, *names]) | old)
 
 
+def _is_whole(group: list[_Entry], hint: Any) -> bool:
+    named = {keys[0].name for keys, _ in group if keys}
+    cls = _params_type(hint)
+    return "cls" in named or (cls is not None and named >= vars(cls()).keys())
+
+
 def _read(slot: Slot, line: Line, types: Mapping[str, str] | None) -> Any:
     """The value of one line, as the type that is declared, overridden or there already."""
     text, old = line.text or "", slot.value
-    value = literals.read(text)
+    override = (types or {}).get(line.key)
+    name = override or type(old).__name__
+    if slot.hint is str or (slot.hint is None and name == "str" and text != "NoneType"):
+        return literals.read_string(text)
+    if slot.hint is None and name == type(old).__name__ and text == literals.write(old):
+        return old
+    is_bare_tuple = name == "tuple" and slot.hint is None and re.match(r"[^\[(]+,", text)
+    value = literals.read(f"({text})" if is_bare_tuple else text)
     if slot.hint is not None:
-        if slot.hint is str and not isinstance(value, str):
-            value = text
         if isinstance(slot.holder, Node):
             return checking.read_field(slot.holder, slot.key, value)
         return checking.conform(value, slot.hint, from_file=True)
-    override = (types or {}).get(line.key)
-    if override is None and text == literals.write(old):
-        return old
-    name = override or type(old).__name__
-    if value is None or (name == "str" and isinstance(value, str)):
-        return value
-    if name == "str":
-        return text
+    if value is None:
+        return None
     if name in _SCALAR_TYPES and (types is not None or isinstance(value, str)):
-        return checking.conform(value, _SCALAR_TYPES[name], from_file=True)
+        return _SCALAR_TYPES[name](checking.conform(value, _SCALAR_TYPES[name], from_file=True))
+    if name == "DType" and (tf := sys.modules.get("tensorflow")):
+        try:
+            return tf.as_dtype(value)
+        except TypeError:
+            raise InvalidValueError("a TensorFlow dtype", value) from None
     return _read_object(value, old, must_match=override is None and types is not None)
 
 
@@ -219,7 +236,11 @@ def _read_object(value: Any, old: Any, *, must_match: bool) -> Any:
     if dtype_name(old) and isinstance(value, str):
         return DTypeName(value)
     result = literals.decode(value, old)
-    if not must_match or isinstance(result, type(old)):
+    if (
+        not must_match
+        or isinstance(result, type(old))
+        or (old is None and isinstance(result, bool))
+    ):
         return result
     if isinstance(result, list | tuple) and (
         isinstance(old, list | tuple) or hasattr(old, "shape")

@@ -47,6 +47,9 @@ class Node:
             raise self._unknown(name)
         vars(self)[name] = value
 
+    def _is_provisional(self) -> bool:
+        return False
+
     def _require_mutable(self) -> None:
         if self._frozen:
             raise TypeError("This Params instance is immutable.")

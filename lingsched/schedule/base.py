@@ -1,24 +1,26 @@
 """`BaseSchedule`: from Params to a curve, and from a curve to a number in any framework."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
-from lingsched import backends, curves
-from lingsched.backends import PYTHON, Array
+from lingsched import backends, cluster_factory, curves
+from lingsched.backends import PYTHON, Array, untraced
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
 from lingsched.schedule.stateful import Stateful
 from lingsched.step_context import GetGlobalStep, GlobalStepContext, context_step
 
-F = TypeVar("F", bound=Callable[..., Any])
 
+class _Children(dict[str, Any]):
+    """As in Lingvo, a child is both a key and an attribute."""
 
-def untraced(function: F) -> F:
-    """Tells AutoGraph, without importing it, not to rewrite `function` or what it calls."""
-    function.autograph_info__ = None  # type: ignore[attr-defined]
-    return function
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
 
 
 class BaseSchedule(Stateful):
@@ -46,11 +48,17 @@ class BaseSchedule(Stateful):
             if not (isinstance(self.cls, type) and issubclass(self.cls, BaseSchedule)):
                 with under("cls"):
                     raise InvalidValueError("a subclass of BaseSchedule", self.cls)
-            self._FromCluster()
+            with contextlib.suppress(*[ConfigError] * self._is_provisional()):
+                self._FromCluster()
             for path, child in self._Children():
                 with under(path):
                     child._Resolve()
             self._note = _RESOLVED
+
+        def _is_provisional(self) -> bool:
+            """A subclass in Lingvo's way may derive fields in `__init__`, or use none of ours."""
+            methods = ("__init__", "Value", "value")
+            return any(getattr(self.cls, m, None) is not getattr(BaseSchedule, m) for m in methods)
 
         def _FromCluster(self) -> None:
             """Fills in the fields that are left to the current cluster."""
@@ -69,9 +77,10 @@ class BaseSchedule(Stateful):
         registry.register(cls)
 
     def __init__(self, params: Params) -> None:
-        self.params: Any = params if params._note is _RESOLVED else _resolve(params)
+        is_final = params._note is _RESOLVED and not params._is_provisional()
+        self.params: Any = params if is_final else _resolve(params)
         self.params._note = None
-        self.children: dict[str, Any] = {}
+        self.children = _Children()
         self._dtype = str(self.params.dtype)
         for path, child in self.params._Children():
             name, is_item, _ = path.partition("[")
@@ -84,13 +93,23 @@ class BaseSchedule(Stateful):
         vars(self).update(self.children)
 
         raw = self._RawFunctions()
-        only_raw = raw and type(self).Curve is BaseSchedule.Curve
-        self._own_curve = curves.Formula(_no_curve) if only_raw else self.Curve(self.params)
+        try:
+            self._own_curve = self._BuildCurve()
+        except ConfigError:
+            if not raw:
+                raise
+            # Raw code needs the curve that it inherits only if it calls `super()`.
+            self._own_curve = curves.Formula(lambda xp, t: self._BuildCurve().evaluate(xp, t))
         self.curve = curves.Opaque(type(self).__name__, raw) if raw else self._own_curve
+
+    @property
+    def cluster(self) -> cluster_factory.Cluster:
+        """The current cluster, as in Lingvo."""
+        return cluster_factory.Current()
 
     def Curve(self, p: Any) -> curves.Curve:
         """Builds what the schedule computes from its checked Params."""
-        return _no_curve()
+        raise ConfigError(f"{type(self).__name__} has no Curve method. Use or write a subclass.")
 
     @untraced
     def __call__(self, step: Any) -> Array:
@@ -140,7 +159,8 @@ class BaseSchedule(Stateful):
         for key, child in params.items() if isinstance(params, dict) else enumerate(params):
             with under(f"{name}[{key!r}]"):
                 built[key] = child.Instantiate()
-        self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
+        with under(name):
+            self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
 
     def ChildCurves(self, name: str) -> list[curves.Curve]:
         """The curves of the sub-schedules in the field `name`, labelled with their paths."""
@@ -149,7 +169,20 @@ class BaseSchedule(Stateful):
             return [held.curve.within(name)]
         return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
 
+    def _BuildCurve(self) -> curves.Curve:
+        if self.params._is_provisional():
+            checking.check(self.params, now=True)
+            self.params._FromCluster()
+        try:
+            return self.Curve(self.params)
+        except ArithmeticError as error:
+            raise ConfigError(
+                f"its numbers are too large or too small to work with: {error}"
+            ) from error
+
     def _Adopt(self, name: str, child: Any) -> None:
+        if name in ("curve", "params", "children") or hasattr(BaseSchedule, name):
+            raise ConfigError("is the name of a schedule's own attribute. Rename the child")
         self.children[name] = child
         setattr(self, name, child)
 
@@ -197,12 +230,6 @@ class BaseSchedule(Stateful):
 
 
 _RESOLVED = object()
-
-
-def _no_curve(*_: object) -> NoReturn:
-    raise ConfigError(
-        "BaseSchedule has no curve. Use a subclass, or write one with a Curve method."
-    )
 
 
 def _resolve(params: BaseSchedule.Params) -> BaseSchedule.Params:

@@ -2,9 +2,14 @@
 
 from lingsched import curves
 from lingsched.hyperparams import field, required
+from lingsched.hyperparams.fields import DTypeName, NumberDType
 from lingsched.run import Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
+
+
+class _Params(BaseSchedule.Params):
+    dtype: NumberDType = field(DTypeName("float32"), doc="The result's type, or int32 or int64.")
 
 
 class Constant(BaseSchedule):
@@ -14,7 +19,7 @@ class Constant(BaseSchedule):
     0.1
     """
 
-    class Params(BaseSchedule.Params):
+    class Params(_Params):
         value: float = field(1.0, doc="The value.")
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -37,7 +42,7 @@ class PiecewiseConstantSchedule(BaseSchedule):
     [1.0, 0.1, 0.01]
     """
 
-    class Params(BaseSchedule.Params):
+    class Params(_Params):
         boundaries: list[Steps] = required(doc="The steps at which the next value takes over.")
         values: list[float] = required(doc="One more value than there are boundaries.")
 

@@ -16,7 +16,7 @@ class InverseSigmoid(BaseSchedule):
     """
 
     class Params(BaseSchedule.Params):
-        k: float = required(ge=1, lt=math.inf, doc="Larger values decay more slowly.")
+        k: float = required(ge=1, doc="Larger values decay more slowly.")
 
     def Curve(self, p: Params) -> curves.Curve:
         log_k = math.log(p.k)

@@ -72,8 +72,7 @@ def test_faults_under_a_schedule_are_refused_with_their_line(write, old, new, me
 
 
 def test_overrides_settle_an_async_cluster(write):
-    paths = ("learning_rate.schedule", "task.train.lr_schedule")
-    overrides = [f"schedules.{path}.num_splits=2" for path in paths]
+    overrides = ["schedules.task.train.lr_schedule.num_splits=2"]
     plan = lingsched.load(write(DUMP.replace("'sync'", "'async'")), overrides).Instantiate()
     assert plan["learning_rate"](100) == 1
 
@@ -87,3 +86,14 @@ def test_real_experiments_check_and_give_their_recorded_rates(index, cli, tf, ja
         _, out, _ = cli("values", path, "--steps", steps, "--backend", backend, "--format", "json")
         expected = case["learning_rate"] * np.array(case["multipliers"])
         np.testing.assert_allclose(json.loads(out)["learning_rate"], expected, 2e-5)
+
+
+def test_a_template_is_left_out_and_a_cut_off_dump_is_pointed_out(write):
+    template = "task.sampling.cls : type/lingvo.core.schedule/InverseSigmoid\n"
+    with pytest.warns(UserWarning, match="task.sampling is left out: k must be set"):
+        plan = lingsched.load(write(template + DUMP.replace("5000", "inf"))).Instantiate()
+    assert (len(plan), plan.total_steps) == (3, None)
+    with pytest.warns(UserWarning, match="may be cut off.*warmup"):
+        lingsched.load(write(DUMP.partition("task.train.lr_schedule.warmup")[0]))
+    with pytest.raises(ConfigError, match="learning_rate is not in"):
+        lingsched.load(write(DUMP.replace("learning_rate : 0.5", "learning_rate = 0.5")))

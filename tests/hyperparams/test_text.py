@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lingsched import ConfigError, schedule
-from tests.cases import CASES, constant, cosine, spec
+from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import params
 from tests.test_cluster import defined
 
@@ -103,6 +103,11 @@ def test_whole_text_replaces_a_list_and_one_line_edits_it():
         (1, "# why\n\nx:3  # because", 3),
         ("", "x : 'a # b'  # c", "a # b"),
         ("", "x : bare words", "bare words"),
+        ("", "x : none", "none"),
+        ("", "x : [a-z]+", "[a-z]+"),
+        (1.0, "x : 3", 3.0),
+        (None, "x : True", True),
+        ((0,), "x : +1, 2", (1, 2)),
         (1.0, "x : -inf", -math.inf),
         (1, "x : NoneType", None),
         *((True, f"x : {word}", False) for word in ("FALSE", "0", "no", "off", "false")),
@@ -118,7 +123,7 @@ def test_values_read_as_people_write_them(old, text, expected):
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("bad", "message"),
     [
         ("s : 'open\ni : 3", "quote that is not closed"),
         ("i : 3.5", "whole number"),
@@ -132,11 +137,11 @@ def test_values_read_as_people_write_them(old, text, expected):
         ("zz : 1", "keys are"),
     ],
 )
-def test_a_bad_line_is_named_and_nothing_changes(line, message):
+def test_a_bad_line_is_named_and_nothing_changes(bad, message):
     p = defined(first=1, i=1, b=True, s="", items=[1], none=None)
     before = p.Copy()
     with pytest.raises(ConfigError, match=f"^line 2: .*{message}"):
-        p.FromText(f"first : 2\n{line}")
+        p.FromText(f"first : 2\n{bad}")
     assert p == before
 
 
@@ -151,3 +156,14 @@ def test_a_schedules_class_comes_from_the_registry_alone(name):
         schedule.Constant.Params().FromText(f"cls : {name}")
     with pytest.raises(ConfigError, match="cls must be a subclass of BaseSchedule"):
         schedule.Constant.Params().Set(cls=len).Instantiate()
+
+
+def test_a_class_line_keeps_what_the_text_does_not_mention():
+    p = params(spec("CombinedMinimum", schedules=[line((0, 0), (100, 1)), constant(9)]))
+    p.FromText("cls : type/lingvo.core.schedule/CombinedMinimumSchedule\nschedules[0].power : 2")
+    p.FromText("schedules[0].cls : type/lingvo.core.schedule/PolynomialSchedule")
+    assert (p.Instantiate()(50), len(p.schedules)) == (pytest.approx(0.25), 2)
+
+
+def test_a_tensorflow_dtype_stays_one(tf):
+    assert defined(x=tf.float32).FromText("x : int64").x is tf.int64

@@ -169,3 +169,30 @@ def test_mypy_sees_the_fields(tmp_path):
     )
     report = api.run([str(tmp_path / "use.py"), "--cache-dir", str(tmp_path)])[0]
     assert [line.split(":")[1] for line in report.splitlines() if "error:" in line] == ["4", "5"]
+
+
+def test_a_subclass_may_derive_fields_in_its_constructor():
+    class Derived(schedule.Cosine):
+        def __init__(self, params):
+            params.total_steps = params.initial_value * 10
+            super().__init__(params)
+
+    assert after_100(Derived.Params().Set(initial_value=2))(110) == pytest.approx(1)
+    with pytest.raises(ConfigError, match=r"schedules\[1\].total_steps must be above 0"):
+        after_100(Derived.Params().Set(initial_value=-1))
+
+
+def test_raw_code_need_not_satisfy_the_curve_that_it_replaces(tf):
+    class Replacing(schedule.Cosine):
+        def Value(self):
+            return self.params.dtype.as_numpy_dtype(self.cluster.num_splits_per_client)
+
+    assert float(after_100(Replacing.Params()).Value(200)) == 1
+
+
+@pytest.mark.parametrize("mode", ["numpy", "tf-eager", "jax-jit", "torch"])
+def test_never_and_whole_values_are_accepted_as_in_lingvo(mode):
+    s = build("PiecewiseConstant", boundaries=[10, np.inf], values=[32, 64, 0], dtype="int32")
+    assert evaluate(s, [0, 2**31 - 1], mode).tolist() == [32, 64]
+    s = build("LinearRampupExponentialDecay", decay_start=1e20, decay_end=np.inf)
+    assert evaluate(s, [2**31 - 1], mode).tolist() == [1]

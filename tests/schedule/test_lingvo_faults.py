@@ -178,13 +178,14 @@ def test_a_variable_from_outside_stays_live_and_is_not_warned_about(tf):
             "boundaries[0] must be a number of steps",
         ),
         (spec("InverseSigmoid"), "k must be set"),
+        (spec("Transformer", worker_replicas=math.inf), "worker_replicas must be finite"),
         (spec("Exponential", limit=(9, 0)), "limit[1] must be above 0"),
         (spec("Linear", start=(1, 2, 3)), "start must be a list of 2 values"),
         (spec("Polynomial", origin="end"), "origin must be one of start, limit"),
         (spec("Cycle", schedules=[RAMP], steps=[0]), "steps must add up to more than 0"),
-        (spec("Scaled", schedule=0.1), "schedule must be BaseSchedule.Params()"),
+        (spec("Scaled", schedule=0.1), "schedule must be a schedule's Params"),
         (spec("Constant", value="0.1"), "value must be a number"),
-        (spec("Constant", dtype="int32"), "dtype must be float32"),
+        (spec("Linear", dtype="int32"), "dtype must be float32"),
     ],
 )
 def test_bad_fields_are_refused_by_path(case, message):
