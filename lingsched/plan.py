@@ -37,7 +37,7 @@ class Plan(Mapping[str, BaseSchedule]):
             self._schedules: dict[str, BaseSchedule] = {}
             for name, schedule in self.params.schedules.items():
                 with under(f"schedules.{name}"):
-                    self._schedules[name] = schedule.Instantiate()
+                    self._schedules[name] = schedule.Instantiate(run=self.run)
         self.total_steps = self.run.total_steps
 
     def __getitem__(self, name: str) -> BaseSchedule:

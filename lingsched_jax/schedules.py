@@ -6,11 +6,11 @@ differently from their TensorFlow namesakes.
 
 from lingsched import curves, schedule
 from lingsched.hyperparams import field
-from lingsched.run import Steps
 from lingsched.schedule import *  # noqa: F403
 from lingsched.schedule import BaseSchedule, checks
 from lingsched.schedule.by_splits import ramp_then_table
 from lingsched.schedule.polynomial import warmed_up
+from lingsched.units import Steps
 
 
 class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]

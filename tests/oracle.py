@@ -182,6 +182,94 @@ def Scaled(t, schedule, factor):
     return factor * value(schedule, t)
 
 
+def CombinedMaximum(t, schedules):
+    return max(value(child, t) for child in schedules)
+
+
+def Product(t, schedules):
+    return mp.fprod(value(child, t) for child in schedules)
+
+
+def Sum(t, schedules):
+    return sum(value(child, t) for child in schedules)
+
+
+def _shaped(t, x0, y0, x1, y1, shape="linear", power=1):
+    if shape == "exponential":
+        return _geometric(t, x0, y0, x1, y1)
+    progress = {
+        "linear": lambda r: r,
+        "polynomial": lambda r: 1 - (1 - r) ** power,
+        "cosine": lambda r: 1 - (1 - _half_wave(r)) ** power,
+        "one_minus_sqrt": sqrt,
+    }
+    return _ramp(t, x0, y0, x1, y1, progress[shape])
+
+
+def Interpolated(t, points, **how):
+    index = bisect_right([step for step, _ in points], t)
+    return _shaped(t, *points[max(index - 1, 0)], *points[min(index, len(points) - 1)], **how)
+
+
+def WarmupCosineDecay(t, peak, length, warmup=0, final=0, start=0):
+    return WarmupStableDecay(t, peak, length, length - warmup, warmup, final, start, shape="cosine")
+
+
+def WarmupStableDecay(t, peak, length, decay, warmup=0, final=0, start=0, **how):
+    if t < warmup:
+        return _ramp(t, 0, start, warmup, peak)
+    return _shaped(t, length - decay, peak, length, final, **how)
+
+
+def CosineRestarts(t, peak, period, final=0, growth=1, decay=1):
+    cycle, t = (floor(t / period), t % period) if growth == 1 else (0, t)
+    while t >= period:
+        cycle, t, period = cycle + 1, t - period, period * growth
+    return final + (peak - final) * decay**cycle * (1 - _half_wave(t / period))
+
+
+def Triangular(t, high, up, low=0, down=None, decay=1):
+    period = up + (up if down is None else down)
+    inside = t % period
+    height = inside / up if inside < up else (period - inside) / (period - up)
+    return low + (high - low) * decay ** floor(t / period) * height
+
+
+def _periods(t, every=1, begin=0, staircase=False):
+    count = max(t - begin, 0) / every
+    return floor(count) if staircase else count
+
+
+def ExponentialDecay(t, rate, initial=1, final=None, **counting):
+    free = initial * rate ** _periods(t, **counting)
+    return free if final is None else (max if rate < 1 else min)(free, final)
+
+
+def InverseTimeDecay(t, rate, initial=1, power=1, **counting):
+    return initial / (1 + rate * _periods(t, **counting)) ** power
+
+
+def Phases(t, phases, begin=0, level=None):
+    for written in phases:
+        phase = {name: _exact(item) for name, item in written.items()}
+        end = begin + phase.pop("length", mp.inf)
+        first, to, now = phase.pop("start", level), phase.pop("to", None), min(t, end)
+        if phase.get("shape") != "inverse_sqrt":
+            level = first if to is None else _shaped(now, begin, first, end, to, **phase)
+        elif to is None:
+            level = first * sqrt(begin / now)
+        else:
+            level = 1 / sqrt(_ramp(now, begin, first**-2, end, to**-2))
+        if t < end:
+            break
+        begin = end
+    return level
+
+
+def Branch(t, schedule, at, phases):
+    return value(schedule, t) if t < at else Phases(t, phases, at, value(schedule, at))
+
+
 def jax_LinearRampupExponentialDecay(t, warmup, decay_start, decay_end, min_ratio, max):
     if t < warmup:
         return max * t / warmup

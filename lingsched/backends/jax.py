@@ -30,6 +30,8 @@ class JaxBackend(Backend):
         super().__init__(dtype, jnp)
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
+        if isinstance(step, int) and step >= 2**31 and not jax.config.jax_enable_x64:
+            step = np.uint32(step) if step < 2**32 else float(step)
         step = jnp.asarray(step)
         if jnp.issubdtype(step.dtype, jnp.floating):
             step = step.astype(float)

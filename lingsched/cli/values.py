@@ -12,7 +12,8 @@ from lingsched.backends import FRAMEWORKS
 from lingsched.cli import options, output
 from lingsched.errors import InvalidValueError, under
 from lingsched.hyperparams import checking
-from lingsched.run import Steps
+from lingsched.run import Run
+from lingsched.units import Steps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help=options.CONFIG_HELP)
     parser.add_argument(
         "--steps",
-        help="steps and START:STOP[:STRIDE] ranges without their STOP, as in 0,10,100:1000:100 "
+        help="steps and START:STOP[:STRIDE] ranges without their STOP, as in 0,50%%,100:1k:100 "
         "(default: 11 steps across the run)",
     )
     parser.add_argument(
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         steps = np.unique([min(length * tenth // 10, length - 1) for tenth in range(11)])
     else:
         with under("--steps"):
-            steps = parse_steps(args.steps)
+            steps = parse_steps(args.steps, plan.run)
     if args.backend in FRAMEWORKS:
         options.start_frameworks(FRAMEWORKS[args.backend])
     with options.native_messages_hidden():
@@ -58,11 +59,11 @@ def _cell(name: str) -> str:
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
-def parse_steps(text: str) -> sampling.Steps:
+def parse_steps(text: str, run: Run) -> sampling.Steps:
     """The steps that a list such as `0,10,100:1000:100` names, in its order."""
     ranges = []
     for item in text.split(","):
-        numbers = [_whole_step(part) for part in item.split(":")]
+        numbers = [_whole_step(part, run) for part in item.split(":")]
         if len(numbers) == 1:
             numbers.append(numbers[0] + 1)
         if len(numbers) > 3 or numbers[2:] == [0] or numbers[1] <= numbers[0]:
@@ -75,8 +76,9 @@ def parse_steps(text: str) -> sampling.Steps:
     return np.concatenate([r.start + r.step * np.arange(len(r), dtype=np.int64) for r in ranges])
 
 
-def _whole_step(text: str) -> int:
+def _whole_step(text: str, run: Run) -> int:
     step = checking.conform(text, Steps)
+    step = run.step_at(step) if isinstance(step, str) else step
     if not 0 <= step < limits.LAST_STEP or step % 1:
         raise InvalidValueError(f"whole steps from 0 to {limits.LAST_STEP:.1e}", text)
     return int(step)

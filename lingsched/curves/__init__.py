@@ -3,7 +3,7 @@
 from lingsched.curves.base import Breakpoint, Constant, Curve, Placement, Role
 from lingsched.curves.live import Live, Replay
 from lingsched.curves.nodes import Combination, Formula, Opaque
-from lingsched.curves.periodic import Cycle, Stairs
+from lingsched.curves.periodic import Cycle, Stairs, Waves
 from lingsched.curves.piecewise import Ramp, Shift, Switch, table
 from lingsched.curves.shapes import COSINE, GEOMETRIC, LINEAR, Shape
 
@@ -27,5 +27,6 @@ __all__ = [
     "Shift",
     "Stairs",
     "Switch",
+    "Waves",
     "table",
 ]

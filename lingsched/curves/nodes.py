@@ -10,12 +10,14 @@ from lingsched.backends import Array, Backend
 from lingsched.curves.base import Breakpoint, Curve, External
 from lingsched.errors import BackendError
 
+Operation = Literal["minimum", "maximum", "mul", "add"]
+
 
 @dataclass(frozen=True, eq=False)
 class Combination(Curve):
     """The minimum, maximum, product or sum of several curves."""
 
-    operation: Literal["minimum", "maximum", "mul", "add"]
+    operation: Operation
     curves: Sequence[Curve]
 
     @property

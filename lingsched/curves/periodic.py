@@ -10,9 +10,11 @@ from itertools import accumulate, pairwise
 from lingsched.backends import Array, Backend
 from lingsched.curves.base import Breakpoint, Curve, Part, Role
 from lingsched.curves.lookup import Lookup
+from lingsched.curves.piecewise import Ramp, Switch
+from lingsched.curves.shapes import Shape
 
 
-def _as_fraction(period: float) -> Fraction:
+def as_fraction(period: float) -> Fraction:
     """The fraction that a period stands for, such as an epoch of 1281167 / 8192 steps.
 
     Its size is bounded so that 32-bit steps can be divided by it exactly.
@@ -50,7 +52,7 @@ class Cycle(Curve):
     @cached_property
     def period(self) -> Fraction:
         """The length of a whole cycle."""
-        return _as_fraction(math.fsum(self.lengths))
+        return as_fraction(math.fsum(self.lengths))
 
     @cached_property
     def _ticks(self) -> list[int]:
@@ -95,7 +97,7 @@ class Stairs(Curve):
 
     @cached_property
     def _period(self) -> Fraction:
-        return _as_fraction(self.length)
+        return as_fraction(self.length)
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         return self.curve.evaluate(xp, xp.divide(step, self._period)[0])
@@ -103,3 +105,49 @@ class Stairs(Curve):
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
         for number in _periods(self._period, start, stop, repeats):
             yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.SEAM)
+
+
+@dataclass(frozen=True, eq=False)
+class Waves(Curve):
+    """Goes from `low` to `high` in `up` steps and back in `down`, for ever.
+
+    Each wave is `decay` times as high as the last. Unlike a `Cycle`, it may begin between steps.
+    """
+
+    low: float
+    high: float
+    up: float
+    down: float
+    shape: Shape
+    decay: float
+    field: str
+
+    @cached_property
+    def _period(self) -> Fraction:
+        return as_fraction(self.up + self.down)
+
+    @cached_property
+    def _wave(self) -> Curve:
+        """One wave over the ticks of `Backend.divide`: of height 1, if it has to be scaled."""
+        low, high = (self.low, self.high) if self.decay == 1 else (0, 1)
+        turn = (round(self.up * self._period.denominator, 4), high)
+        legs = (
+            Ramp((0, low), turn, self.shape),
+            Ramp(turn, (self._period.numerator, low), self.shape),
+        )
+        return Switch([turn[0]], legs)
+
+    def evaluate(self, xp: Backend, step: Array) -> Array:
+        count, ticks = xp.divide(step, self._period)
+        if self._period.denominator > 1 and not xp.grid(step).whole:
+            ticks = ticks + (step - xp.floor(step)) * self._period.denominator
+        wave = self._wave.evaluate(xp, ticks)
+        if self.decay == 1:
+            return wave
+        return self.low + (self.high - self.low) * xp.repeated(self.decay, count) * wave
+
+    def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
+        for number in _periods(self._period, start, stop, repeats):
+            if self.up and self.down:
+                yield Breakpoint(float(number * self._period) + self.up, self.field, Role.BEND)
+            yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.RESTART)

@@ -8,13 +8,18 @@ from lingsched.schedule.by_splits import (
     LinearRampupPiecewiseConstantSchedule,
 )
 from lingsched.schedule.composite import (
+    CombinedMaximum,
     CombinedMinimumSchedule,
     CycleSchedule,
     PiecewiseSchedule,
+    Product,
     Scaled,
+    Sum,
 )
 from lingsched.schedule.constant import Constant, ConstantOne, PiecewiseConstantSchedule
 from lingsched.schedule.cosine import CosineSchedule
+from lingsched.schedule.cyclic import CosineRestarts, Triangular
+from lingsched.schedule.decays import ExponentialDecay, InverseTimeDecay
 from lingsched.schedule.dev_based import DevBasedSchedule
 from lingsched.schedule.exponential import (
     AnnealingSchedule,
@@ -31,12 +36,16 @@ from lingsched.schedule.inverse_sqrt import (
     TransformerSchedule,
     TransformerScheduleNoWarmUp,
 )
+from lingsched.schedule.layout import Phase
+from lingsched.schedule.phases import Branch, Phases
 from lingsched.schedule.polynomial import (
+    Interpolated,
     LinearRampupDecaySchedule,
     LinearSchedule,
     PolynomialSchedule,
 )
 from lingsched.schedule.probability import EmaDecaySchedule, InverseSigmoid
+from lingsched.schedule.warmups import WarmupCosineDecay, WarmupStableDecay
 
 Annealing = AnnealingSchedule
 CombinedMinimum = CombinedMinimumSchedule
@@ -63,6 +72,8 @@ __all__ = [
     "Annealing",
     "AnnealingSchedule",
     "BaseSchedule",
+    "Branch",
+    "CombinedMaximum",
     "CombinedMinimum",
     "CombinedMinimumSchedule",
     "Constant",
@@ -70,6 +81,7 @@ __all__ = [
     "Continuous",
     "ContinuousSchedule",
     "Cosine",
+    "CosineRestarts",
     "CosineSchedule",
     "Cycle",
     "CycleSchedule",
@@ -78,8 +90,11 @@ __all__ = [
     "EmaDecay",
     "EmaDecaySchedule",
     "Exponential",
+    "ExponentialDecay",
     "ExponentialSchedule",
+    "Interpolated",
     "InverseSigmoid",
+    "InverseTimeDecay",
     "Linear",
     "LinearRampupCosine",
     "LinearRampupCosineSchedule",
@@ -93,21 +108,28 @@ __all__ = [
     "LinearRampupSqrtDecay",
     "LinearRampupSqrtDecayByBatchSizeAndReplicas",
     "LinearSchedule",
+    "Phase",
+    "Phases",
     "Piecewise",
     "PiecewiseConstant",
     "PiecewiseConstantSchedule",
     "PiecewiseSchedule",
     "Polynomial",
     "PolynomialSchedule",
+    "Product",
     "Scaled",
     "SqrtDecay",
     "SqrtDecayToZero",
     "StepwiseExponential",
     "StepwiseExponentialSchedule",
+    "Sum",
     "Transformer",
     "TransformerMLPerf",
     "TransformerMLPerfSchedule",
     "TransformerNoWarmUp",
     "TransformerSchedule",
     "TransformerScheduleNoWarmUp",
+    "Triangular",
+    "WarmupCosineDecay",
+    "WarmupStableDecay",
 ]

@@ -2,14 +2,18 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import PYTHON, Array, untraced
+from lingsched.clock import Clock
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
+from lingsched.run import Run
+from lingsched.schedule import amounts
 from lingsched.schedule.stateful import Stateful
 from lingsched.step_context import GetGlobalStep, GlobalStepContext, context_step
 
@@ -23,11 +27,19 @@ class _Children(dict[str, Any]):
         return self[name]
 
 
+class _Resolved(NamedTuple):
+    """Marks Params whose fields are plain numbers, and keeps what they were made from."""
+
+    clock: Clock
+    written: dict[str, str]
+
+
 class BaseSchedule(Stateful):
     """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
 
     Attributes:
         params: The checked Params, with everything resolved to plain numbers.
+        written: The amounts such as `5 epochs` that those numbers stand for, by path.
         children: The sub-schedules, or lists of them, by name.
         curve: What the schedule computes.
     """
@@ -38,22 +50,49 @@ class BaseSchedule(Stateful):
         name: str = field("LRSched", doc="A name for this schedule.")
         dtype: FloatDType = field(DTypeName("float32"), doc="The type of a framework's result.")
 
-        def Instantiate(self, **kwargs: Any) -> "BaseSchedule":
-            """Checks the fields, and builds the schedule from a copy of them."""
-            resolved = _resolve(self)
+        def Instantiate(self, run: Run | None = None, **kwargs: Any) -> "BaseSchedule":
+            """Checks the fields, and builds the schedule from a copy of them.
+
+            Args:
+                run: What amounts such as `5 epochs`, and the rest of the run, are counted by.
+                **kwargs: Passed to the class.
+            """
+            if not isinstance(run, Run | None):
+                with under("run"):
+                    raise InvalidValueError("a lingsched.Run", run)
+            resolved = _resolve(self, Clock(run, end=run.end) if run else _NO_RUN)
             return resolved.cls(resolved, **kwargs)
 
-        def _Resolve(self) -> None:
+        def _Resolve(self, clock: Clock) -> None:
             """Replaces the fields that depend on the surroundings by numbers, in place."""
             if not (isinstance(self.cls, type) and issubclass(self.cls, BaseSchedule)):
                 with under("cls"):
                     raise InvalidValueError("a subclass of BaseSchedule", self.cls)
+            written = {path: slot.value for path, slot in amounts.find(self).items()}
+            clocks = itertools.chain(self._ChildClocks(clock), itertools.repeat(clock))
+            for (path, child), child_clock in zip(self._Children(), clocks, strict=False):
+                with under(path):
+                    child._Resolve(child_clock)
+            if not self._lacks_fields():
+                self._Place(clock)
             with contextlib.suppress(*[ConfigError] * self._is_provisional()):
                 self._FromCluster()
-            for path, child in self._Children():
-                with under(path):
-                    child._Resolve()
-            self._note = _RESOLVED
+            if not self._is_provisional():
+                with amounts.recalling(written):
+                    for name in {path.partition("[")[0] for path in written}:
+                        self._fields[name].check_bounds(vars(self)[name], name)
+            self._note = _Resolved(clock, written)
+
+        def _Place(self, clock: Clock) -> None:
+            """Turns the amounts into steps. The schedule's own step 0 is at `clock`."""
+            amounts.place(self, clock)
+
+        def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
+            """Where each child's step 0 is, if it is not at the schedule's own."""
+            return ()
+
+        def _lacks_fields(self) -> bool:
+            return any(f.required and vars(self)[name] is None for name, f in self._fields.items())
 
         def _is_provisional(self) -> bool:
             """A subclass in Lingvo's way may derive fields in `__init__`, or use none of ours."""
@@ -77,8 +116,11 @@ class BaseSchedule(Stateful):
         registry.register(cls)
 
     def __init__(self, params: Params) -> None:
-        is_final = params._note is _RESOLVED and not params._is_provisional()
-        self.params: Any = params if is_final else _resolve(params)
+        note = params._note if isinstance(params._note, _Resolved) else None
+        self._clock, written = note or (_NO_RUN, {})
+        is_final = note and not params._is_provisional()
+        self.params: Any = params if is_final else _resolve(params, self._clock)
+        self.written: dict[str, str] = self.params._note.written | written
         self.params._note = None
         self.children = _Children()
         self._dtype = str(self.params.dtype)
@@ -151,14 +193,14 @@ class BaseSchedule(Stateful):
     def CreateChild(self, name: str, params: Params) -> None:
         """Instantiates a sub-schedule as `self.<name>`, in Lingvo's way."""
         with under(name):
-            self._Adopt(name, params.Instantiate())
+            self._Adopt(name, self._Build(params))
 
     def CreateChildren(self, name: str, params: Sequence[Params] | dict[str, Params]) -> None:
         """Instantiates a list or dict of sub-schedules as `self.<name>`, in Lingvo's way."""
         built = {}
         for key, child in params.items() if isinstance(params, dict) else enumerate(params):
             with under(f"{name}[{key!r}]"):
-                built[key] = child.Instantiate()
+                built[key] = self._Build(child)
         with under(name):
             self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
 
@@ -169,12 +211,19 @@ class BaseSchedule(Stateful):
             return [held.curve.within(name)]
         return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
 
+    def _Build(self, params: Any) -> Any:
+        if not isinstance(params, BaseSchedule.Params):
+            return params.Instantiate()
+        resolved = _resolve(params, self._clock)
+        return resolved.cls(resolved)
+
     def _BuildCurve(self) -> curves.Curve:
         if self.params._is_provisional():
             checking.check(self.params, now=True)
             self.params._FromCluster()
         try:
-            return self.Curve(self.params)
+            with amounts.recalling(self.written):
+                return self.Curve(self.params)
         except ArithmeticError as error:
             raise ConfigError(
                 f"its numbers are too large or too small to work with: {error}"
@@ -220,7 +269,10 @@ class BaseSchedule(Stateful):
         return raw
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.params,), self.SaveState() or None
+        params = self.params.Copy()
+        if params._is_provisional():
+            params._note = _Resolved(self._clock, self.written)
+        return type(self), (params,), self.SaveState() or None
 
     def __setstate__(self, saved: list[list[float]]) -> None:
         self.RestoreState(saved)
@@ -229,12 +281,12 @@ class BaseSchedule(Stateful):
         return f"{self.params!r}.Instantiate()"
 
 
-_RESOLVED = object()
+_NO_RUN = Clock(Run())
 
 
-def _resolve(params: BaseSchedule.Params) -> BaseSchedule.Params:
+def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:
     """A copy in which every field is checked, and holds plain numbers."""
     resolved: BaseSchedule.Params = tree.clone(params, thaw=True)
     checking.check(resolved)
-    resolved._Resolve()
+    resolved._Resolve(clock)
     return resolved

@@ -1,11 +1,13 @@
 """Lingvo's warm-ups, which scale with the number of splits `n` that train side by side."""
 
 from lingsched import curves
+from lingsched.clock import Clock
+from lingsched.errors import under
 from lingsched.hyperparams import field
-from lingsched.run import Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.cosine import cosine
+from lingsched.units import Steps
 
 _SPLITS = "The number of splits `n`; 0 takes it from the cluster."
 
@@ -112,6 +114,12 @@ class LinearRampupCosineSchedule(BaseSchedule):
         total_steps: Steps = field(0, gt=0, doc="The length of the cosine.")
         cyclical: bool = field(False, doc="Whether the cosine restarts instead of holding.")
         num_splits: int = field(1, ge=0, doc=_SPLITS)
+
+        def _Place(self, clock: Clock) -> None:
+            if self.cyclical:
+                with under("total_steps"):
+                    self.total_steps = clock.period(self.total_steps)
+            super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
         n = p.num_splits

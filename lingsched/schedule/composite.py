@@ -1,14 +1,18 @@
 """Schedules that are made of other schedules."""
 
+import itertools
 import math
+from collections.abc import Iterable, Iterator
 
 from lingsched import curves
-from lingsched.errors import ConfigError
+from lingsched.clock import Clock
+from lingsched.curves.nodes import Operation
+from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
-from lingsched.run import Period, Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.polynomial import LinearSchedule
+from lingsched.units import Period, Steps
 
 
 class Scaled(BaseSchedule):
@@ -41,8 +45,62 @@ class CombinedMinimumSchedule(BaseSchedule):
         schedules: list[BaseSchedule.Params] = field([LinearSchedule.Params()], doc="One or more.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.not_empty("schedules", p.schedules)
-        return curves.Combination("minimum", self.ChildCurves("schedules"))
+        return _combined("minimum", self)
+
+
+class _Several(BaseSchedule.Params):
+    schedules: list[BaseSchedule.Params] = required(doc="One or more.")
+
+
+class CombinedMaximum(BaseSchedule):
+    """The greatest of `schedules`, such as a decay and its floor.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> down = LinearSchedule.Params().Set(start=(0, 1), limit=(10, 0))
+    >>> CombinedMaximum.Params().Set(schedules=[up, down]).Instantiate()([2, 8]).tolist()
+    [0.8, 0.8]
+    """
+
+    class Params(_Several):
+        pass
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return _combined("maximum", self)
+
+
+class Product(BaseSchedule):
+    """The product of `schedules`, such as a warm-up times a decay on a dev metric.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> Product.Params().Set(schedules=[up, up]).Instantiate()(5)
+    0.25
+    """
+
+    class Params(_Several):
+        pass
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return _combined("mul", self)
+
+
+class Sum(BaseSchedule):
+    """The sum of `schedules`.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
+    >>> Sum.Params().Set(schedules=[up, up]).Instantiate()(5)
+    1.0
+    """
+
+    class Params(_Several):
+        pass
+
+    def Curve(self, p: Params) -> curves.Curve:
+        return _combined("add", self)
+
+
+def _combined(operation: Operation, parent: BaseSchedule) -> curves.Curve:
+    checks.not_empty("schedules", parent.params.schedules)
+    return curves.Combination(operation, parent.ChildCurves("schedules"))
 
 
 class PiecewiseSchedule(BaseSchedule):
@@ -57,6 +115,12 @@ class PiecewiseSchedule(BaseSchedule):
     class Params(BaseSchedule.Params):
         boundaries: list[Steps] = required(ge=0, doc="The steps at which the next part begins.")
         schedules: list[BaseSchedule.Params] = required(doc="One more than there are boundaries.")
+
+        def _ChildClocks(self, clock: Clock) -> Iterator[Clock]:
+            for index, boundary in enumerate([0, *(self.boundaries or ())]):
+                with under(f"boundaries[{index - 1}]"):
+                    start = clock.after(boundary if isinstance(boundary, str) else boundary // 1)
+                yield start
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.in_order("boundaries", p.boundaries)
@@ -82,6 +146,9 @@ class CycleSchedule(BaseSchedule):
         pass_absolute_step: bool = field(
             True, doc="Whether a part sees the run's step, or the steps since the cycle began."
         )
+
+        def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
+            return () if self.pass_absolute_step else itertools.repeat(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.not_empty("schedules", p.schedules)

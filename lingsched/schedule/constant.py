@@ -3,9 +3,9 @@
 from lingsched import curves
 from lingsched.hyperparams import field, required
 from lingsched.hyperparams.fields import DTypeName, NumberDType
-from lingsched.run import Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
+from lingsched.units import Steps
 
 
 class _Params(BaseSchedule.Params):

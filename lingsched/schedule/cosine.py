@@ -1,9 +1,11 @@
 """Half a cosine wave, once or again and again."""
 
 from lingsched import curves
+from lingsched.clock import Clock
+from lingsched.errors import under
 from lingsched.hyperparams import field
-from lingsched.run import Period
 from lingsched.schedule.base import BaseSchedule
+from lingsched.units import Period
 
 
 class CosineSchedule(BaseSchedule):
@@ -20,6 +22,12 @@ class CosineSchedule(BaseSchedule):
         total_steps: Period = field(0, gt=0, doc="The length of the half wave.")
         cyclical: bool = field(False, doc="Whether it repeats instead of holding.")
         half_cycle: bool = field(True, doc="When cyclical: jump back (true) or swing back (false).")
+
+        def _Place(self, clock: Clock) -> None:
+            if not self.cyclical:
+                with under("total_steps"):
+                    self.total_steps = clock.steps(self.total_steps)
+            super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
         first, last, steps = p.initial_value, p.final_value, p.total_steps

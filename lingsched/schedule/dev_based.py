@@ -3,12 +3,13 @@
 import sys
 
 from lingsched import curves
+from lingsched.clock import Clock
 from lingsched.hyperparams import field
 from lingsched.metric_history import MetricHistory
 from lingsched.plateau import Rule
-from lingsched.run import Steps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.tracker import Tracker
+from lingsched.units import Steps
 
 
 class DevBasedSchedule(BaseSchedule):
@@ -31,6 +32,9 @@ class DevBasedSchedule(BaseSchedule):
         window: Steps = field(10000, ge=0, doc="The steps to wait for a new best.")
         decay: float = field(0.5, ge=0, le=1, doc="What each drop multiplies the factor by.")
         min_factor: float = field(0.01, ge=0, le=1, doc="The floor.")
+
+        def _Place(self, clock: Clock) -> None:
+            super()._Place(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
         self._metric_history = MetricHistory(p.metric_history)

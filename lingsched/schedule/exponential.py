@@ -7,9 +7,9 @@ from lingsched.backends import Array, Backend
 from lingsched.curves import Breakpoint, Role
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import field, required
-from lingsched.run import Period, Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
+from lingsched.units import Period, Steps
 
 
 class ExponentialSchedule(BaseSchedule):

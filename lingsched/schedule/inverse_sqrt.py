@@ -4,11 +4,13 @@ import math
 
 from lingsched import backends, curves
 from lingsched.backends import Array, Backend
+from lingsched.clock import Clock
 from lingsched.curves import Breakpoint, Role
+from lingsched.errors import under
 from lingsched.hyperparams import field, required
-from lingsched.run import Period, Steps
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
+from lingsched.units import Period, Steps
 
 
 def _until(xp: Backend, step: Array, last: float | None) -> Array:
@@ -43,6 +45,9 @@ class TransformerSchedule(BaseSchedule):
         decay_factor: float = field(-0.5, doc="The exponent of the decay.")
         start_step: Steps = field(0, ge=0, doc="How far along its decay the schedule begins.")
         cyclical_step: Period | None = field(None, gt=0, doc="The period, if it repeats.")
+
+        def _Place(self, clock: Clock) -> None:
+            super()._Place(clock.repeating() if self.cyclical_step else clock)
 
     def Curve(self, p: Params) -> curves.Curve:
         warmup, scale = p.warmup_steps * p.worker_replicas, p.model_dim**-0.5
@@ -167,6 +172,13 @@ class SqrtDecay(BaseSchedule):
         warmup_steps: Steps = field(10000, gt=0, doc="The length of the flat part.")
         multiplier: float = field(1.0, doc="Scales the whole curve.")
         offset: Steps = field(0.0, doc="Delays the decay.")
+
+        def _Place(self, clock: Clock) -> None:
+            with under("offset"):
+                start = clock.after(self.offset)
+            with under("warmup_steps"):
+                self.warmup_steps = start.steps(self.warmup_steps)
+            super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
         return curves.Formula(

@@ -1,12 +1,13 @@
 """Straight and polynomial ramps."""
 
+from itertools import pairwise
 from typing import Literal
 
 from lingsched import curves
-from lingsched.hyperparams import field
-from lingsched.run import Steps
-from lingsched.schedule import checks
+from lingsched.hyperparams import field, required
+from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
+from lingsched.units import Steps
 
 
 class PolynomialSchedule(BaseSchedule):
@@ -59,6 +60,33 @@ class LinearRampupDecaySchedule(BaseSchedule):
         return warmed_up(
             0, 1, p.peak, curves.Ramp((p.peak, 1), (p.end, 0), end_field="end"), "peak"
         )
+
+
+class Interpolated(BaseSchedule):
+    """Passes through `points`, and holds the nearest one's value outside them.
+
+    Two points at one step make a jump.
+
+    >>> p = Interpolated.Params().Set(points=[(0, 0), (10, 1), (30, 0.5)])
+    >>> p.Instantiate()([5, 20, 40]).tolist()
+    [0.5, 0.75, 0.5]
+    """
+
+    class Params(BaseSchedule.Params):
+        points: list[tuple[Steps, float]] = required(doc="(step, value) pairs, in order.")
+        shape: ramps.ShapeName = field("linear", doc="The way from each point to the next.")
+        power: float | None = field(None, gt=0, doc=ramps.POWER)
+
+    def Curve(self, p: Params) -> curves.Curve:
+        steps = [step for step, _ in p.points]
+        checks.not_empty("points", steps)
+        checks.in_order("points", steps)
+        legs = [
+            ramps.ramp(start, end, p.shape, p.power, f"points[{index + 1}]")
+            for index, (start, end) in enumerate(pairwise(p.points))
+        ]
+        first, last = curves.Constant(p.points[0][1]), curves.Constant(p.points[-1][1])
+        return curves.Switch(steps, [first, *legs, last], "points[{}]")
 
 
 def warmed_up(
