@@ -12,3 +12,8 @@ schedules:
       - {to: 0, until: 7038, shape: polynomial, power: 0.5}
       - {to: 4e-3, length: 201}                             # 12.8% of 1,563
       - {to: 0, shape: polynomial, power: 0.5}
+optimizer:                    # assumed, but for its name
+  name: lamb
+  weight_decay: 0.01
+  exclude: ["(?i)layer_?norm", bias]
+  clip_norm: 1

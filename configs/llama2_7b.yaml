@@ -10,3 +10,9 @@ schedules:
     peak: 3e-4
     warmup: 2000
     final: 3e-5
+optimizer:                    # not checked against the paper
+  name: adamw
+  beta2: 0.95
+  epsilon: 1e-5
+  weight_decay: 0.1
+  clip_norm: 1

@@ -10,3 +10,5 @@ schedules:
   momentum:                   # not checked against the paper
     cls: Interpolated
     points: [[0, 0.95], [45%, 0.85], [90%, 0.95]]
+optimizer:
+  name: sgd

@@ -10,3 +10,7 @@ schedules:
     phases:
       - {start: 0, to: 25, length: 5 epochs}
       - {to: 0, shape: polynomial, power: 2}      # assumed: it ends on 0
+optimizer:                        # assumed, but for its name
+  name: lars
+  weight_decay: 1e-4
+  exclude: [batch_norm, bias]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from lingsched import limits, units
-from lingsched.errors import ConfigError
+from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.run import Run, missing
 from lingsched.units import Amount
 
@@ -27,6 +27,14 @@ class Clock:
     end: Fraction | None = None
     repeats: bool = False
     must_fit: bool = True
+
+    @classmethod
+    def of(cls, run: Run | None) -> "Clock":
+        """The start of a run, or of one about which nothing is known."""
+        if not isinstance(run, Run | None):
+            with under("run"):
+                raise InvalidValueError("a lingsched.Run", run)
+        return cls(run, end=run.end) if run else _NO_RUN
 
     @property
     def step(self) -> int:
@@ -101,3 +109,6 @@ class Clock:
             )
         time = self.run.time_at(Amount(self.run.consumed(self.time, unit) + sign * size, unit))
         return replace(self, time=min(time, Fraction(limits.LAST_STEP)))
+
+
+_NO_RUN = Clock(Run())

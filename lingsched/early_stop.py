@@ -3,10 +3,14 @@
 import logging
 from typing import Any
 
+from lingsched.clock import Clock
+from lingsched.errors import under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
 from lingsched.metric_history import MetricHistory
 from lingsched.plateau import Rule
+from lingsched.run import Run
 from lingsched.tracker import Tracker
+from lingsched.units import Steps
 
 __all__ = ["EarlyStop", "MetricHistory"]
 
@@ -30,14 +34,19 @@ class EarlyStop:
         name: str = field("EarlyStop", doc="A name for the log.")
         metric_history: MetricHistory.Params = field(MetricHistory.Params(), doc="What to watch.")
         tolerance: float = field(0.0, ge=0, doc="How much a record must beat the best by.")
-        window: float = field(0, ge=0, doc="The steps to wait for a new best; 0 never stops.")
+        window: Steps = field(0, ge=0, doc="The steps to wait for a new best; 0 never stops.")
         verbose: bool = field(True, doc="Whether to log the checks.")
-        min_steps: float = field(0, ge=0, doc="The step before which it never stops.")
+        min_steps: Steps = field(0, ge=0, doc="The step before which it never stops.")
         logging_interval: int = field(100, ge=1, doc="Log one check in this many.")
 
-    def __init__(self, params: Params) -> None:
+    def __init__(self, params: Params, run: Run | None = None) -> None:
         p: EarlyStop.Params = tree.clone(params, thaw=True)
         checking.check(p)
+        clock = Clock.of(run)
+        with under("window"):
+            p.window = clock.repeating().steps(p.window)
+        with under("min_steps"):
+            p.min_steps = clock.steps(p.min_steps)
         self.params = p
         self.best_step = self.last_step = self._checks = 0
         self.metric_history = MetricHistory(p.metric_history) if p.window else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from lingsched.errors import ConfigError, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
+from lingsched.optimizer import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
 
@@ -16,12 +17,14 @@ class Plan(Mapping[str, BaseSchedule]):
     Attributes:
         params: The Params as they were written.
         run: The facts of the run.
+        optimizer: The `optimizer` section with its defaults filled in, or None.
         total_steps: The run's number of updates, or None if it is not given.
     """
 
     class Params(TypedParams, InstantiableParams["Plan"]):
         run: Run.Params = field(Run.Params(), doc="The facts of the run.")
         schedules: dict[str, BaseSchedule.Params] = field({}, doc="The schedules, by name.")
+        optimizer: Optimizer.Params | None = field(None, doc="What the schedules drive.")
 
     def __init__(self, params: Params) -> None:
         with blaming(params._note):
@@ -38,7 +41,15 @@ class Plan(Mapping[str, BaseSchedule]):
             for name, schedule in self.params.schedules.items():
                 with under(f"schedules.{name}"):
                     self._schedules[name] = schedule.Instantiate(run=self.run)
+            section = self.params.optimizer
+            self.optimizer = None if section is None else Optimizer(section, self._schedules)
         self.total_steps = self.run.total_steps
+
+    def require_optimizer(self) -> Optimizer:
+        """`optimizer`, for a caller that cannot do without it."""
+        if self.optimizer is None:
+            raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
+        return self.optimizer
 
     def __getitem__(self, name: str) -> BaseSchedule:
         if name not in self._schedules:

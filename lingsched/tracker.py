@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingsched import backends
-from lingsched.backends import PYTHON
+from lingsched.backends import PYTHON, workers
 from lingsched.history import Records
 from lingsched.metric_history import MetricHistory
 from lingsched.plateau import Rule, State
@@ -19,7 +19,7 @@ class Tracker:
     """The state that a history leads to.
 
     The history file decides it. A restored state is the starting point only where the file is
-    missing, or begins after that state's last step. A checkpoint therefore holds two states: the
+    missing, or goes on from that state's last step. A checkpoint therefore holds two states: the
     current one, and the origin from which the file's records were replayed.
     """
 
@@ -31,7 +31,7 @@ class Tracker:
         self._count = 0
         self._variables: Any = None
         self._in_variables: list[float] = []
-        self._failing = False
+        self._failing = self._in_group = False
         self._lock = threading.RLock()
         history.listener = weakref.WeakMethod(self.observe)
 
@@ -53,6 +53,21 @@ class Tracker:
     def refresh(self, session: Any = None) -> None:
         """Reads what is new, and updates any TensorFlow variables."""
         self._change(self._catch_up, session)
+
+    @property
+    def strategy(self) -> Any:
+        """The `tf.distribute` strategy under which the variables were made or read, if any."""
+        return self._variables and self._variables.strategy
+
+    def refresh_together(self, session: Any = None) -> None:
+        """`refresh`. A group of processes takes its first one's state, and reads only here."""
+        self._in_group = False
+        self.refresh(session)
+        own = self._numbers()
+        first, *others = workers.gather(own, self.strategy)
+        if repr(first) != repr(own):
+            self.restore(first)
+        self._in_group = bool(others)
 
     def observe(self, step: int, metric: float, session: Any = None) -> None:
         """Takes a record that is in no file."""
@@ -122,7 +137,16 @@ class Tracker:
         )
         self._starts, self._replayed = (self.state, self._origin), None
 
+    def _leads_to(self, state: State, records: Records) -> bool:
+        """Whether the records go on from `state`. They may begin by repeating its last step."""
+        if not records.steps or state.last_step < records.steps[0]:
+            return True
+        alone = self.rule.observe(PYTHON, _FRESH, records.steps[0], state.best_metric)
+        return bool(state.last_step == records.steps[0] and repr(state) != repr(alone))
+
     def _catch_up(self) -> None:
+        if self._in_group:
+            return
         try:
             records, self._failing = self.history.Read(), False
         except OSError as error:
@@ -136,8 +160,7 @@ class Tracker:
             return
         version = (records, records.rewrites, self.history.minimize)
         if version != self._replayed or not self._count:
-            first = records.steps[0] if records.steps else float("inf")
-            self._origin = next((s for s in self._starts if s.last_step < first), _FRESH)
+            self._origin = next((s for s in self._starts if self._leads_to(s, records)), _FRESH)
             self.state, self._count, self._replayed = self._origin, 0, version
         if self._count < len(records.steps):
             rule = self.rule

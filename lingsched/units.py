@@ -32,7 +32,7 @@ class Amount(NamedTuple):
         fitting = [s for s, scale in _SCALES.items() if abs(self.size) >= scale >= 10**6]
         suffix = fitting[-1] if fitting else ""
         unit = self.unit[:-1] if self.size == 1 else self.unit
-        return f"{float(self.size / _SCALES[suffix]):,.6g}{suffix} {unit}"
+        return f"{float(self.size / _SCALES[suffix]):,.{9 if suffix else 6}g}{suffix} {unit}"
 
 
 def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
@@ -50,9 +50,10 @@ def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
             size = Fraction(match["number"].replace("_", "")) * _SUFFIXES[match["suffix"]]
             return Amount(size, unit)
     examples = ", ".join("2%" if unit == "%" else f"5 {unit}" for unit in units)
-    likely = guess(value.rpartition(" ")[2], units) if not match else ""
+    word = value.lower().rpartition(" ")[2]
+    likely = "" if match or word in UNITS else guess(word, units)
     fix = f"D{likely[1:]}".strip() if likely else ""
-    raise InvalidValueError(f"a number, or an amount such as 10k, {examples}", value, fix)
+    raise InvalidValueError(f"a number, or an amount such as 10k, 2M, 1.5B, {examples}", value, fix)
 
 
 def _conform(value: Any, units: tuple[str, ...] = UNITS) -> float | str:

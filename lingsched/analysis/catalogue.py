@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lingsched.errors import under
-from lingsched.hyperparams import checking, registry
-from lingsched.hyperparams.fields import kind_of, options
+from lingsched.hyperparams import TypedParams, checking, registry
+from lingsched.hyperparams.fields import item_hint, kind_of, options
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,22 @@ def _schedule(cls: Any) -> ScheduleInfo:
     return ScheduleInfo(name, summary.strip(), details.strip(), prompt + example, fields)
 
 
-def describe_fields(params: Any) -> list[FieldInfo]:
-    """The fields of any Params, `cls` aside."""
-    return [
-        FieldInfo(
-            name,
-            _type_name(field.hint),
-            field.required,
-            checking.to_plain(params.Get(name)),
-            field.describe_bounds(),
-            field.doc,
-        )
-        for name, field in params._fields.items()
-        if name != "cls"
-    ]
+def describe_fields(params: Any, prefix: str = "") -> list[FieldInfo]:
+    """The fields of any Params, `cls` aside, and those of the plain sections inside them."""
+    found = []
+    for name, field in params._fields.items():
+        if name != "cls":
+            default = checking.to_plain(params.Get(name))
+            facts = _type_name(field.hint), field.required, default, field.describe_bounds()
+            found.append(FieldInfo(prefix + name, *facts, field.doc))
+            inside = [(".", hint) for hint in options(field.hint)] + [
+                ("[].", item_hint(field.hint, 0))
+            ]
+            for joint, hint in inside:
+                is_params = type(hint) is type(TypedParams) and issubclass(hint, TypedParams)
+                if is_params and "_abstract" not in vars(hint):
+                    found += describe_fields(hint(), prefix + name + joint)
+    return found
 
 
 def _type_name(hint: Any) -> str:

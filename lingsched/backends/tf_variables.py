@@ -27,10 +27,13 @@ class Variables:
         self._source, self._dtype = weakref.proxy(source), np.dtype(precision)
         self._sets: dict[Any, _Held] = {}
         self._told = False
+        self.strategy: Any = None
         self.held()
 
     def held(self) -> _Held:
         """The variables for the code that is running or being traced."""
+        if tf.distribute.has_strategy():
+            self.strategy = tf.distribute.get_strategy()
         graph = _outer_graph()
         if graph not in self._sets:
             values = self._arrays(self._source.exchange(None, lambda: None))

@@ -1,5 +1,7 @@
 """Changes to a plan, written as `PATH=VALUE`."""
 
+import contextlib
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -32,6 +34,7 @@ def apply(params: Params, overrides: Iterable[Override]) -> None:
     """Makes the changes in order, and notes each as the source of its field."""
     for path, value, source in overrides:
         with reading(source):
+            _open_sections(params, path)
             slot = _locate(params, path)
             if slot.key == "cls" and slot.parent is not None and slot.parent.hint is not None:
                 path = path.removesuffix(".cls")
@@ -43,6 +46,15 @@ def apply(params: Params, overrides: Iterable[Override]) -> None:
         replaced = (path + ".", path + "[")
         kept = {key: line for key, line in params._note.items() if not key.startswith(replaced)}
         params._note = kept | {path: source}
+
+
+def _open_sections(params: Params, path: str) -> None:
+    """Creates an unset section, such as `optimizer`, that the path leads into."""
+    for dot in re.finditer(r"\.", path):
+        with contextlib.suppress(ConfigError, AssertionError, LookupError):
+            slot = tree.locate(params, path[: dot.start()])
+            if slot.value is None and slot.hint is not None:
+                slot.put(checking.conform({}, slot.hint, from_file=True))
 
 
 def _locate(params: Params, path: str) -> tree.Slot:

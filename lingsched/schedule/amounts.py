@@ -29,10 +29,15 @@ def _inside(slot: tree.Slot, path: str) -> Iterator[tuple[str, tree.Slot]]:
                 yield from _inside(inner, inner_path)
 
 
-def place(params: tree.Node, clock: Clock) -> None:
-    """Counts each amount from `clock`, in place."""
+def place(params: tree.Node, clock: Clock, **origins: str) -> None:
+    """Counts each amount from `clock`, or from the field that `origins` names for it, in place."""
+    starts = {}
+    for name, origin in origins.items():
+        with under(origin):
+            starts[name] = clock.after(vars(params)[origin])
     for path, slot in find(params).items():
-        convert = clock.period if kind_of(slot.hint) is units.PERIOD else clock.steps
+        start = starts.get(path, clock)
+        convert = start.period if kind_of(slot.hint) is units.PERIOD else start.steps
         with under(path):
             slot.put(convert(slot.value))
 

@@ -57,10 +57,7 @@ class BaseSchedule(Stateful):
                 run: What amounts such as `5 epochs`, and the rest of the run, are counted by.
                 **kwargs: Passed to the class.
             """
-            if not isinstance(run, Run | None):
-                with under("run"):
-                    raise InvalidValueError("a lingsched.Run", run)
-            resolved = _resolve(self, Clock(run, end=run.end) if run else _NO_RUN)
+            resolved = _resolve(self, Clock.of(run))
             return resolved.cls(resolved, **kwargs)
 
         def _Resolve(self, clock: Clock) -> None:
@@ -117,7 +114,7 @@ class BaseSchedule(Stateful):
 
     def __init__(self, params: Params) -> None:
         note = params._note if isinstance(params._note, _Resolved) else None
-        self._clock, written = note or (_NO_RUN, {})
+        self._clock, written = note or (Clock.of(None), {})
         is_final = note and not params._is_provisional()
         self.params: Any = params if is_final else _resolve(params, self._clock)
         self.written: dict[str, str] = self.params._note.written | written
@@ -281,12 +278,18 @@ class BaseSchedule(Stateful):
         return f"{self.params!r}.Instantiate()"
 
 
-_NO_RUN = Clock(Run())
-
-
 def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:
     """A copy in which every field is checked, and holds plain numbers."""
     resolved: BaseSchedule.Params = tree.clone(params, thaw=True)
     checking.check(resolved)
     resolved._Resolve(clock)
     return resolved
+
+
+def require_schedule(schedule: object) -> BaseSchedule:
+    """`schedule`, which a user has given where one is needed."""
+    if not isinstance(schedule, BaseSchedule):
+        fix = "Call its Instantiate()" if hasattr(schedule, "Instantiate") else ""
+        with under("schedule"):
+            raise InvalidValueError("a schedule, such as plan['learning_rate']", schedule, fix)
+    return schedule

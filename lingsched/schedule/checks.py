@@ -14,6 +14,12 @@ def after(later: str, value: float, earlier: str, bound: float, *, or_equal: boo
         raise ConfigError(f"must be {relation} {earlier} ({bound}), got {value}", later)
 
 
+def not_a_share(name: str, length: object) -> None:
+    """Other libraries take a length below 1 for a share of the run."""
+    if isinstance(length, float) and 0 < length < 1:
+        raise ConfigError(f"is {length} of one step. For a share, write {length * 100:g}%", name)
+
+
 def in_order(name: str, steps: Sequence[float]) -> None:
     """The steps must not go back."""
     if any(a > b for a, b in pairwise(steps)):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from lingsched import curves
 from lingsched.backends import Array, Backend
 from lingsched.clock import Clock
-from lingsched.errors import under
 from lingsched.hyperparams import field, required
+from lingsched.schedule import amounts
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps
 
@@ -19,11 +19,7 @@ class _Params(BaseSchedule.Params):
     staircase: bool = field(False, doc="Whether only whole periods count.")
 
     def _Place(self, clock: Clock) -> None:
-        with under("begin"):
-            begin = clock.after(self.begin)
-        with under("every"):
-            self.every = begin.period(self.every)
-        super()._Place(clock)
+        amounts.place(self, clock, every="begin")
 
 
 def _by_periods(p: _Params, formula: Callable[[Backend, Array], Array]) -> curves.Curve:

@@ -4,10 +4,11 @@ import math
 
 from lingsched import curves
 from lingsched.backends import Array, Backend
+from lingsched.clock import Clock
 from lingsched.curves import Breakpoint, Role
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import field, required
-from lingsched.schedule import checks
+from lingsched.schedule import amounts, checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps
 
@@ -45,6 +46,9 @@ class ContinuousSchedule(BaseSchedule):
         start_step: Steps = field(400000, doc="The step at which decay begins.")
         half_life_steps: Period = field(100000, gt=0, doc="The steps that halve the value.")
         min: float = field(0.01, ge=0, le=1, doc="The floor, as a share of `initial_value`.")
+
+        def _Place(self, clock: Clock) -> None:
+            amounts.place(self, clock, half_life_steps="start_step")
 
     def Curve(self, p: Params) -> curves.Curve:
         def decay(xp: Backend, step: Array) -> Array:

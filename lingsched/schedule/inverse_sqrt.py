@@ -6,9 +6,8 @@ from lingsched import backends, curves
 from lingsched.backends import Array, Backend
 from lingsched.clock import Clock
 from lingsched.curves import Breakpoint, Role
-from lingsched.errors import under
 from lingsched.hyperparams import field, required
-from lingsched.schedule import checks
+from lingsched.schedule import amounts, checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps
 
@@ -174,11 +173,7 @@ class SqrtDecay(BaseSchedule):
         offset: Steps = field(0.0, doc="Delays the decay.")
 
         def _Place(self, clock: Clock) -> None:
-            with under("offset"):
-                start = clock.after(self.offset)
-            with under("warmup_steps"):
-                self.warmup_steps = start.steps(self.warmup_steps)
-            super()._Place(clock)
+            amounts.place(self, clock, warmup_steps="offset")
 
     def Curve(self, p: Params) -> curves.Curve:
         return curves.Formula(

@@ -6,7 +6,7 @@ from typing import Literal
 from lingsched.clock import Clock
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import TypedParams, field
-from lingsched.schedule import ramps
+from lingsched.schedule import checks, ramps
 from lingsched.units import Steps
 
 
@@ -30,6 +30,7 @@ def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
     written = [phase.until if phase.length is None else phase.length for phase in phases]
     for index, phase in enumerate(phases):
         with under(f"phases[{index}]"):
+            checks.not_a_share("until" if phase.length is None else "length", written[index])
             if written[index] is not None:
                 end = _stated_end(phase, clock)
             elif index == len(phases) - 1 and phase.to is None and not clock.knows_end:

@@ -58,6 +58,11 @@ class Branch(BaseSchedule):
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
             if self.original_length is not None:
                 with under("original_length"):
+                    if "%" in repr((clock.run.params.batch_size, clock.run.params.batch_ramp)):
+                        raise ConfigError(
+                            "the batch size changes at a % of run.length, so the new length has "
+                            "moved the past. Write those places as they were, without %"
+                        )
                     clock = replace(clock, end=clock.at(self.original_length).time)
             return [replace(clock, must_fit=False)]
 
@@ -72,6 +77,12 @@ class Branch(BaseSchedule):
         [original] = self.ChildCurves("schedule")
         at = math.ceil(p.at)
         value = None if original.externals else float(original.evaluate(PYTHON, at))
+        if value is None and p.phases and p.phases[0].start is None:
+            raise ConfigError(
+                "must be set, since the value at the branch depends on a dev metric or on raw "
+                "framework code. Or branch the rest, and take its Product with the DevBased",
+                "phases[0].start",
+            )
         return curves.Switch([at], [original, _follow(p.phases, at, value)], "at")
 
 
@@ -83,7 +94,7 @@ def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) ->
         with under(f"phases[{index}]"):
             first = value if phase.start is None else phase.start
             if first is None:
-                raise ConfigError("must be set, since no fixed value comes before it", "start")
+                raise ConfigError("must be set, since no phase comes before it", "start")
             end = step + (math.inf if phase.length is None else phase.length)
             part, value = _travel(phase, (step, first), end)
         parts.append(part.within(f"phases[{index}]"))

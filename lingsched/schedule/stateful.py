@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lingsched import backends, curves
-from lingsched.backends import Array
+from lingsched.backends import Array, workers
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
 from lingsched.metric_history import as_record
@@ -35,6 +35,8 @@ class Stateful:
     def Observe(self, step: Any, metric: Any, session: Any = None) -> None:
         """Records an evaluation: in the history file if there is a `logdir`, and else in memory.
 
+        Where several processes train together, all must call it, and their mean is recorded.
+
         Args:
             step: The step that was evaluated.
             metric: Its result.
@@ -46,6 +48,7 @@ class Stateful:
             raise ConfigError(
                 "Observe cannot write to event files. Write a summary, and Refresh()."
             )
+        record = record[0], workers.mean(record[1], trackers[0].strategy)
         self.Refresh(session)
         for tracker in trackers:
             if not tracker.reads_files:
@@ -56,9 +59,12 @@ class Stateful:
         self.Refresh(session)
 
     def Refresh(self, session: Any = None) -> None:
-        """Reads what is new in the histories, and updates the TensorFlow variables."""
+        """Reads what is new in the histories, and updates the TensorFlow variables.
+
+        Where several processes train together, all must call it, and take the first one's state.
+        """
         for _, tracker in self.Trackers():
-            tracker.refresh(session)
+            tracker.refresh_together(session)
 
     def SaveState(self) -> list[list[float]]:
         """The state as plain numbers, for a checkpoint of any kind."""
@@ -103,8 +109,12 @@ class Stateful:
         return _pack([fresh for _ in self.Trackers()])
 
     def observe(self, state: Any, step: Any, metric: Any) -> Any:
-        """The explicit state after one more record. It is pure, and touches no file."""
+        """The explicit state after one more record. It is pure, and touches no file.
+
+        Outside a trace, a metric that only this process has is averaged over all processes.
+        """
         xp: Any = backends.get("jax")
+        metric = xp.agreed(metric)
         step, metric = xp.to_step(step), xp.to_float(metric)
         self._Watchers()
         return _pack([t.rule.observe(xp, s, step, metric) for t, s in self._Unpack(state)])

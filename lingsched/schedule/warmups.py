@@ -4,7 +4,7 @@ from lingsched import curves
 from lingsched.clock import Clock
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
-from lingsched.schedule import ramps
+from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.polynomial import warmed_up
 from lingsched.units import Steps
@@ -25,6 +25,8 @@ class _Params(BaseSchedule.Params):
             return clock.after(self.length), "length"
 
     def _Place(self, clock: Clock) -> None:
+        for name in ("warmup", "length", "decay"):
+            checks.not_a_share(name, vars(self).get(name))
         end, name = self._End(clock)
         with under("warmup"):
             peak = clock.after(self.warmup)

@@ -323,3 +323,14 @@ def test_commands_replay_the_history_in_steps_of_the_run(tmp_path, cli):
     assert cli("check", path)[0] == 0
     elsewhere = "--set", "schedules.learning_rate.schedules[1].metric_history.logdir=nowhere"
     assert "no records in nowhere/" in cli(*values, *elsewhere)[2]
+
+
+def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
+    old, new = (dev(tmp_path / name, window=10).Instantiate() for name in ("lost", "new"))
+    for step in (10, 20, 30, 40):
+        old.Observe(step, 1.0)
+    new.RestoreState(old.SaveState())
+    new.Observe(40, 1.0)
+    assert new(40) == 0.125
+    new.Observe(50, 1.0)
+    assert new(50) == 0.0625

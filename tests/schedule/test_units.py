@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from lingsched import ConfigError, Run, schedule
+from lingsched import ConfigError, Run, early_stop, schedule
 from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import ONE_MODE_EACH, assert_close, evaluate, params
 
@@ -210,6 +210,14 @@ CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
         ({**CYCLE, "schedules": [warm_cosine()]}, GROWING, "needs a length, since it is inside"),
         (spec("DevBasedSchedule", window="500 examples"), GROWING, "window: repeats while"),
         (spec("CosineRestarts", peak=1, period=9, growth=1.00001), None, "growth must be 1, or"),
+        (warm_cosine(warmup=0.02), STEADY, "warmup is 0.02 of one step. For a share, write 2%"),
+        (phases({"start": 1, "length": 0.1}), None, "phases[0].length is 0.1 of one step"),
+        (
+            spec("Branch", schedule=constant(1), at=5, original_length=9, phases=[{}]),
+            Run(length=20, batch_size=9, batch_ramp={"start": 1, "increment": 1, "over": "50%"}),
+            "the new length has moved the past",
+        ),
+        (spec("Branch", schedule=spec("DevBased"), at=5, phases=[{}]), None, "on a dev metric"),
         (constant(1), {"length": 5}, "run must be a lingsched.Run"),
     ],
 )
@@ -222,3 +230,14 @@ def test_a_cycle_may_count_examples_once_the_batch_has_settled():
     waves = cosine("400 examples", cyclical=True)
     s = build(spec("PiecewiseSchedule", boundaries=[100], schedules=[constant(0), waves]), GROWING)
     assert s([100, 110, 120]).tolist() == [1, 1, 1]
+
+
+def test_a_half_life_counts_from_where_the_decay_starts():
+    s = build(spec("Continuous", start_step=100, half_life_steps="400 examples"), GROWING)
+    assert s(110) == 0.5
+
+
+def test_early_stop_takes_amounts():
+    p = early_stop.EarlyStop.Params().Set(window="1k", min_steps="3 epochs")
+    stop = p.Instantiate(run=STEADY)
+    assert (stop.params.window, stop.params.min_steps) == (1000, 100)

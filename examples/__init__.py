@@ -1,0 +1,1 @@
+"""One plan trains one small network in each framework. Run each as a script."""

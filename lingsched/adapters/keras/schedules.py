@@ -1,0 +1,113 @@
+"""A schedule as a Keras learning rate, and the callback that watches it."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from lingsched.backends import Array
+from lingsched.errors import ConfigError, InvalidValueError, suggest, under
+from lingsched.files import PathLike
+from lingsched.hyperparams import checking
+from lingsched.schedule import BaseSchedule
+from lingsched.schedule.base import require_schedule
+
+
+@keras.saving.register_keras_serializable("lingsched")
+class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
+    """A schedule that counts optimizer updates, and is saved in a `.keras` file with its state.
+
+    Args:
+        schedule: An instantiated schedule.
+        accumulate: The optimizer's `gradient_accumulation_steps`, since Keras counts batches.
+    """
+
+    def __init__(self, schedule: BaseSchedule, accumulate: int = 1) -> None:
+        self.schedule = require_schedule(schedule)
+        with under("accumulate"):
+            self.accumulate: int = checking.conform(accumulate, int)
+            if self.accumulate < 1:
+                raise InvalidValueError("at least 1", accumulate)
+
+    def __call__(self, step: Array) -> Array:
+        step = keras.ops.convert_to_tensor(step)
+        return self.schedule(step // self.accumulate if self.accumulate > 1 else step)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "schedule": checking.to_plain(self.schedule.params),
+            "accumulate": self.accumulate,
+            # As text, since JSON has no NaN.
+            "state": [list(map(repr, numbers)) for numbers in self.schedule.SaveState()],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "LearningRate":
+        schedule = checking.from_plain(config["schedule"], BaseSchedule.Params).Instantiate()
+        schedule.RestoreState(config["state"])
+        return cls(schedule, config["accumulate"])
+
+
+class ScheduleCallback(keras.callbacks.Callback):
+    """Logs the rates applied, and gives each evaluation to any `DevBased` in the learning rate.
+
+    An epoch's logs get the `learning_rate` of its last update.
+
+    Args:
+        monitor: The metric for `DevBased`.
+        log: A CSV file to add each update's step and rate to, which `lingsched audit` reads.
+    """
+
+    def __init__(self, monitor: str = "val_loss", log: PathLike | None = None) -> None:
+        super().__init__()
+        self.monitor, self._log = monitor, None if log is None else Path(log)
+        self._logged = 0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        """Not at the start of training, where another callback may have yet to restore a backup."""
+        schedule, self._logged = self._now()
+        fresh = [t for _, t in schedule.Trackers() if t.state.last_step < 0 and not t.reads_files]
+        if fresh and epoch and self._logged:
+            warnings.warn(
+                f"DevBased has had no {self.monitor} by step {self._logged}. If this run resumes "
+                "from weights alone, its state is lost: resume from a .keras file, or use "
+                "lingsched.adapters.keras.optimizer(plan), whose weights include it.",
+                stacklevel=2,
+            )
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._log is None:
+            return
+        schedule, updates = self._now()
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with self._log.open("a") as file:
+            file.write("" if file.tell() else "step,learning_rate\n")
+            file.writelines(f"{t},{schedule(t)!r}\n" for t in range(self._logged, updates))
+        self._logged = updates
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs = {} if logs is None else logs
+        schedule, updates = self._now()
+        if updates:
+            logs["learning_rate"] = schedule(updates - 1)
+        if not any(schedule.Trackers()):
+            return
+        if self.monitor in logs:
+            schedule.Observe(updates, float(logs[self.monitor]))
+        elif any(name.startswith("val_") for name in logs) or not self.monitor.startswith("val_"):
+            raise ConfigError(f"is {self.monitor}: {suggest(self.monitor, logs)}", "monitor")
+
+    def _now(self) -> tuple[BaseSchedule, int]:
+        """The optimizer's schedule, and the number of its updates so far."""
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        rate, batches = optimizer._learning_rate, optimizer.gradient_accumulation_steps or 1
+        if not isinstance(rate, LearningRate):
+            raise ConfigError("The optimizer's learning_rate must be a LearningRate(schedule).")
+        if rate.accumulate != batches:
+            raise ConfigError(
+                f"must be the optimizer's gradient_accumulation_steps ({batches}), "
+                f"got {rate.accumulate}",
+                "LearningRate.accumulate",
+            )
+        return rate.schedule, int(keras.ops.convert_to_numpy(optimizer.iterations))

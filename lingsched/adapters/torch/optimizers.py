@@ -1,0 +1,152 @@
+"""LARS and LAMB for PyTorch."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from lingsched import updates
+from lingsched.backends import Array
+from lingsched.errors import ConfigError
+from lingsched.schedule import BaseSchedule
+
+Rate = float | BaseSchedule | Array
+
+
+class _Layerwise(torch.optim.Optimizer):
+    """A group holds `lr`, the rule's settings, `exclude`, and its number of `updates`."""
+
+    _rule: Any
+
+    def __init__(self, params: Any, rule: Any, rate: Rate, exclude: str | Iterable[str]) -> None:
+        self._schedule = rate if isinstance(rate, BaseSchedule) else None
+        exclusion = updates.Exclusion(exclude)
+        fixed = {"lr": rate(0) if self._schedule else rate, "exclude": exclusion.patterns}  # type: ignore[operator]
+        super().__init__(params, dataclasses.asdict(rule) | fixed)
+        exclusion.warn_of_unused([n for g in self.param_groups for n in g.get("param_names", ())])
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        exclusion = updates.Exclusion(group["exclude"])
+        if exclusion.patterns and "param_names" not in group:
+            raise ConfigError("needs the weights' names. Pass named_parameters()", "exclude")
+        names = group.get("param_names") or [""] * len(group["params"])
+        group["excluded"] = [exclusion.covers(name) for name in names]
+        # Tensors, so that a compiled step does not recompile as they change.
+        group["updates"] = torch.zeros((), dtype=torch.int64)
+        if self._schedule:
+            group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
+
+    def step(self, closure: Callable[[], Array] | None = None) -> Array:
+        """Updates every weight that has a gradient, and gives the closure's loss."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        if self._schedule:
+            self._set_rate()
+        with torch.no_grad():
+            for group in self.param_groups:
+                group["updates"].add_(1)
+                rule = self._rule(*(group[field.name] for field in dataclasses.fields(self._rule)))
+                for weight, excluded in zip(group["params"], group["excluded"], strict=True):
+                    if weight.grad is not None:
+                        self._update(rule, weight, group["lr"], excluded)
+        return loss
+
+    def _update(self, rule: updates.Rule, weight: Array, rate: Array, excluded: bool) -> None:
+        state, dtype = self.state[weight], _wide(weight)
+        if not state:
+            state["step"] = torch.zeros((), dtype=torch.int64)
+            state.update({name: torch.zeros_like(weight, dtype=dtype) for name in rule.moments})
+        moments = [state[name] for name in rule.moments]
+        step, new = rule.update(
+            *(torch, weight.to(dtype), weight.grad.to_dense().to(dtype), moments),
+            rate=rate,
+            number=state["step"].add_(1).to(dtype),
+            excluded=excluded,
+        )
+        weight.sub_(step)
+        for held, value in zip(moments, new, strict=True):
+            held.copy_(value)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _set_rate(self) -> None:
+        rate = self._schedule and self._schedule(int(self.param_groups[0]["updates"]))
+        for group in self.param_groups:
+            group["lr"].fill_(rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        plateaus = self._schedule.SaveState() if self._schedule else []
+        return {**super().state_dict(), "plateaus": plateaus}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Keeps the moments wide, which PyTorch would round to the weights' dtype."""
+        rates = [group["lr"] for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        for saved, group, rate in zip(
+            state_dict["param_groups"], self.param_groups, rates, strict=True
+        ):
+            group["lr"] = rate if self._schedule else group["lr"]
+            for key, weight in zip(saved["params"], group["params"], strict=True):
+                for name, held in state_dict["state"].get(key, {}).items():
+                    place = (
+                        ("cpu", torch.int64) if name == "step" else (weight.device, _wide(weight))
+                    )
+                    self.state[weight][name] = held.to(*place, copy=True)
+        if self._schedule and state_dict.get("plateaus") and any(self._schedule.Trackers()):
+            self._schedule.RestoreState(state_dict["plateaus"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_schedule": self._schedule}
+
+
+def _wide(weight: Array) -> Any:
+    return torch.promote_types(weight.dtype, torch.float32)
+
+
+class LARS(_Layerwise):
+    """LARS. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
+
+    _rule = updates.Lars
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Rate,
+        beta: float = 0.9,
+        weight_decay: float = 0.0,
+        trust_coefficient: float = 0.001,
+        eps: float = 0.0,
+        nesterov: bool = False,
+        exclude: str | Iterable[str] = (),
+    ) -> None:
+        rule = updates.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
+        super().__init__(params, rule, learning_rate, exclude)
+
+
+class LAMB(_Layerwise):
+    """LAMB. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
+
+    _rule = updates.Lamb
+
+    def __init__(
+        self,
+        params: Any,
+        learning_rate: Rate = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        bias_correction: bool = True,
+        weight_decay: float = 0.0,
+        rescale_grad: float = 1.0,
+        clip_gradient: float | None = None,
+        exclude: str | Iterable[str] = (),
+    ) -> None:
+        rule = updates.Lamb(
+            *(beta1, beta2, epsilon, lower_bound, upper_bound),
+            *(bias_correction, weight_decay, rescale_grad, clip_gradient),
+        )
+        super().__init__(params, rule, learning_rate, exclude)

@@ -1,0 +1,116 @@
+"""What is particular to PyTorch."""
+
+import copy
+import io
+
+import pytest
+
+from lingsched import ConfigError
+from tests.adapters.drivers import plan_of
+from tests.cases import constant, cosine, line
+from tests.support import build, params
+
+torch = pytest.importorskip("torch")
+adapter = pytest.importorskip("lingsched.adapters.torch")
+
+FALLING = params(line((0, 1), (10, 0))).Instantiate()
+
+
+def sgd(groups=1, lr=7.0):
+    weights = [torch.zeros((), requires_grad=True) for _ in range(groups)]
+    return torch.optim.SGD([{"params": [w]} for w in weights], lr=lr)
+
+
+def moves(optimizer, scheduler=None, updates=1):
+    """How far the last update moved each weight, with a gradient of 1."""
+    weights = [w for group in optimizer.param_groups for w in group["params"]]
+    for _ in range(updates):
+        before = [w.item() for w in weights]
+        for w in weights:
+            w.grad = torch.ones_like(w)
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+    return pytest.approx([old - w.item() for old, w in zip(before, weights, strict=True)], rel=1e-5)
+
+
+def reloaded(state):
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+def test_groups_have_scales():
+    optimizer = sgd(2)
+    scheduler = adapter.Scheduler(optimizer, FALLING, scales=[1, 0.1])
+    assert scheduler.get_last_lr() == [1, 0.1]
+    assert moves(optimizer, scheduler, 2) == [0.9, 0.09]
+
+
+def test_flattening_the_groups_own_rates_warns():
+    optimizer = sgd(2)
+    optimizer.param_groups[1]["lr"] = 0.7
+    with pytest.warns(UserWarning, match="Pass scales"):
+        adapter.Scheduler(optimizer, FALLING)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_on_resume_the_codes_schedule_wins_in_either_order(order, is_ours):
+    old = sgd()
+    theirs = torch.optim.lr_scheduler.StepLR
+    scheduler = adapter.Scheduler(old, build("Constant")) if is_ours else theirs(old, 9)
+    moves(old, scheduler, 4)
+    states = reloaded([old.state_dict(), scheduler.state_dict()])
+    rate = torch.tensor(1.0)
+    new = sgd(lr=rate)
+    parts = new, adapter.Scheduler(new, FALLING)
+    with pytest.warns(UserWarning, match=r"At step 4 the checkpoint's schedule gave \d, .* 0.6"):
+        for index in order:
+            parts[index].load_state_dict(states[index])
+    assert moves(*parts) == [0.6]
+    assert new.param_groups[0]["lr"] is rate
+
+
+def test_an_evaluation_given_to_the_schedule_applies_to_the_next_update():
+    optimizer, schedule = sgd(), build("DevBased", window=0)
+    scheduler = adapter.Scheduler(optimizer, schedule)
+    schedule.Observe(0, 1.0)
+    assert moves(optimizer, scheduler) == [0.5]
+    with pytest.raises(ConfigError, match="observe"):
+        scheduler.step(0.31)
+
+
+@pytest.mark.parametrize("cls", ["LARS", "LAMB"])
+def test_a_schedule_as_the_rate_resumes_with_its_exclusions(cls):
+    def make(**more):
+        model = torch.nn.ModuleDict({"layer_norm": torch.nn.LayerNorm(1, bias=False)})
+        still = {"beta": 0} if cls == "LARS" else {}
+        return getattr(adapter, cls)(model.named_parameters(), FALLING, **still, **more)
+
+    old, new = make(exclude="layer_norm/weight", weight_decay=5), make()
+    assert moves(old, updates=3) == [0.8]
+    new.load_state_dict(reloaded(old.state_dict()))
+    assert moves(copy.deepcopy(new)) == [0.7]
+
+
+def test_moments_stay_wide_through_a_checkpoint():
+    weight = torch.ones(1, dtype=torch.bfloat16, requires_grad=True)
+    old, new = adapter.LAMB([weight]), adapter.LAMB([weight])
+    moves(old)
+    new.load_state_dict(reloaded(old.state_dict()))
+    assert new.state[weight]["variance"].item() == pytest.approx(0.001, rel=1e-6)
+
+
+def test_exclusion_needs_names():
+    with pytest.raises(ConfigError, match="named_parameters"):
+        adapter.LARS([torch.ones(1)], 0.1, exclude=["bias"])
+    with pytest.raises(ConfigError, match="named_parameters"):
+        adapter.optimizer(plan_of(cosine(9), {"name": "sgd"}), [torch.ones(1)])
+
+
+def test_clipping_comes_after_a_closure():
+    weight = torch.zeros((), requires_grad=True)
+    plan = plan_of(constant(1), {"name": "sgd", "clip_norm": 2})
+    optimizer, _ = adapter.optimizer(plan, [("w", weight)])
+    optimizer.step(lambda: (weight * 100).backward())
+    assert weight.item() == pytest.approx(-2)
