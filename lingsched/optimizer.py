@@ -12,7 +12,7 @@ SCHEDULED = ("learning_rate", "weight_decay", "momentum", "beta1", "beta2")
 """A plan's schedule with one of these names drives that value."""
 
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
-_DEFAULTS: dict[str, dict[str, Any]] = {
+DEFAULTS: dict[str, dict[str, Any]] = {
     "sgd": {"momentum": 0.0, "nesterov": False},
     "adam": _ADAM,
     "adamw": _ADAM,
@@ -62,7 +62,7 @@ class Optimizer:
             params.clip_norm,
             params.accumulate,
         )
-        defaults = {"weight_decay": 0.0} | _DEFAULTS[self.name]
+        defaults = {"weight_decay": 0.0} | DEFAULTS[self.name]
         fixed = {k: v for k, v in vars(params).items() if v is not None and k not in _FOR_ALL}
         self.schedules = {name: schedules[name] for name in SCHEDULED if name in schedules}
         if "learning_rate" not in schedules:

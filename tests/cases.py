@@ -98,6 +98,8 @@ CASES = [
     spec("CosineRestarts", peak=1, period=1281167 / 1024),
     spec("CosineRestarts", peak=1, period=10**6, decay=0.99),
     spec("Triangular", high=1, up=2000),
+    spec("Triangular", low=1, high=0, up=100.25, shape="cosine"),
+    spec("StretchedPolynomial", initial=2, final=1e-9, period=1000, power=0.5),
     spec("Triangular", low=0.95, high=0, up=390.625, down=100.5),
     spec("Triangular", low=1e-3, high=6e-3, up=500, down=0, decay=0.5),
     spec("ExponentialDecay", initial=0.1, rate=0.96, every=10**7, begin=10**9),

@@ -228,11 +228,16 @@ def CosineRestarts(t, peak, period, final=0, growth=1, decay=1):
     return final + (peak - final) * decay**cycle * (1 - _half_wave(t / period))
 
 
-def Triangular(t, high, up, low=0, down=None, decay=1):
+def Triangular(t, high, up, low=0, down=None, decay=1, shape="linear"):
     period = up + (up if down is None else down)
     inside = t % period
     height = inside / up if inside < up else (period - inside) / (period - up)
+    height = _half_wave(height) if shape == "cosine" else height
     return low + (high - low) * decay ** floor(t / period) * height
+
+
+def StretchedPolynomial(t, initial, final, period, power):
+    return final + (initial - final) * (1 - t / (period * max(1, mp.ceil(t / period)))) ** power
 
 
 def _periods(t, every=1, begin=0, staircase=False):

@@ -7,7 +7,7 @@ import numpy as np
 from lingsched.analysis import sampling
 from lingsched.analysis.frameworks import values
 from lingsched.analysis.sampling import Steps, Values
-from lingsched.curves import Curve, Ramp
+from lingsched.curves import Callback, Curve, Ramp
 from lingsched.errors import BackendError, MissingExtraError
 from lingsched.schedule import BaseSchedule
 
@@ -63,7 +63,11 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
         sampling.around(mark.step for mark in curve.breakpoints()),
     )
     results, skipped = {}, {}
+    calls_python = any(isinstance(place.curve, Callback) for place in curve.walk())
     for mode, (backend, compiler) in _MODES.items():
+        if calls_python and compiler == "xla":
+            skipped[mode] = "XLA cannot call a Python function"
+            continue
         try:
             results[mode] = values(schedule, steps, backend, compiler)
         except (MissingExtraError, BackendError) as error:

@@ -135,6 +135,10 @@ class Backend:
         """The value of a user's function that is written in this framework."""
         return self.to_float(function(step))
 
+    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+        """The value of a function from NumPy steps to float64 values."""
+        return self.to_float(function(step))
+
     def read(self, source: Source) -> Array:
         """A source's number when the code runs, which may be long after it is traced."""
         return self.to_float(source.current())

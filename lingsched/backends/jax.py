@@ -1,6 +1,6 @@
 """JAX, eager or traced, with or without x64."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -61,6 +61,14 @@ class JaxBackend(Backend):
             return number
         with jax.ensure_compile_time_eval():
             return workers.mean(float(number))
+
+    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+        result = jax.ShapeDtypeStruct(step.shape, np.float32)
+        return self.to_float(
+            jax.pure_callback(
+                lambda t: function(t).astype(np.float32), result, step, vmap_method="expand_dims"
+            )
+        )
 
     def read(self, source: Source) -> Array:
         if not isinstance(jnp.add(0, 0), jax.core.Tracer):

@@ -77,6 +77,11 @@ class TensorFlowBackend(Backend):
         """Makes the variables that hold a source's state."""
         return Variables(source, self.precision)
 
+    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+        return self.to_float(
+            tf.reshape(tf.numpy_function(function, [step], tf.float64), tf.shape(step))
+        )
+
     def read(self, source: Source) -> Array:
         return self.to_float(source.variables().factor())
 

@@ -1,6 +1,6 @@
 """PyTorch, on the device of the step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -46,6 +46,9 @@ class TorchBackend(Backend):
 
     def to_float(self, x: Array) -> Array:
         return torch.as_tensor(x, dtype=self._value)
+
+    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+        return self.to_float(function(step.detach().cpu().numpy())).to(step.device)
 
     def grid(self, step: Array) -> Grid:
         return {torch.int64: INT64, torch.float32: FLOAT32}.get(step.dtype, REAL)

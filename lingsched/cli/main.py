@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from absl.flags import argparse_flags
 
-from lingsched.cli import check, listing, output, show, values
+from lingsched.cli import check, convert, listing, output, show, values
 from lingsched.errors import ConfigError, MissingExtraError
 
-_COMMANDS = {"show": show, "values": values, "check": check, "list": listing}
+_COMMANDS = {"show": show, "values": values, "check": check, "convert": convert, "list": listing}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -12,7 +12,7 @@ from lingsched.cli import output
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 
-CONFIG_HELP = "a YAML or JSON config, or a Lingvo params.txt"
+CONFIG_HELP = "a config; or a file of Lingvo, mead, Keras or transformers"
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:

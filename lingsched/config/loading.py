@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lingsched import files, limits
-from lingsched.config import documents
+from lingsched.config import documents, foreign
 from lingsched.config import overrides as changes
 from lingsched.config.lingvo_dump import Dump
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
@@ -21,6 +21,7 @@ _SCHEDULES_KEY = re.compile(r"^schedules[ \t]*:[ \t]*(#.*)?$", re.MULTILINE)
 def load(path: files.PathLike, overrides: Iterable[str] = ()) -> Plan.Params:
     """Reads a plan's Params from YAML, JSON or Lingvo's Params text, gzipped or not.
 
+    It also reads a mead config, a serialised Keras schedule and transformers' training arguments.
     Nothing that the file names is imported or evaluated.
 
     Args:
@@ -40,11 +41,23 @@ def load(path: files.PathLike, overrides: Iterable[str] = ()) -> Plan.Params:
             dump.settle(plan)
         return plan
     data, sources = documents.parse(content, str(path))
+    if read := foreign.reader_for(data):
+        plan = Plan.Params()
+        plan._note = {"": str(path)}
+        changes.apply(plan, [edit for edit in edits if _is_about_the_run(edit)])
+        with blaming(sources):
+            read(data, plan)
+        changes.apply(plan, [edit for edit in edits if not _is_about_the_run(edit)])
+        return plan
     with blaming(sources):
         plan = _from_document(data)
     plan._note = sources
     changes.apply(plan, edits)
     return plan
+
+
+def _is_about_the_run(edit: changes.Override) -> bool:
+    return edit.path.partition(".")[0] == "run"
 
 
 def _is_params_text(content: str) -> bool:

@@ -2,7 +2,7 @@
 
 from lingsched.curves.base import Breakpoint, Constant, Curve, Placement, Role
 from lingsched.curves.live import Live, Replay
-from lingsched.curves.nodes import Combination, Formula, Opaque
+from lingsched.curves.nodes import Callback, Combination, Formula, Opaque
 from lingsched.curves.periodic import Cycle, Stairs, Waves
 from lingsched.curves.piecewise import Ramp, Shift, Switch, table
 from lingsched.curves.shapes import COSINE, GEOMETRIC, LINEAR, Shape
@@ -12,6 +12,7 @@ __all__ = [
     "GEOMETRIC",
     "LINEAR",
     "Breakpoint",
+    "Callback",
     "Combination",
     "Constant",
     "Curve",

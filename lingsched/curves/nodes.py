@@ -48,6 +48,22 @@ class Formula(Curve):
 
 
 @dataclass(frozen=True, eq=False)
+class Callback(Curve):
+    """A plain Python function of one step, which every backend calls on the host."""
+
+    function: Callable[[float], float]
+
+    def evaluate(self, xp: Backend, step: Array) -> Array:
+        return xp.call_on_host(self._map, step)
+
+    def _map(self, steps: Array) -> Array:
+        import numpy as np
+
+        steps = np.asarray(steps)
+        return np.reshape([float(self.function(t)) for t in steps.ravel().tolist()], steps.shape)
+
+
+@dataclass(frozen=True, eq=False)
 class Opaque(External):
     """A user's code for some frameworks, by the name of their backend. Others refuse it."""
 

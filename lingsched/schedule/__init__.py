@@ -18,7 +18,7 @@ from lingsched.schedule.composite import (
 )
 from lingsched.schedule.constant import Constant, ConstantOne, PiecewiseConstantSchedule
 from lingsched.schedule.cosine import CosineSchedule
-from lingsched.schedule.cyclic import CosineRestarts, Triangular
+from lingsched.schedule.cyclic import CosineRestarts, StretchedPolynomial, Triangular
 from lingsched.schedule.decays import ExponentialDecay, InverseTimeDecay
 from lingsched.schedule.dev_based import DevBasedSchedule
 from lingsched.schedule.exponential import (
@@ -122,6 +122,7 @@ __all__ = [
     "SqrtDecayToZero",
     "StepwiseExponential",
     "StepwiseExponentialSchedule",
+    "StretchedPolynomial",
     "Sum",
     "Transformer",
     "TransformerMLPerf",

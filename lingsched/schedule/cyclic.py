@@ -1,9 +1,11 @@
-"""Waves: cosine restarts and triangles."""
+"""Schedules that come back up: restarts and triangles."""
 
 import decimal
 from itertools import pairwise
+from typing import Literal
 
 from lingsched import curves, limits
+from lingsched.backends import Array, Backend
 from lingsched.curves.periodic import as_fraction
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import field, required
@@ -25,10 +27,10 @@ class CosineRestarts(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         peak: float = required(doc="The value at step 0.")
-        period: Period = required(ge=1, doc="The length of the first cycle.")
+        period: Period = required(gt=0, doc="The length of the first cycle.")
         final: float = field(0.0, doc="The value that each cycle heads for.")
         growth: float = field(1.0, ge=1, doc="What each cycle multiplies the length by.")
-        decay: float = field(1.0, ge=0, le=1, doc=_DECAY)
+        decay: float = field(1.0, ge=0, doc=_DECAY)
 
     def Curve(self, p: Params) -> curves.Curve:
         if p.growth == 1:
@@ -73,7 +75,36 @@ class Triangular(BaseSchedule):
         up: Period = required(gt=0, doc="The length of the way to `high`.")
         down: Period | None = field(None, ge=0, doc="The length of the way back. If unset, `up`.")
         decay: float = field(1.0, ge=0, le=1, doc=_DECAY)
+        shape: Literal["linear", "cosine"] = field("linear", doc="The shape of both ways.")
 
     def Curve(self, p: Params) -> curves.Curve:
         down = p.up if p.down is None else p.down
-        return curves.Waves(p.low, p.high, p.up, down, curves.LINEAR, p.decay, "up")
+        return curves.Waves(p.low, p.high, p.up, down, curves.Shape(p.shape), p.decay, "up")
+
+
+class StretchedPolynomial(BaseSchedule):
+    """`final + (initial - final) * (1 - t / T)^power`, where `T` is the next multiple of `period`.
+
+    This is Keras's `PolynomialDecay(cycle=True)`.
+
+    >>> StretchedPolynomial.Params().Set(period=10).Instantiate()([5, 10, 15]).tolist()
+    [0.5, 0.0, 0.25]
+    """
+
+    class Params(BaseSchedule.Params):
+        initial: float = field(1.0, doc="The value at step 0.")
+        final: float = field(0.0, doc="The value at each multiple of `period`.")
+        period: Period = required(gt=0, doc="The steps between those.")
+        power: float = field(1, gt=0, doc="The exponent.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        period = as_fraction(p.period)
+
+        def share_left(xp: Backend, step: Array) -> Array:
+            count, ticks = xp.divide(step, period)
+            left = xp.gap(xp.grid(ticks).up(period.numerator), ticks) / float(period.numerator)
+            share = xp.power(left / (count + 1), float(p.power))
+            return p.final + (p.initial - p.final) * xp.where((ticks > 0) | (count < 1), share, 0.0)
+
+        ends = [curves.Breakpoint(p.period * n, "period", curves.Role.RESTART) for n in (1, 2, 3)]
+        return curves.Formula(share_left, ends)

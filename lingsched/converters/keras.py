@@ -1,0 +1,105 @@
+"""Keras's schedules."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lingsched import schedule
+from lingsched.converters import parts
+from lingsched.converters.tables import NonNegative, Params, Positive, Table
+from lingsched.errors import InvalidValueError
+
+KERAS = Table("Keras")
+
+
+def from_keras(name: Any, /, **kwargs: Any) -> Params:
+    """The Params for `keras.optimizers.schedules.<name>(**kwargs)`.
+
+    `name` may also be such a schedule, or what `keras.optimizers.schedules.serialize` gives.
+
+    >>> from_keras("PiecewiseConstantDecay", boundaries=[10], values=[1, 0.1]).boundaries
+    [11]
+    """
+    if hasattr(name, "get_config"):
+        name = {"class_name": type(name).__name__, "config": name.get_config()}
+    if isinstance(name, Mapping):
+        if not isinstance(name.get("config"), Mapping):
+            raise InvalidValueError("a serialised schedule, with class_name and config", name)
+        name, kwargs = name.get("class_name"), {**name["config"], **kwargs}
+    return KERAS.convert(name, **{k: _unwrapped(v) for k, v in kwargs.items() if k != "name"})
+
+
+def _unwrapped(value: Any) -> Any:
+    """Keras serialises a tuple, an array or a tensor as an object with a `value`."""
+    if isinstance(value, Mapping) and isinstance(config := value.get("config"), Mapping):
+        return _unwrapped(config.get("value", value["config"]))
+    return list(map(_unwrapped, value)) if isinstance(value, list) else value
+
+
+@KERAS.row
+def ExponentialDecay(
+    initial_learning_rate: float,
+    decay_steps: Positive,
+    decay_rate: NonNegative,
+    staircase: bool = False,
+) -> Params:
+    return parts.exponential(initial_learning_rate, decay_rate, decay_steps, staircase=staircase)
+
+
+@KERAS.row
+def InverseTimeDecay(
+    initial_learning_rate: float,
+    decay_steps: Positive,
+    decay_rate: NonNegative,
+    staircase: bool = False,
+) -> Params:
+    return parts.inverse_time(initial_learning_rate, decay_rate, decay_steps, staircase=staircase)
+
+
+@KERAS.row
+def PiecewiseConstantDecay(boundaries: list[NonNegative], values: list[float]) -> Params:
+    return parts.late_table(boundaries, values)
+
+
+@KERAS.row
+def PolynomialDecay(
+    initial_learning_rate: float,
+    decay_steps: Positive,
+    end_learning_rate: float = 0.0001,
+    power: Positive = 1.0,
+    cycle: bool = False,
+) -> Params:
+    if not cycle:
+        return parts.polynomial(initial_learning_rate, end_learning_rate, decay_steps, power)
+    return schedule.StretchedPolynomial.Params().Set(
+        initial=initial_learning_rate, final=end_learning_rate, period=decay_steps, power=power
+    )
+
+
+@KERAS.row
+def CosineDecay(
+    initial_learning_rate: float,
+    decay_steps: Positive,
+    alpha: float = 0.0,
+    warmup_target: float | None = None,
+    warmup_steps: NonNegative = 0,
+) -> Params:
+    # Without a target, Keras ignores `warmup_steps`.
+    peak, steps = (
+        (initial_learning_rate, 0) if warmup_target is None else (warmup_target, warmup_steps)
+    )
+    decay = parts.cosine(peak, parts.tidy(peak * alpha), decay_steps)
+    return parts.warmed(initial_learning_rate, peak, steps, decay)
+
+
+@KERAS.row
+def CosineDecayRestarts(
+    initial_learning_rate: float,
+    first_decay_steps: Positive,
+    t_mul: Positive = 2.0,
+    m_mul: NonNegative = 1.0,
+    alpha: float = 0.0,
+) -> Params:
+    peak, final = initial_learning_rate, parts.tidy(initial_learning_rate * alpha)
+    return schedule.CosineRestarts.Params().Set(
+        peak=peak, final=final, period=first_decay_steps, growth=t_mul, decay=m_mul
+    )

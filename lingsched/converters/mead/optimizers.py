@@ -1,0 +1,94 @@
+"""mead's two ways of training with a scheduler. Each imports its framework when it is used."""
+
+import importlib
+from typing import Any
+
+from lingsched.converters import parts
+from lingsched.converters.mead import table
+from lingsched.converters.mead.schedulers import create_lr_scheduler
+from lingsched.errors import ConfigError, import_extra
+from lingsched.plan import Plan
+
+_RATE = 0.01
+
+
+def _prepare(config: dict[str, Any]) -> tuple[Plan, float, Any]:
+    """A plan for the optimizer's settings, the base rate, and the scheduler."""
+    rate = table.rate(config, _RATE)
+    kind = config.get("lr_scheduler_type") or "default"
+    scheduler = config.get("lr_function") or create_lr_scheduler(
+        **config | {"lr": rate, "lr_scheduler_type": kind}
+    )
+    p = Plan.Params().Set(
+        schedules={"learning_rate": parts.constant(0)}, optimizer=table.optimizer_section(config)
+    )
+    return p.Instantiate(), rate, scheduler
+
+
+class OptimizerManager:
+    """A PyTorch optimizer that applies `lr_function(global_step)` in each update.
+
+    Attributes:
+        optimizer: PyTorch's own.
+        global_step: The number of updates so far.
+        current_lr: The rate that the next update will apply.
+    """
+
+    def __init__(self, model_or_params: Any, global_step: int = 0, **config: Any) -> None:
+        adapter = importlib.import_module("lingsched.adapters.torch")
+        plan, _, self.lr_function = _prepare(config)
+        if hasattr(model_or_params, "named_parameters"):
+            named = list(model_or_params.named_parameters())
+        else:
+            named = [(str(index), weight) for index, weight in enumerate(model_or_params)]
+        if any(isinstance(weight, dict) for _, weight in named):
+            raise ConfigError("For parameter groups, use lingsched.adapters.torch.Scheduler.")
+        self.optimizer, _ = adapter.optimizer(plan, named, tensor_rate=False)
+        self.global_step = global_step
+        self.update_lr()
+
+    def update_lr(self) -> float:
+        """Sets the rate for `global_step`, and gives it."""
+        self.current_lr = float(self.lr_function(self.global_step))
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.current_lr
+        return self.current_lr
+
+    def step(self) -> None:
+        """Makes one update."""
+        self.update_lr()
+        self.optimizer.step()
+        self.global_step += 1
+        self.update_lr()
+
+    def zero_grad(self) -> None:
+        """Clears the gradients."""
+        self.optimizer.zero_grad()
+
+
+def optimizer(loss: Any, **config: Any) -> tuple[Any, Any]:
+    """The global step and the training operation, in the TensorFlow 1 graph of `loss`."""
+    tf = import_extra("tensorflow", "tf").compat.v1
+    plan, base_rate, scheduler = _prepare(config)
+    settings, step = plan.require_optimizer(), tf.train.get_or_create_global_step()
+    rate, v = scheduler(tf.constant(base_rate, tf.float32), step), settings.values
+    if settings.name == "sgd":
+        own = tf.train.MomentumOptimizer(rate, v["momentum"], use_nesterov=v["nesterov"])
+    elif settings.name == "adadelta":
+        own = tf.train.AdadeltaOptimizer(rate, v["rho"], v["epsilon"])
+    elif settings.name == "rmsprop":
+        own = tf.train.RMSPropOptimizer(rate, v["rho"], v["momentum"], v["epsilon"])
+    else:
+        own = tf.train.AdamOptimizer(rate, v["beta1"], v["beta2"], v["epsilon"])
+    pairs = [(g, w) for g, w in own.compute_gradients(loss) if g is not None]
+    gradients, weights = [g for g, _ in pairs], [w for _, w in pairs]
+    if settings.clip_norm:
+        gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm)
+    before, decay = [], v["weight_decay"]
+    if decay and settings.name == "adamw":
+        with tf.control_dependencies([loss, *(getattr(g, "values", g) for g in gradients)]):
+            before = [w.assign_sub(tf.cast(rate, w.dtype.base_dtype) * decay * w) for w in weights]
+    elif decay:
+        gradients = [decay * w + g for g, w in zip(gradients, weights, strict=True)]
+    with tf.control_dependencies(before):
+        return step, own.apply_gradients(zip(gradients, weights, strict=True), step)

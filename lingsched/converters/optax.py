@@ -1,0 +1,187 @@
+"""optax's schedules."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Annotated, Any, Literal
+
+from lingsched import schedule
+from lingsched.converters import parts
+from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table
+from lingsched.errors import ConfigError, under
+from lingsched.hyperparams import checking
+from lingsched.hyperparams.fields import Kind
+from lingsched.schedule import checks
+
+OPTAX = Table("optax")
+
+
+def from_optax(name: str, /, **kwargs: Any) -> Params:
+    """The Params for `optax.<name>(**kwargs)`.
+
+    >>> p = from_optax("linear_schedule", init_value=1, end_value=0, transition_steps=4)
+    >>> p.Instantiate()(1)
+    0.75
+    """
+    return OPTAX.convert(name, **kwargs)
+
+
+def _sorted_scales(value: Any) -> list[tuple[float, float]]:
+    pairs = list(value.items()) if isinstance(value, Mapping) else value or []
+    return sorted(checking.conform(pairs, list[tuple[NonNegative, NonNegative]]))
+
+
+_Scales = Annotated[Any, Kind("a mapping or pairs of boundaries and scales", _sorted_scales)]
+
+
+@OPTAX.row
+def constant_schedule(value: float) -> Params:
+    return parts.constant(value)
+
+
+@OPTAX.row
+def linear_schedule(
+    init_value: float, end_value: float, transition_steps: Positive, transition_begin: Count = 0
+) -> Params:
+    return parts.polynomial(init_value, end_value, transition_steps, 1, transition_begin)
+
+
+@OPTAX.row
+def polynomial_schedule(
+    init_value: float,
+    end_value: float,
+    power: Positive,
+    transition_steps: Positive,
+    transition_begin: Count = 0,
+) -> Params:
+    return parts.polynomial(init_value, end_value, transition_steps, power, transition_begin)
+
+
+@OPTAX.row
+def piecewise_constant_schedule(init_value: float, boundaries_and_scales: _Scales = None) -> Params:
+    values = parts.compounded(init_value, [scale for _, scale in boundaries_and_scales])
+    return parts.table([step for step, _ in boundaries_and_scales], values)
+
+
+@OPTAX.row
+def piecewise_interpolate_schedule(
+    interpolate_type: Literal["linear", "cosine"],
+    init_value: float,
+    boundaries_and_scales: _Scales = None,
+) -> Params:
+    steps, scales = zip((0, 1), *boundaries_and_scales, strict=True)
+    points = list(zip(steps, parts.compounded(init_value, scales[1:]), strict=True))
+    return schedule.Interpolated.Params().Set(points=points, shape=interpolate_type)
+
+
+@OPTAX.row
+def exponential_decay(
+    init_value: float,
+    transition_steps: Positive,
+    decay_rate: Positive,
+    transition_begin: Count = 0,
+    staircase: bool = False,
+    end_value: float | None = None,
+) -> Params:
+    more = {"begin": transition_begin, "staircase": staircase, "final": end_value}
+    return parts.exponential(init_value, decay_rate, transition_steps, **more)
+
+
+@OPTAX.row
+def cosine_decay_schedule(
+    init_value: float, decay_steps: Positive, alpha: float = 0.0, exponent: Positive = 1.0
+) -> Params:
+    return parts.cosine(init_value, parts.tidy(init_value * alpha), decay_steps, exponent)
+
+
+@OPTAX.row
+def linear_onecycle_schedule(
+    transition_steps: Positive,
+    peak_value: float,
+    pct_start: Share = 0.3,
+    pct_final: Share = 0.85,
+    div_factor: Positive = 25.0,
+    final_div_factor: Positive = 1e4,
+) -> Params:
+    checks.after("pct_final", pct_final, "pct_start", pct_start)
+    scales = {
+        int(pct_start * transition_steps): div_factor,
+        int(pct_final * transition_steps): 1 / div_factor,
+        transition_steps: 1 / final_div_factor,
+    }
+    return piecewise_interpolate_schedule("linear", peak_value / div_factor, scales.items())
+
+
+@OPTAX.row
+def cosine_onecycle_schedule(
+    transition_steps: Positive,
+    peak_value: float,
+    pct_start: Share = 0.3,
+    div_factor: Positive = 25.0,
+    final_div_factor: Positive = 1e4,
+) -> Params:
+    scales = {
+        int(pct_start * transition_steps): div_factor,
+        int(transition_steps): 1 / (div_factor * final_div_factor),
+    }
+    return piecewise_interpolate_schedule("cosine", peak_value / div_factor, scales.items())
+
+
+@OPTAX.row
+def warmup_constant_schedule(init_value: float, peak_value: float, warmup_steps: Count) -> Params:
+    return parts.warmed(init_value, peak_value, warmup_steps, parts.constant(peak_value))
+
+
+@OPTAX.row
+def warmup_cosine_decay_schedule(
+    init_value: float,
+    peak_value: float,
+    warmup_steps: Count,
+    decay_steps: Positive,
+    end_value: float = 0.0,
+    exponent: Positive = 1.0,
+) -> Params:
+    if decay_steps <= warmup_steps:
+        problem = f"includes the warm-up, so it must be above warmup_steps ({warmup_steps})"
+        raise ConfigError(f"{problem}, got {decay_steps}", "decay_steps")
+    decay = parts.cosine(peak_value, peak_value and end_value, decay_steps - warmup_steps, exponent)
+    return parts.warmed(init_value, peak_value, warmup_steps, decay)
+
+
+@OPTAX.row
+def warmup_exponential_decay_schedule(
+    init_value: float,
+    peak_value: float,
+    warmup_steps: Count,
+    transition_steps: Positive,
+    decay_rate: Positive,
+    transition_begin: Count = 0,
+    staircase: bool = False,
+    end_value: float | None = None,
+) -> Params:
+    decay = exponential_decay(
+        peak_value, transition_steps, decay_rate, transition_begin, staircase, end_value
+    )
+    return parts.warmed(init_value, peak_value, warmup_steps, decay)
+
+
+@OPTAX.row
+def sgdr_schedule(cosine_kwargs: list[dict[str, float]]) -> Params:
+    checks.not_empty("cosine_kwargs", cosine_kwargs)
+    waves = []
+    for index, kwargs in enumerate(cosine_kwargs):
+        with under(f"cosine_kwargs[{index}]"):
+            waves.append(OPTAX.convert("warmup_cosine_decay_schedule", **kwargs))
+    return parts.chained([*accumulate(k["decay_steps"] for k in cosine_kwargs[:-1])], waves)
+
+
+@OPTAX.row
+def join_schedules(schedules: list[Any], boundaries: list[Count]) -> Params:
+    checks.in_order("boundaries", boundaries)
+    checks.paired("schedules", schedules, "boundaries", boundaries, extra=1)
+    # A part with no steps, such as a warm-up of 0, is left out.
+    reached = {start: index for index, start in enumerate([0, *boundaries])}
+    children = []
+    for index in reached.values():
+        with under(f"schedules[{index}]"):
+            children.append(OPTAX.nested(schedules[index]))
+    return parts.chained([*reached][1:], children)

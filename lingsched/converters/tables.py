@@ -1,0 +1,85 @@
+"""Tables of functions that have another library's signatures, and give Params."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, TypeAlias
+
+from lingsched.errors import ConfigError, InvalidValueError, brief, suggest, under
+from lingsched.hyperparams import checking
+from lingsched.hyperparams.fields import Kind
+from lingsched.schedule import BaseSchedule
+
+Params: TypeAlias = BaseSchedule.Params
+Row: TypeAlias = Callable[..., Params]
+
+
+def _number(kind: type, expected: str, holds: Callable[[float], bool]) -> Kind:
+    def conform(value: Any) -> Any:
+        number = checking.conform(value, kind, from_file=True)
+        if not (math.isfinite(number) and holds(number)):
+            raise InvalidValueError(expected, value)
+        return number
+
+    return Kind(expected, conform)
+
+
+Positive = Annotated[float, _number(float, "above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, _number(float, "at least 0", lambda x: x >= 0)]
+Count = Annotated[int, _number(int, "at least 0", lambda x: x >= 0)]
+Share = Annotated[float, _number(float, "from 0 to 1", lambda x: 0 <= x <= 1)]
+
+
+class Table(dict[str, Row]):
+    """A library's schedules by name. A row's annotations check its arguments."""
+
+    def __init__(self, library: str, *rows: Row) -> None:
+        super().__init__({row.__name__: row for row in rows})
+        self.library = library
+
+    def row(self, function: Row) -> Row:
+        """Adds a function under its own name."""
+        self[function.__name__] = function
+        return function
+
+    def find(self, name: object) -> Row:
+        """The row with this name."""
+        if not isinstance(name, str) or name not in self:
+            raise ConfigError(f"{brief(name)} is no {self.library} schedule: {suggest(name, self)}")
+        return self[name]
+
+    def convert(self, name: object, /, *args: Any, **kwargs: Any) -> Params:
+        """The Params for a call of the library's schedule `name`, checked."""
+        row = self.find(name)
+        params = row(**bind(row, f"{self.library}'s {name}", args, kwargs))
+        try:
+            params.Instantiate()
+        except ConfigError as error:
+            raise ConfigError(f"{name} becomes {params.cls.__name__}, whose {error}") from error
+        return params
+
+    def nested(self, spec: Any, /, *args: Any) -> Params:
+        """Converts `{"name": ..., "kwargs": ...}`."""
+        is_spec = isinstance(spec, Mapping) and {"name"} <= spec.keys() <= {"name", "kwargs"}
+        if not is_spec or not isinstance(spec.get("kwargs", {}), Mapping):
+            raise InvalidValueError('a mapping {"name": ..., "kwargs": {...}}', spec)
+        return self.convert(spec["name"], *args, **spec.get("kwargs", {}))
+
+
+def bind(row: Row, title: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a row's arguments by name, with defaults, each in the type of its annotation."""
+    signature = inspect.signature(row)
+    parameters = signature.parameters.values()
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        takes = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
+        raise ConfigError(f"{title} takes ({', '.join(takes)}): {error}") from None
+    bound.apply_defaults()
+    arguments = {}
+    for p in parameters:
+        with under(p.name):
+            arguments[p.name] = checking.conform(
+                bound.arguments[p.name], p.annotation, from_file=True
+            )
+    return arguments

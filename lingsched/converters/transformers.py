@@ -1,0 +1,151 @@
+"""The schedules of transformers' `get_scheduler`. Each row's first argument is the rate."""
+
+import inspect
+from typing import Any, Literal
+
+from lingsched import schedule
+from lingsched.converters import parts
+from lingsched.converters.tables import Count, NonNegative, Params, Positive, Table
+from lingsched.errors import ConfigError, under
+from lingsched.hyperparams import checking
+
+TRANSFORMERS = Table("transformers")
+
+_Leg = Literal["linear", "cosine", "1-sqrt"]
+
+
+def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
+    """The Params for `get_scheduler(name, optimizer, **kwargs)`.
+
+    >>> p = from_transformers("linear", lr=1, num_warmup_steps=10, num_training_steps=110)
+    >>> p.Instantiate()([5, 60]).tolist()
+    [0.5, 0.5]
+    """
+    name = getattr(name, "value", name)
+    with under("scheduler_specific_kwargs"):
+        own = checking.conform(kwargs.pop("scheduler_specific_kwargs", None) or {}, dict[str, Any])
+    # `get_scheduler` takes both lengths for every schedule.
+    takes = inspect.signature(TRANSFORMERS.find(name)).parameters
+    for length in {"num_warmup_steps", "num_training_steps"} - takes.keys():
+        kwargs.pop(length, None)
+    return TRANSFORMERS.convert(name, lr, **kwargs | own)
+
+
+def _after_warmup(warmup: int, total: int) -> int:
+    if total < warmup:
+        problem = f"includes the warm-up, so it must be at least num_warmup_steps ({warmup})"
+        raise ConfigError(f"{problem}, got {total}", "num_training_steps")
+    return total - warmup
+
+
+def _phases(first: float, *phases: dict[str, Any]) -> Params:
+    """The phases that have steps, and the last, without the fields that change nothing."""
+    kept: list[dict[str, Any]] = []
+    for index, phase in enumerate(phases, start=1):
+        if phase["length"] or index == len(phases):
+            kept.append(phase if kept else {"start": first, **phase})
+        elif not kept:
+            first = phase.get("to", first)
+    return schedule.Phases.Params().Set(phases=[schedule.Phase.Params().Set(**p) for p in kept])
+
+
+@TRANSFORMERS.row
+def constant(lr: float) -> Params:
+    return parts.constant(lr)
+
+
+@TRANSFORMERS.row
+def constant_with_warmup(lr: float, num_warmup_steps: Count) -> Params:
+    return parts.warmed(0.0, lr, num_warmup_steps, parts.constant(lr))
+
+
+@TRANSFORMERS.row
+def linear(lr: float, num_warmup_steps: Count, num_training_steps: Count) -> Params:
+    decay = {"to": 0.0, "length": _after_warmup(num_warmup_steps, num_training_steps)}
+    return _phases(0.0, {"to": lr, "length": num_warmup_steps}, decay)
+
+
+@TRANSFORMERS.row
+def polynomial(
+    lr: float,
+    num_warmup_steps: Count,
+    num_training_steps: Count,
+    lr_end: float = 1e-7,
+    power: Positive = 1.0,
+) -> Params:
+    steps = _after_warmup(num_warmup_steps, num_training_steps)
+    decay = {"to": lr_end, "length": steps, "shape": "polynomial", "power": power}
+    return _phases(0.0, {"to": lr, "length": num_warmup_steps}, decay)
+
+
+@TRANSFORMERS.row
+def cosine(
+    lr: float, num_warmup_steps: Count, num_training_steps: Count, num_cycles: Positive = 0.5
+) -> Params:
+    return cosine_with_min_lr(lr, num_warmup_steps, num_training_steps, num_cycles, 0.0)
+
+
+@TRANSFORMERS.row
+def cosine_with_min_lr(
+    lr: float,
+    num_warmup_steps: Count,
+    num_training_steps: Count,
+    num_cycles: Positive = 0.5,
+    min_lr: NonNegative | None = None,
+    min_lr_rate: NonNegative | None = None,
+) -> Params:
+    if (min_lr is None) == (min_lr_rate is None):
+        raise ConfigError("or min_lr_rate must be set, and not both", "min_lr")
+    floor = parts.tidy(lr * (min_lr_rate or 0)) if min_lr is None else min_lr
+    steps = _after_warmup(num_warmup_steps, num_training_steps) or 1
+    return parts.warmed(
+        0.0, lr, num_warmup_steps, parts.swinging(lr, floor, steps / num_cycles / 2)
+    )
+
+
+@TRANSFORMERS.row
+def cosine_with_restarts(
+    lr: float, num_warmup_steps: Count, num_training_steps: Count, num_cycles: Positive = 1
+) -> Params:
+    steps = _after_warmup(num_warmup_steps, num_training_steps) or 1
+    waves = schedule.CosineRestarts.Params().Set(peak=lr, period=steps / num_cycles)
+    return parts.warmed(0.0, lr, num_warmup_steps, parts.chained([steps], [waves, constant(0.0)]))
+
+
+@TRANSFORMERS.row
+def inverse_sqrt(lr: float, num_warmup_steps: Count, timescale: Positive | None = None) -> Params:
+    decay = parts.inverse_time(lr, 1, timescale or num_warmup_steps or 10_000, power=0.5)
+    return parts.warmed(0.0, lr, num_warmup_steps, decay)
+
+
+@TRANSFORMERS.row
+def warmup_stable_decay(
+    lr: float,
+    num_warmup_steps: Count,
+    num_decay_steps: Count,
+    num_training_steps: Count | None = None,
+    num_stable_steps: Count | None = None,
+    warmup_type: _Leg = "linear",
+    decay_type: _Leg = "cosine",
+    min_lr_ratio: NonNegative = 0,
+    num_cycles: Positive = 0.5,
+) -> Params:
+    if num_stable_steps is None:
+        least = num_warmup_steps + num_decay_steps
+        if num_training_steps is None or num_training_steps < least:
+            problem = f"must be at least the warm-up and the decay ({least})"
+            raise ConfigError(f"{problem}, got {num_training_steps}", "num_training_steps")
+        num_stable_steps = num_training_steps - least
+    floor = parts.tidy(lr * min_lr_ratio)
+    shape = (
+        {"shape": "polynomial", "power": 0.5} if warmup_type == "1-sqrt" else {"shape": warmup_type}
+    )
+    rise = {"to": lr, "length": num_warmup_steps, **shape}, {"length": num_stable_steps}
+    if decay_type != "cosine" or num_cycles == 0.5 or not num_decay_steps:
+        fall = decay_type.replace("1-", "one_minus_")
+        return _phases(floor, *rise, {"to": floor, "length": num_decay_steps, "shape": fall})
+    begin = num_warmup_steps + num_stable_steps
+    waves = parts.swinging(lr, floor, num_decay_steps / num_cycles / 2)
+    return parts.chained(
+        [begin, begin + num_decay_steps], [_phases(floor, *rise), waves, constant(floor)]
+    )
