@@ -6,6 +6,9 @@ FILE_BYTES = 32 * 2**20
 CONFIG_BYTES = 2 * 2**20
 """A YAML or JSON config, or one value in Params text."""
 
+LOG_BYTES = 256 * 2**20
+"""A run's log in text, also after unzipping: about 10 million rows of CSV."""
+
 NESTING = 64
 """Levels of lists, mappings and Params inside each other."""
 

@@ -1,14 +1,27 @@
 """A run's schedules, by name."""
 
+import importlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from lingsched.errors import ConfigError, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
 from lingsched.optimizer import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
+
+LintCode = Literal[
+    "not-finite",
+    "negative",
+    "zero-rate",
+    "jump",
+    "warmup-too-long",
+    "peak-missed",
+    "decay-cut-short",
+    "cosine-climbs",
+    "unreached",
+]
 
 
 class Plan(Mapping[str, BaseSchedule]):
@@ -25,6 +38,7 @@ class Plan(Mapping[str, BaseSchedule]):
         run: Run.Params = field(Run.Params(), doc="The facts of the run.")
         schedules: dict[str, BaseSchedule.Params] = field({}, doc="The schedules, by name.")
         optimizer: Optimizer.Params | None = field(None, doc="What the schedules drive.")
+        accept: list[LintCode] = field([], doc="The findings of `lingsched check` that are meant.")
 
     def __init__(self, params: Params) -> None:
         with blaming(params._note):
@@ -64,6 +78,9 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module("lingsched.analysis.notebook").display(self))
 
 
 @contextmanager

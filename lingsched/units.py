@@ -35,6 +35,16 @@ class Amount(NamedTuple):
         return f"{float(self.size / _SCALES[suffix]):,.{9 if suffix else 6}g}{suffix} {unit}"
 
 
+def short(number: float) -> str:
+    """A number in four digits, with the suffix that suits it."""
+    suffix = max(
+        (s for s, scale in _SCALES.items() if abs(number) >= scale),
+        key=_SCALES.__getitem__,
+        default="",
+    )
+    return f"{number / _SCALES[suffix]:.4g}{suffix}"
+
+
 def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
     """Reads a number or its text. Without a unit, it is in the first of `units`.
 

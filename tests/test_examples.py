@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 
 @pytest.mark.parametrize("framework", ["keras", "jax", "torch"])
-def test_an_example_resumes_as_if_it_had_never_stopped(framework, tmp_path):
+def test_an_example_resumes_as_if_it_had_never_stopped(framework, tmp_path, cli):
     pytest.importorskip("tensorflow" if framework == "keras" else framework)
 
     def train(*more):
@@ -30,3 +30,4 @@ def test_an_example_resumes_as_if_it_had_never_stopped(framework, tmp_path):
     logged = np.loadtxt(tmp_path / "rates.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(logged, expected, rtol=1e-6)
     assert factors[19] < 1
+    assert cli("audit", ROOT / "configs" / "digits.yaml", tmp_path / "rates.csv")[0] == 0

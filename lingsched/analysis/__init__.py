@@ -1,8 +1,29 @@
 """Questions about a plan, answered as data. The command line prints the answers."""
 
+from lingsched.analysis.auditing import Audit, audit
 from lingsched.analysis.catalogue import describe
+from lingsched.analysis.differences import Diff, diff
 from lingsched.analysis.equality import Equality, equality
 from lingsched.analysis.frameworks import values
 from lingsched.analysis.landmarks import Landmarks, landmarks
+from lingsched.analysis.lint import Finding, lint
+from lingsched.analysis.logs import Log, read_log
+from lingsched.analysis.plots import plot
 
-__all__ = ["Equality", "Landmarks", "describe", "equality", "landmarks", "values"]
+__all__ = [
+    "Audit",
+    "Diff",
+    "Equality",
+    "Finding",
+    "Landmarks",
+    "Log",
+    "audit",
+    "describe",
+    "diff",
+    "equality",
+    "landmarks",
+    "lint",
+    "plot",
+    "read_log",
+    "values",
+]

@@ -8,6 +8,7 @@ import numpy as np
 
 from lingsched.analysis import sampling
 from lingsched.curves import Curve, Role
+from lingsched.errors import join
 from lingsched.schedule import BaseSchedule
 
 
@@ -22,6 +23,7 @@ class Stretch:
         first: The value at `start`.
         last: The value at its last step.
         field: The field that ends it, or nothing if the run does.
+        written: What that field says, if it is an amount such as `5 epochs`.
     """
 
     start: int
@@ -30,6 +32,7 @@ class Stretch:
     first: float
     last: float
     field: str
+    written: str
 
 
 @dataclass(frozen=True)
@@ -55,30 +58,26 @@ def landmarks(schedule: BaseSchedule, total_steps: int | None = None) -> Landmar
     length = sampling.horizon(curve, total_steps)
     steps = sampling.sample(curve, length - 1, count=20_000)
     values = sampling.evaluate(curve, steps)
-    peak_step = _peak_step(curve, steps, values)
+    peak_step = sampling.highest(lambda t: sampling.evaluate(curve, t), steps)
     with np.errstate(all="ignore"):
         area = np.sum((values[1:] + values[:-1]) * np.diff(steps)) / 2
         mean = float((area + (values[0] + values[-1]) / 2) / length)
-    phases = _stretches(curve, steps, values, length)
+    written = {
+        join(path, field): amount
+        for path, part in schedule.Parts()
+        for field, amount in part.written.items()
+    }
+    phases = _stretches(curve, steps, values, length, written)
     first, last = float(values[0]), float(values[-1])
     return Landmarks(length, first, schedule(peak_step), peak_step, last, mean, phases)
 
 
-def _peak_step(curve: Curve, steps: sampling.Steps, values: sampling.Values) -> int:
-    """Closes in on the first highest step, which may lie between samples where two curves cross."""
-    while True:
-        best = int(np.argmax(np.nan_to_num(values, nan=-np.inf)))
-        low, high = steps[max(best - 1, 0)], steps[min(best + 1, len(steps) - 1)]
-        finer = np.union1d(low + (high - low) // 64 * np.arange(65), [steps[best], high])
-        if high - low <= 128:
-            finer = np.arange(low, high + 1)
-        if np.isin(finer, steps).all():
-            return int(steps[best])
-        steps, values = finer, sampling.evaluate(curve, finer)
-
-
 def _stretches(
-    curve: Curve, steps: sampling.Steps, values: sampling.Values, length: int
+    curve: Curve,
+    steps: sampling.Steps,
+    values: sampling.Values,
+    length: int,
+    written: dict[str, str],
 ) -> list[Stretch]:
     fields = {0: "", length: ""}
     # Where several fields meet at a step, the one that ends something names it.
@@ -92,7 +91,7 @@ def _stretches(
             change = np.diff(inside)
         rises, falls = bool((change > 0).any()), bool((change < 0).any())
         trend = ("holds", "falls", "rises", "varies")[2 * rises + falls]
-        stretches.append(
-            Stretch(start, stop, trend, float(inside[0]), float(inside[-1]), fields[stop])
-        )
+        ends, field = (float(inside[0]), float(inside[-1])), fields[stop]
+        said = (written.get(field + tail) for tail in ("", ".length", ".until", "[0]"))
+        stretches.append(Stretch(start, stop, trend, *ends, field, next(filter(None, said), "")))
     return stretches

@@ -1,7 +1,8 @@
 """Chooses the steps at which to look at a curve, so that no bend or jump is missed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ Steps = NDArray[np.int64]
 Values = NDArray[np.float64]
 
 
-def evaluate(curve: Curve, steps: Steps) -> Values:
+def evaluate(curve: Curve, steps: NDArray[Any]) -> Values:
     """The curve's values in float64."""
     return np.asarray(backends.get("numpy").run(curve.evaluate, steps))
 
@@ -44,3 +45,41 @@ def sample(curve: Curve, last: int, count: int = 1000) -> Steps:
     )
     steps = np.union1d(spread.astype(np.int64), around([*knots.tolist(), last]))
     return steps[steps <= last]
+
+
+def just_before(knots: Values) -> Values:
+    """Where a curve has the value that it arrives at each knot with."""
+    return np.asarray(knots - np.maximum(1e-6, 2 * np.spacing(knots)))
+
+
+def trace(curve: Curve, length: int) -> tuple[Values, Values]:
+    """The points of a line through a run, with two at each knot so that a jump is vertical."""
+    knots = np.unique([math.ceil(m.step) for m in curve.breakpoints(length) if 0 < m.step < length])
+    steps = np.concatenate([knots, sample(curve, length - 1, count=500)]).astype(float)
+    values = evaluate(
+        curve, np.concatenate([just_before(steps[: len(knots)]), steps[len(knots) :]])
+    )
+    order = np.argsort(steps, kind="stable")
+    return steps[order], values[order]
+
+
+def first(holds: Callable[[int], object], low: int, high: int) -> int:
+    """The first step above `low` at which something holds, as it does at `high`."""
+    low, high = int(low), int(high)
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
+
+
+def highest(function: Callable[[Steps], Values], steps: Steps) -> int:
+    """Closes in on the first highest step, which may lie between two samples."""
+    while True:
+        best = int(np.argmax(np.nan_to_num(function(steps), nan=-np.inf)))
+        low, high = steps[max(best - 1, 0)], steps[min(best + 1, len(steps) - 1)]
+        finer = np.union1d(low + (high - low) // 64 * np.arange(65), [steps[best], high])
+        if high - low <= 128:
+            finer = np.arange(low, high + 1)
+        if np.isin(finer, steps).all():
+            return int(steps[best])
+        steps = finer

@@ -19,16 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Runs the command."""
-    p = lingsched.load(args.file, args.set)
+    p = options.without_repeats(lingsched.load(args.file, args.set))
     p.Instantiate()
-    # A dump lists each rate's own schedule a second time, under its path.
-    in_rates = {id(getattr(s, "schedule", None)) for s in p.schedules.values()}
-    p.schedules = {name: s for name, s in p.schedules.items() if id(s) not in in_rates}
     if args.output is None:
         print(saving.to_text(p, as_json=args.format == "json"), end="")
         return 0
     if Path(args.output).exists() and Path(args.output).samefile(args.file):
         raise ConfigError("is the file to convert, which would be lost. Name another", "--output")
     lingsched.save(p, args.output)
-    output.remark(f"Wrote {args.output}.")
+    output.remark(f"wrote {args.output}")
     return 0

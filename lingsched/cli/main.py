@@ -9,10 +9,19 @@ from collections.abc import Sequence
 
 from absl.flags import argparse_flags
 
-from lingsched.cli import check, convert, listing, output, show, values
+from lingsched.cli import audit, check, convert, diff, listing, output, plot, show, values
 from lingsched.errors import ConfigError, MissingExtraError
 
-_COMMANDS = {"show": show, "values": values, "check": check, "convert": convert, "list": listing}
+_COMMANDS = {
+    "show": show,
+    "values": values,
+    "check": check,
+    "plot": plot,
+    "diff": diff,
+    "audit": audit,
+    "convert": convert,
+    "list": listing,
+}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -1,11 +1,12 @@
 """How results and messages are written."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 WIDTH = 80
@@ -32,6 +33,21 @@ def say(text: str, indent: str = "") -> None:
 def remark(text: str) -> None:
     """Prints a message, apart from the results."""
     print(f"lingsched: {plain(text)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress(task: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that shows the share of a task that is done, on a terminal only."""
+    is_shown = sys.stderr.isatty()
+
+    def show(text: str) -> None:
+        if is_shown:
+            print(f"\r{text[-WIDTH + 1 :]:{WIDTH - 1}}\r", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield lambda share: show(f"{plain(task)}: {share:.0%}")
+    finally:
+        show("")
 
 
 def table(rows: Iterable[Sequence[object]], align: str, headers: Sequence[str] = ()) -> None:

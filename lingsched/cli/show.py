@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 
-from lingsched import analysis
+from lingsched import analysis, units
 from lingsched.analysis import sampling
 from lingsched.cli import options, output
 from lingsched.hyperparams import registry
+from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
 _COLUMNS, _ROWS = 66, 10
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
             print()
         output.say(f"{name}: {registry.config_name(type(plan[name]))}")
         print(f"\n{_drawing(plan[name].Replayed(), marks.steps)}\n")
-        _print_landmarks(marks)
+        _print_landmarks(marks, plan.run)
     return 0
 
 
@@ -65,7 +66,7 @@ def _drawing(schedule: BaseSchedule, length: int) -> str:
     return "\n".join(lines + axis)
 
 
-def _print_landmarks(marks: analysis.Landmarks) -> None:
+def _print_landmarks(marks: analysis.Landmarks, run: Run) -> None:
     summary = [
         ("first", f"{marks.first:.6g}", "at step 0"),
         ("peak", f"{marks.peak:.6g}", f"at step {marks.peak_step:,}"),
@@ -74,11 +75,16 @@ def _print_landmarks(marks: analysis.Landmarks) -> None:
     ]
     output.table(summary, "<<<")
     print()
+    said = [run.params.length, *(phase.written for phase in marks.phases)]
+    used = [unit for text in said if (unit := units.parse(text or 0).unit) not in ("steps", "%")][
+        :1
+    ]
     rows = []
     for phase in marks.phases[:_PHASES_SHOWN]:
-        span = f"{phase.first:.4g}" + (f" to {phase.last:.4g}" if phase.trend != "holds" else "")
-        end = phase.field or "end of the run"
-        rows.append((f"{phase.start:,}", f"{phase.stop:,}", f"{phase.trend} {span}", end))
-    output.table(rows, ">><<", ["from", "until", "value", "ended by"])
+        span = f"{phase.first:.3g}" + (f" to {phase.last:.3g}" if phase.trend != "holds" else "")
+        end = (phase.field or "the run") + (f" ({phase.written})" if phase.written else "")
+        amounts = [units.short(float(run.consumed(phase.stop, unit))) for unit in used]
+        rows.append((f"{phase.stop:,}", *amounts, f"{phase.trend} {span}", end))
+    output.table(rows, ">" * len(used) + "><<", ["until step", *used, "value", "ended by"])
     if len(marks.phases) > _PHASES_SHOWN:
         print("  ... --format json lists more")

@@ -11,9 +11,7 @@ from lingsched.analysis import sampling
 from lingsched.backends import FRAMEWORKS
 from lingsched.cli import options, output
 from lingsched.errors import InvalidValueError, under
-from lingsched.hyperparams import checking
 from lingsched.run import Run
-from lingsched.units import Steps
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +61,7 @@ def parse_steps(text: str, run: Run) -> sampling.Steps:
     """The steps that a list such as `0,10,100:1000:100` names, in its order."""
     ranges = []
     for item in text.split(","):
-        numbers = [_whole_step(part, run) for part in item.split(":")]
+        numbers = [options.whole_step(part, run) for part in item.split(":")]
         if len(numbers) == 1:
             numbers.append(numbers[0] + 1)
         if len(numbers) > 3 or numbers[2:] == [0] or numbers[1] <= numbers[0]:
@@ -74,11 +72,3 @@ def parse_steps(text: str, run: Run) -> sampling.Steps:
     if (count := sum(map(len, ranges))) > limits.STEPS_ASKED:
         raise InvalidValueError(f"at most {limits.STEPS_ASKED} steps", count, "Use a larger stride")
     return np.concatenate([r.start + r.step * np.arange(len(r), dtype=np.int64) for r in ranges])
-
-
-def _whole_step(text: str, run: Run) -> int:
-    step = checking.conform(text, Steps)
-    step = run.step_at(step) if isinstance(step, str) else step
-    if not 0 <= step < limits.LAST_STEP or step % 1:
-        raise InvalidValueError(f"whole steps from 0 to {limits.LAST_STEP:.1e}", text)
-    return int(step)

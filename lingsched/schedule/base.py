@@ -1,6 +1,7 @@
 """`BaseSchedule`: from Params to a curve, and from a curve to a number in any framework."""
 
 import contextlib
+import importlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -142,6 +143,11 @@ class BaseSchedule(Stateful):
         self.curve = curves.Opaque(type(self).__name__, raw) if raw else self._own_curve
 
     @property
+    def run(self) -> Run:
+        """The facts that the schedule's amounts were counted by."""
+        return self._clock.run
+
+    @property
     def cluster(self) -> cluster_factory.Cluster:
         """The current cluster, as in Lingvo."""
         return cluster_factory.Current()
@@ -276,6 +282,9 @@ class BaseSchedule(Stateful):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module("lingsched.analysis.notebook").display(self))
 
 
 def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:

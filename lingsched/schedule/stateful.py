@@ -22,15 +22,18 @@ class Stateful:
     curve: curves.Curve
     _tracker: Tracker | None = None
 
-    def Trackers(self, path: str = "") -> Iterator[tuple[str, Tracker]]:
-        """The state of each `DevBasedSchedule` in this schedule, with its path."""
-        if self._tracker:
-            yield path, self._tracker
+    def Parts(self, path: str = "") -> Iterator[tuple[str, Any]]:
+        """This schedule and every schedule inside it, each with its path."""
+        yield path, self
         for name, held in self.children.items():
             inner = join(path, name)
             for child_path, child in tree.entries(inner, held) or [(inner, held)]:
                 if isinstance(child, Stateful):
-                    yield from child.Trackers(child_path)
+                    yield from child.Parts(child_path)
+
+    def Trackers(self) -> Iterator[tuple[str, Tracker]]:
+        """The state of each `DevBasedSchedule` in this schedule, with its path."""
+        return ((path, part._tracker) for path, part in self.Parts() if part._tracker)
 
     def Observe(self, step: Any, metric: Any, session: Any = None) -> None:
         """Records an evaluation: in the history file if there is a `logdir`, and else in memory.

@@ -1,0 +1,234 @@
+"""Reads the rates that a run logged: event files, CSV, JSON Lines and `trainer_state.json`."""
+
+import csv
+import json
+import math
+import re
+import warnings
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lingsched import event_files, files, limits
+from lingsched.analysis import columns
+from lingsched.analysis.sampling import Steps, Values
+from lingsched.errors import ConfigError, brief, reading
+from lingsched.run import Run
+
+Progress = Callable[[float], None]
+_Row = tuple[int, Any, Any]
+"""A line's number, and the step and the rate in it."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """Rates by increasing step."""
+
+    steps: Steps
+    rates: Values
+
+
+def read_log(
+    path: files.PathLike,
+    run: Run | None = None,
+    *,
+    schedule: str = "learning_rate",
+    step_column: str | None = None,
+    rate_column: str | None = None,
+    progress: Progress = lambda _: None,
+) -> Log:
+    """The log in a file, or in a folder of event files. Of rows with one step, the last counts.
+
+    Args:
+        path: The file, gzipped or not, or the folder.
+        run: For a log that counts epochs. Each row then stands at the end of its epoch.
+        schedule: The name of the value to look for.
+        step_column: The name of the steps, if it is not a usual one.
+        rate_column: The name or tag of the values, likewise.
+        progress: Is told the share that has been read, now and then.
+    """
+    reader = _Reader(str(path), schedule, step_column, rate_column, progress)
+    with reading(path):
+        steps, rates = (np.array(numbers) for numbers in reader.numbers())
+        if not len(steps):
+            raise ConfigError("has no rows with both a step and a rate")
+        if columns.counts_epochs(*reader.names):
+            steps = _ends_of_epochs(steps, run or Run())
+    order = np.argsort(steps, kind="stable")
+    steps, rates = steps[order].astype(np.int64), rates[order]
+    is_last = np.append(steps[:-1] != steps[1:], True)
+    for index in np.flatnonzero(~is_last[:-1] & ~np.isclose(rates[:-1], rates[1:], 1e-6, 0))[:1]:
+        message = f"{path} has several rates for step {steps[index]:,}, as after a rollback"
+        warnings.warn(f"{message}: the last of each step counts", stacklevel=2)
+    return Log(steps[is_last], rates[is_last])
+
+
+def _ends_of_epochs(epochs: Values, run: Run) -> Values:
+    """Keras numbers epochs from 0. Epochs from 1, or with fractions, are amounts already."""
+    ahead = epochs.min() != 1 and not (epochs % 1).any()
+    return np.array([run.step_at(f"{epoch + ahead:.12f} epochs") for epoch in epochs], float)
+
+
+@dataclass
+class _Reader:
+    path: str
+    schedule: str
+    step_column: str | None
+    rate_column: str | None
+    progress: Progress
+    names: tuple[str, str] = ("", "")
+
+    def numbers(self) -> tuple[Any, Any]:
+        steps, rates, has_commas = array("d"), array("d"), False
+        is_events = Path(self.path).is_dir() or Path(self.path).match(event_files.PATTERN)
+        for line, step, rate in self._events() if is_events else self._text():
+            if rate is None or rate == "":
+                continue
+            try:
+                pair = float(step), float(rate)
+            except (TypeError, ValueError, OverflowError):
+                with reading(f"{self.path}:{line}"):
+                    pair, has_commas = self._unusual(step, rate), True
+            is_whole = pair[0] % 1 == 0 or columns.counts_epochs(*self.names)
+            if not (is_whole and 0 <= pair[0] < 2**53) or (has_commas and "." in str(step)):
+                raise self._bad_step(step, f"{self.path}:{line}")
+            if not math.isnan(pair[1]) or not self._nan_is_blank:
+                steps.append(pair[0])
+                rates.append(pair[1])
+        return steps, rates
+
+    _nan_is_blank = False
+
+    def _unusual(self, step: Any, rate: Any) -> tuple[float, float]:
+        """A rate may have a decimal comma, or be the list that `get_last_lr` gives."""
+        if isinstance(rate, list) and len(set(map(str, rate))) == 1:
+            rate = rate[0]
+        try:
+            number = float(step)
+        except (TypeError, ValueError, OverflowError):
+            raise self._bad_step(step) from None
+        try:
+            return number, float(str(rate).strip("[] ").replace(",", ".").replace("\u2212", "-"))
+        except ValueError:
+            problem = f"must be a number, got {brief(rate)}. Mend or remove the row"
+            raise ConfigError(problem, self.names[1]) from None
+
+    def _bad_step(self, step: Any, source: str = "") -> ConfigError:
+        problem = f"must be a whole number of steps with no separators, got {brief(step)}"
+        return ConfigError(problem, self.names[0], source)
+
+    def _choose(self, names: list[str]) -> tuple[str, str]:
+        rate = columns.rate_column(names, self.rate_column, self.schedule)
+        self.names = columns.step_column(names, self.step_column), rate
+        return self.names
+
+    def _told(self, items: list[Any]) -> Iterator[Any]:
+        for start in range(0, len(items), 50_000):
+            self.progress(start / len(items))
+            yield from items[start : start + 50_000]
+
+    def _text(self) -> Iterable[_Row]:
+        text = files.read_text(self.path, limits.LOG_BYTES)
+        if not re.match(r"\s*[\[{]", text):
+            return self._table(text.split("\n"))
+        try:
+            whole = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            if not re.match(r"\s*\{.*\}[ \t]*\n", text):
+                raise ConfigError(f"is not valid JSON, and may be cut off: {error}") from None
+            return self._records(self._json_lines(text.split("\n")))
+        rows = whole.get("log_history", [whole]) if isinstance(whole, dict) else whole
+        return self._records(enumerate(self._told(rows if isinstance(rows, list) else [rows]), 1))
+
+    def _json_lines(self, lines: list[str]) -> Iterator[tuple[int, Any]]:
+        for number, line in enumerate(self._told(lines), start=1):
+            try:
+                if line.strip():
+                    yield number, json.loads(line)
+            except (ValueError, RecursionError) as error:
+                self._cut_off_or_raise(f"is not valid JSON: {error}", number, lines)
+
+    def _records(self, records: Iterable[tuple[int, Any]]) -> Iterator[_Row]:
+        """Takes the names from the first record that has a rate, since others hold evaluations."""
+        seen: dict[str, None] = {}
+        for number, record in records:
+            if isinstance(record, list) and len(record) == 3:  # TensorBoard's export.
+                record = dict(zip(("wall time", "step", "value"), record, strict=True))
+            if not isinstance(record, dict):
+                raise ConfigError(
+                    f"has {brief(record)} as record {number}, where an object belongs"
+                )
+            if not self.names[1] and record.keys() - seen.keys():
+                seen |= dict.fromkeys(record)
+                if columns.has_rate(list(record), self.rate_column, self.schedule):
+                    self._choose(list(record))
+            if self.names[1]:
+                step, rate = self.names
+                if rate not in record and record.keys() - seen.keys():
+                    record = {name.lower(): value for name, value in record.items()}
+                    step, rate = step.lower(), rate.lower()
+                yield number, record.get(step), record.get(rate)
+        if not self.names[1] and seen:
+            self._choose(list(seen))
+
+    def _table(self, lines: list[str]) -> Iterator[_Row]:
+        skipped = re.compile(r"[\s,;|\"]*$|#(?!\s*step\b)|sep=.$", re.IGNORECASE)
+        first = next((line for line in lines if not skipped.match(line)), "")
+        bare = re.sub(r'".*?"', "", first)
+        delimiter = max("\t;,|", key=bare.count) if re.search("[\t;,|]", bare) else " "
+        rows = csv.reader(self._told(lines), delimiter=delimiter, skipinitialspace=True)
+        header: list[str] = []
+        try:
+            for row in rows:
+                if not row or skipped.match(lines[rows.line_num - 1]):
+                    continue
+                if not header:
+                    header, names = row, [name.lstrip("#").strip() for name in row]
+                    step, rate = map(names.index, self._choose(names))
+                    width = max(index for index, name in enumerate(names) if name) + 1
+                    # Tables that join several metrics mark the gaps so.
+                    self._nan_is_blank = len(header) > 3
+                elif len(row) < width or any(row[len(header) :]):
+                    problem = f"has {len(row)} cells, and the header {len(header)}"
+                    hint = ". Is there a comma in a number?" if len(row) > width else ""
+                    self._cut_off_or_raise(problem + hint, rows.line_num, lines)
+                elif row[step] != header[step]:
+                    yield rows.line_num, row[step], row[rate].strip()
+        except csv.Error as error:
+            raise ConfigError(
+                f"is not CSV: {error}", source=f"{self.path}:{rows.line_num}"
+            ) from None
+
+    def _cut_off_or_raise(self, problem: str, number: int, lines: list[str]) -> None:
+        if number < len(lines):
+            raise ConfigError(problem, source=f"{self.path}:{number}") from None
+        warnings.warn(
+            f"{self.path}:{number}: the last line is left out: it {problem}", stacklevel=2
+        )
+
+    def _events(self) -> Iterator[_Row]:
+        top = Path(self.path)
+        paths = sorted(top.rglob(event_files.PATTERN)) if top.is_dir() else [top]
+        if not paths:
+            raise ConfigError("is a folder with no TensorBoard event files. Name the log itself")
+        points: dict[str, dict[Path, Any]] = defaultdict(lambda: defaultdict(lambda: array("d")))
+        for index, path in enumerate(paths):
+            try:
+                scalars = event_files.EventFile(str(path)).poll()[1]
+            except OSError as error:
+                raise ConfigError(f"cannot be read: {error.strerror}", source=str(path)) from None
+            size = max(path.stat().st_size, 1)
+            for count, (tag, step, value) in enumerate(scalars):
+                if count % 50_000 == 0:  # A scalar takes about 50 bytes.
+                    self.progress((index + min(50 * count / size, 1)) / len(paths))
+                points[tag][path.parent].extend((step, value))
+        tag = columns.rate_column(list(points), self.rate_column, self.schedule)
+        if len(points[tag]) > 1:
+            raise ConfigError(f"holds several runs: {brief([*map(str, points[tag])])}. Name one")
+        self.names, [numbers] = ("step", tag), points[tag].values()
+        yield from zip(range(len(numbers)), numbers[::2], numbers[1::2], strict=False)

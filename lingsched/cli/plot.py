@@ -1,0 +1,39 @@
+"""`plot`: Draw configs on shared axes, as PNG, SVG or PDF."""
+
+import argparse
+from pathlib import Path
+
+from lingsched import analysis
+from lingsched.analysis import plots
+from lingsched.cli import options, output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
+    parser.add_argument("configs", nargs="+", metavar="config", help=options.CONFIG_HELP)
+    parser.add_argument("-o", "--output", required=True, help="a .png, .svg or .pdf file")
+    units = ["steps", "tokens", "examples", "epochs"]
+    parser.add_argument("--x", choices=units, default="steps", type=str.lower, help="the x axis")
+    parser.add_argument("--log-x", action="store_true", help="make that axis logarithmic")
+    parser.add_argument("--log-y", action="store_true", help="make the values' axis logarithmic")
+    parser.add_argument("--overlay", metavar="LOG", help="what a run of the first config logged")
+    options.add_log_options(parser)
+    options.add_set(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Runs the command."""
+    stems = [Path(path).stem for path in args.configs]
+    labels = stems if len(set(stems)) == len(stems) else args.configs
+    plans = [options.load_plan(path, args.set, repeats=False) for path in args.configs]
+    logs = dict([options.load_log(args.overlay, plans[0], args)]) if args.overlay else {}
+    figure = analysis.plot(
+        dict(zip(labels, plans, strict=True)),
+        x=args.x,
+        log_x=args.log_x,
+        log_y=args.log_y,
+        logs=logs,
+    )
+    plots.save(figure, args.output)
+    output.remark(f"wrote {args.output}")
+    return 0

@@ -1,0 +1,161 @@
+"""Logs in every format, as people save them."""
+
+import gzip
+import json
+import re
+import sys
+
+import pytest
+
+from lingsched import ConfigError, Run
+from lingsched.analysis import read_log
+from tests.support import CONFIGS, public
+
+ROWS = [(10, 0.5), (20, 0.25), (30, 0.125)]
+
+
+def lines(header, form):
+    return lambda rows: header + "".join(form.format(*row) for row in rows)
+
+
+def trainer_state(rows):
+    history = [{"eval_loss": 1, "step": 1}, *({"learning_rate": r, "step": t} for t, r in rows)]
+    return json.dumps({"global_step": 99, "log_history": history}, indent=2)
+
+
+FORMATS = {
+    "tensorboard.csv": lines("Wall time,Step,Value\n", "1.7e9,{},{}\n"),
+    "wandb.csv": lines(
+        '"Step","train/global_step","a-1 - train/lr","a-1 - train/lr__MIN","a-1 - train/lr__MAX"\n',
+        '"7","{0}","{1}","{1}","{1}"\n"8","{0}","","",""\n',
+    ),
+    "log.jsonl": lines("", '{{"step": {0}, "LR": {1}}}\n{{"step": {0}, "loss": 2}}\n'),
+    "trainer_state.json": trainer_state,
+    "tensorboard.json": lambda rows: json.dumps([[1.7e9, *row] for row in rows]),
+}
+
+
+def write_events(folder, rows, tag="train/learning_rate"):
+    tf = pytest.importorskip("tensorflow")
+    events = [
+        tf.compat.v1.Event(step=t, summary={"value": [{"tag": name, "simple_value": r}]})
+        for t, r in rows
+        for name in (tag, "loss")
+    ]
+    folder.mkdir(parents=True)
+    with tf.io.TFRecordWriter(str(folder / "events.out.tfevents.1")) as writer:
+        for event in events:
+            writer.write(event.SerializeToString())
+    return folder
+
+
+def rows_of(path, *args, **options):
+    log = read_log(path, *args, **options)
+    return list(zip(log.steps.tolist(), log.rates.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("name", [*FORMATS, "events"])
+def test_the_published_whisper_log_lags_by_2_then_3_then_4(cli, write, tmp_path, name):
+    published = json.loads(public("hf_whisper_linear_amp.json").read_text())
+    config, rows = write(json.dumps(published["args"]), "args.json"), published["step_lr"]
+    log = (
+        write(FORMATS[name](rows), name) if name in FORMATS else write_events(tmp_path / name, rows)
+    )
+    code, out, _ = cli("audit", config, log, "--format", "json")
+    assert (code, json.loads(out)["match"]) == (1, False)
+    lags = [(f["kind"], f["from_step"], f["lag"]) for f in json.loads(out)["findings"]]
+    assert lags == [("lag", 25, 2), ("lag", 125, 3), ("lag", 375, 4)]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lambda text: text.rstrip().encode("utf-16"),
+        lambda text: gzip.compress(f"\n{text}".encode()),
+    ],
+)
+def test_every_format_in_every_encoding(write, name, save):
+    assert rows_of(write(save(FORMATS[name](ROWS)), name)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "STEP;Learning Rate\n10;0,5\n;\n20;0,25\n30;1,25E-01\n",
+        "# a run\nlr\t step \n0.5\t10\n0.25\t20.0\n0.125\t30\n",
+        "sep=|\nstep|lr\n30|0.125\n10|0.5\n20|0.25\n",
+        "step,lr,\n10,0.5,\nstep,lr,\n20,0.25,\n30,0.125\n",
+        "step   lr\n10   0.5\n20   0.25\n30   0.125\n",
+        'epoch,step,note,lr\n0,10,"a,\nb",0.5\n0,15,,NaN\n0,20,,0.25\n1,30,,[0.125]\n',
+    ],
+)
+def test_ordinary_tables(write, text):
+    assert rows_of(write(text)) == ROWS
+
+
+def test_keras_counts_epochs(write, tmp_path):
+    by_epoch = [(epoch, rate) for epoch, (_, rate) in enumerate(ROWS)]
+    table = write(lines("epoch,learning_rate,loss\n", "{},{},1\n")(by_epoch))
+    write_events(tmp_path / "logs" / "train", by_epoch, "epoch_learning_rate")
+    for path in (table, tmp_path / "logs"):
+        assert rows_of(path, Run(steps_per_epoch=10)) == ROWS
+        with pytest.raises(ConfigError, match=r"run\.steps_per_epoch"):
+            read_log(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("step,lr\n10,0.5\n20,0.9\n20,0.25\n30,0.125\n", "several rates for step 20"),
+        ("step,lr\n10,0.5\n20,0.25\n30,0.125\n4", "the last line is left out"),
+        (FORMATS["log.jsonl"](ROWS) + '{"step": 4', "the last line is left out"),
+    ],
+)
+def test_what_is_left_out_is_told(write, text, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert rows_of(write(text)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("step,loss\n1,2\n", "no column for the learning_rate: it has ['step', 'loss']. Name one"),
+        ("t,lr\n1,2\n", "Name one with --step-column"),
+        ("step,lr/a,lr/b\n1,2,3\n", "could be the learning_rate: ['lr/a', 'lr/b']"),
+        ('{"step": 1, "loss": 2}\n{"step": 2}\n', "--rate-column"),
+        ("step,lr\n1,0,5\n2,0,4\n", ":2: has 3 cells, and the header 2. Is there a comma"),
+        ("step,lr\n1,fast\n", ":2: lr must be a number, got 'fast'"),
+        ("step;lr\n1.000;0,5\n", ":2: step must be a whole number of steps with no separators"),
+        ('step,lr\n"1,000",0.5\n', "no separators"),
+        ("step,lr\n-1,0.5\n", "whole number"),
+        ('{"step": 1, "lr": 2}\n{"lr": 2}\n', ":2: step must be"),
+        ("step,lr\n", "has no rows"),
+        ('{\n"log_history": [', "may be cut off"),
+    ],
+)
+def test_refusals_name_their_cause(write, text, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        read_log(write(text))
+
+
+def test_columns_can_be_named(write):
+    path = write("t,a,b\n10,9,0.5\n")
+    assert rows_of(path, step_column="T", rate_column="b") == ROWS[:1]
+
+
+def test_a_folder_of_several_runs_is_refused(tmp_path):
+    for name in "ab":
+        write_events(tmp_path / name, ROWS)
+    with pytest.raises(ConfigError, match="holds several runs"):
+        read_log(tmp_path)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_shown_on_a_terminal_only(cli, write, monkeypatch, is_terminal):
+    log = write("step,lr\n" + "".join(f"{t},{max(t, 1e4) ** -0.5}\n" for t in range(100_000)))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    code, out, err = cli("audit", CONFIGS / "t5.yaml", log)
+    assert (code, "matches the plan (100,000 rows" in out, "50%" in err) == (0, True, is_terminal)
