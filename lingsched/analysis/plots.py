@@ -10,6 +10,7 @@ import numpy as np
 
 from lingsched import files, units
 from lingsched.analysis import sampling
+from lingsched.analysis.landmarks import landmarks
 from lingsched.analysis.logs import Log
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.plan import Plan
@@ -81,18 +82,21 @@ def _draw(axes: Any, schedule: BaseSchedule, unit: str, colour: str, *, named: b
     length = sampling.horizon(curve, run.total_steps)
     steps, values = sampling.trace(curve, length)
     [line] = axes.plot(_amounts(steps, run, unit), values, color=colour, linewidth=1.6)
-    marks = {math.ceil(m.step): m.field for m in curve.breakpoints(length) if 0 < m.step < length}
-    labelled = -math.inf
-    for step, field in marks.items() if len(marks) <= _PHASES_MARKED else ():
-        [place] = _amounts([step], run, unit)
+    phases = landmarks(schedule, run.total_steps).phases[:-1]
+    labelled, middle = -math.inf, np.nanmax(values, initial=0) / 2
+    for phase in phases if len(phases) <= _PHASES_MARKED else ():
+        [place] = _amounts([phase.stop], run, unit)
         axes.axvline(place, color=colour, linewidth=0.7, linestyle=":", alpha=0.6)
-        if named and step - labelled > length / 50:
-            labelled = step
+        if named and phase.stop - labelled > length / 60:
+            # Beside the end of its phase, at the edge that the curve is further from.
+            labelled, is_low = phase.stop, phase.last > middle
             axes.annotate(
-                _printable(field),
-                *((place, 0.02), (3, 0), ("data", "axes fraction"), "offset points"),
+                _printable(phase.field),
+                *((place, 0.08 if is_low else 0.92), (-2, 0), ("data", "axes fraction")),
+                textcoords="offset points",
                 rotation=90,
-                va="bottom",
+                ha="right",
+                va="bottom" if is_low else "top",
                 fontsize=7,
                 color="0.4",
                 parse_math=False,
@@ -119,7 +123,7 @@ def _style(axes: Any, *, log_x: bool, log_y: bool) -> None:
         axes.set_yscale("log", nonpositive="mask")
     else:
         axes.ticklabel_format(axis="y", scilimits=(-3, 4))
-    axes.margins(x=0.02)
+    axes.margins(x=0.025)
     axes.xaxis.set_major_formatter(lambda amount, _: units.short(amount))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
