@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint format
+.PHONY: demo test bench lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
@@ -12,6 +12,10 @@ demo: $(VENV)/.demo
 
 test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# LINGVO=path/to/python adds Lingvo to the comparison.
+bench: $(VENV)/.test
+	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO))
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

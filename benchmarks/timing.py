@@ -2,8 +2,11 @@
 
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Row(NamedTuple):
@@ -20,6 +23,43 @@ class Row(NamedTuple):
     def ratio(self) -> float:
         """Ours over theirs."""
         return self.ours / self.theirs
+
+    def cells(self) -> list[str]:
+        """The row as it is printed."""
+        ours, theirs = (_size(amount, self.unit) for amount in (self.ours, self.theirs))
+        verdict = "holds" if self.ratio <= self.bar else "MISSED"
+        return [
+            self.work,
+            ours,
+            self.against,
+            theirs,
+            *map(_times, (self.ratio, self.bar)),
+            verdict,
+        ]
+
+
+def _size(amount: float, unit: str) -> str:
+    scales = {"M": 1e6, "": 1, "m": 1e-3, "µ": 1e-6}
+    prefix = next((prefix for prefix, scale in scales.items() if amount >= scale), "µ")
+    return f"{amount / scales[prefix]:.3g} {prefix}{unit}".strip()
+
+
+def _times(ratio: float) -> str:
+    return f"1/{1 / ratio:.3g}" if ratio <= 0.5 else f"{ratio:.3g}"
+
+
+def race(
+    work: str,
+    ours: Callable[[], Any],
+    against: str,
+    theirs: Callable[[], Any],
+    bar: float,
+    rounds: int = 21,
+) -> Row:
+    """Times two calls, once it is clear that they give the same value."""
+    np.testing.assert_allclose(ours(), theirs(), rtol=1e-5)
+    own, other = interleaved(ours, theirs, rounds=rounds)
+    return Row(work, own, other, against, bar)
 
 
 def interleaved(*calls: Callable[[], object], rounds: int = 21, slot: float = 0.02) -> list[float]:
@@ -38,3 +78,12 @@ def timed(call: Callable[[], object], count: int = 1) -> float:
     for _ in range(count):
         call()
     return (time.perf_counter() - start) / count
+
+
+def peak(call: Callable[[], object]) -> int:
+    """The most bytes that a call holds at once."""
+    tracemalloc.start()
+    call()
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return most
