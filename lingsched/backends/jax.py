@@ -21,6 +21,9 @@ _GRIDS = {
     "float64": REAL,
 }
 
+# A compiled call moves a number several times faster than `asarray` or `device_put` does.
+_to_device = jax.jit(lambda number: number, inline=True)
+
 
 class JaxBackend(Backend):
     """Without x64 the step stays 32 bits wide, and knots beyond its range resolve in Python."""
@@ -43,6 +46,8 @@ class JaxBackend(Backend):
         return jnp.broadcast_to(jnp.asarray(evaluate(self, step), self.dtype), step.shape)
 
     def from_host(self, values: Array) -> Array:
+        if isinstance(values, float) and self.dtype == "float32":
+            return _to_device(np.float32(values))
         return jnp.asarray(values, self.dtype)
 
     def to_float(self, x: Array) -> Array:

@@ -17,7 +17,7 @@ _FEW = 6
 
 
 class Slope(Curve):
-    """The inside of a ramp. It is selected only for steps from `start` until `end`."""
+    """The inside of a ramp. It is exact only for steps from `start` until `end`."""
 
     def __init__(self, start: float, end: float, first: float, last: float, shape: Shape) -> None:
         self.start, self.end, self.first, self.last, self.shape = start, end, first, last, shape
@@ -32,6 +32,12 @@ class Slope(Curve):
             values = float(self.first), float(self.last), self.shape.rise(self.first, self.last)
             self._numbers[grid] = (low, high, *off_grid, 1 / (self.end - self.start), *values)
         return self._numbers[grid]
+
+    def holds(self, curve: Curve, edge: float, grid: Grid) -> bool:
+        """Whether its clamped step gives the value of `curve`, which adjoins it at `edge`."""
+        ends = (self.start, self.first), (self.end, self.last)
+        is_exact = grid.whole and grid.up(edge) == edge
+        return is_exact and isinstance(curve, Constant) and (edge, curve.value) in ends
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         return _slope(xp, step, self.shape, *self.numbers(xp.grid(step)))
@@ -51,9 +57,9 @@ def _slope(
     rise: Array,
 ) -> Array:
     step = xp.clip(step, low, high)
-    done = (xp.gap(step, low) - before_low) * per_step
-    left = (xp.gap(high, step) + after_high) * per_step
-    return shape.blend(xp, done, left, first, last, rise)
+    done, left = xp.gap(step, low) - before_low, xp.gap(high, step) + after_high
+    early = done < left
+    return shape.blend(xp, early, xp.where(early, done, left) * per_step, first, last, rise)
 
 
 def choose(
@@ -86,11 +92,21 @@ class Lookup:
         last = first if low == high else bisect_right(self._edges, high)
         if first == last:
             return self._curves[first].evaluate(xp, step)
-        edges = list(map(xp.grid(key).up, self._edges[first:last]))
+        grid = xp.grid(key)
+        # Two operations fewer for each end that a slope holds by itself.
+        if key is step and self._is_held(first, first + 1, grid):
+            first += 1
+        if key is step and first < last and self._is_held(last, last - 1, grid):
+            last -= 1
+        edges = list(map(grid.up, self._edges[first:last]))
         curves = self._curves[first : last + 1]
         if len(curves) <= _FEW:
             return choose(xp, key, edges, [curve.evaluate for curve in curves], step)
         return _stacked(xp, xp.search(edges, key), curves, step)
+
+    def _is_held(self, outer: int, inner: int, grid: Grid) -> bool:
+        slope, edge = self._curves[inner], self._edges[min(outer, inner)]
+        return isinstance(slope, Slope) and slope.holds(self._curves[outer], edge, grid)
 
 
 def _stacked(xp: Backend, index: Array, curves: Sequence[Curve], step: Array) -> Array:

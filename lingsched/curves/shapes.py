@@ -24,14 +24,12 @@ class Shape(NamedTuple):
         return last - first
 
     def blend(
-        self, xp: Backend, done: Array, left: Array, first: Array, last: Array, rise: Array
+        self, xp: Backend, early: Array, near: Array, first: Array, last: Array, rise: Array
     ) -> Array:
-        """The value, from the shares of the steps `done` and `left`.
+        """The value, at the share `near` of the steps from the start if `early`, else the end.
 
         It is measured from the nearer end, so that a value close to 0 keeps its digits.
         """
-        early = done < left
-        near = xp.where(early, done, left)
         if self.kind == "geometric":
             return xp.where(early, first, last) * xp.exp(xp.where(early, near, -near) * rise)
         if self.kind == "cosine":

@@ -67,9 +67,12 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     def step(self, epoch: int | None = None) -> None:
         if epoch is not None and not isinstance(epoch, int):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
-        super().step(epoch)
-        for name, put in self._setters.items():
-            put(self.optimizer.param_groups, self._schedules[name](self.last_epoch))
+        if epoch is None and self._step_count > 1:
+            self._step_count += 1
+            self.last_epoch += 1
+        else:  # PyTorch warns here of calls in the wrong order.
+            super().step(epoch)
+        self._apply()
 
     def observe(self, metric: Any) -> None:
         """Gives an evaluation of the weights as they are now to any `DevBased` in the schedules."""
@@ -114,7 +117,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     def _apply(self) -> None:
         self._last_lr = self.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self._last_lr, strict=True):
-            group["lr"] = group["lr"].fill_(rate) if torch.is_tensor(group["lr"]) else rate
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate
         for name, put in self._setters.items():
             put(self.optimizer.param_groups, self._schedules[name](self.last_epoch))
 
