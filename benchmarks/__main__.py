@@ -7,7 +7,7 @@ import sys
 
 from tabulate import tabulate
 
-from benchmarks import calls, compiled, inputs, start_up
+from benchmarks import calls, compiled, inputs, refusals, start_up
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("only", nargs="*", help="the names of benchmark functions (default: all)")
@@ -15,7 +15,7 @@ parser.add_argument("--lingvo", metavar="PYTHON", help="an interpreter that has 
 args = parser.parse_args()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-benchmarks = [*start_up.ALL, *calls.ALL, *compiled.ALL, *inputs.ALL]
+benchmarks = [*start_up.ALL, *calls.ALL, *compiled.ALL, *inputs.ALL, *refusals.ALL]
 rows = list(calls.lingvo(args.lingvo)) if args.lingvo else []
 for benchmark in benchmarks:
     if not args.only or benchmark.__name__ in args.only:

@@ -5,7 +5,7 @@ from typing import Any
 
 from lingsched.clock import Clock
 from lingsched.errors import under
-from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
+from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.metric_history import MetricHistory
 from lingsched.plateau import Rule
 from lingsched.run import Run
@@ -40,8 +40,7 @@ class EarlyStop:
         logging_interval: int = field(100, ge=1, doc="Log one check in this many.")
 
     def __init__(self, params: Params, run: Run | None = None) -> None:
-        p: EarlyStop.Params = tree.clone(params, thaw=True)
-        checking.check(p)
+        p: EarlyStop.Params = checking.checked_copy(params)
         clock = Clock.of(run)
         with under("window"):
             p.window = clock.repeating().steps(p.window)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lingsched import limits
 from lingsched.errors import ConfigError
 
 PathLike = str | os.PathLike[str]
@@ -27,14 +28,20 @@ def read_text(path: PathLike, limit: int) -> str:
     try:
         with open(path, "rb") as file:
             is_zipped = file.peek(2).startswith(b"\x1f\x8b")
-            data = (gzip.GzipFile(fileobj=file) if is_zipped else file).read(limit + 1)
+            stream, data = gzip.GzipFile(fileobj=file) if is_zipped else file, bytearray()
+            limit = min(limit, limits.UNZIPPED_BYTES) if is_zipped else limit
+            size = os.fstat(file.fileno()).st_size
+            while size <= limit and (chunk := stream.read(2**20)):
+                data += chunk
+                size = len(data)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or f"damaged gzip data ({error})"
         raise ConfigError(f"cannot be read: {cause}", source=str(path)) from None
-    if len(data) > limit:
-        raise ConfigError(f"is larger than the limit of {limit >> 20} MiB", source=str(path))
+    if size > limit:
+        fix = "Unzip it first" if limit == limits.UNZIPPED_BYTES else "Is it the right file?"
+        raise ConfigError(f"is larger than the limit of {limit >> 20} MiB. {fix}", source=str(path))
     try:
-        text = data.decode(encoding_of(data))
+        text = data.decode(encoding_of(bytes(data[:2])))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(

@@ -10,7 +10,7 @@ from array import array
 from bisect import bisect_left
 from typing import BinaryIO
 
-from lingsched import event_files, files, storage
+from lingsched import event_files, files, limits, storage
 from lingsched.errors import brief
 
 _LARGEST_STEP = 2**53
@@ -46,7 +46,7 @@ class TextReader:
     """Follows a file of `step metric` lines. A last line that has no end yet is not counted."""
 
     def __init__(self, path: str) -> None:
-        self._tail, self._records = storage.Tail(path), Records()
+        self._tail, self._records = storage.Tail(path, limits.LOG_BYTES), Records()
         self._line, self._in_header = 0, True
         self._warned: set[tuple[int, str]] = set()
 

@@ -1,22 +1,28 @@
 """Bounds on input, far above real use, that turn a runaway file into an error."""
 
 FILE_BYTES = 32 * 2**20
-"""A Lingvo dump, also after unzipping. Real ones reach 2 MB."""
+"""Params text, also after unzipping. Lingvo's dumps of real experiments reach 2 MB."""
+
+FILE_LINES = 1_000_000
+"""Lines of Params text."""
 
 CONFIG_BYTES = 2 * 2**20
 """A YAML or JSON config, or one value in Params text."""
 
 LOG_BYTES = 256 * 2**20
-"""A run's log in text, also after unzipping: about 10 million rows of CSV."""
+"""A run's log or a metric history in text: about 10 million rows."""
+
+UNZIPPED_BYTES = 64 * 2**20
+"""Any gzipped file, whose size is known only once it has been unzipped."""
 
 NESTING = 64
 """Levels of lists, mappings and Params inside each other."""
 
-VALUES = 500_000
-"""Values in a config, counted after its YAML aliases are expanded."""
+PARTS = 100_000
+"""Parts of a schedule, entries in a list, stages of a batch ramp; lines and commas in a config."""
 
-PARTS = 50_000
-"""Entries in one list: parts, boundaries, phases, restarts or stages of a batch ramp."""
+VALUES = 2 * PARTS
+"""Values in a config, counted after its YAML aliases are expanded."""
 
 STEPS_ASKED = 10_000_000
 """Rows that one command prints."""

@@ -41,8 +41,7 @@ class MetricHistory:
     _metric_histories_map: ClassVar[dict[tuple[str, str], "MetricHistory"]] = {}
 
     def __init__(self, params: Params) -> None:
-        self.params: MetricHistory.Params = tree.clone(params, thaw=True)
-        checking.check(self.params)
+        self.params: MetricHistory.Params = checking.checked_copy(params)
         self.listener: Callable[[], Callable[[int, float], None] | None] = lambda: None
         self._source: tuple[object, ...] = ()
         self._reader: history.TextReader | history.EventReader

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 from lingsched.errors import ConfigError, suggest, under
-from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
+from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.optimizer import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
@@ -42,8 +42,7 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __init__(self, params: Params) -> None:
         with blaming(params._note):
-            self.params: Any = tree.clone(params, thaw=True)
-            checking.check(self.params)
+            self.params: Any = checking.checked_copy(params)
             checks.not_empty("schedules", self.params.schedules)
             if "step" in self.params.schedules:
                 raise ConfigError(

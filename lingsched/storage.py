@@ -130,8 +130,8 @@ class Tail:
     _HEAD, _END = 2**12, 2**16
     _CLOCK_TICK_NS = 20_000_000
 
-    def __init__(self, path: str) -> None:
-        self.path, self._store = path, store_for(path)
+    def __init__(self, path: str, limit: int | None = None) -> None:
+        self.path, self._store, self._limit = path, store_for(path), limit
         self.head = self._end = b""
         self._offset = 0
         self._stat: Stat | None = None
@@ -142,6 +142,8 @@ class Tail:
         stat, old = self._store.stat(self.path), self._stat
         if stat == old and self._settled:
             return False, b""
+        if self._limit and stat.size > self._limit:
+            raise OSError(f"it is larger than the limit of {self._limit >> 20} MiB")
         # A write within the clock tick of the last one would leave the time stamp as it is.
         age = time.time_ns() - stat.modified if isinstance(stat.modified, int) else None
         settled = age is None or abs(age) > self._CLOCK_TICK_NS

@@ -55,6 +55,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ConfigError, MissingExtraError) as error:
         output.remark(f"error: {error}")
         return 2
+    except MemoryError:
+        output.remark("error: the input does not fit in memory. Shorten it, or ask for fewer steps")
+        return 2
     except BrokenPipeError:
         # The reader, such as `head`, has what it wanted. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

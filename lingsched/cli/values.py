@@ -70,5 +70,7 @@ def parse_steps(text: str, run: Run) -> sampling.Steps:
             )
         ranges.append(range(*numbers))
     if (count := sum(map(len, ranges))) > limits.STEPS_ASKED:
-        raise InvalidValueError(f"at most {limits.STEPS_ASKED} steps", count, "Use a larger stride")
+        raise InvalidValueError(
+            f"at most {limits.STEPS_ASKED:,} steps", count, "Use a larger stride"
+        )
     return np.concatenate([r.start + r.step * np.arange(len(r), dtype=np.int64) for r in ranges])

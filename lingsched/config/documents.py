@@ -1,5 +1,6 @@
 """YAML and JSON as plain data, with the line that each value came from."""
 
+import functools
 import re
 from typing import Any
 
@@ -20,13 +21,13 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
-    if len(text) > limits.CONFIG_BYTES:
-        limit = limits.CONFIG_BYTES >> 20
-        raise ConfigError(f"is larger than the limit of {limit} MiB for a config", source=file)
+    check_size(text, file)
     if text.lstrip().startswith("{"):
         # JSON may be indented with tabs, which YAML forbids. Inside a string they are escaped.
         text = text.replace("\t", " ")
-    builder = _Builder(YAML(typ="safe", pure=True).parse(text), file)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _shallow_scanner()
+    builder = _Builder(yaml.parse(text), file)
     try:
         return builder.document(), builder.sources
     except ConfigError:
@@ -39,6 +40,31 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
             cause += ". Indent with spaces, not tabs"
         source = f"{file}:{mark.line + 1}" if mark else file
         raise ConfigError(f"is not valid YAML or JSON: {cause}", source=source) from None
+
+
+def check_size(text: str, file: str) -> None:
+    """Refuses a config that is beyond the limits, without the long wait for parsing it."""
+    if len(text) > limits.CONFIG_BYTES:
+        limit = f"{limits.CONFIG_BYTES >> 20} MiB"
+    elif text.count("\n") + text.count(",") > limits.PARTS:
+        limit = f"{limits.PARTS:,} lines and commas"
+    else:
+        return
+    fix = "Shorten it, as with a CycleSchedule for parts that repeat"
+    raise ConfigError(f"is beyond the limit of {limit} for a config. {fix}", source=file)
+
+
+@functools.cache
+def _shallow_scanner() -> Any:
+    """The usual one reads 1,000 open brackets ahead, in quadratic time, before it gives one."""
+    from ruamel.yaml.scanner import Scanner
+
+    class Shallow(Scanner):
+        def need_more_tokens(self) -> bool:
+            is_too_deep = self.tokens and self.flow_level > 2 * limits.NESTING
+            return not is_too_deep and super().need_more_tokens()
+
+    return Shallow
 
 
 class _Builder:
@@ -68,7 +94,7 @@ class _Builder:
         if depth > limits.NESTING or self._count > limits.VALUES:
             raise ConfigError(
                 f"goes beyond the limits of {limits.NESTING} levels of nesting and "
-                f"{limits.VALUES} values, aliases included. Flatten or shorten it",
+                f"{limits.VALUES:,} values, aliases included. Flatten or shorten it",
                 source=self._source(event),
             )
 

@@ -62,6 +62,8 @@ def _is_about_the_run(edit: changes.Override) -> bool:
 
 def _is_params_text(content: str) -> bool:
     """A config may spell a class in Lingvo's way too, but indented under `schedules:`."""
+    if len(content) > limits.CONFIG_BYTES:
+        return "type/" in content
     line = _CLASS_LINE.search(content)
     return bool(line and not (line[0][0].isspace() and _SCHEDULES_KEY.search(content)))
 

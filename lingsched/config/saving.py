@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lingsched import files
+from lingsched.config import documents
 from lingsched.config.loading import VERSION
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking, tree
@@ -21,9 +22,11 @@ def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> Non
     YAML; a further `.gz` compresses it. It is written whole or not at all.
     """
     name = Path(path).name.lower()
-    text = to_text(params, as_json=name.removesuffix(".gz").endswith(".json")).encode()
+    text = to_text(params, as_json=name.removesuffix(".gz").endswith(".json"))
+    documents.check_size(text, str(path))
+    data = gzip.compress(text.encode()) if name.endswith(".gz") else text.encode()
     with files.replacing(path) as scratch:
-        scratch.write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+        scratch.write_bytes(data)
 
 
 def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False) -> str:

@@ -13,7 +13,7 @@ from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, 
 from lingsched.hyperparams import registry
 from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, kind_of, options
 from lingsched.hyperparams.literals import decode, same
-from lingsched.hyperparams.tree import Node, record_fields
+from lingsched.hyperparams.tree import Node, clone, record_fields
 
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
@@ -38,6 +38,32 @@ def check(params: Node, *, now: bool = False) -> None:
             values[name] = conform(values[name], field.hint)
         if strict:
             field.check_bounds(values[name], name)
+
+
+def checked_copy(params: Node) -> Any:
+    """A mutable copy that has passed `check`."""
+    _count_parts(params, {}, 0)
+    copy = clone(params, thaw=True)
+    check(copy)
+    return copy
+
+
+def _count_parts(value: Any, counted: dict[int, int], depth: int) -> int:
+    """The Params that a copy would hold, refused if too many before any memory is spent."""
+    if id(value) not in counted and depth <= 2 * limits.NESTING:
+        counted[id(value)] = 0  # For Params that contain themselves, which `clone` refuses.
+        inside = vars(value) if isinstance(value, Node) else value
+        count = int(isinstance(value, Node))
+        for item in inside.values() if isinstance(inside, dict) else inside:
+            if isinstance(item, Node | list | tuple | dict):
+                count += _count_parts(item, counted, depth + 1)
+            if count > limits.PARTS:
+                raise ConfigError(
+                    f"These Params have more than the limit of {limits.PARTS:,} parts. "
+                    "Use a CycleSchedule for parts that repeat."
+                )
+        counted[id(value)] = count
+    return counted.get(id(value), 0)
 
 
 def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
@@ -88,7 +114,7 @@ def _container(value: Any, hint: Any, from_file: bool) -> Any:
     elif origin is tuple and args[-1] is not ... and len(value) != len(args):
         raise InvalidValueError(f"a list of {len(args)} values", value)
     elif len(value) > limits.PARTS:
-        raise InvalidValueError(f"a list of at most {limits.PARTS} entries", len(value))
+        raise InvalidValueError(f"a list of at most {limits.PARTS:,} entries", len(value))
     else:
         items = [(index, f"[{index}]", item) for index, item in enumerate(value)]
     result = {}

@@ -64,6 +64,8 @@ def read(text: str) -> Any:
         raise InvalidValueError(f"at most {limits.CONFIG_BYTES} characters long", len(text))
     if not bracketed and "," in text:
         return text
+    if text.count(",") >= limits.PARTS:
+        raise InvalidValueError(f"at most {limits.PARTS:,} entries", text.count(",") + 1)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

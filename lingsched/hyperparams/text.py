@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from lingsched import limits
 from lingsched.errors import ConfigError, InvalidValueError, brief, reading, under
 from lingsched.hyperparams import checking, literals, registry
 from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, options
@@ -32,6 +33,8 @@ class Line(NamedTuple):
 
 def split(text: str, file: str = "") -> list[Line]:
     """The entries of a text. A quoted or bracketed value may span lines."""
+    with reading(file):
+        _check_size(text)
     text = text.removeprefix("\ufeff")
     if text.count("\r\n") == text.count("\n"):
         text = text.replace("\r\n", "\n")
@@ -49,6 +52,13 @@ def split(text: str, file: str = "") -> list[Line]:
         number += text.count("\n", start, end) + 1
         start = end + 1
     return lines
+
+
+def _check_size(text: str) -> None:
+    if text.count("\n") > limits.FILE_LINES:
+        raise ConfigError(f"is beyond the limit of {limits.FILE_LINES:,} lines. Shorten it")
+    if any(int(index) >= limits.PARTS for index in re.findall(r"\[([0-9]{4,18})\]\.", text)):
+        raise ConfigError(f"has a list beyond the limit of {limits.PARTS:,} entries. Shorten it")
 
 
 def _line_end(text: str, position: int) -> int:

@@ -160,7 +160,11 @@ def split_path(path: str) -> list[Key]:
     text, position = "." + path, 0
     while position < len(text):
         match = _SEGMENT.match(text, position)
-        if match is None or len(keys) > limits.NESTING:
+        if len(keys) > limits.NESTING:
+            raise ConfigError(
+                f"{brief(path)} is more than {limits.NESTING} levels deep. Flatten it"
+            )
+        if match is None:
             raise UnknownFieldError(f"{brief(path)} is not a path such as schedules[0].limit")
         name, index = match.groups()
         keys.append(Key(name, False) if index is None else Key(_index(index), True))

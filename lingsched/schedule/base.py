@@ -289,8 +289,7 @@ class BaseSchedule(Stateful):
 
 def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:
     """A copy in which every field is checked, and holds plain numbers."""
-    resolved: BaseSchedule.Params = tree.clone(params, thaw=True)
-    checking.check(resolved)
+    resolved: BaseSchedule.Params = checking.checked_copy(params)
     resolved._Resolve(clock)
     return resolved
 
