@@ -7,13 +7,18 @@ from lingsched.errors import ConfigError, brief, guess
 
 # In the order of preference. Weights & Biases' own `Step` counts calls, not updates.
 _STEPS = ("global.?steps?", "steps?", "iter(ation)?s?|(num.)?updates?", "_step", "epochs?")
+_STEP_PATTERNS = [rf"^(\w+/)?({pattern})$" for pattern in _STEPS]
 _RATE = r"(?<![a-z])(lr|learning.?rate)(?![a-z])"
 
 
 def step_column(names: Sequence[str], wanted: str | None) -> str:
     """The name of the steps, or of the epochs if there are none."""
-    patterns = [rf"^(\w+/)?({pattern})$" for pattern in _STEPS]
-    return _choose(names, wanted, patterns, "step", "--step-column")
+    return _choose(names, wanted, _STEP_PATTERNS, "step", "--step-column")
+
+
+def has_step(names: Sequence[str], wanted: str | None) -> bool:
+    """Whether `step_column` has anything to choose from."""
+    return bool(_candidates(names, wanted, _STEP_PATTERNS))
 
 
 def rate_column(names: Sequence[str], wanted: str | None, schedule: str) -> str:

@@ -1,6 +1,7 @@
 """Reads the rates that a run logged: event files, CSV, JSON Lines and `trainer_state.json`."""
 
 import csv
+import itertools
 import json
 import math
 import re
@@ -23,6 +24,8 @@ from lingsched.run import Run
 Progress = Callable[[float], None]
 _Row = tuple[int, Any, Any]
 """A line's number, and the step and the rate in it."""
+
+_NO_ROW = re.compile(r"[\s,;|\"]*$|#(?!\s*step\b)|sep=.$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,11 @@ def _ends_of_epochs(epochs: Values, run: Run) -> Values:
     """Keras numbers epochs from 0. Epochs from 1, or with fractions, are amounts already."""
     ahead = epochs.min() != 1 and not (epochs % 1).any()
     return np.array([run.step_at(f"{epoch + ahead:.12f} epochs") for epoch in epochs], float)
+
+
+def _delimiter(header: str) -> str:
+    bare = re.sub(r'".*?"', "", header)
+    return max("\t;,|", key=bare.count) if re.search("[\t;,|]", bare) else " "
 
 
 @dataclass
@@ -134,6 +142,10 @@ class _Reader:
 
     def _text(self) -> Iterable[_Row]:
         text = files.read_text(self.path, limits.LOG_BYTES)
+        if not text.strip():
+            raise ConfigError("is empty")
+        if text.startswith(("```", "//", "#")):
+            text = re.sub(r"(?im)^(```|//|#(?!\s*step\b)).*", "", text)
         if not re.match(r"\s*[\[{]", text):
             return self._table(text.split("\n"))
         try:
@@ -176,16 +188,25 @@ class _Reader:
         if not self.names[1] and seen:
             self._choose(list(seen))
 
+    def _header_at(self, lines: list[str]) -> int:
+        """The index of the first line that names a step and a rate, below any titles."""
+        filled = (index for index, line in enumerate(lines) if not _NO_ROW.match(line))
+        heads = list(itertools.islice(filled, 20))
+        for index in itertools.takewhile(lambda i: not re.match(r'"?\d+\b', lines[i]), heads):
+            names = [cell.strip('"# ') for cell in lines[index].split(_delimiter(lines[index]))]
+            has_rate = columns.has_rate(names, self.rate_column, self.schedule)
+            if has_rate and columns.has_step(names, self.step_column):
+                return index
+        return heads[0] if heads else 0
+
     def _table(self, lines: list[str]) -> Iterator[_Row]:
-        skipped = re.compile(r"[\s,;|\"]*$|#(?!\s*step\b)|sep=.$", re.IGNORECASE)
-        first = next((line for line in lines if not skipped.match(line)), "")
-        bare = re.sub(r'".*?"', "", first)
-        delimiter = max("\t;,|", key=bare.count) if re.search("[\t;,|]", bare) else " "
+        top = self._header_at(lines)
+        lines[:top], delimiter = [""] * top, _delimiter(lines[top])
         rows = csv.reader(self._told(lines), delimiter=delimiter, skipinitialspace=True)
         header: list[str] = []
         try:
             for row in rows:
-                if not row or skipped.match(lines[rows.line_num - 1]):
+                if not row or _NO_ROW.match(lines[rows.line_num - 1]):
                     continue
                 if not header:
                     header, names = row, [name.lstrip("#").strip() for name in row]

@@ -88,6 +88,8 @@ def test_every_format_in_every_encoding(write, name, save):
         "# a run\nlr\t step \n0.5\t10\n0.25\t20.0\n0.125\t30\n",
         "sep=|\nstep|lr\n30|0.125\n10|0.5\n20|0.25\n",
         "step,lr,\n10,0.5,\nstep,lr,\n20,0.25,\n30,0.125\n",
+        "Learning rate by step\nDetails,Values\nstep,lr\n10,0.5\n20,0.25\n30,0.125\n",
+        "```json\n// exported\n[[0, 10, 0.5], [0, 20, 0.25], [0, 30, 0.125]]\n```\n",
         "step   lr\n10   0.5\n20   0.25\n30   0.125\n",
         'epoch,step,note,lr\n0,10,"a,\nb",0.5\n0,15,,NaN\n0,20,,0.25\n1,30,,[0.125]\n',
     ],
