@@ -29,6 +29,7 @@ class Tracker:
         self._starts: Sequence[State] = ()
         self._replayed: tuple[Records, int, bool] | None = None
         self._count = 0
+        self._observed: list[tuple[int, float]] = []
         self._variables: Any = None
         self._in_variables: list[float] = []
         self._failing = self._in_group = False
@@ -73,7 +74,9 @@ class Tracker:
         """Takes a record that is in no file."""
 
         def advance() -> None:
-            self.state = self.rule.observe(PYTHON, self.state, step, metric)
+            before, self.state = self.state, self.rule.observe(PYTHON, self.state, step, metric)
+            if self.state.factor != before.factor:
+                self._observed = [*self._drops_to(before), (step, self.state.factor)]
 
         self._change(advance, session, must_reach_variables=True)
 
@@ -91,13 +94,18 @@ class Tracker:
         self.refresh()
         with self._lock:
             records, rule = self._replayed and self._replayed[0], self.rule
-            state = self._origin if records else self.state
-            found = [(0, state.factor)]
-            for record in zip(records.steps, records.metrics, strict=True) if records else ():
+            if not records:
+                return self._drops_to(self.state)
+            state, found = self._origin, [(0, self._origin.factor)]
+            for record in zip(records.steps, records.metrics, strict=True):
                 state = rule.observe(PYTHON, state, *record)
                 if state.factor != found[-1][1]:
                     found.append((record[0], state.factor))
         return found
+
+    def _drops_to(self, state: State) -> list[tuple[int, float]]:
+        """Those that `observe` has made. A checkpoint holds none, so they begin at its factor."""
+        return self._observed or [(0, state.factor)]
 
     def variables(self) -> Any:
         """The state as TensorFlow variables, which are made on the first call."""
@@ -135,7 +143,7 @@ class Tracker:
             State(factor, int(ref), int(best_step), best, int(last))
             for factor, ref, best_step, best, last in (numbers[:5], numbers[5:])
         )
-        self._starts, self._replayed = (self.state, self._origin), None
+        self._starts, self._replayed, self._observed = (self.state, self._origin), None, []
 
     def _leads_to(self, state: State, records: Records) -> bool:
         """Whether the records go on from `state`. They may begin by repeating its last step."""

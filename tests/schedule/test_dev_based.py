@@ -334,3 +334,12 @@ def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
     assert new(40) == 0.125
     new.Observe(50, 1.0)
     assert new(50) == 0.0625
+
+
+def test_evaluations_in_memory_are_replayed_from_their_steps():
+    s = schedule.DevBased.Params().Set(window=100, decay=0.5).Instantiate()
+    for step in (100, 200, 300):
+        s.Observe(step, 1.0)
+    assert s.Replayed()([199, 200, 299, 300]).tolist() == [1, 0.5, 0.5, 0.25]
+    s.RestoreState(s.SaveState())
+    assert s.Replayed()([0, 300]).tolist() == [0.25, 0.25]
