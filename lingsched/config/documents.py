@@ -38,6 +38,8 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
         cause = ", ".join(filter(None, parts)) or str(error).partition("\n")[0]
         if "\\t" in cause:
             cause += ". Indent with spaces, not tabs"
+        elif "\xa0" in text:
+            cause += ". The file has no-break spaces: make them plain ones"
         source = f"{file}:{mark.line + 1}" if mark else file
         raise ConfigError(f"is not valid YAML or JSON: {cause}", source=source) from None
 
@@ -117,7 +119,7 @@ class _Builder:
         count, deepest, self._deepest = self._count, self._deepest, 0
         self._grow(1, depth, event)
         if _kind(event) == "Scalar":
-            value = _scalar(event)
+            value = _text(event) if event.style else _scalar(event.value)
         elif _kind(event) == "MappingStart":
             value = self._mapping(path, depth + 1)
         else:
@@ -138,21 +140,21 @@ class _Builder:
 
     def _mapping(self, path: str, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        previous = None
+        previous, merges = None, False
         while _kind(event := next(self._events)) != "MappingEnd":
             source = self._source(event)
             if _kind(event) != "Scalar":
                 raise ConfigError("has a key that is not a name", path, source)
             self._refuse_split_number(previous, event, path, is_key=True)
             key = _text(event)
-            inner = join(path, key)
+            inner, merges = join(path, key), merges or (key == "<<" and not event.style)
             if key in own:
                 problem = f"is given twice, first at {self.sources[inner]}. Keep one"
                 raise ConfigError(problem, inner, source)
             self.sources[inner] = source
             previous = next(self._events)
             own[key] = self._value(previous, inner, depth)
-        merged = own.pop("<<", [])
+        merged = own.pop("<<") if merges else []
         for other in merged if isinstance(merged, list) else [merged]:
             if not isinstance(other, dict):
                 raise ConfigError("can merge only mappings with <<", path, self._file)
@@ -184,11 +186,15 @@ def _text(event: Any) -> str:
     return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
 
 
-def _scalar(event: Any) -> Any:
+def reads_bare(text: str) -> bool:
+    """Whether `text` is sure to read back as itself without quotes, wherever it stands."""
+    is_simple = len(text) < 80 and re.fullmatch(r"\w[\w.%/+-]*( \w+)?", text)
+    return bool(is_simple) and _scalar(text) == text
+
+
+def _scalar(text: str) -> Any:
     """YAML 1.2's core types. Dates and the like stay text."""
-    text, word = event.value, event.value.lower()
-    if event.style:
-        return _text(event)
+    word = text.lower()
     if word in _WORDS:
         return _WORDS[word]
     if word in _SPECIAL_FLOATS:

@@ -43,11 +43,19 @@ def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False)
 def _yaml(data: dict[str, Any]) -> str:
     from ruamel.yaml import YAML
     from ruamel.yaml.comments import CommentedMap, CommentedSeq
+    from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+    yaml, stream = YAML(), io.StringIO()
+    yaml.width = 100
+    yaml.indent(mapping=2, sequence=4, offset=2)
 
     def styled(value: Any, in_list: bool = False) -> Any:
         """Puts lists of numbers, and short mappings in a list, on one line."""
+        if isinstance(value, str) and not documents.reads_bare(value):
+            yaml.width = 2**30  # ruamel.yaml can add a space where it folds quoted text.
+            return DoubleQuotedScalarString(value)
         if isinstance(value, dict):
-            node: Any = CommentedMap((key, styled(item)) for key, item in value.items())
+            node: Any = CommentedMap((styled(key), styled(item)) for key, item in value.items())
             inline = in_list and len(str(value)) < 90
         elif isinstance(value, list):
             node = CommentedSeq(styled(item, in_list=True) for item in value)
@@ -58,8 +66,5 @@ def _yaml(data: dict[str, Any]) -> str:
             node.fa.set_flow_style()
         return node
 
-    yaml, stream = YAML(), io.StringIO()
-    yaml.width = 100
-    yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump(styled(data), stream)
     return stream.getvalue()

@@ -11,7 +11,7 @@ from lingsched import limits
 from lingsched.errors import ConfigError, InvalidValueError, brief, reading, under
 from lingsched.hyperparams import checking, literals, registry
 from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, options
-from lingsched.hyperparams.tree import Key, Node, Slot, split_path
+from lingsched.hyperparams.tree import INDEX, Key, Node, Slot, split_path
 
 # Lingvo's base layer has these too. They mean nothing to a schedule.
 _LAYER_FIELDS = frozenset(
@@ -19,7 +19,7 @@ _LAYER_FIELDS = frozenset(
     "child_variable_scope_override device_mesh fprop_dtype inference_driver_name is_inference "
     "params_init random_seed skip_lp_regularization vn weight_split_dims_mapping".split()
 )
-_KEY = re.compile(r"[ \t]*(\w[\w.]*(?:\[[^\[\]\n]*\][\w.]*)*)[ \t]*:[ \t]*")
+_KEY = re.compile(rf"[ \t]*(\w[\w.]*(?:\[(?:{INDEX})\][\w.]*)*)[ \t]*:[ \t]*")
 _SCALAR_TYPES = {"bool": bool, "int": int, "float": float}
 
 
@@ -78,7 +78,7 @@ def _value(text: str, start: int, key: str) -> tuple[str, int]:
     while text.startswith(("[", "(", "{"), start) and end < len(text):
         depth += sum(text.count(c, position, end) for c in "[({")
         depth -= sum(text.count(c, position, end) for c in "])}")
-        if depth <= 0 or _KEY.match(text, end + 1):
+        if depth <= 0 or _KEY.match(text, end + 1, _line_end(text, end + 1)):
             break
         position, end = end, _line_end(text, end + 1)
     return text[start:end].strip(), end

@@ -151,7 +151,10 @@ class Key(NamedTuple):
     bracketed: bool
 
 
-_SEGMENT = re.compile(r"""\.([^.\[\]]+)|\[('[^']*'|"[^"]*"|[^\[\]]+)\]""")
+INDEX = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\[\]'"][^\[\]]*"""
+"""The pattern of what stands in brackets: a key as `repr` quotes it, a number or a bare name."""
+
+_SEGMENT = re.compile(rf"\.([^.\[\]]+)|\[({INDEX})\]")
 
 
 def split_path(path: str) -> list[Key]:

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from lingsched.hyperparams import registry
 from tests import oracle
-from tests.cases import CASES, constant, cosine, line, spec, steps_for
+from tests.cases import CASES, cosine, line, spec, steps_for
 from tests.support import FLOAT64_MODES, KERNEL_MODES, MODES, assert_close, evaluate, fits, params
+from tests.trees import TREES
 
 every_case = pytest.mark.parametrize(
     "index", range(len(CASES)), ids=[f"{i}-{case['cls']}" for i, case in enumerate(CASES)]
@@ -106,34 +106,9 @@ def test_end_values_are_exact(cls, mode):
     assert evaluate(s, [0, 77, 10**9 + 1, 2 * 10**9], mode).tolist() == expected.tolist()
 
 
-_counts = st.integers(1, 60) | st.integers(1, 10**9)
-_levels = st.floats(1e-6, 10)
-_leaves = st.one_of(
-    st.builds(constant, _levels),
-    st.builds(cosine, _counts, _levels, _levels | st.just(0), cyclical=st.booleans()),
-    st.builds(lambda x, n, a, b: line((x, a), (x + n, b)), _counts, _counts, _levels, _levels),
-    st.sampled_from([case for case in CASES if "schedules" not in case and "values" not in case]),
-)
-
-
-@st.composite
-def _composites(draw, children):
-    parts = draw(st.lists(children, min_size=1, max_size=4))
-    counts = [draw(_counts) for _ in parts]
-    options = [
-        spec("CombinedMinimumSchedule", schedules=parts),
-        spec("PiecewiseSchedule", schedules=parts, boundaries=sorted(counts[1:])),
-        spec(
-            "CycleSchedule", schedules=parts, steps=counts, pass_absolute_step=draw(st.booleans())
-        ),
-        spec("Scaled", schedule=parts[0], factor=draw(_levels)),
-    ]
-    return draw(st.sampled_from(options))
-
-
 @pytest.mark.parametrize("mode", ["python", "numpy", "tf-eager", "jax-eager", "jax-jit", "torch"])
 @settings(max_examples=40)
-@given(case=_composites(st.recursive(_leaves, _composites, max_leaves=4)))
+@given(case=TREES)
 def test_random_trees(case, mode):
     steps = fits(mode, steps_for(case))
     actual = evaluate(params(case).Instantiate(), steps, mode)
