@@ -1,10 +1,12 @@
 # Every target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= tf,jax,torch,plot,logs
+COMMA := ,
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench lint format
+.PHONY: demo test bench fuzz docs lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
@@ -16,6 +18,13 @@ test: lint
 # LINGVO=path/to/python adds Lingvo to the comparison.
 bench: $(VENV)/.test
 	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO))
+
+fuzz: $(VENV)/.test
+	$(BIN)/python -m tests.fuzz
+
+docs: $(VENV)/.test
+	$(BIN)/python -m docs.generate
+	$(BIN)/$$(grep '^lingsched plot' README.md)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -35,5 +44,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e '.[tf,jax,torch,plot,logs,test,lint]' torch==2.13.0
+	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))test,lint]' $(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
 	touch $@

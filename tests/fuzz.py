@@ -1,6 +1,6 @@
 """Feeds mangled input to each parser. Anything but a value or a `ConfigError` is a fault.
 
-The suite runs a few seeded rounds. For more: `python -m tests.fuzz units 600`, in seconds.
+The suite runs a few seeded rounds. `python -m tests.fuzz [NAME...]` runs ten minutes a parser.
 """
 
 import contextlib
@@ -154,17 +154,20 @@ def attempts(name, seed):
             yield text, raised
 
 
-if __name__ == "__main__":
-    name, end, faults, count = sys.argv[1], time.time() + float(sys.argv[2]), set(), 0
+def search(name, seconds=600):
+    """Prints one input for each place that fails, and gives their number."""
+    end, faults, count = time.time() + seconds, set(), 0
     for text, error in itertools.takewhile(lambda _: time.time() < end, attempts(name, end)):
         count += 1
         if error is not None and not isinstance(error, ConfigError):
-            place = " < ".join(
-                f"{Path(f.filename).name}:{f.lineno}"
-                for f in traceback.extract_tb(error.__traceback__)[:-4:-1]
-            )
+            frames = traceback.extract_tb(error.__traceback__)[:-4:-1]
+            place = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
             if place not in faults:
                 faults.add(place)
                 print(f"{place}: {error!a:.150}\n  {text.replace('9' * 5000, '9...')!a:.600}")
     print(f"{name}: {count:,} inputs, {len(faults)} faults")
-    sys.exit(bool(faults))
+    return len(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(sum(map(search, sys.argv[1:] or PARSERS)) > 0)
