@@ -5,13 +5,14 @@ import importlib
 import struct
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lingsched.errors import import_extra
 from lingsched.storage import Tail
 
 PATTERN = "*tfevents*"
+_PIECE = 2**22
 
 # By TensorFlow's DataType: the struct code, and the field that holds an unpacked value.
 _TENSOR_TYPES = {
@@ -24,31 +25,37 @@ _HALF, _BFLOAT16 = 19, 14
 
 
 class EventFile:
-    """Follows one event file."""
+    """Follows one event file. It is read piece by piece, since images can make it gigabytes."""
 
-    def __init__(self, path: str) -> None:
-        self._tail = Tail(path)
+    def __init__(self, path: str, progress: Callable[[float], None] = lambda _: None) -> None:
+        self._tail, self._progress = Tail(path), progress
 
     def poll(self) -> tuple[bool, Iterator[tuple[str, int, float]]]:
         """Whether to forget the earlier points, and the new `(tag, step, value)` ones."""
-        restarted, data = self._tail.poll()
-        return restarted, self._points(data)
+        restarted, data = self._tail.poll(_PIECE)
+        return restarted, (point for record in self._records(data) for point in self._in(record))
 
-    def _points(self, data: bytes) -> Iterator[tuple[str, int, float]]:
-        start = 0
-        # A record is its length (8 bytes), a checksum (4), the event, and another checksum (4).
-        while (end := start + 16 + int.from_bytes(data[start : start + 8], "little")) <= len(data):
-            event, decode_error = _protos()
-            try:
-                parsed = event.FromString(data[start + 12 : end - 4])
-            except decode_error:
-                warnings.warn(f"{self._tail.path}: a damaged record is skipped", stacklevel=2)
-            else:
-                for value in parsed.summary.value:
-                    if (number := _scalar(value)) is not None:
-                        yield value.tag, parsed.step, number
-            start = end
-        self._tail.consume(data[:start])
+    def _records(self, data: bytes) -> Iterator[bytes]:
+        """A record is its length (8 bytes), a checksum (4), the event, and another checksum (4)."""
+        while data:
+            self._progress(self._tail.share)
+            at = 0
+            while at + (size := 16 + int.from_bytes(data[at : at + 8], "little")) <= len(data):
+                yield data[at + 12 : at + size - 4]
+                at += size
+            self._tail.consume(data[:at])
+            data = self._tail.more(size, max(size, _PIECE))
+
+    def _in(self, record: bytes) -> Iterator[tuple[str, int, float]]:
+        event, decode_error = _protos()
+        try:
+            parsed = event.FromString(record)
+        except decode_error:
+            warnings.warn(f"{self._tail.path}: a damaged record is skipped", stacklevel=2)
+            return
+        for value in parsed.summary.value:
+            if (number := _scalar(value)) is not None:
+                yield value.tag, parsed.step, number
 
 
 @functools.cache

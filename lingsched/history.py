@@ -104,29 +104,31 @@ class EventReader:
         self._folder, self._tag, self._records = folder, tag, Records()
         self._files: dict[str, tuple[event_files.EventFile, list[tuple[int, float]]]] = {}
         self._other_tags: set[str] = set()
-        self._warned = False
+        self._warned = self._interrupted = False
 
     def read(self) -> Records:
         """All records. Raises `FileNotFoundError` if there is no event file."""
         paths = sorted(storage.store_for(self._folder).glob(self._folder, event_files.PATTERN))
         if not paths:
             raise FileNotFoundError(self._folder)
-        rebuild = paths != list(self._files)
+        rebuild, self._interrupted = self._interrupted or paths != list(self._files), True
         self._files = {p: self._files.get(p) or (event_files.EventFile(p), []) for p in paths}
         for path, (file, points) in self._files.items():
             restarted, found = file.poll()
-            new = []
+            known = 0 if restarted else len(points)
+            del points[known:]
             for tag, step, value in found:
                 if tag == self._tag and is_step(step):
-                    new.append((step, value))
+                    points.append((step, value))
                 self._other_tags.add(tag)
-            points[0 if restarted else len(points) :] = new
+            new = points[known:]
             rebuild = rebuild or restarted or bool(new and path != paths[-1])
         if rebuild:
             self._records.cut()
             new = [point for _, points in self._files.values() for point in points]
         for point in new:
             self._records.add(*point)
+        self._interrupted = False
         if self._other_tags and not self._records.steps and not self._warned:
             self._warned = True
             found_tags = brief(sorted(self._other_tags))

@@ -137,8 +137,8 @@ class Tail:
         self._stat: Stat | None = None
         self._settled = False
 
-    def poll(self) -> tuple[bool, bytes]:
-        """Whether to forget what was read so far, and the bytes that are not yet consumed."""
+    def poll(self, most: int = -1) -> tuple[bool, bytes]:
+        """Whether to forget what was read so far, and up to `most` bytes not yet consumed."""
         stat, old = self._store.stat(self.path), self._stat
         if stat == old and self._settled:
             return False, b""
@@ -148,7 +148,8 @@ class Tail:
         age = time.time_ns() - stat.modified if isinstance(stat.modified, int) else None
         settled = age is None or abs(age) > self._CLOCK_TICK_NS
         start = self._offset - len(self._end)
-        data = self._store.read(self.path, start) if stat.size >= self._offset else b""
+        size = most if most < 0 else len(self._end) + most
+        data = self._store.read(self.path, start, size) if stat.size >= self._offset else b""
         continues = (
             old is not None
             and stat.identity == old.identity
@@ -157,13 +158,26 @@ class Tail:
             and (not start or self._store.read(self.path, 0, len(self.head)) == self.head)
         )
         if not continues:
-            data = self._store.read(self.path) if self._offset else data
+            data = self._store.read(self.path, 0, most) if self._offset else data
             self.head, self._end, self._offset = b"", b"", 0
         self._stat, self._settled = stat, settled
         return not continues, data[len(self._end) :]
 
+    def more(self, least: int, most: int) -> bytes:
+        """The next bytes that are not yet consumed, or none if `poll` saw fewer than `least`."""
+        is_there = self._stat and self._offset + least <= self._stat.size
+        settled, self._settled = self._settled, False  # If this read fails, `poll` must go on.
+        data = self._store.read(self.path, self._offset, most) if is_there else b""
+        self._settled = settled
+        return data if len(data) >= least else b""
+
+    @property
+    def share(self) -> float:
+        """How much of the file has been consumed."""
+        return self._offset / max(self._stat.size if self._stat else 0, self._offset, 1)
+
     def consume(self, data: bytes) -> None:
-        """Marks `data`, a prefix of what `poll` gave, as read."""
+        """Marks `data`, a prefix of what `poll` or `more` gave, as read."""
         self.head += data[: self._HEAD - len(self.head)]
         self._end = (self._end + data[-self._END :])[-self._END :]
         self._offset += len(data)

@@ -160,6 +160,40 @@ def test_event_files_are_read_whole_and_while_they_grow(tmp_path, tf):
     assert not h.Append(51, 1)
 
 
+@pytest.fixture
+def with_images(tmp_path, tf):
+    """60 MB of events, some of them larger than the piece that is read at once."""
+    writer = tf.summary.create_file_writer(str(tmp_path / "eval_dev"))
+    with writer.as_default():
+        for step in range(60):
+            tf.summary.write("image", tf.zeros(5_000_000 if step == 7 else 950_000, "uint8"), step)
+            tf.summary.write("log_pplx", step / 2, step)
+    writer.close()
+    for path in (tmp_path / "eval_dev").iterdir():
+        os.utime(path, (0, 0))
+    return history(tmp_path, tfevent_file=True)
+
+
+@pytest.mark.parametrize("failing", [None, 1, 5])
+def test_a_large_event_file_is_read_in_pieces_and_a_failed_read_loses_none(
+    with_images, monkeypatch, failing
+):
+    read, sizes = storage.LOCAL.read, []
+
+    def watched(*args):
+        sizes.append(len(data := read(*args)))
+        if len(sizes) == failing:
+            raise TimeoutError
+        return data
+
+    monkeypatch.setattr(storage.LOCAL, "read", watched)
+    if failing:
+        with pytest.raises(TimeoutError):
+            with_images.Read()
+    assert records(with_images) == [(step, step / 2) for step in range(60)]
+    assert max(sizes) < 6e6
+
+
 def test_a_later_event_file_rolls_back_and_no_framework_is_needed(tmp_path, torch):
     pytest.importorskip("tensorboard")
     from torch.utils.tensorboard import SummaryWriter
@@ -175,7 +209,7 @@ def test_a_later_event_file_rolls_back_and_no_framework_is_needed(tmp_path, torc
     code = """
 import sys
 sys.modules.update(tensorflow=None, jax=None, torch=None)
-from lingsched import schedule
+from lingsched import schedule, storage
 p = schedule.DevBased.Params().Set(window=10)
 p.metric_history.Set(logdir=sys.argv[1], tfevent_file=True)
 print(p.Instantiate()(0))

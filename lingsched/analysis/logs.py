@@ -239,15 +239,16 @@ class _Reader:
             raise ConfigError("is a folder with no TensorBoard event files. Name the log itself")
         points: dict[str, dict[Path, Any]] = defaultdict(lambda: defaultdict(lambda: array("d")))
         for index, path in enumerate(paths):
+
+            def tell(share: float, done: int = index) -> None:
+                self.progress((done + share) / len(paths))
+
             try:
-                scalars = event_files.EventFile(str(path)).poll()[1]
+                folder = path.parent
+                for tag, step, value in event_files.EventFile(str(path), tell).poll()[1]:
+                    points[tag][folder].extend((step, value))
             except OSError as error:
                 raise ConfigError(f"cannot be read: {error.strerror}", source=str(path)) from None
-            size = max(path.stat().st_size, 1)
-            for count, (tag, step, value) in enumerate(scalars):
-                if count % 50_000 == 0:  # A scalar takes about 50 bytes.
-                    self.progress((index + min(50 * count / size, 1)) / len(paths))
-                points[tag][path.parent].extend((step, value))
         tag = columns.rate_column(list(points), self.rate_column, self.schedule)
         if len(points[tag]) > 1:
             raise ConfigError(f"holds several runs: {brief([*map(str, points[tag])])}. Name one")
