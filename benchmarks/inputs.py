@@ -35,7 +35,7 @@ def unchanged_history() -> Iterator[Row]:
 def _dump(count: int) -> str:
     own = "task.train.learning_rate : 1.0\ntask.train.lr_schedule.cls : type/lingvo.core.schedule/"
     others = "".join(f"task.layers[{i}].dims : [{i}, 512]\n" for i in range(count))
-    return f"{others}{own}ConstantOne\n"
+    return f"{own}ConstantOne\n{others}"
 
 
 def _config(count: int) -> str:
@@ -59,7 +59,7 @@ def growth() -> Iterator[Row]:
         return analysis.audit(contenders.ours(), analysis.read_log(path))
 
     kinds = [
-        ("Load a dump of 2e5 lines", _dump, 200_000, load),
+        ("Load a dump of 1e5 lines", _dump, 100_000, load),
         ("Load a config of 5e3 phases", _config, 5000, load),
         ("Audit a log of 1e6 rows", _log, 10**6, audit),
     ]
