@@ -20,6 +20,7 @@ class TensorFlowBackend(Backend):
     def __init__(self, dtype: str) -> None:
         super().__init__(dtype, tf.math)
         self._result = tf.as_dtype(dtype)
+        self._host_result = np.dtype(self._result.as_numpy_dtype)
         self._value = tf.as_dtype(self.precision)
 
     def _alike(self, a: Array, b: Array) -> list[Array]:
@@ -57,7 +58,8 @@ class TensorFlowBackend(Backend):
         return None
 
     def from_host(self, values: Array) -> Array:
-        return tf.constant(np.asarray(values, self._result.as_numpy_dtype))
+        # Older TensorFlow never frees a tensor that it has made from a Python float.
+        return tf.constant(np.asarray(values, self._host_result))
 
     def to_float(self, x: Array) -> Array:
         return tf.cast(x, self._value) if tf.is_tensor(x) else tf.constant(x, self._value)
