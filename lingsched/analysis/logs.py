@@ -23,7 +23,7 @@ from lingsched.run import Run
 
 Progress = Callable[[float], None]
 _Row = tuple[int, Any, Any]
-"""A line's number, and the step and the rate in it."""
+"""The number of a line or a record, and the step and the rate in it."""
 
 _NO_ROW = re.compile(r"[\s,;|\"]*$|#(?!\s*step\b)|sep=.$", re.IGNORECASE)
 
@@ -90,6 +90,8 @@ class _Reader:
     rate_column: str | None
     progress: Progress
     names: tuple[str, str] = ("", "")
+    _before_number = ":"
+    _nan_is_blank = False
 
     def numbers(self) -> tuple[Any, Any]:
         steps, rates, has_commas = array("d"), array("d"), False
@@ -100,17 +102,18 @@ class _Reader:
             try:
                 pair = float(step), float(rate)
             except (TypeError, ValueError, OverflowError):
-                with reading(f"{self.path}:{line}"):
+                with reading(self._place(line)):
                     pair, has_commas = self._unusual(step, rate), True
             is_whole = pair[0] % 1 == 0 or columns.counts_epochs(*self.names)
             if not (is_whole and 0 <= pair[0] < 2**53) or (has_commas and "." in str(step)):
-                raise self._bad_step(step, f"{self.path}:{line}")
+                raise self._bad_step(step, self._place(line))
             if not math.isnan(pair[1]) or not self._nan_is_blank:
                 steps.append(pair[0])
                 rates.append(pair[1])
         return steps, rates
 
-    _nan_is_blank = False
+    def _place(self, number: int) -> str:
+        return f"{self.path}{self._before_number}{number}"
 
     def _unusual(self, step: Any, rate: Any) -> tuple[float, float]:
         """A rate may have a decimal comma, or be the list that `get_last_lr` gives."""
@@ -154,6 +157,7 @@ class _Reader:
             if not re.match(r"\s*\{.*\}[ \t]*\n", text):
                 raise ConfigError(f"is not valid JSON, and may be cut off: {error}") from None
             return self._records(self._json_lines(text.split("\n")))
+        self._before_number = ", record "
         rows = whole.get("log_history", [whole]) if isinstance(whole, dict) else whole
         return self._records(enumerate(self._told(rows if isinstance(rows, list) else [rows]), 1))
 
@@ -221,16 +225,13 @@ class _Reader:
                 elif row[step] != header[step]:
                     yield rows.line_num, row[step], row[rate].strip()
         except csv.Error as error:
-            raise ConfigError(
-                f"is not CSV: {error}", source=f"{self.path}:{rows.line_num}"
-            ) from None
+            raise ConfigError(f"is not CSV: {error}", source=self._place(rows.line_num)) from None
 
     def _cut_off_or_raise(self, problem: str, number: int, lines: list[str]) -> None:
         if number < len(lines):
-            raise ConfigError(problem, source=f"{self.path}:{number}") from None
-        warnings.warn(
-            f"{self.path}:{number}: the last line is left out: it {problem}", stacklevel=2
-        )
+            raise ConfigError(problem, source=self._place(number)) from None
+        message = f"{self._place(number)}: the last line is left out: it {problem}"
+        warnings.warn(message, stacklevel=2)
 
     def _events(self) -> Iterator[_Row]:
         top = Path(self.path)
@@ -253,4 +254,5 @@ class _Reader:
         if len(points[tag]) > 1:
             raise ConfigError(f"holds several runs: {brief([*map(str, points[tag])])}. Name one")
         self.names, [numbers] = ("step", tag), points[tag].values()
-        yield from zip(range(len(numbers)), numbers[::2], numbers[1::2], strict=False)
+        self._before_number = ", record "
+        yield from zip(itertools.count(1), numbers[::2], numbers[1::2], strict=False)

@@ -134,6 +134,7 @@ def test_what_is_left_out_is_told(write, text, warning):
         ('step,lr\n"1,000",0.5\n', "no separators"),
         ("step,lr\n-1,0.5\n", "whole number"),
         ('{"step": 1, "lr": 2}\n{"lr": 2}\n', ":2: step must be"),
+        ('[{"step": 1, "lr": 2}, {"step": 2, "lr": "x"}]', ", record 2: lr must be a number"),
         ("step,lr\n", "has no rows"),
         ('{\n"log_history": [', "may be cut off"),
     ],
