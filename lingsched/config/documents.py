@@ -38,6 +38,8 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
         cause = ", ".join(filter(None, parts)) or str(error).partition("\n")[0]
         if "\\t" in cause:
             cause += ". Indent with spaces, not tabs"
+        elif "`" in cause:
+            cause += ". Remove the ``` lines of Markdown around it"
         elif "\xa0" in text:
             cause += ". The file has no-break spaces: make them plain ones"
         source = f"{file}:{mark.line + 1}" if mark else file

@@ -36,7 +36,8 @@ def apply(params: Params, overrides: Iterable[Override]) -> None:
         with reading(source):
             _open_sections(params, path)
             slot = _locate(params, path)
-            if slot.key == "cls" and slot.parent is not None and slot.parent.hint is not None:
+            names_class = slot.key == "cls" and isinstance(slot.holder, Params)
+            if names_class and slot.parent is not None and slot.parent.hint is not None:
                 path = path.removesuffix(".cls")
                 with under(path):
                     slot.parent.put(_recast(slot.parent, value))
@@ -77,7 +78,7 @@ def _locate(params: Params, path: str) -> tree.Slot:
 
 def _read(slot: tree.Slot, value: Any) -> Any:
     if slot.key == "cls":
-        raise ConfigError("cannot be changed here")
+        raise ConfigError("cannot be changed here. Name a schedule, as in schedules.NAME.cls")
     if isinstance(slot.holder, Params):
         return checking.read_field(slot.holder, slot.key, value)
     return checking.conform(value, slot.hint, from_file=True)

@@ -75,6 +75,7 @@ def test_ordinary_files_read_like_a_clean_one(write, content):
         ("Cosine", "!!python/name:os.system", r":6: .*YAML tag"),
         ("version: 1", "version: 2", r":1: version must be 1, got 2. A newer lingsched"),
         ("  length", "\tlength", r":3: .*spaces, not tabs"),
+        (CLEAN, f"```yaml\n{CLEAN}```", r":1: .*Remove the ``` lines"),
         ("length: 1000", "length: 0", r":3: run.length must be above 0"),
         ("run:", "runs:", r":2: runs is not a field here: did you mean run"),
         (CLEAN, "", r": is not a config: it holds nothing"),
@@ -117,6 +118,7 @@ def test_overrides_change_add_and_recast(write):
         ("schedules.learning_rate.total_steps=-1", "must be above 0"),
         ("schedules.learning_rate.cls=Constant", "initial_value is not a field"),
         ("cls=Constant", "cannot be changed"),
+        ("schedules.cls=Constant", "cannot be changed here. Name a schedule"),
     ],
 )
 def test_a_bad_override_is_blamed_and_not_the_file(write, override, message):
