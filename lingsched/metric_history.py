@@ -1,5 +1,6 @@
 """`MetricHistory`: where an evaluation job records a metric for the trainer."""
 
+import contextlib
 import os
 import posixpath
 import weakref
@@ -13,8 +14,15 @@ from lingsched.hyperparams import TypedParams, checking, field, tree
 from lingsched.hyperparams.fields import Kind
 
 
-def _folder(value: Any) -> str:
-    return str(checking.conform(os.fspath(value) if isinstance(value, os.PathLike) else value, str))
+def _in_path(value: Any) -> str:
+    text: str = checking.conform(os.fspath(value) if isinstance(value, os.PathLike) else value, str)
+    with contextlib.suppress(UnicodeEncodeError):
+        if b"\0" not in os.fsencode(text):
+            return text
+    raise InvalidValueError("text that a path can hold", text, "Remove the escaped character")
+
+
+_Name = Annotated[str, Kind("text", _in_path)]
 
 
 class MetricHistory:
@@ -27,10 +35,10 @@ class MetricHistory:
 
     class Params(TypedParams):
         name: str = field("MetricHistory", doc="A name for this history.")
-        jobname: str = field("eval_dev", doc="The job that evaluates.")
-        metric: str = field("log_pplx", doc="The metric, and its tag in event files.")
+        jobname: _Name = field("eval_dev", doc="The job that evaluates.")
+        metric: _Name = field("log_pplx", doc="The metric, and its tag in event files.")
         minimize: bool = field(True, doc="Whether lower is better.")
-        logdir: Annotated[Any, Kind("path", _folder)] = field(
+        logdir: Annotated[Any, Kind("path", _in_path)] = field(
             "", doc="The run's folder or URL. If empty, records stay within this process."
         )
         tfevent_file: bool = field(False, doc="Read the job's TensorBoard event files instead.")

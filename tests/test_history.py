@@ -135,6 +135,13 @@ def test_a_record_with_nowhere_to_go_is_refused():
         history("").Append(1, 1)
 
 
+@pytest.mark.parametrize("name", ["logdir", "jobname", "metric"])
+@pytest.mark.parametrize("text", ["a\0", "\ud800"])
+def test_what_no_path_can_hold_is_refused(name, text):
+    with pytest.raises(ConfigError, match=f"{name} must be text that a path can hold"):
+        MetricHistory(MetricHistory.Params().Set(**{name: text}))
+
+
 def test_event_files_are_read_whole_and_while_they_grow(tmp_path, tf):
     h = history(tmp_path, tfevent_file=True)
     writer = tf.summary.create_file_writer(str(tmp_path / "eval_dev"))
