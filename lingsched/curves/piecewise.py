@@ -46,6 +46,12 @@ class Ramp(_Piecewise):
     end_field: str = ""
     start_field: str = ""
 
+    def __post_init__(self) -> None:
+        """Products of valid fields may be beyond a float. That must show now, not in mid-run."""
+        _, first, _, last = map(float, (*self.start, *self.end))
+        if self.shape.kind == "geometric" and (first == 0) != (last == 0):
+            raise FloatingPointError("a geometric ramp cannot begin or end on 0")
+
     def pieces(self) -> Iterator[Part]:
         (start, first), (end, last) = self.start, self.end
         yield Part(Constant(first), stop=start)

@@ -154,8 +154,9 @@ class LinearRampupSqrtDecayByBatchSizeAndReplicas(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         warmup = p.warmup_examples / (p.batch_size * (p.num_replicas or 1))
+        peak = warmup**-0.5
         return curves.Formula(
-            lambda xp, t: warmup**-0.5 * _tent(xp, (xp.to_float(t) + 1) / warmup),
+            lambda xp, t: peak * _tent(xp, (xp.to_float(t) + 1) / warmup),
             [Breakpoint(warmup - 1, "warmup_examples", Role.WARMUP_END)],
         )
 
