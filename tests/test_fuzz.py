@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
-from lingsched import ConfigError
-from tests.cases import CASES
+from lingsched import ConfigError, Plan, analysis
+from tests.cases import CASES, spec
 from tests.fuzz import PARSERS, attempts
 from tests.support import params
 
@@ -25,3 +25,9 @@ def test_an_extreme_field_is_refused_at_once_or_never(extreme):
             with contextlib.suppress(ConfigError):
                 built.append(p.Copy().Set(**{name: extreme}).Instantiate())
     assert {(type(s(7)), s([0, 10**9]).shape) for s in built} == {(float, (2,))}
+
+
+def test_a_warmup_too_long_for_a_float_is_linted():
+    endless = spec("TransformerSchedule", warmup_steps=1e9, worker_replicas=1e308)
+    p = Plan.Params().Set(schedules={"lr": params(endless)}, **{"run.length": 100})
+    assert "zero-rate" in [found.code for found in analysis.lint(p.Instantiate())]

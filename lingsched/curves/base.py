@@ -3,6 +3,7 @@
 import copy
 import enum
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,7 +61,8 @@ class Placement(NamedTuple):
         """The node's own breakpoints in steps of the run, whether it applies there or not."""
         own = self.curve.marks(self.start - self.offset, self.stop - self.offset, self.repeats)
         for step, field, role in own:
-            yield Breakpoint(step + self.offset, join(self.path, field), role)
+            finite = min(step + self.offset, sys.float_info.max)  # A product may have overflowed.
+            yield Breakpoint(finite, join(self.path, field), role)
 
     def walk(self) -> Iterator["Placement"]:
         """This placement, and all inside it."""
