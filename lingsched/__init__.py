@@ -5,4 +5,5 @@ from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 from lingsched.run import Run
 
+__version__ = "0.1.0"
 __all__ = ["ConfigError", "Plan", "Run", "load", "save"]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from absl.flags import argparse_flags
 
+from lingsched import __version__
 from lingsched.cli import audit, check, convert, diff, listing, output, plot, show, values
 from lingsched.errors import ConfigError, MissingExtraError
 
@@ -31,6 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit codes: 0 fine; 1 a check found something; 2 bad input.",
         inherited_absl_flags=None,
     )
+    parser.add_argument("--version", action="version", version=f"lingsched {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         summary = (module.__doc__ or "").partition(": ")[2]
@@ -44,7 +46,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command line, and returns its exit code."""
-    args = _parser().parse_args(argv)
+    parser, argv = _parser(), sys.argv[1:] if argv is None else argv
+    if not argv:
+        parser.print_help(sys.stderr)
+        return 2
+    args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

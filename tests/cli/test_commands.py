@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -114,3 +115,14 @@ def test_list_shows_schedules_and_their_fields(cli):
     assert "total_steps (period; above 0; default 0)" in cli("list", "Cosine")[1]
     assert json.loads(cli("list", "jax.Linear", "--format", "json")[1])["name"] == "LinearSchedule"
     assert "Did you mean CosineSchedule" in cli("list", "CosinSchedule")[2]
+
+
+def test_with_no_command_it_lists_them(cli):
+    code, out, err = cli()
+    assert (code, out) == (2, "")
+    assert "audit" in err
+
+
+def test_the_version_is_the_installed_one():
+    printed = subprocess.check_output([sys.executable, "-m", "lingsched", "--version"], text=True)
+    assert printed == f"lingsched {importlib.metadata.version('lingsched')}\n"
