@@ -114,3 +114,21 @@ def test_clipping_comes_after_a_closure():
     optimizer, _ = adapter.optimizer(plan, [("w", weight)])
     optimizer.step(lambda: (weight * 100).backward())
     assert weight.item() == pytest.approx(-2)
+
+
+@pytest.mark.parametrize("rule", ["LARS", "LAMB"])
+@pytest.mark.parametrize("rate", [torch.tensor(0.1), FALLING], ids=["in one graph", "scheduled"])
+def test_a_compiled_step_moves_each_of_many_like_weights(rule, rate):
+    def trained(compile):
+        weights = [torch.full([2], float(n), requires_grad=True) for n in range(12)]
+        optimizer = getattr(adapter, rule)(weights, rate)
+        step = compile(lambda: optimizer.step())
+        for _ in range(3):
+            for n, weight in enumerate(weights):
+                weight.grad = torch.tensor([1.0, -n])
+            step()
+        return torch.stack(weights)
+
+    torch.compiler.reset()
+    compiled = trained(torch.compile(backend="aot_eager", fullgraph=rate is not FALLING))
+    torch.testing.assert_close(compiled, trained(lambda step: step), rtol=1e-6, atol=0)

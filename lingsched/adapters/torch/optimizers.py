@@ -48,27 +48,11 @@ class _Layerwise(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 group["updates"].add_(1)
-                rule = self._rule(*(group[field.name] for field in dataclasses.fields(self._rule)))
+                rule = self._rule(*[group[name] for name in self._rule.__match_args__])
                 for weight, excluded in zip(group["params"], group["excluded"], strict=True):
                     if weight.grad is not None:
-                        self._update(rule, weight, group["lr"], excluded)
+                        _update(rule, weight, self.state[weight], group["lr"], excluded)
         return loss
-
-    def _update(self, rule: updates.Rule, weight: Array, rate: Array, excluded: bool) -> None:
-        state, dtype = self.state[weight], _wide(weight)
-        if not state:
-            state["step"] = torch.zeros((), dtype=torch.int64)
-            state.update({name: torch.zeros_like(weight, dtype=dtype) for name in rule.moments})
-        moments = [state[name] for name in rule.moments]
-        step, new = rule.update(
-            *(torch, weight.to(dtype), weight.grad.to_dense().to(dtype), moments),
-            rate=rate,
-            number=state["step"].add_(1).to(dtype),
-            excluded=excluded,
-        )
-        weight.sub_(step)
-        for held, value in zip(moments, new, strict=True):
-            held.copy_(value)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _set_rate(self) -> None:
@@ -99,6 +83,24 @@ class _Layerwise(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_schedule": self._schedule}
+
+
+def _update(rule: updates.Rule, weight: Array, state: Any, rate: Array, excluded: bool) -> None:
+    """Not a method: compiled alone, an optimizer's method gets one weight baked into its graph."""
+    dtype = _wide(weight)
+    if not state:
+        state["step"] = torch.zeros((), dtype=torch.int64)
+        state.update({name: torch.zeros_like(weight, dtype=dtype) for name in rule.moments})
+    moments = [state[name] for name in rule.moments]
+    step, new = rule.update(
+        *(torch, weight.to(dtype), weight.grad.to_dense().to(dtype), moments),
+        rate=rate,
+        number=state["step"].add_(1).to(dtype),
+        excluded=excluded,
+    )
+    weight.sub_(step)
+    for held, value in zip(moments, new, strict=True):
+        held.copy_(value)
 
 
 def _wide(weight: Array) -> Any:
