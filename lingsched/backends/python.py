@@ -41,7 +41,8 @@ class PythonBackend(Backend):
     where = staticmethod(lambda condition, a, b: a if condition else b)
 
     def run(self, evaluate: Evaluate, step: Any) -> float:
-        plain = int(step) if isinstance(step, numbers.Integral) else float(step)
+        # `int` comes first because checking against an abstract class is slow.
+        plain = int(step) if isinstance(step, (int, numbers.Integral)) else float(step)
         return float(evaluate(self, plain))
 
     def to_float(self, x: float) -> float:

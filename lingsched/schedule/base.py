@@ -239,10 +239,7 @@ class BaseSchedule(Stateful):
         setattr(self, name, child)
 
     def _Evaluate(self, name: str, curve: curves.Curve, step: Any) -> Array:
-        xp = backends.get(name, self._dtype)
-        if type(step) is int and not curve.externals:
-            return xp.from_host(float(curve.evaluate(PYTHON, step)))
-        origin = backends.name_for(step)
+        xp, origin = backends.get(name, self._dtype), backends.name_for(step)
         if origin in backends.FRAMEWORKS and origin != name:
             raise backends.foreign_step(name, origin)
         for node in curve.externals:
