@@ -216,7 +216,7 @@ def test_a_later_event_file_rolls_back_and_no_framework_is_needed(tmp_path, torc
     code = """
 import sys
 sys.modules.update(tensorflow=None, jax=None, torch=None)
-from lingsched import schedule, storage
+from lingsched import schedule
 p = schedule.DevBased.Params().Set(window=10)
 p.metric_history.Set(logdir=sys.argv[1], tfevent_file=True)
 print(p.Instantiate()(0))

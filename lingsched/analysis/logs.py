@@ -25,7 +25,8 @@ Progress = Callable[[float], None]
 _Row = tuple[int, Any, Any]
 """The number of a line or a record, and the step and the rate in it."""
 
-_NO_ROW = re.compile(r"[\s,;|\"]*$|#(?!\s*step\b)|sep=.$", re.IGNORECASE)
+_COMMENT = r"#(?!\s*step\b)"
+_NO_ROW = re.compile(rf'[\s,;|"]*$|{_COMMENT}|sep=.$', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class _Reader:
         if not text.strip():
             raise ConfigError("is empty")
         if text.startswith(("```", "//", "#")):
-            text = re.sub(r"(?im)^(```|//|#(?!\s*step\b)).*", "", text)
+            text = re.sub(rf"(?im)^(```|//|{_COMMENT}).*", "", text)
         if not re.match(r"\s*[\[{]", text):
             return self._table(text.split("\n"))
         try:

@@ -48,6 +48,7 @@ class _Layerwise(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 group["updates"].add_(1)
+                # The fields' names. `dataclasses.fields` would break a compiled step's graph.
                 rule = self._rule(*[group[name] for name in self._rule.__match_args__])
                 for weight, excluded in zip(group["params"], group["excluded"], strict=True):
                     if weight.grad is not None:
