@@ -59,6 +59,26 @@ def test_a_pickle():
     assert going_on(pickle.loads((STORED / "schedule.pickle").read_bytes())) == RATES
 
 
+def test_a_pickled_plan():
+    stored = pickle.loads((STORED / "plan.pickle").read_bytes())
+    assert stored.run.step_at("1 epoch") == 8
+    assert stored.optimizer.name == "sgd"
+    assert going_on(stored["learning_rate"]) == RATES
+
+
+def test_pickled_params():
+    stored = pickle.loads((STORED / "params.pickle").read_bytes())
+    assert stored == plan().params
+    assert stored.Set(**{"run.length": 5}).Instantiate().total_steps == 5
+
+
+def test_a_pickled_state_for_jax(jax):
+    s = plan()["learning_rate"]
+    state = pickle.loads((STORED / "jax_state.pickle").read_bytes())
+    assert s.value(5, state) == RATES[0]
+    assert s.value(6, s.observe(state, 6, 1.0)) == RATES[1]
+
+
 def test_a_tensorflow_checkpoint(tf):
     s = plan()["learning_rate"]
     tf.train.Checkpoint(lr=s.theta).read(str(STORED / "tf2")).assert_consumed()
