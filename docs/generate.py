@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from lingsched import analysis, files
+from lingsched import analysis
+from lingsched._io import files
 from lingsched.analysis import catalogue, sampling
 from lingsched.hyperparams import registry
 from lingsched.run import Run

@@ -1,5 +1,6 @@
 """Training schedules that give the same numbers in Python, NumPy, TensorFlow, JAX and PyTorch."""
 
+from lingsched import _moved
 from lingsched.config import load, save
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
@@ -7,3 +8,5 @@ from lingsched.run import Run
 
 __version__ = "0.1.0"
 __all__ = ["ConfigError", "Plan", "Run", "load", "save"]
+
+_moved.install()

@@ -10,7 +10,8 @@ from array import array
 from bisect import bisect_left
 from typing import BinaryIO
 
-from lingsched import event_files, files, limits, storage
+from lingsched import limits
+from lingsched._io import event_files, files, storage
 from lingsched.errors import brief
 
 _LARGEST_STEP = 2**53

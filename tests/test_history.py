@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from lingsched import ConfigError, early_stop, storage
+from lingsched import ConfigError, early_stop
+from lingsched._io import storage
 from lingsched.early_stop import MetricHistory
 from tests.cases import spec
 from tests.schedule.test_dev_based import dev

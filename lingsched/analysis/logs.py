@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from lingsched import event_files, files, limits
+from lingsched import limits
+from lingsched._io import event_files, files
 from lingsched.analysis import columns
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.errors import ConfigError, brief, reading

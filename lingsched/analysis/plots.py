@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lingsched import files, units
+from lingsched import units
+from lingsched._io import files
 from lingsched.analysis import sampling
 from lingsched.analysis.landmarks import landmarks
 from lingsched.analysis.logs import Log

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from lingsched import files, limits
+from lingsched import limits
+from lingsched._io import files
 from lingsched.config import documents, foreign
 from lingsched.config import overrides as changes
 from lingsched.config.lingvo_dump import Dump

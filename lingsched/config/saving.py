@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from lingsched import files
+from lingsched._io import files
 from lingsched.config import documents
 from lingsched.config.loading import VERSION
 from lingsched.errors import InvalidValueError

@@ -6,9 +6,9 @@ from typing import Any
 
 import keras
 
+from lingsched._io.files import PathLike
 from lingsched.backends import Array
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
-from lingsched.files import PathLike
 from lingsched.hyperparams import checking
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule

@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from lingsched._io.storage import Tail
 from lingsched.errors import import_extra
-from lingsched.storage import Tail
 
 PATTERN = "*tfevents*"
 _PIECE = 2**22
