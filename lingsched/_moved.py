@@ -7,9 +7,15 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "lingsched.backends.tf_variables": "lingsched.dev_metric.tf_variables",
+    "lingsched.backends.workers": "lingsched.dev_metric.workers",
     "lingsched.event_files": "lingsched._io.event_files",
     "lingsched.files": "lingsched._io.files",
+    "lingsched.history": "lingsched.dev_metric.records",
+    "lingsched.metric_history": "lingsched.dev_metric.metric_history",
+    "lingsched.plateau": "lingsched.dev_metric.rule",
     "lingsched.storage": "lingsched._io.storage",
+    "lingsched.tracker": "lingsched.dev_metric.tracker",
 }
 """Each old path, and the module that now holds what it did."""
 

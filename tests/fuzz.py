@@ -17,9 +17,10 @@ import warnings
 from pathlib import Path
 
 import lingsched
-from lingsched import ConfigError, analysis, history, schedule
+from lingsched import ConfigError, analysis, schedule
 from lingsched.cli.values import parse_steps
 from lingsched.config.saving import to_text
+from lingsched.dev_metric import records
 from tests.cases import CASES
 from tests.hyperparams.test_text import assorted
 from tests.support import CONFIGS, params
@@ -91,7 +92,7 @@ def step_ranges(text, _):
 
 
 def history_lines(text, folder):
-    steps = list(history.TextReader(str(written(folder, text))).read().steps)
+    steps = list(records.TextReader(str(written(folder, text))).read().steps)
     assert steps == sorted(set(steps))
 
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lingsched.backends import workers
 from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
 
@@ -56,16 +55,6 @@ class JaxBackend(Backend):
     def to_step(self, x: Array) -> Array:
         """A step in JAX's default integer type."""
         return jnp.asarray(x).astype(int)
-
-    def agreed(self, number: Array) -> Array:
-        """The mean over all processes, unless the number is traced or is theirs already."""
-        is_shared = isinstance(number, jax.Array) and (
-            isinstance(number, jax.core.Tracer) or not number.is_fully_addressable
-        )
-        if is_shared or not jax.distributed.is_initialized():
-            return number
-        with jax.ensure_compile_time_eval():
-            return workers.mean(float(number))
 
     def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
         result = jax.ShapeDtypeStruct(step.shape, np.float32)

@@ -8,14 +8,12 @@ import tensorflow as tf
 
 from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
 from lingsched.backends.grid import INT64, REAL, Grid
-from lingsched.backends.tf_variables import Theta, Variables
 
 
 class TensorFlowBackend(Backend):
     """Steps are widened to int64 or float64."""
 
     name = "tf"
-    Theta = Theta
 
     def __init__(self, dtype: str) -> None:
         super().__init__(dtype, tf.math)
@@ -74,10 +72,6 @@ class TensorFlowBackend(Backend):
     def take(self, numbers: Sequence[Any], index: Array, like: Array = None) -> Array:
         dtype = self._value if like is None else like.dtype
         return tf.gather(tf.constant(np.asarray(numbers, dtype.as_numpy_dtype)), index)
-
-    def variables(self, source: Source) -> Variables:
-        """Makes the variables that hold a source's state."""
-        return Variables(source, self.precision)
 
     def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
         return self.to_float(

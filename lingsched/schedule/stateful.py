@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lingsched import backends, curves
-from lingsched.backends import Array, workers
-from lingsched.errors import ConfigError, join
+from lingsched.backends import Array
+from lingsched.dev_metric import workers
+from lingsched.dev_metric.metric_history import as_record
+from lingsched.dev_metric.rule import State
+from lingsched.dev_metric.tracker import Tracker
+from lingsched.errors import ConfigError, import_extra, join
 from lingsched.hyperparams import tree
-from lingsched.metric_history import as_record
-from lingsched.plateau import State
-from lingsched.tracker import Tracker
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -102,8 +103,10 @@ class Stateful:
         """The TensorFlow variables, nested like the children, for `Checkpoint(lr=s.theta)`."""
         members = {name: _thetas(held) for name, held in self.children.items()}
         own = self._tracker.variables().held()._asdict() if self._tracker else {}
-        xp: Any = backends.get("tf")
-        return xp.Theta(members | own)
+        import_extra("tensorflow", "tf")
+        from lingsched.dev_metric.tf_variables import Theta
+
+        return Theta(members | own)
 
     def initial_state(self) -> Any:
         """The explicit state for JAX before any record: one `State`, or a tuple of them."""
@@ -117,7 +120,7 @@ class Stateful:
         Outside a trace, a metric that only this process has is averaged over all processes.
         """
         xp: Any = backends.get("jax")
-        metric = xp.agreed(metric)
+        metric = workers.jax_mean(metric)
         step, metric = xp.to_step(step), xp.to_float(metric)
         self._Watchers()
         return _pack([t.rule.observe(xp, s, step, metric) for t, s in self._Unpack(state)])

@@ -38,3 +38,16 @@ def mean(number: float, strategy: Any = None) -> float:
     """The mean of all processes' numbers, which each of them computes alike."""
     numbers = [own for [own] in gather([number], strategy)]
     return number if len(set(numbers)) == 1 else sum(numbers) / len(numbers)
+
+
+def jax_mean(number: Any) -> Any:
+    """The mean over all of JAX's processes, unless the number is traced or is theirs already."""
+    import jax
+
+    is_shared = isinstance(number, jax.Array) and (
+        isinstance(number, jax.core.Tracer) or not number.is_fully_addressable
+    )
+    if is_shared or not jax.distributed.is_initialized():
+        return number
+    with jax.ensure_compile_time_eval():
+        return mean(float(number))

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
-from lingsched import history
+from lingsched.dev_metric import records
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import Params as AnyParams
 from lingsched.hyperparams import TypedParams, checking, field, tree
@@ -52,7 +52,7 @@ class MetricHistory:
         self.params: MetricHistory.Params = checking.checked_copy(params)
         self.listener: Callable[[], Callable[[int, float], None] | None] = lambda: None
         self._source: tuple[object, ...] = ()
-        self._reader: history.TextReader | history.EventReader
+        self._reader: records.TextReader | records.EventReader
         self._alive.add(self)
         self._metric_histories_map[params.jobname, params.metric] = self
 
@@ -84,23 +84,23 @@ class MetricHistory:
         if self.tfevent_file:
             return False
         if self.params.logdir:
-            history.append(self.hist_file, step, metric)
+            records.append(self.hist_file, step, metric)
         elif listener := self.listener():
             listener(step, metric)
         else:
             raise ConfigError("must be set for records to go anywhere, got ''", "logdir")
         return True
 
-    def Read(self) -> history.Records | None:
+    def Read(self) -> records.Records | None:
         """The records so far, or None if there is no file. Only what is new is read."""
         p = self.params
         if not p.logdir:
             return None
         if self._source != (source := (p.logdir, p.jobname, p.metric, p.tfevent_file)):
             if p.tfevent_file:
-                self._reader = history.EventReader(posixpath.dirname(self.hist_file), p.metric)
+                self._reader = records.EventReader(posixpath.dirname(self.hist_file), p.metric)
             else:
-                self._reader = history.TextReader(self.hist_file)
+                self._reader = records.TextReader(self.hist_file)
             self._source = source
         try:
             return self._reader.read()
@@ -130,7 +130,7 @@ def as_record(step: Any, metric: Any) -> tuple[int, float]:
     """A step and a metric, given as numbers or as tensors that have values, as Python's own."""
     with under("step"):
         number = _number(step)
-        if not history.is_step(number):
+        if not records.is_step(number):
             raise InvalidValueError("a whole number from 0", step)
     with under("metric"):
         return int(number), _number(metric)

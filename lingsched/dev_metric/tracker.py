@@ -6,11 +6,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from lingsched import backends
-from lingsched.backends import PYTHON, workers
-from lingsched.history import Records
-from lingsched.metric_history import MetricHistory
-from lingsched.plateau import Rule, State
+from lingsched.backends import PYTHON
+from lingsched.dev_metric import workers
+from lingsched.dev_metric.metric_history import MetricHistory
+from lingsched.dev_metric.records import Records
+from lingsched.dev_metric.rule import Rule, State
+from lingsched.errors import import_extra
 
 _FRESH = State()
 
@@ -112,8 +113,10 @@ class Tracker:
         with self._lock:
             if self._variables is None:
                 self._in_variables = self._numbers()
-                xp: Any = backends.get("tf", self._precision)
-                self._variables = xp.variables(self)
+                import_extra("tensorflow", "tf")
+                from lingsched.dev_metric.tf_variables import Variables
+
+                self._variables = Variables(self, self._precision)
         return self._variables
 
     def exchange(self, held: list[float] | None, change: Any = None) -> list[float]:
