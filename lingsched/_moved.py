@@ -13,9 +13,11 @@ MOVED = {
     "lingsched.files": "lingsched._io.files",
     "lingsched.history": "lingsched.dev_metric.records",
     "lingsched.metric_history": "lingsched.dev_metric.metric_history",
+    "lingsched.optimizer": "lingsched.optim.section",
     "lingsched.plateau": "lingsched.dev_metric.rule",
     "lingsched.storage": "lingsched._io.storage",
     "lingsched.tracker": "lingsched.dev_metric.tracker",
+    "lingsched.updates": "lingsched.optim.rules",
 }
 """Each old path, and the module that now holds what it did."""
 

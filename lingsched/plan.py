@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from lingsched.errors import ConfigError, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
-from lingsched.optimizer import Optimizer
+from lingsched.optim.section import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lingsched import updates
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
+from lingsched.optim import rules
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
@@ -47,8 +47,8 @@ def lars(
     exclude: str | Iterable[str] = (),
 ) -> Any:
     """LARS. `exclude` is searched in paths such as `dense/kernel`."""
-    rule = updates.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
-    return _layerwise(rule, learning_rate, updates.Exclusion(exclude))
+    rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
+    return _layerwise(rule, learning_rate, rules.Exclusion(exclude))
 
 
 def lamb(
@@ -65,14 +65,14 @@ def lamb(
     exclude: str | Iterable[str] = (),
 ) -> Any:
     """LAMB. `exclude` is searched in paths such as `dense/kernel`."""
-    rule = updates.Lamb(
+    rule = rules.Lamb(
         *(beta1, beta2, epsilon, lower_bound, upper_bound),
         *(bias_correction, weight_decay, rescale_grad, clip_gradient),
     )
-    return _layerwise(rule, learning_rate, updates.Exclusion(exclude))
+    return _layerwise(rule, learning_rate, rules.Exclusion(exclude))
 
 
-def _layerwise(rule: updates.Rule, learning_rate: Rate, exclusion: updates.Exclusion) -> Any:
+def _layerwise(rule: rules.Rule, learning_rate: Rate, exclusion: rules.Exclusion) -> Any:
     def init(params: Tree) -> LayerwiseState:
         exclusion.warn_of_unused(jax.tree.leaves(_paths(params)))
         zeros = (jax.tree.map(jnp.zeros_like, _widened(params)) for _ in rule.moments)
@@ -200,7 +200,7 @@ def optimizer(plan: Plan) -> Any:
     return optax.MultiSteps(tx, settings.accumulate).gradient_transformation()
 
 
-def _build(name: str, exclusion: updates.Exclusion, **arguments: Any) -> Any:
+def _build(name: str, exclusion: rules.Exclusion, **arguments: Any) -> Any:
     if name in ("lars", "lamb"):
         return (lars if name == "lars" else lamb)(**arguments, exclude=exclusion.patterns)
 

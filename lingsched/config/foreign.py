@@ -11,7 +11,7 @@ from lingsched.converters.mead import table as mead
 from lingsched.converters.tables import Count, NonNegative
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import checking
-from lingsched.optimizer import Optimizer
+from lingsched.optim.section import Optimizer
 from lingsched.plan import Plan
 from lingsched.run import Run
 

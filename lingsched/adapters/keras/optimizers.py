@@ -9,10 +9,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from lingsched import updates
 from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
+from lingsched.optim import rules
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
@@ -30,7 +30,7 @@ class _Extended(keras.optimizers.Optimizer):
             )
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **more)
-        self._exclusion = updates.Exclusion(exclude)
+        self._exclusion = rules.Exclusion(exclude)
 
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:
@@ -83,7 +83,7 @@ class _WideMoments(_Extended):
         return added
 
     def _follow(
-        self, rule: updates.Rule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
+        self, rule: rules.Rule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
     ) -> None:
         moments = self._moments_of.index[self._get_variable_index(variable)]
         dtype = moments[0].dtype
@@ -143,7 +143,7 @@ class LARS(_Layerwise):
         exclude: str | Iterable[str] = (),
         **more: Any,
     ) -> None:
-        rule = updates.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
+        rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
         super().__init__(rule, learning_rate, exclude=exclude, **more)
 
 
@@ -166,7 +166,7 @@ class LAMB(_Layerwise):
         exclude: str | Iterable[str] = (),
         **more: Any,
     ) -> None:
-        rule = updates.Lamb(
+        rule = rules.Lamb(
             *(beta1, beta2, epsilon, lower_bound, upper_bound),
             *(bias_correction, weight_decay, rescale_grad, clip_gradient),
         )
@@ -194,7 +194,7 @@ class _WideAdam(_WideMoments):
 
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
         if _is_narrow(variable):
-            adam = updates.Lamb(self.beta_1, self.beta_2, self.epsilon)
+            adam = rules.Lamb(self.beta_1, self.beta_2, self.epsilon)
             self._follow(adam, gradient, variable, learning_rate, excluded=True)
         else:
             super().update_step(gradient, variable, learning_rate)

@@ -10,7 +10,7 @@ from lingsched.adapters.torch.optimizers import LAMB, LARS
 from lingsched.adapters.torch.scheduler import Scheduler
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
-from lingsched.optimizer import Optimizer
+from lingsched.optim.section import Optimizer
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from lingsched import updates
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
+from lingsched.optim import rules
 from lingsched.schedule import BaseSchedule
 
 Rate = float | BaseSchedule | Array
@@ -21,7 +21,7 @@ class _Layerwise(torch.optim.Optimizer):
 
     def __init__(self, params: Any, rule: Any, rate: Rate, exclude: str | Iterable[str]) -> None:
         self._schedule = rate if isinstance(rate, BaseSchedule) else None
-        exclusion = updates.Exclusion(exclude)
+        exclusion = rules.Exclusion(exclude)
         fixed = {"lr": rate(0) if self._schedule else rate, "exclude": exclusion.patterns}  # type: ignore[operator]
         super().__init__(params, dataclasses.asdict(rule) | fixed)
         exclusion.warn_of_unused([n for g in self.param_groups for n in g.get("param_names", ())])
@@ -29,7 +29,7 @@ class _Layerwise(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         group = self.param_groups[-1]
-        exclusion = updates.Exclusion(group["exclude"])
+        exclusion = rules.Exclusion(group["exclude"])
         if exclusion.patterns and "param_names" not in group:
             raise ConfigError("needs the weights' names. Pass named_parameters()", "exclude")
         names = group.get("param_names") or [""] * len(group["params"])
@@ -86,7 +86,7 @@ class _Layerwise(torch.optim.Optimizer):
         return {**super().__getstate__(), "_schedule": self._schedule}
 
 
-def _update(rule: updates.Rule, weight: Array, state: Any, rate: Array, excluded: bool) -> None:
+def _update(rule: rules.Rule, weight: Array, state: Any, rate: Array, excluded: bool) -> None:
     """Not a method: compiled alone, an optimizer's method gets one weight baked into its graph."""
     dtype = _wide(weight)
     if not state:
@@ -111,7 +111,7 @@ def _wide(weight: Array) -> Any:
 class LARS(_Layerwise):
     """LARS. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
 
-    _rule = updates.Lars
+    _rule = rules.Lars
 
     def __init__(
         self,
@@ -124,14 +124,14 @@ class LARS(_Layerwise):
         nesterov: bool = False,
         exclude: str | Iterable[str] = (),
     ) -> None:
-        rule = updates.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
+        rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
         super().__init__(params, rule, learning_rate, exclude)
 
 
 class LAMB(_Layerwise):
     """LAMB. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
 
-    _rule = updates.Lamb
+    _rule = rules.Lamb
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class LAMB(_Layerwise):
         clip_gradient: float | None = None,
         exclude: str | Iterable[str] = (),
     ) -> None:
-        rule = updates.Lamb(
+        rule = rules.Lamb(
             *(beta1, beta2, epsilon, lower_bound, upper_bound),
             *(bias_correction, weight_decay, rescale_grad, clip_gradient),
         )

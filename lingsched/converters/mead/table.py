@@ -9,7 +9,7 @@ from lingsched.converters import keras, parts
 from lingsched.converters.tables import Count, NonNegative, Params, Positive, Table
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 from lingsched.hyperparams import checking
-from lingsched.optimizer import DEFAULTS
+from lingsched.optim.section import DEFAULTS
 
 MEAD = Table("mead")
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import TypedParams, field, required
+from lingsched.optim.rules import Exclusion
 from lingsched.schedule import BaseSchedule
-from lingsched.updates import Exclusion
 
 SCHEDULED = ("learning_rate", "weight_decay", "momentum", "beta1", "beta2")
 """A plan's schedule with one of these names drives that value."""

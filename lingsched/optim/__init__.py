@@ -1,0 +1,1 @@
+"""What a plan's optimizer means, apart from any framework."""
