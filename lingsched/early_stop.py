@@ -3,13 +3,12 @@
 import logging
 from typing import Any
 
-from lingsched.clock import Clock
 from lingsched.dev_metric.metric_history import MetricHistory
 from lingsched.dev_metric.rule import Rule
 from lingsched.dev_metric.tracker import Tracker
 from lingsched.errors import under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
-from lingsched.run import Run
+from lingsched.run import Clock, Run
 from lingsched.units import Steps
 
 __all__ = ["EarlyStop", "MetricHistory"]

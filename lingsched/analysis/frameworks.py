@@ -9,8 +9,8 @@ import numpy as np
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS
 from lingsched.errors import InvalidValueError, import_extra
+from lingsched.py_utils import GlobalStepContext
 from lingsched.schedule import BaseSchedule
-from lingsched.step_context import GlobalStepContext
 
 
 def values(

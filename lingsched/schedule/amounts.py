@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from lingsched import units
-from lingsched.clock import Clock
 from lingsched.errors import ConfigError, join, under
 from lingsched.hyperparams import InstantiableParams, tree
 from lingsched.hyperparams.fields import kind_of
+from lingsched.run import Clock
 
 
 def find(params: tree.Node) -> dict[str, tree.Slot]:

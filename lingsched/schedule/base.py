@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import PYTHON, Array, untraced
-from lingsched.clock import Clock
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
-from lingsched.run import Run
+from lingsched.py_utils import GetGlobalStep, GlobalStepContext, context_step
+from lingsched.run import Clock, Run
 from lingsched.schedule import amounts
 from lingsched.schedule.stateful import Stateful
-from lingsched.step_context import GetGlobalStep, GlobalStepContext, context_step
 
 
 class _Children(dict[str, Any]):

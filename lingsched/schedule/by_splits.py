@@ -1,9 +1,9 @@
 """Lingvo's warm-ups, which scale with the number of splits `n` that train side by side."""
 
 from lingsched import curves
-from lingsched.clock import Clock
 from lingsched.errors import under
 from lingsched.hyperparams import field
+from lingsched.run import Clock
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.cosine import cosine

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterable, Iterator
 
 from lingsched import curves
-from lingsched.clock import Clock
 from lingsched.curves.nodes import Operation
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.polynomial import LinearSchedule

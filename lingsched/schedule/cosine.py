@@ -1,9 +1,9 @@
 """Half a cosine wave, once or again and again."""
 
 from lingsched import curves
-from lingsched.clock import Clock
 from lingsched.errors import under
 from lingsched.hyperparams import field
+from lingsched.run import Clock
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period
 

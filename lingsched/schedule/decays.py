@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from lingsched import curves
 from lingsched.backends import Array, Backend
-from lingsched.clock import Clock
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import amounts
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps

@@ -3,11 +3,11 @@
 import sys
 
 from lingsched import curves
-from lingsched.clock import Clock
 from lingsched.dev_metric.metric_history import MetricHistory
 from lingsched.dev_metric.rule import Rule
 from lingsched.dev_metric.tracker import Tracker
 from lingsched.hyperparams import field
+from lingsched.run import Clock
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Steps
 

@@ -4,10 +4,10 @@ import math
 
 from lingsched import curves
 from lingsched.backends import Array, Backend
-from lingsched.clock import Clock
 from lingsched.curves import Breakpoint, Role
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import amounts, checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps

@@ -4,9 +4,9 @@ import math
 
 from lingsched import backends, curves
 from lingsched.backends import Array, Backend
-from lingsched.clock import Clock
 from lingsched.curves import Breakpoint, Role
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import amounts, checks
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps

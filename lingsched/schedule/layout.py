@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from lingsched.clock import Clock
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import TypedParams, field
+from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
 from lingsched.units import Steps
 

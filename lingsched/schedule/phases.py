@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from lingsched import curves
 from lingsched.backends import PYTHON
-from lingsched.clock import Clock
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.layout import Phase, lay_out

@@ -1,9 +1,9 @@
 """A warm-up, and a decay that ends with the run."""
 
 from lingsched import curves
-from lingsched.clock import Clock
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
+from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.polynomial import warmed_up

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from lingsched import limits, units
 from lingsched.errors import ConfigError, InvalidValueError, under
-from lingsched.run import Run, missing
+from lingsched.run.facts import Run, missing
 from lingsched.units import Amount
 
 
