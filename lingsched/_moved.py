@@ -7,9 +7,14 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "lingsched.analysis.columns": "lingsched.logs.columns",
+    "lingsched.analysis.faults": "lingsched.analysis.auditing.faults",
+    "lingsched.analysis.fitting": "lingsched.analysis.auditing.fitting",
+    "lingsched.analysis.logs": "lingsched.logs.reading",
     "lingsched.backends.tf_variables": "lingsched.dev_metric.tf_variables",
     "lingsched.backends.workers": "lingsched.dev_metric.workers",
     "lingsched.clock": "lingsched.run.clock",
+    "lingsched.config.foreign": "lingsched.converters.config_files",
     "lingsched.event_files": "lingsched._io.event_files",
     "lingsched.files": "lingsched._io.files",
     "lingsched.history": "lingsched.dev_metric.records",

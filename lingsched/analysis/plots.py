@@ -12,8 +12,8 @@ from lingsched import units
 from lingsched._io import files
 from lingsched.analysis import sampling
 from lingsched.analysis.landmarks import landmarks
-from lingsched.analysis.logs import Log
 from lingsched.errors import ConfigError, import_extra, reading
+from lingsched.logs.reading import Log
 from lingsched.plan import Plan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule

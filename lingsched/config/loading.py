@@ -6,9 +6,10 @@ from typing import Any
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.config import documents, foreign
+from lingsched.config import documents
 from lingsched.config import overrides as changes
 from lingsched.config.lingvo_dump import Dump
+from lingsched.converters import config_files
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan, blaming
@@ -42,7 +43,7 @@ def load(path: files.PathLike, overrides: Iterable[str] = ()) -> Plan.Params:
             dump.settle(plan)
         return plan
     data, sources = documents.parse(content, str(path))
-    if read := foreign.reader_for(data):
+    if read := config_files.reader_for(data):
         plan = Plan.Params()
         plan._note = {"": str(path)}
         changes.apply(plan, [edit for edit in edits if _is_about_the_run(edit)])

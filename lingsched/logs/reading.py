@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lingsched import limits
 from lingsched._io import event_files, files
-from lingsched.analysis import columns
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.errors import ConfigError, brief, reading
+from lingsched.logs import columns
 from lingsched.run import Run
 
 Progress = Callable[[float], None]
@@ -34,8 +34,8 @@ _NO_ROW = re.compile(rf'[\s,;|"]*$|{_COMMENT}|sep=.$', re.IGNORECASE)
 class Log:
     """Rates by increasing step."""
 
-    steps: Steps
-    rates: Values
+    steps: NDArray[np.int64]
+    rates: NDArray[np.float64]
 
 
 def read_log(
@@ -73,7 +73,7 @@ def read_log(
     return Log(steps[is_last], rates[is_last])
 
 
-def _ends_of_epochs(epochs: Values, run: Run) -> Values:
+def _ends_of_epochs(epochs: NDArray[np.float64], run: Run) -> NDArray[np.float64]:
     """Keras numbers epochs from 0. Epochs from 1, or with fractions, are amounts already."""
     ahead = epochs.min() != 1 and not (epochs % 1).any()
     return np.array([run.step_at(f"{epoch + ahead:.12f} epochs") for epoch in epochs], float)

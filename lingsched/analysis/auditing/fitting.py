@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lingsched.analysis import sampling
-from lingsched.analysis.logs import Log
 from lingsched.analysis.sampling import Values
 from lingsched.curves import Curve
+from lingsched.logs.reading import Log
 
 Clock = Callable[[Any, Any], Any]
 """From logged steps and a number, such as a lag, to the plan's steps."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.fitting import Clock, Fit
+from lingsched.analysis.auditing.fitting import Clock, Fit
 
 Fault = dict[str, Any]
 Explain = Callable[[Fit, int, int], list[Fault]]

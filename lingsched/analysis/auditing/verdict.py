@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from lingsched import curves
-from lingsched.analysis import faults
-from lingsched.analysis.faults import Fault, lagging
-from lingsched.analysis.fitting import Fit
-from lingsched.analysis.logs import Log
+from lingsched.analysis.auditing import faults
+from lingsched.analysis.auditing.faults import Fault, lagging
+from lingsched.analysis.auditing.fitting import Fit
+from lingsched.logs.reading import Log
 from lingsched.schedule import BaseSchedule
 
 
