@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 from lingsched import hyperparams, schedule
-from tests.test_cluster import defined
+from tests.test_cluster_factory import defined
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lingsched import ConfigError, schedule
 from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import params
-from tests.test_cluster import defined
+from tests.test_cluster_factory import defined
 
 
 class Colour(enum.Enum):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lingsched.analysis import Log, audit
-from tests.analysis.simulated import simulate
+from tests.analysis.auditing.simulated import simulate
 from tests.cases import line, spec
 from tests.support import build, params
 
