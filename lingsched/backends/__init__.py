@@ -65,10 +65,32 @@ def name_for(step: Any) -> str:
     return name
 
 
+def step_for(name: str, step: Any) -> Any:
+    """A step in a form that the backend `name` can take.
+
+    Args:
+        name: The backend that is to evaluate.
+        step: A step of any kind.
+
+    Returns:
+        A NumPy array if the step belongs to another framework, and else the step itself.
+
+    Raises:
+        BackendError: Another framework is tracing the step, so it has no value yet.
+    """
+    owner = name_for(step)
+    if owner == name or owner not in FRAMEWORKS:
+        return step
+    concrete = get(owner).to_host(step)
+    if concrete is None:
+        raise foreign_step(name, owner)
+    return concrete
+
+
 def foreign_step(wanted: str, given: str) -> BackendError:
-    """The error for a step of one framework, given to another's entry point."""
+    """The error for a step that the framework `given` is tracing, when `wanted` is to evaluate."""
     return BackendError(
-        f"A {FRAMEWORKS[given]} step cannot give a {FRAMEWORKS[wanted]} value. "
+        f"A traced {FRAMEWORKS[given]} step cannot give a {FRAMEWORKS[wanted]} value. "
         "Call the schedule itself, as schedule(step), to stay in the step's framework."
     )
 

@@ -95,6 +95,10 @@ class Backend:
         """A result that was computed in Python or NumPy, as this framework's."""
         raise NotImplementedError
 
+    def to_host(self, step: Any) -> Array | None:
+        """This framework's array as a NumPy one, or None if it is traced and has no value yet."""
+        return None
+
     # What a framework may do better.
 
     def on_host(self, step: Array) -> int | None:

@@ -49,6 +49,12 @@ class JaxBackend(Backend):
             return _to_device(np.float32(values))
         return jnp.asarray(values, self.dtype)
 
+    def to_host(self, step: Any) -> Array | None:
+        if isinstance(step, jax.core.Tracer):
+            return None
+        # NumPy does not take bfloat16 for a float.
+        return np.asarray(step, np.float64 if jnp.issubdtype(step.dtype, jnp.floating) else None)
+
     def to_float(self, x: Array) -> Array:
         return jnp.asarray(x, self.precision)
 

@@ -41,9 +41,7 @@ class TensorFlowBackend(Backend):
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         is_number = isinstance(step, int | float | list | tuple | range)
         step = tf.convert_to_tensor(np.asarray(step) if is_number else step)
-        if not (step.dtype.is_integer or step.dtype.is_floating):
-            raise not_a_step(step.dtype.name)
-        step = tf.cast(step, tf.int64 if step.dtype.is_integer else tf.float64)
+        step = _widened(step)
         value = tf.cast(self.to_float(evaluate(self, step)), self._result)
         if step.shape.is_fully_defined() and value.shape == step.shape:
             return value
@@ -54,6 +52,14 @@ class TensorFlowBackend(Backend):
         if readable and step.shape.rank == 0 and step.dtype.is_integer:
             return int(step.numpy())
         return None
+
+    def to_host(self, step: Any) -> Array | None:
+        # A variable that is read inside a trace gives a symbolic tensor.
+        tensor = tf.convert_to_tensor(step)
+        if tf.is_symbolic_tensor(tensor):
+            return None
+        with tf.init_scope():
+            return np.asarray(_widened(tensor))
 
     def from_host(self, values: Array) -> Array:
         # Older TensorFlow never frees a tensor that it has made from a Python float.
@@ -85,6 +91,12 @@ class TensorFlowBackend(Backend):
         # AutoGraph skips our code, but the user's may branch on the step.
         autograph = tf.__internal__.autograph
         return self.to_float(autograph.tf_convert(function, autograph.control_status_ctx())(step))
+
+
+def _widened(step: Array) -> Array:
+    if not (step.dtype.is_integer or step.dtype.is_floating):
+        raise not_a_step(step.dtype.name)
+    return tf.cast(step, tf.int64 if step.dtype.is_integer else tf.float64)
 
 
 BACKEND = TensorFlowBackend

@@ -44,6 +44,11 @@ class TorchBackend(Backend):
         value = self.to_float(evaluate(self, step)).to(step.device, self._result)
         return value.expand(step.shape).contiguous()
 
+    def to_host(self, step: Any) -> Array | None:
+        step = step.detach().cpu()
+        # NumPy has no bfloat16.
+        return (step.double() if step.is_floating_point() else step).numpy()
+
     def to_float(self, x: Array) -> Array:
         return torch.as_tensor(x, dtype=self._value)
 
