@@ -1,6 +1,5 @@
 """A run's schedules, by name."""
 
-import importlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -77,9 +76,6 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
-
-    def _repr_html_(self) -> str:
-        return str(importlib.import_module("lingsched.analysis.notebook").display(self))
 
 
 @contextmanager

@@ -22,6 +22,10 @@ class Tracker:
     The history file decides it. A restored state is the starting point only where the file is
     missing, or goes on from that state's last step. A checkpoint therefore holds two states: the
     current one, and the origin from which the file's records were replayed.
+
+    Attributes:
+        observed_drops: Each `(step, factor)` that records in no file have led to. A copy of the
+            schedule keeps them, and a checkpoint does not.
     """
 
     def __init__(self, rule: Rule, history: MetricHistory, name: str, precision: str) -> None:
@@ -30,7 +34,7 @@ class Tracker:
         self._starts: Sequence[State] = ()
         self._replayed: tuple[Records, int, bool] | None = None
         self._count = 0
-        self._observed: list[tuple[int, float]] = []
+        self.observed_drops: list[tuple[int, float]] = []
         self._variables: Any = None
         self._in_variables: list[float] = []
         self._failing = self._in_group = False
@@ -77,7 +81,7 @@ class Tracker:
         def advance() -> None:
             before, self.state = self.state, self.rule.observe(PYTHON, self.state, step, metric)
             if self.state.factor != before.factor:
-                self._observed = [*self._drops_to(before), (step, self.state.factor)]
+                self.observed_drops = [*self._drops_to(before), (step, self.state.factor)]
 
         self._change(advance, session, must_reach_variables=True)
 
@@ -106,7 +110,7 @@ class Tracker:
 
     def _drops_to(self, state: State) -> list[tuple[int, float]]:
         """Those that `observe` has made. A checkpoint holds none, so they begin at its factor."""
-        return self._observed or [(0, state.factor)]
+        return self.observed_drops or [(0, state.factor)]
 
     def variables(self) -> Any:
         """The state as TensorFlow variables, which are made on the first call."""
@@ -146,7 +150,7 @@ class Tracker:
             State(factor, int(ref), int(best_step), best, int(last))
             for factor, ref, best_step, best, last in (numbers[:5], numbers[5:])
         )
-        self._starts, self._replayed, self._observed = (self.state, self._origin), None, []
+        self._starts, self._replayed, self.observed_drops = (self.state, self._origin), None, []
 
     def _leads_to(self, state: State, records: Records) -> bool:
         """Whether the records go on from `state`. They may begin by repeating its last step."""

@@ -1,7 +1,6 @@
 """`BaseSchedule`: from Params to a curve, and from a curve to a number in any framework."""
 
 import contextlib
-import importlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -281,9 +280,6 @@ class BaseSchedule(Stateful):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
-
-    def _repr_html_(self) -> str:
-        return str(importlib.import_module("lingsched.analysis.notebook").display(self))
 
 
 def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:
