@@ -117,6 +117,16 @@ class Run:
         size, stop = self._stage_at(step, unit).size, self.total_steps or math.inf
         return all(stage.size == size for stage in self._stages if step < stage.step < stop)
 
+    def __eq__(self, other: object) -> bool:
+        """Whether the facts are the same as written, so `1000` is not `"1k"`."""
+        if not isinstance(other, Run):
+            return NotImplemented
+        return self.params == other.params
+
+    def __hash__(self) -> int:
+        # Params have no hash, but equal facts give an equal end.
+        return hash(self.end)
+
     def __repr__(self) -> str:
         fields = checking.to_plain(self.params).items()
         return f"Run({', '.join(f'{name}={value!r}' for name, value in fields)})"

@@ -1,5 +1,6 @@
 """Amounts, and the batches of a run."""
 
+import pickle
 import re
 from fractions import Fraction
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lingsched import ConfigError, Run
+from lingsched.run import BatchStage
 
 RUN = Run(length=1000, batch_size=32, tokens_per_example=128, examples_per_epoch=50_000)
 
@@ -139,3 +141,23 @@ def test_whole_epochs_need_no_batch_size():
 def test_facts_that_make_no_sense_are_refused(facts, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         Run(**facts)
+
+
+def test_runs_with_the_same_facts_are_equal_and_hash_alike():
+    run = Run(length="1M examples", batch_size=[{"size": 8, "until": 5}, {"size": 16}])
+    stages = [BatchStage().Set(size=8, until=5), BatchStage().Set(size=16)]
+    twins = [
+        Run(batch_size=stages, length="1M examples"),
+        Run(**vars(run.params)),
+        pickle.loads(pickle.dumps(run)),
+    ]
+    for twin in twins:
+        assert twin == run
+        assert hash(twin) == hash(run)
+
+
+@pytest.mark.parametrize(
+    "other", [Run(), Run(length=999), Run(length="1k"), Run(length=1000, batch_size=8), 1000]
+)
+def test_runs_whose_facts_are_written_differently_are_unequal(other):
+    assert Run(length=1000) != other
