@@ -93,7 +93,9 @@ def _is_provisional(place: Placement) -> bool:
 
 
 def _abandons(switch: Any, child: curves.Curve) -> bool:
-    return switch.role is Role.RESTART or (switch.field == "at" and child is switch.curves[0])
+    if switch.role is Role.BRANCH:
+        return child is switch.curves[0]
+    return switch.role is Role.RESTART
 
 
 def _not_finite(view: _View) -> Iterator[Finding]:
@@ -133,7 +135,8 @@ def _zero(view: _View) -> Iterator[Finding]:
 
 def _jumps(view: _View) -> Iterator[Finding]:
     restarts = {math.ceil(mark.step) for mark in view.marks if mark.role is Role.RESTART}
-    seams = [m for m in view.marks if m.role is Role.SEAM and 0 < m.step <= view.length - 1]
+    joins = (Role.SEAM, Role.BRANCH)
+    seams = [m for m in view.marks if m.role in joins and 0 < m.step <= view.length - 1]
     knots = np.array([mark.step for mark in seams], float)
     sides = (sampling.just_before(knots), knots, np.ceil(knots) - 1, np.ceil(knots))
     for mark, left, right, old, new in zip(seams, *(view.at(*s) for s in sides), strict=True):

@@ -25,6 +25,7 @@ class Role(enum.Enum):
     WARMUP_END = "warm-up ends"
     DECAY_END = "decay ends"
     SEAM = "next part"
+    BRANCH = "the run leaves its original schedule"
     RESTART = "restart"
     BEND = "the formula changes"
 

@@ -83,7 +83,8 @@ class Branch(BaseSchedule):
                 "framework code. Or branch the rest, and take its Product with the DevBased",
                 "phases[0].start",
             )
-        return curves.Switch([at], [original, _follow(p.phases, at, value)], "at")
+        branch = _follow(p.phases, at, value)
+        return curves.Switch([at], [original, branch], "at", curves.Role.BRANCH)
 
 
 def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) -> curves.Curve:

@@ -40,3 +40,8 @@ def test_long_arrays_are_evaluated_in_blocks_without_seams():
     steps = np.arange(100_000).reshape(4, -1)
     s = build("Linear", start=(20_000, 0), limit=(70_000, 1))
     np.testing.assert_allclose(s(steps), np.interp(steps, [20_000, 70_000], [0, 1]), 1e-11)
+
+
+def test_a_branch_marks_the_step_at_which_it_leaves_the_original():
+    s = build("Branch", schedule=spec("Constant"), at=500, phases=[{"to": 0, "length": 20}])
+    assert (500, "at", Role.BRANCH) in s.curve.breakpoints()
