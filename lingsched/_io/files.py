@@ -1,70 +1,112 @@
 """Reads text as people save it, and writes files whole or not at all."""
 
-import codecs
-import gzip
+import io
+import json
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from lingsched import limits
-from lingsched.errors import ConfigError
+from lingsched.errors import ConfigError, reading
 
 PathLike = str | os.PathLike[str]
 
 
-def encoding_of(head: bytes) -> str:
-    """The encoding of a text that begins with these bytes: UTF-8, or UTF-16 in either order."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in head[:2]:
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def read_text(path: PathLike, limit: int) -> str:
-    """The text of a file of at most `limit` bytes, gzipped or not, with plain line ends."""
+    """The text of a local file, compressed or not, with plain line ends.
+
+    Args:
+        path: The file.
+        limit: The most bytes that it may have, before and after unzipping.
+
+    Raises:
+        ConfigError: It cannot be read, is too large or is not text. The message names the file.
+    """
+    with reading(path):
+        data = _unzipped(_read_bytes(path, limit), limit)
     try:
-        with open(path, "rb") as file:
-            is_zipped = file.peek(2).startswith(b"\x1f\x8b")
-            stream, data = gzip.GzipFile(fileobj=file) if is_zipped else file, bytearray()
-            limit = min(limit, limits.UNZIPPED_BYTES) if is_zipped else limit
-            size = os.fstat(file.fileno()).st_size
-            while size <= limit and (chunk := stream.read(2**20)):
-                data += chunk
-                size = len(data)
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or f"damaged gzip data ({error})"
-        raise ConfigError(f"cannot be read: {cause}", source=str(path)) from None
-    if size > limit:
-        fix = "Unzip it first" if limit == limits.UNZIPPED_BYTES else "Is it the right file?"
-        raise ConfigError(f"is larger than the limit of {limit >> 20} MiB. {fix}", source=str(path))
-    try:
-        text = data.decode(encoding_of(bytes(data[:2])))
+        # This goes by a BOM, or by the zero bytes around ASCII. Nothing in it is about JSON.
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            "is neither UTF-8 nor UTF-16 text. Save it as UTF-8", source=f"{path}:{line}"
-        ) from None
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problem = "is neither UTF-8 nor UTF-16 text. Save it as UTF-8"
+        raise ConfigError(problem, source=f"{path}:{line}") from None
+    return _with_plain_line_ends(text)
+
+
+def _read_bytes(path: PathLike, limit: int) -> bytes:
+    try:
+        if os.path.getsize(path) > limit:
+            raise _too_large(limit)
+        with open(path, "rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {error.strerror}") from None
+    # A pipe has no size until it has been read.
+    if len(data) > limit:
+        raise _too_large(limit)
+    return data
+
+
+def _unzipped(data: bytes, limit: int) -> bytes:
+    """What compressed data holds. Other data comes back as it is."""
+    from xopen import xopen  # Here, to keep `import lingsched` quick.
+
+    # xopen would trust a file's name over its content, so it gets a stream that has no name.
+    stream = io.BytesIO(data)
+    limit = min(limit, limits.UNZIPPED_BYTES)
+    try:
+        with xopen(stream, "rb", threads=0) as unzipping:
+            if unzipping is stream:
+                return data
+            unzipped = unzipping.read(limit + 1)
+    except Exception as error:  # Its decompressors' errors have no narrower base in common.
+        problem = f"cannot be read: damaged compressed data ({error}). Copy or compress it again"
+        raise ConfigError(problem) from None
+    if len(unzipped) <= limit:
+        return unzipped
+    if limit == limits.UNZIPPED_BYTES:
+        raise _too_large(limit, fix="Unzip it first")
+    raise _too_large(limit)
+
+
+def _too_large(limit: int, fix: str = "Is it the right file?") -> ConfigError:
+    return ConfigError(f"is larger than the limit of {limit // 2**20} MiB. {fix}")
+
+
+def _with_plain_line_ends(text: str) -> str:
+    """Turns CRLF into LF, and CR too if the text has no other line ends.
+
+    Python's universal newlines would turn every CR into LF. But Params text holds its strings
+    unescaped, so a lone CR in it can be part of a value.
+    """
+    if "\n" in text:
+        return text.replace("\r\n", "\n")
+    return text.replace("\r", "\n")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives a scratch path, which takes the place of `path` if the block succeeds."""
+    """Gives a scratch path to write to, which takes the place of `path` if the block succeeds.
+
+    Missing folders are made. An existing file keeps its permissions, and a symbolic link goes on
+    pointing to it. If the block fails, the file stays as it was and the scratch file is removed.
+
+    Raises:
+        ConfigError: The file cannot be written.
+    """
+    import safer  # Here, to keep `import lingsched` quick.
+
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
+    # With a scratch file of safer's own choosing, only its owner could read a new file. This name
+    # also keeps the suffix, from which matplotlib takes the format.
+    scratch = target.parent / f".{os.urandom(4).hex()}.{target.name}"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        with open(scratch, "rb+") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            scratch.chmod(target.stat().st_mode)
-        scratch.replace(target)
+        with safer.open(target, "wb", temp_file=scratch, make_parents=True):
+            yield scratch
+            # safer does not sync, and a power cut could then leave an empty file under the name.
+            with open(scratch, "rb+") as written:
+                os.fsync(written.fileno())
     except OSError as error:
         raise ConfigError(f"cannot be written: {error.strerror}", source=str(path)) from None
-    finally:
-        if scratch.exists():
-            scratch.unlink()

@@ -1,0 +1,106 @@
+"""Text files that grow by lines. A last line with no newline is unfinished, and never counts."""
+
+import codecs
+import json
+import os
+import sys
+import threading
+import warnings
+
+from lingsched._io import storage
+from lingsched._io.tail import Tail
+from lingsched.errors import brief
+
+# As many bytes as `json.detect_encoding` looks at.
+_ENCODING_BYTES = 4
+
+# Threads take turns through this. Processes do so through a lock on the file, if it is local.
+_appending = threading.Lock()
+
+
+def consume(tail: Tail, data: bytes) -> list[str]:
+    """The finished lines in `data`, which `tail` has just given. They are marked as read.
+
+    Bytes that are not text become U+FFFD, so that one bad line does not hide the others.
+    """
+    encoding = _encoding_of_pieces(tail.head or data)
+    finished = _finished_lines(data, encoding)
+    tail.consume(finished)
+    # Files that were joined have a BOM on a later line too.
+    return [line.strip("\ufeff") for line in finished.decode(encoding, "replace").split("\n")[:-1]]
+
+
+def append(path: str, line: str) -> None:
+    """Adds a line in the file's own encoding, and makes the file and its folders if need be.
+
+    In a local file the line is whole or absent, and on the disk when this returns. A remote file
+    is rewritten, and so must have a single writer.
+
+    An unfinished last line is removed, with a warning: a crash cut it off, and ending it would
+    make it count.
+    """
+    store = storage.store_for(path)
+    with _appending:
+        if isinstance(store, storage.RemoteStore):
+            _append_remotely(store, path, line)
+        else:
+            _append_locally(path, line)
+
+
+def _append_remotely(store: storage.RemoteStore, path: str, line: str) -> None:
+    try:
+        old = store.read(path)
+    except FileNotFoundError:
+        old = b""
+    encoding = _encoding_of_pieces(old)
+    store.write(path, _without_unfinished_line(old, encoding, path) + f"{line}\n".encode(encoding))
+
+
+def _append_locally(path: str, line: str) -> None:
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path, "a+b") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)  # Closing the file releases it.
+        file.seek(0)
+        encoding = _encoding_of_pieces(file.read(_ENCODING_BYTES))
+        newline = "\n".encode(encoding)
+        # Only the last character is read, unless there is something to remove.
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - len(newline)))
+        if size > 0 and file.read() != newline:
+            file.seek(0)
+            file.truncate(len(_without_unfinished_line(file.read(), encoding, path)))
+        file.write(f"{line}\n".encode(encoding))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _without_unfinished_line(data: bytes, encoding: str, path: str) -> bytes:
+    finished = _finished_lines(data, encoding)
+    if len(finished) < len(data):
+        unfinished = brief(data[len(finished) :].decode(encoding, "replace"))
+        warnings.warn(f"{path}: the unfinished last line {unfinished} is removed", stacklevel=2)
+    return finished
+
+
+def _finished_lines(data: bytes, encoding: str) -> bytes:
+    """`data` up to and including its last newline."""
+    before, newline, _ = data.rpartition("\n".encode(encoding))
+    return before + newline
+
+
+def _encoding_of_pieces(head: bytes) -> str:
+    """The encoding in which to read or write any piece of a file that begins with `head`.
+
+    For a file with a BOM, `json.detect_encoding` names a codec for the file as a whole. On a piece
+    it would write a second BOM, and use this machine's byte order and not the file's. Python has
+    no call that tells which order a BOM stood for.
+    """
+    encoding = json.detect_encoding(head)
+    if encoding in ("utf-16", "utf-32"):
+        # UTF-32's little-endian BOM begins with UTF-16's.
+        byte_order = "le" if head.startswith(codecs.BOM_UTF16_LE) else "be"
+        return f"{encoding}-{byte_order}"
+    return encoding.removesuffix("-sig")
