@@ -3,13 +3,24 @@
 import difflib
 import importlib
 import reprlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import ModuleType
 
+__all__ = [
+    "BackendError",
+    "ConfigError",
+    "InvalidValueError",
+    "MissingExtraError",
+    "UnknownFieldError",
+]
+
 
 class ConfigError(ValueError):
-    """Bad input: a field, a file or an argument.
+    """Bad input: a field, a file or an argument. Its text names the place, the cause and the fix.
+
+    >>> print(ConfigError("must be above 0, got -5", "total_steps", "plan.yaml:8"))
+    plan.yaml:8: total_steps must be above 0, got -5
 
     Attributes:
         problem: The cause and the fix. Given with a path, it continues the sentence that the path
@@ -23,6 +34,7 @@ class ConfigError(ValueError):
         self.problem = problem
         self.path = path
         self.source = source
+        # A problem that came with no path is a whole sentence, so a later path gets a colon.
         self._joint = " " if path else ": "
 
     def __str__(self) -> str:
@@ -31,13 +43,21 @@ class ConfigError(ValueError):
 
 
 class InvalidValueError(ConfigError):
-    """A problem with a value whose path is not known yet: an enclosing `under` supplies it."""
+    """A value of the wrong kind. The code that knows the field's path adds it on the way up.
+
+    Args:
+        expected: What it should be, to follow the words `must be`.
+        value: What it is.
+        fix: A sentence on how to mend it, if `expected` does not say enough.
+    """
 
     def __init__(self, expected: str, value: object, fix: str = "") -> None:
-        super().__init__(f"must be {expected}, got {brief(value)}{fix and '. '}{fix}")
+        problem = f"must be {expected}, got {brief(value)}"
+        super().__init__(f"{problem}. {fix}" if fix else problem)
         self._joint = " "
 
     def __reduce__(self) -> tuple[object, ...]:
+        # The value is not kept, and might not pickle. A plain ConfigError has the same text.
         return ConfigError, (self.problem,), vars(self)
 
 
@@ -45,12 +65,16 @@ class UnknownFieldError(ConfigError, AttributeError):
     """A name that the Params do not define. Lingvo programs catch it as an `AttributeError`."""
 
 
+class FieldNameError(ConfigError, AssertionError):
+    """A name that no field can have. Lingvo programs catch it as an `AssertionError`."""
+
+
 class BackendError(ConfigError, TypeError):
     """A step, or a schedule, that the chosen framework cannot evaluate."""
 
 
 class MissingExtraError(ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed. The message has the command that installs it."""
 
 
 def join(prefix: str, path: str) -> str:
@@ -58,6 +82,11 @@ def join(prefix: str, path: str) -> str:
     if not prefix or not path or path.startswith("["):
         return prefix + path
     return f"{prefix}.{path}"
+
+
+def is_within(path: str, outer: str) -> bool:
+    """Whether `path` is the field `outer`, or lies inside it."""
+    return path == outer or path.startswith((outer + ".", outer + "["))
 
 
 @contextmanager
@@ -80,6 +109,28 @@ def reading(source: object) -> Iterator[None]:
         raise
 
 
+def blame(error: ConfigError, sources: Mapping[str, str]) -> None:
+    """Gives an error that has no source that of its field, or of the nearest field around it.
+
+    Args:
+        error: What to change.
+        sources: `file:line` or an override, by path. The empty path has the file.
+    """
+    if not error.source:
+        around = [path for path in sources if is_within(error.path, path)]
+        error.source = sources.get(max(around, key=len, default=""), "")
+
+
+@contextmanager
+def blaming(sources: Mapping[str, str]) -> Iterator[None]:
+    """Does `blame` to any `ConfigError` from the block."""
+    try:
+        yield
+    except ConfigError as error:
+        blame(error, sources)
+        raise
+
+
 def brief(value: object) -> str:
     """A `repr` that is short enough for a message."""
     printer = reprlib.Repr()
@@ -89,11 +140,24 @@ def brief(value: object) -> str:
     return printer.repr(value)
 
 
+def closest(name: object, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name that `name` may be a misspelling of, in any letter case.
+
+    Args:
+        name: What the user wrote.
+        known: The names that there are.
+        likeness: From 0 to 1, how alike the two must be.
+    """
+    by_lower_case = {option.lower(): option for option in known}
+    written = str(name).lower()[:100]  # Matching takes quadratic time.
+    matches = difflib.get_close_matches(written, by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[matches[0]] if matches else None
+
+
 def guess(name: object, known: Iterable[str]) -> str:
     """`did you mean X? ` for the known name that is closest, or nothing."""
-    by_case = {option.lower(): option for option in known}
-    close = difflib.get_close_matches(str(name).lower()[:100], by_case, n=1)
-    return f"did you mean {by_case[close[0]]}? " if close else ""
+    likely = closest(name, known)
+    return "" if likely is None else f"did you mean {likely}? "
 
 
 def suggest(name: object, known: Collection[str]) -> str:

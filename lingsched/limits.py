@@ -1,5 +1,18 @@
 """Bounds on input, far above real use, that turn a runaway file into an error."""
 
+__all__ = [
+    "CONFIG_BYTES",
+    "FILE_BYTES",
+    "FILE_LINES",
+    "LAST_STEP",
+    "LOG_BYTES",
+    "NESTING",
+    "PARTS",
+    "STEPS_ASKED",
+    "UNZIPPED_BYTES",
+    "VALUES",
+]
+
 FILE_BYTES = 32 * 2**20
 """Params text, also after unzipping. Lingvo's dumps of real experiments reach 2 MB."""
 

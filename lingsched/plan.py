@@ -1,14 +1,15 @@
 """A run's schedules, by name."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from lingsched.errors import ConfigError, suggest, under
+from lingsched.errors import ConfigError, blame, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
+
+__all__ = ["Plan"]
 
 LintCode = Literal[
     "not-finite",
@@ -24,7 +25,17 @@ LintCode = Literal[
 
 
 class Plan(Mapping[str, BaseSchedule]):
-    """What a config describes: `plan["learning_rate"](step)`, and `plan.total_steps`.
+    """All that a config describes: a run, its schedules by name, and perhaps an optimizer.
+
+    Get one from `lingsched.load(path).Instantiate()`, or build its Params in Python. It is a
+    read-only mapping from names to schedules.
+
+    >>> from lingsched import schedule
+    >>> p = Plan.Params().Set(run={"length": 1000})
+    >>> p.schedules["learning_rate"] = schedule.WarmupCosineDecay.Params().Set(peak=1, warmup="10%")
+    >>> plan = p.Instantiate()
+    >>> plan["learning_rate"](50), plan.total_steps
+    (0.5, 1000)
 
     Attributes:
         params: The Params as they were written.
@@ -34,31 +45,39 @@ class Plan(Mapping[str, BaseSchedule]):
     """
 
     class Params(TypedParams, InstantiableParams["Plan"]):
+        """The sections of a config."""
+
         run: Run.Params = field(Run.Params(), doc="The facts of the run.")
         schedules: dict[str, BaseSchedule.Params] = field({}, doc="The schedules, by name.")
         optimizer: Optimizer.Params | None = field(None, doc="What the schedules drive.")
         accept: list[LintCode] = field([], doc="The findings of `lingsched check` that are meant.")
 
     def __init__(self, params: Params) -> None:
-        with blaming(params._note):
-            self.params: Any = checking.checked_copy(params)
-            checks.not_empty("schedules", self.params.schedules)
-            if "step" in self.params.schedules:
-                raise ConfigError(
-                    "has the name of the column of steps. Rename it", "schedules.step"
-                )
-            with under("run"):
-                self.run = Run(**vars(self.params.run))
-            self._schedules: dict[str, BaseSchedule] = {}
-            for name, schedule in self.params.schedules.items():
-                with under(f"schedules.{name}"):
-                    self._schedules[name] = schedule.Instantiate(run=self.run)
-            section = self.params.optimizer
-            self.optimizer = None if section is None else Optimizer(section, self._schedules)
+        try:
+            self._build(params)
+        except ConfigError as error:
+            if params._origin is not None and _is_fault_of_file(error, params):
+                blame(error, params._origin.sources)
+            raise
+
+    def _build(self, params: Params) -> None:
+        self.params: Any = checking.checked_copy(params)
+        checks.not_empty("schedules", self.params.schedules)
+        if "step" in self.params.schedules:
+            raise ConfigError("has the name of the column of steps. Rename it", "schedules.step")
+        with under("run"):
+            self.run = Run(**vars(self.params.run))
         self.total_steps = self.run.total_steps
+        self._schedules: dict[str, BaseSchedule] = {}
+        for name, schedule in self.params.schedules.items():
+            with under(f"schedules.{name}"):
+                self._schedules[name] = schedule.Instantiate(run=self.run)
+        self.optimizer: Optimizer | None = None
+        if self.params.optimizer is not None:
+            self.optimizer = Optimizer(self.params.optimizer, self._schedules)
 
     def require_optimizer(self) -> Optimizer:
-        """`optimizer`, for a caller that cannot do without it."""
+        """`optimizer`, for a caller that cannot do without it. Raises if the plan has none."""
         if self.optimizer is None:
             raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
         return self.optimizer
@@ -78,17 +97,25 @@ class Plan(Mapping[str, BaseSchedule]):
         return f"{self.params!r}.Instantiate()"
 
 
-@contextmanager
-def blaming(sources: Mapping[str, str] | None) -> Iterator[None]:
-    """Gives any `ConfigError` the source of its field, or of the nearest field around it.
+class Origin(NamedTuple):
+    """Where a plan's Params came from, so that a later error can name the line.
 
-    Args:
+    Attributes:
         sources: `file:line` or an override, by path. The empty path has the file.
+        as_loaded: A copy of the Params from before the program could change them.
     """
+
+    sources: Mapping[str, str]
+    as_loaded: Plan.Params
+
+
+def _is_fault_of_file(error: ConfigError, params: Plan.Params) -> bool:
+    """Whether the Params had this error as they were loaded, and did not get it in Python."""
+    as_loaded = params._origin.as_loaded
+    if params == as_loaded:
+        return True
     try:
-        yield
-    except ConfigError as error:
-        around = [p for p in sources or () if (error.path + ".").startswith((p + ".", p + "["))]
-        if sources and not error.source:
-            error.source = sources[max(around, key=len, default="")]
-        raise
+        Plan(as_loaded)
+    except ConfigError as original:
+        return (original.path, original.problem) == (error.path, error.problem)
+    return False

@@ -56,8 +56,13 @@ def together():
 
     def together(work):
         start = threading.Barrier(8)
+
+        def work_once_all_are_ready(thread):
+            start.wait()
+            return work(thread)
+
         with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(lambda i: (start.wait(), work(i))[1], range(8)))
+            return list(pool.map(work_once_all_are_ready, range(8)))
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
@@ -90,7 +95,9 @@ def test_threads_read_while_one_observes(together, tmp_path, with_file):
     s = build("Scaled", schedule=plateau, factor=2**30)
 
     def work(thread):
-        return [s(0) if thread else s.Observe(step, 1.0) for step in range(31)]
+        if thread == 0:
+            return [s.Observe(step, 1.0) for step in range(31)]
+        return [s(0) for _ in range(31)]
 
     for seen in together(work)[1:]:
         assert seen == sorted(seen, reverse=True)

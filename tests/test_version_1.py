@@ -32,8 +32,10 @@ def going_on(s, read=None, **session):
 def test_a_plan(name):
     stored = plan(name)
     assert stored["learning_rate"]([2, 8]).tolist() == [0.25, 1]
-    assert (stored.total_steps, stored.optimizer.name) == (16, "sgd")
-    assert (stored.params.run.length, stored.params.accept) == ("2 epochs", ["jump"])
+    assert stored.total_steps == 16
+    assert stored.optimizer.name == "sgd"
+    assert stored.params.run.length == "2 epochs"
+    assert stored.params.accept == ["jump"]
 
 
 def test_every_schedule():
@@ -46,7 +48,8 @@ def test_every_schedule():
 
 def test_a_history():
     records = early_stop.MetricHistory(early_stop.MetricHistory.Params().Set(logdir=STORED)).Read()
-    assert (list(records.steps), list(records.metrics)) == ([0, 2, 4], [2.5, 1.25e-7, 1])
+    assert list(records.steps) == [0, 2, 4]
+    assert list(records.metrics) == [2.5, 1.25e-7, 1]
 
 
 def test_plain_state():

@@ -1,35 +1,43 @@
 """Finds the schedules in the `params.txt` that Lingvo writes for a whole experiment."""
 
 import re
+import sys
 import warnings
 from bisect import bisect_left
-from typing import Any
 
 from lingsched import limits
 from lingsched.cluster_factory import Cluster
 from lingsched.errors import ConfigError, join, reading, under
-from lingsched.hyperparams import checking, literals, registry, text, tree
-from lingsched.hyperparams.text import Line
+from lingsched.hyperparams import checking, lines, literals, registry, text, tree
+from lingsched.hyperparams.lines import Line
 from lingsched.plan import Plan
-from lingsched.schedule import BaseSchedule, Scaled
+from lingsched.schedule import BaseSchedule, Scaled, resolve
+
+_LENGTH_KEYS = ("train.max_steps", "task.train.max_steps")
+_LEARNER_SUFFIX = re.compile(r"\.?learner(\[\d+\])?$")
 
 
 class Dump:
-    """The lines of Params text: of an experiment, of a plan, or of a single schedule."""
+    """The lines of Params text: of an experiment, of a plan, or of a single schedule.
+
+    Attributes:
+        sources: The file and line of each field that `plan` has read, by its path in the plan.
+    """
 
     def __init__(self, content: str, file: str) -> None:
+        self.sources = {"": file}
         self._file = file
-        self._in_use: set[str] = set()
-        lines = text.split(content, file)
-        self._last_key = lines[-1].key if lines else ""
-        self._lines = sorted(lines, key=lambda line: line.key)
+        self._rates_and_their_schedules: set[str] = set()
+        in_file_order = lines.split(content, file)
+        self._last_key = in_file_order[-1].key if in_file_order else ""
+        # Sorted, so that the lines under a path are found by bisection.
+        self._lines = sorted(in_file_order, key=lambda line: line.key)
         self._keys = [line.key for line in self._lines]
         self._by_key = {line.key: line for line in self._lines}
 
     def plan(self) -> Plan.Params:
         """Every schedule under its path, with `learning_rate` first."""
         plan = Plan.Params()
-        plan._note = {"": self._file}
         if self._text("cls") == registry.text_name(Plan):
             text.assign(plan, self._under(""), None)
             return plan
@@ -40,51 +48,79 @@ class Dump:
                 source=self._file,
             )
         if paths == [""]:
-            plan.schedules["learning_rate"] = self._schedule(plan, "", "learning_rate")
+            plan.schedules["learning_rate"] = self._schedule("", name="learning_rate")
             return plan
-        found = {path: self._schedule(plan, path, path) for path in paths}
-        for index, owner in enumerate(self._learners(paths)):
-            name, path = join(owner if index else "", "learning_rate"), join(owner, "lr_schedule")
-            self._schedule(plan, path, f"{name}.schedule")
-            rate = self._number(join(owner, "learning_rate"), float)
-            # The very same Params, so that an override of either changes both.
-            plan.schedules[name] = Scaled.Params().Set(schedule=found[path], factor=rate)
-            self._in_use |= {name, path}
-        plan.schedules.update(found)
-        self._warn_if_cut_off(found)
-        lengths = (self._number(key, float) for key in ("train.max_steps", "task.train.max_steps"))
-        plan.run.length = next((n for n in lengths if n and 0 < n < limits.LAST_STEP), None)
+        schedules = {path: self._schedule(path, name=path) for path in paths}
+        plan.schedules = self._rates(schedules) | schedules
+        self._warn_if_cut_off(schedules)
+        plan.run.length = self._length()
         return plan
 
     def settle(self, plan: Plan.Params) -> None:
         """The last step of loading, which follows any overrides."""
         self._fill_in_splits(plan)
-        for name in [name for name in plan.schedules if self._in_use and name not in self._in_use]:
-            try:
-                checking.check(plan.schedules[name].Copy())
-            except ConfigError as error:
-                # An experiment may hold a template that its own code completes.
-                if join(name, "cls") in self._by_key:
-                    warnings.warn(f"{self._file}: {name} is left out: {error}", stacklevel=2)
-                    del plan.schedules[name]
+        if self._rates_and_their_schedules:
+            self._leave_out_templates(plan)
 
-    def _warn_if_cut_off(self, found: dict[str, BaseSchedule.Params]) -> None:
+    def _rates(self, schedules: dict[str, BaseSchedule.Params]) -> dict[str, BaseSchedule.Params]:
+        """For each learner, its `learning_rate` times its `lr_schedule`."""
+        rates: dict[str, BaseSchedule.Params] = {}
+        for learner in self._learners(list(schedules)):
+            rate_path = join(learner, "learning_rate")
+            schedule_path = join(learner, "lr_schedule")
+            name = rate_path if rates else "learning_rate"
+            # The very same Params, so that an override of either changes both.
+            rates[name] = Scaled.Params().Set(
+                schedule=schedules[schedule_path], factor=self._number(rate_path)
+            )
+            self._record_sources(schedule_path, name=f"{name}.schedule")
+            self._rates_and_their_schedules |= {name, schedule_path}
+        return rates
+
+    def _length(self) -> float | None:
+        for key in _LENGTH_KEYS:
+            steps = self._number(key)
+            # An experiment with no end has 0 here, or a huge number.
+            if steps is not None and 0 < steps < limits.LAST_STEP:
+                return steps
+        return None
+
+    def _leave_out_templates(self, plan: Plan.Params) -> None:
+        """An experiment may hold a schedule that drives no rate, which its code completes."""
+        for name, params in list(plan.schedules.items()):
+            is_from_the_dump = join(name, "cls") in self._by_key
+            if name in self._rates_and_their_schedules or not is_from_the_dump:
+                continue
+            try:
+                resolve.require_complete(params)
+            except ConfigError as error:
+                warnings.warn(f"{self._file}: {name} is left out: {error}", stacklevel=2)
+                del plan.schedules[name]
+
+    def _warn_if_cut_off(self, schedules: dict[str, BaseSchedule.Params]) -> None:
         """Older Lingvo lacks some fields, so a missing one is suspect only where the file ends."""
-        for path, params in found.items():
-            if self._last_key.startswith(path + "."):
-                given = {re.split(r"[.\[]", line.key)[0] for line in self._under(path)}
-                if missing := [n for n, v in params.IterParams() if n not in given and v != []]:
-                    message = f"{self._file} ends inside {path}, and may be cut off"
-                    warnings.warn(f"{message}: {', '.join(missing)} take defaults", stacklevel=2)
+        for path, params in schedules.items():
+            if not self._last_key.startswith(path + "."):
+                continue
+            given = {re.split(r"[.\[]", line.key)[0] for line in self._under(path)}
+            # Lingvo writes no line for an empty list.
+            expected = [name for name, value in params.IterParams() if value != []]
+            missing = [name for name in expected if name not in given]
+            if missing:
+                warnings.warn(
+                    f"{self._file} ends inside {path}, and may be cut off: "
+                    f"{', '.join(missing)} take defaults",
+                    stacklevel=2,
+                )
 
     def _fill_in_splits(self, plan: Plan.Params) -> None:
         """Gives schedules that leave their splits open those of the dump's own cluster."""
         params = Cluster.Params()
         known = {"mode", *(f"worker.{name}" for name in params.worker.GetKeys())}
-        lines = [line for line in self._under("cluster") if line.key in known]
-        if not lines:
+        cluster_lines = [line for line in self._under("cluster") if line.key in known]
+        if not cluster_lines:
             return
-        text.assign(params, lines, None)
+        text.assign(params, cluster_lines, None)
         with under("cluster"):
             cluster = Cluster(params)
         with cluster:
@@ -95,56 +131,75 @@ class Dump:
                             node._FromCluster()
 
     def _text(self, key: str) -> str:
-        return (self._by_key[key].text or "") if key in self._by_key else ""
-
-    def _number(self, key: str, kind: Any) -> Any:
         if key not in self._by_key:
-            index = bisect_left(self._keys, key + " ")
-            for line in self._lines[index : index + 1]:
-                if line.key.startswith(key + " "):
-                    raise ConfigError("is not in <key>:<value> format", key, line.source)
+            return ""
+        return self._by_key[key].text or ""
+
+    def _number(self, key: str) -> float | None:
+        """The number at `key`, or None if it is unset or has no line."""
+        if key not in self._by_key:
+            self._refuse_broken_line(key)
             return None
         with reading(self._by_key[key].source), under(key):
             value = literals.read(self._text(key))
-            return checking.conform(value, kind | None, from_file=True)
+            number: float | None = checking.conform(value, float | None, from_file=True)
+        return number
+
+    def _refuse_broken_line(self, key: str) -> None:
+        """A line such as `max_steps 100`, which has lost its colon, must not pass for no line."""
+        beginning = key + " "
+        index = bisect_left(self._keys, beginning)
+        if index < len(self._keys) and self._keys[index].startswith(beginning):
+            raise ConfigError("is not in <key>:<value> format", key, self._lines[index].source)
 
     def _under(self, path: str) -> list[Line]:
         """The lines beneath `path`, with it removed from their keys."""
-        prefix = path and path + "."
-        start, stop = (bisect_left(self._keys, prefix + end) for end in ("", "\U0010ffff"))
+        prefix = f"{path}." if path else ""
+        start = bisect_left(self._keys, prefix)
+        stop = bisect_left(self._keys, prefix + chr(sys.maxunicode))
         return [line._replace(key=line.key[len(prefix) :]) for line in self._lines[start:stop]]
 
     def _schedule_paths(self) -> list[str]:
-        """The outermost schedules. An `lr_schedule` counts even if its class is unknown."""
+        """The paths of the outermost schedules."""
         found = set()
         for key in self._keys:
-            if key == "cls" or key.endswith(".cls"):
-                path, spelling = key[:-4], self._text(key).partition(" ")[0]
-                known = registry.is_ours(spelling) and "/" in spelling
-                if known or registry.find(spelling) or path.endswith("lr_schedule"):
-                    found.add(path)
+            path, _, name = key.rpartition(".")
+            if name == "cls" and self._is_schedule(path):
+                found.add(path)
         if "" in found:
             return [""]
-        return [
-            path
-            for path in sorted(found)
-            if not any(path[: dot.start()] in found for dot in re.finditer(r"\.", path))
-        ]
+        return [path for path in sorted(found) if found.isdisjoint(_paths_around(path))]
+
+    def _is_schedule(self, path: str) -> bool:
+        """An `lr_schedule` counts even if its class is unknown, so that it is refused by name."""
+        spelling = self._text(join(path, "cls")).partition(" ")[0]
+        is_in_a_schedule_module = "/" in spelling and registry.is_ours(spelling)
+        is_registered = registry.find(spelling) is not None
+        return is_in_a_schedule_module or is_registered or path.endswith("lr_schedule")
 
     def _learners(self, paths: list[str]) -> list[str]:
         """The Params that hold a rate and its schedule. A task's `learner` replaces its own."""
-        owners = [
-            owner
-            for owner, _, name in (path.rpartition(".") for path in paths)
-            if name == "lr_schedule"
-            and self._number(join(owner, "learning_rate"), float) is not None
-        ]
-        replaced = {re.sub(r"\.?learner(\[\d+\])?$", "", o) for o in owners if "learner" in o}
+        owners = []
+        for path in paths:
+            owner, _, name = path.rpartition(".")
+            if name == "lr_schedule" and self._number(join(owner, "learning_rate")) is not None:
+                owners.append(owner)
+        replaced = {_LEARNER_SUFFIX.sub("", owner) for owner in owners if "learner" in owner}
         return [owner for owner in owners if "learner" in owner or owner not in replaced]
 
-    def _schedule(self, plan: Plan.Params, path: str, name: str) -> BaseSchedule.Params:
-        lines, params = self._under(path), BaseSchedule.Params()
+    def _schedule(self, path: str, name: str) -> BaseSchedule.Params:
+        """The schedule at `path` in the dump, which the plan will have under `name`."""
+        params = BaseSchedule.Params()
         with under(path):
-            text.assign(params, lines, None)
-        plan._note.update({f"schedules.{name}.{line.key}": line.source for line in lines})
+            text.assign(params, self._under(path), None)
+        self._record_sources(path, name)
         return params
+
+    def _record_sources(self, path: str, name: str) -> None:
+        for line in self._under(path):
+            self.sources[f"schedules.{name}.{line.key}"] = line.source
+
+
+def _paths_around(path: str) -> list[str]:
+    """`a` and `a.b`, for `a.b.c`."""
+    return [path[: dot.start()] for dot in re.finditer(r"\.", path)]

@@ -1,127 +1,161 @@
-"""Checks values against the declared types, and converts between Params and plain data."""
+"""Checks values against their fields' types and bounds, and reads plain data as those types."""
 
-import enum
 import inspect
 import numbers
-import os
 import re
 import typing
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any, Literal, TypeVar
 
 from lingsched import limits
-from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, suggest, under
-from lingsched.hyperparams import registry
-from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, kind_of, options
-from lingsched.hyperparams.literals import decode, same
-from lingsched.hyperparams.tree import Node, clone, record_fields
+from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, join, suggest, under
+from lingsched.hyperparams import literals, registry, tree
+from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.hyperparams.plain import changed_fields as changed_fields
+from lingsched.hyperparams.plain import to_plain as to_plain
+from lingsched.hyperparams.tree import Node
 
-_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
-_SCALARS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+N = TypeVar("N", bound=Node)
 
-
-def check(params: Node, *, now: bool = False) -> None:
-    """Checks every typed field of `params`, at any depth, and stores its plain form.
-
-    Params whose class may still fill in fields have only their types checked, until `now`.
-    """
-    values, strict = vars(params), now or not params._is_provisional()
-    for name, field in params._fields.items():
-        if field.hint is None:
-            continue
-        if field.required and values[name] is None:
-            if not strict:
-                continue
-            raise ConfigError(f"must be set. {field.doc}", name)
-        with under(name):
-            values[name] = conform(values[name], field.hint)
-        if strict:
-            field.check_bounds(values[name], name)
+_TRUE_WORDS = ("true", "yes", "on", "1")
+_FALSE_WORDS = ("false", "no", "off", "0")
+_SCALAR_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_NUMBER_WITH_COMMA = re.compile(r"\s*[-+]?[\d.]*,[\d.,]+(?:[eE][-+]?\d+)?\s*")
+# A float ends at 2^1024. This leaves room for a little arithmetic.
+_MOST_BITS = 1000
 
 
-def checked_copy(params: Node) -> Any:
+def check(params: Node) -> None:
+    """`check_types`, and then `check_values`."""
+    check_types(params)
+    check_values(params)
+
+
+def checked_copy(params: N) -> N:
     """A mutable copy that has passed `check`."""
-    _count_parts(params, {}, 0)
-    copy = clone(params, thaw=True)
-    check(copy)
+    copy = typed_copy(params)
+    check_values(copy)
     return copy
 
 
-def _count_parts(value: Any, counted: dict[int, int], depth: int) -> int:
-    """The Params that a copy would hold, refused if too many before any memory is spent."""
-    if id(value) not in counted and depth <= 2 * limits.NESTING:
-        counted[id(value)] = 0  # For Params that contain themselves, which `clone` refuses.
-        inside = vars(value) if isinstance(value, Node) else value
-        count = int(isinstance(value, Node))
-        for item in inside.values() if isinstance(inside, dict) else inside:
-            if isinstance(item, Node | list | tuple | dict):
-                count += _count_parts(item, counted, depth + 1)
-            if count > limits.PARTS:
-                raise ConfigError(
-                    f"These Params have more than the limit of {limits.PARTS:,} parts. "
-                    "Use a CycleSchedule for parts that repeat."
-                )
-        counted[id(value)] = count
-    return counted.get(id(value), 0)
+def typed_copy(params: N) -> N:
+    """A mutable copy that has passed `check_types`."""
+    tree.require_few_parts(params)
+    copy = tree.clone(params, thaw=True)
+    check_types(copy)
+    return copy
+
+
+def check_types(params: Node) -> None:
+    """Replaces the value of each typed field, at any depth, by its plain form as that type."""
+    values = vars(params)
+    for name, field in params._fields.items():
+        is_unset = field.required and values[name] is None
+        if field.hint is not None and not is_unset:
+            with under(name):
+                values[name] = conform(values[name], field.hint)
+
+
+def check_values(params: Node) -> None:
+    """Checks that required fields are set, and numbers within their bounds.
+
+    It covers the Params in typed fields too, but for those that are checked when they are built.
+    """
+    for name, field in params._fields.items():
+        if field.hint is None:
+            continue
+        value = vars(params)[name]
+        if field.required and value is None:
+            raise ConfigError(f"must be set. {field.doc}", name)
+        field.check_bounds(value, name)
+        for path, inner in _params_in(name, value):
+            if not inner._checked_when_built:
+                with under(path):
+                    check_values(inner)
+
+
+def _params_in(path: str, value: Any) -> Iterator[tuple[str, Node]]:
+    """The outermost Params in a field's value, with their paths."""
+    if isinstance(value, Node):
+        yield path, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _params_in(join(path, str(key)), item)
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from _params_in(f"{path}[{index}]", item)
 
 
 def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
-    """`value` as the type `hint`.
+    """`value` as the type `hint`, or a `ConfigError` that says what it should be.
 
     Args:
         value: What the user gave.
         hint: A field's annotation.
-        from_file: Take text for numbers and truth values, and leave the completeness and bounds of
-            nested Params for `check`.
+        from_file: Also take text for numbers, truth values and enums.
     """
     if type(value).__name__ == "EagerTensor":
         value = value.numpy()
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        value = value.tolist()
+    value = literals.without_arrays(value)
     choices = options(hint)
     if value is None and type(None) in choices:
         return None
     hint = _best_option(value, choices)
-    origin = typing.get_origin(hint)
-    if kind := kind_of(hint):
+    kind = kind_of(hint)
+    if kind is not None:
         return kind.conform(value)
-    if origin in (list, tuple, dict):
-        return _container(value, hint, from_file)
+    origin = typing.get_origin(hint)
+    if origin is dict:
+        return _mapping(value, hint, from_file)
+    if origin in (list, tuple):
+        return _sequence(value, hint, from_file)
     if origin is Literal:
         return _choice(value, typing.get_args(hint), from_file)
-    if hint in _SCALARS:
+    if hint in _SCALAR_NAMES:
         return _scalar(value, hint, from_file)
-    if origin is None and inspect.isclass(hint) and hint is not Any:
-        return _instance(value, hint, from_file)
-    return value
+    if origin is not None or hint is Any or not inspect.isclass(hint):
+        return value  # A type that we do not check, such as `Callable[[int], float]`.
+    if issubclass(hint, Node):
+        return _params(value, hint, from_file)
+    return _instance(value, hint, from_file)
 
 
 def _best_option(value: Any, choices: tuple[Any, ...]) -> Any:
-    wanted = list if isinstance(value, tuple) else type(value)
-    fitting = (option for option in choices if (typing.get_origin(option) or option) is wanted)
-    return next(fitting, float if wanted is int and float in choices else choices[0])
+    """The member of a union that the value is meant as. If none fits, the first has the error."""
+    given = list if isinstance(value, tuple) else type(value)
+    for option in choices:
+        if (typing.get_origin(option) or option) is given:
+            return option
+    if given is int and float in choices:
+        return float
+    return choices[0]
 
 
-def _container(value: Any, hint: Any, from_file: bool) -> Any:
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin is dict:
-        if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
-            raise InvalidValueError("a mapping with names as its keys", value)
-        items = [(key, key, item) for key, item in value.items()]
-    elif not isinstance(value, list | tuple | range):
-        raise InvalidValueError("a list", value)
-    elif origin is tuple and args[-1] is not ... and len(value) != len(args):
-        raise InvalidValueError(f"a list of {len(args)} values", value)
-    elif len(value) > limits.PARTS:
-        raise InvalidValueError(f"a list of at most {limits.PARTS:,} entries", len(value))
-    else:
-        items = [(index, f"[{index}]", item) for index, item in enumerate(value)]
+def _mapping(value: Any, hint: Any, from_file: bool) -> dict[str, Any]:
+    if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
+        raise InvalidValueError("a mapping with names as its keys", value)
     result = {}
-    for key, path, item in items:
-        with under(path):
+    for key, item in value.items():
+        with under(key):
             result[key] = conform(item, item_hint(hint, key), from_file=from_file)
-    return result if origin is dict else origin(result.values())
+    return result
+
+
+def _sequence(value: Any, hint: Any, from_file: bool) -> list[Any] | tuple[Any, ...]:
+    is_tuple = typing.get_origin(hint) is tuple
+    item_hints = typing.get_args(hint)
+    if not isinstance(value, list | tuple | range):
+        raise InvalidValueError("a list", value)
+    has_fixed_length = is_tuple and item_hints[-1] is not ...
+    if has_fixed_length and len(value) != len(item_hints):
+        raise InvalidValueError(f"a list of {len(item_hints)} values", value)
+    if len(value) > limits.PARTS:
+        raise InvalidValueError(f"a list of at most {limits.PARTS:,} entries", len(value))
+    result = []
+    for index, item in enumerate(value):
+        with under(f"[{index}]"):
+            result.append(conform(item, item_hint(hint, index), from_file=from_file))
+    return tuple(result) if is_tuple else result
 
 
 def _choice(value: Any, allowed: tuple[Any, ...], from_file: bool) -> Any:
@@ -133,7 +167,7 @@ def _choice(value: Any, allowed: tuple[Any, ...], from_file: bool) -> Any:
 
 def read_number(text: str) -> int | float | None:
     """The number that `text` spells, or None. A comma is refused, since it has two meanings."""
-    if re.fullmatch(r"\s*[-+]?[\d.]*,[\d.,]+(?:[eE][-+]?\d+)?\s*", text):
+    if _NUMBER_WITH_COMMA.fullmatch(text):
         raise InvalidValueError(
             "a number with no comma",
             text,
@@ -147,39 +181,51 @@ def read_number(text: str) -> int | float | None:
     return None
 
 
-def _scalar(value: Any, kind: type, from_file: bool) -> Any:
+def _read_truth(text: str) -> bool | None:
+    word = text.strip().lower()
+    if word in _TRUE_WORDS:
+        return True
+    return False if word in _FALSE_WORDS else None
+
+
+def _scalar(value: Any, wanted: type, from_file: bool) -> Any:
     plain = value
-    if from_file and isinstance(value, str) and kind is not str:
-        plain = _TRUTH.get(value.strip().lower()) if kind is bool else read_number(value)
+    if from_file and isinstance(value, str) and wanted is not str:
+        plain = _read_truth(value) if wanted is bool else read_number(value)
     is_number = isinstance(plain, numbers.Real) and not isinstance(plain, bool)
-    if is_number and isinstance(plain, int) and plain.bit_length() > 1000:
+    if is_number and isinstance(plain, int) and plain.bit_length() > _MOST_BITS:
         raise InvalidValueError("a number that a float can hold", f"2^{plain.bit_length()}")
-    if kind is str and isinstance(plain, str):
+    if wanted is str and isinstance(plain, str):
         return plain
-    if kind is bool and isinstance(plain, int) and plain in (0, 1):
+    if wanted is bool and isinstance(plain, int) and plain in (0, 1):
         return bool(plain)
-    if kind is float and is_number:
+    if wanted is float and is_number:
+        # An int stays one, since a float would round a step above 2^53.
         return int(plain) if isinstance(plain, int) else float(plain)
-    if kind is int and is_number and plain % 1 == 0:
+    if wanted is int and is_number and plain % 1 == 0:
         return int(plain)
-    raise InvalidValueError(_SCALARS[kind], value)
+    raise InvalidValueError(_SCALAR_NAMES[wanted], value)
 
 
 def _instance(value: Any, cls: type, from_file: bool) -> Any:
-    if not issubclass(cls, Node):
-        value = decode(value, cls) if from_file else value
-        if not isinstance(value, cls):
-            raise InvalidValueError(f"a {cls.__name__}", value)
-        return value
+    if from_file:
+        value = literals.decode(value, cls)
+    if not isinstance(value, cls):
+        raise InvalidValueError(f"a {cls.__name__}", value)
+    return value
+
+
+def _params(value: Any, cls: type[Node], from_file: bool) -> Node:
     if isinstance(value, dict):
         value = from_plain(value, cls)
     if not isinstance(value, cls):
-        if "_abstract" in vars(cls):
+        if tree.is_abstract(cls):
             fix = "A number is written {cls: Constant, value: ...}" if from_file else ""
             raise InvalidValueError("a schedule's Params, or a mapping with `cls`", value, fix)
         raise InvalidValueError(f"{cls.__qualname__}() or a mapping of its fields", value)
+    # A file's values were checked as they were read.
     if not from_file:
-        check(value)
+        check_types(value)
     return value
 
 
@@ -189,6 +235,8 @@ def fresh(spelling: object, expected: type[Node]) -> Any:
         params = registry.lookup(spelling).Params()
         if not isinstance(params, expected):
             raise InvalidValueError(f"a class with {expected.__qualname__}", spelling)
+    # A `Params` method in Lingvo's way assigns its defaults, which no user has chosen.
+    params._assigned.clear()
     return params
 
 
@@ -197,7 +245,7 @@ def from_plain(data: dict[Any, Any], expected: type[Node]) -> Any:
     data = dict(data)
     if "cls" in data:
         params = fresh(data.pop("cls"), expected)
-    elif "_abstract" in vars(expected):
+    elif tree.is_abstract(expected):
         raise ConfigError("must be set to the name of a schedule, such as Cosine", "cls")
     else:
         params = expected()
@@ -214,60 +262,18 @@ def read_field(params: Node, name: str, value: Any) -> Any:
     """What a file's `value` means for one field."""
     field = params._fields[name]
     if field.hint is None:
-        return decode(_revive(value), vars(params)[name])
+        return literals.decode(_with_schedules(value), vars(params)[name])
     if value is None and field.required:
         return None
     return conform(value, field.hint, from_file=True)
 
 
-def _revive(value: Any) -> Any:
-    """Finds the schedules in the value of a field that has no declared type."""
+def _with_schedules(value: Any) -> Any:
+    """The value of a field with no declared type, in which a mapping with `cls` is a schedule."""
     if isinstance(value, dict) and "cls" in value:
         return from_plain(value, Node)
     if isinstance(value, dict):
-        return {key: _revive(item) for key, item in value.items()}
-    return [_revive(item) for item in value] if isinstance(value, list) else value
-
-
-def changed_fields(params: Node) -> dict[str, Any]:
-    """The fields that differ from those of fresh Params, `cls` aside."""
-    values = vars(params)
-    maker = getattr(values.get("cls"), "Params", None)
-    defaults = vars(maker()) if maker else {k: f.default for k, f in params._fields.items()}
-    return {
-        name: value
-        for name, value in values.items()
-        if name != "cls" and not (name in defaults and same(value, defaults[name], loosely=True))
-    }
-
-
-def to_plain(value: Any) -> Any:
-    """`value` as mappings, lists and scalars, without the fields that are at their defaults."""
-    if isinstance(value, Node):
-        cls = vars(value).get("cls")
-        is_named = cls is not None and registry.find(registry.text_name(cls)) is not None
-        head = {"cls": registry.config_name(cls)} if cls and is_named else {}
-        return head | to_plain(changed_fields(value))
-    if isinstance(value, enum.Enum):
-        return f"{type(value).__name__}.{value.name}"
-    if name := dtype_name(value) or (isinstance(value, DTypeName) and str(value)):
-        return name
-    if (mapping := value if isinstance(value, dict) else record_fields(value)) is not None:
-        result = {}
-        for key, item in mapping.items():
-            with under(str(key)):
-                result[key] = to_plain(item)
-        return result
-    if isinstance(value, list | tuple | range):
-        return list(to_plain({f"[{i}]": item for i, item in enumerate(value)}).values())
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if callable(value):
-        raise InvalidValueError(
-            "plain data to be saved", value, "A Python callable cannot be saved"
-        )
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if value is None or isinstance(value, int | float | str):
-        return value
-    raise InvalidValueError("plain data to be saved", value)
+        return {key: _with_schedules(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_schedules(item) for item in value]
+    return value

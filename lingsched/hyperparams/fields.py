@@ -7,17 +7,24 @@ import sys
 import types
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from lingsched.errors import ConfigError, InvalidValueError, brief
 
 T = TypeVar("T")
 
+
+class _Bound(NamedTuple):
+    holds: Callable[[float, float], bool]
+    words: str
+    side: str
+
+
 _BOUNDS = {
-    "gt": (operator.gt, "above"),
-    "ge": (operator.ge, "at least"),
-    "lt": (operator.lt, "below"),
-    "le": (operator.le, "at most"),
+    "gt": _Bound(operator.gt, "above", "lower"),
+    "ge": _Bound(operator.ge, "at least", "lower"),
+    "lt": _Bound(operator.lt, "below", "upper"),
+    "le": _Bound(operator.le, "at most", "upper"),
 }
 
 
@@ -31,44 +38,90 @@ class Field:
     bounds: tuple[tuple[str, float], ...] = ()
     hint: Any = None
 
+    def overriding(self, inherited: "Field") -> "Field":
+        """This field, with the doc and bounds of the one it replaces wherever it has none.
+
+        The inherited formula still relies on those bounds.
+        """
+        own_sides = {_BOUNDS[name].side for name, _ in self.bounds}
+        kept = [bound for bound in inherited.bounds if _BOUNDS[bound[0]].side not in own_sides]
+        return dataclasses.replace(
+            self, doc=self.doc or inherited.doc, bounds=(*kept, *self.bounds)
+        )
+
     def check_bounds(self, value: Any, path: str) -> None:
-        """Checks a number, or each number of a list."""
-        if isinstance(value, list) and self.bounds:
+        """Checks a number, or each number of a list. A bounded number must also be finite."""
+        if not self.bounds:
+            return
+        if isinstance(value, list):
             for index, item in enumerate(value):
                 self.check_bounds(item, f"{path}[{index}]")
-        elif isinstance(value, int | float):
-            for name, limit in self.bounds:
-                holds, words = _BOUNDS[name]
-                if not holds(value, limit):
-                    unset = ", which is its default. Set it" if value == self.default else ""
-                    raise ConfigError(f"must be {words} {limit}, got {brief(value)}{unset}", path)
-                if math.isinf(value):
-                    raise ConfigError(f"must be finite, got {value}", path)
+        if not isinstance(value, int | float):
+            return
+        for name, limit in self.bounds:
+            if not _BOUNDS[name].holds(value, limit):
+                problem = f"must be {_BOUNDS[name].words} {limit}, got {brief(value)}"
+                if value == self.default:
+                    problem += ", which is its default. Set it"
+                raise ConfigError(problem, path)
+            if math.isinf(value):
+                raise ConfigError(f"must be finite, got {value}", path)
 
     def describe_bounds(self) -> str:
         """The bounds in words: `above 0, at most 1`."""
-        return ", ".join(f"{_BOUNDS[name][1]} {limit}" for name, limit in self.bounds)
+        return ", ".join(f"{_BOUNDS[name].words} {limit}" for name, limit in self.bounds)
 
 
 def field(default: T, *, doc: str, **bounds: float) -> T:
-    """Declares a field of a `TypedParams` class. The bounds are `gt`, `ge`, `lt` and `le`."""
-    return typing.cast(T, Field(default, doc, bounds=_known(bounds)))
+    """Declares a field of a `TypedParams` class, such as a schedule's `Params`.
+
+    >>> from lingsched.hyperparams import TypedParams
+    >>> class Dropout(TypedParams):
+    ...     rate: float = field(0.1, ge=0, lt=1, doc="The share of units to drop.")
+    >>> Dropout().rate
+    0.1
+
+    Args:
+        default: What the field holds until it is set. Each instance gets its own copy.
+        doc: What the field means. `lingsched list` shows it.
+        **bounds: Any of `gt`, `ge`, `lt` and `le`: limits on a number, or on each number of a
+            list, which `Instantiate` checks. A field that replaces an inherited one keeps that
+            one's lower and upper bound, unless it gives its own.
+
+    Returns:
+        The declaration. To a type checker it is the default, so that the annotation fits.
+    """
+    return typing.cast(T, Field(default, doc, bounds=_known_bounds(bounds)))
 
 
 def required(*, doc: str, **bounds: float) -> Any:
-    """Declares a field that is None until the user sets it, and must be set."""
-    return Field(None, doc, required=True, bounds=_known(bounds))
+    """Declares a field that is None until the user sets it. `Instantiate` refuses it if unset.
+
+    Args:
+        doc: What the field means. The error for an unset field quotes it.
+        **bounds: As for `field`.
+
+    Returns:
+        The declaration.
+    """
+    return Field(None, doc, required=True, bounds=_known_bounds(bounds))
 
 
-def _known(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
-    if unknown := bounds.keys() - _BOUNDS.keys():
-        raise TypeError(f"Unknown bound {min(unknown)}: use {', '.join(_BOUNDS)}.")
+def _known_bounds(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
+    for name in bounds:
+        if name not in _BOUNDS:
+            raise TypeError(f"Unknown bound {name}: use {', '.join(_BOUNDS)}.")
     return tuple(bounds.items())
 
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """`Annotated` metadata for a type with a check of its own, which returns the plain value."""
+    """`Annotated` metadata for a type with a check of its own.
+
+    Attributes:
+        name: What the list of a schedule's fields calls the type.
+        conform: Gives the plain form of a user's value, or raises a `ConfigError`.
+    """
 
     name: str
     conform: Callable[[Any], Any]
@@ -76,8 +129,9 @@ class Kind:
 
 def options(hint: Any) -> tuple[Any, ...]:
     """The members of a union, or the hint alone."""
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    return typing.get_args(hint) if is_union else (hint,)
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return typing.get_args(hint)
+    return (hint,)
 
 
 def kind_of(hint: Any) -> Kind | None:
@@ -92,11 +146,15 @@ def kind_of(hint: Any) -> Kind | None:
 def item_hint(hint: Any, key: int | str) -> Any:
     """The hint for one entry of a list, tuple or dict, or None if nothing is declared."""
     for option in options(hint):
-        origin, args = typing.get_origin(option), typing.get_args(option)
-        if origin in (list, dict):
-            return args[-1]
-        if origin is tuple and isinstance(key, int) and -len(args) <= key < len(args):
-            return args[0] if args[-1] is ... else args[key]
+        container = typing.get_origin(option)
+        arguments = typing.get_args(option)
+        if container in (list, dict):
+            return arguments[-1]
+        if container is tuple and isinstance(key, int):
+            if arguments[-1] is ...:
+                return arguments[0]
+            if -len(arguments) <= key < len(arguments):
+                return arguments[key]
     return None
 
 
@@ -107,7 +165,7 @@ class DTypeName(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return str(self) == (str(other) if isinstance(other, str) else dtype_name(other))
+        return str(self) == spelled_dtype(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -121,17 +179,27 @@ class DTypeName(str):
 
 
 def dtype_name(value: object) -> str | None:
-    """The name of a NumPy, TensorFlow, JAX or PyTorch dtype; None for anything else."""
+    """The name of a NumPy, TensorFlow, JAX or PyTorch dtype; None for anything else.
+
+    It goes by the look of the value, so as to import no framework.
+    """
     if isinstance(value, type):
+        # `np.float32` and `jnp.float32` are classes.
         return value.__name__ if hasattr(value, "dtype") else None
     if type(value).__name__.lower().endswith("dtype"):
+        # PyTorch's dtypes have no `name`.
         return getattr(value, "name", None) or str(value).removeprefix("torch.")
     return None
 
 
+def spelled_dtype(value: object) -> str | None:
+    """Like `dtype_name`, but any text is taken to be a name already."""
+    return str(value) if isinstance(value, str) else dtype_name(value)
+
+
 def _dtype_among(*names: str) -> Kind:
     def conform(value: Any) -> DTypeName:
-        name = str(value) if isinstance(value, str) else dtype_name(value)
+        name = spelled_dtype(value)
         if name not in names:
             raise InvalidValueError(f"{', '.join(names[:-1])} or {names[-1]}", value)
         return DTypeName(name)

@@ -1,14 +1,12 @@
 """The public Params classes."""
 
-import dataclasses
 import functools
-import inspect
 import re
-import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
 
-from lingsched.hyperparams import literals, printing, tree
+from lingsched.errors import FieldNameError
+from lingsched.hyperparams import declarations, lines, literals, paths, printing, tree
 from lingsched.hyperparams import text as text_format
 from lingsched.hyperparams.fields import Field
 
@@ -18,11 +16,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = TypeVar("P", bound="Params")
 
+_FIELD_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _TYPES_SEPARATOR = "\n\n\n"
 
 
 class Params(tree.Node):
     """A tree of named values, in which a misspelt name is an error.
+
+    Read and write a field as an attribute, or by its path with `Get` and `Set`. A path leads
+    through nested Params with dots, and through lists and dicts with brackets.
 
     >>> p = Params()
     >>> p.Define("boundaries", [10, 20], "Where the rate drops.")
@@ -31,52 +33,77 @@ class Params(tree.Node):
     """
 
     def Define(self, name: str, default_value: Any, description: str) -> None:
-        """Adds a field that takes any value."""
+        """Adds a field that takes any value.
+
+        Args:
+            name: Lower-case letters, digits and underscores, with no digit first.
+            default_value: What the field holds until it is set.
+            description: What the field means.
+
+        Raises:
+            ValueError: The name is not of that form. As in Lingvo, it is an `AssertionError` too.
+            AttributeError: The name is taken.
+        """
         self._require_mutable()
-        if not isinstance(name, str) or not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
-            raise ValueError(f"A field's name has only a-z, 0-9 and _, no digit first: {name!r}")
+        if not isinstance(name, str) or not _FIELD_NAME.fullmatch(name):
+            raise FieldNameError(
+                f"A field's name has only a-z, 0-9 and _, no digit first: {name!r}"
+            )
         if name in self._fields or name in tree.Node.__slots__:
             raise AttributeError(f"Parameter {name} is already defined")
         self._fields[name] = Field(default_value, description)
         vars(self)[name] = default_value
 
     def Set(self, /, **kwargs: Any) -> "Self":
-        """Sets fields by name or path, such as `schedules[0].limit`: all of them, or none."""
+        """Sets fields: all of them or, if one fails, none.
+
+        Types and bounds are checked later, by `Instantiate`.
+
+        Args:
+            **kwargs: The values, by name or by a path such as `schedules[0].limit`.
+
+        Returns:
+            These Params, so that calls can be chained.
+
+        Raises:
+            AttributeError: There is no such field. The message suggests similar ones.
+        """
         self._require_mutable()
-        undo = []
+        assigned_before = set(self._assigned)
+        undo_steps = []
         try:
             for path, value in kwargs.items():
-                slot = tree.locate(self, path)
-                is_new = isinstance(slot.holder, dict) and slot.key not in slot.holder
-                restore = functools.partial(slot.holder.pop, slot.key) if is_new else None
-                restore = restore or functools.partial(slot.put, slot.value)
+                slot = paths.locate(self, path)
+                undo = _undo_for(slot)
                 slot.put(value)
-                undo.append(restore)
+                undo_steps.append(undo)
         except Exception:
-            for restore in reversed(undo):
-                restore()
+            for undo in reversed(undo_steps):
+                undo()
+            self._assigned = assigned_before
             raise
         return self
 
     def Get(self, name: str) -> Any:
-        """The value at a name or path."""
-        return tree.locate(self, name).value
+        """The value at `name`, which may be a path such as `schedules[0].limit`."""
+        return paths.locate(self, name).value
 
     def Delete(self, *args: str) -> "Self":
-        """Removes fields by name or path."""
+        """Removes the fields whose names or paths are in `args`, and returns these Params."""
         self._require_mutable()
-        slots = [tree.locate(self, path) for path in args]
+        slots = [paths.locate(self, path) for path in args]
         for slot in slots:
             slot.require_mutable()
         for slot in slots:
             if isinstance(slot.holder, Params):
-                del slot.holder._fields[slot.key], vars(slot.holder)[slot.key]
+                del slot.holder._fields[slot.key]
+                del vars(slot.holder)[slot.key]
             else:
                 del slot.holder[slot.key]
         return self
 
     def ParamIsSet(self, key: str) -> bool:
-        """Whether the field holds anything but None."""
+        """Whether the field with the name or path `key` holds anything but None."""
         return self.Get(key) is not None
 
     def GetKeys(self) -> list[str]:
@@ -84,24 +111,31 @@ class Params(tree.Node):
         return list(vars(self))
 
     def IterParams(self) -> Iterator[tuple[str, Any]]:
-        """The names and values of the fields."""
+        """Yields the name and the value of each field. Fields may be changed meanwhile."""
         yield from list(vars(self).items())
 
     def Copy(self) -> "Self":
-        """A deep copy."""
-        return typing.cast("Self", tree.clone(self))
+        """A deep copy. A copy of frozen Params is frozen too."""
+        return tree.clone(self)
 
     def MergeCommonKeysFrom(self, other: "Params") -> "Self":
-        """Copies the fields that both have, `cls` aside."""
+        """Copies from `other` the fields that both have, `cls` aside, and returns these Params."""
         return CopyFieldsTo(other, self, ignore_unknown_keys=True)
 
-    def Freeze(self) -> None:
-        """Makes these Params, and all Params inside them, immutable."""
-        for _, node in tree.nodes(self):
-            node._frozen = True
+    def Freeze(self, deep: bool = False) -> None:
+        """Makes these Params immutable: setting or defining a field is then a `TypeError`.
+
+        Args:
+            deep: Also freeze all Params inside these, at any depth. Without it they can still
+                be changed, as in Lingvo.
+        """
+        self._frozen = True
+        if deep:
+            for _, node in tree.nodes(self):
+                node._frozen = True
 
     def IsImmutable(self) -> bool:
-        """Whether `Freeze` was called."""
+        """Whether these Params are frozen."""
         return self._frozen
 
     def Visit(
@@ -110,8 +144,15 @@ class Params(tree.Node):
         enter_fn: Callable[[str, Any], bool] | None = None,
         exit_fn: Callable[[str, Any], object] | None = None,
     ) -> None:
-        """Calls `visit_fn(path, value)` on each leaf, and each container that `enter_fn` skips."""
-        tree.visit("", self, visit_fn, enter_fn or (lambda *_: True), exit_fn or (lambda *_: None))
+        """Walks the tree depth first. Each function is called with a path and the value there.
+
+        Args:
+            visit_fn: Is called for each leaf.
+            enter_fn: Is called for each Params, list, dict or record, before its contents. If it
+                returns False, that container counts as a leaf.
+            exit_fn: Is called for each container that was entered, after its contents.
+        """
+        tree.visit("", self, visit_fn, enter_fn, exit_fn)
 
     @overload
     def ToText(self, include_types: Literal[False] = False, separator: str = ":") -> str: ...
@@ -120,11 +161,20 @@ class Params(tree.Node):
         self, include_types: Literal[True], separator: str = ":"
     ) -> tuple[str, dict[str, str]]: ...
     def ToText(self, include_types: bool = False, separator: str = ":") -> Any:
-        """One sorted `key : value` line a leaf; with `include_types`, also each leaf's type."""
+        """Lingvo's text: a `key : value` line for each leaf, sorted by key.
+
+        Args:
+            include_types: Also return the name of each leaf's type.
+            separator: What stands between a key and its value. `FromText` reads only a colon.
+
+        Returns:
+            The text or, with `include_types`, the text and a dict of type names by key.
+        """
         leaves = sorted(printing.leaves(self), key=lambda leaf: leaf[0])
         text = "".join(f"{key} {separator} {literals.write(value)}\n" for key, value in leaves)
-        types = {key: type(value).__name__ for key, value in leaves}
-        return (text, types) if include_types else text
+        if include_types:
+            return text, {key: type(value).__name__ for key, value in leaves}
+        return text
 
     def ToTextWithTypes(self) -> str:
         """`ToText`, two blank lines, and a `key : type` line for each leaf."""
@@ -134,24 +184,42 @@ class Params(tree.Node):
     def FromText(self, text: str, type_overrides: Mapping[str, str] | None = None) -> "Self":
         """Sets fields from `key : value` lines. If any line fails, nothing changes.
 
+        A value is read as the type that its field declares. A field made by `Define` declares
+        none, and goes by what it holds. Nothing in the text is evaluated or imported.
+
+        >>> p = Params()
+        >>> p.Define("steps", 1, "How long to train.")
+        >>> p.FromText("steps : 1e5").steps
+        100000
+
         Args:
             text: What `ToText` wrote, here or in Lingvo, or some of its lines.
             type_overrides: Type names by key, for fields made by `Define` that hold None.
+
+        Returns:
+            These Params.
+
+        Raises:
+            ConfigError: Names the line that cannot be read, and why.
         """
-        lines = text_format.split(text)
-        for target in (self.Copy(), self):
-            text_format.assign(target, lines, type_overrides or {})
+        self._require_mutable()
+        entries = lines.split(text)
+        types = type_overrides or {}
+        # A trial on a copy raises any error before these Params have been touched.
+        text_format.assign(self.Copy(), entries, types)
+        text_format.assign(self, entries, types)
         return self
 
     def FromTextWithTypes(self, text: str) -> "Self":
-        """Reads what `ToTextWithTypes` wrote."""
-        values, found, types = text.replace("\r\n", "\n").rpartition(_TYPES_SEPARATOR)
-        if not found:
+        """Like `FromText`, for `text` that `ToTextWithTypes` wrote. Returns these Params."""
+        values, separator, types = text.replace("\r\n", "\n").rpartition(_TYPES_SEPARATOR)
+        if not separator:
             return self.FromText(text)
-        return self.FromText(values, {t.key: t.text or "" for t in text_format.split(types)})
+        names = {line.key: line.text or "" for line in lines.split(types)}
+        return self.FromText(values, names)
 
     def TextDiff(self, other: "Params") -> str:
-        """The fields that differ: ours after `>`, the other's after `<`."""
+        """A line for each field that differs in `other`: ours after `>`, and theirs after `<`."""
         return "".join(printing.diff(self, other))
 
     def __eq__(self, other: object) -> bool:
@@ -177,17 +245,30 @@ class Params(tree.Node):
     def __reduce__(self) -> tuple[Any, ...]:
         # Declared fields come back from the class, since their hints may not pickle.
         docs = {name: field.doc for name, field in self._fields.items() if field.hint is None}
-        cls = type(self)
-        origin = vars(cls).get("_bound_from", (cls, None))
-        return _unpickle, (*origin, docs, dict(vars(self)), self._frozen)
+        # A class that `bind` has made is stored as what it was made from.
+        cls, owner = vars(type(self)).get("_bound_from", (type(self), None))
+        return _unpickle, (cls, owner, docs, dict(vars(self)), self._frozen)
+
+
+def _undo_for(slot: paths.Slot) -> Callable[[], object]:
+    """A function that puts the slot back as it is now."""
+    if isinstance(slot.holder, dict) and not slot.is_filled:
+        return functools.partial(slot.holder.pop, slot.key)
+    return functools.partial(slot.put, slot.value)
 
 
 def _unpickle(
     cls: Any, owner: type | None, docs: dict[str, str], values: dict[str, Any], frozen: bool
 ) -> Any:
-    cls = _bind(cls, owner) if owner else cls
-    declared = _declared_fields(cls) if issubclass(cls, TypedParams) else {}
-    fields = {n: Field(None, docs[n]) if n in docs else declared[n] for n in values}
+    """Rebuilds Params. Stored pickles call this by its name, with these arguments."""
+    if owner is not None:
+        cls = declarations.bind(cls, owner)
+    fields = {}
+    for name in values:
+        if name in docs:
+            fields[name] = Field(None, docs[name])
+        else:
+            fields[name] = declarations.fields_of(cls)[name]
     params = object.__new__(cls)
     params._reset(fields, values)
     params._frozen = frozen
@@ -195,7 +276,11 @@ def _unpickle(
 
 
 class InstantiableParams(Params, Generic[T]):
-    """Params that know the class which they configure."""
+    """Params that know the class which they configure.
+
+    Args:
+        cls: What `Instantiate` calls. It is also the field `cls`.
+    """
 
     cls: type[T]
 
@@ -204,39 +289,12 @@ class InstantiableParams(Params, Generic[T]):
         self.Define("cls", cls, "The class that `Instantiate` builds.")
 
     def Instantiate(self, **kwargs: Any) -> T:
-        """Builds `cls(self, **kwargs)`."""
+        """Builds and returns `cls(self, **kwargs)`."""
         build: Callable[..., T] = self.cls
         return build(self, **kwargs)
 
 
-class _Nested(type):
-    """Lets a class nested as `Owner.Params` know through which subclass it was reached."""
-
-    _owner: type | None = None
-
-    def __set_name__(cls, owner: type, name: str) -> None:
-        if name == "Params":
-            cls._owner = owner
-
-    if not TYPE_CHECKING:
-
-        def __get__(cls, instance, owner):
-            return cls if cls._owner in (None, owner) else _bind(cls, owner)
-
-
-@functools.cache
-def _bind(cls: type, owner: type) -> Any:
-    """The Params class of `owner`, which inherits `cls` without declaring one of its own."""
-    namespace = {
-        "_owner": owner,
-        "_bound_from": (cls, owner),
-        "__module__": owner.__module__,
-        "__qualname__": f"{owner.__qualname__}.Params",
-    }
-    return _Nested("Params", (cls,), namespace)
-
-
-class TypedParams(Params, metaclass=_Nested):
+class TypedParams(Params, metaclass=declarations.Nested):
     """Params whose fields are annotated class attributes, which editors and mypy can see.
 
     >>> from lingsched.hyperparams import field
@@ -244,41 +302,32 @@ class TypedParams(Params, metaclass=_Nested):
     ...     norm: float = field(1.0, gt=0, doc="The largest global norm.")
     >>> Clipping().Set(norm=5.0)
     Clipping().Set(norm=5.0)
+
+    A subclass changes a default by assigning to it. The field keeps its type, bounds and doc.
+
+    >>> class Loose(Clipping):
+    ...     norm = 10.0
+    >>> Loose().norm
+    10.0
     """
 
+    _is_typed = True
     _declared: ClassVar[dict[str, Field]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._declared = {}
-        for name in inspect.get_annotations(cls):
-            if not name.startswith("_"):
-                value = vars(cls).get(name, Field(None, "", required=True))
-                cls._declared[name] = value if isinstance(value, Field) else Field(value, "")
-                if name in vars(cls):
-                    delattr(cls, name)
+        cls._declared = declarations.collect(cls)
 
     def __init__(self) -> None:
         super().__init__()
         if isinstance(self, InstantiableParams):
-            self._store("cls", type(self)._owner)
-        for name, field in _declared_fields(type(self)).items():
+            vars(self)["cls"] = type(self)._owner
+        for name, field in declarations.fields_of(type(self)).items():
             self._fields[name] = field
             vars(self)[name] = tree.clone(field.default)
 
     def __repr__(self) -> str:
         return printing.code(self)
-
-
-@functools.cache
-def _declared_fields(cls: type) -> dict[str, Field]:
-    """Resolved on first use, when the names in postponed annotations exist."""
-    hints = typing.get_type_hints(cls, include_extras=True)
-    return {
-        name: dataclasses.replace(field, hint=hints[name])
-        for base in reversed(cls.__mro__)
-        for name, field in vars(base).get("_declared", {}).items()
-    }
 
 
 def CopyFieldsTo(
@@ -287,13 +336,39 @@ def CopyFieldsTo(
     skip: str | Iterable[str] | None = None,
     ignore_unknown_keys: bool = False,
 ) -> P:
-    """Copies every field but `cls` and those in `skip`, and returns `to_p`."""
-    skipped = {"cls", *([skip] if isinstance(skip, str) else skip or ())}
-    names = [n for n in vars(from_p) if n not in skipped and (n in to_p or not ignore_unknown_keys)]
+    """Copies every field but `cls` from one Params to another. The values are deep copies.
+
+    Args:
+        from_p: The Params to read.
+        to_p: The Params to change.
+        skip: The names of fields to leave out, or one name.
+        ignore_unknown_keys: Leave out the fields that `to_p` lacks, which are otherwise an
+            `AttributeError`.
+
+    Returns:
+        `to_p`.
+    """
+    names = set(from_p.GetKeys()) - _as_names(skip or ())
+    if ignore_unknown_keys:
+        names &= set(to_p.GetKeys())
     return CopyFieldsSubsetTo(from_p, to_p, names)
 
 
 def CopyFieldsSubsetTo(from_p: Params, to_p: P, fields_to_set: str | Iterable[str]) -> P:
-    """Copies those of the named fields that `from_p` has, and returns `to_p`."""
-    names = {fields_to_set} if isinstance(fields_to_set, str) else set(fields_to_set)
-    return to_p.Set(**{n: tree.clone(v) for n, v in from_p.IterParams() if n in names - {"cls"}})
+    """Copies some fields from one Params to another. The values are deep copies.
+
+    Args:
+        from_p: The Params to read.
+        to_p: The Params to change.
+        fields_to_set: Their names, or one name. `cls`, and any that `from_p` lacks, are left out.
+
+    Returns:
+        `to_p`.
+    """
+    names = _as_names(fields_to_set) - {"cls"}
+    values = {name: tree.clone(value) for name, value in from_p.IterParams() if name in names}
+    return to_p.Set(**values)
+
+
+def _as_names(names: str | Iterable[str]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names)

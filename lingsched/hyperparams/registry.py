@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from lingsched.errors import InvalidValueError, guess
+from lingsched.errors import InvalidValueError, closest
 
 SCHEDULES = "lingsched.schedule"
 JAX_SCHEDULES = "lingsched_jax.schedules"
@@ -28,13 +28,19 @@ def register(cls: type) -> None:
 
 def public_module(cls: type) -> str:
     """The module that files name for `cls`, which stays the same when our files move."""
-    return SCHEDULES if cls.__module__.startswith(SCHEDULES + ".") else cls.__module__
+    if cls.__module__.startswith(SCHEDULES + "."):
+        return SCHEDULES
+    return cls.__module__
 
 
 def config_name(cls: type) -> str:
     """How a config spells `cls`."""
     module = public_module(cls)
-    return {SCHEDULES: "", JAX_SCHEDULES: "jax."}.get(module, module + ".") + cls.__name__
+    if module == SCHEDULES:
+        return cls.__name__
+    if module == JAX_SCHEDULES:
+        return f"jax.{cls.__name__}"
+    return f"{module}.{cls.__name__}"
 
 
 def text_name(cls: type) -> str:
@@ -44,7 +50,7 @@ def text_name(cls: type) -> str:
 
 def ours() -> dict[str, Any]:
     """The library's own schedules, by their names in a config."""
-    importlib.import_module(JAX_SCHEDULES)
+    importlib.import_module(JAX_SCHEDULES)  # Its classes register as it is imported.
     return {
         config_name(cls): cls
         for (module, name), cls in _classes.items()
@@ -54,7 +60,8 @@ def ours() -> dict[str, Any]:
 
 def is_ours(spelling: str) -> bool:
     """Whether `spelling` points into a module of schedules, ours or Lingvo's."""
-    return _split(spelling)[0] in _OUR_MODULES
+    module, _ = _split(spelling)
+    return module in _OUR_MODULES
 
 
 def find(spelling: str) -> Any:
@@ -64,24 +71,31 @@ def find(spelling: str) -> Any:
         return _classes.get((module, name))
     # The module's own names include the short ones, without the word Schedule.
     cls = vars(importlib.import_module(_OUR_MODULES[module])).get(name)
-    return cls if isinstance(cls, type) and cls in _classes.values() else None
+    if isinstance(cls, type) and cls in _classes.values():
+        return cls
+    return None
 
 
 def lookup(spelling: object) -> Any:
     """Like `find`, but an unknown name is an error."""
     cls = find(spelling) if isinstance(spelling, str) else None
-    if cls is None:
-        known = [short for name in ours() for short in (name.replace("Schedule", ""), name)]
-        advice = guess(_split(str(spelling))[1], known).replace("did", "Did", 1)
-        raise InvalidValueError(
-            "the name of a schedule",
-            spelling,
-            f"{advice}`lingsched list` shows them all. For a class of your own, import it before "
-            "loading and write module.Name",
-        )
-    return cls
+    if cls is not None:
+        return cls
+    known = []
+    for name in ours():
+        known += [name.replace("Schedule", ""), name]
+    _, given = _split(str(spelling))
+    fix = (
+        "`lingsched list` shows them all. For a class of your own, import it before loading and "
+        "write module.Name"
+    )
+    likely = closest(given, known)
+    if likely is not None:
+        fix = f"Did you mean {likely}? {fix}"
+    raise InvalidValueError("the name of a schedule", spelling, fix)
 
 
 def _split(spelling: str) -> tuple[str, str]:
+    """The module and the name in `type/module/Name`, `module.Name` or `Name`."""
     module, _, name = spelling.removeprefix("type/").replace("/", ".").rpartition(".")
     return module, name

@@ -1,39 +1,54 @@
-"""A tree of named values: its storage, paths and traversal. `params` builds the API on it."""
+"""A tree of named values: its storage, copying and traversal. `params` builds the API on it."""
 
-import ast
 import copy
 import dataclasses
-import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from lingsched import limits
-from lingsched.errors import ConfigError, UnknownFieldError, brief, join
-from lingsched.hyperparams.fields import Field, item_hint
+from lingsched.errors import ConfigError, UnknownFieldError, join
+from lingsched.hyperparams.fields import Field
+
+T = TypeVar("T")
 
 
 class Node:
-    """Holds its values in its `__dict__`, and refuses any name that has no `Field`."""
+    """Holds its values in its `__dict__`, and refuses any name that has no `Field`.
 
-    __slots__ = ("__dict__", "_fields", "_frozen", "_note")
+    All else is kept in slots, so that `vars(node)` is the values and nothing more.
+    """
+
+    __slots__ = ("__dict__", "_assigned", "_fields", "_frozen", "_origin")
     _fields: dict[str, Field]
     _frozen: bool
-    _note: Any
-    """What a subclass remembers beside the values, such as the file that they came from."""
+    _assigned: set[str]
+    """The fields that someone has set, even if to their defaults."""
+    _origin: Any
+    """The `plan.Origin` of Params that were loaded from a file, and else None."""
+
+    _is_typed: ClassVar[bool] = False
+    """Whether the fields are declared in the class, with their types."""
+    _checked_when_built: ClassVar[bool] = False
+    """Whether Params around these leave their required fields and bounds for later."""
 
     def __init__(self) -> None:
         self._reset({}, {})
 
-    def _reset(self, fields: dict[str, Field], values: dict[str, Any], note: Any = None) -> None:
-        state = {"_fields": fields, "__dict__": values, "_frozen": False, "_note": note}
-        for name, value in state.items():
-            object.__setattr__(self, name, value)
+    def _reset(self, fields: dict[str, Field], values: dict[str, Any]) -> None:
+        object.__setattr__(self, "__dict__", values)
+        object.__setattr__(self, "_fields", fields)
+        object.__setattr__(self, "_frozen", False)
+        object.__setattr__(self, "_assigned", set())
+        object.__setattr__(self, "_origin", None)
 
     # Hidden from type checkers, so that they report a misspelt field.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise AttributeError(name) if name.startswith("__") else self._unknown(name)
+            # Libraries probe for special methods, and need no suggestions.
+            if name.startswith("__"):
+                raise AttributeError(name)
+            raise self._unknown(name)
 
         def __setattr__(self, name, value):
             if name in Node.__slots__:
@@ -46,26 +61,44 @@ class Node:
         if name not in self._fields:
             raise self._unknown(name)
         vars(self)[name] = value
-
-    def _is_provisional(self) -> bool:
-        return False
+        self._assigned.add(name)
 
     def _require_mutable(self) -> None:
         if self._frozen:
             raise TypeError("This Params instance is immutable.")
 
     def _unknown(self, name: str, path: str = "") -> UnknownFieldError:
-        """Lingvo's message: a key is similar if it holds most of the name's trigrams."""
-        grams = [name[i : i + 3] for i in range(len(name) - 3)]
-        similar = [key for key in vars(self) if 2 * sum(g in key for g in grams) > len(grams)]
-        hint = f"did you mean: [{','.join(sorted(similar))}]"
-        return UnknownFieldError(
-            f"({hint})" if similar else f"(keys are {sorted(vars(self))})", path or name
-        )
+        """The error for a name that is no field, in Lingvo's words."""
+        keys = sorted(vars(self))
+        similar = [key for key in keys if _is_similar(name, key)]
+        if similar:
+            return UnknownFieldError(f"(did you mean: [{','.join(similar)}])", path or name)
+        return UnknownFieldError(f"(keys are {keys})", path or name)
 
 
-def clone(value: Any, *, thaw: bool = False, depth: int = 0) -> Any:
+def _is_similar(name: str, key: str) -> bool:
+    """Lingvo's rule: the key holds most of the name's three-letter runs, the last one aside."""
+    runs = [name[start : start + 3] for start in range(len(name) - 3)]
+    return sum(run in key for run in runs) > len(runs) / 2
+
+
+def is_typed(value: object) -> bool:
+    """Whether `value` is an instance of `TypedParams`."""
+    return isinstance(value, Node) and value._is_typed
+
+
+def is_abstract(cls: type[Node]) -> bool:
+    """Whether Params of this type need a `cls` to say what they are, as any schedule's do."""
+    return "_abstract" in vars(cls)
+
+
+def clone(value: T, *, thaw: bool = False) -> T:
     """A deep copy. With `thaw`, frozen Params come back mutable."""
+    twin: T = _clone(value, thaw, depth=0)
+    return twin
+
+
+def _clone(value: Any, thaw: bool, depth: int) -> Any:
     if value is None or isinstance(value, int | float | str | type):
         return value
     if depth > limits.NESTING:
@@ -75,15 +108,51 @@ def clone(value: Any, *, thaw: bool = False, depth: int = 0) -> Any:
         )
     if isinstance(value, Node):
         twin = object.__new__(type(value))
-        twin._reset(dict(value._fields), clone(vars(value), thaw=thaw, depth=depth), value._note)
+        twin._reset(dict(value._fields), _clone(vars(value), thaw, depth))
         twin._frozen = value._frozen and not thaw
+        twin._assigned.update(value._assigned)
+        twin._origin = value._origin
         return twin
     if type(value) in (list, tuple):
-        return type(value)(clone(item, thaw=thaw, depth=depth + 1) for item in value)
+        return type(value)(_clone(item, thaw, depth + 1) for item in value)
     if type(value) is dict:
-        return {key: clone(item, thaw=thaw, depth=depth + 1) for key, item in value.items()}
+        return {key: _clone(item, thaw, depth + 1) for key, item in value.items()}
     # A tensor belongs to its graph, and a copied variable would stop following the original.
-    return value if type(value).__module__.startswith("tensorflow") else copy.deepcopy(value)
+    if type(value).__module__.startswith("tensorflow"):
+        return value
+    return copy.deepcopy(value)
+
+
+def require_few_parts(params: Node) -> None:
+    """Refuses Params whose copy would pass the limit on parts, before any memory is spent on it.
+
+    A part that is used twice is copied twice, so a few levels of sharing can make billions.
+    """
+    _count_parts(params, {}, depth=0)
+
+
+def _count_parts(value: Any, counted: dict[int, int], depth: int) -> int:
+    """The Params in a container, itself included. `counted` has the answers so far, by `id`."""
+    # `clone` has the message for Params that nest too deep. Here it is enough to stop.
+    if id(value) in counted or depth > 2 * limits.NESTING:
+        return counted.get(id(value), 0)
+    counted[id(value)] = 0  # Ends the recursion in Params that contain themselves.
+    if isinstance(value, Node):
+        count = 1
+        items = vars(value).values()
+    else:
+        count = 0
+        items = value.values() if isinstance(value, dict) else value
+    for item in items:
+        if isinstance(item, Node | list | tuple | dict):
+            count += _count_parts(item, counted, depth + 1)
+        if count > limits.PARTS:
+            raise ConfigError(
+                f"These Params have more than the limit of {limits.PARTS:,} parts. "
+                "Use a CycleSchedule for parts that repeat."
+            )
+    counted[id(value)] = count
+    return count
 
 
 def record_fields(value: Any) -> dict[str, Any] | None:
@@ -111,29 +180,37 @@ def entries(path: str, value: Any) -> list[tuple[str, Any]] | None:
         return [(join(path, name), item) for name, item in vars(value).items()]
     if isinstance(value, dict):
         return [(f"{path}[{key!r}]", item) for key, item in value.items()]
-    if (record := record_fields(value)) is not None:
+    record = record_fields(value)
+    if record is not None:
         return [(f"{path}[{name}]", item) for name, item in record.items()]
-    if isinstance(value, list | tuple):
-        keyed = (item if is_named_params(item) else (i, item) for i, item in enumerate(value))
-        return [(f"{path}[{key}]", item) for key, item in keyed]
-    return None
+    if not isinstance(value, list | tuple):
+        return None
+    found = []
+    for index, item in enumerate(value):
+        if is_named_params(item):
+            name, params = item
+            found.append((f"{path}[{name}]", params))
+        else:
+            found.append((f"{path}[{index}]", item))
+    return found
 
 
 def visit(
     path: str,
     value: Any,
     on_leaf: Callable[[str, Any], object],
-    enter: Callable[[str, Any], bool],
-    leave: Callable[[str, Any], object],
+    enter: Callable[[str, Any], bool] | None,
+    leave: Callable[[str, Any], object] | None,
 ) -> None:
     """Walks depth first. A container that `enter` declines counts as a leaf."""
     inside = entries(path, value)
-    if inside is None or not enter(path, value):
+    if inside is None or (enter is not None and not enter(path, value)):
         on_leaf(path, value)
         return
-    for entry in inside:
-        visit(*entry, on_leaf, enter, leave)
-    leave(path, value)
+    for inner_path, item in inside:
+        visit(inner_path, item, on_leaf, enter, leave)
+    if leave is not None:
+        leave(path, value)
 
 
 def nodes(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -142,123 +219,3 @@ def nodes(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
     for inner_path, item in entries(path, value) or ():
         yield from nodes(item, inner_path)
-
-
-class Key(NamedTuple):
-    """One segment of a path: `.name`, or what stands in brackets."""
-
-    name: Any
-    bracketed: bool
-
-
-INDEX = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\[\]'"][^\[\]]*"""
-"""The pattern of what stands in brackets: a key as `repr` quotes it, a number or a bare name."""
-
-_SEGMENT = re.compile(rf"\.([^.\[\]]+)|\[({INDEX})\]")
-
-
-def split_path(path: str) -> list[Key]:
-    """The segments of a path such as `schedules[1].start[0]`."""
-    keys: list[Key] = []
-    text, position = "." + path, 0
-    while position < len(text):
-        match = _SEGMENT.match(text, position)
-        if len(keys) > limits.NESTING:
-            raise ConfigError(
-                f"{brief(path)} is more than {limits.NESTING} levels deep. Flatten it"
-            )
-        if match is None:
-            raise UnknownFieldError(f"{brief(path)} is not a path such as schedules[0].limit")
-        name, index = match.groups()
-        keys.append(Key(name, False) if index is None else Key(_index(index), True))
-        position = match.end()
-    return keys
-
-
-def _index(text: str) -> Any:
-    if re.fullmatch(r"-?[0-9]{1,18}", text):
-        return int(text)
-    if text[0] in "'\"":
-        try:
-            return ast.literal_eval(text)
-        except (SyntaxError, ValueError):
-            pass
-    return text
-
-
-class Slot(NamedTuple):
-    """A place in the tree that holds a value, with the type that is declared for it."""
-
-    parent: "Slot | None"
-    holder: Any
-    key: Any
-    hint: Any = None
-
-    @classmethod
-    def root(cls, node: Node) -> "Slot":
-        """The slot that holds `node` itself."""
-        return cls(None, [node], 0)
-
-    @property
-    def value(self) -> Any:
-        """What the slot holds."""
-        return (vars(self.holder) if isinstance(self.holder, Node) else self.holder)[self.key]
-
-    def require_mutable(self) -> None:
-        """Raises if the Params that own this slot are frozen."""
-        if isinstance(self.holder, Node):
-            self.holder._require_mutable()
-        elif self.parent is not None:
-            self.parent.require_mutable()
-
-    def put(self, value: Any) -> None:
-        """Stores a value, rebuilding any tuple around it."""
-        self.require_mutable()
-        if isinstance(self.holder, Node):
-            self.holder._store(self.key, value)
-        elif isinstance(self.holder, tuple) and self.parent is not None:
-            items = list(self.parent.value)
-            items[self.key] = value
-            self.parent.put(getattr(self.holder, "_make", tuple)(items))
-        else:
-            self.holder[self.key] = value
-
-    def child(self, key: Key, path: str) -> "Slot":
-        """The slot one segment further down `path`."""
-        holder = self.value
-        if isinstance(holder, Node):
-            if key.name not in holder._fields:
-                raise holder._unknown(str(key.name), path)
-            return Slot(self, holder, key.name, holder._fields[key.name].hint)
-        hint = item_hint(self.hint, key.name)
-        if isinstance(holder, dict) and (key.bracketed or self.hint is not None):
-            return Slot(self, holder, key.name, hint)
-        if isinstance(holder, list | tuple) and key.bracketed:
-            if isinstance(key.name, int):
-                return Slot(self, holder, key.name, hint)
-            for index, item in enumerate(holder):
-                if is_named_params(item) and item[0] == key.name:
-                    return Slot(Slot(self, holder, index), item, 1)
-        raise AssertionError(f"Cannot introspect {type(holder)} for {path}")
-
-
-def locate(node: Node, path: str) -> Slot:
-    """The slot that `path` names. Errors have Lingvo's types."""
-    slot, keys = Slot.root(node), split_path(path)
-    while keys:
-        key = keys.pop(0)
-        if isinstance(slot.value, dict):
-            key = _dotted_key(slot.value, key, keys)
-        slot = slot.child(key, path)
-    return slot
-
-
-def _dotted_key(mapping: dict[Any, Any], key: Key, rest: list[Key]) -> Key:
-    """Takes segments off `rest` if they spell a key with dots in it, as a Lingvo dump gives."""
-    name = str(key.name)
-    for count, later in enumerate(rest if key.name not in mapping else [], start=1):
-        name = join(name, f"[{later.name}]" if later.bracketed else later.name)
-        if name in mapping:
-            del rest[:count]
-            return Key(name, key.bracketed)
-    return key

@@ -7,39 +7,66 @@ from lingsched import units
 from lingsched.errors import ConfigError, join, under
 from lingsched.hyperparams import InstantiableParams, tree
 from lingsched.hyperparams.fields import kind_of
+from lingsched.hyperparams.paths import Key, Slot
 from lingsched.run import Clock
 
+_MOST_AMOUNTS_IN_A_MESSAGE = 6
 
-def find(params: tree.Node) -> dict[str, tree.Slot]:
+
+def find(params: tree.Node) -> dict[str, Slot]:
     """The fields of `params` that hold text such as `5 epochs`, by path. Children keep theirs."""
-    return dict(_inside(tree.Slot.root(params), ""))
+    return dict(_amounts_in(Slot.root(params), ""))
 
 
-def _inside(slot: tree.Slot, path: str) -> Iterator[tuple[str, tree.Slot]]:
+def _amounts_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
+    for inner_path, inner in _possible_amounts(slot, path):
+        if isinstance(inner.value, str):
+            if kind_of(inner.hint) in (units.STEPS, units.PERIOD):
+                yield inner_path, inner
+        elif inner.hint is not None and not isinstance(inner.value, InstantiableParams):
+            yield from _amounts_in(inner, inner_path)
+
+
+def _possible_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
+    """The slots directly inside Params or a list that hold text, or may have some further in."""
     holder = slot.value
-    is_node = isinstance(holder, tree.Node)
-    for key, value in vars(holder).items() if is_node else enumerate(holder):
+    is_params = isinstance(holder, tree.Node)
+    items = vars(holder).items() if is_params else enumerate(holder)
+    for key, value in items:
         if isinstance(value, str | list | tuple | tree.Node):
-            inner_path = join(path, str(key) if is_node else f"[{key}]")
-            inner = slot.child(tree.Key(key, not is_node), inner_path)
-            if isinstance(value, str):
-                if kind_of(inner.hint) in (units.STEPS, units.PERIOD):
-                    yield inner_path, inner
-            elif inner.hint is not None and not isinstance(value, InstantiableParams):
-                yield from _inside(inner, inner_path)
+            inner_path = join(path, str(key)) if is_params else f"{path}[{key}]"
+            yield inner_path, slot.child(Key(key, bracketed=not is_params), inner_path)
+
+
+def as_written(params: tree.Node) -> dict[str, str]:
+    """The text of each amount in `params`, by path."""
+    return {path: slot.value for path, slot in find(params).items()}
+
+
+def field_of(path: str) -> str:
+    """The field that an amount is in: `boundaries` for `boundaries[2]`."""
+    return path.partition("[")[0].partition(".")[0]
 
 
 def place(params: tree.Node, clock: Clock, **origins: str) -> None:
-    """Counts each amount from `clock`, or from the field that `origins` names for it, in place."""
+    """Replaces each amount in `params` by steps, in place.
+
+    Args:
+        params: A schedule's Params.
+        clock: Where the amounts count from.
+        **origins: For a field that counts from where another ends, the name of that other one.
+    """
     starts = {}
     for name, origin in origins.items():
         with under(origin):
             starts[name] = clock.after(vars(params)[origin])
     for path, slot in find(params).items():
         start = starts.get(path, clock)
-        convert = start.period if kind_of(slot.hint) is units.PERIOD else start.steps
         with under(path):
-            slot.put(convert(slot.value))
+            if kind_of(slot.hint) is units.PERIOD:
+                slot.put(start.period(slot.value))
+            else:
+                slot.put(start.steps(slot.value))
 
 
 @contextmanager
@@ -48,8 +75,9 @@ def recalling(written: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        named = [p for p in written if p.partition("[")[0] in str(error)][:6]
-        if named:
-            amounts = ", ".join(f"{path} is {written[path]}" for path in named)
+        mentioned = [path for path in written if field_of(path) in str(error)]
+        if mentioned:
+            shown = mentioned[:_MOST_AMOUNTS_IN_A_MESSAGE]
+            amounts = ", ".join(f"{path} is {written[path]}" for path in shown)
             error.problem = f"{error.problem.rstrip('.')}. These are steps: {amounts}"
         raise

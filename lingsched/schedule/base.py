@@ -1,40 +1,33 @@
-"""`BaseSchedule`: from Params to a curve, and from a curve to a number in any framework."""
+"""`BaseSchedule`: from resolved Params to a curve, and a curve's value in each framework."""
 
 import contextlib
-import inspect
-import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, overload
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import PYTHON, Array, untraced
 from lingsched.errors import ConfigError, InvalidValueError, under
-from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, registry, tree
+from lingsched.hyperparams import InstantiableParams, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
-from lingsched.py_utils import GetGlobalStep, GlobalStepContext, context_step
+from lingsched.py_utils import GetGlobalStep, context_step
 from lingsched.run import Clock, Run
-from lingsched.schedule import amounts
-from lingsched.schedule.stateful import Stateful
+from lingsched.schedule import amounts, lingvo_style
+from lingsched.schedule.evaluation import AnyStep, ManySteps, OneStep, Tensor, Values, evaluate
+from lingsched.schedule.resolve import Resolvable, Resolved, resolve
+from lingsched.schedule.stateful import Stateful, replayed
 
 
-class _Children(dict[str, Any]):
-    """As in Lingvo, a child is both a key and an attribute."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-
-class _Resolved(NamedTuple):
-    """Marks Params whose fields are plain numbers, and keeps what they were made from."""
-
-    clock: Clock
-    written: dict[str, str]
-
-
-class BaseSchedule(Stateful):
+class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
     """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
+
+    Build one with `X.Params().Set(...).Instantiate()`. Then call it with a step of any kind, or use
+    `Value` for TensorFlow and `value` for JAX. All give the same numbers.
+
+    >>> from lingsched import schedule
+    >>> s = schedule.Linear.Params().Set(start=(0, 0), limit=(100, 1)).Instantiate()
+    >>> s(25)
+    0.25
+    >>> s([0, 50, 200]).tolist()
+    [0.0, 0.5, 1.0]
 
     Attributes:
         params: The checked Params, with everything resolved to plain numbers.
@@ -43,7 +36,9 @@ class BaseSchedule(Stateful):
         curve: What the schedule computes.
     """
 
-    class Params(TypedParams, InstantiableParams["BaseSchedule"]):
+    class Params(Resolvable, InstantiableParams["BaseSchedule"]):
+        """The fields that every schedule has."""
+
         _abstract = True
 
         name: str = field("LRSched", doc="A name for this schedule.")
@@ -54,136 +49,136 @@ class BaseSchedule(Stateful):
 
             Args:
                 run: What amounts such as `5 epochs`, and the rest of the run, are counted by.
-                **kwargs: Passed to the class.
+                **kwargs: Passed to the constructor of a subclass that has its own.
+
+            Returns:
+                The schedule. Later changes to these Params do not reach it.
+
+            Raises:
+                ConfigError: Names the field that is wrong, and how to mend it.
             """
-            resolved = _resolve(self, Clock.of(run))
-            return resolved.cls(resolved, **kwargs)
+            return _build(resolve(self, Clock.of(run)), kwargs)
 
-        def _Resolve(self, clock: Clock) -> None:
-            """Replaces the fields that depend on the surroundings by numbers, in place."""
-            if not (isinstance(self.cls, type) and issubclass(self.cls, BaseSchedule)):
-                with under("cls"):
-                    raise InvalidValueError("a subclass of BaseSchedule", self.cls)
-            written = {path: slot.value for path, slot in amounts.find(self).items()}
-            clocks = itertools.chain(self._ChildClocks(clock), itertools.repeat(clock))
-            for (path, child), child_clock in zip(self._Children(), clocks, strict=False):
-                with under(path):
-                    child._Resolve(child_clock)
-            if not self._lacks_fields():
-                self._Place(clock)
-            with contextlib.suppress(*[ConfigError] * self._is_provisional()):
-                self._FromCluster()
-            if not self._is_provisional():
-                with amounts.recalling(written):
-                    for name in {path.partition("[")[0] for path in written}:
-                        self._fields[name].check_bounds(vars(self)[name], name)
-            self._note = _Resolved(clock, written)
-
-        def _Place(self, clock: Clock) -> None:
-            """Turns the amounts into steps. The schedule's own step 0 is at `clock`."""
-            amounts.place(self, clock)
-
-        def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-            """Where each child's step 0 is, if it is not at the schedule's own."""
-            return ()
-
-        def _lacks_fields(self) -> bool:
-            return any(f.required and vars(self)[name] is None for name, f in self._fields.items())
-
-        def _is_provisional(self) -> bool:
-            """A subclass in Lingvo's way may derive fields in `__init__`, or use none of ours."""
-            methods = ("__init__", "Value", "value")
-            return any(getattr(self.cls, m, None) is not getattr(BaseSchedule, m) for m in methods)
-
-        def _FromCluster(self) -> None:
-            """Fills in the fields that are left to the current cluster."""
-
-        def _Children(self) -> Iterable[tuple[str, "BaseSchedule.Params"]]:
-            """The sub-schedules in typed fields. Those in other fields may be mere templates."""
-            for name, value in self.IterParams():
-                if self._fields[name].hint is not None:
-                    items = tree.entries(name, value) if isinstance(value, list) else None
-                    for path, item in items or [(name, value)]:
-                        if isinstance(item, BaseSchedule.Params):
-                            yield path, item
+    # `_build` sets these before the constructor runs. Pickling builds from them again.
+    _resolved: Resolved
+    _constructor_arguments: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         registry.register(cls)
 
     def __init__(self, params: Params) -> None:
-        note = params._note if isinstance(params._note, _Resolved) else None
-        self._clock, written = note or (Clock.of(None), {})
-        is_final = note and not params._is_provisional()
-        self.params: Any = params if is_final else _resolve(params, self._clock)
-        self.written: dict[str, str] = self.params._note.written | written
-        self.params._note = None
-        self.children = _Children()
+        uses_lingvo_style = lingvo_style.is_used_by(type(self))
+        if "_resolved" not in vars(self):
+            # It was constructed as `X(params)`, and not by `Instantiate`.
+            resolved = self._resolved = resolve(params, Clock.of(None))
+            self._constructor_arguments = {}
+        elif uses_lingvo_style:
+            # The subclass's constructor may have changed `params` on their way here.
+            resolved = resolve(params, self._resolved.clock).remembering(self._resolved)
+        else:
+            resolved = self._resolved
+        self.params: Any = resolved.params
+        self.written: dict[str, str] = resolved.written
         self._dtype = str(self.params.dtype)
-        for path, child in self.params._Children():
-            name, is_item, _ = path.partition("[")
-            with under(path):
-                built = child.cls(child)
-            if is_item:
-                self.children.setdefault(name, []).append(built)
-            else:
-                self.children[name] = built
+        self.children = _build_children(resolved)
         vars(self).update(self.children)
-
-        raw = self._RawFunctions()
-        try:
-            self._own_curve = self._BuildCurve()
-        except ConfigError:
-            if not raw:
-                raise
-            # Raw code needs the curve that it inherits only if it calls `super()`.
-            self._own_curve = curves.Formula(lambda xp, t: self._BuildCurve().evaluate(xp, t))
-        self.curve = curves.Opaque(type(self).__name__, raw) if raw else self._own_curve
+        if uses_lingvo_style:
+            self._built_in = cluster_factory.Current()
+            self._inherited_curve, self.curve = lingvo_style.curves_of(self)
+        else:
+            self._inherited_curve = self.curve = self._BuildCurve()
 
     @property
     def run(self) -> Run:
         """The facts that the schedule's amounts were counted by."""
-        return self._clock.run
-
-    @property
-    def cluster(self) -> cluster_factory.Cluster:
-        """The current cluster, as in Lingvo."""
-        return cluster_factory.Current()
+        return self._resolved.clock.run
 
     def Curve(self, p: Any) -> curves.Curve:
-        """Builds what the schedule computes from its checked Params."""
+        """Builds what the schedule computes. A subclass defines it, and never calls it.
+
+        Args:
+            p: The schedule's Params, checked, and with every amount turned into steps.
+
+        Returns:
+            A tree of the nodes in `lingsched.curves`, which any framework can evaluate.
+        """
         raise ConfigError(f"{type(self).__name__} has no Curve method. Use or write a subclass.")
 
+    def ChildCurves(self, name: str) -> list[curves.Curve]:
+        """For `Curve`: the curves of the sub-schedules in the field `name`, be it one or a list."""
+        held = self.children.get(name, [])
+        if isinstance(held, BaseSchedule):
+            return [held.curve.within(name)]
+        return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
+
+    @overload
+    def __call__(self, step: OneStep) -> float: ...
+    @overload
+    def __call__(self, step: ManySteps) -> Values: ...
+    @overload
+    def __call__(self, step: Tensor) -> Array: ...
     @untraced
-    def __call__(self, step: Any) -> Array:
-        """The value, in the kind of the step: a float, an ndarray, or a framework's tensor."""
+    def __call__(self, step: AnyStep) -> Array:
+        """The value at a step, in the kind of that step.
+
+        Args:
+            step: The number of updates so far: a number, a list or an ndarray of them, or a
+                tensor of TensorFlow, JAX or PyTorch, which may be traced.
+
+        Returns:
+            A float for a number, and a float64 ndarray for a list or an ndarray. For a tensor,
+            a tensor of the same framework and shape, of the type in the field `dtype`.
+
+        Raises:
+            ConfigError: The step is not a number, or a part is written in another framework.
+        """
+        # The commonest call takes the shortest way.
         if type(step) is int and not self.curve.externals:
             return float(self.curve.evaluate(PYTHON, step))
-        return self._Evaluate(backends.name_for(step), self.curve, step)
+        return evaluate(self.curve, step, backends.name_for(step), self._dtype)
 
     @untraced
-    def Value(self, step: Any = None) -> Array:
-        """The value as a `tf.Tensor`, at `step` or else at that of the `GlobalStepContext`."""
-        curve = self._CurveFor("Value")
+    def Value(self, step: "AnyStep | None" = None) -> Array:
+        """The value in TensorFlow: eager, in a `tf.function`, or in a TF1 graph.
+
+        Args:
+            step: Any step but one that another framework is tracing. If it is None, that of
+                the innermost `py_utils.GlobalStepContext`, or else TensorFlow's global step.
+
+        Returns:
+            A `tf.Tensor` in the shape of the step, of the type in the field `dtype`.
+        """
+        # An override that gets here has called `super()`, and must not be sent to itself again.
+        is_overridden = type(self).Value is not BaseSchedule.Value
+        curve = self._inherited_curve if is_overridden else self.curve
         if step is None and not curve.needs_step:
             step = context_step(default=0)
-        return self._Evaluate("tf", curve, self.GetStep(step))
+        return evaluate(curve, self.GetStep(step), "tf", self._dtype)
 
-    def value(self, step: Any, state: Any = None) -> Array:
-        """The value as a `jax.Array`. With an explicit `state`, it reads no history."""
-        curve = self._CurveFor("value")
-        if state is not None:
-            return (
-                backends.get("jax", self._dtype)
-                .giving(self._Factors(state))
-                .run(curve.evaluate, step)
-            )
-        return self._Evaluate("jax", curve, step)
+    def value(self, step: AnyStep, state: Any = None) -> Array:
+        """The value in JAX, eager or under `jit`, `vmap`, `scan` and `grad`.
+
+        Args:
+            step: Any step but one that another framework is tracing.
+            state: For a schedule with a `DevBased` in it, what `initial_state` or `observe` gave.
+                The call is then pure, and reads no history.
+
+        Returns:
+            A `jax.Array` in the shape of the step, of the type in the field `dtype`.
+        """
+        is_overridden = type(self).value is not BaseSchedule.value
+        curve = self._inherited_curve if is_overridden else self.curve
+        if state is None:
+            return evaluate(curve, step, "jax", self._dtype)
+        xp = backends.get("jax", self._dtype).giving(self._Factors(state))
+        return xp.run(curve.evaluate, backends.step_for("jax", step))
 
     @staticmethod
     def GetStep(step: Any = None) -> Any:
-        """`step`, or else the global step."""
-        step = GetGlobalStep() if step is None else step
+        """`step` if it is given, and else the global step. It is an error if there is neither."""
+        if step is None:
+            step = GetGlobalStep()
         if step is None:
             raise ConfigError(
                 "Value() has no step. Call Value(step), enter py_utils.GlobalStepContext(step), "
@@ -191,37 +186,7 @@ class BaseSchedule(Stateful):
             )
         return step
 
-    def CreateChild(self, name: str, params: Params) -> None:
-        """Instantiates a sub-schedule as `self.<name>`, in Lingvo's way."""
-        with under(name):
-            self._Adopt(name, self._Build(params))
-
-    def CreateChildren(self, name: str, params: Sequence[Params] | dict[str, Params]) -> None:
-        """Instantiates a list or dict of sub-schedules as `self.<name>`, in Lingvo's way."""
-        built = {}
-        for key, child in params.items() if isinstance(params, dict) else enumerate(params):
-            with under(f"{name}[{key!r}]"):
-                built[key] = self._Build(child)
-        with under(name):
-            self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
-
-    def ChildCurves(self, name: str) -> list[curves.Curve]:
-        """The curves of the sub-schedules in the field `name`, labelled with their paths."""
-        held = self.children.get(name, [])
-        if isinstance(held, BaseSchedule):
-            return [held.curve.within(name)]
-        return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
-
-    def _Build(self, params: Any) -> Any:
-        if not isinstance(params, BaseSchedule.Params):
-            return params.Instantiate()
-        resolved = _resolve(params, self._clock)
-        return resolved.cls(resolved)
-
     def _BuildCurve(self) -> curves.Curve:
-        if self.params._is_provisional():
-            checking.check(self.params, now=True)
-            self.params._FromCluster()
         try:
             with amounts.recalling(self.written):
                 return self.Curve(self.params)
@@ -230,63 +195,59 @@ class BaseSchedule(Stateful):
                 f"its numbers are too large or too small to work with: {error}"
             ) from error
 
-    def _Adopt(self, name: str, child: Any) -> None:
-        if name in ("curve", "params", "children") or hasattr(BaseSchedule, name):
-            raise ConfigError("is the name of a schedule's own attribute. Rename the child")
-        self.children[name] = child
-        setattr(self, name, child)
-
-    def _Evaluate(self, name: str, curve: curves.Curve, step: Any) -> Array:
-        xp, origin = backends.get(name, self._dtype), backends.name_for(step)
-        if origin in backends.FRAMEWORKS and origin != name:
-            raise backends.foreign_step(name, origin)
-        for node in curve.externals:
-            node.admit(xp)
-        if name in backends.FRAMEWORKS and not curve.externals:
-            known = step if origin != name else xp.on_host(step)
-            if known is not None:
-                host = backends.get("numpy") if origin == "numpy" else PYTHON
-                return xp.from_host(host.run(curve.evaluate, known))
-        return xp.run(curve.evaluate, step)
-
-    def _CurveFor(self, method: str) -> curves.Curve:
-        """An override that gets here has called `super()`, and wants the inherited curve."""
-        overridden = getattr(type(self), method) is not getattr(BaseSchedule, method)
-        return self._own_curve if overridden else self.curve
-
-    def _RawFunctions(self) -> dict[str, Callable[[Array], Array]]:
-        """What a subclass wrote in raw TensorFlow or JAX."""
-        raw: dict[str, Callable[[Array], Array]] = {}
-        if type(self).Value is not BaseSchedule.Value:
-            takes_step = bool(inspect.signature(self.Value).parameters)
-
-            def in_context(step: Array) -> Array:
-                with GlobalStepContext(step):
-                    return self.Value(step) if takes_step else self.Value()
-
-            raw["tf"] = in_context
-        if type(self).value is not BaseSchedule.value:
-            raw["jax"] = self.value
-        return raw
+    def _BuildChild(self, params: Any) -> Any:
+        if not isinstance(params, BaseSchedule.Params):
+            return params.Instantiate()
+        return _build(resolve(params, self._resolved.clock), {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        params = self.params.Copy()
-        if params._is_provisional():
-            params._note = _Resolved(self._clock, self.written)
-        return type(self), (params,), self.SaveState() or None
-
-    def __setstate__(self, saved: list[list[float]]) -> None:
-        self.RestoreState(saved)
+        """A curve holds closures, which do not pickle, so a copy is built again."""
+        if self._replay is not None:
+            return replayed, self._replay
+        clusters = (vars(part).get("_built_in") for _, part in self.Parts())
+        cluster = next(filter(None, clusters), None)
+        return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._Memory()
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
 
 
-def _resolve(params: BaseSchedule.Params, clock: Clock) -> BaseSchedule.Params:
-    """A copy in which every field is checked, and holds plain numbers."""
-    resolved: BaseSchedule.Params = checking.checked_copy(params)
-    resolved._Resolve(clock)
-    return resolved
+def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
+    """Does `cls(params, **arguments)`, for an object that already knows what resolving found.
+
+    A constructor in Lingvo's way passes only `params` up, so nothing else can go through it.
+    """
+    cls = resolved.params.cls
+    params = resolved.params
+    if lingvo_style.is_used_by(cls):
+        params = params.Copy()  # It may change them, and a pickle needs them as they were.
+    schedule: BaseSchedule = cls.__new__(cls, params, **arguments)
+    schedule._resolved = resolved
+    schedule._constructor_arguments = arguments
+    cls.__init__(schedule, params, **arguments)
+    return schedule
+
+
+def _build_children(resolved: Resolved) -> lingvo_style.Children:
+    children = lingvo_style.Children()
+    for path, child in resolved.children.items():
+        with under(path):
+            built = _build(child, {})
+        name = amounts.field_of(path)
+        if name == path:
+            children[name] = built
+        else:
+            children.setdefault(name, []).append(built)
+    return children
+
+
+def _rebuild(
+    resolved: Resolved, arguments: dict[str, Any], cluster: cluster_factory.Cluster | None
+) -> BaseSchedule:
+    """Unpickles a schedule. Stored pickles call this by its name, with these arguments."""
+    # A constructor in Lingvo's way runs again, and must see the cluster that it first saw.
+    with cluster or contextlib.nullcontext():
+        return _build(resolved, arguments)
 
 
 def require_schedule(schedule: object) -> BaseSchedule:

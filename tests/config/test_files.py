@@ -7,7 +7,7 @@ import pytest
 import lingsched
 from lingsched import ConfigError, schedule
 from tests.cases import CASES, cosine
-from tests.schedule.test_base import Doubling, Wobble
+from tests.schedule.subclasses import Doubling, Wobble
 from tests.support import params
 
 CLEAN = """\
@@ -45,7 +45,8 @@ AS_JSON = {"run": {"length": 1e3}, "schedules": {"learning_rate": cosine(1000, 1
 )
 def test_ordinary_files_read_like_a_clean_one(write, content):
     plan = lingsched.load(write(content)).Instantiate()
-    assert (plan.total_steps, plan["learning_rate"](500)) == (1000, pytest.approx(5e-4))
+    assert plan.total_steps == 1000
+    assert plan["learning_rate"](500) == pytest.approx(5e-4)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,57 @@ def test_overrides_change_add_and_recast(write):
         "schedules.decay.power=2",
     ]
     plan = lingsched.load(write(CLEAN), overrides).Instantiate()
-    assert (plan.total_steps, plan["learning_rate"](0), plan["decay"](10)) == (10_000, 2, 0.75)
+    assert plan.total_steps == 10_000
+    assert plan["learning_rate"](0) == 2
+    assert plan["decay"](10) == 0.75
+
+
+@pytest.mark.parametrize(
+    ("fields", "overrides", "expected"),
+    [
+        ("warmup_steps: 4000", [], 4000),  # Transformer's default.
+        ("warmup_steps: 4000, model_dim: 512", [], 4000),  # SqrtDecay has no model_dim.
+        ("name: x", ["schedules.lr.warmup_steps=4000"], 4000),
+        ("name: x", [], 10_000),  # SqrtDecay's default.
+    ],
+)
+def test_another_class_keeps_what_was_set_even_to_the_default(write, fields, overrides, expected):
+    path = write(f"schedules: {{lr: {{cls: Transformer, {fields}}}}}")
+    p = lingsched.load(path, [*overrides, "schedules.lr.cls=SqrtDecay"])
+    assert p.schedules["lr"].warmup_steps == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("schedules.learning_rate.total_steps", -5),
+        ("schedules.learning_rate.final_value", "low"),
+        ("schedules.learning_rate", schedule.Cosine.Params()),
+        ("run.length", 0),
+    ],
+)
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_value_that_was_set_in_python_is_not_blamed_on_the_file(write, path, value, as_text):
+    p = lingsched.load(write(CLEAN))
+    if as_text:
+        p = lingsched.load(write(p.ToText()))
+    with pytest.raises(ConfigError) as caught:
+        p.Copy().Set(**{path: value}).Instantiate()
+    assert str(caught.value).startswith(path)
+
+
+def test_nor_is_a_good_line_that_a_change_in_python_has_made_wrong(write):
+    p = lingsched.load(write(CLEAN.replace("total_steps: 1000", "total_steps: 50%")))
+    p.run.length = None
+    with pytest.raises(ConfigError, match=r"^schedules\.learning_rate\.total_steps"):
+        p.Instantiate()
+
+
+def test_a_bad_line_is_still_named_after_another_field_was_set_in_python(write):
+    p = lingsched.load(write(CLEAN.replace("total_steps: 1000", "total_steps: -5")))
+    p.run.length = 2000
+    with pytest.raises(ConfigError, match=r"plan\.yaml:8: schedules"):
+        p.Instantiate()
 
 
 @pytest.mark.parametrize(
@@ -148,9 +199,8 @@ def test_one_schedule_is_saved_as_a_short_plan(tmp_path):
 def test_the_text_of_a_plan_or_a_schedule_loads(write):
     plan = lingsched.load(write(CLEAN))
     assert lingsched.load(write(plan.ToText())) == plan
-    assert (
-        lingsched.load(write(plan.schedules["learning_rate"].ToText())).schedules == plan.schedules
-    )
+    one_schedule = plan.schedules["learning_rate"].ToText()
+    assert lingsched.load(write(one_schedule)).schedules == plan.schedules
 
 
 def test_a_failed_save_leaves_the_old_file(write):
@@ -159,7 +209,8 @@ def test_a_failed_save_leaves_the_old_file(write):
         ConfigError, match=r"schedules\.learning_rate\.after .*callable cannot be saved"
     ):
         lingsched.save(Doubling.Params().Set(after=len), path)
-    assert (path.read_text(), len(list(path.parent.iterdir()))) == (CLEAN, 1)
+    assert path.read_text() == CLEAN
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_users_class_never_shadows_ours(write):

@@ -16,18 +16,22 @@ def p():
 
 
 def test_paths_reach_into_params_lists_and_tuples(p):
-    assert (
-        p.Set(**{"sub.alpha": 2, "subs[0].alpha": 3, "steps[0]": 4, "pair[1]": 5, "d['a']": 6}) is p
-    )
-    assert (p.sub.alpha, p.Get("subs[0].alpha"), p.steps, p.pair, p.d) == (
-        2,
-        3,
-        [4, 2],
-        (1, 5),
-        {"a": 6},
-    )
+    changes = {"sub.alpha": 2, "subs[0].alpha": 3, "steps[0]": 4, "pair[1]": 5, "d['a']": 6}
+    assert p.Set(**changes) is p
+    assert p.sub.alpha == 2
+    assert p.Get("subs[0].alpha") == 3
+    assert p.steps == [4, 2]
+    assert p.pair == (1, 5)
+    assert p.d == {"a": 6}
+
+
+def test_a_deleted_field_is_gone(p):
+    p.sub.alpha = 2
     assert p.Delete("i", "sub.s").GetKeys() == ["steps", "pair", "d", "sub", "subs"]
-    assert (len(p.sub), dir(p.sub), "alpha" in p.sub, "s" in p.sub) == (1, ["alpha"], True, False)
+    assert len(p.sub) == 1
+    assert dir(p.sub) == ["alpha"]
+    assert "alpha" in p.sub
+    assert "s" not in p.sub
     assert list(p.sub.IterParams()) == [("alpha", 2)]
 
 
@@ -64,8 +68,16 @@ def test_define_refuses_bad_and_repeated_names(p):
         p.Define("Bad", 1, "")
 
 
+@pytest.mark.parametrize("name", [None, "", "1a", "a.b", "Bad"])
+def test_a_bad_name_is_an_assertion_error_as_in_lingvo(p, name):
+    with pytest.raises(AssertionError) as caught:
+        p.Define(name, 1, "")
+    assert isinstance(caught.value, ValueError)
+
+
 def test_param_is_set(p):
-    assert (p.ParamIsSet("sub.alpha"), p.Set(i=None).ParamIsSet("i")) == (True, False)
+    assert p.ParamIsSet("sub.alpha")
+    assert not p.Set(i=None).ParamIsSet("i")
 
 
 @pytest.mark.parametrize(
@@ -76,12 +88,31 @@ def test_copies_are_equal_and_deep(p, clone):
     assert twin == p
     twin.subs[0].alpha = 9
     twin.Define("more", 1, "")
-    assert (twin != p, p.subs[0].alpha, "more" in p) == (True, 1, False)
+    assert twin != p
+    assert p.subs[0].alpha == 1
+    assert "more" not in p
 
 
-def test_freezing_reaches_params_inside_lists(p):
+def test_freezing_leaves_nested_params_mutable_as_in_lingvo(p):
     p.Freeze()
-    assert p.IsImmutable() and p.Copy().IsImmutable() and p.subs[0].IsImmutable()
+    p.sub.alpha = 2
+    p.subs[0].Set(alpha=3)
+    assert p.sub.alpha == 2
+    assert p.subs[0].alpha == 3
+    for change in (
+        lambda: setattr(p, "i", 2),
+        lambda: p.Set(**{"sub.alpha": 4}),
+        lambda: p.FromText("sub.alpha : 4"),
+    ):
+        with pytest.raises(TypeError, match="immutable"):
+            change()
+
+
+def test_deep_freezing_reaches_params_inside_lists(p):
+    p.Freeze(deep=True)
+    assert p.IsImmutable()
+    assert p.Copy().IsImmutable()
+    assert p.subs[0].IsImmutable()
     for change in (
         lambda: p.Set(**{"steps[0]": 1}),
         lambda: setattr(p.subs[0], "alpha", 2),
@@ -129,7 +160,8 @@ def test_copying_fields(p):
     assert hyperparams.CopyFieldsTo(source, p, skip=["extra"]).steps == [8]
     assert p.steps is not source.steps
     merged = schedule.Linear.Params().MergeCommonKeysFrom(schedule.Exponential.Params())
-    assert (merged.cls, merged.limit) == (schedule.Linear, (1, 0.5))
+    assert merged.cls is schedule.Linear
+    assert merged.limit == (1, 0.5)
 
 
 def test_instantiate_passes_keywords():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lingsched import ConfigError, schedule
+from lingsched import ConfigError, early_stop, schedule
 from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import params
 from tests.test_cluster_factory import defined
@@ -105,6 +105,9 @@ def test_whole_text_replaces_a_list_and_one_line_edits_it():
         ("", "x : bare words", "bare words"),
         ("", "x : none", "none"),
         ("", "x : [a-z]+", "[a-z]+"),
+        ("", "x : [abc]", "[abc]"),
+        ("", "x : '[1, 2]'", "[1, 2]"),
+        ("RELU", "x : ['RELU', 'NONE']", ["RELU", "NONE"]),
         (1.0, "x : 3", 3.0),
         (None, "x : True", True),
         ((0,), "x : +1, 2", (1, 2)),
@@ -119,7 +122,8 @@ def test_whole_text_replaces_a_list_and_one_line_edits_it():
 )
 def test_values_read_as_people_write_them(old, text, expected):
     value = defined(x=old).FromText(text).x
-    assert (value, type(value)) == (expected, type(expected))
+    assert value == expected
+    assert type(value) is type(expected)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,7 @@ def test_a_bad_line_is_named_and_nothing_changes(bad, message):
 
 def test_types_for_untyped_fields_come_from_overrides():
     assert defined(x=None).FromText("x : 3", {"x": "float"}).x == 3.0
+    assert defined(x=None).FromText("x : [3]", {"x": "str"}).x == "[3]"
     assert defined(x=None).FromTextWithTypes(defined(x="3").ToTextWithTypes()).x == "3"
 
 
@@ -162,7 +167,19 @@ def test_a_class_line_keeps_what_the_text_does_not_mention():
     p = params(spec("CombinedMinimum", schedules=[line((0, 0), (100, 1)), constant(9)]))
     p.FromText("cls : type/lingvo.core.schedule/CombinedMinimumSchedule\nschedules[0].power : 2")
     p.FromText("schedules[0].cls : type/lingvo.core.schedule/PolynomialSchedule")
-    assert (p.Instantiate()(50), len(p.schedules)) == (pytest.approx(0.25), 2)
+    assert p.Instantiate()(50) == pytest.approx(0.25)
+    assert len(p.schedules) == 2
+
+
+def test_a_class_line_keeps_a_field_that_was_set_to_the_old_default():
+    line = "cls : type/lingsched.schedule/SqrtDecay"
+    assert schedule.Transformer.Params().Set(warmup_steps=4000).FromText(line).warmup_steps == 4000
+    assert schedule.Transformer.Params().FromText(line).warmup_steps == 10_000
+
+
+def test_text_may_name_a_class_by_the_module_that_it_was_in():
+    p = defined(x=int).FromText("x : type/lingsched.metric_history/MetricHistory")
+    assert p.x is early_stop.MetricHistory
 
 
 def test_a_tensorflow_dtype_stays_one(tf):

@@ -1,0 +1,83 @@
+"""What a user has chosen in some Params, and those choices as plain data for a file."""
+
+import enum
+import os
+from typing import Any
+
+from lingsched.errors import InvalidValueError, under
+from lingsched.hyperparams import literals, registry
+from lingsched.hyperparams.fields import DTypeName, dtype_name
+from lingsched.hyperparams.tree import Node, record_fields
+
+
+def changed_fields(params: Node) -> dict[str, Any]:
+    """The fields that differ from those of fresh Params, `cls` aside."""
+    defaults = _defaults(params)
+    changed = {}
+    for name, value in vars(params).items():
+        is_default = name in defaults and literals.same(value, defaults[name], loosely=True)
+        if name != "cls" and not is_default:
+            changed[name] = value
+    return changed
+
+
+def _defaults(params: Node) -> dict[str, Any]:
+    cls = vars(params).get("cls")
+    if cls is not None and hasattr(cls, "Params"):
+        # Asked of the class, since a `Params` method in Lingvo's way may change defaults.
+        return dict(vars(cls.Params()))
+    return {name: field.default for name, field in params._fields.items()}
+
+
+def chosen_fields(params: Node) -> dict[str, Any]:
+    """`changed_fields`, and those that were set to their default: another class may not share it.
+
+    A field that is None by default, and was set to None, is still unset.
+    """
+    chosen = changed_fields(params)
+    for name, value in vars(params).items():
+        if name in params._assigned and name != "cls" and value is not None:
+            chosen[name] = value
+    return chosen
+
+
+def to_plain(value: Any) -> Any:
+    """`value` as mappings, lists and scalars, without the fields that are at their defaults."""
+    if isinstance(value, Node):
+        return _params_to_plain(value)
+    if isinstance(value, enum.Enum):
+        return literals.enum_name(value)
+    if isinstance(value, DTypeName):
+        return str(value)
+    if dtype_name(value) is not None:
+        return dtype_name(value)
+    mapping = value if isinstance(value, dict) else record_fields(value)
+    if mapping is not None:
+        return {key: _entry_to_plain(str(key), item) for key, item in mapping.items()}
+    if isinstance(value, list | tuple | range):
+        return [_entry_to_plain(f"[{index}]", item) for index, item in enumerate(value)]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        raise InvalidValueError(
+            "plain data to be saved", value, "A Python callable cannot be saved"
+        )
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    raise InvalidValueError("plain data to be saved", value)
+
+
+def _entry_to_plain(path: str, value: Any) -> Any:
+    with under(path):
+        return to_plain(value)
+
+
+def _params_to_plain(params: Node) -> dict[str, Any]:
+    fields: dict[str, Any] = to_plain(changed_fields(params))
+    cls = vars(params).get("cls")
+    # Any other class, such as `Plan`, follows from the place where its Params stand.
+    if cls is not None and registry.find(registry.text_name(cls)) is not None:
+        return {"cls": registry.config_name(cls), **fields}
+    return fields
