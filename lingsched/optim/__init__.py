@@ -1,1 +1,10 @@
-"""What a plan's optimizer means, apart from any framework."""
+"""What a plan's optimizer means, apart from any framework.
+
+`Optimizer` holds the settings. `lingsched.adapters.keras`, `lingsched.adapters.torch` and
+`lingsched_jax.optimizers` each have an `optimizer(plan)`, which builds the framework's own from
+them.
+"""
+
+from lingsched.optim.section import Optimizer
+
+__all__ = ["Optimizer"]

@@ -1,6 +1,6 @@
 """The LARS and LAMB rules, for one weight at a time, and which weights they leave out.
 
-`ops` is `jax.numpy`, `keras.ops` or `torch`, which agree on the few functions used here.
+Both scale a weight's step by a trust ratio: the norm of the weight over that of its update.
 """
 
 import math
@@ -8,26 +8,39 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import ClassVar
 
 from lingsched.backends import Array
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
 
+# The settings that say how much of a moment is kept. At 1, it would never forget.
+_DECAY_RATES = ("beta", "beta1", "beta2")
+
 
 class Rule:
-    """Settings, each a number or a framework's scalar, and the update that they define."""
+    """An optimizer's settings, and the update that they define.
+
+    A setting is a number, or a framework's scalar where it follows a schedule.
+
+    Attributes:
+        moments: The names of the arrays that the optimizer must keep for each weight.
+    """
 
     moments: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            top = 1 if name.startswith("beta") else math.inf
-            if isinstance(value, int | float) and not 0 <= value < top:
-                raise ConfigError(f"must be at least 0 and below {top}, got {value}", name)
+            # A framework's scalar may be a tracer, which has no value to check.
+            if not isinstance(value, int | float):
+                continue
+            limit = 1 if name in _DECAY_RATES else math.inf
+            if not 0 <= value < limit:
+                raise ConfigError(f"must be at least 0 and below {limit}, got {value}", name)
 
     def update(
         self,
-        ops: Any,
+        ops: ModuleType,
         weight: Array,
         gradient: Array,
         moments: Sequence[Array],
@@ -36,10 +49,19 @@ class Rule:
         number: Array,
         excluded: bool,
     ) -> tuple[Array, Sequence[Array]]:
-        """What to subtract from the weight, and the new moments.
+        """One update of one weight. It changes none of its arguments.
 
-        All arrays are at least float32. `number` counts updates from 1. An excluded weight gets
-        neither decay nor the trust ratio.
+        Args:
+            ops: `jax.numpy`, `keras.ops` or `torch`, which agree on the few functions used here.
+            weight: In at least float32, like the other arrays.
+            gradient: The weight's gradient, as a dense array.
+            moments: The weight's moments, in the order of the attribute `moments`.
+            rate: The learning rate.
+            number: Which update this is, counted from 1.
+            excluded: Whether the weight gets neither decay nor the trust ratio.
+
+        Returns:
+            What to subtract from the weight, and the new moments.
         """
         raise NotImplementedError
 
@@ -58,7 +80,7 @@ class Lars(Rule):
 
     def update(
         self,
-        ops: Any,
+        ops: ModuleType,
         weight: Array,
         gradient: Array,
         moments: Sequence[Array],
@@ -68,18 +90,28 @@ class Lars(Rule):
         excluded: bool,
     ) -> tuple[Array, Sequence[Array]]:
         if not excluded:
-            size, pull = _norm(ops, weight), _norm(ops, gradient)
-            divisor = pull + self.weight_decay * size + self.eps
-            rate = rate * _ratio(ops, self.trust_coefficient * size, divisor, size, pull)
+            weight_norm = _norm(ops, weight)
+            gradient_norm = _norm(ops, gradient)
+            rate = rate * _ratio_or_one(
+                ops,
+                self.trust_coefficient * weight_norm,
+                gradient_norm + self.weight_decay * weight_norm + self.eps,
+                applies=(weight_norm > 0) & (gradient_norm > 0),
+            )
             gradient = gradient + self.weight_decay * weight
         step = rate * gradient
         momentum = self.beta * moments[0] + step
-        return step + self.beta * momentum if self.nesterov else momentum, [momentum]
+        if self.nesterov:
+            return step + self.beta * momentum, [momentum]
+        return momentum, [momentum]
 
 
 @dataclass
 class Lamb(Rule):
-    """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet. A bound or clip of 0 is off."""
+    """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
+
+    `lower_bound`, `upper_bound` and `clip_gradient` are off if they are None or 0.
+    """
 
     beta1: Array
     beta2: Array
@@ -95,7 +127,7 @@ class Lamb(Rule):
 
     def update(
         self,
-        ops: Any,
+        ops: ModuleType,
         weight: Array,
         gradient: Array,
         moments: Sequence[Array],
@@ -109,61 +141,83 @@ class Lamb(Rule):
             gradient = ops.clip(gradient, -self.clip_gradient, self.clip_gradient)
         mean = self.beta1 * moments[0] + (1 - self.beta1) * gradient
         variance = self.beta2 * moments[1] + (1 - self.beta2) * gradient * gradient
-        first, second = mean, variance
         if self.bias_correction:
-            first = mean / _weight_seen(ops, self.beta1, number)
-            second = variance / _weight_seen(ops, self.beta2, number)
-        direction = first / (ops.sqrt(second) + self.epsilon)
+            corrected_mean = mean / _bias(ops, self.beta1, number)
+            corrected_variance = variance / _bias(ops, self.beta2, number)
+            direction = corrected_mean / (ops.sqrt(corrected_variance) + self.epsilon)
+        else:
+            direction = mean / (ops.sqrt(variance) + self.epsilon)
         if not excluded:
             direction = direction + self.weight_decay * weight
-            size, pull = _norm(ops, weight), _norm(ops, direction)
-            if self.lower_bound or self.upper_bound:
-                size = ops.clip(size, self.lower_bound or 0.0, self.upper_bound or math.inf)
-            rate = rate * _ratio(ops, size, pull, size, pull)
+            rate = rate * self._trust_ratio(ops, weight, direction)
         return rate * direction, [mean, variance]
 
+    def _trust_ratio(self, ops: ModuleType, weight: Array, direction: Array) -> Array:
+        weight_norm = _norm(ops, weight)
+        direction_norm = _norm(ops, direction)
+        if self.lower_bound or self.upper_bound:
+            lowest = self.lower_bound or 0.0
+            highest = self.upper_bound or math.inf
+            weight_norm = ops.clip(weight_norm, lowest, highest)
+        applies = (weight_norm > 0) & (direction_norm > 0)
+        return _ratio_or_one(ops, weight_norm, direction_norm, applies=applies)
 
-def _norm(ops: Any, x: Array) -> Array:
-    return ops.sqrt(ops.sum(x * x))
+
+def _norm(ops: ModuleType, array: Array) -> Array:
+    return ops.sqrt(ops.sum(array * array))
 
 
-def _ratio(ops: Any, top: Array, bottom: Array, size: Array, pull: Array) -> Array:
-    """`top / bottom`, or 1 if either norm is 0, so that weights which start at zero move."""
-    usable = (size > 0) & (pull > 0)
-    return ops.where(usable, top / ops.where(usable, bottom, 1.0), 1.0)
+def _ratio_or_one(ops: ModuleType, numerator: Array, divisor: Array, *, applies: Array) -> Array:
+    """A trust ratio, or 1 where it does not apply, so that weights which start at zero move."""
+    # `where` computes both of its branches, so the one that is not chosen must not divide by 0.
+    safe_divisor = ops.where(applies, divisor, 1.0)
+    return ops.where(applies, numerator / safe_divisor, 1.0)
 
 
-def _weight_seen(ops: Any, beta: Array, number: Array) -> Array:
-    """`1 - beta^number`. Subtracting in float32 would lose three digits of it."""
+def _bias(ops: ModuleType, beta: Array, number: Array) -> Array:
+    """`1 - beta^number`: the factor by which a moment is too small for having started at 0."""
     if not isinstance(beta, int | float):
-        return -ops.expm1(number * ops.log(beta))
-    return -ops.expm1(number * math.log(beta)) if beta else 1.0
+        log_beta = ops.log(beta)
+    elif beta == 0:
+        return 1.0
+    else:
+        log_beta = math.log(beta)
+    # With a beta of 0.999, subtracting from 1 in float32 would lose three digits.
+    return -ops.expm1(number * log_beta)
 
 
 class Exclusion:
-    """Regular expressions, searched in the paths of weights."""
+    """Which weights get neither decay nor a trust ratio.
+
+    Args:
+        patterns: One regular expression or several, to search for in each weight's path.
+    """
 
     def __init__(self, patterns: str | Iterable[str] | None) -> None:
-        self.patterns = [patterns] if isinstance(patterns, str) else list(patterns or ())
+        if isinstance(patterns, str):
+            patterns = [patterns]
+        self.patterns = list(patterns or ())
         for index, pattern in enumerate(self.patterns):
             try:
                 re.compile(pattern)
+            # The last two come from a huge count of repeats, and from deeply nested groups.
             except (re.error, TypeError, OverflowError, RecursionError) as error:
                 with under(f"exclude[{index}]"):
                     raise InvalidValueError("a regular expression", pattern, str(error)) from None
 
     def covers(self, path: str) -> bool:
-        """Whether a pattern is found in `path`."""
-        return any(_found(pattern, path) for pattern in self.patterns)
+        """Whether any of the patterns is found in a weight's path."""
+        return any(_is_found(pattern, path) for pattern in self.patterns)
 
     def warn_of_unused(self, paths: Sequence[str]) -> None:
         """Warns of each pattern that is found in none of a model's paths."""
         for pattern in self.patterns:
-            if not any(_found(pattern, path) for path in paths):
+            if not any(_is_found(pattern, path) for path in paths):
                 message = f"exclude: {pattern!r} matches no weight. They are {brief(list(paths))}."
                 warnings.warn(message, stacklevel=3)
 
 
-def _found(pattern: str, path: str) -> bool:
-    """PyTorch joins a path with dots, and a config may be shared with frameworks that use `/`."""
-    return bool(re.search(pattern, path) or re.search(pattern, path.replace(".", "/")))
+def _is_found(pattern: str, path: str) -> bool:
+    # PyTorch joins a path with dots, and its config may be shared with frameworks that use `/`.
+    with_slashes = path.replace(".", "/")
+    return bool(re.search(pattern, path) or re.search(pattern, with_slashes))
