@@ -1,22 +1,55 @@
-"""YAML and JSON as plain data, with the line that each value came from."""
+"""YAML and JSON as plain data, with the line that each value came from.
+
+The data is built from the parser's events, not by the library's loader. So no tag can construct
+an object, and the limits on nesting and aliases apply before the memory is spent.
+"""
+
+from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lingsched import limits
 from lingsched.errors import ConfigError, brief, join
 
+# ruamel.yaml is slow to import, so it is loaded only once there is a text to parse.
+if TYPE_CHECKING:
+    from ruamel.yaml.events import Event, NodeEvent, ScalarEvent
+    from ruamel.yaml.scanner import Scanner
+
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _SPECIAL_FLOATS = {".inf": "inf", "+.inf": "inf", "-.inf": "-inf", ".nan": "nan"}
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?")
+# Text this long stays text. No float needs so many digits, and `int` refuses a few thousand.
+_TOO_LONG_FOR_A_NUMBER = 400
+
+# One or two words, such as `cosine` or `2.5 epochs`, with no character that YAML reads as syntax.
+_SIMPLE_TEXT = re.compile(r"\w[\w.%/+-]*( \w+)?")
+_TOO_LONG_FOR_SIMPLE_TEXT = 80  # A writer might fold it over two lines.
+
+_MERGE_KEY = "<<"
+_NO_BREAK_SPACE = "\xa0"
+
+# What follows the comma, if a comma inside brackets splits a number. `[1,5]` is an ordinary list,
+# so there only a leading zero is suspect. In `{peak: 1,5}` the rest would be a key with no value.
+_REST_OF_NUMBER_IN_LIST = re.compile(r"0\d+([eE][-+]?\d+)?")
+_REST_OF_NUMBER_AS_KEY = re.compile(r"\d+([eE][-+]?\d+)?")
 
 
 def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
-    """The data in a YAML or JSON text, and `file:line` by path.
+    """Reads a YAML or JSON text.
 
-    It is built from the parser's events, so no tag can construct an object, and the limits on
-    nesting and aliases apply before the memory is spent.
+    Args:
+        text: One document.
+        file: What to call the text in messages.
+
+    Returns:
+        The data, and the `file:line` of each value by its path. The empty path has `file` alone.
+
+    Raises:
+        ConfigError: The text is malformed, holds more than plain data, or is beyond the limits.
     """
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
@@ -30,26 +63,17 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
     builder = _Builder(yaml.parse(text), file)
     try:
         return builder.document(), builder.sources
-    except ConfigError:
+    except ConfigError:  # It is also a ValueError, and already says what is wrong.
         raise
+    # The last three escape from ruamel.yaml on a bad `%YAML` version or a bad `\U` escape.
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        parts = (getattr(error, name, None) for name in ("context", "problem"))
-        cause = ", ".join(filter(None, parts)) or str(error).partition("\n")[0]
-        if "\\t" in cause:
-            cause += ". Indent with spaces, not tabs"
-        elif "`" in cause:
-            cause += ". Remove the ``` lines of Markdown around it"
-        elif "\xa0" in text:
-            cause += ". The file has no-break spaces: make them plain ones"
-        source = f"{file}:{mark.line + 1}" if mark else file
-        raise ConfigError(f"is not valid YAML or JSON: {cause}", source=source) from None
+        raise _syntax_error(error, text, file) from None
 
 
 def check_size(text: str, file: str) -> None:
     """Refuses a config that is beyond the limits, without the long wait for parsing it."""
     if len(text) > limits.CONFIG_BYTES:
-        limit = f"{limits.CONFIG_BYTES >> 20} MiB"
+        limit = f"{limits.CONFIG_BYTES // 2**20} MiB"
     elif text.count("\n") + text.count(",") > limits.PARTS:
         limit = f"{limits.PARTS:,} lines and commas"
     else:
@@ -58,150 +82,238 @@ def check_size(text: str, file: str) -> None:
     raise ConfigError(f"is beyond the limit of {limit} for a config. {fix}", source=file)
 
 
+def reads_bare(text: str) -> bool:
+    """Whether `text` is sure to read back as itself without quotes, wherever it stands."""
+    if len(text) >= _TOO_LONG_FOR_SIMPLE_TEXT or not _SIMPLE_TEXT.fullmatch(text):
+        return False
+    return _bare_value(text) == text
+
+
+def _bare_value(text: str) -> str | int | float | bool | None:
+    """What a scalar without quotes means: None, a boolean, a decimal number, or else text."""
+    word = text.lower()
+    if word in _WORDS:
+        return _WORDS[word]
+    if word in _SPECIAL_FLOATS:
+        return float(_SPECIAL_FLOATS[word])
+    if len(text) >= _TOO_LONG_FOR_A_NUMBER or not _NUMBER.fullmatch(text):
+        return text
+    digits = text.replace("_", "")
+    if digits.lstrip("+-").isdigit():
+        return int(digits)
+    return float(digits)
+
+
+def _syntax_error(error: Exception, text: str, file: str) -> ConfigError:
+    """The parser's complaint on one line, with the fix if the mistake is a common one."""
+    # Only some of the parser's errors have these attributes.
+    context = getattr(error, "context", None)
+    problem = getattr(error, "problem", None)
+    mark = getattr(error, "problem_mark", None)
+
+    cause = ", ".join(part for part in (context, problem) if part)
+    if not cause:
+        cause = str(error).partition("\n")[0]
+    if "\\t" in cause:  # The parser quotes the character that it stopped at, as `repr` does.
+        cause += ". Indent with spaces, not tabs"
+    elif "`" in cause:
+        cause += ". Remove the ``` lines of Markdown around it"
+    elif _NO_BREAK_SPACE in text:
+        cause += ". The file has no-break spaces: make them plain ones"
+    source = f"{file}:{mark.line + 1}" if mark else file
+    return ConfigError(f"is not valid YAML or JSON: {cause}", source=source)
+
+
 @functools.cache
-def _shallow_scanner() -> Any:
-    """The usual one reads 1,000 open brackets ahead, in quadratic time, before it gives one."""
+def _shallow_scanner() -> type[Scanner]:
+    """A scanner that stops reading ahead once the brackets are too deep to be accepted.
+
+    The usual one reads about 1,000 open brackets ahead, in quadratic time, before it hands over
+    the first. That would delay the refusal of a text that is nested too deeply.
+    """
     from ruamel.yaml.scanner import Scanner
 
-    class Shallow(Scanner):
+    class ShallowScanner(Scanner):
         def need_more_tokens(self) -> bool:
-            is_too_deep = self.tokens and self.flow_level > 2 * limits.NESTING
-            return not is_too_deep and super().need_more_tokens()
+            if self.tokens and self.flow_level > 2 * limits.NESTING:
+                return False
+            return super().need_more_tokens()
 
-    return Shallow
+    return ShallowScanner
+
+
+class _Anchored(NamedTuple):
+    """A value that `&name` marks, and what each `*name` adds towards the limits."""
+
+    value: Any
+    size: int  # The values in it, itself included.
+    height: int  # The levels of nesting below it.
 
 
 class _Builder:
-    def __init__(self, events: Any, file: str) -> None:
-        self._events, self._file = events, file
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        self._count = self._deepest = 0
+    """Turns the parser's events into lists, dicts and scalars.
+
+    An alias shares its anchor's value, but counts as a copy, since what reads the data will
+    visit it again.
+
+    Attributes:
+        sources: The `file:line` of each value so far, by its path.
+    """
+
+    def __init__(self, events: Iterator[Any], file: str) -> None:
+        self._events = events
+        self._file = file
+        self._anchors: dict[str, _Anchored] = {}
+        self._value_count = 0
+        self._deepest = 0  # The greatest depth so far inside the value that is being built.
         self.sources = {"": file}
 
     def document(self) -> Any:
-        documents = [
-            self._value(next(self._events), "", 0)
-            for event in self._events
-            if _kind(event) == "DocumentStart"
-        ]
-        documents = [document for document in documents if document is not None]
+        """The one document that is not empty, or None."""
+        documents = []
+        for event in self._events:
+            if _kind(event) == "DocumentStart":
+                document = self._value(next(self._events), path="", depth=0)
+                if document is not None:
+                    documents.append(document)
         if len(documents) > 1:
             raise ConfigError("holds several YAML documents. Keep one", source=self._file)
         return documents[0] if documents else None
 
-    def _source(self, event: Any) -> str:
-        return f"{self._file}:{event.start_mark.line + 1}"
+    def _value(self, event: Any, path: str, depth: int) -> Any:
+        """The value that begins with `event`. It consumes the rest of that value's events."""
+        # A value in a mapping already has the line of its key.
+        self.sources.setdefault(path, self._source(event))
+        kind = _kind(event)
+        if kind == "Alias":
+            return self._alias(event, path, depth)
+        if event.tag is not None:
+            problem = f"has the YAML tag {event.tag}. A config holds plain data: remove it"
+            raise ConfigError(problem, path, self._source(event))
 
-    def _grow(self, count: int, depth: int, event: Any) -> None:
-        self._count += count
+        # Measure this value apart from what came before it, in case it has an anchor.
+        count_before = self._value_count
+        deepest_before = self._deepest
+        self._deepest = 0
+        self._count_towards_limits(1, depth, event)
+        if kind == "MappingStart":
+            value: Any = self._mapping(path, depth + 1)
+        elif kind == "SequenceStart":
+            value = self._sequence(path, depth + 1)
+        elif _is_bare_scalar(event):
+            value = _bare_value(event.value)
+        else:
+            value = _text(event)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchored(
+                value, size=self._value_count - count_before, height=self._deepest - depth
+            )
+        self._deepest = max(self._deepest, deepest_before)
+        return value
+
+    def _alias(self, event: NodeEvent, path: str, depth: int) -> Any:
+        # An anchor is known only once its value is complete, so nothing can contain itself.
+        if event.anchor not in self._anchors:
+            raise ConfigError(
+                f"refers to *{event.anchor}, which is undefined or contains this very place. "
+                "An alias must come after the whole of its anchor",
+                path,
+                self._source(event),
+            )
+        anchored = self._anchors[event.anchor]
+        self._count_towards_limits(anchored.size, depth + anchored.height, event)
+        return anchored.value
+
+    def _sequence(self, path: str, depth: int) -> list[Any]:
+        items: list[Any] = []
+        previous = None
+        for event in self._events:
+            if _kind(event) == "SequenceEnd":
+                break
+            self._refuse_split_number(previous, event, path, _REST_OF_NUMBER_IN_LIST)
+            items.append(self._value(event, f"{path}[{len(items)}]", depth))
+            previous = event
+        return items
+
+    def _mapping(self, path: str, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        value_event = None
+        has_merge = False
+        for key_event in self._events:
+            if _kind(key_event) == "MappingEnd":
+                break
+            source = self._source(key_event)
+            if _kind(key_event) != "Scalar":
+                raise ConfigError("has a key that is not a name", path, source)
+            self._refuse_split_number(value_event, key_event, path, _REST_OF_NUMBER_AS_KEY)
+            key = _text(key_event)
+            key_path = join(path, key)
+            if key in mapping:
+                problem = f"is given twice, first at {self.sources[key_path]}. Keep one"
+                raise ConfigError(problem, key_path, source)
+            if key == _MERGE_KEY and _is_bare_scalar(key_event):  # In quotes it is a key like any.
+                has_merge = True
+            self.sources[key_path] = source
+            value_event = next(self._events)
+            mapping[key] = self._value(value_event, key_path, depth)
+        if has_merge:
+            return self._merged(mapping, path)
+        return mapping
+
+    def _merged(self, mapping: dict[str, Any], path: str) -> dict[str, Any]:
+        """Replaces `<<` by what it names. The mapping's own keys win, and then the first named."""
+        others = mapping.pop(_MERGE_KEY)
+        if not isinstance(others, list):
+            others = [others]
+        for other in others:
+            if not isinstance(other, dict):
+                raise ConfigError("can merge only mappings with <<", path, self._file)
+            mapping = other | mapping
+        return mapping
+
+    def _count_towards_limits(self, values: int, depth: int, event: Event) -> None:
+        self._value_count += values
         self._deepest = max(self._deepest, depth)
-        if depth > limits.NESTING or self._count > limits.VALUES:
+        if depth > limits.NESTING or self._value_count > limits.VALUES:
             raise ConfigError(
                 f"goes beyond the limits of {limits.NESTING} levels of nesting and "
                 f"{limits.VALUES:,} values, aliases included. Flatten or shorten it",
                 source=self._source(event),
             )
 
-    def _value(self, event: Any, path: str, depth: int) -> Any:
-        self.sources.setdefault(path, self._source(event))
-        if _kind(event) == "Alias":
-            if event.anchor not in self._anchors:
-                raise ConfigError(
-                    f"refers to *{event.anchor}, which is undefined or contains this very place. "
-                    "An alias must come after the whole of its anchor",
-                    path,
-                    self._source(event),
-                )
-            value, count, height = self._anchors[event.anchor]
-            self._grow(count, depth + height, event)
-            return value
-        if event.tag is not None:
-            problem = f"has the YAML tag {event.tag}. A config holds plain data: remove it"
-            raise ConfigError(problem, path, self._source(event))
-        count, deepest, self._deepest = self._count, self._deepest, 0
-        self._grow(1, depth, event)
-        if _kind(event) == "Scalar":
-            value = _text(event) if event.style else _scalar(event.value)
-        elif _kind(event) == "MappingStart":
-            value = self._mapping(path, depth + 1)
-        else:
-            value = self._sequence(path, depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._count - count, self._deepest - depth
-        self._deepest = max(self._deepest, deepest)
-        return value
-
-    def _sequence(self, path: str, depth: int) -> list[Any]:
-        items: list[Any] = []
-        previous = None
-        while _kind(event := next(self._events)) != "SequenceEnd":
-            self._refuse_split_number(previous, event, path)
-            items.append(self._value(event, f"{path}[{len(items)}]", depth))
-            previous = event
-        return items
-
-    def _mapping(self, path: str, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        previous, merges = None, False
-        while _kind(event := next(self._events)) != "MappingEnd":
-            source = self._source(event)
-            if _kind(event) != "Scalar":
-                raise ConfigError("has a key that is not a name", path, source)
-            self._refuse_split_number(previous, event, path, is_key=True)
-            key = _text(event)
-            inner, merges = join(path, key), merges or (key == "<<" and not event.style)
-            if key in own:
-                problem = f"is given twice, first at {self.sources[inner]}. Keep one"
-                raise ConfigError(problem, inner, source)
-            self.sources[inner] = source
-            previous = next(self._events)
-            own[key] = self._value(previous, inner, depth)
-        merged = own.pop("<<") if merges else []
-        for other in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(other, dict):
-                raise ConfigError("can merge only mappings with <<", path, self._file)
-            own = other | own
-        return own
-
     def _refuse_split_number(
-        self, before: Any, after: Any, path: str, is_key: bool = False
+        self, before: Any, after: Any, path: str, rest_of_number: re.Pattern[str]
     ) -> None:
-        """Inside brackets, YAML would read `0,001` as two entries."""
-        if _kind(before) == _kind(after) == "Scalar" and not (before.style or after.style):
-            touching = before.end_mark.index + 1 == after.start_mark.index
-            digits = r"\d+([eE][-+]?\d+)?" if is_key else r"0\d+([eE][-+]?\d+)?"
-            if touching and before.value[-1:].isdigit() and re.fullmatch(digits, after.value):
-                raise ConfigError(
-                    f"has a comma inside the number {brief(f'{before.value},{after.value}')}. "
-                    "Write a decimal comma as a point, and thousands as 10000 or 10_000",
-                    path,
-                    self._source(after),
-                )
+        """Refuses `0,001` inside brackets, which YAML would read as two entries."""
+        if not (_is_bare_scalar(before) and _is_bare_scalar(after)):
+            return
+        only_a_comma_between = before.end_mark.index + 1 == after.start_mark.index
+        ends_in_a_digit = before.value[-1:].isdigit()
+        if only_a_comma_between and ends_in_a_digit and rest_of_number.fullmatch(after.value):
+            number = f"{before.value},{after.value}"
+            raise ConfigError(
+                f"has a comma inside the number {brief(number)}. "
+                "Write a decimal comma as a point, and thousands as 10000 or 10_000",
+                path,
+                self._source(after),
+            )
+
+    def _source(self, event: Event) -> str:
+        return f"{self._file}:{event.start_mark.line + 1}"
 
 
-def _kind(event: Any) -> str:
+def _kind(event: Event | None) -> str:
+    """`Scalar` for a `ScalarEvent`, and so on. It goes by name, as the classes are not imported."""
     return type(event).__name__.removesuffix("Event")
 
 
-def _text(event: Any) -> str:
-    """Joins the two escapes in which JSON writes a character beyond 16 bits."""
-    return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+def _is_bare_scalar(event: Any) -> bool:
+    """Whether it is a scalar that is neither in quotes nor a block of text."""
+    return _kind(event) == "Scalar" and not event.style
 
 
-def reads_bare(text: str) -> bool:
-    """Whether `text` is sure to read back as itself without quotes, wherever it stands."""
-    is_simple = len(text) < 80 and re.fullmatch(r"\w[\w.%/+-]*( \w+)?", text)
-    return bool(is_simple) and _scalar(text) == text
-
-
-def _scalar(text: str) -> Any:
-    """YAML 1.2's core types. Dates and the like stay text."""
-    word = text.lower()
-    if word in _WORDS:
-        return _WORDS[word]
-    if word in _SPECIAL_FLOATS:
-        return float(_SPECIAL_FLOATS[word])
-    if len(text) < 400 and _NUMBER.fullmatch(text):
-        digits = text.replace("_", "")
-        return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
-    return text
+def _text(event: ScalarEvent) -> str:
+    """A scalar as a string."""
+    # JSON writes a character beyond 16 bits as two escapes, which the parser leaves apart.
+    text: str = event.value
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
