@@ -46,7 +46,39 @@ def lars(
     nesterov: bool = False,
     exclude: str | Iterable[str] = (),
 ) -> Any:
-    """LARS. `exclude` is searched in paths such as `dense/kernel`."""
+    """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
+
+    For a weight `w` with the gradient `g` and the momentum `m`:
+
+        ratio = trust_coefficient * |w| / (|g| + weight_decay * |w| + eps)
+        step = learning_rate * ratio * (g + weight_decay * w)
+        m = beta * m + step
+        w -= m
+
+    The ratio is 1 if either norm is 0. The momentum and the norms are at least float32.
+
+    Args:
+        learning_rate: A number, or a function of the step such as an instantiated schedule.
+        beta: The decay of the momentum.
+        weight_decay: The multiple of the weight that is added to its gradient.
+        trust_coefficient: Scales the ratio.
+        eps: Added to the ratio's divisor.
+        nesterov: Whether to subtract `step + beta * m` in place of `m`.
+        exclude: One regular expression or several, searched in paths such as `dense/kernel`.
+            A weight that matches gets neither decay nor the ratio.
+
+    Returns:
+        An `optax.GradientTransformation`. Its `update` needs the weights as its third argument.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed.
+
+    >>> weight = jnp.array([3.0, 4.0])
+    >>> tx = lars(1.0, trust_coefficient=0.1)
+    >>> change, state = tx.update(jnp.array([0.0, 2.0]), tx.init(weight), weight)
+    >>> optax.apply_updates(weight, change).round(5).tolist()  # It moves by a tenth of its norm.
+    [3.0, 3.5]
+    """
     rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
     return _layerwise(rule, learning_rate, rules.Exclusion(exclude))
 
@@ -64,7 +96,42 @@ def lamb(
     clip_gradient: float | None = None,
     exclude: str | Iterable[str] = (),
 ) -> Any:
-    """LAMB. `exclude` is searched in paths such as `dense/kernel`."""
+    """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
+
+    For a weight `w`, with Adam's `mean` and `variance` of its gradient:
+
+        u = mean / (sqrt(variance) + epsilon) + weight_decay * w
+        ratio = clip(|w|, lower_bound, upper_bound) / |u|
+        w -= learning_rate * ratio * u
+
+    The ratio is 1 if either of its terms is 0. The moments and the norms are at least float32.
+
+    Args:
+        learning_rate: A number, or a function of the step such as an instantiated schedule.
+        beta1: The decay of the mean.
+        beta2: The decay of the variance.
+        epsilon: Added to the root of the variance.
+        lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
+        upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.
+        bias_correction: Whether to correct the moments for having started at 0.
+        weight_decay: The multiple of the weight that is added to `u`.
+        rescale_grad: Multiplies the gradient first.
+        clip_gradient: Then limits the size of each of its elements. None or 0 means no limit.
+        exclude: One regular expression or several, searched in paths such as `dense/kernel`.
+            A weight that matches gets neither decay nor the ratio.
+
+    Returns:
+        An `optax.GradientTransformation`. Its `update` needs the weights as its third argument.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed.
+
+    >>> weight = jnp.array([3.0, 4.0])
+    >>> tx = lamb(0.1)
+    >>> change, state = tx.update(jnp.array([0.0, 2.0]), tx.init(weight), weight)
+    >>> optax.apply_updates(weight, change).round(5).tolist()  # It moves by a tenth of its norm.
+    [3.0, 3.5]
+    """
     rule = rules.Lamb(
         *(beta1, beta2, epsilon, lower_bound, upper_bound),
         *(bias_correction, weight_decay, rescale_grad, clip_gradient),
@@ -105,10 +172,19 @@ def _layerwise(rule: rules.Rule, learning_rate: Rate, exclusion: rules.Exclusion
 
 
 def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
-    """`factory(**arguments)`, with each schedule among them replaced by its value at each update.
+    """Makes any of an optax optimizer's arguments follow schedules.
 
-    The state holds the values last applied, and that of any `DevBased`, which only `observe`
-    changes. Whatever the weights' dtype, the inner optimizer works in at least float32.
+    The first update uses step 0. The state holds the values last applied, which `applied` reads,
+    and the state of any `DevBased`, which only `observe` changes. Whatever the weights' dtype, the
+    inner optimizer works in at least float32.
+
+    Args:
+        factory: A function that gives an optax transformation, such as `optax.adamw`.
+        **arguments: Its arguments. At each update, it gets the value of each instantiated schedule
+            among them, and the others as they are.
+
+    Returns:
+        An `optax.GradientTransformationExtraArgs`.
 
     >>> from lingsched_jax import schedules
     >>> rate = schedules.DevBased.Params().Set(window=0).Instantiate()
@@ -152,12 +228,21 @@ def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
 
 
 def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric: Array) -> Any:
-    """The optimizer's state after an evaluation of the weights as they are now.
+    """Gives an evaluation to any `DevBased` that an optimizer follows.
+
+    It changes none of its arguments, and works under `jit`. See `scheduled` for an example.
 
     Args:
-        plan: The plan, the schedules by the names given to `scheduled`, or the only one.
-        state: An optimizer's state with that of `scheduled` in it.
-        metric: The result.
+        plan: The plan; or the schedules by the names that `scheduled` was given; or, if only one
+            of them has a `DevBased`, that schedule.
+        state: The state of `scheduled(...)` or `optimizer(plan)`, or of a chain with one in it.
+        metric: The result for the weights as they are now.
+
+    Returns:
+        The state to give to the next update.
+
+    Raises:
+        ConfigError: No part of `state` comes from `scheduled` or `optimizer`.
     """
 
     def advance(own: ScheduledState) -> ScheduledState:
@@ -172,7 +257,18 @@ def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric:
 
 
 def applied(state: Any) -> dict[str, Array]:
-    """The scheduled values that the last update applied, by name. Before any, those of step 0."""
+    """The scheduled values that the last update applied, as for a log.
+
+    Args:
+        state: The state of `scheduled(...)` or `optimizer(plan)`, or of a chain with one in it.
+
+    Returns:
+        Each schedule's value by its name, such as `learning_rate`. Before any update, they are the
+        values at step 0.
+
+    Raises:
+        ConfigError: `state` holds no such optimizer, or several.
+    """
     own, *others = _own_states(state)
     if others:
         raise ConfigError("holds several scheduled optimizers. Pass the part of one", "state")
@@ -180,7 +276,30 @@ def applied(state: Any) -> dict[str, Array]:
 
 
 def optimizer(plan: Plan) -> Any:
-    """The plan's optimizer, as a `scheduled` transformation. Call `update` once a batch."""
+    """Builds the optimizer that a plan describes, as an optax transformation.
+
+    It follows the plan's schedules, and clips, accumulates and excludes weights from decay as the
+    plan says. Call `update(gradients, state, weights)` once a batch: while it accumulates, the
+    change that it gives is zero. `applied` and `observe` take its state.
+
+    Args:
+        plan: An instantiated plan with an `optimizer` section.
+
+    Returns:
+        An `optax.GradientTransformation`.
+
+    Raises:
+        ConfigError: The plan has no `optimizer` section.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
+    >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "sgd"})
+    >>> tx = optimizer(p.Instantiate())
+    >>> weights = {"kernel": 1.0}
+    >>> change, state = tx.update({"kernel": 2.0}, tx.init(weights), weights)
+    >>> float(change["kernel"])
+    -0.5
+    """
     settings = plan.require_optimizer()
     build = functools.partial(_build, settings.name, settings.exclusion)
     if settings.name in ("lars", "lamb"):

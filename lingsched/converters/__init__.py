@@ -1,4 +1,9 @@
-"""Other libraries' descriptions of a schedule, as Params. None needs that library installed."""
+"""Other libraries' descriptions of a schedule, as Params.
+
+Each function takes that library's own names, arguments and defaults, and needs none of it
+installed. The Params are those of ordinary schedules, whose value at each step is the rate that the
+original applies. `lingsched.converters.mead` also stands in for mead's scheduler classes.
+"""
 
 from lingsched.converters.deepxde import from_deepxde
 from lingsched.converters.keras import from_keras

@@ -52,7 +52,20 @@ _BACKENDS: dict[str, dict[str, Row]] = {
 
 
 def from_deepxde(lr: float, decay: Sequence[Any] | None, backend: str) -> Params:
-    """The Params for `Model.compile(..., lr=lr, decay=decay)` on this backend of DeepXDE.
+    """Converts the rate of DeepXDE's `Model.compile(..., lr=lr, decay=decay)`.
+
+    Args:
+        lr: The initial rate.
+        decay: A name and its arguments, such as `("cosine", 1000, 0.1)`. None means no decay.
+        backend: `"jax"`, `"paddle"`, `"pytorch"`, `"tensorflow"` or `"tensorflow.compat.v1"`. The
+            same tuple can mean something else on each.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: The backend is unknown or has no decay of that name, or an argument is missing
+            or out of range. An extra argument, which DeepXDE would drop, is also refused.
 
     >>> from_deepxde(0.01, ("inverse time", 100, 1), "tensorflow").Instantiate()(100)
     0.005

@@ -12,9 +12,20 @@ KERAS = Table("Keras")
 
 
 def from_keras(name: Any, /, **kwargs: Any) -> Params:
-    """The Params for `keras.optimizers.schedules.<name>(**kwargs)`.
+    """Converts `keras.optimizers.schedules.<name>(**kwargs)`.
 
-    `name` may also be such a schedule, or what `keras.optimizers.schedules.serialize` gives.
+    Keras keeps the old value on a boundary, so each boundary becomes one step later.
+
+    Args:
+        name: The name of one of Keras's schedules, such as `"CosineDecay"`; or an instance of one;
+            or what `keras.optimizers.schedules.serialize` gives for it.
+        **kwargs: Its arguments. They replace those that an instance has.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: The name is unknown, or an argument is missing, unknown or out of range.
 
     >>> from_keras("PiecewiseConstantDecay", boundaries=[10], values=[1, 0.1]).boundaries
     [11]

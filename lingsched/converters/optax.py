@@ -16,7 +16,18 @@ OPTAX = Table("optax")
 
 
 def from_optax(name: str, /, **kwargs: Any) -> Params:
-    """The Params for `optax.<name>(**kwargs)`.
+    """Converts `optax.<name>(**kwargs)`.
+
+    Args:
+        name: The name of one of optax's schedules, such as `"warmup_cosine_decay_schedule"`.
+        **kwargs: Its arguments. Each of the `schedules` of `join_schedules` is a mapping
+            `{"name": ..., "kwargs": {...}}`.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: The name is unknown, or an argument is missing, unknown or out of range.
 
     >>> p = from_optax("linear_schedule", init_value=1, end_value=0, transition_steps=4)
     >>> p.Instantiate()(1)

@@ -13,9 +13,22 @@ TORCH = Table("PyTorch")
 
 
 def from_torch(name: str, /, lr: float, **kwargs: Any) -> Params:
-    """The Params for `torch.optim.lr_scheduler.<name>(optimizer, **kwargs)`, stepped each update.
+    """Converts `torch.optim.lr_scheduler.<name>(optimizer, **kwargs)`, stepped once per update.
 
     Only the rate is converted: `CyclicLR` and `OneCycleLR` also move the momentum.
+
+    Args:
+        name: The name of one of PyTorch's schedulers, such as `"CosineAnnealingLR"`.
+        lr: The rate that the optimizer was given. `CyclicLR` and `OneCycleLR` ignore it.
+        **kwargs: The scheduler's arguments after the optimizer. Each of the `schedulers` of
+            `SequentialLR` is a mapping `{"name": ..., "kwargs": {...}}`.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: The name is unknown; an argument is missing, unknown or out of range; or
+            `last_epoch` is not -1.
 
     >>> from_torch("StepLR", lr=0.1, step_size=30, gamma=0.5).Instantiate()(30)
     0.05

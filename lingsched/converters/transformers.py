@@ -15,7 +15,19 @@ _Leg = Literal["linear", "cosine", "1-sqrt"]
 
 
 def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
-    """The Params for `get_scheduler(name, optimizer, **kwargs)`.
+    """Converts `transformers.get_scheduler(name, optimizer, **kwargs)`.
+
+    Args:
+        name: A `SchedulerType` or its value, such as `"cosine"` or `"warmup_stable_decay"`.
+        lr: The rate that the optimizer was given.
+        **kwargs: `num_warmup_steps`, `num_training_steps`, and the schedule's own arguments. Those
+            may be given directly, or in `scheduler_specific_kwargs`.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: The name is unknown, or an argument is missing, unknown or out of range.
 
     >>> p = from_transformers("linear", lr=1, num_warmup_steps=10, num_training_steps=110)
     >>> p.Instantiate()([5, 60]).tolist()

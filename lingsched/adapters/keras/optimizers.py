@@ -21,7 +21,11 @@ _STATE = "lingsched_state"
 
 
 class _Extended(keras.optimizers.Optimizer):
-    """Takes a schedule as it is, keeps that one's state with its own, and excludes by path."""
+    """What our optimizers add to Keras's.
+
+    They take a schedule as the rate with no wrapper, save its state with their own variables, and
+    exclude weights by patterns in their paths.
+    """
 
     def __init__(self, learning_rate: Any, exclude: str | Iterable[str] = (), **more: Any) -> None:
         if isinstance(learning_rate, BaseSchedule):
@@ -43,18 +47,22 @@ class _Extended(keras.optimizers.Optimizer):
         super().build(variables)
 
     def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
+        """Raises a `ConfigError` for any `args` and `kwargs`. Give `exclude` to the constructor."""
         raise ConfigError("This optimizer takes exclude=[patterns], which is saved with it.")
 
     def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, from which `from_config` builds a like optimizer."""
         return {**super().get_config(), "exclude": self._exclusion.patterns}
 
     def save_own_variables(self, store: Any) -> None:
+        """Writes the variables to Keras's `store`, with the state of any `DevBased` in the rate."""
         super().save_own_variables(store)
         rate = self._learning_rate
         if isinstance(rate, LearningRate) and (state := rate.schedule.SaveState()):
             store[_STATE] = np.array(state)
 
     def load_own_variables(self, store: Any) -> None:
+        """Restores what `save_own_variables` wrote to Keras's `store`."""
         held = {key: store[key] for key in list(store.keys())}
         state, rate = held.pop(_STATE, None), self._learning_rate
         super().load_own_variables(held)
@@ -73,6 +81,16 @@ class _WideMoments(_Extended):
     def add_variable_from_reference(
         self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
     ) -> Any:
+        """Adds a variable to the optimizer. A moment of a 16-bit weight is float32.
+
+        Args:
+            reference_variable: The weight whose shape it has.
+            name: What it holds, such as `momentum`.
+            initializer: A Keras initializer, or the name of one.
+
+        Returns:
+            The new variable.
+        """
         is_moment = name not in ("gradient_accumulator", "average")
         if is_moment and _is_narrow(reference_variable):
             added = self.add_variable(reference_variable.shape, initializer, "float32", name=name)
@@ -116,11 +134,13 @@ class _Layerwise(_WideMoments):
         self._rule = rule
 
     def build(self, variables: Sequence[Any]) -> None:
+        """Creates the moments of the weights in `variables`. Keras calls it before any update."""
         if not self.built:
             super().build(variables)
             self.add_optimizer_variables(variables, list(self._rule.moments))
 
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        """Updates the weight `variable` from its `gradient`, at this update's `learning_rate`."""
         excluded = self._excluded[self._get_variable_index(variable)]
         self._follow(self._rule, gradient, variable, learning_rate, excluded=excluded)
 
@@ -130,7 +150,36 @@ class _Layerwise(_WideMoments):
 
 @_register
 class LARS(_Layerwise):
-    """LARS. The rate may be a schedule. Further arguments are those of any Keras optimizer."""
+    """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
+
+    For a weight `w` with the gradient `g` and the momentum `m`:
+
+        ratio = trust_coefficient * |w| / (|g| + weight_decay * |w| + eps)
+        step = learning_rate * ratio * (g + weight_decay * w)
+        m = beta * m + step
+        w -= m
+
+    The ratio is 1 if either norm is 0. The momentum and the norms are at least float32.
+
+    Args:
+        learning_rate: A number, an instantiated schedule, or one of Keras's schedules.
+        beta: The decay of the momentum.
+        weight_decay: The multiple of the weight that is added to its gradient.
+        trust_coefficient: Scales the ratio.
+        eps: Added to the ratio's divisor.
+        nesterov: Whether to subtract `step + beta * m` in place of `m`.
+        exclude: One regular expression or several, searched in paths such as `dense/kernel`.
+            A weight that matches gets neither decay nor the ratio.
+        **more: The arguments of any Keras optimizer, such as `gradient_accumulation_steps`.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed.
+
+    >>> weight = keras.Variable([3.0, 4.0])
+    >>> _ = LARS(1.0, trust_coefficient=0.1).apply([ops.array([0.0, 2.0])], [weight])
+    >>> weight.numpy().tolist()  # It has moved by a tenth of its norm.
+    [3.0, 3.5]
+    """
 
     def __init__(
         self,
@@ -149,7 +198,39 @@ class LARS(_Layerwise):
 
 @_register
 class LAMB(_Layerwise):
-    """LAMB. The rate may be a schedule. Further arguments are those of any Keras optimizer."""
+    """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
+
+    For a weight `w`, with Adam's `mean` and `variance` of its gradient:
+
+        u = mean / (sqrt(variance) + epsilon) + weight_decay * w
+        ratio = clip(|w|, lower_bound, upper_bound) / |u|
+        w -= learning_rate * ratio * u
+
+    The ratio is 1 if either of its terms is 0. The moments and the norms are at least float32.
+
+    Args:
+        learning_rate: A number, an instantiated schedule, or one of Keras's schedules.
+        beta1: The decay of the mean.
+        beta2: The decay of the variance.
+        epsilon: Added to the root of the variance.
+        lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
+        upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.
+        bias_correction: Whether to correct the moments for having started at 0.
+        weight_decay: The multiple of the weight that is added to `u`.
+        rescale_grad: Multiplies the gradient first.
+        clip_gradient: Then limits the size of each of its elements. None or 0 means no limit.
+        exclude: One regular expression or several, searched in paths such as `dense/kernel`.
+            A weight that matches gets neither decay nor the ratio.
+        **more: The arguments of any Keras optimizer, such as `gradient_accumulation_steps`.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed.
+
+    >>> weight = keras.Variable([3.0, 4.0])
+    >>> _ = LAMB(0.1).apply([ops.array([0.0, 2.0])], [weight])
+    >>> weight.numpy().round(5).tolist()  # It has moved by a tenth of its norm.
+    [3.0, 3.5]
+    """
 
     def __init__(
         self,
@@ -215,7 +296,28 @@ globals().update({cls.__name__: cls for cls in _CLASSES.values()})  # For pickle
 
 
 def optimizer(plan: Plan) -> Any:
-    """The plan's optimizer: Keras's own, extended, or else LARS or LAMB."""
+    """Builds the optimizer that a plan describes, for `model.compile`.
+
+    It follows the plan's `learning_rate`, and clips, accumulates and excludes weights from decay as
+    the plan says. The state of any `DevBased` is saved with its variables. Add a `ScheduleCallback`
+    to `fit`, to give evaluations to that `DevBased` or to log the rates.
+
+    Args:
+        plan: An instantiated plan with an `optimizer` section.
+
+    Returns:
+        `LARS`, `LAMB`, or an instance of a subclass of Keras's own optimizer of that name.
+
+    Raises:
+        ConfigError: The plan has no `optimizer` section, or it schedules `weight_decay`,
+            `momentum`, `beta1` or `beta2`. Keras can schedule only the rate.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
+    >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "adamw"})
+    >>> float(optimizer(p.Instantiate()).learning_rate)
+    0.25
+    """
     settings = plan.require_optimizer()
     for name in sorted(settings.schedules.keys() - {"learning_rate"}):
         raise ConfigError(

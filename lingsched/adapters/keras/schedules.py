@@ -16,11 +16,29 @@ from lingsched.schedule.base import require_schedule
 
 @keras.saving.register_keras_serializable("lingsched")
 class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
-    """A schedule that counts optimizer updates, and is saved in a `.keras` file with its state.
+    """A schedule as the `learning_rate` of any Keras optimizer.
+
+    The optimizer's first update uses step 0. A `.keras` file holds the schedule and the state of
+    any `DevBased` in it.
 
     Args:
         schedule: An instantiated schedule.
-        accumulate: The optimizer's `gradient_accumulation_steps`, since Keras counts batches.
+        accumulate: The optimizer's `gradient_accumulation_steps`. Keras counts batches, and the
+            schedule counts updates.
+
+    Attributes:
+        schedule: As given.
+        accumulate: As given.
+
+    Raises:
+        ConfigError: `schedule` is not instantiated, or `accumulate` is not a whole number above 0.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
+    >>> rate = LearningRate(warmup, accumulate=2)
+    >>> sgd = keras.optimizers.SGD(rate, gradient_accumulation_steps=2)
+    >>> float(rate(6))  # Six batches have made three updates.
+    0.75
     """
 
     def __init__(self, schedule: BaseSchedule, accumulate: int = 1) -> None:
@@ -31,10 +49,12 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
                 raise InvalidValueError("at least 1", accumulate)
 
     def __call__(self, step: Array) -> Array:
+        """The rate as a tensor, where `step` is the number of batches so far."""
         step = keras.ops.convert_to_tensor(step)
         return self.schedule(step // self.accumulate if self.accumulate > 1 else step)
 
     def get_config(self) -> dict[str, Any]:
+        """The schedule's Params, its state and `accumulate`, as values that JSON can hold."""
         return {
             "schedule": checking.to_plain(self.schedule.params),
             "accumulate": self.accumulate,
@@ -44,6 +64,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "LearningRate":
+        """Rebuilds the schedule, with its state, from the `config` that `get_config` gave."""
         schedule = checking.from_plain(config["schedule"], BaseSchedule.Params).Instantiate()
         schedule.RestoreState(config["state"])
         return cls(schedule, config["accumulate"])
@@ -52,11 +73,22 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
 class ScheduleCallback(keras.callbacks.Callback):
     """Logs the rates applied, and gives each evaluation to any `DevBased` in the learning rate.
 
-    An epoch's logs get the `learning_rate` of its last update.
+    An epoch's logs get the `learning_rate` of its last update. The model's optimizer must come from
+    `optimizer(plan)`, be `LARS` or `LAMB` with a schedule, or have a `LearningRate` as its rate.
+    Otherwise `fit` raises a `ConfigError`.
 
     Args:
-        monitor: The metric for `DevBased`.
+        monitor: The name, in an epoch's logs, of the metric for `DevBased`.
         log: A CSV file to add each update's step and rate to, which `lingsched audit` reads.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
+    >>> model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    >>> model.compile(keras.optimizers.SGD(LearningRate(warmup)), "mae")
+    >>> data = keras.ops.ones([1, 1])
+    >>> fitted = model.fit(data, data, epochs=3, callbacks=[ScheduleCallback()], verbose=0)
+    >>> fitted.history["learning_rate"]
+    [0.0, 0.25, 0.5]
     """
 
     def __init__(self, monitor: str = "val_loss", log: PathLike | None = None) -> None:
@@ -65,7 +97,15 @@ class ScheduleCallback(keras.callbacks.Callback):
         self._logged = 0
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """Not at the start of training, where another callback may have yet to restore a backup."""
+        """Warns if a `DevBased` has had no evaluation although training is under way.
+
+        That happens when a run resumes from weights that lack its state. The check is not made at
+        the start of training, where another callback may have yet to restore a backup.
+
+        Args:
+            epoch: The number of epochs before this one.
+            logs: Not used.
+        """
         schedule, self._logged = self._now()
         fresh = [t for _, t in schedule.Trackers() if t.state.last_step < 0 and not t.reads_files]
         if fresh and epoch and self._logged:
@@ -77,6 +117,7 @@ class ScheduleCallback(keras.callbacks.Callback):
             )
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        """Adds any new updates to the file `log`. It uses neither `batch` nor `logs`."""
         if self._log is None:
             return
         schedule, updates = self._now()
@@ -87,6 +128,16 @@ class ScheduleCallback(keras.callbacks.Callback):
         self._logged = updates
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """Reports the last update's rate, and gives the monitored metric to any `DevBased`.
+
+        Args:
+            epoch: Not used.
+            logs: The epoch's metrics, to which `learning_rate` is added.
+
+        Raises:
+            ConfigError: There is a `DevBased`, and `logs` lacks the metric. A metric of validation
+                may be absent from an epoch that had no validation.
+        """
         logs = {} if logs is None else logs
         schedule, updates = self._now()
         if updates:

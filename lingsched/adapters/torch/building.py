@@ -30,14 +30,35 @@ def optimizer(
     tensor_rate: bool = True,
     **options: Any,
 ) -> tuple[Any, Scheduler]:
-    """The plan's optimizer and its scheduler. Step both after every `accumulate` batches.
+    """Builds the optimizer that a plan describes, and the scheduler that drives it.
+
+    The optimizer clips the gradients and excludes weights from decay as the plan says. Accumulation
+    is left to your loop: divide each batch's loss by `plan.optimizer.accumulate`, and after that
+    many batches step the optimizer and then the scheduler.
 
     Args:
-        plan: A plan with an `optimizer` section.
-        named_parameters: What `model.named_parameters()` gives.
+        plan: An instantiated plan with an `optimizer` section.
+        named_parameters: What `model.named_parameters()` gives, or a mapping from names to weights.
         tensor_rate: Keep the rate in a tensor, so that a compiled step does not recompile. For a
             step that is not compiled, False allows PyTorch's faster `foreach` Adam on a GPU.
-        **options: Further arguments for PyTorch's optimizer, such as `fused`.
+        **options: Further arguments for one of PyTorch's own optimizers, such as `fused`.
+
+    Returns:
+        The optimizer, which is `LARS`, `LAMB` or PyTorch's own of that name, and its `Scheduler`.
+
+    Raises:
+        ConfigError: The plan has no `optimizer` section, or the weights have no names.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0))
+    >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "adamw"})
+    >>> model = torch.nn.Linear(4, 1)
+    >>> adamw, scheduler = optimizer(p.Instantiate(), model.named_parameters())
+    >>> model(torch.ones(4)).sum().backward()
+    >>> adamw.step()
+    >>> scheduler.step()
+    >>> scheduler.get_last_lr()
+    [0.25]
     """
     settings = plan.require_optimizer()
     named = list(

@@ -27,6 +27,12 @@ class _Layerwise(torch.optim.Optimizer):
         exclusion.warn_of_unused([n for g in self.param_groups for n in g.get("param_names", ())])
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds weights to those that are optimized.
+
+        Args:
+            param_group: The weights under `params`, and any settings of their own. If the rate is a
+                schedule, it replaces the group's `lr`.
+        """
         super().add_param_group(param_group)
         group = self.param_groups[-1]
         exclusion = rules.Exclusion(group["exclude"])
@@ -40,7 +46,14 @@ class _Layerwise(torch.optim.Optimizer):
             group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
 
     def step(self, closure: Callable[[], Array] | None = None) -> Array:
-        """Updates every weight that has a gradient, and gives the closure's loss."""
+        """Updates every weight that has a gradient.
+
+        Args:
+            closure: Computes the loss and the gradients. If given, it is called first.
+
+        Returns:
+            What `closure` returned, or None.
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
         if self._schedule:
@@ -62,11 +75,18 @@ class _Layerwise(torch.optim.Optimizer):
             group["lr"].fill_(rate)
 
     def state_dict(self) -> dict[str, Any]:
+        """PyTorch's usual state, and under `plateaus` that of any `DevBased` in the rate."""
         plateaus = self._schedule.SaveState() if self._schedule else []
         return {**super().state_dict(), "plateaus": plateaus}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Keeps the moments wide, which PyTorch would round to the weights' dtype."""
+        """Resumes from a checkpoint.
+
+        The moments stay at least float32, where PyTorch would round them to the weights' dtype.
+
+        Args:
+            state_dict: What `state_dict()` gave.
+        """
         rates = [group["lr"] for group in self.param_groups]
         super().load_state_dict(state_dict)
         for saved, group, rate in zip(
@@ -109,7 +129,40 @@ def _wide(weight: Array) -> Any:
 
 
 class LARS(_Layerwise):
-    """LARS. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
+    """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
+
+    For a weight `w` with the gradient `g` and the momentum `m`:
+
+        ratio = trust_coefficient * |w| / (|g| + weight_decay * |w| + eps)
+        step = learning_rate * ratio * (g + weight_decay * w)
+        m = beta * m + step
+        w -= m
+
+    The ratio is 1 if either norm is 0. The momentum and the norms are at least float32.
+
+    Args:
+        params: The weights or their groups, as for any PyTorch optimizer. For `exclude` they need
+            names, as from `model.named_parameters()`.
+        learning_rate: A number, a tensor, or an instantiated schedule. The optimizer follows a
+            schedule by itself, with no `Scheduler`.
+        beta: The decay of the momentum.
+        weight_decay: The multiple of the weight that is added to its gradient.
+        trust_coefficient: Scales the ratio.
+        eps: Added to the ratio's divisor.
+        nesterov: Whether to subtract `step + beta * m` in place of `m`.
+        exclude: One regular expression or several, searched in paths such as `dense.weight`.
+            A weight that matches gets neither decay nor the ratio.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed or has no
+            names to search in.
+
+    >>> weight = torch.tensor([3.0, 4.0])
+    >>> weight.grad = torch.tensor([0.0, 2.0])
+    >>> LARS([weight], 1.0, trust_coefficient=0.1).step()
+    >>> weight  # It has moved by a tenth of its norm.
+    tensor([3.0000, 3.5000])
+    """
 
     _rule = rules.Lars
 
@@ -129,7 +182,43 @@ class LARS(_Layerwise):
 
 
 class LAMB(_Layerwise):
-    """LAMB. The rate may be a schedule. `exclude` needs `params` to be `named_parameters()`."""
+    """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
+
+    For a weight `w`, with Adam's `mean` and `variance` of its gradient:
+
+        u = mean / (sqrt(variance) + epsilon) + weight_decay * w
+        ratio = clip(|w|, lower_bound, upper_bound) / |u|
+        w -= learning_rate * ratio * u
+
+    The ratio is 1 if either of its terms is 0. The moments and the norms are at least float32.
+
+    Args:
+        params: The weights or their groups, as for any PyTorch optimizer. For `exclude` they need
+            names, as from `model.named_parameters()`.
+        learning_rate: A number, a tensor, or an instantiated schedule. The optimizer follows a
+            schedule by itself, with no `Scheduler`.
+        beta1: The decay of the mean.
+        beta2: The decay of the variance.
+        epsilon: Added to the root of the variance.
+        lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
+        upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.
+        bias_correction: Whether to correct the moments for having started at 0.
+        weight_decay: The multiple of the weight that is added to `u`.
+        rescale_grad: Multiplies the gradient first.
+        clip_gradient: Then limits the size of each of its elements. None or 0 means no limit.
+        exclude: One regular expression or several, searched in paths such as `dense.weight`.
+            A weight that matches gets neither decay nor the ratio.
+
+    Raises:
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed or has no
+            names to search in.
+
+    >>> weight = torch.tensor([3.0, 4.0])
+    >>> weight.grad = torch.tensor([0.0, 2.0])
+    >>> LAMB([weight], 0.1).step()
+    >>> weight  # It has moved by a tenth of its norm.
+    tensor([3.0000, 3.5000])
+    """
 
     _rule = rules.Lamb
 

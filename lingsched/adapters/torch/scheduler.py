@@ -15,15 +15,31 @@ from lingsched.schedule.base import require_schedule
 
 
 class Scheduler(torch.optim.lr_scheduler.LRScheduler):
-    """Sets the rate to the schedule's value. Call `step()` after each `optimizer.step()`.
+    """Makes any PyTorch optimizer follow a schedule, or all of a plan's.
 
-    On resume, the step comes from the checkpoint and the schedule from the code.
+    Call `step()` after each `optimizer.step()`. The first update uses step 0. The schedule's value
+    is the rate itself, not a multiple of the optimizer's. On resume, the step comes from the
+    checkpoint and the schedule from the code.
 
     Args:
         optimizer: Its own rates are replaced. One that is a tensor is filled in place.
-        schedule: The rate's. A plan also drives `weight_decay`, `momentum`, `beta1` and `beta2`.
-        scales: What to multiply the rate by in each parameter group.
-        last_epoch: The last update that has been made, as in PyTorch's own schedulers.
+        schedule: An instantiated schedule for the rate, or a plan. A plan's `learning_rate`,
+            `weight_decay`, `momentum`, `beta1` and `beta2` each drive that value.
+        scales: What to multiply the rate by, with one number for each parameter group.
+        last_epoch: As in PyTorch's own schedulers: the next update uses step `last_epoch + 1`.
+
+    Raises:
+        ConfigError: A schedule is not instantiated, or drives a value that the optimizer lacks; or
+            `scales` is not as long as the optimizer's groups.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
+    >>> sgd = torch.optim.SGD([{"params": torch.zeros(1)}, {"params": torch.zeros(1)}])
+    >>> scheduler = Scheduler(sgd, warmup, scales=[1, 0.1])
+    >>> sgd.step()
+    >>> scheduler.step()
+    >>> scheduler.get_last_lr()
+    [0.25, 0.025]
     """
 
     def __init__(
@@ -57,14 +73,23 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             optimizer.register_step_pre_hook(torch.compiler.disable(_weakly(self._apply)))
 
     def get_lr(self) -> list[float]:
+        """Computes each group's rate at the current step."""
         rate, scale = self._rate(self.last_epoch), self._scales.get
         return [rate * scale(index, 1) for index in range(len(self.optimizer.param_groups))]
 
     def get_last_lr(self) -> list[float]:
-        """The rates that the next update will apply."""
+        """The rate that the next update will apply in each group."""
         return [float(rate) for rate in self._last_lr]
 
     def step(self, epoch: int | None = None) -> None:
+        """Moves on by one step, and writes that step's values to the optimizer.
+
+        Args:
+            epoch: A step to jump to instead. PyTorch deprecates this argument.
+
+        Raises:
+            ConfigError: `epoch` is not an int. A metric goes to `observe`.
+        """
         if epoch is not None and not isinstance(epoch, int):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
         if epoch is None and self._step_count > 1:
@@ -75,18 +100,34 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         self._apply()
 
     def observe(self, metric: Any) -> None:
-        """Gives an evaluation of the weights as they are now to any `DevBased` in the schedules."""
+        """Gives an evaluation to any `DevBased` in the schedules. The next update feels any drop.
+
+        With `torch.distributed`, every process must call it, and the mean of their metrics counts.
+
+        Args:
+            metric: The result for the weights as they are now, as a number or a tensor.
+        """
         for schedule in self._stateful().values():
             schedule.Observe(self.last_epoch, float(metric))
         self._apply()
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers, which load with `weights_only=True`."""
+        """The step, the rates and the state of any `DevBased`, for a checkpoint.
+
+        They are plain numbers, which `torch.load` reads with `weights_only=True`.
+        """
         plateaus = {name: s.SaveState() for name, s in self._stateful().items()}
         return {"last_epoch": self.last_epoch, "_last_lr": self.get_lr(), "plateaus": plateaus}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Also takes the state of one of PyTorch's own schedulers."""
+        """Resumes at a checkpoint's step. The optimizer's state may be loaded before or after.
+
+        It warns if this schedule gives another rate at that step than the checkpoint's did, or if
+        the checkpoint has no state for a `DevBased`.
+
+        Args:
+            state_dict: What `state_dict()` gave, here or in one of PyTorch's own schedulers.
+        """
         self.last_epoch = int(state_dict["last_epoch"])
         self._step_count = self.last_epoch + 1
         for name, schedule in self._stateful().items():

@@ -28,10 +28,24 @@ def _prepare(config: dict[str, Any]) -> tuple[Plan, float, Any]:
 class OptimizerManager:
     """A PyTorch optimizer that applies `lr_function(global_step)` in each update.
 
+    mead's own class applies each rate one update late. This one does not.
+
+    Args:
+        model_or_params: A `torch.nn.Module`, or its weights.
+        global_step: The number of updates that have been made, for a run that resumes.
+        **config: The keys of a config's `train` section. `optim` is sgd (the default), adam, adamw,
+            adadelta or rmsprop, with `mom`, `weight_decay`, `clip` and that optimizer's own keys.
+            The rate is `lr`, or else `eta`, or else 0.01. It follows `lr_function` if that is
+            given, and otherwise `lr_scheduler_type`.
+
     Attributes:
         optimizer: PyTorch's own.
+        lr_function: The scheduler: a function from a step to a rate.
         global_step: The number of updates so far.
         current_lr: The rate that the next update will apply.
+
+    Raises:
+        ConfigError: A key has a value that cannot be used, or the weights come in groups.
     """
 
     def __init__(self, model_or_params: Any, global_step: int = 0, **config: Any) -> None:
@@ -48,14 +62,14 @@ class OptimizerManager:
         self.update_lr()
 
     def update_lr(self) -> float:
-        """Sets the rate for `global_step`, and gives it."""
+        """Sets the optimizer's rate to that of `global_step`, and returns it."""
         self.current_lr = float(self.lr_function(self.global_step))
         for group in self.optimizer.param_groups:
             group["lr"] = self.current_lr
         return self.current_lr
 
     def step(self) -> None:
-        """Makes one update."""
+        """Updates the weights from their gradients, and moves on to the next step's rate."""
         self.update_lr()
         self.optimizer.step()
         self.global_step += 1
@@ -67,7 +81,19 @@ class OptimizerManager:
 
 
 def optimizer(loss: Any, **config: Any) -> tuple[Any, Any]:
-    """The global step and the training operation, in the TensorFlow 1 graph of `loss`."""
+    """Adds the training of `loss` to a TensorFlow 1 graph.
+
+    Args:
+        loss: The tensor to minimise, in the default graph.
+        **config: The keys of a config's `train` section, as for `OptimizerManager`. Here the
+            scheduler is called with two tensors: the base rate and the step.
+
+    Returns:
+        The global step's variable, and the operation that makes one update and advances it.
+
+    Raises:
+        ConfigError: A key has a value that cannot be used.
+    """
     tf = import_extra("tensorflow", "tf").compat.v1
     plan, base_rate, scheduler = _prepare(config)
     settings, step = plan.require_optimizer(), tf.train.get_or_create_global_step()

@@ -15,7 +15,21 @@ _REGISTRY: dict[str, Callable[..., Any]] = {}
 
 
 def register_lr_scheduler(cls: Any = None, name: str | None = None) -> Any:
-    """Decorates a class, bare or with a name, for `create_lr_scheduler` to find."""
+    """Registers a scheduler class, so that `lr_scheduler_type` can name it.
+
+    Decorate the class with `@register_lr_scheduler`, or with `@register_lr_scheduler("name")`.
+
+    Args:
+        cls: The class, whose constructor gets the whole config as keywords. A string here is taken
+            as `name`.
+        name: What configs call it. By default that is the name of the class.
+
+    Returns:
+        The class. If none was given, a decorator for one.
+
+    Raises:
+        ConfigError: The name is taken.
+    """
     if not callable(cls):
         return functools.partial(register_lr_scheduler, name=cls or name)
     name = name or cls.__name__
@@ -26,7 +40,23 @@ def register_lr_scheduler(cls: Any = None, name: str | None = None) -> Any:
 
 
 def create_lr_scheduler(**config: Any) -> Any:
-    """The scheduler that `lr_scheduler_type` names, or None if there is no such key."""
+    """Builds the scheduler that a config's `train` section describes.
+
+    Args:
+        **config: The section's keys, which all go to the scheduler. `lr_scheduler_type` is a
+            registered name, or a list of a warm-up's name and another.
+
+    Returns:
+        The scheduler; a `CompositeLRScheduler` for two names; or None if no type is named.
+
+    Raises:
+        ConfigError: A name is not registered, an argument is missing or out of range, or the first
+            of two types is no warm-up. That last error is also an `AssertionError`, as in mead.
+
+    >>> scheduler = create_lr_scheduler(lr_scheduler_type="warmup_linear", warmup_steps=4, lr=2)
+    >>> scheduler(1)
+    0.5
+    """
     made = []
     for name in table.type_names(config):
         if name not in _REGISTRY:
@@ -40,14 +70,26 @@ def create_lr_scheduler(**config: Any) -> Any:
 
 
 class LearningRateScheduler:
-    """The base of all schedulers, a user's included."""
+    """The base of all schedulers. A subclass defines `__call__(global_step)`, to give the rate.
+
+    Args:
+        **config: The keys of a config's `train` section.
+
+    Attributes:
+        lr: The config's `lr`, or else its `eta`, or else 1.
+    """
 
     def __init__(self, **config: Any) -> None:
         self.lr = table.rate(config)
 
 
 class WarmupLearningRateScheduler(LearningRateScheduler):
-    """A scheduler that may come first in a pair."""
+    """The base of the schedulers that may be the first of two in `lr_scheduler_type`.
+
+    Args:
+        warmup_steps: The length of the warm-up, after which the second scheduler takes over.
+        **config: The other keys of a config's `train` section.
+    """
 
     def __init__(self, warmup_steps: int = 16000, **config: Any) -> None:
         super().__init__(**config)
@@ -71,7 +113,16 @@ class _Converted(LearningRateScheduler):
         self.schedule = table.MEAD.convert(self._type, **self._arguments).Instantiate()
 
     def __call__(self, *args: Array, global_step: Array = None) -> Array:
-        """`sched(step)`; or `sched(lr, step)`, where `lr` replaces the configured rate."""
+        """The rate at a step: `scheduler(step)`, or `scheduler(lr, step)`.
+
+        Args:
+            *args: The step; or a rate to use in place of the configured one, and the step. Each may
+                be a number, a tensor or a placeholder.
+            global_step: The step, if it is not in `args`.
+
+        Returns:
+            A float for Python numbers, and otherwise a tensor of their framework.
+        """
         *lr, step = args if global_step is None else (*args, global_step)
         if not lr:
             return self.schedule(step)
@@ -93,53 +144,117 @@ def _backend_for(*values: Array) -> str:
 
 
 class ConstantScheduler(_Converted, name="default"):
-    """`lr`."""
+    """The type `default`: `lr` at every step."""
 
 
 class WarmupLinearScheduler(_Converted, WarmupLearningRateScheduler, name="warmup_linear"):
-    """A line from 0 to `lr` over `warmup_steps`."""
+    """The type `warmup_linear`: a line from 0 to `lr`, which then holds.
+
+    Args:
+        warmup_steps: The length of the line. 16,000 by default.
+    """
 
 
 class CyclicLRScheduler(_Converted, name="clr"):
-    """Triangles from `lr` to `max_lr`, with `decay_steps` each way."""
+    """The type `clr`: a line from `lr` to `max_lr` and back, for ever.
+
+    Args:
+        max_lr: The peak. 0.01 by default.
+        decay_steps: The length of each way. 1,000 by default.
+    """
 
 
 class PiecewiseDecayScheduler(_Converted, name="piecewise"):
-    """`values`, each until its boundary, that step included."""
+    """The type `piecewise`: a table of rates, in which `lr` plays no part.
+
+    Args:
+        boundaries: The last step of each rate but the final one, in order. `bounds` means the same.
+        values: The rates. There is one more of them than of the boundaries.
+    """
 
 
 class ZarembaDecayScheduler(PiecewiseDecayScheduler, name="zaremba"):
-    """`lr`, divided by `decay_rate` after each boundary."""
+    """The type `zaremba`: `lr`, divided by `decay_rate` after each boundary.
+
+    The rate is constant unless both arguments are given.
+
+    Args:
+        boundaries: The last step before each division, in order. `bounds` means the same.
+        decay_rate: The divisor.
+    """
 
 
 class CosineDecayScheduler(_Converted, name="cosine"):
-    """A cosine from `lr` to `alpha * lr` over `decay_steps`."""
+    """The type `cosine`: half a wave from `lr` to `alpha * lr`, which then holds.
+
+    Args:
+        decay_steps: The length of the decay. 1,000 by default.
+        alpha: The share of `lr` that is left at its end. 0 by default.
+    """
 
 
 class LinearDecayScheduler(_Converted, name="linear"):
-    """A line from `lr` to `alpha * lr` over `decay_steps`."""
+    """The type `linear`: a line from `lr` to `alpha * lr`, which then holds.
+
+    Args:
+        decay_steps: The length of the decay. 1,000 by default.
+        alpha: The share of `lr` that is left at its end. 0 by default.
+    """
 
 
 class InverseTimeDecayScheduler(_Converted, name="invtime"):
-    """`lr / (1 + decay_rate * step / decay_steps)`."""
+    """The type `invtime`: `lr / (1 + decay_rate * step / decay_steps)`.
+
+    Args:
+        decay_steps: The steps in which the divisor grows by `decay_rate`. 16,000 by default.
+        decay_rate: 0.05 by default.
+        staircase: Whether `step / decay_steps` is rounded down. False by default.
+    """
 
 
 class ExponentialDecayScheduler(_Converted, name="exponential"):
-    """`lr * decay_rate^(step / decay_steps)`."""
+    """The type `exponential`: `lr * decay_rate^(step / decay_steps)`.
+
+    Args:
+        decay_steps: The steps in which the rate is multiplied by `decay_rate`. 16,000 by default.
+        decay_rate: 0.5 by default.
+        staircase: Whether `step / decay_steps` is rounded down. False by default.
+    """
 
 
 class SGDRScheduler(_Converted, name="sgdr"):
-    """Cosines from `lr` to 0, whose lengths double from `first_decay_steps`."""
+    """The type `sgdr`: cosines from `lr` to 0, each twice as long as the one before.
+
+    Args:
+        first_decay_steps: The length of the first. 1,000 by default.
+    """
 
 
 class CompositeLRScheduler(LearningRateScheduler):
-    """`warm`, and then `rest` counted from its end. Either may be a user's own code."""
+    """A warm-up, and then another scheduler. Either may be a user's own code.
+
+    Args:
+        warm: The first scheduler, which has the attribute `warmup_steps`.
+        rest: The second. It counts its steps from 0 when it takes over.
+        plateau_steps: How long `warm` goes on after its `warmup_steps`.
+        **config: The other keys of a config's `train` section.
+    """
 
     def __init__(self, warm: Any, rest: Any, plateau_steps: int = 0, **config: Any) -> None:
         super().__init__(**config)
         self.warm, self.rest, self.plateau_steps = warm, rest, plateau_steps
 
     def __call__(self, *args: Array, global_step: Array = None) -> Array:
+        """The rate at a step: `scheduler(step)`, or `scheduler(lr, step)`.
+
+        Args:
+            *args: The step; or a rate to use in place of the configured one, and the step. Each may
+                be a number, a tensor or a placeholder.
+            global_step: The step, if it is not in `args`.
+
+        Returns:
+            What `warm` gives at that step, or `rest` once the warm-up and the plateau are over.
+        """
         *lr, step = args if global_step is None else (*args, global_step)
         name, end = backends.name_for(step), self.warm.warmup_steps + self.plateau_steps
         if name == "python":

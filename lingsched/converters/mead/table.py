@@ -24,7 +24,19 @@ class NoWarmupError(ConfigError, AssertionError):
 
 
 def from_mead(**config: Any) -> Params:
-    """The Params for a `train` section. Keys that its `lr_scheduler_type` lacks are ignored.
+    """Converts the schedule in the `train` section of a mead-baseline config.
+
+    Args:
+        **config: The section's keys. `lr_scheduler_type` is one name, or `"warmup_linear"` and
+            another in a list; without it the rate is constant. The rate is `lr`, or else `eta`, or
+            else 1. Keys that the type does not take are ignored.
+
+    Returns:
+        The Params of a schedule that gives the same rate at every step.
+
+    Raises:
+        ConfigError: A type is unknown, the first of two is not `warmup_linear`, or an argument is
+            missing or out of range.
 
     >>> from_mead(lr_scheduler_type=["warmup_linear", "cosine"], warmup_steps=4).Instantiate()(1)
     0.25
