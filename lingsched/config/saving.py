@@ -14,17 +14,44 @@ from lingsched.hyperparams import checking, tree
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
+_LINE_WIDTH = 100
+_NEVER_FOLD = 2**30
+# A mapping in a list goes on one line if it is shorter than this, which leaves room to indent it.
+_SHORT_MAPPING = 90
+
 
 def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> None:
-    """Writes a plan's Params, or one schedule's as a plan's `learning_rate`.
+    """Writes Params as a config that `load` reads back. Fields at their defaults are left out.
 
-    Fields at their defaults are left out. The file is JSON if its name ends in `.json`, and else
-    YAML; a further `.gz` compresses it. It is written whole or not at all.
+    The file is written whole or not at all, and missing folders are made.
+
+    >>> import pathlib, tempfile
+    >>> from lingsched import schedule
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "plan.yaml")
+    ...     save(schedule.Constant.Params().Set(value=0.5), path)
+    ...     print(path.read_text(), end="")
+    version: 1
+    schedules:
+      learning_rate:
+        cls: Constant
+        value: 0.5
+
+    Args:
+        params: A plan's Params, or one schedule's, which become a plan's `learning_rate`.
+        path: A local file. It is JSON if its name ends in `.json`, and else YAML. A further `.gz`
+            compresses it.
+
+    Raises:
+        ConfigError: A field holds something that a config cannot, such as a function; the config
+            would be too large to load; or the file cannot be written.
     """
     name = Path(path).name.lower()
     text = to_text(params, as_json=name.removesuffix(".gz").endswith(".json"))
     documents.check_size(text, str(path))
-    data = gzip.compress(text.encode()) if name.endswith(".gz") else text.encode()
+    data = text.encode()
+    if name.endswith(".gz"):
+        data = gzip.compress(data)
     with files.replacing(path) as scratch:
         scratch.write_bytes(data)
 
@@ -35,36 +62,42 @@ def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False)
         params = Plan.Params().Set(schedules={"learning_rate": params})
     if not isinstance(params, Plan.Params):
         raise InvalidValueError("the Params of a plan or a schedule", params, "Save its .params")
-    data = {"version": VERSION, **checking.to_plain(tree.clone(params))}
-    checking.from_plain({k: v for k, v in data.items() if k != "version"}, Plan.Params)
-    return json.dumps(data, indent=2) + "\n" if as_json else _yaml(data)
+    fields = checking.to_plain(tree.clone(params))
+    # Only for its errors: what could not be loaded is not saved.
+    checking.from_plain(fields, Plan.Params)
+    document = {"version": VERSION, **fields}
+    if as_json:
+        return json.dumps(document, indent=2) + "\n"
+    return _yaml(document)
 
 
-def _yaml(data: dict[str, Any]) -> str:
+def _yaml(document: dict[str, Any]) -> str:
+    # Here, to keep `import lingsched` quick.
     from ruamel.yaml import YAML
     from ruamel.yaml.comments import CommentedMap, CommentedSeq
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-    yaml, stream = YAML(), io.StringIO()
-    yaml.width = 100
+    yaml = YAML()
+    yaml.width = _LINE_WIDTH
     yaml.indent(mapping=2, sequence=4, offset=2)
 
-    def styled(value: Any, in_list: bool = False) -> Any:
-        """Puts lists of numbers, and short mappings in a list, on one line."""
+    def styled(value: object, in_list: bool = False) -> object:
+        """Quotes text that needs it. Puts plain lists, and short mappings in lists, on one line."""
         if isinstance(value, str) and not documents.reads_bare(value):
-            yaml.width = 2**30  # ruamel.yaml can add a space where it folds quoted text.
+            yaml.width = _NEVER_FOLD  # ruamel.yaml can add a space where it folds quoted text.
             return DoubleQuotedScalarString(value)
         if isinstance(value, dict):
-            node: Any = CommentedMap((styled(key), styled(item)) for key, item in value.items())
-            inline = in_list and len(str(value)) < 90
-        elif isinstance(value, list):
-            node = CommentedSeq(styled(item, in_list=True) for item in value)
-            inline = not any(isinstance(item, dict) for item in value)
-        else:
-            return value
-        if inline:
-            node.fa.set_flow_style()
-        return node
+            mapping = CommentedMap((styled(key), styled(item)) for key, item in value.items())
+            if in_list and len(str(value)) < _SHORT_MAPPING:
+                mapping.fa.set_flow_style()
+            return mapping
+        if isinstance(value, list):
+            sequence = CommentedSeq(styled(item, in_list=True) for item in value)
+            if not any(isinstance(item, dict) for item in value):
+                sequence.fa.set_flow_style()
+            return sequence
+        return value
 
-    yaml.dump(styled(data), stream)
+    stream = io.StringIO()
+    yaml.dump(styled(document), stream)
     return stream.getvalue()
