@@ -17,13 +17,21 @@ __all__ = ["EarlyStop", "MetricHistory"]
 class EarlyStop:
     """Says to stop once the best record is more than `window` steps behind the last.
 
+    Set `metric_history.logdir` to watch the file that an evaluation job appends to. Without one,
+    append the records in this process, as here.
+
     >>> stop = EarlyStop.Params().Set(window=10).Instantiate()
     >>> for step, loss in [(10, 2.0), (20, 1.0), (40, 1.5)]:
     ...     _ = stop.metric_history.Append(step, loss)
     >>> stop.Stop(), stop.best_step
     (True, 20)
 
+    Args:
+        params: An `EarlyStop.Params`, which is checked and copied.
+        run: Needed if `window` or `min_steps` is in epochs, tokens, examples or percent.
+
     Attributes:
+        params: The copy, with `window` and `min_steps` in steps.
         metric_history: The history, or None if `window` is 0.
         best_step: The step of the best record, as of the last `Stop`.
         last_step: The step of the last record, likewise.
@@ -42,25 +50,39 @@ class EarlyStop:
         p: EarlyStop.Params = checking.checked_copy(params)
         clock = Clock.of(run)
         with under("window"):
+            # The window begins again at each new best, so it is measured as a length that repeats.
             p.window = clock.repeating().steps(p.window)
         with under("min_steps"):
             p.min_steps = clock.steps(p.min_steps)
         self.params = p
-        self.best_step = self.last_step = self._checks = 0
-        self.metric_history = MetricHistory(p.metric_history) if p.window else None
-        if self.metric_history:
-            rule = Rule(p.metric_history.minimize, p.tolerance)
-            self._tracker = Tracker(rule, self.metric_history, p.name, "float64")
+        self.best_step = 0
+        self.last_step = 0
+        self._checks = 0
+        self.metric_history: MetricHistory | None = None
+        if p.window:
+            self.metric_history = MetricHistory(p.metric_history)
+            rule = Rule(minimize=p.metric_history.minimize, tolerance=p.tolerance)
+            self._tracker = Tracker(rule, self.metric_history, p.name, precision="float64")
 
     def Stop(self, session: Any = None) -> bool:
-        """Whether to stop now. `session` is Lingvo's, and is not needed."""
+        """Reads what is new in the history, and updates `best_step` and `last_step`.
+
+        Args:
+            session: Not used. Lingvo's programs pass one.
+
+        Returns:
+            Whether the best record is more than `window` steps behind the last, and the last is at
+            `min_steps` or later. Always False if `window` is 0.
+        """
         if self.metric_history is None:
             return False
         p = self.params
         self._tracker.refresh()
         self.best_step = self._tracker.state.best_step
+        # Before any record the state has -1, and Lingvo has 0.
         self.last_step = max(self._tracker.state.last_step, 0)
-        stop = self.last_step - self.best_step > p.window and self.last_step >= p.min_steps
+        has_stalled = self.last_step - self.best_step > p.window
+        stop = has_stalled and self.last_step >= p.min_steps
         if p.verbose and (stop or self._checks % p.logging_interval == 0):
             message = "%s: best step %d, last step %d, stop %s"
             logging.getLogger(__name__).info(message, p.name, self.best_step, self.last_step, stop)

@@ -1,6 +1,5 @@
 """`MetricHistory`: where an evaluation job records a metric for the trainer."""
 
-import contextlib
 import os
 import posixpath
 import weakref
@@ -14,12 +13,18 @@ from lingsched.hyperparams import TypedParams, checking, field, tree
 from lingsched.hyperparams.fields import Kind
 
 
-def _in_path(value: Any) -> str:
-    text: str = checking.conform(os.fspath(value) if isinstance(value, os.PathLike) else value, str)
-    with contextlib.suppress(UnicodeEncodeError):
-        if b"\0" not in os.fsencode(text):
-            return text
-    raise InvalidValueError("text that a path can hold", text, "Remove the escaped character")
+def _in_path(value: object) -> str:
+    """`value` as text, if that can be a path or a part of one."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    text: str = checking.conform(value, str)
+    try:
+        is_valid = b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        is_valid = False
+    if not is_valid:
+        raise InvalidValueError("text that a path can hold", text, "Remove the escaped character")
+    return text
 
 
 _Name = Annotated[str, Kind("text", _in_path)]
@@ -28,9 +33,25 @@ _Name = Annotated[str, Kind("text", _in_path)]
 class MetricHistory:
     """The history of one metric of one job, in `logdir/jobname/metric.history.txt`.
 
+    An evaluation job appends to it. A `DevBasedSchedule` or an `EarlyStop` whose `metric_history`
+    has the same Params reads it, in the same process or in another.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as logdir:
+    ...     history = MetricHistory(MetricHistory.Params().Set(logdir=logdir, metric="loss"))
+    ...     history.Append(1000, 2.5)
+    ...     found = history.Read()
+    True
+    >>> list(found.steps), list(found.metrics)
+    ([1000], [2.5])
+
+    Args:
+        params: A `MetricHistory.Params`, which is checked and copied.
+
     Attributes:
-        params: Its Params, which may still be changed.
-        listener: With no `logdir`, the method that takes the records instead of a file.
+        params: The copy, which may still be changed.
+        listener: Set by the `Tracker` that watches this history. It is a weak reference to the
+            method that takes the records if there is no `logdir`.
     """
 
     class Params(TypedParams):
@@ -45,14 +66,15 @@ class MetricHistory:
         local_filesystem: bool = field(False, doc="Lingvo's. It has no effect: the path decides.")
 
     _alive: ClassVar[weakref.WeakSet["MetricHistory"]] = weakref.WeakSet()
-    # As in Lingvo, the latest of each job and metric gets records even if nothing else holds it.
+    # Keeps the latest history of each job and metric alive. As in Lingvo, `ConditionalAppend` then
+    # reaches it even if the program holds no reference to it.
     _metric_histories_map: ClassVar[dict[tuple[str, str], "MetricHistory"]] = {}
 
     def __init__(self, params: Params) -> None:
         self.params: MetricHistory.Params = checking.checked_copy(params)
         self.listener: Callable[[], Callable[[int, float], None] | None] = lambda: None
-        self._source: tuple[object, ...] = ()
-        self._reader: records.TextReader | records.EventReader
+        self._reader: records.TextReader | records.EventReader | None = None
+        self._reader_made_for: tuple[object, ...] = ()
         self._alive.add(self)
         self._metric_histories_map[params.jobname, params.metric] = self
 
@@ -79,29 +101,56 @@ class MetricHistory:
         return self.params.tfevent_file
 
     def Append(self, global_step: Any, value: Any) -> bool:
-        """Records a value, and returns True. Event files are their job's to write: False."""
+        """Records one evaluation: in the file, or with no `logdir` in the schedule that watches.
+
+        In a file, a step that does not advance replaces the records from that step on.
+
+        Args:
+            global_step: The step that was evaluated: a whole number, or a tensor that holds one.
+            value: The metric, likewise a number or a tensor.
+
+        Returns:
+            True, unless `tfevent_file` is set. Nothing is written then, since the evaluation job
+            writes its own event files.
+
+        Raises:
+            ConfigError: An argument is not such a number, or there is no `logdir` and nothing
+                watches this history.
+            OSError: The file cannot be written.
+        """
         step, metric = as_record(global_step, value)
         if self.tfevent_file:
             return False
         if self.params.logdir:
             records.append(self.hist_file, step, metric)
-        elif listener := self.listener():
-            listener(step, metric)
-        else:
+            return True
+        take_record = self.listener()
+        if take_record is None:
             raise ConfigError("must be set for records to go anywhere, got ''", "logdir")
+        take_record(step, metric)
         return True
 
     def Read(self) -> records.Records | None:
-        """The records so far, or None if there is no file. Only what is new is read."""
+        """Reads what is new in the file. A line that is no record is skipped with a warning.
+
+        Returns:
+            All records so far, with the arrays `steps` and `metrics`, which later reads update in
+            place. None if there is no `logdir`, or no file yet.
+
+        Raises:
+            OSError: The file cannot be read, or is text beyond `limits.LOG_BYTES`.
+        """
         p = self.params
         if not p.logdir:
             return None
-        if self._source != (source := (p.logdir, p.jobname, p.metric, p.tfevent_file)):
+        # The Params may have been changed since the last read.
+        source = (p.logdir, p.jobname, p.metric, p.tfevent_file)
+        if self._reader is None or source != self._reader_made_for:
             if p.tfevent_file:
                 self._reader = records.EventReader(posixpath.dirname(self.hist_file), p.metric)
             else:
                 self._reader = records.TextReader(self.hist_file)
-            self._source = source
+            self._reader_made_for = source
         try:
             return self._reader.read()
         except FileNotFoundError:
@@ -109,25 +158,46 @@ class MetricHistory:
 
     @classmethod
     def ConditionalAppend(cls, jobname: str, metric: str, global_step: Any, value: Any) -> bool:
-        """Appends, once a file, to every history of this job and metric. True if there was one."""
-        places = {
-            each.hist_file if each.params.logdir else id(each): each
-            for each in list(cls._alive)
-            if (each.params.jobname, each.metric) == (jobname, metric)
-            and (each.params.logdir or each.listener())
-        }
-        return sum(each.Append(global_step, value) for each in places.values()) > 0
+        """Appends to every history of this job and metric that exists in this process.
+
+        A file that several of them share gets the record once.
+
+        Args:
+            jobname: The `jobname` of the histories to append to.
+            metric: Their `metric`.
+            global_step: The step that was evaluated.
+            value: The metric's value at that step.
+
+        Returns:
+            Whether any history took the record.
+        """
+        by_destination: dict[str | int, MetricHistory] = {}
+        for history in list(cls._alive):
+            if history.params.jobname != jobname or history.metric != metric:
+                continue
+            if history.params.logdir:
+                by_destination[history.hist_file] = history
+            elif history.listener() is not None:
+                by_destination[id(history)] = history
+        # A list, since `any` would stop at the first history that takes the record.
+        taken = [history.Append(global_step, value) for history in by_destination.values()]
+        return any(taken)
 
     @staticmethod
     def SetLogdirInMetricHistories(params: AnyParams, logdir: str | os.PathLike[str]) -> None:
-        """Sets the `logdir` of every history in `params`, at any depth."""
+        """Sets the `logdir` of every history in a tree of Params, in place.
+
+        Args:
+            params: Any Params. Histories are found at any depth, also in lists and mappings.
+            logdir: The run's folder or URL.
+        """
         for _, node in tree.nodes(params):
             if isinstance(node, MetricHistory.Params):
                 node.logdir = os.fspath(logdir)
 
 
-def as_record(step: Any, metric: Any) -> tuple[int, float]:
-    """A step and a metric, given as numbers or as tensors that have values, as Python's own."""
+def as_record(step: object, metric: object) -> records.Record:
+    """A step and a metric as Python's own numbers. Either may be a tensor that has a value."""
     with under("step"):
         number = _number(step)
         if not records.is_step(number):
@@ -138,7 +208,9 @@ def as_record(step: Any, metric: Any) -> tuple[int, float]:
 
 def _number(value: Any) -> float:
     try:
-        return float(value.item() if hasattr(value, "item") else value)
+        if hasattr(value, "item"):  # NumPy, JAX and PyTorch: this also takes an array of one.
+            return float(value.item())
+        return float(value)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         fix = "Record it outside compiled code, or use the explicit state in JAX"
         raise InvalidValueError("one number that is known now", value, fix) from None

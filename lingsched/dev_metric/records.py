@@ -16,7 +16,7 @@ Record = tuple[int, float]
 # A checkpoint holds steps as float64, which has every whole number up to this one.
 _LARGEST_STEP = 2**53
 _MOST_WARNINGS_PER_FILE = 20
-# No record is this long, and `_RECORD` would be slow to say so.
+# No record is this long, so such a line is skipped without being parsed.
 _TOO_LONG_FOR_A_RECORD = 1000
 
 # Two cells, either of which may be quoted, with white space, a comma or a semicolon between them.

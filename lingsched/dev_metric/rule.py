@@ -6,12 +6,23 @@ from typing import NamedTuple
 from lingsched.backends import Array, Backend
 from lingsched.backends.grid import FLOAT32
 
+# A round number below the largest float32, so that a huge tolerance does not overflow.
+_LARGEST_FLOAT32_TOLERANCE = 1e38
+
 
 class State(NamedTuple):
-    """All that the rule remembers. With JAX arrays in it, it is a pytree.
+    """All that a `DevBasedSchedule` remembers of its records. The defaults are those before any.
 
-    `ref_step` is the step from which the window counts: that of the best record, or of the last
-    drop. `best_metric` is NaN until there is a best, and `last_step` is -1 before any record.
+    A `Tracker` holds one of Python numbers. A schedule's `initial_state` and `observe` give one of
+    JAX arrays, which is a pytree.
+
+    Attributes:
+        factor: The schedule's value.
+        ref_step: The step from which the window counts: that of the best record or of the last
+            drop, whichever is later.
+        best_step: The step of the best record.
+        best_metric: The metric of the best record, or NaN if there is none yet.
+        last_step: The step of the last record, or -1 if there is none yet.
     """
 
     factor: Array = 1.0
@@ -22,7 +33,10 @@ class State(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The settings, which mean what the fields of `DevBasedSchedule` do."""
+    """The settings, which mean what the fields of `DevBasedSchedule` do.
+
+    With the defaults the factor never drops, and the rule only finds the best record.
+    """
 
     minimize: bool
     tolerance: float
@@ -32,29 +46,42 @@ class Rule(NamedTuple):
 
     def observe(self, xp: Backend, state: State, step: Array, metric: Array) -> State:
         """The state after one more record. A step that does not advance is ignored."""
+        # This runs under `jit` too, so it selects with `where` and never branches on a value.
         is_new = step > state.last_step
         is_best = is_new & self._beats(xp, metric, state.best_metric)
         best_step = xp.where(is_best, step, state.best_step)
         ref_step = xp.maximum(state.ref_step, best_step)
-        drops = is_new & (step - ref_step >= xp.grid(step).up(self.window))
+        # Rounded up to a number that the step's dtype can hold, so the comparison is exact.
+        window = xp.grid(step).up(self.window)
+        drops = is_new & (step - ref_step >= window)
         decayed = xp.maximum(state.factor * self.decay, self.min_factor)
         return State(
-            xp.where(drops, decayed, state.factor),
-            xp.where(drops, step, ref_step),
-            best_step,
-            xp.where(is_best, metric, state.best_metric),
-            xp.where(is_new, step, state.last_step),
+            factor=xp.where(drops, decayed, state.factor),
+            ref_step=xp.where(drops, step, ref_step),
+            best_step=best_step,
+            best_metric=xp.where(is_best, metric, state.best_metric),
+            last_step=xp.where(is_new, step, state.last_step),
         )
 
     def _beats(self, xp: Backend, metric: Array, best: Array) -> Array:
         """Whether `metric` is better by more than the tolerance, which a NaN never is."""
-        old, new = (best, metric) if self.minimize else (-best, -metric)
-        old = xp.where(old == old, old, math.inf)
-        gain = old - new
+        if not self.minimize:
+            metric = -metric
+            best = -best
+        has_best = best == best  # Only a NaN differs from itself.
+        best = xp.where(has_best, best, math.inf)
+        gain = best - metric
         if xp.precision == "float64":
             return gain > self.tolerance
-        # What float32 rounded away settles a tie, so that both precisions decide alike.
-        kept = gain - old
-        lost = (old - (gain - kept)) - (new + kept)
-        bar = FLOAT32.down(min(self.tolerance, 1e38))
-        return (gain > bar) | ((gain == bar) & (lost > self.tolerance - bar))
+        # In float32 the gain and the tolerance are both rounded. Where that makes them equal, the
+        # parts that were rounded away settle it, so that both precisions decide alike.
+        tolerance = FLOAT32.down(min(self.tolerance, _LARGEST_FLOAT32_TOLERANCE))
+        wins_the_tie = _rounding_error(best, metric, gain) > self.tolerance - tolerance
+        return (gain > tolerance) | ((gain == tolerance) & wins_the_tie)
+
+
+def _rounding_error(a: Array, b: Array, difference: Array) -> Array:
+    """What the computed `difference` lacks of the exact `a - b`, by Knuth's two-sum."""
+    from_b = difference - a
+    from_a = difference - from_b
+    return (a - from_a) - (b + from_b)

@@ -1,5 +1,11 @@
-"""A `Source`'s state as TensorFlow variables, for checkpoints and for compiled code."""
+"""A tracker's state as TensorFlow variables, for checkpoints and for compiled code.
 
+The tracker computes the state in Python, and the variables are a copy of it. The copy goes the
+other way when a checkpoint has been restored into them. So every update reads the variables, hands
+their numbers to the tracker's `exchange`, and assigns the numbers that come back.
+"""
+
+import contextlib
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
@@ -11,119 +17,188 @@ import tensorflow as tf
 from lingsched.backends.base import Array, Source
 from lingsched.errors import ConfigError
 
+# Where Lingvo's two numbers are among the tracker's.
+_FACTOR = 0
+_REF_STEP = 1
 
-class _Held(NamedTuple):
-    """Lingvo's two variables, and the whole state in float64, which begins with the same two."""
 
-    cur_factor: Any
-    ref_step: Any
-    state: Any
+class _VariableSet(NamedTuple):
+    """The variables of one schedule. Checkpoints know them by these names.
+
+    Attributes:
+        cur_factor: The factor in the schedule's dtype, as in Lingvo.
+        ref_step: The step from which the window counts, as in Lingvo.
+        state: All of the tracker's numbers in float64, those two included.
+    """
+
+    cur_factor: tf.Variable
+    ref_step: tf.Variable
+    state: tf.Variable
 
 
 class Variables:
-    """One set for eager code and `tf.function`, and one for each TF1 graph."""
+    """Makes and updates the variables: one set for TensorFlow 2, and one for each TF1 graph.
+
+    Attributes:
+        strategy: The last `tf.distribute` strategy under which they were made or read, or None.
+    """
 
     def __init__(self, source: Source, precision: str) -> None:
-        self._source, self._dtype = weakref.proxy(source), np.dtype(precision)
-        self._sets: dict[Any, _Held] = {}
-        self._told = False
-        self.strategy: Any = None
+        self._source: Source = weakref.proxy(source)  # It owns this object.
+        self._dtype = np.dtype(precision)
+        # Eager code and `tf.function` share the set under None.
+        self._sets: dict[tf.Graph | None, _VariableSet] = {}
+        self._has_warned = False
+        self.strategy: tf.distribute.Strategy | None = None
         self.held()
 
-    def held(self) -> _Held:
-        """The variables for the code that is running or being traced."""
+    def held(self) -> _VariableSet:
+        """The variables for the code that is running or being traced, made on first use."""
         if tf.distribute.has_strategy():
             self.strategy = tf.distribute.get_strategy()
-        graph = _outer_graph()
+        graph = _tf1_graph()
         if graph not in self._sets:
-            values = self._arrays(self._source.exchange(None, lambda: None))
-            # Outside any name scope, since Lingvo's checkpoints know the variables by name.
-            with tf.init_scope(), tf.compat.v1.name_scope(None) if graph else tf.init_scope():
-                self._sets[graph] = _Held(
-                    *(
-                        tf.Variable(value, name=f"{self._source.name}/{name}/var", trainable=False)
-                        for name, value in zip(_Held._fields, values, strict=True)
-                    )
-                )
+            self._sets[graph] = self._make_set(graph)
         return self._sets[graph]
+
+    def _make_set(self, graph: tf.Graph | None) -> _VariableSet:
+        # With a change that does nothing, this gives the state as it is and reads no file.
+        values = self._as_values(self._source.exchange(None, lambda: None))
+        with contextlib.ExitStack() as scopes:
+            # Out of any `tf.function` that is being traced, since the variables outlive it.
+            scopes.enter_context(tf.init_scope())
+            if graph is not None:
+                # Out of any name scope too, since Lingvo's checkpoints know them by name.
+                scopes.enter_context(tf.compat.v1.name_scope(None))
+            variables = [
+                tf.Variable(value, name=f"{self._source.name}/{name}/var", trainable=False)
+                for name, value in zip(_VariableSet._fields, values, strict=True)
+            ]
+        return _VariableSet(*variables)
 
     def factor(self) -> Array:
         """The factor as a tensor, which reads the history first wherever that is possible."""
-        held = self.held()
+        variables = self.held()
         if not self._source.reads_files:
-            return tf.convert_to_tensor(held.cur_factor)
-        if place := _where_files_are_out_of_reach():
-            if not self._told:
-                self._told = True
-                warnings.warn(
-                    f"{place}, {self._source.name} cannot read its history file, and Value() reads "
-                    "its variables instead. Call Refresh() or Observe() between steps.",
-                    stacklevel=2,
-                )
-            return tf.convert_to_tensor(held.cur_factor)
+            return tf.convert_to_tensor(variables.cur_factor)
+        place = _place_that_cannot_read_files()
+        if place is not None:
+            self._warn_once(place)
+            return tf.convert_to_tensor(variables.cur_factor)
         if tf.executing_eagerly():
             return tf.constant(self._source.current(), self._dtype)
-        inputs = [tf.convert_to_tensor(variable) for variable in held]
-        values = tf.numpy_function(self._exchange, inputs, [x.dtype for x in inputs])
-        values = [tf.ensure_shape(v, x.shape) for v, x in zip(values, inputs, strict=True)]
-        with tf.control_dependencies([v.assign(x) for v, x in zip(held, values, strict=True)]):
-            return tf.identity(values[0])
+        return self._factor_by_callback(variables)
 
-    def update(self, change: Callable[[], None], session: Any, *, must: bool) -> bool:
-        """Applies a change to the state in the variables. False if they are out of reach."""
-        if session is None and _outer_graph() is not None:
+    def _warn_once(self, place: str) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        warnings.warn(
+            f"{place}, {self._source.name} cannot read its history file, and Value() reads "
+            "its variables instead. Call Refresh() or Observe() between steps.",
+            stacklevel=3,
+        )
+
+    def _factor_by_callback(self, variables: _VariableSet) -> Array:
+        """Adds operations that, at each run, read the history in Python and assign the result."""
+        inputs = [tf.convert_to_tensor(variable) for variable in variables]
+        outputs = tf.numpy_function(self._exchange, inputs, [tensor.dtype for tensor in inputs])
+        # A graph does not know the shapes of what Python returns.
+        outputs = [
+            tf.ensure_shape(new, old.shape) for new, old in zip(outputs, inputs, strict=True)
+        ]
+        assignments = [
+            variable.assign(new) for variable, new in zip(variables, outputs, strict=True)
+        ]
+        # A session runs only what the fetched tensor depends on.
+        with tf.control_dependencies(assignments):
+            return tf.identity(outputs[_FACTOR])
+
+    def update(self, change: Callable[[], None], session: Any, *, must_reach: bool) -> bool:
+        """Has the tracker make a change, and assigns its new state to the variables.
+
+        Args:
+            change: Changes the tracker's state.
+            session: The TF1 session that holds the variables, if it is not the default one.
+            must_reach: Whether it is an error that variables in a TF1 graph have no session.
+
+        Returns:
+            False if no variables are in reach. `change` has then not been called.
+        """
+        in_tf1_graph = _tf1_graph() is not None
+        if session is None and in_tf1_graph:
             session = tf.compat.v1.get_default_session()
         if session is not None:
-            return self._update_in(session, change)
-        if None in self._sets and _outer_graph() is None:
-            with tf.init_scope():
-                held = self._sets[None]
-                old = [variable.numpy() for variable in held]
-                for variable, was, value in zip(
-                    held, old, self._exchange(*old, change=change), strict=True
-                ):
-                    if was.tobytes() != value.tobytes():
-                        variable.assign(value)
+            if session.graph not in self._sets:
+                return False
+            self._update_in_session(change, session)
             return True
-        if must:
+        if not in_tf1_graph and None in self._sets:
+            self._update_eagerly(change)
+            return True
+        if must_reach:
             raise ConfigError("The variables are in a TF1 graph: pass session=.")
         return False
 
-    def _update_in(self, session: Any, change: Callable[[], None]) -> bool:
-        if session.graph not in self._sets:
-            return False
-        held = self._sets[session.graph]
-        values = self._exchange(*session.run(list(held)), change=change)
-        # Feeding the initializers adds no operation, so the graph may be finalized.
-        feeds = {v.initializer.inputs[1]: value for v, value in zip(held, values, strict=True)}
-        session.run([variable.initializer for variable in held], feeds)
-        return True
+    def _update_eagerly(self, change: Callable[[], None]) -> None:
+        variables = self._sets[None]
+        # The change happens now, even if a `tf.function` is being traced.
+        with tf.init_scope():
+            old_values = [variable.numpy() for variable in variables]
+            new_values = self._exchange(*old_values, change=change)
+            for variable, old, new in zip(variables, old_values, new_values, strict=True):
+                # Assigning is slow, and seldom needed. As bytes, a NaN equals itself.
+                if old.tobytes() != new.tobytes():
+                    variable.assign(new)
 
-    def _exchange(self, factor: Any, ref_step: Any, state: Any, *, change: Any = None) -> list[Any]:
+    def _update_in_session(self, change: Callable[[], None], session: Any) -> None:
+        variables = self._sets[session.graph]
+        new_values = self._exchange(*session.run(list(variables)), change=change)
+        # The graph may be finalized, so no assignment can be added to it. Each variable has one
+        # already: its initializer, whose second input is the value, and can be fed.
+        feeds = {
+            variable.initializer.inputs[1]: new
+            for variable, new in zip(variables, new_values, strict=True)
+        }
+        session.run([variable.initializer for variable in variables], feeds)
+
+    def _exchange(
+        self,
+        cur_factor: Array,
+        ref_step: Array,
+        state: Array,
+        *,
+        change: Callable[[], None] | None = None,
+    ) -> list[Array]:
+        """The tracker's `exchange`, from the three variables' NumPy values to their next ones."""
         numbers = state.tolist()
-        # Lingvo's two win if they alone were restored or assigned.
-        if factor != self._dtype.type(numbers[0]) or ref_step != numbers[1]:
-            numbers[:2] = float(factor), float(ref_step)
-        return self._arrays(self._source.exchange(numbers, change))
+        # A checkpoint of Lingvo's restores only its two variables, and a user may assign them.
+        # So where they disagree with `state`, they are the newer.
+        if cur_factor != self._dtype.type(numbers[_FACTOR]) or ref_step != numbers[_REF_STEP]:
+            numbers[_FACTOR] = float(cur_factor)
+            numbers[_REF_STEP] = float(ref_step)
+        return self._as_values(self._source.exchange(numbers, change))
 
-    def _arrays(self, numbers: list[float]) -> list[Any]:
-        return [self._dtype.type(numbers[0]), np.int64(numbers[1]), np.array(numbers)]
+    def _as_values(self, numbers: list[float]) -> list[Array]:
+        """The tracker's numbers as a NumPy value for each of the three variables."""
+        return [self._dtype.type(numbers[_FACTOR]), np.int64(numbers[_REF_STEP]), np.array(numbers)]
 
 
-def _outer_graph() -> Any:
-    """The TF1 graph that is being built, or None."""
+def _tf1_graph() -> tf.Graph | None:
+    """The TF1 graph that is being built, or None in eager code and its `tf.function`s."""
     if tf.compat.v1.executing_eagerly_outside_functions():
         return None
-    with tf.init_scope():
+    with tf.init_scope():  # Inside a function, the default graph would be the function's own.
         return tf.compat.v1.get_default_graph()
 
 
-def _where_files_are_out_of_reach() -> str:
+def _place_that_cannot_read_files() -> str | None:
+    """Where the running code is, in words for a warning, if it must not call back to Python."""
     if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
         return "Under XLA"
     if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
         return "Inside strategy.run, where replicas must agree"
-    return ""
+    return None
 
 
 class Theta(tf.Module):  # type: ignore[misc]

@@ -1,10 +1,17 @@
-"""Keeps the plateau state in step with a history, across restarts."""
+"""Keeps the rule's state in step with a history, across restarts.
+
+The state is the rule applied to each record in turn, beginning from an *origin*. Usually the origin
+is the fresh state and the file holds the whole run, so no checkpoint can change the result. But a
+run may be restored where its old file is gone, and write a new one. The restored state is then the
+origin of the new file's records. A checkpoint holds both the state and its origin, so that the next
+restart can replay that file from the same origin.
+"""
 
 import threading
 import warnings
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from lingsched.backends import PYTHON
 from lingsched.dev_metric import workers
@@ -13,32 +20,70 @@ from lingsched.dev_metric.records import Records
 from lingsched.dev_metric.rule import Rule, State
 from lingsched.errors import import_extra
 
+if TYPE_CHECKING:
+    from lingsched.dev_metric.tf_variables import Variables
+
 _FRESH = State()
 
 
 class Tracker:
-    """The state that a history leads to.
+    """Follows the history of one `DevBasedSchedule`, and holds the state that it leads to.
 
-    The history file decides it. A restored state is the starting point only where the file is
-    missing, or goes on from that state's last step. A checkpoint therefore holds two states: the
-    current one, and the origin from which the file's records were replayed.
+    The schedule makes its own tracker, and its `Observe`, `Refresh`, `SaveState` and
+    `RestoreState` reach every tracker inside it. Get one from `Trackers()` to see the best record
+    or the drops so far.
+
+    If there is a history file, it decides the state. A restored state counts only while the file
+    is missing, or if the file goes on from that state's last step.
+
+    >>> from lingsched import schedule
+    >>> s = schedule.DevBased.Params().Set(window=100).Instantiate()
+    >>> for step, loss in [(100, 2.5), (200, 2.4), (300, 2.45)]:
+    ...     s.Observe(step, loss)
+    >>> [(path, tracker)] = s.Trackers()
+    >>> tracker.state.best_step
+    200
+    >>> tracker.drops()
+    [(0, 1.0), (300, 0.5)]
+
+    Args:
+        rule: When the factor drops, and by how much.
+        history: Where the records come from.
+        name: The schedule's name, which begins the names of its TensorFlow variables.
+        precision: The dtype of the factor in TensorFlow: `"float32"` or `"float64"`.
 
     Attributes:
-        observed_drops: Each `(step, factor)` that records in no file have led to. A copy of the
-            schedule keeps them, and a checkpoint does not.
+        history: As given.
+        name: As given.
+        state: The `State` as of the last read. `refresh` brings it up to date.
+        observed_drops: What `drops` gives for the records that came through `observe`, or an empty
+            list if they led to none. A copy of the schedule keeps it, and a checkpoint does not.
     """
 
     def __init__(self, rule: Rule, history: MetricHistory, name: str, precision: str) -> None:
-        self.history, self.name, self._rule, self._precision = history, name, rule, precision
-        self.state = self._origin = _FRESH
-        self._starts: Sequence[State] = ()
-        self._replayed: tuple[Records, int, bool] | None = None
-        self._count = 0
+        self.history = history
+        self.name = name
+        self.state = _FRESH
         self.observed_drops: list[tuple[int, float]] = []
-        self._variables: Any = None
-        self._in_variables: list[float] = []
-        self._failing = self._in_group = False
+        self._rule = rule
+        self._precision = precision
         self._lock = threading.RLock()
+
+        self._origin = _FRESH
+        # The states from a checkpoint, or from before the file went missing, the latest first.
+        self._possible_origins: Sequence[State] = ()
+        # The records that lead from the origin to the state, how many of them have been applied,
+        # and what must stay the same for the next ones to be applied on top.
+        self._records: Records | None = None
+        self._applied = 0
+        self._rewrites_and_direction: tuple[int, bool] | None = None
+        self._is_unreadable = False
+        self._reads_only_with_group = False
+
+        self._variables: Variables | None = None
+        self._last_given_to_variables: list[float] = []
+
+        # Weak, since `ConditionalAppend` keeps histories alive, and they must not keep trackers.
         history.listener = weakref.WeakMethod(self.observe)
 
     @property
@@ -48,139 +93,232 @@ class Tracker:
 
     @property
     def reads_files(self) -> bool:
-        """Whether the state can change without a call from this process."""
+        """Whether the history has a `logdir`, so that another process can change the state."""
         return bool(self.history.params.logdir)
 
+    @property
+    def strategy(self) -> Any:
+        """The `tf.distribute` strategy under which the variables were made or read, or None."""
+        if self._variables is None:
+            return None
+        return self._variables.strategy
+
     def current(self) -> float:
-        """The factor, after reading what is new."""
+        """The factor, after a `refresh`."""
         self.refresh()
         return float(self.state.factor)
 
     def refresh(self, session: Any = None) -> None:
-        """Reads what is new, and updates any TensorFlow variables."""
+        """Reads what is new in the history, and updates any TensorFlow variables.
+
+        If the file cannot be read, it warns once and the state holds.
+
+        Args:
+            session: The TF1 session that holds the variables, if it is not the default one.
+        """
         self._change(self._catch_up, session)
 
-    @property
-    def strategy(self) -> Any:
-        """The `tf.distribute` strategy under which the variables were made or read, if any."""
-        return self._variables and self._variables.strategy
-
     def refresh_together(self, session: Any = None) -> None:
-        """`refresh`. A group of processes takes its first one's state, and reads only here."""
-        self._in_group = False
+        """Like `refresh`, but processes that train together all take the first one's state.
+
+        Every process must call it. From then on they read the file only in this call, since reads
+        at different moments could give them different factors.
+
+        Args:
+            session: The TF1 session that holds the variables, if it is not the default one.
+        """
+        self._reads_only_with_group = False
         self.refresh(session)
         own = self._numbers()
-        first, *others = workers.gather(own, self.strategy)
-        if repr(first) != repr(own):
-            self.restore(first)
-        self._in_group = bool(others)
+        by_rank = workers.gather(own, self.strategy)
+        if not _identical(by_rank[0], own):
+            self.restore(by_rank[0])
+        self._reads_only_with_group = len(by_rank) > 1
 
     def observe(self, step: int, metric: float, session: Any = None) -> None:
-        """Takes a record that is in no file."""
+        """Applies a record that is in no file. One whose step does not advance is ignored.
 
-        def advance() -> None:
-            before, self.state = self.state, self.rule.observe(PYTHON, self.state, step, metric)
+        Args:
+            step: The step that was evaluated.
+            metric: Its result.
+            session: The TF1 session that holds the variables, if it is not the default one.
+
+        Raises:
+            ConfigError: The variables are in a TF1 graph, and there is no session.
+        """
+
+        def apply_record() -> None:
+            before = self.state
+            self.state = self.rule.observe(PYTHON, before, step, metric)
             if self.state.factor != before.factor:
-                self.observed_drops = [*self._drops_to(before), (step, self.state.factor)]
+                drop = (step, self.state.factor)
+                self.observed_drops = [*self._drops_without_file(before), drop]
 
-        self._change(advance, session, must_reach_variables=True)
+        # No file holds this record, so variables that missed it could never catch up.
+        self._change(apply_record, session, must_reach_variables=True)
 
     def save(self) -> list[float]:
-        """What a checkpoint holds."""
+        """The ten numbers that a checkpoint must hold, after a `refresh`."""
         self.refresh()
         return self._numbers()
 
     def restore(self, numbers: Sequence[float]) -> None:
-        """Goes on from what `save` gave."""
-        self._change(lambda: self._adopt(numbers), None)
+        """Goes on from the `numbers` that `save` gave, unless the history file overrules them."""
+        self._change(lambda: self._adopt(numbers), session=None)
 
     def drops(self) -> list[tuple[int, float]]:
-        """Each step at which the factor took a new value, with that value."""
+        """Step 0 and each step at which the factor changed, with the factor from there on.
+
+        With no history file, only the drops since the last restore are known.
+        """
         self.refresh()
         with self._lock:
-            records, rule = self._replayed and self._replayed[0], self.rule
-            if not records:
-                return self._drops_to(self.state)
-            state, found = self._origin, [(0, self._origin.factor)]
-            for record in zip(records.steps, records.metrics, strict=True):
-                state = rule.observe(PYTHON, state, *record)
-                if state.factor != found[-1][1]:
-                    found.append((record[0], state.factor))
+            if self._records is None:
+                return self._drops_without_file(self.state)
+            rule = self.rule
+            state = self._origin
+            found = [(0, state.factor)]
+            for step, metric in zip(self._records.steps, self._records.metrics, strict=True):
+                before = state
+                state = rule.observe(PYTHON, before, step, metric)
+                if state.factor != before.factor:
+                    found.append((step, state.factor))
         return found
 
-    def _drops_to(self, state: State) -> list[tuple[int, float]]:
-        """Those that `observe` has made. A checkpoint holds none, so they begin at its factor."""
+    def _drops_without_file(self, state: State) -> list[tuple[int, float]]:
+        """The observed drops. Before the first, `state`'s factor stands for all the past."""
         return self.observed_drops or [(0, state.factor)]
 
-    def variables(self) -> Any:
-        """The state as TensorFlow variables, which are made on the first call."""
+    def variables(self) -> "Variables":
+        """The object that keeps the state in TensorFlow variables, made on the first call.
+
+        To checkpoint them, use the schedule's `theta`.
+
+        Raises:
+            ImportError: TensorFlow is not installed.
+        """
         with self._lock:
             if self._variables is None:
-                self._in_variables = self._numbers()
+                self._last_given_to_variables = self._numbers()
                 import_extra("tensorflow", "tf")
                 from lingsched.dev_metric.tf_variables import Variables
 
                 self._variables = Variables(self, self._precision)
         return self._variables
 
-    def exchange(self, held: list[float] | None, change: Any = None) -> list[float]:
-        """What variables that hold `held` should hold, after a change or else a read.
+    def exchange(
+        self, held: list[float] | None, change: Callable[[], None] | None = None
+    ) -> list[float]:
+        """Takes the numbers that the TensorFlow variables hold, and gives their next ones.
 
-        TensorFlow restores a checkpoint without telling anyone, so a restore is known only by
-        variables that hold something other than what they were last given.
+        The variables call this whenever they are updated. TensorFlow restores a checkpoint into
+        them without telling anyone. So if they hold anything but what this last gave them, they
+        have been restored, and the tracker goes on from their numbers.
+
+        Args:
+            held: What the variables hold now, or None if they are about to be made.
+            change: Changes the tracker's state. By default, the history is read.
+
+        Returns:
+            The state after that, in the form that `save` gives.
         """
         with self._lock:
-            if held is not None and repr(held) != repr(self._in_variables):
+            if held is not None and not _identical(held, self._last_given_to_variables):
                 self._adopt(held)
-            (change or self._catch_up)()
-            self._in_variables = self._numbers()
-            return self._in_variables
+            if change is None:
+                self._catch_up()
+            else:
+                change()
+            self._last_given_to_variables = self._numbers()
+            return self._last_given_to_variables
 
-    def _change(self, change: Any, session: Any, *, must_reach_variables: bool = False) -> None:
+    def _change(
+        self, change: Callable[[], None], session: Any, *, must_reach_variables: bool = False
+    ) -> None:
+        """Calls `change` once: through `exchange` if there are variables in reach, else itself."""
         with self._lock:
-            variables = self._variables
-            if not (variables and variables.update(change, session, must=must_reach_variables)):
+            if self._variables is None:
+                change()
+                return
+            was_called = self._variables.update(change, session, must_reach=must_reach_variables)
+            if not was_called:
                 change()
 
     def _numbers(self) -> list[float]:
+        """The fields of the state, and then those of its origin."""
         return [float(number) for number in (*self.state, *self._origin)]
 
     def _adopt(self, numbers: Sequence[float]) -> None:
-        self.state, self._origin = (
-            State(factor, int(ref), int(best_step), best, int(last))
-            for factor, ref, best_step, best, last in (numbers[:5], numbers[5:])
-        )
-        self._starts, self._replayed, self.observed_drops = (self.state, self._origin), None, []
+        """The reverse of `_numbers`."""
+        count = len(State._fields)
+        self._origin = _as_state(numbers[count:])
+        self.state = _as_state(numbers[:count])
+        self.observed_drops = []
+        self._await_records()
 
-    def _leads_to(self, state: State, records: Records) -> bool:
-        """Whether the records go on from `state`. They may begin by repeating its last step."""
-        if not records.steps or state.last_step < records.steps[0]:
-            return True
-        alone = self.rule.observe(PYTHON, _FRESH, records.steps[0], state.best_metric)
-        return bool(state.last_step == records.steps[0] and repr(state) != repr(alone))
+    def _await_records(self) -> None:
+        """Holds the state for now. The next records to be read decide where the replay begins."""
+        self._possible_origins = (self.state, self._origin)
+        self._records = None
 
     def _catch_up(self) -> None:
-        if self._in_group:
+        """Applies the records that are new, or all of them again if earlier ones have changed."""
+        if self._reads_only_with_group:
             return
         try:
-            records, self._failing = self.history.Read(), False
+            records = self.history.Read()
         except OSError as error:
-            if not self._failing:
+            if not self._is_unreadable:
                 message = f"{self.history.hist_file} cannot be read, so the factor holds: {error}"
                 warnings.warn(message, stacklevel=2)
-            self._failing = True
+            self._is_unreadable = True
             return
+        self._is_unreadable = False
         if records is None:
-            self._starts, self._replayed = (self.state, self._origin), None
+            self._await_records()
             return
-        version = (records, records.rewrites, self.history.minimize)
-        if version != self._replayed or not self._count:
-            self._origin = next((s for s in self._starts if self._leads_to(s, records)), _FRESH)
-            self.state, self._count, self._replayed = self._origin, 0, version
-        if self._count < len(records.steps):
+        rewrites_and_direction = (records.rewrites, self.history.minimize)
+        if (
+            records is not self._records
+            or rewrites_and_direction != self._rewrites_and_direction
+            or self._applied == 0  # The origin depends on the first record, which may be new.
+        ):
+            self._origin = self._origin_of(records)
+            self.state = self._origin
+            self._records = records
+            self._applied = 0
+            self._rewrites_and_direction = rewrites_and_direction
+        if self._applied < len(records.steps):
             rule = self.rule
-            for index in range(self._count, len(records.steps)):
-                self.state = rule.observe(
-                    PYTHON, self.state, records.steps[index], records.metrics[index]
-                )
-            self._count = len(records.steps)
+            for index in range(self._applied, len(records.steps)):
+                step = records.steps[index]
+                self.state = rule.observe(PYTHON, self.state, step, records.metrics[index])
+            self._applied = len(records.steps)
+
+    def _origin_of(self, records: Records) -> State:
+        for state in self._possible_origins:
+            if self._leads_into(state, records):
+                return state
+        return _FRESH
+
+    def _leads_into(self, state: State, records: Records) -> bool:
+        """Whether the records come after those that led to `state`."""
+        if not records.steps or state.last_step < records.steps[0]:
+            return True
+        if state.last_step > records.steps[0]:
+            return False
+        # The records begin at the state's last step. A restored run often evaluates that step
+        # again, into a new file. But if one record is all that the state has seen, the file has
+        # the whole run, and its version of that record is the one that counts.
+        after_one_record = self.rule.observe(PYTHON, _FRESH, records.steps[0], state.best_metric)
+        return not _identical(state, after_one_record)
+
+
+def _as_state(numbers: Sequence[float]) -> State:
+    factor, ref_step, best_step, best_metric, last_step = numbers
+    return State(factor, int(ref_step), int(best_step), best_metric, int(last_step))
+
+
+def _identical(a: Sequence[float], b: Sequence[float]) -> bool:
+    """Like `==`, but a NaN, which stands for no best record yet, equals a NaN."""
+    return repr(a) == repr(b)
