@@ -13,7 +13,8 @@ from lingsched import ConfigError, limits, schedule
 @pytest.mark.parametrize("name", RUNAWAYS)
 def test_a_command_refuses(name, tmp_path):
     code, _, message = refuse(RUNAWAYS[name], tmp_path)
-    assert (code, message.count("\n")) == (2, 1), message
+    assert code == 2, message
+    assert message.count("\n") == 1, message
     assert RUNAWAYS[name].refusal in message
 
 
@@ -21,7 +22,7 @@ def test_parts_count_each_time_that_they_are_used():
     p = schedule.ConstantOne.Params()
     for _ in range(3):
         p = schedule.Sum.Params().Set(schedules=[p, p])
-    assert p.Instantiate()(0) == 8
+    assert p.Instantiate()(0) == 8  # 1, doubled three times.
     for _ in range(25):
         p = schedule.Sum.Params().Set(schedules=[p, p])
     with pytest.raises(ConfigError, match="100,000 parts"):
@@ -39,7 +40,7 @@ def test_params_that_contain_themselves_are_refused(tmp_path):
 
 
 def test_what_could_not_be_loaded_is_not_saved(tmp_path):
-    count = limits.PARTS // 2
+    count = limits.PARTS // 2  # Each list is within the limit, and the two together are not.
     p = schedule.PiecewiseConstant.Params().Set(boundaries=range(count), values=[1] * (count + 1))
     with pytest.raises(ConfigError, match=r"a\.json: is beyond the limit"):
         lingsched.save(p, tmp_path / "a.json")

@@ -1,0 +1,86 @@
+"""The factor across reads, restarts and changes to the file."""
+
+import os
+import warnings
+
+import pytest
+
+from tests.dev_metric.support import FLAT, dev, evaluator
+
+
+@pytest.mark.parametrize("every", [1, 2, 3, 6])
+def test_the_factor_does_not_depend_on_how_often_it_is_read(tmp_path, every):
+    s = dev(tmp_path, window=10).Instantiate()
+    append = evaluator(tmp_path)
+    for count, record in enumerate(FLAT, 1):
+        append(*record)
+        if count % every == 0:
+            factor = s(0)
+    assert factor == 0.03125  # Five drops.
+
+
+@pytest.mark.parametrize("saved_after", [0, 3, 6])
+def test_nor_on_which_checkpoint_is_restored(tmp_path, saved_after):
+    s = dev(tmp_path, window=10).Instantiate()
+    states = [s.SaveState()]
+    for record in FLAT:
+        s.Observe(*record)
+        states.append(s.SaveState())
+    resumed = dev(tmp_path, window=10).Instantiate()
+    resumed.RestoreState(states[saved_after])
+    assert resumed(0) == 0.03125  # Five drops.
+
+
+def test_a_checkpoint_without_its_file_goes_on_across_further_restarts(tmp_path, tf):
+    def restart(s, logdir):
+        path = tf.train.Checkpoint(lr=s.theta).save(str(tmp_path / "ckpt"))
+        resumed = dev(tmp_path / logdir, window=10).Instantiate()
+        tf.train.Checkpoint(lr=resumed.theta).restore(path)
+        return resumed
+
+    s = dev(tmp_path / "old", window=10).Instantiate()
+    for record in FLAT[:3]:
+        s.Observe(*record)
+    s = restart(s, "new")
+    assert float(s.Value()) == 0.25
+    for record, factor in zip(FLAT[3:], [0.125, 0.0625, 0.03125], strict=True):
+        evaluator(tmp_path / "new")(*record)
+        assert float(s.Value()) == factor
+        s = restart(s, "new")
+        assert float(tf.function(s.Value)()) == factor
+    assert float(restart(s, "old").Value()) == 0.25
+
+
+def test_a_replaced_file_decides_and_a_deleted_one_changes_nothing(tmp_path):
+    s = dev(tmp_path, window=10).Instantiate()
+    for record in FLAT[:3]:
+        s.Observe(*record)
+    path = tmp_path / "eval_dev" / "log_pplx.history.txt"
+    path.write_text("100 1\n110 1\n")
+    assert s(0) == 0.5
+    os.remove(path)
+    assert s(0) == 0.5
+    s.Observe(120, 1)
+    assert s(0) == 0.25
+
+
+def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
+    old = dev(tmp_path / "lost", window=10).Instantiate()
+    new = dev(tmp_path / "new", window=10).Instantiate()
+    for step in (10, 20, 30, 40):
+        old.Observe(step, 1.0)
+    new.RestoreState(old.SaveState())
+    new.Observe(40, 1.0)
+    assert new(40) == 0.125  # The drops at 20, 30 and 40, and no other.
+    new.Observe(50, 1.0)
+    assert new(50) == 0.0625
+
+
+def test_an_unreadable_history_warns_once_and_training_goes_on(tmp_path):
+    (tmp_path / "eval_dev" / "log_pplx.history.txt").mkdir(parents=True)
+    s = dev(tmp_path).Instantiate()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert s(0) == 1
+        assert s(1) == 1
+    assert len(caught) == 1
