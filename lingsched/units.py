@@ -1,5 +1,21 @@
-"""Amounts as papers state them: `10k`, `2%`, `5 epochs`, `1.2M examples`, `375M tokens`."""
+"""Amounts as papers state them: `10k`, `2%`, `5 epochs`, `1.2M examples`, `375M tokens`.
 
+A field of a schedule takes such text if its type is `Steps` or `Period`. `Instantiate` replaces
+the text by a number of steps, so `Curve` sees only numbers.
+
+- `Steps` is for a place or a length. An amount becomes a whole number of steps.
+- `Period` is for a length that repeats. It keeps its fraction, so that the repeats do not drift.
+
+In `ExponentialDecay`, `begin` is `Steps` and `every` is a `Period`:
+
+>>> from lingsched import Run, schedule
+>>> p = schedule.ExponentialDecay.Params().Set(rate=0.5, begin="1k examples", every="1k examples")
+>>> s = p.Instantiate(run=Run(batch_size=400))
+>>> s.params.begin, s.params.every
+(3, 2.5)
+"""
+
+import math
 import re
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
@@ -9,10 +25,17 @@ from lingsched.errors import InvalidValueError, guess
 from lingsched.hyperparams import checking
 from lingsched.hyperparams.fields import Kind
 
-UNITS = ("steps", "%", "epochs", "examples", "tokens")
+__all__ = ["Amount", "Period", "Steps"]
 
-_SCALES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
-_SUFFIXES = {suffix.lower(): scale for suffix, scale in _SCALES.items()} | {"g": 10**9}
+UNITS = ("steps", "%", "epochs", "examples", "tokens")
+BATCH_UNITS = ("examples", "tokens")
+
+_PRINTED_SCALES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+# Text is read in lower case, and G for giga is read like B for billion.
+_READ_SCALES = {suffix.lower(): scale for suffix, scale in _PRINTED_SCALES.items()} | {"g": 10**9}
+
+# The number has few digits and a small exponent, so that no text makes a huge Fraction.
+# It may hold a comma only so that `read_number` gets to say what is wrong with one.
 _AMOUNT = re.compile(
     r"(?P<number>[\d.][\d_.,]{0,40}(?:e[-+]?\d\d?)?) ?(?P<suffix>[kmbgt]?) ?"
     r"(?P<unit>%|steps?|epochs?|examples?|tokens?|)",
@@ -21,7 +44,15 @@ _AMOUNT = re.compile(
 
 
 class Amount(NamedTuple):
-    """An exact quantity in one of the `UNITS`."""
+    """An exact quantity with its unit, as `Run.time_at` takes it.
+
+    >>> print(Amount(Fraction(375_000_000), "tokens"))
+    375M tokens
+
+    Attributes:
+        size: How many.
+        unit: `steps`, `%`, `epochs`, `examples` or `tokens`.
+    """
 
     size: Fraction
     unit: str
@@ -29,71 +60,100 @@ class Amount(NamedTuple):
     def __str__(self) -> str:
         if self.unit == "%":
             return f"{float(self.size):.6g}%"
-        fitting = [s for s, scale in _SCALES.items() if abs(self.size) >= scale >= 10**6]
-        suffix = fitting[-1] if fitting else ""
-        unit = self.unit[:-1] if self.size == 1 else self.unit
-        return f"{float(self.size / _SCALES[suffix]):,.{9 if suffix else 6}g}{suffix} {unit}"
+        unit = self.unit.removesuffix("s") if self.size == 1 else self.unit
+        if abs(self.size) < _PRINTED_SCALES["M"]:
+            return f"{float(self.size):,.6g} {unit}"
+        suffix = _largest_suffix(float(self.size))
+        return f"{float(self.size / _PRINTED_SCALES[suffix]):,.9g}{suffix} {unit}"
 
 
 def short(number: float) -> str:
-    """A number in four digits, with the suffix that suits it."""
-    suffix = max(
-        (s for s, scale in _SCALES.items() if abs(number) >= scale),
-        key=_SCALES.__getitem__,
-        default="",
-    )
-    return f"{number / _SCALES[suffix]:.4g}{suffix}"
+    """A number in at most four digits and a suffix, such as `1.235M`."""
+    suffix = _largest_suffix(number)
+    return f"{number / _PRINTED_SCALES[suffix]:.4g}{suffix}"
+
+
+def _largest_suffix(number: float) -> str:
+    for suffix, scale in reversed(_PRINTED_SCALES.items()):
+        if abs(number) >= scale:
+            return suffix
+    return ""
+
+
+def as_number(exact: Fraction) -> float:
+    """An int if the fraction is whole, and else a float."""
+    return int(exact) if exact.denominator == 1 else float(exact)
 
 
 def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
-    """Reads a number or its text. Without a unit, it is in the first of `units`.
+    """Reads a number, or an amount in one of `units`. Without a unit, it is in the first of them.
 
     >>> print(parse("0.3b Tokens"), "|", parse("10k"))
     300M tokens | 10,000 steps
     """
     if not isinstance(value, str):
+        # Through its text, so that 0.1 is a tenth, and not the nearest float to one.
         return Amount(Fraction(str(value)), units[0])
     match = _AMOUNT.fullmatch(" ".join(value.lower().split()))
-    if match and checking.read_number(match["number"]) is not None:
-        unit = next(u for u in (units[0], *UNITS) if u.startswith(match["unit"]))
-        if unit in units:
-            size = Fraction(match["number"].replace("_", "")) * _SUFFIXES[match["suffix"]]
-            return Amount(size, unit)
+    if match is None:
+        raise _not_an_amount(value, units, _spelling_hint(value, units))
+    unit = _plural(match["unit"]) if match["unit"] else units[0]
+    if checking.read_number(match["number"]) is None or unit not in units:
+        raise _not_an_amount(value, units)
+    number = Fraction(match["number"].replace("_", ""))
+    return Amount(number * _READ_SCALES[match["suffix"]], unit)
+
+
+def unit_of(written: float | str | None) -> str:
+    """The unit of what a `Steps` field holds. One that is unset counts as being in steps."""
+    return parse(written).unit if written else "steps"
+
+
+def _plural(unit: str) -> str:
+    return unit if unit in UNITS else f"{unit}s"
+
+
+def _spelling_hint(text: str, units: tuple[str, ...]) -> str:
+    """`Did you mean epochs?`, if the last word looks like a misspelt unit."""
+    last_word = text.lower().rpartition(" ")[2]
+    if last_word in UNITS:
+        return ""
+    return guess(last_word, units).strip().capitalize()
+
+
+def _not_an_amount(text: str, units: tuple[str, ...], fix: str = "") -> InvalidValueError:
     examples = ", ".join("2%" if unit == "%" else f"5 {unit}" for unit in units)
-    word = value.lower().rpartition(" ")[2]
-    likely = "" if match or word in UNITS else guess(word, units)
-    fix = f"D{likely[1:]}".strip() if likely else ""
-    raise InvalidValueError(f"a number, or an amount such as 10k, 2M, 1.5B, {examples}", value, fix)
+    return InvalidValueError(f"a number, or an amount such as 10k, 2M, 1.5B, {examples}", text, fix)
 
 
-def _conform(value: Any, units: tuple[str, ...] = UNITS) -> float | str:
-    """A number, or the text of an amount as it was written."""
+def _conform(value: object, units: tuple[str, ...] = UNITS) -> float | str:
+    """What a field keeps of a user's value: a number, or an amount as it was written."""
     if isinstance(value, str) and checking.read_number(value) is None:
-        parse(value, units)
+        parse(value, units)  # Raises if it is no amount.
         return value.strip()
     number: float = checking.conform(value, float, from_file=True)
-    if number != number:
+    if math.isnan(number):
         raise InvalidValueError(f"a number of {units[0]}", value)
     # People write inf or sys.maxsize for "never".
     number = max(-limits.LAST_STEP, min(number, limits.LAST_STEP))
     return int(number) if number % 1 == 0 else number
 
 
-def _positive(*units: str) -> Any:
-    def conform(value: Any) -> float | str:
+def _positive_amount_of(*units: str) -> Kind:
+    def conform(value: object) -> float | str:
         kept = _conform(value, units)
         if parse(kept, units).size <= 0:
             raise InvalidValueError("above 0", value)
         return kept
 
-    return Annotated[float, Kind(" or ".join(units), conform)]
+    return Kind(" or ".join(units), conform)
 
 
 STEPS = Kind("steps", _conform)
 PERIOD = Kind("period", _conform)
 
 if TYPE_CHECKING:
-    # A number once the Params are resolved, and until then perhaps text.
+    # `Any` stands for the text: a user may assign it, yet `Curve` must be able to do arithmetic.
     Steps: TypeAlias = float | Any
     Period: TypeAlias = float | Any
     BatchSize: TypeAlias = float | str
@@ -102,8 +162,9 @@ if TYPE_CHECKING:
     StepCount: TypeAlias = float | str
 else:
     Steps = Annotated[float, STEPS]
-    """A place or a length. An amount becomes a whole number of steps."""
     Period = Annotated[float, PERIOD]
-    """A length that repeats. It stays a fraction, so that repeats do not drift."""
-    BatchSize = _positive("examples", "tokens")
-    Tokens, Examples, StepCount = map(_positive, ("tokens", "examples", "steps"))
+    # The facts of a run. These stay as they were written.
+    BatchSize = Annotated[float, _positive_amount_of(*BATCH_UNITS)]
+    Tokens = Annotated[float, _positive_amount_of("tokens")]
+    Examples = Annotated[float, _positive_amount_of("examples")]
+    StepCount = Annotated[float, _positive_amount_of("steps")]

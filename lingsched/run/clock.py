@@ -6,20 +6,34 @@ from fractions import Fraction
 
 from lingsched import limits, units
 from lingsched.errors import ConfigError, InvalidValueError, under
-from lingsched.run.facts import Run, missing
+from lingsched.run.conversion import missing
+from lingsched.run.facts import Run
 from lingsched.units import Amount
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Keeps time as a fraction and rounds only its answers, so that rounding never adds up.
+    """A place in a run. A schedule's Params get one in `_Place` and `_ChildClocks`.
+
+    How many steps `400 examples` take depends on where they begin, if the batch size changes. A
+    clock knows where it is. It keeps that as a fraction and rounds only its answers, so rounding
+    never adds up. It does not change: a method that moves it returns a new clock.
+
+    A length or a place is a number of steps, or text such as `2%` or `5 epochs`. Every method that
+    takes one raises a `ConfigError` if the run lacks a fact that its unit needs.
+
+    >>> run = Run(length=1000, batch_size=[{"size": 10, "until": 100}, {"size": 40}])
+    >>> start = Clock.of(run)
+    >>> start.steps("400 examples"), start.after(100).steps("400 examples")
+    (40, 10)
 
     Attributes:
-        run: The facts.
+        run: The facts that amounts are counted by.
         time: The place, in steps from the start of the run.
-        end: Where the run ends, if that is known.
+        end: Where the run ends, in steps, if that is known.
         repeats: Whether the place comes round again, as inside a cycle.
-        must_fit: Whether it is an error to plan beyond `end`.
+        must_fit: Whether it is an error to plan beyond `end`. It is not for the original schedule
+            of a `Branch`, whose later steps are never taken.
     """
 
     run: Run
@@ -30,84 +44,162 @@ class Clock:
 
     @classmethod
     def of(cls, run: Run | None) -> "Clock":
-        """The start of a run, or of one about which nothing is known."""
-        if not isinstance(run, Run | None):
+        """The clock at step 0.
+
+        Args:
+            run: The run, or None for one about which nothing is known.
+
+        Raises:
+            ConfigError: `run` is anything else.
+        """
+        if run is None:
+            return _NO_RUN
+        if not isinstance(run, Run):
             with under("run"):
                 raise InvalidValueError("a lingsched.Run", run)
-        return cls(run, end=run.end) if run else _NO_RUN
+        return cls(run, end=run.end)
 
     @property
     def step(self) -> int:
-        """The first step at or after this place."""
+        """The first whole step at or after this place."""
         return math.ceil(self.time)
 
     @property
     def knows_end(self) -> bool:
-        """Whether there is such a thing as the rest of the run."""
+        """Whether `run_end` has an answer: the run has a length, and this place does not repeat."""
         return self.end is not None and not self.repeats
 
     def after(self, length: float | str) -> "Clock":
-        """The place at which `length` more has been consumed."""
-        return self._moved(units.parse(length), 1)
+        """The clock at the end of something that begins here.
+
+        Args:
+            length: How long it lasts.
+        """
+        return self._moved(units.parse(length), direction=1)
 
     def before(self, length: float | str) -> "Clock":
-        """The place from which `length` leads here."""
-        return self._moved(units.parse(length), -1)
+        """The clock at the beginning of something that ends here. It may be before step 0.
+
+        Args:
+            length: How long it lasts.
+        """
+        return self._moved(units.parse(length), direction=-1)
 
     def at(self, place: float | str) -> "Clock":
-        """The place that is this far from the start of the run."""
+        """The clock at a place in the run, wherever this one is.
+
+        Args:
+            place: The distance from the start of the run.
+
+        Raises:
+            ConfigError: This clock repeats, so a place in the run would suit only one of its turns.
+        """
         if self.repeats:
             raise ConfigError("counts from the start of the run, and is inside a cycle. Use length")
         return replace(self, time=Fraction(0)).after(place)
 
     def run_end(self, *lengths: float | str | None) -> "Clock":
-        """The end of the run, to count `lengths` back from. A `%` is of its whole steps."""
+        """The clock at the end of the run.
+
+        >>> Clock.of(Run(length=1000)).run_end("20%").before("20%").step
+        800
+
+        Args:
+            *lengths: What the caller will count back from the end. A `%` is a share of the run's
+                whole steps, so if there is one the end is rounded up to a whole step too.
+
+        Raises:
+            ConfigError: The run has no length, or this clock repeats.
+        """
         if self.repeats:
             raise ConfigError("needs a length, since it is inside a cycle. Give it one")
         if self.end is None:
             raise missing("length", "the rest of the run")
-        has_share = any(units.parse(length or 0).unit == "%" for length in lengths)
-        return replace(self, time=Fraction(math.ceil(self.end)) if has_share else self.end)
+        if any(units.unit_of(length) == "%" for length in lengths):
+            return replace(self, time=Fraction(math.ceil(self.end)))
+        return replace(self, time=self.end)
 
     def repeating(self) -> "Clock":
-        """This place as the start of something that repeats."""
+        """The clock for something that repeats from here. It is at the next whole step.
+
+        It refuses a length in examples, tokens or epochs if its number of steps would differ from
+        one turn to the next, because the batch size has yet to change.
+        """
         return replace(self, time=Fraction(self.step), repeats=True)
 
     def steps(self, length: float | str) -> float:
-        """The whole steps in a length that starts here. A plain number stays as it is."""
-        return self.after(length).step - self.step if isinstance(length, str) else length
+        """The number to put in a field of the type `Steps`.
 
-    def period(self, length: float | str) -> float:
-        """The steps, with their fraction, in a length that repeats from here."""
+        Args:
+            length: How long something lasts that begins here.
+
+        Returns:
+            For text, the whole steps from this clock's `step` to that at the end of the length.
+            A number is returned as it is.
+        """
         if not isinstance(length, str):
             return length
-        steps = self.repeating().after(length).time - self.step
-        return int(steps) if steps.denominator == 1 else float(steps)
+        return self.after(length).step - self.step
+
+    def period(self, length: float | str) -> float:
+        """The number to put in a field of the type `Period`.
+
+        >>> Clock.of(Run(batch_size=400)).period("1k examples")
+        2.5
+
+        Args:
+            length: How long one turn lasts of something that repeats from here.
+
+        Returns:
+            For text, the steps with their fraction, so that the turns do not drift. A number is
+            returned as it is.
+
+        Raises:
+            ConfigError: The turns would differ in their steps, since the batch size changes.
+        """
+        if not isinstance(length, str):
+            return length
+        return units.as_number(self.repeating().after(length).time - self.step)
 
     def describe(self, *written: float | str | None) -> str:
-        """The place in steps, and in the units of the run's length and of `written`."""
-        used = (units.parse(text or 0).unit for text in (*written, self.run.params.length))
-        others = [str(Amount(self._consumed(u), u)) for u in dict.fromkeys(used) if u != "steps"]
-        return f"step {self.step:,}" + (f" ({', '.join(others)})" if others else "")
+        """This place in words, for an error message.
 
-    def _consumed(self, unit: str) -> Fraction:
-        return self.time / self._percent() if unit == "%" else self.run.consumed(self.time, unit)
+        >>> Clock.of(Run(length="10 epochs", steps_per_epoch=200)).at(1500).describe("5%")
+        'step 1,500 (75%, 7.5 epochs)'
 
-    def _percent(self) -> Fraction:
+        Args:
+            *written: The amounts that the user wrote. The place is given in their units and in
+                that of the run's length, as well as in steps.
+        """
+        amounts = [*written, self.run.params.length]
+        distinct_units = dict.fromkeys(units.unit_of(amount) for amount in amounts)
+        others = [str(self._consumed(unit)) for unit in distinct_units if unit != "steps"]
+        if not others:
+            return f"step {self.step:,}"
+        return f"step {self.step:,} ({', '.join(others)})"
+
+    def _consumed(self, unit: str) -> Amount:
+        if unit == "%":
+            return Amount(self.time / self._steps_per_percent(), unit)
+        return Amount(self.run.consumed(self.time, unit), unit)
+
+    def _steps_per_percent(self) -> Fraction:
+        # By this clock's `end` and not the run's: a `Branch` may give its original an earlier one.
         if self.end is None:
             raise missing("length", "%")
         return Fraction(math.ceil(self.end), 100)
 
-    def _moved(self, length: Amount, sign: int) -> "Clock":
-        size, unit = length
-        if unit == "%":
-            size, unit = size * self._percent(), "steps"
-        if self.repeats and not self.run.is_steady(unit, self.step):
+    def _moved(self, length: Amount, direction: int) -> "Clock":
+        """The clock that is `length` later, or earlier if `direction` is -1."""
+        if length.unit == "%":
+            length = Amount(length.size * self._steps_per_percent(), "steps")
+        if self.repeats and not self.run.is_steady(length.unit, self.step):
             raise ConfigError(
                 f"repeats while the batch size changes, so {length} is no fixed number of steps. "
                 "Give it in steps or %, or start it after the last change"
             )
-        time = self.run.time_at(Amount(self.run.consumed(self.time, unit) + sign * size, unit))
+        consumed = self.run.consumed(self.time, length.unit) + direction * length.size
+        time = self.run.time_at(Amount(consumed, length.unit))
         return replace(self, time=min(time, Fraction(limits.LAST_STEP)))
 
 
