@@ -7,6 +7,8 @@ from typing import Literal
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 
+__all__ = ["Cluster", "Current", "ForTestingWorker"]
+
 _entered: ContextVar[tuple["Cluster", ...]] = ContextVar("clusters", default=())
 
 
@@ -21,7 +23,25 @@ class Worker(TypedParams):
 
 
 class Cluster:
-    """A description of the devices. Inside `with cluster:` it is the `Current` one."""
+    """A description of the devices that train. It starts nothing, and places nothing on them.
+
+    Inside `with cluster:` it is the `Current` one, in that thread or asyncio task. A schedule that
+    leaves `num_splits` or `num_replicas` to the cluster reads it once, at `Instantiate`.
+
+    >>> p = Cluster.Params().Set(mode="sync")
+    >>> p.worker.gpus_per_replica = 8
+    >>> with p.Instantiate():
+    ...     Current().num_splits_per_client
+    8
+
+    Args:
+        params: A `Cluster.Params`.
+
+    Attributes:
+        params: A checked copy of those.
+        mode: `sync` or `async`. Only a `sync` cluster gives a schedule its number of splits.
+        job: The role of this process. No schedule reads it.
+    """
 
     class Params(TypedParams, InstantiableParams["Cluster"]):
         mode: Literal["sync", "async"] = field("async", doc="How the workers update the weights.")
@@ -31,25 +51,31 @@ class Cluster:
     def __init__(self, params: Params) -> None:
         self.params = params.Copy()
         checking.check(self.params)
-        self.mode, self.job = params.mode, params.job
+        self.mode = self.params.mode
+        self.job = self.params.job
 
     @property
     def total_worker_devices(self) -> int:
-        """The devices of all replicas."""
+        """The devices of all replicas: their GPUs if any, else their TPU cores, else their CPUs."""
         worker = self.params.worker
-        each = worker.gpus_per_replica or worker.tpus_per_replica or worker.cpus_per_replica
-        return worker.replicas * each
+        per_replica = worker.gpus_per_replica or worker.tpus_per_replica or worker.cpus_per_replica
+        return worker.replicas * per_replica
 
     @property
     def num_splits_per_client(self) -> int:
-        """The copies of the model that train side by side."""
-        devices, each = self.total_worker_devices, self.params.worker.devices_per_split
-        if devices == 0 or devices % each:
+        """The number of splits: copies of the model that train side by side.
+
+        Raises:
+            ConfigError: There are no devices, or they do not divide into whole splits.
+        """
+        devices = self.total_worker_devices
+        per_split = self.params.worker.devices_per_split
+        if devices == 0 or devices % per_split != 0:
             raise ConfigError(
-                f"The cluster's {devices} worker devices do not divide into splits of {each}. "
-                "Correct the cluster, or give the schedule its number of splits."
+                f"The cluster's {devices} worker devices do not divide into splits of "
+                f"{per_split}. Correct the cluster, or give the schedule its number of splits."
             )
-        return devices // each
+        return devices // per_split
 
     def __enter__(self) -> "Cluster":
         _entered.set((*_entered.get(), self))
@@ -60,11 +86,19 @@ class Cluster:
 
 
 def Current() -> Cluster:
-    """The innermost cluster, else one like the active `tf.distribute` strategy, else one device."""
-    if entered := _entered.get():
+    """The cluster that a schedule which is built here would scale by.
+
+    Returns:
+        The innermost cluster that has been entered. Outside any, a `sync` cluster with a device
+        for each replica of the active `tf.distribute` strategy, or else with one device.
+    """
+    entered = _entered.get()
+    if entered:
         return entered[-1]
     params = Cluster.Params().Set(mode="sync", job="trainer_client")
-    if tf := sys.modules.get("tensorflow"):
+    # A program that has not imported TensorFlow has no strategy, and is spared the import.
+    tf = sys.modules.get("tensorflow")
+    if tf is not None:
         params.worker.replicas = tf.distribute.get_strategy().num_replicas_in_sync
     return Cluster(params)
 
@@ -80,9 +114,28 @@ def ForTestingWorker(
     do_eval: bool | None = None,
     num_tpu_hosts: int | None = None,
 ) -> Cluster:
-    """The entered cluster, or Lingvo's default (`async`) one, with these changes.
+    """Describes a cluster in one call, as Lingvo's tests do.
 
-    `add_summary`, `do_eval` and `num_tpu_hosts` are Lingvo's, and mean nothing to a schedule.
+    It starts from the innermost cluster that has been entered, or else from Lingvo's default, which
+    is `async` and has one CPU. An argument that is None changes nothing.
+
+    >>> with ForTestingWorker(mode="sync", gpus=8, split_size=2):
+    ...     Current().num_splits_per_client
+    4
+
+    Args:
+        mode: `sync` or `async`.
+        job: The role of this process.
+        gpus: The GPUs in each replica.
+        split_size: The devices that hold one copy of the model.
+        tpus: The TPU cores in each replica.
+        add_summary: Ignored. Lingvo has it, and it means nothing to a schedule.
+        cpus: The CPU devices in each replica.
+        do_eval: Ignored, like `add_summary`.
+        num_tpu_hosts: Ignored, like `add_summary`.
+
+    Returns:
+        A new cluster, to be entered by `with`.
     """
     changes = {
         "mode": mode,
@@ -93,4 +146,5 @@ def ForTestingWorker(
         "worker.devices_per_split": split_size,
     }
     params = Current().params.Copy() if _entered.get() else Cluster.Params()
-    return Cluster(params.Set(**{key: v for key, v in changes.items() if v is not None}))
+    given = {path: value for path, value in changes.items() if value is not None}
+    return Cluster(params.Set(**given))

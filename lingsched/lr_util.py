@@ -7,6 +7,11 @@ from lingsched import cluster_factory, schedule
 from lingsched.errors import ConfigError
 from lingsched.schedule import checks
 
+__all__ = ["SetCosineLR", "SetExponentialLR"]
+
+_DEFAULT_DECAY_END = 0.95
+"""Where Lingvo ends an exponential decay unless it is told, as a share of the run."""
+
 
 def SetExponentialLR(
     train_p: Any,
@@ -20,8 +25,11 @@ def SetExponentialLR(
 ) -> None:
     """Sets `train_p.max_steps`, and `train_p.lr_schedule` to a warm-up and a geometric decay.
 
+    The schedule is a multiplier that peaks at 1. An epoch takes `num_samples / batch_size` steps,
+    divided by the number of devices in `cluster_factory.Current()`.
+
     Args:
-        train_p: The Params to change.
+        train_p: Params with the fields `max_steps` and `lr_schedule`, which are changed in place.
         train_input_p: Params with `num_samples`, and the `batch_size` of one device.
         exp_start_epoch: Where the decay begins.
         total_epoch: The length of the run.
@@ -29,9 +37,15 @@ def SetExponentialLR(
         limit_epoch: Where the decay ends; 95% of the run if None.
         multiplier_min: The value after the decay.
         warmup_init: The value at step 0, if there is a warm-up.
+
+    Raises:
+        ConfigError: The warm-up is longer than the run, or a field of `train_input_p` is not
+            above 0. Nothing is changed then.
     """
-    epoch = _steps_per_epoch(train_input_p, total_epoch, warmup_epoch)
-    limit_epoch = 0.95 * total_epoch if limit_epoch is None else limit_epoch
+    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
+    epoch = _steps_per_epoch(train_input_p)
+    if limit_epoch is None:
+        limit_epoch = _DEFAULT_DECAY_END * total_epoch
     params = schedule.LinearRampupExponentialDecayScaledByNumSplitSchedule.Params().Set(
         warmup=warmup_epoch * epoch,
         warmup_init=warmup_init if warmup_epoch else 1.0,
@@ -50,8 +64,34 @@ def SetCosineLR(
     warmup_epoch: float = 0,
     warmup_init: float = 0.0,
 ) -> None:
-    """Like `SetExponentialLR`, with a cosine over the whole run."""
-    epoch = _steps_per_epoch(train_input_p, total_epoch, warmup_epoch)
+    """Sets `train_p.max_steps`, and `train_p.lr_schedule` to a warm-up and a cosine decay.
+
+    The schedule is the lesser of the warm-up and a cosine that falls from 1 to 0 over the whole
+    run. Epochs are counted as in `SetExponentialLR`.
+
+    >>> from lingsched.hyperparams import Params
+    >>> train_p, input_p = Params(), Params()
+    >>> train_p.Define("max_steps", None, "The length of the run.")
+    >>> train_p.Define("lr_schedule", None, "The multiplier of the rate.")
+    >>> input_p.Define("num_samples", 6400, "The size of the training set.")
+    >>> input_p.Define("batch_size", 64, "The batch of one device.")
+    >>> SetCosineLR(train_p, input_p, total_epoch=10, warmup_epoch=1)
+    >>> train_p.max_steps, train_p.lr_schedule.Instantiate()(50)
+    (1000, 0.5)
+
+    Args:
+        train_p: Params with the fields `max_steps` and `lr_schedule`, which are changed in place.
+        train_input_p: Params with `num_samples`, and the `batch_size` of one device.
+        total_epoch: The length of the run.
+        warmup_epoch: The length of the warm-up.
+        warmup_init: The value at step 0, if there is a warm-up.
+
+    Raises:
+        ConfigError: The warm-up is longer than the run, or a field of `train_input_p` is not
+            above 0. Nothing is changed then.
+    """
+    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
+    epoch = _steps_per_epoch(train_input_p)
     params = schedule.LinearRampupCosineSchedule.Params().Set(
         warmup_steps=warmup_epoch * epoch,
         warmup_init=warmup_init if warmup_epoch else 1.0,
@@ -61,16 +101,16 @@ def SetCosineLR(
     train_p.Set(max_steps=_whole(total_epoch * epoch), lr_schedule=params)
 
 
-def _steps_per_epoch(input_p: Any, total_epoch: float, warmup_epoch: float) -> float:
-    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
+def _steps_per_epoch(input_p: Any) -> float:
     for name in ("num_samples", "batch_size"):
         value = getattr(input_p, name)
-        if not (value and value > 0):
+        is_positive = value is not None and value > 0
+        if not is_positive:
             raise ConfigError(f"must be above 0, got {value}", f"train_input_p.{name}")
     devices = cluster_factory.Current().total_worker_devices
     return float(input_p.num_samples / (input_p.batch_size * devices))
 
 
 def _whole(steps: float) -> int:
-    """Rounds up, but not for an error in the last digits of a product."""
+    """Rounds up, but a product such as 300.00000000000006 is 300 with a rounding error."""
     return math.ceil(round(steps, 6))

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from lingsched import backends
+from lingsched.backends import Array, Backend
 from lingsched.errors import ConfigError, import_extra
 
 __all__ = ["GetGlobalStep", "GetOrCreateGlobalStepVar", "GlobalStepContext", "PiecewiseConstant"]
@@ -16,9 +18,16 @@ __all__ = ["GetGlobalStep", "GetOrCreateGlobalStepVar", "GlobalStepContext", "Pi
 
 @dataclass(eq=False)
 class _Entry:
+    """One `GlobalStepContext` that has been entered.
+
+    Attributes:
+        step: The step that it was given.
+        may_freeze: Whether to warn if a `tf.function` takes the step for a constant. True if the
+            context was entered outside any trace, until the warning has been given.
+    """
+
     step: Any
     may_freeze: bool
-    """Entered outside any trace, and not yet warned about."""
 
 
 _innermost: ContextVar[_Entry | None] = ContextVar("global_step", default=None)
@@ -27,11 +36,20 @@ _open_in_any_thread: set[_Entry] = set()
 
 @contextmanager
 def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
-    """Sets the step for this thread or asyncio task.
+    """Sets the step that a schedule's `Value()` reads, in this thread or asyncio task.
+
+    Contexts nest, and the innermost counts. Around a `tf.function`, give it a `tf.Variable`: any
+    other step would be frozen into the trace, which is warned of.
+
+    >>> with GlobalStepContext(1000):
+    ...     GetGlobalStep()
+    1000
 
     Args:
-        global_step_tensor: A number, a tensor, a variable, or None to hide the step.
+        global_step_tensor: A number, a tensor or a variable. None hides the step of an outer
+            context, and TensorFlow's global step.
     """
+    # A program that has not imported TensorFlow cannot be tracing, and is spared the import.
     tf = sys.modules.get("tensorflow")
     entry = _Entry(global_step_tensor, may_freeze=tf is None or not tf.inside_function())
     token = _innermost.set(entry)
@@ -44,18 +62,32 @@ def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
 
 
 def context_step(default: Any) -> Any:
-    """The innermost context's step, for a caller that needs no more than its shape."""
+    """The innermost context's step, else `default`.
+
+    Unlike `GetGlobalStep`, it never warns or refuses. It is for a value that does not depend on
+    the step, and takes only its shape.
+    """
     entry = _innermost.get()
-    return default if entry is None or entry.step is None else entry.step
+    if entry is None or entry.step is None:
+        return default
+    return entry.step
 
 
 @backends.untraced
 def GetGlobalStep() -> Any:
-    """The innermost context's step, else TensorFlow's global step, else None."""
+    """The step that a schedule's `Value()` reads when it is given none.
+
+    Returns:
+        The step of the innermost `GlobalStepContext`, as it was given. Outside any context,
+        TensorFlow's global step, or None if there is none.
+
+    Raises:
+        ConfigError: This is a replica of `strategy.run`, and the context was entered outside it.
+    """
     entry = _innermost.get()
     tf = sys.modules.get("tensorflow")
     if tf is None:
-        return entry and entry.step
+        return None if entry is None else entry.step
     if entry is None:
         _refuse_hidden_context(tf)
         return tf.compat.v1.train.get_global_step()
@@ -70,12 +102,16 @@ def GetGlobalStep() -> Any:
     return entry.step
 
 
-def _is_constant(tf: Any, step: Any) -> bool:
+def _is_constant(tf: ModuleType, step: Any) -> bool:
     return not (step is None or isinstance(step, tf.Variable) or tf.is_symbolic_tensor(step))
 
 
-def _refuse_hidden_context(tf: Any) -> None:
-    """Replicas run in threads of their own, where the global step would stand in silently."""
+def _refuse_hidden_context(tf: ModuleType) -> None:
+    """Raises in a replica, if another thread has entered a context.
+
+    Replicas run in threads of their own, so they miss a context around `strategy.run`. They would
+    read TensorFlow's global step in its place, with no sign that anything is wrong.
+    """
     in_replica = tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
     if in_replica and _open_in_any_thread:
         raise ConfigError(
@@ -86,7 +122,14 @@ def _refuse_hidden_context(tf: Any) -> None:
 
 @backends.untraced
 def GetOrCreateGlobalStepVar() -> Any:
-    """TensorFlow's int64 global step, which `Value()` reads when no context is entered."""
+    """TensorFlow's global step, which `Value()` reads outside any `GlobalStepContext`.
+
+    Returns:
+        An int64 `tf.Variable`, made at the first call in each graph. Nothing here advances it.
+
+    Raises:
+        ImportError: TensorFlow is not installed.
+    """
     return import_extra("tensorflow", "tf").compat.v1.train.get_or_create_global_step()
 
 
@@ -94,15 +137,33 @@ def GetOrCreateGlobalStepVar() -> Any:
 def PiecewiseConstant(
     x_in: Any, boundaries: Sequence[float], values: Sequence[Any], vdtype: Any
 ) -> Any:
-    """`values[number of boundaries <= x_in]`, as a TensorFlow tensor of type `vdtype`."""
+    """Looks a step up in a table, in TensorFlow. A boundary belongs to the later value.
+
+    Args:
+        x_in: The step, or an array of steps: a number, or an array or tensor of any framework.
+        boundaries: The steps at which the next value takes over, in increasing order.
+        values: One more value than there are boundaries. They may be tensors of one shape.
+        vdtype: The TensorFlow dtype of the result.
+
+    Returns:
+        A `tf.Tensor` with `values[i]` for each step, where `i` boundaries are at or before it.
+
+    Raises:
+        ConfigError: The boundaries are out of order or do not suit the values, or another
+            framework is tracing the step, so that it has no value yet.
+    """
     if len(values) != len(boundaries) + 1 or sorted(boundaries) != list(boundaries):
         raise ConfigError(
             "PiecewiseConstant needs sorted boundaries and one more value than boundaries, "
             f"got {list(boundaries)} and {len(values)} values."
         )
     tf = import_extra("tensorflow", "tf")
-    index = backends.get("tf", "float64").run(
-        lambda xp, x: xp.search([xp.grid(x).up(edge) for edge in boundaries], x), x_in
-    )
+
+    def boundaries_reached(xp: Backend, step: Array) -> Array:
+        grid = xp.grid(step)
+        return xp.search([grid.up(boundary) for boundary in boundaries], step)
+
+    # Only the index goes through the backend, whose floats would round a large int64 value.
+    index = backends.get("tf", "float64").run(boundaries_reached, backends.step_for("tf", x_in))
     choices = tf.stack([tf.convert_to_tensor(value, vdtype) for value in values])
     return tf.gather(choices, tf.cast(index, tf.int32))

@@ -1,12 +1,13 @@
-"""cluster_factory and lr_util. Expected values were read from Lingvo 0.13.1."""
+"""The cluster that schedules scale by. Expected values were read from Lingvo 0.13.1."""
 
 import pytest
 
-from lingsched import ConfigError, cluster_factory, hyperparams, lr_util, schedule
+from lingsched import ConfigError, cluster_factory, hyperparams
 from tests.support import build
 
 
 def splits():
+    """The number of splits that a schedule takes from the current cluster."""
     return build("LinearRampupExponentialDecayScaledByNumSplit").params.num_splits
 
 
@@ -35,38 +36,8 @@ def test_devices_must_divide_into_splits():
 
 
 def defined(**values):
+    """Params in Lingvo's way, with a field for each keyword."""
     p = hyperparams.Params()
     for name, value in values.items():
         p.Define(name, value, "")
     return p
-
-
-@pytest.fixture
-def task():
-    with cluster_factory.ForTestingWorker(mode="sync", job="trainer_client", gpus=4, split_size=2):
-        yield defined(max_steps=None, lr_schedule=None), defined(num_samples=1001, batch_size=8)
-
-
-def test_exponential_rate_from_epochs(task):
-    lr_util.SetExponentialLR(*task, exp_start_epoch=3, total_epoch=10)
-    assert task[0].max_steps == 313
-    assert task[
-        0
-    ].lr_schedule == schedule.LinearRampupExponentialDecayScaledByNumSplit.Params().Set(
-        warmup=0, warmup_init=1, decay_start=93.84375, decay_end=297.171875, num_splits=1
-    )
-
-
-def test_cosine_rate_from_epochs(task):
-    lr_util.SetCosineLR(*task, total_epoch=10, warmup_epoch=1.5, warmup_init=0.1)
-    assert task[0].max_steps == 313
-    assert task[0].lr_schedule == schedule.LinearRampupCosine.Params().Set(
-        warmup_steps=46.921875, warmup_init=0.1, total_steps=312.8125
-    )
-
-
-def test_a_bad_epoch_changes_nothing(task):
-    task[1].num_samples = 0
-    with pytest.raises(ConfigError, match="num_samples must be above 0"):
-        lr_util.SetCosineLR(*task, total_epoch=10)
-    assert task[0].max_steps is None

@@ -1,8 +1,9 @@
-"""Where Lingvo is wrong, and we are not. Its faults in Params are in tests/hyperparams."""
+"""Where Lingvo is wrong, and we are not.
 
-import asyncio
+Its faults in Params are in tests/hyperparams, and those of its step context in test_py_utils.py.
+"""
+
 import math
-import warnings
 
 import numpy as np
 import pytest
@@ -32,16 +33,17 @@ def test_large_boundaries_are_exact(boundary, mode):
     steps = fits(mode, [2**31 - 1, boundary - 1, boundary])
     table = build("PiecewiseConstant", boundaries=[boundary], values=[1, 2])
     parts = build("Piecewise", boundaries=[boundary], schedules=[constant(1), constant(2)])
+    expected = [1 if step < boundary else 2 for step in steps]
     for s in (table, parts):
-        assert evaluate(s, steps, mode).tolist() == [1 + (step >= boundary) for step in steps]
+        assert evaluate(s, steps, mode).tolist() == expected
 
 
 @every_mode
 @pytest.mark.parametrize(
     ("case", "step", "expected"),
     [
-        (cosine(5e9), 10**9, 0.9045085),
-        (cosine(10**6), 10**6 - 10, 2.4674011e-10),
+        (cosine(5e9), 10**9, 0.9045085),  # (1 + cos(pi / 5)) / 2
+        (cosine(10**6), 10**6 - 10, 2.4674011e-10),  # sin(1e-5 * pi / 2)^2
         (spec("jax.PiecewiseConstant", boundaries=[10, 20], values=[0, 1, 2]), 2, 0),
         (spec("jax.PiecewiseConstant", boundaries=[10, 20], values=[-3, -1, 2]), 10, -1),
         (spec("LinearRampupCosine", total_steps=100), 0, 1),
@@ -69,7 +71,7 @@ def test_a_part_that_is_not_selected_does_not_leak(bad, mode):
         assert evaluate(s, [3, 15], mode)[0] == 0.5
 
 
-def test_nor_does_its_gradient(jax):
+def test_a_part_that_is_not_selected_does_not_leak_into_the_gradient(jax):
     wild = spec("Scaled", schedule=RAMP, factor=math.inf)
     s = build("Piecewise", boundaries=[50], schedules=[RAMP, wild])
     assert jax.grad(s.value)(3.0) == pytest.approx(0.01)
@@ -79,8 +81,10 @@ def test_nor_does_its_gradient(jax):
 def test_every_schedule_gives_its_dtype(dtype, tf, jax, torch):
     for case in CASES:
         s = params(case).Set(dtype=dtype).Instantiate()
-        assert s.Value(3).dtype == s.Value(tf.constant([3])).dtype == getattr(tf, dtype)
-        assert s.value(3).dtype == s.value(jax.numpy.arange(256)).dtype == getattr(jax.numpy, dtype)
+        assert s.Value(3).dtype == getattr(tf, dtype)
+        assert s.Value(tf.constant([3])).dtype == getattr(tf, dtype)
+        assert s.value(3).dtype == getattr(jax.numpy, dtype)
+        assert s.value(jax.numpy.arange(256)).dtype == getattr(jax.numpy, dtype)
         assert s(torch.tensor(3)).dtype == getattr(torch, dtype)
         assert type(s(3)) is float
 
@@ -100,55 +104,20 @@ def test_results_have_the_shape_of_the_steps(shape, tf, jax, torch):
         spec("PiecewiseConstant", boundaries=[*range(9)], values=[0] * 10),
     ):
         s = params(case).Instantiate()
-        calls = [s(steps), s.Value(steps), s.value(steps), s(tf.constant(steps))]
-        calls += [s(jax.numpy.asarray(steps)), s(torch.tensor(steps))]
-        assert [tuple(result.shape) for result in calls] == [shape] * 6
+        assert s(steps).shape == shape
+        assert tuple(s.Value(steps).shape) == shape
+        assert s.value(steps).shape == shape
+        assert tuple(s(tf.constant(steps)).shape) == shape
+        assert s(jax.numpy.asarray(steps)).shape == shape
+        assert tuple(s(torch.tensor(steps)).shape) == shape
 
 
 def test_jax_takes_python_ints_of_any_size(jax):
     s = build("PiecewiseConstant", boundaries=[2**32 + 1], values=[1, 2])
     assert isinstance(s.value(3), jax.Array)
-    assert [s.value(2**32), s.value(2**32 + 1), s.value(np.int64(2**32 + 1))] == [1, 2, 2]
-
-
-def test_asyncio_tasks_keep_their_own_steps():
-    async def read(step):
-        with py_utils.GlobalStepContext(step):
-            await asyncio.sleep(0)
-            return py_utils.GetGlobalStep()
-
-    async def both():
-        return await asyncio.gather(read(1), read(2))
-
-    assert asyncio.run(both()) == [1, 2]
-
-
-def test_a_missing_step_says_how_to_give_one(tf):
-    s = params(RAMP).Instantiate()
-    with (
-        tf.Graph().as_default(),
-        pytest.raises(ConfigError, match=r"Value\(step\).*GlobalStepContext"),
-    ):
-        s.Value()
-
-
-@pytest.mark.parametrize("kind", ["int", "tensor"])
-def test_a_step_frozen_into_a_trace_warns_once(kind, tf):
-    s = params(RAMP).Instantiate()
-    step = 5 if kind == "int" else tf.constant(5)
-    with py_utils.GlobalStepContext(step), pytest.warns(UserWarning, match="tf.Variable") as caught:
-        tf.function(lambda: s.Value() + s.Value())()
-    assert len([w for w in caught if "frozen" in str(w.message)]) == 1
-
-
-def test_a_variable_from_outside_stays_live_and_is_not_warned_about(tf):
-    s, step = params(RAMP).Instantiate(), tf.Variable(25, dtype=tf.int64)
-    read = tf.function(lambda: s.Value())
-    with py_utils.GlobalStepContext(step), warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*frozen")
-        assert float(read()) == 0.25
-        step.assign(50)
-        assert float(read()) == float(s.Value()) == 0.5
+    assert s.value(2**32) == 1
+    assert s.value(2**32 + 1) == 2
+    assert s.value(np.int64(2**32 + 1)) == 2
 
 
 @pytest.mark.parametrize(
