@@ -7,9 +7,7 @@ differently from their TensorFlow namesakes.
 from lingsched import curves, schedule
 from lingsched.hyperparams import field
 from lingsched.schedule import *  # noqa: F403
-from lingsched.schedule import BaseSchedule, checks
-from lingsched.schedule.by_splits import ramp_then_table
-from lingsched.schedule.polynomial import warmed_up
+from lingsched.schedule import BaseSchedule, checks, ramps
 from lingsched.units import Steps
 
 
@@ -31,9 +29,14 @@ class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("decay_start", p.decay_start, "warmup", p.warmup, or_equal=True)
         checks.after("decay_end", p.decay_end, "decay_start", p.decay_start, or_equal=True)
-        start, end = (p.decay_start, p.max), (p.decay_end, p.max * p.min_ratio)
-        decay = curves.Ramp(start, end, curves.GEOMETRIC, "decay_end", "decay_start")
-        return warmed_up(0, p.max, p.warmup, decay, "warmup")
+        decay = curves.Ramp(
+            (p.decay_start, p.max),
+            (p.decay_end, p.max * p.min_ratio),
+            curves.GEOMETRIC,
+            start_field="decay_start",
+            end_field="decay_end",
+        )
+        return ramps.warmed_up(decay, first=0, peak=p.max, steps=p.warmup, field="warmup")
 
 
 class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
@@ -50,8 +53,9 @@ class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.paired("values", p.values, "boundaries", p.boundaries)
-        return ramp_then_table(p.boundaries, p.values)
+        return ramps.ramp_then_table(p.boundaries, p.values)
 
 
+# In two statements, which is the form that type checkers follow into another module.
 __all__ = []
 __all__ += schedule.__all__

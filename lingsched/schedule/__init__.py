@@ -1,4 +1,12 @@
-"""The named schedules. Each also goes by its name without the word `Schedule`."""
+"""The named schedules. Each also goes by its name without the word `Schedule`.
+
+Set the fields of a schedule's `Params`, call `Instantiate`, and call the result with a step. In the
+formulas `t` is the step, and step 0 is the first update. `lingsched list NAME` lists the fields.
+
+>>> s = Linear.Params().Set(start=(0, 0.0), limit=(100, 1.0)).Instantiate()
+>>> s(25)
+0.25
+"""
 
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.by_splits import (

@@ -1,22 +1,26 @@
-"""Lingvo's warm-ups, which scale with the number of splits `n` that train side by side."""
+"""Lingvo's warm-ups that scale with `n`, the number of splits.
+
+A split is one copy of the model. Several train side by side, each on its own part of a batch.
+"""
 
 from lingsched import curves
 from lingsched.errors import under
 from lingsched.hyperparams import field
 from lingsched.run import Clock
-from lingsched.schedule import checks
+from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.cosine import cosine
 from lingsched.units import Steps
 
-_SPLITS = "The number of splits `n`; 0 takes it from the cluster."
+_SPLITS_DOC = "`n`, the copies of the model that train side by side. If 0, the cluster's."
 
 
 class _SplitParams(BaseSchedule.Params):
-    num_splits: int = field(0, ge=0, doc=_SPLITS)
+    num_splits: int = field(0, ge=0, doc=_SPLITS_DOC)
 
     def _FromCluster(self) -> None:
-        self.num_splits = self.num_splits or checks.cluster_splits("num_splits")
+        if self.num_splits == 0:
+            self.num_splits = checks.cluster_splits("num_splits")
 
 
 class LinearRampupExponentialDecayScaledByNumSplitSchedule(BaseSchedule):
@@ -43,11 +47,15 @@ class LinearRampupExponentialDecayScaledByNumSplitSchedule(BaseSchedule):
         warmup = p.warmup * n
         start = max(warmup + 1, p.decay_start / n)
         end = max(start + 1, p.decay_end / n)
-        parts = [
-            curves.Ramp((start, n), (end, p.min), curves.GEOMETRIC, "decay_end", "decay_start"),
-            curves.Constant(min(n, p.max)),
-        ]
-        if warmup:
+        decay = curves.Ramp(
+            (start, n),
+            (end, p.min),
+            curves.GEOMETRIC,
+            start_field="decay_start",
+            end_field="decay_end",
+        )
+        parts = [decay, curves.Constant(min(n, p.max))]
+        if warmup > 0:
             parts.append(curves.Ramp((0, p.warmup_init), (warmup, n), end_field="warmup"))
         return curves.Combination("minimum", parts)
 
@@ -83,17 +91,10 @@ class LinearRampupPiecewiseConstantSchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.paired("lrs", p.lrs, "boundaries", p.boundaries)
+        boundaries = [step / p.num_splits for step in p.boundaries]
+        # Lingvo takes the lesser of the table and the warm-up, which stays at the first rate.
         rates = [min(rate, p.lrs[0]) * p.num_splits for rate in p.lrs]
-        return ramp_then_table([step / p.num_splits for step in p.boundaries], rates)
-
-
-def ramp_then_table(boundaries: list[float], values: list[float]) -> curves.Curve:
-    """A line from 0 to the first value at the first boundary, and then each boundary's value."""
-    checks.not_empty("boundaries", boundaries)
-    checks.in_order("boundaries", boundaries)
-    line = curves.Ramp((0, 0), (boundaries[0], values[0]), end_field="boundaries[0]")
-    first = line if boundaries[0] else curves.Constant(values[0])
-    return curves.Switch(boundaries, [first, *map(curves.Constant, values)])
+        return ramps.ramp_then_table(boundaries, rates)
 
 
 class LinearRampupCosineSchedule(BaseSchedule):
@@ -113,10 +114,11 @@ class LinearRampupCosineSchedule(BaseSchedule):
         final_value: float = field(0.0, doc="Where the cosine ends.")
         total_steps: Steps = field(0, gt=0, doc="The length of the cosine.")
         cyclical: bool = field(False, doc="Whether the cosine restarts instead of holding.")
-        num_splits: int = field(1, ge=0, doc=_SPLITS)
+        num_splits: int = field(1, ge=0, doc=_SPLITS_DOC)
 
         def _Place(self, clock: Clock) -> None:
             if self.cyclical:
+                # A length that repeats keeps its fraction, which the type `Steps` would round up.
                 with under("total_steps"):
                     self.total_steps = clock.period(self.total_steps)
             super()._Place(clock)
@@ -124,7 +126,8 @@ class LinearRampupCosineSchedule(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         n = p.num_splits
         checks.after("total_steps", p.total_steps, "num_splits", n, or_equal=True)
-        peak, warmup = p.initial_value * n, p.warmup_steps // n
+        peak = p.initial_value * n
+        warmup = p.warmup_steps // n
         decay = cosine(peak, p.final_value * n, p.total_steps // n, cyclical=p.cyclical)
         if warmup == 0:
             return decay

@@ -8,21 +8,22 @@ from lingsched.errors import ConfigError, brief
 
 
 def after(later: str, value: float, earlier: str, bound: float, *, or_equal: bool = False) -> None:
-    """The field `later` must exceed the field `earlier`."""
-    if not (value > bound or (or_equal and value == bound)):
+    """The `value` of the field `later` must be above `bound`, that of the field `earlier`."""
+    is_after = value >= bound if or_equal else value > bound
+    if not is_after:
         relation = "at least" if or_equal else "above"
         raise ConfigError(f"must be {relation} {earlier} ({bound}), got {value}", later)
 
 
 def not_a_share(name: str, length: object) -> None:
-    """Other libraries take a length below 1 for a share of the run."""
+    """Refuses a length between 0 and 1. Other libraries take it for a share of the run."""
     if isinstance(length, float) and 0 < length < 1:
         raise ConfigError(f"is {length} of one step. For a share, write {length * 100:g}%", name)
 
 
 def in_order(name: str, steps: Sequence[float]) -> None:
-    """The steps must not go back."""
-    if any(a > b for a, b in pairwise(steps)):
+    """No step may be below the one before it."""
+    if any(step > following for step, following in pairwise(steps)):
         raise ConfigError(f"must be in increasing order, got {brief(list(steps))}", name)
 
 
@@ -37,12 +38,12 @@ def paired(name: str, items: Sized, other_name: str, others: Sized, *, extra: in
 
 def not_empty(name: str, items: Sized) -> None:
     """There must be at least one item."""
-    if not len(items):
+    if len(items) == 0:
         raise ConfigError("must have at least one entry, got none", name)
 
 
 def cluster_splits(name: str) -> int:
-    """The current cluster's number of splits, for the field `name` that leaves it open."""
+    """The current cluster's number of splits, for the field `name`, which the user left unset."""
     cluster = cluster_factory.Current()
     if cluster.mode != "sync":
         raise ConfigError(

@@ -14,6 +14,8 @@ from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.polynomial import LinearSchedule
 from lingsched.units import Period, Steps
 
+_PARTS_DOC = "The schedules to combine: one or more."
+
 
 class Scaled(BaseSchedule):
     """`factor` times a schedule, such as a base rate times one of Lingvo's multipliers.
@@ -42,14 +44,14 @@ class CombinedMinimumSchedule(BaseSchedule):
     """
 
     class Params(BaseSchedule.Params):
-        schedules: list[BaseSchedule.Params] = field([LinearSchedule.Params()], doc="One or more.")
+        schedules: list[BaseSchedule.Params] = field([LinearSchedule.Params()], doc=_PARTS_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
         return _combined("minimum", self)
 
 
 class _Several(BaseSchedule.Params):
-    schedules: list[BaseSchedule.Params] = required(doc="One or more.")
+    schedules: list[BaseSchedule.Params] = required(doc=_PARTS_DOC)
 
 
 class CombinedMaximum(BaseSchedule):
@@ -117,17 +119,23 @@ class PiecewiseSchedule(BaseSchedule):
         schedules: list[BaseSchedule.Params] = required(doc="One more than there are boundaries.")
 
         def _ChildClocks(self, clock: Clock) -> Iterator[Clock]:
-            for index, boundary in enumerate([0, *(self.boundaries or ())]):
-                with under(f"boundaries[{index - 1}]"):
-                    start = clock.after(boundary if isinstance(boundary, str) else boundary // 1)
+            yield clock
+            # A subclass in Lingvo's way may leave `boundaries` unset until its `__init__`.
+            for index, boundary in enumerate(self.boundaries or ()):
+                origin = boundary if isinstance(boundary, str) else math.floor(boundary)
+                with under(f"boundaries[{index}]"):
+                    start = clock.after(origin)
                 yield start
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.in_order("boundaries", p.boundaries)
         checks.paired("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
         # As in Lingvo, a part counts from the whole step below a boundary that is a fraction.
-        origins = map(math.floor, [0, *p.boundaries])
-        parts = list(map(curves.Shift, self.ChildCurves("schedules"), origins))
+        origins = [math.floor(boundary) for boundary in [0, *p.boundaries]]
+        children = self.ChildCurves("schedules")
+        parts = [
+            curves.Shift(child, origin) for child, origin in zip(children, origins, strict=True)
+        ]
         return curves.Switch(p.boundaries, parts)
 
 
@@ -144,16 +152,19 @@ class CycleSchedule(BaseSchedule):
         schedules: list[BaseSchedule.Params] = required(doc="The parts of one cycle.")
         steps: list[Period] = required(ge=0, doc="The length of each part.")
         pass_absolute_step: bool = field(
-            True, doc="Whether a part sees the run's step, or the steps since the cycle began."
+            True,
+            doc="A part sees the step itself (true) or the steps since its cycle began (false).",
         )
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-            return () if self.pass_absolute_step else itertools.repeat(clock.repeating())
+            if self.pass_absolute_step:
+                return ()
+            return itertools.repeat(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.not_empty("schedules", p.schedules)
         checks.paired("steps", p.steps, "schedules", p.schedules)
-        if not any(p.steps):
+        if sum(p.steps) == 0:
             raise ConfigError(f"must add up to more than 0, got {p.steps}", "steps")
         parts = self.ChildCurves("schedules")
-        return curves.Cycle(parts, p.steps, "steps[{}]", absolute=p.pass_absolute_step)
+        return curves.Cycle(parts, p.steps, field="steps[{}]", absolute=p.pass_absolute_step)

@@ -25,20 +25,30 @@ class CosineSchedule(BaseSchedule):
 
         def _Place(self, clock: Clock) -> None:
             if not self.cyclical:
+                # A single wave ends on a whole step, where the type `Period` would keep a fraction.
                 with under("total_steps"):
                     self.total_steps = clock.steps(self.total_steps)
             super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
-        first, last, steps = p.initial_value, p.final_value, p.total_steps
-        if p.half_cycle or not p.cyclical:
-            return cosine(first, last, steps, cyclical=p.cyclical)
-        back = curves.Ramp((steps, last), (2 * steps, first), curves.COSINE, "cyclical")
-        wave = curves.Switch([steps], [cosine(first, last, steps), back], "total_steps")
-        return curves.Cycle([wave], [2 * steps], "total_steps")
+        steps = p.total_steps
+        swings_back = p.cyclical and not p.half_cycle
+        if not swings_back:
+            return cosine(p.initial_value, p.final_value, steps, cyclical=p.cyclical)
+        there = cosine(p.initial_value, p.final_value, steps)
+        back = curves.Ramp(
+            (steps, p.final_value),
+            (2 * steps, p.initial_value),
+            curves.COSINE,
+            end_field="cyclical",
+        )
+        wave = curves.Switch([steps], [there, back], field="total_steps")
+        return curves.Cycle([wave], [2 * steps], field="total_steps")
 
 
 def cosine(first: float, last: float, steps: float, *, cyclical: bool = False) -> curves.Curve:
-    """Half a wave over `steps`, which the field `total_steps` gave."""
-    ramp = curves.Ramp((0, first), (steps, last), curves.COSINE, "total_steps")
-    return curves.Cycle([ramp], [steps], "total_steps") if cyclical else ramp
+    """Half a wave from `first` to `last`, for a schedule whose field `total_steps` gave `steps`."""
+    ramp = curves.Ramp((0, first), (steps, last), curves.COSINE, end_field="total_steps")
+    if cyclical:
+        return curves.Cycle([ramp], [steps], field="total_steps")
+    return ramp

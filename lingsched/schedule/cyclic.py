@@ -12,7 +12,10 @@ from lingsched.hyperparams import field, required
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period
 
-_DECAY = "What each cycle multiplies the height of the wave by."
+_DECAY_DOC = "What each cycle multiplies the height of the wave by."
+
+_RESTART_DIGITS = 60
+"""The precision in which lengths of cycles are added up: far beyond a float's 17 digits."""
 
 
 class CosineRestarts(BaseSchedule):
@@ -30,31 +33,43 @@ class CosineRestarts(BaseSchedule):
         period: Period = required(gt=0, doc="The length of the first cycle.")
         final: float = field(0.0, doc="The value that each cycle heads for.")
         growth: float = field(1.0, ge=1, doc="What each cycle multiplies the length by.")
-        decay: float = field(1.0, ge=0, doc=_DECAY)
+        decay: float = field(1.0, ge=0, doc=_DECAY_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
         if p.growth == 1:
-            return curves.Waves(p.final, p.peak, 0, p.period, curves.COSINE, p.decay, "period")
-        starts = _restarts(p.period, p.growth)
-        peaks = [
-            p.peak,
-            *(p.final + (p.peak - p.final) * p.decay**k for k in range(1, len(starts))),
-        ]
-        waves = [
-            curves.Ramp((start, peak), (end, p.final), curves.COSINE, "period")
-            for (start, end), peak in zip(pairwise(starts), peaks, strict=False)
-        ]
-        return curves.Switch(starts[1:-1], waves, "period", curves.Role.RESTART)
+            return curves.Waves(
+                low=p.final,
+                high=p.peak,
+                up=0,
+                down=p.period,
+                shape=curves.COSINE,
+                decay=p.decay,
+                field="period",
+            )
+        starts = _cycle_starts(p.period, p.growth)
+        waves = []
+        for k, (start, end) in enumerate(pairwise(starts)):
+            # At 0, the formula would give `peak` with a rounding error.
+            peak = p.peak if k == 0 else p.final + (p.peak - p.final) * p.decay**k
+            wave = curves.Ramp((start, peak), (end, p.final), curves.COSINE, end_field="period")
+            waves.append(wave)
+        return curves.Switch(starts[1:-1], waves, field="period", role=curves.Role.RESTART)
 
 
-def _restarts(period: float, growth: float) -> list[float]:
-    """Where each cycle begins. Found by a logarithm, a restart can land a whole cycle off."""
+def _cycle_starts(period: float, growth: float) -> list[float]:
+    """Where each cycle begins, up to the first that no step reaches.
+
+    They are listed because finding a step's cycle by a logarithm can be a whole cycle off.
+    """
     first = as_fraction(period)
-    with decimal.localcontext(decimal.Context(prec=60)):
-        time, length = decimal.Decimal(0), decimal.Decimal(first.numerator) / first.denominator
+    with decimal.localcontext(decimal.Context(prec=_RESTART_DIGITS)):
+        factor = decimal.Decimal(str(growth))
+        length = decimal.Decimal(first.numerator) / first.denominator
+        time = decimal.Decimal(0)
         starts = [0.0]
         while time < limits.LAST_STEP:
-            time, length = time + length, length * decimal.Decimal(str(growth))
+            time += length
+            length *= factor
             starts.append(float(time))
             if len(starts) > limits.PARTS:
                 raise ConfigError(f"must be 1, or at least 1.001, got {growth}", "growth")
@@ -74,12 +89,20 @@ class Triangular(BaseSchedule):
         high: float = required(doc="The value at the first turn.")
         up: Period = required(gt=0, doc="The length of the way to `high`.")
         down: Period | None = field(None, ge=0, doc="The length of the way back. If unset, `up`.")
-        decay: float = field(1.0, ge=0, le=1, doc=_DECAY)
+        decay: float = field(1.0, ge=0, le=1, doc=_DECAY_DOC)
         shape: Literal["linear", "cosine"] = field("linear", doc="The shape of both ways.")
 
     def Curve(self, p: Params) -> curves.Curve:
         down = p.up if p.down is None else p.down
-        return curves.Waves(p.low, p.high, p.up, down, curves.Shape(p.shape), p.decay, "up")
+        return curves.Waves(
+            low=p.low,
+            high=p.high,
+            up=p.up,
+            down=down,
+            shape=curves.Shape(p.shape),
+            decay=p.decay,
+            field="up",
+        )
 
 
 class StretchedPolynomial(BaseSchedule):
@@ -94,17 +117,24 @@ class StretchedPolynomial(BaseSchedule):
     class Params(BaseSchedule.Params):
         initial: float = field(1.0, doc="The value at step 0.")
         final: float = field(0.0, doc="The value at each multiple of `period`.")
-        period: Period = required(gt=0, doc="The steps between those.")
+        period: Period = required(gt=0, doc="The steps between the returns to `final`.")
         power: float = field(1, gt=0, doc="The exponent.")
 
     def Curve(self, p: Params) -> curves.Curve:
         period = as_fraction(p.period)
 
-        def share_left(xp: Backend, step: Array) -> Array:
-            count, ticks = xp.divide(step, period)
-            left = xp.gap(xp.grid(ticks).up(period.numerator), ticks) / float(period.numerator)
-            share = xp.power(left / (count + 1), float(p.power))
-            return p.final + (p.initial - p.final) * xp.where((ticks > 0) | (count < 1), share, 0.0)
+        def decay(xp: Backend, step: Array) -> Array:
+            # `ticks` is the rest of the division, and a period has `period.numerator` of them.
+            passed, ticks = xp.divide(step, period)
+            ticks_left = xp.gap(xp.grid(ticks).up(period.numerator), ticks)
+            periods_left = ticks_left / float(period.numerator)
+            share = xp.power(periods_left / (passed + 1), float(p.power))
+            # A step on a multiple of the period is its own `T`, so nothing is left. Step 0 is not.
+            is_underway = (ticks > 0) | (passed < 1)
+            return p.final + (p.initial - p.final) * xp.where(is_underway, share, 0.0)
 
-        ends = [curves.Breakpoint(p.period * n, "period", curves.Role.RESTART) for n in (1, 2, 3)]
-        return curves.Formula(share_left, ends)
+        # The restarts go on for ever, and a `Formula` lists a fixed few.
+        restarts = [
+            curves.Breakpoint(p.period * n, "period", curves.Role.RESTART) for n in (1, 2, 3)
+        ]
+        return curves.Formula(decay, restarts)

@@ -19,17 +19,24 @@ class _Params(BaseSchedule.Params):
     staircase: bool = field(False, doc="Whether only whole periods count.")
 
     def _Place(self, clock: Clock) -> None:
+        # A period lasts as many steps as it does at `begin`, whatever the batch size was before.
         amounts.place(self, clock, every="begin")
 
 
 def _by_periods(p: _Params, formula: Callable[[Backend, Array], Array]) -> curves.Curve:
     """`formula` at the number of periods since `begin`."""
+
+    def smooth(xp: Backend, step: Array) -> Array:
+        return formula(xp, xp.to_float(step) / p.every)
+
+    curve: curves.Curve
     if p.staircase:
-        curve: curves.Curve = curves.Stairs(curves.Formula(formula), p.every, "every")
+        curve = curves.Stairs(curves.Formula(formula), p.every, field="every")
     else:
-        start = [curves.Breakpoint(0, "begin", curves.Role.START)]
-        curve = curves.Formula(lambda xp, t: formula(xp, xp.to_float(t) / p.every), start)
-    return curves.Shift(curve, math.ceil(p.begin)) if p.begin else curve
+        curve = curves.Formula(smooth, [curves.Breakpoint(0, "begin", curves.Role.START)])
+    if p.begin == 0:
+        return curve
+    return curves.Shift(curve, math.ceil(p.begin))
 
 
 class ExponentialDecay(BaseSchedule):
@@ -45,11 +52,16 @@ class ExponentialDecay(BaseSchedule):
         final: float | None = field(None, doc="A floor, or a ceiling if `rate` is at least 1.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        most = math.inf
-        if p.rate > 1 and 0 < p.initial < (p.final or 0):
-            # Past the ceiling, the power would overflow and take the gradient with it.
-            most = math.log((p.final or 0) / p.initial, p.rate) + 1
-        curve = _by_periods(p, lambda xp, n: p.initial * xp.repeated(p.rate, xp.minimum(n, most)))
+        last_period = math.inf
+        if p.rate > 1 and p.final is not None and 0 < p.initial < p.final:
+            # Counting stops just past the ceiling, or the power would overflow and make the
+            # gradient NaN.
+            last_period = math.log(p.final / p.initial, p.rate) + 1
+
+        def decay(xp: Backend, periods: Array) -> Array:
+            return p.initial * xp.repeated(p.rate, xp.minimum(periods, last_period))
+
+        curve = _by_periods(p, decay)
         if p.final is None:
             return curve
         bound = curves.Constant(p.final).within("final")
@@ -68,4 +80,7 @@ class InverseTimeDecay(BaseSchedule):
         power: float = field(1, gt=0, doc="The exponent of the divisor.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _by_periods(p, lambda xp, n: p.initial / xp.power(1 + p.rate * n, float(p.power)))
+        def decay(xp: Backend, periods: Array) -> Array:
+            return p.initial / xp.power(1 + p.rate * periods, float(p.power))
+
+        return _by_periods(p, decay)

@@ -15,9 +15,9 @@ from lingsched.units import Steps
 class DevBasedSchedule(BaseSchedule):
     """A factor from 1, multiplied by `decay` whenever `window` steps pass with no new best.
 
-    A record is the new best if it beats the old one by more than `tolerance`. The window counts
-    from the best record or the last drop, whichever is later. The value is the current factor,
-    whatever the step.
+    A record is a step and the metric there. It is the new best if it beats the old one by more
+    than `tolerance`. The window counts from the best record or the last drop, whichever is later.
+    The value is the current factor, whatever the step.
 
     >>> s = DevBasedSchedule.Params().Set(window=100).Instantiate()
     >>> s.Observe(100, 2.5)
@@ -34,14 +34,22 @@ class DevBasedSchedule(BaseSchedule):
         min_factor: float = field(0.01, ge=0, le=1, doc="The floor.")
 
         def _Place(self, clock: Clock) -> None:
+            # A window may open at any step, so it must be as many steps long at all of them.
             super()._Place(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
         self._metric_history = MetricHistory(p.metric_history)
-        rule = Rule(p.metric_history.minimize, p.tolerance, p.window, p.decay, p.min_factor)
+        rule = Rule(
+            minimize=p.metric_history.minimize,
+            tolerance=p.tolerance,
+            window=p.window,
+            decay=p.decay,
+            min_factor=p.min_factor,
+        )
         precision = "float64" if p.dtype == "float64" else "float32"
         self._tracker = Tracker(rule, self._metric_history, p.name, precision)
-        if sys.modules.get("tensorflow"):
-            # Now, so that an initializer or a Saver that is made next covers them.
+        if sys.modules.get("tensorflow") is not None:
+            # The variables are made now, since an initializer or a Saver covers only those that
+            # exist when it is made.
             self._tracker.variables()
         return curves.Live(self._tracker)

@@ -27,10 +27,12 @@ class ExponentialSchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
-        for name, (_, value) in (("start", p.start), ("limit", p.limit)):
-            if not value > 0:
-                raise ConfigError(f"must be above 0 in a geometric ramp, got {value}", f"{name}[1]")
-        return curves.Ramp(p.start, p.limit, curves.GEOMETRIC, "limit", "start")
+        for path, value in {"start[1]": p.start[1], "limit[1]": p.limit[1]}.items():
+            if not value > 0:  # Unlike `value <= 0`, this refuses NaN.
+                raise ConfigError(f"must be above 0 in a geometric ramp, got {value}", path)
+        return curves.Ramp(
+            p.start, p.limit, curves.GEOMETRIC, start_field="start", end_field="limit"
+        )
 
 
 class ContinuousSchedule(BaseSchedule):
@@ -58,9 +60,9 @@ class ContinuousSchedule(BaseSchedule):
         curve = curves.Formula(decay, [Breakpoint(p.start_step, "start_step", Role.START)])
         if p.min == 0:
             return curve
-        end = p.start_step - math.log2(p.min) * p.half_life_steps
+        floor_at = p.start_step - math.log2(p.min) * p.half_life_steps
         floor = curves.Constant(p.initial_value * p.min)
-        return curves.Switch([end], [curve, floor], "min", Role.BEND)
+        return curves.Switch([floor_at], [curve, floor], field="min", role=Role.BEND)
 
 
 class AnnealingSchedule(BaseSchedule):
@@ -80,7 +82,8 @@ class AnnealingSchedule(BaseSchedule):
         def anneal(xp: Backend, step: Array) -> Array:
             return xp.maximum(p.init * xp.repeated(p.factor, xp.to_float(step)), p.lower_bound)
 
-        if not (0 < p.lower_bound < p.init < math.inf and p.factor < 1):
+        falls_to_floor = 0 < p.lower_bound < p.init < math.inf and p.factor < 1
+        if not falls_to_floor:
             return curves.Formula(anneal)
         floor_at = (math.log(p.lower_bound) - math.log(p.init)) / math.log(p.factor)
         return curves.Formula(anneal, [Breakpoint(floor_at, "lower_bound", Role.BEND)])
@@ -100,4 +103,4 @@ class StepwiseExponentialSchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         power = curves.Formula(lambda xp, drops: xp.repeated(p.decay, drops))
-        return curves.Stairs(power, p.num_steps_per_decay, "num_steps_per_decay")
+        return curves.Stairs(power, p.num_steps_per_decay, field="num_steps_per_decay")

@@ -12,17 +12,25 @@ from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period, Steps
 
 
-def _until(xp: Backend, step: Array, last: float | None) -> Array:
-    t = xp.to_float(step)
-    return t if last is None else xp.minimum(t, float(last))
-
-
-def _held_from(decay_end: float | None) -> list[Breakpoint]:
-    return [] if decay_end is None else [Breakpoint(decay_end, "decay_end", Role.BEND)]
-
-
 def _inverse_sqrt(xp: Backend, t: Array, flat_until: float) -> Array:
+    """`1 / sqrt(max(t, flat_until))`."""
+    # A float, since JAX refuses a Python int that is beyond 32 bits.
     return 1 / xp.sqrt(xp.maximum(t, float(flat_until)))
+
+
+def _rise_and_fall(xp: Backend, r: Array) -> Array:
+    """`min(r, 1 / sqrt(r))`, which peaks at 1 where `r` is 1."""
+    return xp.minimum(r, _inverse_sqrt(xp, r, flat_until=1))
+
+
+def _capped_step(xp: Backend, step: Array, decay_end: float | None) -> Array:
+    """The step as a float, which stops at `decay_end` if that is set."""
+    t = xp.to_float(step)
+    return t if decay_end is None else xp.minimum(t, float(decay_end))
+
+
+def _cap_breakpoints(decay_end: float | None) -> list[Breakpoint]:
+    return [] if decay_end is None else [Breakpoint(decay_end, "decay_end", Role.BEND)]
 
 
 class TransformerSchedule(BaseSchedule):
@@ -46,24 +54,28 @@ class TransformerSchedule(BaseSchedule):
         cyclical_step: Period | None = field(None, gt=0, doc="The period, if it repeats.")
 
         def _Place(self, clock: Clock) -> None:
+            # In a cycle, the warm-up comes round again, and must be as many steps long each time.
             super()._Place(clock.repeating() if self.cyclical_step else clock)
 
     def Curve(self, p: Params) -> curves.Curve:
-        warmup, scale = p.warmup_steps * p.worker_replicas, p.model_dim**-0.5
+        warmup = p.warmup_steps * p.worker_replicas
+        scale = p.model_dim**-0.5
 
         def noam(xp: Backend, step: Array) -> Array:
-            n = _until(xp, step, p.decay_end) + 1
+            n = _capped_step(xp, step, p.decay_end) + 1
+            # Only a negative step needs the maximum, without which its power would be NaN.
             decay = xp.power(xp.maximum(n + p.start_step, 1.0), float(p.decay_factor))
             if warmup == 0:
                 return decay * scale
+            # Unlike `**`, this gives infinity if it overflows.
             slope = backends.PYTHON.power(warmup, p.decay_factor - 1)
             return xp.minimum(n * slope, decay) * scale
 
         peak = [Breakpoint(warmup - 1, "warmup_steps", Role.WARMUP_END)] if warmup > 1 else []
-        curve = curves.Formula(noam, peak + _held_from(p.decay_end))
-        return (
-            curves.Cycle([curve], [p.cyclical_step], "cyclical_step") if p.cyclical_step else curve
-        )
+        curve = curves.Formula(noam, peak + _cap_breakpoints(p.decay_end))
+        if p.cyclical_step is None:
+            return curve
+        return curves.Cycle([curve], [p.cyclical_step], field="cyclical_step")
 
 
 class TransformerMLPerfSchedule(BaseSchedule):
@@ -82,13 +94,18 @@ class TransformerMLPerfSchedule(BaseSchedule):
         model_dim: float = field(512, gt=0, doc="The width of the model.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        steps, first, scale = p.warmup_steps, p.warmup_init_fraction, p.model_dim**-0.5
-        line = curves.Formula(
-            lambda xp, t: xp.minimum(first + (1 - first) / steps * xp.to_float(t), 1.0),
-            [Breakpoint(steps, "warmup_steps", Role.WARMUP_END)],
-        )
-        decay = curves.Formula(lambda xp, t: scale * _inverse_sqrt(xp, xp.to_float(t), steps))
-        return curves.Combination("mul", [line, decay])
+        steps = p.warmup_steps
+        first = p.warmup_init_fraction
+        scale = p.model_dim**-0.5
+
+        def warm_up(xp: Backend, step: Array) -> Array:
+            return xp.minimum(first + (1 - first) / steps * xp.to_float(step), 1.0)
+
+        def decay(xp: Backend, step: Array) -> Array:
+            return scale * _inverse_sqrt(xp, xp.to_float(step), flat_until=steps)
+
+        peak = Breakpoint(steps, "warmup_steps", Role.WARMUP_END)
+        return curves.Combination("mul", [curves.Formula(warm_up, [peak]), curves.Formula(decay)])
 
 
 class TransformerScheduleNoWarmUp(BaseSchedule):
@@ -106,11 +123,15 @@ class TransformerScheduleNoWarmUp(BaseSchedule):
         worker_replicas: float = field(1, gt=0, doc="Multiplies the length of the flat part.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        flat, scale = max(p.decay_start * p.worker_replicas, 1), p.model_dim**-0.5
-        return curves.Formula(
-            lambda xp, t: scale * _inverse_sqrt(xp, _until(xp, t, p.decay_end) + 1, flat),
-            [Breakpoint(flat - 1, "decay_start", Role.START), *_held_from(p.decay_end)],
-        )
+        flat = max(p.decay_start * p.worker_replicas, 1)
+        scale = p.model_dim**-0.5
+
+        def decay(xp: Backend, step: Array) -> Array:
+            n = _capped_step(xp, step, p.decay_end) + 1
+            return scale * _inverse_sqrt(xp, n, flat_until=flat)
+
+        start = Breakpoint(flat - 1, "decay_start", Role.START)
+        return curves.Formula(decay, [start, *_cap_breakpoints(p.decay_end)])
 
 
 class LinearRampupSqrtDecay(BaseSchedule):
@@ -126,14 +147,10 @@ class LinearRampupSqrtDecay(BaseSchedule):
         warmup_steps: Steps = field(4000, gt=0, doc="The length of the warm-up.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        return curves.Formula(
-            lambda xp, t: p.peak * _tent(xp, xp.maximum(xp.to_float(t), 1.0) / p.warmup_steps),
-            [Breakpoint(p.warmup_steps, "warmup_steps", Role.WARMUP_END)],
-        )
+        def rate(xp: Backend, step: Array) -> Array:
+            return p.peak * _rise_and_fall(xp, xp.maximum(xp.to_float(step), 1.0) / p.warmup_steps)
 
-
-def _tent(xp: Backend, share: Array) -> Array:
-    return xp.minimum(share, _inverse_sqrt(xp, share, 1))
+        return curves.Formula(rate, [Breakpoint(p.warmup_steps, "warmup_steps", Role.WARMUP_END)])
 
 
 class LinearRampupSqrtDecayByBatchSizeAndReplicas(BaseSchedule):
@@ -147,18 +164,23 @@ class LinearRampupSqrtDecayByBatchSizeAndReplicas(BaseSchedule):
     class Params(BaseSchedule.Params):
         warmup_examples: float = field(256 * 2**20, gt=0, doc="The examples in the warm-up.")
         batch_size: float = required(gt=0, doc="The examples in one replica's batch.")
-        num_replicas: int | None = field(None, gt=0, doc="If unset, the cluster's splits.")
+        num_replicas: int | None = field(
+            None, gt=0, doc="The replicas. If unset, the cluster's splits."
+        )
 
         def _FromCluster(self) -> None:
-            self.num_replicas = self.num_replicas or checks.cluster_splits("num_replicas")
+            if not self.num_replicas:
+                self.num_replicas = checks.cluster_splits("num_replicas")
 
     def Curve(self, p: Params) -> curves.Curve:
-        warmup = p.warmup_examples / (p.batch_size * (p.num_replicas or 1))
+        assert p.num_replicas is not None  # `_FromCluster` has set it.
+        warmup = p.warmup_examples / (p.batch_size * p.num_replicas)
         peak = warmup**-0.5
-        return curves.Formula(
-            lambda xp, t: peak * _tent(xp, (xp.to_float(t) + 1) / warmup),
-            [Breakpoint(warmup - 1, "warmup_examples", Role.WARMUP_END)],
-        )
+
+        def rate(xp: Backend, step: Array) -> Array:
+            return peak * _rise_and_fall(xp, (xp.to_float(step) + 1) / warmup)
+
+        return curves.Formula(rate, [Breakpoint(warmup - 1, "warmup_examples", Role.WARMUP_END)])
 
 
 class SqrtDecay(BaseSchedule):
@@ -177,10 +199,12 @@ class SqrtDecay(BaseSchedule):
             amounts.place(self, clock, warmup_steps="offset")
 
     def Curve(self, p: Params) -> curves.Curve:
-        return curves.Formula(
-            lambda xp, t: p.multiplier * _inverse_sqrt(xp, xp.elapsed(t, p.offset), p.warmup_steps),
-            [Breakpoint(p.offset + p.warmup_steps, "warmup_steps", Role.START)],
-        )
+        def decay(xp: Backend, step: Array) -> Array:
+            t = xp.elapsed(step, p.offset)
+            return p.multiplier * _inverse_sqrt(xp, t, flat_until=p.warmup_steps)
+
+        start = Breakpoint(p.offset + p.warmup_steps, "warmup_steps", Role.START)
+        return curves.Formula(decay, [start])
 
 
 class SqrtDecayToZero(BaseSchedule):
@@ -197,15 +221,17 @@ class SqrtDecayToZero(BaseSchedule):
         final_steps: Steps = field(100000.0, doc="The step from which the value is 0.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        flat, end = p.warmup_steps, p.final_steps
+        flat = p.warmup_steps
+        end = p.final_steps
         checks.after("final_steps", end, "warmup_steps", flat)
 
-        # The difference of two roots would cancel near the end. This is its ratio to a line.
-        def sag(xp: Backend, step: Array) -> Array:
+        # `1/sqrt(t) - 1/sqrt(end)` would lose its digits near the end. So the curve is written as a
+        # straight line to 0, which keeps them, times the curve's ratio to that line.
+        def ratio_to_line(xp: Backend, step: Array) -> Array:
             root = xp.sqrt(1 + xp.elapsed(step, flat) / flat)
             return 1 / (root * (1 + (root - 1) / (math.sqrt(end / flat) + 1)))
 
         line = curves.Ramp(
-            (flat, p.starting_lr), (end, 0), curves.LINEAR, "final_steps", "warmup_steps"
+            (flat, p.starting_lr), (end, 0), start_field="warmup_steps", end_field="final_steps"
         )
-        return curves.Combination("mul", [line, curves.Formula(sag)])
+        return curves.Combination("mul", [line, curves.Formula(ratio_to_line)])

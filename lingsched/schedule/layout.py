@@ -11,7 +11,16 @@ from lingsched.units import Steps
 
 
 class Phase:
-    """One entry of `phases`. Write it as a dict, or as `Phase.Params().Set(...)`."""
+    """One entry in the `phases` of a `Phases` or a `Branch`. A dict of its fields does as well.
+
+    It has `length` or `until`. One phase in a list may have neither, and takes what the others
+    leave of the run.
+
+    >>> from lingsched.schedule import Phases
+    >>> warm_up = Phase.Params().Set(start=0, to=1, length=100)
+    >>> Phases.Params().Set(phases=[warm_up, {"to": 0, "until": 500}]).Instantiate()(300)
+    0.5
+    """
 
     class Params(TypedParams):
         start: float | None = field(None, doc="The first value. If unset, where the last ended.")
@@ -19,38 +28,48 @@ class Phase:
         length: Steps | None = field(None, ge=0, doc="How long it lasts.")
         until: Steps | None = field(None, ge=0, doc="Where it ends, from the start of the run.")
         shape: Literal[ramps.ShapeName, "inverse_sqrt"] = field("linear", doc="How it travels.")
-        power: float | None = field(None, gt=0, doc=ramps.POWER)
+        power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
 
 
 def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
     """Gives each phase its `length` in whole steps, in place. The first begins at `clock`.
 
-    A last phase that heads nowhere stays open if the run has no known end.
+    A last phase without `to` is left without a length, and lasts for ever, if the run has no known
+    end.
     """
-    written = [phase.until if phase.length is None else phase.length for phase in phases]
+    start = clock
     for index, phase in enumerate(phases):
+        name = "until" if phase.length is None else "length"
+        written = phase.Get(name)
+        is_last = index == len(phases) - 1
         with under(f"phases[{index}]"):
-            checks.not_a_share("until" if phase.length is None else "length", written[index])
-            if written[index] is not None:
-                end = _stated_end(phase, clock)
-            elif index == len(phases) - 1 and phase.to is None and not clock.knows_end:
+            checks.not_a_share(name, written)
+            if written is not None:
+                end = _stated_end(phase, start)
+            elif is_last and phase.to is None and not start.knows_end:
                 return
             else:
-                end = _open_end(phases, index, clock)
-            if clock.must_fit and clock.knows_end and end.step > clock.run_end().step:
-                raise ConfigError(
-                    f"ends at {end.describe(written[index])}, after the run, which ends at "
-                    f"{clock.run_end().describe(written[index])}. "
-                    "Shorten the phases, or raise run.length"
-                )
-        phase.length, phase.until = end.step - clock.step, None
-        clock = end
+                end = _open_end(phases, index, start)
+            _check_within_run(end, written)
+        phase.length = end.step - start.step
+        phase.until = None
+        start = end
+
+
+def _check_within_run(end: Clock, written: Steps | None) -> None:
+    if end.must_fit and end.knows_end and end.step > end.run_end().step:
+        raise ConfigError(
+            f"ends at {end.describe(written)}, after the run, which ends at "
+            f"{end.run_end().describe(written)}. Shorten the phases, or raise run.length"
+        )
 
 
 def _stated_end(phase: Phase.Params, start: Clock) -> Clock:
+    """Where a phase ends that has `length` or `until`."""
     if phase.until is None:
+        assert phase.length is not None
         with under("length"):
-            return start.after(phase.length or 0)
+            return start.after(phase.length)
     if phase.length is not None:
         raise ConfigError(f"has both length ({phase.length}) and until ({phase.until}). Remove one")
     with under("until"):
@@ -66,20 +85,20 @@ def _stated_end(phase: Phase.Params, start: Clock) -> Clock:
 
 
 def _open_end(phases: Sequence[Phase.Params], index: int, start: Clock) -> Clock:
-    """Counts the later phases back from the end of the run."""
-    later = [phase.length for phase in phases[index + 1 :]]
-    if None in later:
-        rest = f" until {start.run_end().describe()}" if start.knows_end else ""
-        raise ConfigError(
-            f"its length and that of phases[{index + 1 + later.index(None)}] are both open, and "
-            f"nothing says how they share the time from {start.describe()}{rest}. "
-            "Give one of them a length"
-        )
-    end = run_end = start.run_end(*later)
+    """Where the phase at `index` ends, which has no length: so that the rest end with the run."""
+    later: list[Steps] = []
+    for later_index in range(index + 1, len(phases)):
+        length = phases[later_index].length
+        if length is None:
+            raise _both_open(later_index, start)
+        later.append(length)
+    run_end = start.run_end(*later)
+    end = run_end
     for length in reversed(later):
-        end = end.before(length or 0)
-    is_needed = phases[index].to is not None
-    if end.step >= start.step + is_needed:
+        end = end.before(length)
+    # A hold may shrink to nothing, but a phase that heads for a value would become a jump.
+    fewest_steps = 0 if phases[index].to is None else 1
+    if end.step - start.step >= fewest_steps:
         return end
     if not start.must_fit:
         return start
@@ -87,4 +106,12 @@ def _open_end(phases: Sequence[Phase.Params], index: int, start: Clock) -> Clock
         f"has no room: it would begin at {start.describe(*later)} and end at "
         f"{end.describe(*later)}, for the phases to finish with the run at "
         f"{run_end.describe(*later)}. Shorten the others, or raise run.length"
+    )
+
+
+def _both_open(later_index: int, start: Clock) -> ConfigError:
+    rest = f" until {start.run_end().describe()}" if start.knows_end else ""
+    return ConfigError(
+        f"its length and that of phases[{later_index}] are both open, and nothing says how they "
+        f"share the time from {start.describe()}{rest}. Give one of them a length"
     )

@@ -11,10 +11,10 @@ from lingsched.units import Steps
 
 
 class PolynomialSchedule(BaseSchedule):
-    """From `start` to `limit`, with progress `r^power`, or `1 - (1-r)^power` from the limit.
+    """From the point `start` to the point `limit`, along a power of the time.
 
-    `r` is the share of the steps between the two points that have passed. Outside them, the
-    nearer point's value holds.
+    Once the share `r` of the steps between them has passed, the value has gone `r^power` of the
+    way, or `1 - (1-r)^power` if `origin` is `limit`. Outside them, the nearer point's value holds.
 
     >>> p = PolynomialSchedule.Params().Set(start=(0, 0), limit=(100, 1), power=2)
     >>> round(p.Instantiate()(50), 6)
@@ -30,10 +30,11 @@ class PolynomialSchedule(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
         if p.power == 0:
-            jump = getattr(p, p.origin)[0]
+            # `r^0` is 1 from the start on, and `1 - (1-r)^0` is 0 until the limit.
+            jump = p.start[0] if p.origin == "start" else p.limit[0]
             return curves.Ramp((jump, p.start[1]), (jump, p.limit[1]), end_field=p.origin)
         shape = curves.Shape("linear", p.power, from_end=p.origin == "limit")
-        return curves.Ramp(p.start, p.limit, shape, "limit", "start")
+        return curves.Ramp(p.start, p.limit, shape, start_field="start", end_field="limit")
 
 
 class LinearSchedule(PolynomialSchedule):
@@ -57,9 +58,8 @@ class LinearRampupDecaySchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("end", p.end, "peak", p.peak)
-        return warmed_up(
-            0, 1, p.peak, curves.Ramp((p.peak, 1), (p.end, 0), end_field="end"), "peak"
-        )
+        decay = curves.Ramp((p.peak, 1), (p.end, 0), end_field="end")
+        return ramps.warmed_up(decay, first=0, peak=1, steps=p.peak, field="peak")
 
 
 class Interpolated(BaseSchedule):
@@ -75,7 +75,7 @@ class Interpolated(BaseSchedule):
     class Params(BaseSchedule.Params):
         points: list[tuple[Steps, float]] = required(doc="(step, value) pairs, in order.")
         shape: ramps.ShapeName = field("linear", doc="The way from each point to the next.")
-        power: float | None = field(None, gt=0, doc=ramps.POWER)
+        power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
         steps = [step for step, _ in p.points]
@@ -85,16 +85,6 @@ class Interpolated(BaseSchedule):
             ramps.ramp(start, end, p.shape, p.power, f"points[{index + 1}]")
             for index, (start, end) in enumerate(pairwise(p.points))
         ]
-        first, last = curves.Constant(p.points[0][1]), curves.Constant(p.points[-1][1])
-        return curves.Switch(steps, [first, *legs, last], "points[{}]")
-
-
-def warmed_up(
-    first: float, peak: float, steps: float, rest: curves.Curve, field: str
-) -> curves.Curve:
-    """A straight line from `first` to `peak` over `steps`, which may be 0, and then `rest`."""
-    if steps == 0:
-        return rest
-    return curves.Switch(
-        [steps], [curves.Ramp((0, first), (steps, peak), end_field=field), rest], field
-    )
+        values = [value for _, value in p.points]
+        parts = [curves.Constant(values[0]), *legs, curves.Constant(values[-1])]
+        return curves.Switch(steps, parts, field="points[{}]")

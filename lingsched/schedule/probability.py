@@ -20,8 +20,13 @@ class InverseSigmoid(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         log_k = math.log(p.k)
-        half = curves.Breakpoint(p.k * log_k, "k", curves.Role.BEND)
-        return curves.Formula(lambda xp, t: xp.sigmoid(log_k - xp.to_float(t) / p.k), [half])
+
+        def probability(xp: Backend, step: Array) -> Array:
+            # The same number as the formula above, whose `exp` would overflow.
+            return xp.sigmoid(log_k - xp.to_float(step) / p.k)
+
+        halfway = curves.Breakpoint(p.k * log_k, "k", curves.Role.BEND)
+        return curves.Formula(probability, [halfway])
 
 
 class EmaDecaySchedule(BaseSchedule):
@@ -36,7 +41,7 @@ class EmaDecaySchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         def decay(xp: Backend, step: Array) -> Array:
-            t = xp.elapsed(step, 0)
+            t = xp.elapsed(step, 0)  # Never negative, so the divisor is never 0.
             return xp.minimum((1 + t) / (10 + t), float(p.ema_decay))
 
         return curves.Formula(decay)

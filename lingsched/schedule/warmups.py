@@ -6,7 +6,6 @@ from lingsched.hyperparams import field, required
 from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
-from lingsched.schedule.polynomial import warmed_up
 from lingsched.units import Steps
 
 
@@ -14,27 +13,30 @@ class _Params(BaseSchedule.Params):
     peak: float = required(doc="The value at the end of the warm-up.")
     warmup: Steps = field(0, ge=0, doc="The length of the warm-up.")
     final: float = field(0.0, doc="The value from `length` on.")
-    length: Steps | None = field(None, gt=0, doc="With the warm-up. If unset, the rest of the run.")
+    length: Steps | None = field(
+        None, gt=0, doc="The whole length, warm-up included. If unset, the rest of the run."
+    )
     start: float = field(0.0, doc="The value at step 0, if there is a warm-up.")
 
     def _End(self, clock: Clock, *lengths: Steps) -> tuple[Clock, str]:
-        """Where the schedule ends, and the field that says so."""
+        """Where the schedule ends, and the field that says so. `lengths` go to `run_end`."""
         with under("length"):
             if self.length is None:
                 return clock.run_end(*lengths), "run.length"
             return clock.after(self.length), "length"
 
     def _Place(self, clock: Clock) -> None:
+        # Only `WarmupStableDecay` has `decay`.
         for name in ("warmup", "length", "decay"):
             checks.not_a_share(name, vars(self).get(name))
-        end, name = self._End(clock)
+        end, end_field = self._End(clock)
         with under("warmup"):
             peak = clock.after(self.warmup)
         if peak.step >= end.step:
             raise ConfigError(
-                f"ends at {peak.describe(self.warmup)} and {name} at "
+                f"ends at {peak.describe(self.warmup)} and {end_field} at "
                 f"{end.describe(self.warmup, self.length)}, which leaves {end.step - peak.step:,} "
-                f"steps to decay. Shorten it, or raise {name}, which includes the warm-up",
+                f"steps to decay. Shorten it, or raise {end_field}, which includes the warm-up",
                 "warmup",
             )
         if self.length is None:
@@ -54,9 +56,15 @@ class WarmupCosineDecay(BaseSchedule):
         pass
 
     def Curve(self, p: Params) -> curves.Curve:
-        end = (p.length or 0, p.final)
-        decay = curves.Ramp((p.warmup, p.peak), end, curves.COSINE, "length", "warmup")
-        return warmed_up(p.start, p.peak, p.warmup, decay, "warmup")
+        end = p.length or 0  # `_Place` has set it.
+        decay = curves.Ramp(
+            (p.warmup, p.peak),
+            (end, p.final),
+            curves.COSINE,
+            start_field="warmup",
+            end_field="length",
+        )
+        return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
 
 
 class WarmupStableDecay(BaseSchedule):
@@ -70,27 +78,29 @@ class WarmupStableDecay(BaseSchedule):
     class Params(_Params):
         decay: Steps = required(ge=0, doc="The length of the decay to `final`.")
         shape: ramps.ShapeName = field("linear", doc="The shape of the decay.")
-        power: float | None = field(None, gt=0, doc=ramps.POWER)
+        power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
 
         def _Place(self, clock: Clock) -> None:
-            end, name = self._End(clock, self.decay)
+            end, end_field = self._End(clock, self.decay)
             with under("warmup"):
                 peak = clock.after(self.warmup)
             with under("decay"):
                 fall = end.before(self.decay)
-            if peak.step < end.step and fall.step < peak.step:
-                written = self.decay, self.warmup
+            # A warm-up that reaches the end is at fault by itself, as the base class will say.
+            if fall.step < peak.step < end.step:
+                written = (self.decay, self.warmup)
                 raise ConfigError(
-                    f"would begin at {fall.describe(*written)} to finish with {name} at "
+                    f"would begin at {fall.describe(*written)} to finish with {end_field} at "
                     f"{end.describe(*written)}, and warmup lasts until {peak.describe(*written)}. "
-                    f"Shorten one of them, or raise {name}",
+                    f"Shorten one of them, or raise {end_field}",
                     "decay",
                 )
+            # An amount of decay counts back from the end, where the batch may have another size.
             if isinstance(self.decay, str):
                 self.decay = end.step - fall.step
             super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
-        end = p.length or 0
+        end = p.length or 0  # `_Place` has set it.
         decay = ramps.ramp((end - p.decay, p.peak), (end, p.final), p.shape, p.power, "decay")
-        return warmed_up(p.start, p.peak, p.warmup, decay, "warmup")
+        return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
