@@ -4,6 +4,7 @@ import math
 
 
 def spec(cls, **fields):
+    """A schedule as plain data, which both `support.params` and `oracle.value` read."""
     return {"cls": cls, **fields}
 
 
@@ -20,8 +21,11 @@ def constant(value):
 
 
 NOAM = spec("TransformerSchedule", warmup_steps=400)
+# Enough parts that a framework gathers their numbers, instead of evaluating each.
 MANY_PARTS = [cosine(90, 1 / (i + 1), 0.01) if i % 4 else constant(i) for i in range(30)]
 
+# Some numbers recur: float32 cannot hold 2**24 + 1, int32 cannot hold 3e9, and 1281167 / 1024 is
+# an epoch of ImageNet, which is no whole number of steps.
 CASES = [
     constant(3e-4),
     spec("ConstantOne"),
@@ -137,18 +141,24 @@ CASES = [
 
 
 def steps_for(case):
-    """Steps around every number in a spec, and around their sums, and a spread up to 6e9."""
+    """Steps around every number in a spec, and around their sums, and a spread up to 5e9."""
     numbers = sorted({math.floor(n) for n in _numbers(case) if 2 <= n < 1e10})
-    numbers = numbers[:: len(numbers) // 8 + 1]
-    knots = {*numbers, *(a + b for a in numbers[:4] for b in numbers[:4]), 1, 2**31 - 2}
+    numbers = numbers[:: len(numbers) // 8 + 1]  # At most 8, to keep the oracle quick.
+    # A part that counts from a boundary bends at the sum of two numbers.
+    sums = {a + b for a in numbers[:4] for b in numbers[:4]}
+    # With their neighbours, these two cover step 0 and the last step that int32 holds.
+    knots = {*numbers, *sums, 1, 2**31 - 2}
     near = {knot + offset for knot in knots for offset in (-1, 0, 1)}
     inside = {knot * share // 7 for knot in numbers for share in range(1, 7)}
-    return sorted(near | inside | {int(1.45**power) for power in range(61)})
+    spread = {int(1.45**power) for power in range(61)}
+    return sorted(near | inside | spread)
 
 
 def _numbers(item):
-    if isinstance(item, dict | list | tuple):
-        for inner in item.values() if isinstance(item, dict) else item:
+    if isinstance(item, dict):
+        yield from _numbers(list(item.values()))
+    elif isinstance(item, list | tuple):
+        for inner in item:
             yield from _numbers(inner)
     elif isinstance(item, int | float):
         yield item

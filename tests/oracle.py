@@ -1,4 +1,8 @@
-"""Every schedule in 50 digits, written the textbook way. It imports nothing from the package."""
+"""Every schedule in 50 digits, written the textbook way. It imports nothing from the package.
+
+A schedule's function has the name of its class, and takes the step `t` and then the fields. The
+defaults of Lingvo's schedules are those recorded from Lingvo.
+"""
 
 import json
 from bisect import bisect_right
@@ -16,20 +20,25 @@ _DEFAULTS = {entry["cls"]: entry for entry in _LINGVO["defaults"]}
 def value(spec, t):
     """The value of `{"cls": name, field: value}` at step `t`."""
     fields = {**_DEFAULTS.get(spec["cls"], {}), **spec}
-    formula = globals()[fields.pop("cls").replace(".", "_")]
+    function_name = fields.pop("cls").replace(".", "_")
+    formula = globals()[function_name]
     return formula(mpf(t), **{name: _exact(item) for name, item in fields.items()})
 
 
 def _exact(item):
     if isinstance(item, list | tuple):
         return [_exact(inner) for inner in item]
-    return mpf(item) if isinstance(item, int | float) and not isinstance(item, bool) else item
+    is_number = isinstance(item, int | float) and not isinstance(item, bool)
+    return mpf(item) if is_number else item
 
 
 def _ramp(t, x0, y0, x1, y1, progress=lambda r: r):
+    """From the point `(x0, y0)` to `(x1, y1)`, whose values hold outside them."""
     if t >= x1:
         return y1
-    return y0 if t < x0 else y0 + (y1 - y0) * progress((t - x0) / (x1 - x0))
+    if t < x0:
+        return y0
+    return y0 + (y1 - y0) * progress((t - x0) / (x1 - x0))
 
 
 def _geometric(t, x0, y0, x1, y1):
@@ -48,13 +57,13 @@ ConstantOne = Constant
 
 
 def PiecewiseConstantSchedule(t, boundaries, values):
-    return values[sum(boundary <= t for boundary in boundaries)]
+    return values[bisect_right(boundaries, t)]
 
 
 def PolynomialSchedule(t, power, start, limit, origin):
-    return _ramp(
-        t, *start, *limit, lambda r: r**power if origin == "start" else 1 - (1 - r) ** power
-    )
+    if origin == "start":
+        return _ramp(t, *start, *limit, progress=lambda r: r**power)
+    return _ramp(t, *start, *limit, progress=lambda r: 1 - (1 - r) ** power)
 
 
 LinearSchedule = PolynomialSchedule
@@ -83,25 +92,32 @@ def StepwiseExponentialSchedule(t, decay, num_steps_per_decay):
 def TransformerSchedule(
     t, warmup_steps, model_dim, worker_replicas, decay_end, decay_factor, start_step, cyclical_step
 ):
-    t = t % cyclical_step if cyclical_step else t
-    t = t if decay_end is None else min(t, decay_end)
-    w, d = warmup_steps * worker_replicas, decay_factor
-    return min((t + 1) * w ** (d - 1) if w else mp.inf, (t + start_step + 1) ** d) / sqrt(model_dim)
+    if cyclical_step is not None:
+        t %= cyclical_step
+    if decay_end is not None:
+        t = min(t, decay_end)
+    w = warmup_steps * worker_replicas
+    warm_up = (t + 1) * w ** (decay_factor - 1) if w > 0 else mp.inf
+    decay = (t + start_step + 1) ** decay_factor
+    return min(warm_up, decay) / sqrt(model_dim)
 
 
 def TransformerMLPerfSchedule(t, warmup_steps, warmup_init_fraction, model_dim):
-    w, f = warmup_steps, warmup_init_fraction
+    w = warmup_steps
+    f = warmup_init_fraction
     return min(1, f + (1 - f) * t / w) / sqrt(max(t, w) * model_dim)
 
 
 def TransformerScheduleNoWarmUp(t, decay_start, decay_end, model_dim, worker_replicas):
-    t = t if decay_end is None else min(t, decay_end)
+    if decay_end is not None:
+        t = min(t, decay_end)
     return 1 / sqrt(max(t + 1, decay_start * worker_replicas) * model_dim)
 
 
 def LinearRampupExponentialDecayScaledByNumSplitSchedule(
     t, warmup, warmup_init, decay_start, decay_end, num_splits, **ends
 ):
+    # The fields `min` and `max` come in `ends`, so as not to hide the builtins.
     n = num_splits or mpf(1)
     w = warmup * n
     a = max(w + 1, decay_start / n)
@@ -124,14 +140,16 @@ def LinearRampupSqrtDecayByBatchSizeAndReplicas(t, warmup_examples, batch_size, 
 
 def LinearRampupPiecewiseConstantSchedule(t, boundaries, lrs, num_splits):
     n = num_splits or 1
+    warm_up = _ramp(t, 0, 0, boundaries[0] / n, lrs[0] * n)
     passed = [rate * n for boundary, rate in zip(boundaries, lrs, strict=True) if boundary / n <= t]
-    return min([_ramp(t, 0, 0, boundaries[0] / n, lrs[0] * n), *passed[-1:]])
+    return min(warm_up, passed[-1]) if passed else warm_up
 
 
 def CosineSchedule(t, initial_value, final_value, total_steps, cyclical, half_cycle):
     if not cyclical:
         t = min(t, total_steps)
     elif half_cycle:
+        # A cycle begins on a whole step, even if its length is a fraction.
         t = floor(t % total_steps) + t % 1
     return final_value + (initial_value - final_value) * (1 + cos(pi * t / total_steps)) / 2
 
@@ -141,7 +159,7 @@ def LinearRampupCosineSchedule(
 ):
     n = num_splits or 1
     wave = CosineSchedule(
-        t, initial_value * n, final_value * n, floor(total_steps / n), cyclical, 1
+        t, initial_value * n, final_value * n, floor(total_steps / n), cyclical, half_cycle=True
     )
     return min(_ramp(t, 0, warmup_init * n, floor(warmup_steps / n), initial_value * n), wave)
 
@@ -175,7 +193,10 @@ def PiecewiseSchedule(t, boundaries, schedules):
 def CycleSchedule(t, schedules, steps, pass_absolute_step):
     inside = t % sum(steps)
     child = schedules[bisect_right(list(accumulate(steps)), inside)]
-    return value(child, t if pass_absolute_step else floor(inside - t % 1) + t % 1)
+    if pass_absolute_step:
+        return value(child, t)
+    # A cycle begins on a whole step, even if its length is a fraction.
+    return value(child, floor(inside - t % 1) + t % 1)
 
 
 def Scaled(t, schedule, factor):
@@ -208,11 +229,14 @@ def _shaped(t, x0, y0, x1, y1, shape="linear", power=1):
 
 def Interpolated(t, points, **how):
     index = bisect_right([step for step, _ in points], t)
-    return _shaped(t, *points[max(index - 1, 0)], *points[min(index, len(points) - 1)], **how)
+    before = points[max(index - 1, 0)]
+    after = points[min(index, len(points) - 1)]
+    return _shaped(t, *before, *after, **how)
 
 
 def WarmupCosineDecay(t, peak, length, warmup=0, final=0, start=0):
-    return WarmupStableDecay(t, peak, length, length - warmup, warmup, final, start, shape="cosine")
+    decay = length - warmup
+    return WarmupStableDecay(t, peak, length, decay, warmup, final, start, shape="cosine")
 
 
 def WarmupStableDecay(t, peak, length, decay, warmup=0, final=0, start=0, **how):
@@ -222,9 +246,14 @@ def WarmupStableDecay(t, peak, length, decay, warmup=0, final=0, start=0, **how)
 
 
 def CosineRestarts(t, peak, period, final=0, growth=1, decay=1):
-    cycle, t = (floor(t / period), t % period) if growth == 1 else (0, t)
+    cycle = 0
+    if growth == 1:  # There are too many cycles to walk through.
+        cycle = floor(t / period)
+        t %= period
     while t >= period:
-        cycle, t, period = cycle + 1, t - period, period * growth
+        cycle += 1
+        t -= period
+        period *= growth
     return final + (peak - final) * decay**cycle * (1 - _half_wave(t / period))
 
 
@@ -232,12 +261,14 @@ def Triangular(t, high, up, low=0, down=None, decay=1, shape="linear"):
     period = up + (up if down is None else down)
     inside = t % period
     height = inside / up if inside < up else (period - inside) / (period - up)
-    height = _half_wave(height) if shape == "cosine" else height
+    if shape == "cosine":
+        height = _half_wave(height)
     return low + (high - low) * decay ** floor(t / period) * height
 
 
 def StretchedPolynomial(t, initial, final, period, power):
-    return final + (initial - final) * (1 - t / (period * max(1, mp.ceil(t / period)))) ** power
+    end = period * max(1, mp.ceil(t / period))
+    return final + (initial - final) * (1 - t / end) ** power
 
 
 def _periods(t, every=1, begin=0, staircase=False):
@@ -246,8 +277,10 @@ def _periods(t, every=1, begin=0, staircase=False):
 
 
 def ExponentialDecay(t, rate, initial=1, final=None, **counting):
-    free = initial * rate ** _periods(t, **counting)
-    return free if final is None else (max if rate < 1 else min)(free, final)
+    unbounded = initial * rate ** _periods(t, **counting)
+    if final is None:
+        return unbounded
+    return max(unbounded, final) if rate < 1 else min(unbounded, final)
 
 
 def InverseTimeDecay(t, rate, initial=1, power=1, **counting):
@@ -258,7 +291,9 @@ def Phases(t, phases, begin=0, level=None):
     for written in phases:
         phase = {name: _exact(item) for name, item in written.items()}
         end = begin + phase.pop("length", mp.inf)
-        first, to, now = phase.pop("start", level), phase.pop("to", None), min(t, end)
+        first = phase.pop("start", level)
+        to = phase.pop("to", None)
+        now = min(t, end)
         if phase.get("shape") != "inverse_sqrt":
             level = first if to is None else _shaped(now, begin, first, end, to, **phase)
         elif to is None:
@@ -272,7 +307,9 @@ def Phases(t, phases, begin=0, level=None):
 
 
 def Branch(t, schedule, at, phases):
-    return value(schedule, t) if t < at else Phases(t, phases, at, value(schedule, at))
+    if t < at:
+        return value(schedule, t)
+    return Phases(t, phases, begin=at, level=value(schedule, at))
 
 
 def jax_LinearRampupExponentialDecay(t, warmup, decay_start, decay_end, min_ratio, max):
@@ -294,15 +331,21 @@ def DevBasedSchedule(t, **_):
 
 def dev_factors(records, window, tolerance=0, decay=0.5, min_factor=0.01, minimize=True):
     """The factor after each record, where a step that does not advance rolls the file back."""
-    kept, factors = [], []
-    for record in records:
-        kept = [old for old in kept if old[0] < record[0]] + [record]
-        factor, ref, best = 1.0, 0, None
+    kept = []
+    factors = []
+    for new_step, new_metric in records:
+        kept = [(step, metric) for step, metric in kept if step < new_step]
+        kept.append((new_step, new_metric))
+        factor = 1.0
+        window_start = 0
+        best = mp.inf
         for step, metric in kept:
             score = mpf(metric if minimize else -metric)
-            if score < (mp.inf if best is None else best - tolerance):
-                best, ref = score, max(ref, step)
-            if step - ref >= window:
-                factor, ref = max(min_factor, factor * decay), step
+            if score < best - tolerance:
+                best = score
+                window_start = max(window_start, step)
+            if step - window_start >= window:
+                factor = max(min_factor, factor * decay)
+                window_start = step
         factors.append(factor)
     return factors

@@ -4,12 +4,18 @@ from hypothesis import strategies as st
 
 from tests.cases import CASES, constant, cosine, line, spec
 
+
+def _line(start, length, first, last):
+    return line((start, first), (start + length, last))
+
+
+# Small counts put the seams of nested parts close together, and large ones test precision.
 _counts = st.integers(1, 60) | st.integers(1, 10**9)
 _levels = st.floats(1e-6, 10)
 _leaves = st.one_of(
     st.builds(constant, _levels),
     st.builds(cosine, _counts, _levels, _levels | st.just(0), cyclical=st.booleans()),
-    st.builds(lambda x, n, a, b: line((x, a), (x + n, b)), _counts, _counts, _levels, _levels),
+    st.builds(_line, _counts, _counts, _levels, _levels),
     st.sampled_from([case for case in CASES if "schedules" not in case and "values" not in case]),
 )
 

@@ -19,13 +19,14 @@ every_case = pytest.mark.parametrize(
 
 @functools.cache
 def exact(index, step):
+    """The oracle's value. A case goes by its index, since a dict cannot be a key of the cache."""
     return float(oracle.value(CASES[index], step))
 
 
 def assert_exact(index, steps, mode, dtype=None):
     actual = evaluate(params(CASES[index]).Instantiate(), steps, mode, dtype)
     expected = [exact(index, step) for step in steps]
-    assert_close(actual, expected, steps, 1e-9 if mode in FLOAT64_MODES else 1e-5)
+    assert_close(actual, expected, steps, rtol=1e-9 if mode in FLOAT64_MODES else 1e-5)
 
 
 def test_every_registered_schedule_has_a_case():
@@ -41,16 +42,13 @@ def test_values_are_exact_to_1e_5(index, mode):
 @pytest.mark.parametrize("mode", ["numpy", "tf-eager", "jax-eager", "jax-jit", "torch"])
 @every_case
 def test_the_steps_dtype_makes_no_difference(index, mode):
-    for dtype, top in (
-        (np.int16, 2**15),
-        (np.int32, 2**31),
-        (np.uint32, 2**32),
-        (np.float32, 2**24),
-    ):
-        if mode != "jax-jit" or dtype is np.uint32:
-            assert_exact(
-                index, [step for step in steps_for(CASES[index]) if step < top], mode, dtype
-            )
+    # Each dtype holds every whole number below its limit.
+    limits = {np.int16: 2**15, np.int32: 2**31, np.uint32: 2**32, np.float32: 2**24}
+    # jit compiles anew for each case and dtype, which is slow, so it gets only one.
+    dtypes = [np.uint32] if mode == "jax-jit" else list(limits)
+    for dtype in dtypes:
+        steps = [step for step in steps_for(CASES[index]) if step < limits[dtype]]
+        assert_exact(index, steps, mode, dtype)
 
 
 @pytest.mark.parametrize("mode", ["numpy", "tf-eager", "jax-eager", "torch"])
@@ -65,16 +63,19 @@ def test_float64_is_honoured(index, mode):
 @every_case
 def test_gradients_are_finite(index, jax):
     s = params(CASES[index]).Instantiate()
+    # One shape for every case, since eager JAX compiles each operation once a shape.
     steps = np.resize(np.array(steps_for(CASES[index]), np.float32), 256)
     assert np.isfinite(jax.grad(lambda steps: s.value(steps).sum())(steps)).all()
 
 
 def test_the_gradient_is_the_slope(jax):
-    two = spec("PiecewiseSchedule", boundaries=[10], schedules=[line((0, 0), (10, 2)), cosine(100)])
-    slope = jax.vmap(jax.grad(params(two).Instantiate().value))
-    np.testing.assert_allclose(
-        slope(np.array([0.0, 5, 60, 500])), [0.2, 0.2, -np.pi / 200, 0], 1e-6
+    case = spec(
+        "PiecewiseSchedule", boundaries=[10], schedules=[line((0, 0), (10, 2)), cosine(100)]
     )
+    slope = jax.vmap(jax.grad(params(case).Instantiate().value))
+    # Twice on the line, then halfway down the cosine, then after its end.
+    expected = [0.2, 0.2, -np.pi / 200, 0]
+    np.testing.assert_allclose(slope(np.array([0.0, 5, 60, 500])), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("mode", KERNEL_MODES)
@@ -83,18 +84,25 @@ def test_linear_and_cosine_ramps_hold_2e_6_to_their_last_step(length, mode):
     rng = np.random.default_rng(length)
     ends = [*range(40), *range(length - 40, length + 2)]
     steps = fits(mode, [*ends, *rng.integers(length, size=170).tolist()])
-    ramps = [line((0, 3e-4), (length, 0)), line((0, 0), (length, 7)), cosine(length, 3, 0)]
-    for case in [*ramps, cosine(length, 0, 3e-4), cosine(length, 3e-4, 3e-5)]:
+    ramps = [
+        line((0, 3e-4), (length, 0)),
+        line((0, 0), (length, 7)),
+        cosine(length, 3, 0),
+        cosine(length, 0, 3e-4),
+        cosine(length, 3e-4, 3e-5),
+    ]
+    for case in ramps:
         actual = evaluate(params(case).Instantiate(), steps, mode)
         assert_close(actual, [float(oracle.value(case, t)) for t in steps], steps, 2e-6)
 
 
 @pytest.mark.parametrize("mode", KERNEL_MODES)
 def test_a_ramp_through_zero_is_accurate_against_its_larger_end(mode):
-    case, steps = line((0, -0.3), (10**6, 0.7)), [*range(299_990, 300_010), 10**5, 9 * 10**5]
+    case = line((0, -0.3), (10**6, 0.7))
+    steps = [*range(299_990, 300_010), 10**5, 9 * 10**5]  # It crosses 0 at step 300,000.
     expected = [float(oracle.value(case, t)) for t in steps]
     actual = evaluate(params(case).Instantiate(), steps, mode)
-    np.testing.assert_allclose(actual, expected, 0, 2e-6 * 0.7)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-6 * 0.7)
 
 
 @pytest.mark.parametrize("mode", KERNEL_MODES)
@@ -102,7 +110,8 @@ def test_a_ramp_through_zero_is_accurate_against_its_larger_end(mode):
 def test_end_values_are_exact(cls, mode):
     more = {"power": 2.5} if cls == "PolynomialSchedule" else {}
     s = params(spec(cls, start=(77, 0.1), limit=(10**9 + 1, 0.003), **more)).Instantiate()
-    expected = np.array([0.1, 0.1, 0.003, 0.003], float if mode in FLOAT64_MODES else np.float32)
+    dtype = np.float64 if mode in FLOAT64_MODES else np.float32
+    expected = np.array([0.1, 0.1, 0.003, 0.003], dtype)
     assert evaluate(s, [0, 77, 10**9 + 1, 2 * 10**9], mode).tolist() == expected.tolist()
 
 

@@ -9,14 +9,16 @@ from lingsched_jax import schedules
 from tests import oracle
 from tests.support import ONE_MODE_EACH, evaluate, params, recorded
 
-SOURCES = [(recorded("lingvo_tf.json"), schedule), (recorded("lingvo_jax.json"), schedules)]
+LINGVO_TF = recorded("lingvo_tf.json")
+LINGVO_JAX = recorded("lingvo_jax.json")
+SOURCES = [(LINGVO_TF, schedule), (LINGVO_JAX, schedules)]
 
 
 def assert_matches(actual, case):
     """The recorded values carry Lingvo's own float32 rounding."""
     expected = np.array(case["values"])
     slack = 1e-6 * np.abs(expected).max()
-    np.testing.assert_allclose(actual, expected, 1e-5, slack, err_msg=str(case["params"]))
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=slack, err_msg=str(case["params"]))
 
 
 @pytest.mark.parametrize("mode", [*ONE_MODE_EACH, "tf-function", "jax-jit"])
@@ -29,12 +31,13 @@ def test_all_recorded_values_match(mode):
                 s = params(case["params"], module).Instantiate()
             assert_matches(evaluate(s, case["steps"], mode), case)
             count += len(case["steps"])
-    assert count == 4525
+    assert count == 4525  # All the values in the two files, so that none is passed over.
 
 
 def test_the_oracle_agrees_with_lingvo():
-    for case in SOURCES[0][0]["cases"]:
+    for case in LINGVO_TF["cases"]:
         spec = dict(case["params"])
+        # The oracle knows no cluster, so it is told the splits that Lingvo found there.
         for name in ("num_splits", "num_replicas"):
             if name in spec and not spec[name]:
                 spec[name] = case["gpus"]
@@ -61,4 +64,7 @@ def test_both_modules_offer_every_name_with_and_without_the_word_schedule():
     for name in schedule.__all__:
         if name != "BaseSchedule":
             assert getattr(schedule, name.replace("Schedule", "")) is getattr(schedule, name)
-        assert (getattr(schedules, name) is getattr(schedule, name)) == (name not in differ)
+        if name in differ:
+            assert getattr(schedules, name) is not getattr(schedule, name)
+        else:
+            assert getattr(schedules, name) is getattr(schedule, name)

@@ -6,11 +6,15 @@ import re
 import numpy as np
 import pytest
 
-from lingsched import ConfigError, Run, early_stop, schedule
+from lingsched import ConfigError, Run, early_stop, schedule, units
+from lingsched.hyperparams import Params
+from lingsched.hyperparams.fields import item_hint, kind_of
 from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import ONE_MODE_EACH, assert_close, evaluate, params
 
+# An epoch is 33 1/3 steps, and the run has 334.
 STEADY = Run(length="10 epochs", batch_size=30, examples_per_epoch=1000, tokens_per_example=10)
+# 1000 examples in the first 100 steps, and 4000 in the last 100.
 GROWING = Run(length="5000 examples", batch_size=[{"size": 10, "until": 100}, {"size": 40}])
 UP = {"start": 0, "to": 1, "length": "1 epoch"}
 
@@ -30,27 +34,28 @@ def warm_cosine(**fields):
 def in_examples(value, hint):
     """`value`, with each whole count of steps in it written as batches of 8 examples."""
     if isinstance(value, list | tuple):
-        inner = [getattr(hint, "__args__", [None])[0]] * len(value)
-        inner = hint.__args__ if isinstance(value, tuple) else inner
-        return [in_examples(*pair) for pair in zip(value, inner, strict=True)]
-    if hasattr(value, "IterParams"):
-        for name, item in list(value.IterParams()):
+        return [in_examples(item, item_hint(hint, index)) for index, item in enumerate(value)]
+    if isinstance(value, Params):
+        for name, item in value.IterParams():
             value.Set(**{name: in_examples(item, value._fields[name].hint)})
         return value
-    counts_steps = re.search(r"name='(steps|period)'", repr(hint))
-    is_whole = counts_steps and value is not None and value >= 0 and value % 1 == 0
-    return f"{int(value) * 8} examples" if is_whole else value
+    if kind_of(hint) not in (units.STEPS, units.PERIOD) or value is None:
+        return value
+    is_whole_count = value >= 0 and value % 1 == 0
+    return f"{int(value) * 8} examples" if is_whole_count else value
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["cls"])
 def test_every_field_of_steps_takes_an_amount(case):
-    plain, steps = build(case), np.geomspace(1, 6e9, 300).astype(int)
+    plain = build(case)
+    steps = np.geomspace(1, 6e9, 300).astype(int)
     p = in_examples(plain.params.Copy(), None)
     np.testing.assert_array_equal(p.Instantiate(run=Run(batch_size=8))(steps), plain(steps))
 
 
 def test_rounding_does_not_add_up():
-    s = build(phases(*({"start": k, "length": "1 epoch"} for k in range(10))), STEADY)
+    one_each_epoch = [{"start": epoch, "length": "1 epoch"} for epoch in range(10)]
+    s = build(phases(*one_each_epoch), STEADY)
     assert s(np.arange(334)).tolist() == [step * 30 // 1000 for step in range(334)]
 
 
@@ -58,7 +63,8 @@ def test_a_period_does_not_drift():
     run = Run(batch_size=8192, examples_per_epoch=1_281_167)
     s = build(spec("InverseTimeDecay", rate=1, every="1 epoch", staircase=True), run)
     steps = np.arange(200_000)
-    np.testing.assert_allclose(1 / s(steps) - 1, steps * 8192 // 1_281_167)
+    periods_passed = 1 / s(steps) - 1
+    np.testing.assert_allclose(periods_passed, steps * 8192 // 1_281_167)
 
 
 def test_a_later_part_counts_from_its_own_start_and_until_from_the_runs():
@@ -72,7 +78,9 @@ def test_a_later_part_counts_from_its_own_start_and_until_from_the_runs():
         spec("PiecewiseSchedule", boundaries=["900 examples"], schedules=[constant(0), later]),
         GROWING,
     )
-    assert (np.flatnonzero(np.diff(s(np.arange(200)))) + 1).tolist() == [90, 108, 150, 170]
+    changes = [step for step in range(1, 200) if s(step) != s(step - 1)]
+    # At 900, 1300 and 3000 examples, and then a tenth of the 200 steps later.
+    assert changes == [90, 108, 150, 170]
 
 
 def test_an_open_phase_takes_what_the_others_leave():
@@ -84,8 +92,11 @@ def test_a_phase_may_be_params_and_the_originals_are_untouched():
     p = schedule.Phases.Params().Set(phases=[schedule.Phase.Params().Set(**UP), {"to": 0}])
     s = p.Instantiate(run=STEADY)
     assert [phase.length for phase in s.params.phases] == [34, 300]
-    assert (p.phases[0].length, s.written) == ("1 epoch", {"phases[0].length": "1 epoch"})
-    assert pickle.loads(pickle.dumps(s))(184) == s.params.Instantiate()(184) == 0.5
+    assert p.phases[0].length == "1 epoch"
+    assert s.written == {"phases[0].length": "1 epoch"}
+    halfway_down = 34 + 300 // 2
+    assert pickle.loads(pickle.dumps(s))(halfway_down) == 0.5
+    assert s.params.Instantiate()(halfway_down) == 0.5
 
 
 def test_a_subclass_in_lingvos_way_passes_the_run_to_its_children():
@@ -125,6 +136,7 @@ def test_a_subclass_in_lingvos_way_passes_the_run_to_its_children():
                 phases=[{"to": 0.1, "shape": "cosine"}],
             ),
             Run(length=200),
+            # 0.1 + 0.45 * (1 + cos(pi * t / 100)) until step 90, then half a wave to 0.1 at 200.
             {50: 0.55, 89: 0.1266037, 90: 0.1220246, 91: 0.1220201, 145: 0.1110123, 200: 0.1},
         ),
     ],
@@ -143,8 +155,10 @@ def test_a_branch_may_end_the_run_before_the_original_would():
 
 def test_a_restart_is_exact_however_late():
     s = build(spec("CosineRestarts", peak=1, period=10, growth=3))
-    for restart in (5 * (3**k - 1) for k in range(1, 30)):
-        assert (s(restart), s(restart - 1) < 0.03) == (1, True)
+    for k in range(1, 30):
+        restart = 5 * (3**k - 1)  # The sum of the first k of 10, 30, 90, ...
+        assert s(restart) == 1
+        assert s(restart - 1) < 0.03
 
 
 CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
@@ -240,4 +254,5 @@ def test_a_half_life_counts_from_where_the_decay_starts():
 def test_early_stop_takes_amounts():
     p = early_stop.EarlyStop.Params().Set(window="1k", min_steps="3 epochs")
     stop = p.Instantiate(run=STEADY)
-    assert (stop.params.window, stop.params.min_steps) == (1000, 100)
+    assert stop.params.window == 1000
+    assert stop.params.min_steps == 100
