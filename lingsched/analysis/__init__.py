@@ -8,7 +8,7 @@ from lingsched.analysis.frameworks import values
 from lingsched.analysis.landmarks import Landmarks, landmarks
 from lingsched.analysis.lint import Finding, lint
 from lingsched.analysis.plots import plot
-from lingsched.logs.reading import Log, read_log
+from lingsched.logs import Log, read_log
 
 __all__ = [
     "Audit",

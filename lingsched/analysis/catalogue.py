@@ -6,13 +6,26 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lingsched.errors import under
-from lingsched.hyperparams import TypedParams, checking, registry
+from lingsched.hyperparams import Params, TypedParams, checking, registry
 from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.schedule import BaseSchedule
+
+_FIELDS_OF_EVERY_SCHEDULE = ("name", "dtype")
+_PLAIN_TYPE_NAMES = {"BaseSchedule": "schedule", "float": "number", "str": "text"}
 
 
 @dataclass(frozen=True)
 class FieldInfo:
-    """One field. `default` is plain data."""
+    """One field of a schedule.
+
+    Attributes:
+        name: Its path, such as `peak`, or `phases[].to` for a field of each entry of a list.
+        type: Its type in words, such as `list of steps`.
+        required: Whether it must be set.
+        default: Its default, as mappings, lists and scalars.
+        bounds: Its bounds in words, such as `above 0`. Empty if it has none.
+        doc: What it means.
+    """
 
     name: str
     type: str
@@ -24,7 +37,15 @@ class FieldInfo:
 
 @dataclass(frozen=True)
 class ScheduleInfo:
-    """One schedule: `summary` has its formula, and `example` is a doctest."""
+    """One schedule.
+
+    Attributes:
+        name: How a config spells it.
+        summary: The first paragraph of its docstring.
+        details: The other paragraphs before the example.
+        example: The docstring's doctest.
+        fields: Its fields, without `name` and `dtype`, which every schedule has.
+    """
 
     name: str
     summary: str
@@ -34,51 +55,92 @@ class ScheduleInfo:
 
 
 def describe(name: str | None = None) -> list[ScheduleInfo]:
-    """Every schedule in the order of their names, or the one with this name."""
-    with under("NAME"):
-        classes = registry.ours().values() if name is None else [registry.lookup(name)]
-    return sorted(map(_schedule, classes), key=lambda info: info.name)
+    """Describes the library's schedules and their fields, as `lingsched list` does.
+
+    >>> [info] = describe("Cosine")
+    >>> info.name, info.fields[0].name, info.fields[0].default
+    ('CosineSchedule', 'initial_value', 1.0)
+
+    Args:
+        name: One schedule as a config spells it, such as `Cosine` or `jax.Transformer`. By
+            default, all of them.
+
+    Returns:
+        An entry for each schedule, sorted by name. It has `name`, `summary`, `details`, `example`
+        and `fields`. Each field has `name`, `type`, `required`, `default`, `bounds` and `doc`.
+
+    Raises:
+        ConfigError: If no schedule has that name.
+    """
+    if name is None:
+        classes = list(registry.ours().values())
+    else:
+        with under("NAME"):
+            classes = [registry.lookup(name)]
+    return sorted(map(_describe_schedule, classes), key=lambda info: info.name)
 
 
-def _schedule(cls: Any) -> ScheduleInfo:
+def _describe_schedule(cls: type[BaseSchedule]) -> ScheduleInfo:
     prose, prompt, example = (inspect.getdoc(cls) or "").partition(">>>")
     summary, _, details = prose.partition("\n\n")
-    fields = [info for info in describe_fields(cls.Params()) if info.name not in ("name", "dtype")]
-    name = registry.config_name(cls)
-    return ScheduleInfo(name, summary.strip(), details.strip(), prompt + example, fields)
+    fields = describe_fields(cls.Params())
+    return ScheduleInfo(
+        name=registry.config_name(cls),
+        summary=summary.strip(),
+        details=details.strip(),
+        example=prompt + example,
+        fields=[field for field in fields if field.name not in _FIELDS_OF_EVERY_SCHEDULE],
+    )
 
 
-def describe_fields(params: Any, prefix: str = "") -> list[FieldInfo]:
-    """The fields of any Params, `cls` aside, and those of the plain sections inside them."""
+def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
+    """The fields of any Params but `cls`, each followed by those of any section that it holds."""
     found = []
     for name, field in params._fields.items():
-        if name != "cls":
-            default = checking.to_plain(params.Get(name))
-            facts = _type_name(field.hint), field.required, default, field.describe_bounds()
-            found.append(FieldInfo(prefix + name, *facts, field.doc))
-            inside = [(".", hint) for hint in options(field.hint)] + [
-                ("[].", item_hint(field.hint, 0))
-            ]
-            for joint, hint in inside:
-                is_params = type(hint) is type(TypedParams) and issubclass(hint, TypedParams)
-                if is_params and "_abstract" not in vars(hint):
-                    found += describe_fields(hint(), prefix + name + joint)
+        if name == "cls":
+            continue
+        path = prefix + name
+        found.append(
+            FieldInfo(
+                name=path,
+                type=_type_name(field.hint),
+                required=field.required,
+                default=checking.to_plain(params.Get(name)),
+                bounds=field.describe_bounds(),
+                doc=field.doc,
+            )
+        )
+        for hint in options(field.hint):
+            if _is_section(hint):
+                found += describe_fields(hint(), f"{path}.")
+        entry_hint = item_hint(field.hint, 0)
+        if _is_section(entry_hint):
+            found += describe_fields(entry_hint(), f"{path}[].")
     return found
+
+
+def _is_section(hint: Any) -> bool:
+    """Whether a hint is one fixed class of Params, such as a phase, and not any schedule."""
+    # Python 3.10 takes `list[int]` for a class, which `issubclass` then refuses.
+    is_class = isinstance(hint, type) and typing.get_origin(hint) is None
+    return is_class and issubclass(hint, TypedParams) and "_abstract" not in vars(hint)
 
 
 def _type_name(hint: Any) -> str:
     members = [option for option in options(hint) if option is not type(None)]
     if len(members) > 1:
         return " or ".join(map(_type_name, members))
-    hint = members[0]
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    [hint] = members
     if kind := kind_of(hint):
         return kind.name
+    origin = typing.get_origin(hint)
+    args = typing.get_args(hint)
     if origin is Literal:
         return " or ".join(args)
     if origin is list:
         return f"list of {_type_name(args[0])}"
     if origin is tuple:
         return f"[{', '.join(map(_type_name, args))}]"
-    owner = getattr(hint, "__qualname__", "any").partition(".")[0]
-    return {"BaseSchedule": "schedule", "float": "number", "str": "text"}.get(owner, owner)
+    # Nested Params, such as `Phase.Params`, go by the name of the class around them.
+    class_name, _, _ = getattr(hint, "__qualname__", "any").partition(".")
+    return _PLAIN_TYPE_NAMES.get(class_name, class_name)

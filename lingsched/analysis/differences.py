@@ -1,22 +1,33 @@
 """How two plans differ: in what they say, and in the values that they give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lingsched import limits
 from lingsched.analysis import sampling
+from lingsched.analysis.sampling import Steps, Values
+from lingsched.curves import Curve
 from lingsched.errors import join
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
-from lingsched.schedule import BaseSchedule
 
 TOLERANCE = 1e-9
+"""The relative difference up to which two values are the same."""
+
+_CANCELLATION = 1e-15
+"""Where terms cancel to about 0, rounding leaves up to this share of the curve's highest value."""
+
+_SAMPLES = 250_000
+_HORIZONS_COMPARED = 10
+"""With no run length, the comparison goes well past the last breakpoint, as tails may part late."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """The values of two schedules at one step."""
+    """The values `a` and `b` of two schedules at one step."""
 
     step: int
     a: float
@@ -25,7 +36,13 @@ class Gap:
 
 @dataclass(frozen=True)
 class CurveDiff:
-    """Where two schedules first differ and differ most, in their first `steps`. None if nowhere."""
+    """The comparison of two schedules' values.
+
+    Attributes:
+        steps: The comparison covers the steps before this one.
+        first: Where they first differ, or None if they never do.
+        largest: Where they differ most, or None if they never do.
+    """
 
     steps: int
     first: Gap | None
@@ -34,14 +51,18 @@ class CurveDiff:
 
 @dataclass(frozen=True)
 class Diff:
-    """The comparison of two plans.
+    """The comparison of two plans, which `diff` returns.
 
     Attributes:
-        equal: Whether they have the same schedules, and those give the same values.
-        fields: The two values of each field that differs. None stands for a default.
-        curves: The comparison of each schedule that both have.
-        only_in_a: The names of the first plan's other schedules.
-        only_in_b: The second plan's.
+        equal: Whether they have the same schedules, and those give the same values. Their
+            `fields` may differ even so.
+        fields: By path, the two values of each field that differs. None stands for a field that
+            is at its default, or that the plan does not have.
+        curves: By name, the comparison of each schedule that both have. It covers the steps before
+            its `steps`. Its `first` and `largest` difference each have a `step` and the values `a`
+            and `b`, or are None if the values are the same.
+        only_in_a: The names of the schedules that only the first plan has.
+        only_in_b: The names of the schedules that only the second plan has.
     """
 
     equal: bool
@@ -52,50 +73,102 @@ class Diff:
 
 
 def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
-    """Compares the updates before step `until`, or else those of the longer run."""
-    said = [dict(_leaves(checking.to_plain(plan.params), "")) for plan in (a, b)]
-    pairs = {path: (said[0].get(path), said[1].get(path)) for path in said[0] | said[1]}
-    fields = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
-    if until is None and (a.total_steps or b.total_steps):
-        until = max(a.total_steps or 0, b.total_steps or 0)
-    curves = {name: _compare(a[name], b[name], until) for name in a if name in b}
-    alone = [[name for name in plan if name not in curves] for plan in (a, b)]
-    equal = not any(alone) and not any(curve.first for curve in curves.values())
-    return Diff(equal, fields, curves, *alone)
+    """Compares two plans, field by field and step by step, as `lingsched diff` does.
+
+    Values are the same within 1e-9 relative, however the plans spell them. Up to a million steps,
+    every one is compared. Beyond that, 250,000 are, and those around each breakpoint.
+
+    >>> from lingsched import Plan, schedule
+    >>> def plan(drop_at):
+    ...     rate = schedule.PiecewiseConstant.Params().Set(boundaries=[drop_at], values=[1.0, 0.1])
+    ...     return Plan.Params().Set(run={"length": 1000}, schedules={"lr": rate}).Instantiate()
+    >>> diff(plan(600), plan(800)).curves["lr"].first
+    Gap(step=600, a=0.1, b=1.0)
+    >>> diff(plan(600), plan(800), until=600).equal
+    True
+
+    Args:
+        a: An instantiated plan.
+        b: Another.
+        until: Only the updates before this step are compared. By default it is the length of the
+            longer run or, if neither has a length, a step far past the last breakpoint.
+
+    Returns:
+        The fields that differ, and where the values of each schedule do.
+
+    Raises:
+        ConfigError: If a field holds what a config cannot, such as a Python function.
+    """
+    fields = _differing_fields(a, b)
+    if until is None:
+        lengths = [plan.total_steps for plan in (a, b) if plan.total_steps is not None]
+        until = max(lengths, default=None)
+    curves = {
+        name: _compare(a[name].Replayed().curve, b[name].Replayed().curve, until)
+        for name in a
+        if name in b
+    }
+    only_in_a = [name for name in a if name not in b]
+    only_in_b = [name for name in b if name not in a]
+    same_values = all(curve.first is None for curve in curves.values())
+    return Diff(
+        equal=same_values and not only_in_a and not only_in_b,
+        fields=fields,
+        curves=curves,
+        only_in_a=only_in_a,
+        only_in_b=only_in_b,
+    )
 
 
-def _leaves(value: Any, path: str) -> list[tuple[str, Any]]:
-    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
-        value = {f"[{index}]": item for index, item in enumerate(value)}
-    if not isinstance(value, dict):
-        return [(path, value)]
-    return [leaf for key, item in value.items() for leaf in _leaves(item, join(path, key))]
+def _differing_fields(a: Plan, b: Plan) -> dict[str, tuple[Any, Any]]:
+    in_a = dict(_leaves(checking.to_plain(a.params), path=""))
+    in_b = dict(_leaves(checking.to_plain(b.params), path=""))
+    return {
+        path: (in_a.get(path), in_b.get(path))
+        for path in in_a | in_b
+        if in_a.get(path) != in_b.get(path)
+    }
 
 
-def _compare(a: BaseSchedule, b: BaseSchedule, until: int | None) -> CurveDiff:
-    curves = a.Replayed().curve, b.Replayed().curve
-    length = 10 * max(sampling.horizon(c, None) for c in curves) if until is None else until
-    length = min(length, 2**62)
-    steps = np.union1d(*(sampling.sample(curve, length - 1, count=250_000) for curve in curves))
+def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
+    """Each value in plain data, with its path. A list of scalars counts as one value."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, join(path, key))
+    elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{path}[{index}]")
+    else:
+        yield path, value
 
-    def both(steps: Any) -> Any:
-        return np.array([sampling.evaluate(curve, np.asarray(steps)) for curve in curves])
 
-    # Where a value cancels to about 0, what is left of it is rounding.
-    dust = 1e-15 * np.nan_to_num(np.abs(both(steps)), posinf=0).max(initial=0)
+def _compare(a: Curve, b: Curve, until: int | None) -> CurveDiff:
+    if until is None:
+        until = _HORIZONS_COMPARED * max(sampling.horizon(a, None), sampling.horizon(b, None))
+    length = min(until, limits.LAST_STEP)
+    samples = np.union1d(
+        sampling.sample(a, length - 1, count=_SAMPLES),
+        sampling.sample(b, length - 1, count=_SAMPLES),
+    )
+    sizes = np.abs([sampling.evaluate(a, samples), sampling.evaluate(b, samples)])
+    rounding_near_zero = _CANCELLATION * np.nan_to_num(sizes, posinf=0).max(initial=0)
 
-    def gaps(steps: Any) -> Any:
-        x, y = both(steps)
+    def gap_sizes(steps: Steps) -> Values:
+        """0 where the values are the same. A NaN on one side only is the largest of all gaps."""
+        in_a = sampling.evaluate(a, steps)
+        in_b = sampling.evaluate(b, steps)
         with np.errstate(all="ignore"):
-            is_close = np.isclose(x, y, TOLERANCE, dust, equal_nan=True)
-            return np.where(is_close, 0, np.nan_to_num(np.abs(x - y), nan=np.inf))
+            same = np.isclose(in_a, in_b, rtol=TOLERANCE, atol=rounding_near_zero, equal_nan=True)
+            return np.where(same, 0, np.nan_to_num(np.abs(in_a - in_b), nan=np.inf))
 
-    def at(step: int) -> Gap:
-        return Gap(step, *both([step]).ravel().tolist())
+    def gap_at(step: int) -> Gap:
+        in_a = sampling.evaluate(a, [step]).item()
+        in_b = sampling.evaluate(b, [step]).item()
+        return Gap(step=step, a=in_a, b=in_b)
 
-    for index in np.flatnonzero(gaps(steps))[:1]:
-        first = sampling.first(
-            lambda t: gaps([t])[0], steps[index - 1] if index else -1, steps[index]
-        )
-        return CurveDiff(length, at(first), at(sampling.highest(gaps, steps)))
-    return CurveDiff(length, None, None)
+    differing = np.flatnonzero(gap_sizes(samples))
+    if len(differing) == 0:
+        return CurveDiff(steps=length, first=None, largest=None)
+    first = sampling.first(lambda steps: gap_sizes(steps) > 0, samples, differing[0])
+    largest = sampling.highest(gap_sizes, samples)
+    return CurveDiff(steps=length, first=gap_at(first), largest=gap_at(largest))

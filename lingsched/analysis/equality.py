@@ -1,6 +1,7 @@
 """Whether TensorFlow and JAX give the same numbers for a schedule."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,30 +13,44 @@ from lingsched.errors import BackendError, MissingExtraError
 from lingsched.schedule import BaseSchedule
 
 TOLERANCE = 2e-5
+"""The relative difference that is put down to float32's rounding."""
+
 NEGLIGIBLE = 1e-12
+"""Values up to this size are not compared, since float32 may have rounded them to 0."""
+
+
+class _Mode(NamedTuple):
+    """One way to evaluate a schedule, as the arguments of `values`."""
+
+    backend: str
+    compiler: str | None = None
+
 
 _MODES = {
-    "numpy": ("numpy", None),
-    "tf": ("tf", None),
-    "tf.function": ("tf", "tf.function"),
-    "tf XLA": ("tf", "xla"),
-    "jax": ("jax", None),
-    "jax.jit": ("jax", "jit"),
+    "numpy": _Mode("numpy"),
+    "tf": _Mode("tf"),
+    "tf.function": _Mode("tf", compiler="tf.function"),
+    "tf XLA": _Mode("tf", compiler="xla"),
+    "jax": _Mode("jax"),
+    "jax.jit": _Mode("jax", compiler="jit"),
 }
 
 
 @dataclass(frozen=True)
 class Equality:
-    """The worst disagreement between any two ways of evaluating a schedule.
+    """The worst disagreement between any two modes of evaluation, which `equality` returns.
+
+    The modes are `numpy`, `tf`, `tf.function`, `tf XLA`, `jax` and `jax.jit`. If fewer than two
+    of them could run, `equal`, `difference` and `step` are None.
 
     Attributes:
-        equal: Whether `difference` is within the tolerance; None if there was nothing to compare.
-        difference: Relative to the value.
-        step: Where it is.
-        between: The two modes, with their values there.
+        equal: Whether `difference` is at most 2e-5.
+        difference: The worst disagreement, relative to the value.
+        step: The step at which it occurs.
+        between: The modes with the lowest and the highest value at that step, and those values.
         steps: How many steps were compared.
         compared: The modes that ran.
-        skipped: Why each framework that did not run could not.
+        skipped: The reason for each framework, or mode, that could not run.
     """
 
     equal: bool | None
@@ -48,13 +63,27 @@ class Equality:
 
 
 def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality:
-    """Compares `Value()` and `value()`, compiled and not, with each other and with float64.
+    """Checks that TensorFlow, JAX and NumPy agree on a schedule, as `lingsched check` does.
 
-    It looks on and either side of every breakpoint, and across the run. Values below 1e-12 are
-    left aside, and a ramp through zero is measured against its larger end.
+    It runs TensorFlow's `Value()` and JAX's `value()`, compiled and not, and NumPy in float64. It
+    looks on and either side of every breakpoint, and across the run. Values up to 1e-12 are left
+    aside. A framework that is not installed, or cannot run the schedule, is skipped.
+
+    >>> from lingsched import schedule
+    >>> result = equality(schedule.Cosine.Params().Set(total_steps=100).Instantiate())
+    >>> result.equal is not False  # It is None where neither framework is installed.
+    True
+
+    Args:
+        schedule: An instantiated schedule. One of 16 bits is compared in float32.
+        total_steps: The run's length. By default, a little past the last breakpoint, or 100,000
+            if there is none.
+
+    Returns:
+        The worst disagreement, and which modes took part.
     """
     if schedule.params.dtype in ("float16", "bfloat16"):
-        # Rounding to so few digits turns a harmless difference into a whole unit.
+        # In 16 bits, a harmless difference can round to two neighbours 1e-3 or more apart.
         schedule = schedule.params.Copy().Set(dtype="float32").Instantiate()
     schedule = schedule.Replayed()
     curve = schedule.curve
@@ -62,44 +91,79 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
         sampling.sample(curve, sampling.horizon(curve, total_steps)),
         sampling.around(mark.step for mark in curve.breakpoints()),
     )
-    results, skipped = {}, {}
-    calls_python = any(isinstance(place.curve, Callback) for place in curve.walk())
-    for mode, (backend, compiler) in _MODES.items():
-        if calls_python and compiler == "xla":
-            skipped[mode] = "XLA cannot call a Python function"
-            continue
-        try:
-            results[mode] = values(schedule, steps, backend, compiler)
-        except (MissingExtraError, BackendError) as error:
-            skipped[backend] = str(error)
+    results, skipped = _evaluate_in_every_mode(schedule, steps)
     modes = list(results)
     if len(modes) < 2:
-        return Equality(None, None, None, {}, 0, modes, skipped)
-    table = np.stack(list(results.values()))
+        return Equality(
+            equal=None,
+            difference=None,
+            step=None,
+            between={},
+            steps=0,
+            compared=modes,
+            skipped=skipped,
+        )
+    table = np.stack(list(results.values()))  # A row for each mode, and a column for each step.
     spread = _spread(table, _scale(curve, steps, table))
     worst = int(np.argmax(spread))
-    order = np.argsort(table[:, worst], kind="stable")
-    between = {modes[i]: float(table[i, worst]) for i in (order[0], order[-1])}
     difference = float(spread[worst])
-    step = int(steps[worst])
-    return Equality(difference <= TOLERANCE, difference, step, between, len(steps), modes, skipped)
+    # Unlike `argmin` and `argmax`, a sort gives two modes even if all of them agree.
+    order = np.argsort(table[:, worst], kind="stable")
+    return Equality(
+        equal=difference <= TOLERANCE,
+        difference=difference,
+        step=int(steps[worst]),
+        between={modes[row]: float(table[row, worst]) for row in (order[0], order[-1])},
+        steps=len(steps),
+        compared=modes,
+        skipped=skipped,
+    )
+
+
+def _evaluate_in_every_mode(
+    schedule: BaseSchedule, steps: Steps
+) -> tuple[dict[str, Values], dict[str, str]]:
+    """The values from each mode that can run, and the reasons why the others cannot."""
+    results = {}
+    skipped = {}
+    calls_python = any(isinstance(place.curve, Callback) for place in schedule.curve.walk())
+    for name, mode in _MODES.items():
+        if calls_python and mode.compiler == "xla":
+            skipped[name] = "XLA cannot call a Python function"
+            continue
+        try:
+            results[name] = values(schedule, steps, mode.backend, mode.compiler)
+        except (MissingExtraError, BackendError) as error:
+            skipped[mode.backend] = str(error)
+    return results, skipped
 
 
 def _scale(curve: Curve, steps: Steps, table: Values) -> Values:
+    """The size against which each step's differences are measured, which is mostly its value.
+
+    Where a ramp crosses zero, its value is far smaller than its rounding error. So all of such a
+    ramp is measured against its larger end.
+    """
     scale = np.nan_to_num(np.abs(table), posinf=0).max(axis=0)
     for place in curve.walk(steps[-1] + 1):
-        ramp = place.curve
-        if isinstance(ramp, Ramp) and ramp.start[1] * ramp.end[1] < 0:
-            start = max(place.start, ramp.start[0] + place.offset)
-            stop = min(place.stop, ramp.end[0] + place.offset)
+        if not isinstance(place.curve, Ramp):
+            continue
+        own_start, first_value = place.curve.start
+        own_end, last_value = place.curve.end
+        crosses_zero = first_value * last_value < 0
+        if crosses_zero:
+            start = max(place.start, own_start + place.offset)
+            stop = min(place.stop, own_end + place.offset)
             inside = (steps >= start) & (steps < stop)
             scale[inside] = scale[inside].max(initial=0)
     return np.asarray(scale)
 
 
 def _spread(table: Values, scale: Values) -> Values:
-    """The range of each column over its scale. A NaN or inf must be there in every mode."""
+    """How far apart the modes are at each step, relative to `scale`."""
     with np.errstate(all="ignore"):
-        spread = np.where(scale > NEGLIGIBLE, np.ptp(table, axis=0) / scale, 0)
-    alike = ((table == table[0]) | (np.isnan(table) & np.isnan(table[0]))).all(axis=0)
-    return np.where(np.isfinite(table).all(axis=0), spread, np.where(alike, 0, np.inf))
+        finite_spread = np.where(scale > NEGLIGIBLE, np.ptp(table, axis=0) / scale, 0)
+    # A NaN or an infinity is no disagreement if every mode has the same one.
+    same_as_first_mode = (table == table[0]) | (np.isnan(table) & np.isnan(table[0]))
+    other_spread = np.where(same_as_first_mode.all(axis=0), 0, np.inf)
+    return np.where(np.isfinite(table).all(axis=0), finite_spread, other_spread)

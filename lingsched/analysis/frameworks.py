@@ -1,13 +1,14 @@
 """Evaluates a schedule with a framework's own kernels, through its own entry point."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+import logging
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 
 from lingsched.analysis.sampling import Steps, Values
-from lingsched.backends import FRAMEWORKS
+from lingsched.backends import FRAMEWORKS, Array
 from lingsched.errors import InvalidValueError, import_extra
 from lingsched.py_utils import GlobalStepContext
 from lingsched.schedule import BaseSchedule
@@ -19,15 +20,32 @@ def values(
     backend: str = "numpy",
     compiler: str | None = None,
 ) -> Values:
-    """The schedule at `steps`, as float64, with any history replayed.
+    """Evaluates a schedule at many steps in one framework, as `lingsched values` does.
+
+    A `DevBasedSchedule` gives the factor that its history had led to by each step, whereas
+    calling it gives the current factor at every step.
+
+    >>> from lingsched import schedule
+    >>> ramp = schedule.Linear.Params().Set(start=(0, 0), limit=(100, 1)).Instantiate()
+    >>> values(ramp, [0, 25, 500]).tolist()
+    [0.0, 0.25, 1.0]
 
     Args:
-        schedule: What to evaluate.
-        steps: Whole steps.
-        backend: `numpy`, `tf`, `jax` or `torch`.
+        schedule: An instantiated schedule.
+        steps: Whole steps, in any order.
+        backend: `numpy`, which computes in float64; or `tf`, `jax` or `torch`, which round to the
+            schedule's `dtype`.
         compiler: None for eager mode; `tf.function` or `xla` for TensorFlow; `jit` for JAX.
+
+    Returns:
+        A NumPy array of float64, with a value for each step.
+
+    Raises:
+        ConfigError: If the backend is unknown, or cannot evaluate this schedule.
+        ImportError: If the backend's framework is not installed.
     """
-    schedule, steps = schedule.Replayed(), np.asarray(steps, np.int64)
+    schedule = schedule.Replayed()
+    steps = np.asarray(steps, np.int64)
     if backend == "numpy":
         return np.asarray(schedule(steps))
     if backend not in FRAMEWORKS:
@@ -35,39 +53,51 @@ def values(
     framework = import_extra(FRAMEWORKS[backend], backend)
     if backend == "torch":
         return np.asarray(schedule(framework.from_numpy(steps)).double().numpy())
-    run = _in_tensorflow if backend == "tf" else _in_jax
-    return run(framework, schedule, steps, compiler)
+    if backend == "tf":
+        return _in_tensorflow(framework, schedule, steps, compiler)
+    return _in_jax(framework, schedule, steps, compiler)
 
 
-def _in_tensorflow(tf: Any, schedule: BaseSchedule, steps: Steps, compiler: str | None) -> Values:
-    def read(step: Any) -> Any:
+def _in_tensorflow(
+    tf: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None
+) -> Values:
+    def read(step: Array) -> Array:
         with GlobalStepContext(step):
             return schedule.Value()
 
-    run = tf.function(read, autograph=False, jit_compile=compiler == "xla") if compiler else read
+    evaluate = read
+    if compiler:
+        evaluate = tf.function(read, autograph=False, jit_compile=compiler == "xla")
     # TensorFlow warns of retracing when it meets many functions of one name and code.
-    with _quietly(tf.get_logger()):
-        return np.asarray(run(tf.constant(steps)).numpy(), np.float64)
+    with _errors_only(tf.get_logger()):
+        return np.asarray(evaluate(tf.constant(steps)).numpy(), np.float64)
 
 
 @contextlib.contextmanager
-def _quietly(logger: Any) -> Any:
+def _errors_only(logger: logging.Logger) -> Iterator[None]:
     level = logger.level
-    logger.setLevel("ERROR")
+    logger.setLevel(logging.ERROR)
     try:
         yield
     finally:
         logger.setLevel(level)
 
 
-def _in_jax(jax: Any, schedule: BaseSchedule, steps: Steps, compiler: str | None) -> Values:
-    """Uses JAX as it is set up, and x64 only for what 32 bits cannot hold."""
-    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
-    wide = (np.abs(steps) >= 2**31) | (schedule.params.dtype in ("float64", "int64"))
+def _in_jax(jax: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None) -> Values:
+    """Uses JAX as the user has set it up, and turns x64 on only for what 32 bits cannot hold."""
+
+    def evaluate(some_steps: Steps) -> Array:
+        function = jax.jit(schedule.value) if compiler else schedule.value
+        return function(jax.numpy.asarray(some_steps))
+
+    has_64_bit_result = schedule.params.dtype in ("float64", "int64")
+    needs_x64 = (np.abs(steps) > np.iinfo(np.int32).max) | has_64_bit_result
     result = np.empty(steps.shape)
-    for chosen, mode in ((~wide, contextlib.nullcontext), (wide, lambda: enable_x64(True))):
-        if chosen.any():
-            with mode():
-                run = jax.jit(schedule.value) if compiler else schedule.value
-                result[chosen] = run(jax.numpy.asarray(steps[chosen]))
+    if not needs_x64.all():
+        result[~needs_x64] = evaluate(steps[~needs_x64])
+    if needs_x64.any():
+        # Older releases of JAX have this switch only in `jax.experimental`.
+        enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+        with enable_x64(True):
+            result[needs_x64] = evaluate(steps[needs_x64])
     return result

@@ -3,13 +3,20 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from lingsched.analysis import sampling
+from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve, Role
 from lingsched.errors import join
 from lingsched.schedule import BaseSchedule
+
+_Trend = Literal["rises", "falls", "holds", "varies"]
+
+_PLACES_OF_AN_AMOUNT = ("", ".length", ".until", "[0]")
+"""A breakpoint names a field, a phase, or a `(step, value)` point. Its step is written here."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +29,13 @@ class Stretch:
         trend: `rises`, `falls`, `holds` or `varies`.
         first: The value at `start`.
         last: The value at its last step.
-        field: The field that ends it, or nothing if the run does.
-        written: What that field says, if it is an amount such as `5 epochs`.
+        field: The field that ends it. Empty if only the end of the run does.
+        written: What that field says, if it is an amount such as `5 epochs`. Otherwise empty.
     """
 
     start: int
     stop: int
-    trend: str
+    trend: _Trend
     first: float
     last: float
     field: str
@@ -37,7 +44,20 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """A schedule over a run of `steps` updates, the last of which is step `steps - 1`."""
+    """The outline of a schedule over a run, which `landmarks` returns.
+
+    Attributes:
+        steps: The number of updates that it covers. The last of them is step `steps - 1`.
+        first: The value at step 0.
+        peak: The highest value.
+        peak_step: The first step with that value.
+        last: The value at the last step.
+        mean: The mean value over all steps.
+        phases: The stretches between breakpoints, in order. Each runs from its `start` until
+            before its `stop`, and from the value `first` to `last`. Its `trend` is `rises`,
+            `falls`, `holds` or `varies`. `field` names the field that ends it, and `written` is
+            that field's amount, such as `5 epochs`; either may be empty.
+    """
 
     steps: int
     first: float
@@ -49,49 +69,102 @@ class Landmarks:
 
 
 def landmarks(schedule: BaseSchedule, total_steps: int | None = None) -> Landmarks:
-    """The first, peak, last and mean values, and the stretches between breakpoints.
+    """Outlines a schedule by its main values and its phases, as `lingsched show` does.
 
-    The mean is exact for up to 80,000 steps. Beyond that it comes from a sample of them.
+    Up to 80,000 steps, every one is looked at. Beyond that, the result comes from a sample.
+
+    >>> from lingsched import schedule
+    >>> s = schedule.LinearRampupDecay.Params().Set(peak=20, end=100).Instantiate()
+    >>> outline = landmarks(s, total_steps=100)
+    >>> outline.peak, outline.peak_step
+    (1.0, 20)
+    >>> [(phase.stop, phase.trend) for phase in outline.phases]
+    [(20, 'rises'), (100, 'falls')]
+
+    Args:
+        schedule: An instantiated schedule, with no part in raw TensorFlow or JAX.
+        total_steps: The run's length, such as `plan.total_steps`. By default, a little past the
+            last breakpoint, or 100,000 if there is none.
+
+    Returns:
+        The first, peak, last and mean values, and the stretches between breakpoints.
     """
     schedule = schedule.Replayed()
     curve = schedule.curve
     length = sampling.horizon(curve, total_steps)
     steps = sampling.sample(curve, length - 1, count=20_000)
     values = sampling.evaluate(curve, steps)
-    peak_step = sampling.highest(lambda t: sampling.evaluate(curve, t), steps)
+    peak_step = sampling.highest(lambda some_steps: sampling.evaluate(curve, some_steps), steps)
+    return Landmarks(
+        steps=length,
+        first=float(values[0]),
+        peak=schedule(peak_step),
+        peak_step=peak_step,
+        last=float(values[-1]),
+        mean=_sum_over_all_steps(steps, values) / length,
+        phases=_stretches(schedule, steps, values, length),
+    )
+
+
+def _sum_over_all_steps(steps: Steps, values: Values) -> float:
+    """Takes the steps between two samples to lie on a straight line."""
     with np.errstate(all="ignore"):
-        area = np.sum((values[1:] + values[:-1]) * np.diff(steps)) / 2
-        mean = float((area + (values[0] + values[-1]) / 2) / length)
-    written = {
+        trapezoids = np.sum((values[1:] + values[:-1]) * np.diff(steps)) / 2
+        # Trapezoids count only half of the first step and half of the last.
+        return float(trapezoids + (values[0] + values[-1]) / 2)
+
+
+def _stretches(schedule: BaseSchedule, steps: Steps, values: Values, length: int) -> list[Stretch]:
+    fields = _fields_by_step(schedule.curve, length)
+    amounts = {
         join(path, field): amount
         for path, part in schedule.Parts()
         for field, amount in part.written.items()
     }
-    phases = _stretches(curve, steps, values, length, written)
-    first, last = float(values[0]), float(values[-1])
-    return Landmarks(length, first, schedule(peak_step), peak_step, last, mean, phases)
-
-
-def _stretches(
-    curve: Curve,
-    steps: sampling.Steps,
-    values: sampling.Values,
-    length: int,
-    written: dict[str, str],
-) -> list[Stretch]:
-    fields = {0: "", length: ""}
-    # Where several fields meet at a step, the one that ends something names it.
-    for mark in sorted(curve.breakpoints(length), key=lambda mark: mark.role is Role.START):
-        step = math.ceil(mark.step)
-        fields[step] = fields.get(step) or mark.field
     stretches = []
     for start, stop in pairwise(sorted(fields)):
         inside = values[np.searchsorted(steps, start) : np.searchsorted(steps, stop)]
-        with np.errstate(all="ignore"):
-            change = np.diff(inside)
-        rises, falls = bool((change > 0).any()), bool((change < 0).any())
-        trend = ("holds", "falls", "rises", "varies")[2 * rises + falls]
-        ends, field = (float(inside[0]), float(inside[-1])), fields[stop]
-        said = (written.get(field + tail) for tail in ("", ".length", ".until", "[0]"))
-        stretches.append(Stretch(start, stop, trend, *ends, field, next(filter(None, said), "")))
+        stretches.append(
+            Stretch(
+                start=start,
+                stop=stop,
+                trend=_trend(inside),
+                first=float(inside[0]),
+                last=float(inside[-1]),
+                field=fields[stop],
+                written=_amount_in(fields[stop], amounts),
+            )
+        )
     return stretches
+
+
+def _fields_by_step(curve: Curve, length: int) -> dict[int, str]:
+    """Each step at which a stretch begins or ends, with the field that put it there, if any."""
+    fields = {0: "", length: ""}
+    # Where several fields meet at a step, one that ends something is preferred, so starts go last.
+    for mark in sorted(curve.breakpoints(length), key=lambda mark: mark.role is Role.START):
+        step = math.ceil(mark.step)
+        if not fields.get(step):
+            fields[step] = mark.field
+    return fields
+
+
+def _trend(values: Values) -> _Trend:
+    with np.errstate(all="ignore"):
+        changes = np.diff(values)
+    rises = (changes > 0).any()
+    falls = (changes < 0).any()
+    if rises and falls:
+        return "varies"
+    if rises:
+        return "rises"
+    if falls:
+        return "falls"
+    return "holds"
+
+
+def _amount_in(field: str, amounts: dict[str, str]) -> str:
+    for place in _PLACES_OF_AN_AMOUNT:
+        if field + place in amounts:
+            return amounts[field + place]
+    return ""

@@ -2,30 +2,41 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, cast
 
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling
+from lingsched.analysis import sampling, unreached
+from lingsched.analysis.sampling import Mask, Values
+from lingsched.analysis.survey import Survey
 from lingsched.curves import Breakpoint, Placement, Role
 from lingsched.errors import BackendError, join
-from lingsched.plan import Plan
+from lingsched.plan import LintCode, Plan
 
 _RATE_NAME = re.compile(r"(?<![a-z])(lr|learning_?rate)(?![a-z])", re.IGNORECASE)
 _FLOAT32 = np.finfo(np.float32)
 _NOTICEABLE = 0.01
-"""The share of a value by which a jump or a shortfall counts."""
+"""A jump or a missed peak is reported only if it is over this share of the value."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One doubt about a plan. `severity` is `error` or `warning`."""
+    """One probable mistake in a plan.
 
-    code: str
-    severity: str
+    Attributes:
+        code: The kind of mistake, such as `jump`. A plan's `accept` lists such codes.
+        severity: `error` or `warning`.
+        step: The step that it concerns. That may be after the end of the run.
+        field: The path in the config to look at, such as `schedules.learning_rate.warmup`.
+        problem: What is wrong.
+        fix: What to do about it.
+    """
+
+    code: LintCode
+    severity: Literal["error", "warning"]
     step: int
     field: str
     problem: str
@@ -33,224 +44,271 @@ class Finding:
 
 
 def lint(plan: Plan) -> list[Finding]:
-    """The findings whose codes the plan does not `accept`.
+    """Looks for probable mistakes in a plan, as `lingsched check` does.
 
-    Most concern learning rates: the schedules that are named so, or all of them if none is.
-    Without `run.length`, those that depend on the end of the run are left out.
+    `not-finite` and `unreached` apply to every schedule. The other codes apply to learning rates:
+    the schedules with `lr` or `learning_rate` in their names, or all of them if none has. Without
+    `run.length`, nothing is checked against the end of the run.
+
+    >>> from lingsched import Plan, schedule
+    >>> rate = schedule.Cosine.Params().Set(total_steps=2000)
+    >>> plan = Plan.Params().Set(run={"length": 1000}, schedules={"lr": rate}).Instantiate()
+    >>> [finding] = lint(plan)
+    >>> finding.code, finding.field
+    ('decay-cut-short', 'schedules.lr.total_steps')
+
+    Args:
+        plan: An instantiated plan, such as `lingsched.load(path).Instantiate()`.
+
+    Returns:
+        The errors and then the warnings, each in order of step, without the codes that the plan
+        accepts. A field has at most one finding of each code.
     """
-    rates = [name for name in plan if _RATE_NAME.search(name)] or list(plan)
+    rate_names = [name for name in plan if _RATE_NAME.search(name)]
+    if not rate_names:
+        rate_names = list(plan)
     found: dict[tuple[str, str], Finding] = {}
     for name, schedule in plan.items():
         try:
-            view = _View(schedule.Replayed().curve.within(f"schedules.{name}"), plan.total_steps)
+            survey = Survey(schedule.Replayed().curve.within(f"schedules.{name}"), plan.total_steps)
         except BackendError:
-            continue  # Raw framework code says nothing about its shape.
-        for check in (_not_finite, _unreached, *(_FOR_RATES if name in rates else ())):
-            for finding in check(view):
+            continue  # NumPy cannot evaluate raw framework code.
+        rules = _RULES_FOR_RATES if name in rate_names else _RULES_FOR_ALL
+        for rule in rules:
+            for finding in rule(survey):
+                # A part that repeats makes its mistake in every period. The first one is enough.
                 found.setdefault((finding.code, finding.field), finding)
     kept = [finding for finding in found.values() if finding.code not in plan.params.accept]
-    return sorted(kept, key=lambda finding: (finding.severity, finding.step))
+    return sorted(kept, key=lambda finding: (finding.severity != "error", finding.step))
 
 
-class _View:
-    """A curve over a run: its sampled values, and the nodes that apply somewhere in it."""
+def _not_finite(survey: Survey) -> Iterator[Finding]:
+    def is_not_finite(values: Values) -> Mask:
+        return np.asarray(np.isnan(values) | (np.abs(values) > _FLOAT32.max))
 
-    def __init__(self, curve: curves.Curve, total_steps: int | None) -> None:
-        self.curve, self.end = curve, total_steps or math.inf
-        self.length = sampling.horizon(curve, total_steps)
-        self.steps = sampling.sample(curve, self.length - 1, count=5000)
-        self.values = sampling.evaluate(curve, self.steps)
-        self.places = [place for place in curve.walk(self.end) if place.start < place.stop]
-        self.marks = curve.breakpoints(self.length)
-
-    def at(self, *steps: float) -> Any:
-        return sampling.evaluate(self.curve, np.array(steps))
-
-    def first(self, holds: Any, index: int) -> tuple[int, str]:
-        """The first step up to a sample at which `holds(values)`, and the field nearest to it."""
-        low = self.steps[index - 1] if index else -1
-        step = sampling.first(lambda t: holds(self.at(t))[0], low, self.steps[index])
-        inside = [p for p in self.places if p.start <= step < p.stop]
-        mark = next((m for m in reversed(self.marks) if step - 1 <= m.step <= step), None)
-        return step, mark.field if mark else max((p.path for p in inside), key=len)
-
-    def planned(self, role: Role) -> Iterator[tuple[Placement, Breakpoint]]:
-        """The marks of nodes that are meant to run to their end, whether they get there or not."""
-        for place in self.places:
-            if not _is_provisional(place):
-                yield from ((place, mark) for mark in place.marks() if mark.role is role)
+    indices = np.flatnonzero(is_not_finite(survey.values))
+    if len(indices) == 0:
+        return
+    step = survey.onset(is_not_finite, indices[0])
+    [value] = survey.at([step])
+    yield Finding(
+        code="not-finite",
+        severity="error",
+        step=step,
+        field=survey.field_behind(step),
+        problem=f"the value is {value:.4g}, which is not finite in float32",
+        fix="Bound it, or slow its growth.",
+    )
 
 
-def _is_provisional(place: Placement) -> bool:
-    """Whether it is one of endless repeats, or the original that a `Branch` leaves."""
-    while parent := place.parent:
-        node = parent.curve
-        is_switch = isinstance(node, curves.Switch)
-        if isinstance(node, curves.Cycle) or (is_switch and _abandons(node, place.curve)):
-            return True
-        place = parent
-    return False
+def _unreached(survey: Survey) -> Iterator[Finding]:
+    for part in unreached.find(survey):
+        yield Finding(
+            code="unreached",
+            severity="warning",
+            step=math.ceil(part.step),
+            field=part.field,
+            problem=f"never applies: {part.cause}",
+            fix="Remove it, or move its boundaries.",
+        )
 
 
-def _abandons(switch: Any, child: curves.Curve) -> bool:
-    if switch.role is Role.BRANCH:
-        return child is switch.curves[0]
-    return switch.role is Role.RESTART
+def _negative(survey: Survey) -> Iterator[Finding]:
+    indices = np.flatnonzero(survey.values < 0)
+    if len(indices) == 0:
+        return
+    step = survey.onset(lambda values: values < 0, indices[0])
+    yield Finding(
+        code="negative",
+        severity="error",
+        step=step,
+        field=survey.field_behind(step),
+        problem=f"the rate is negative, down to {np.nanmin(survey.values):.4g}",
+        fix="End on 0 or above.",
+    )
 
 
-def _not_finite(view: _View) -> Iterator[Finding]:
-    def is_bad(values: Any) -> Any:
-        return ~(np.abs(values) <= _FLOAT32.max)
+def _zero_rate(survey: Survey) -> Iterator[Finding]:
+    def is_zero(values: Values) -> Mask:
+        # Accelerators flush a smaller float32 to 0.
+        return np.asarray(np.abs(values) < _FLOAT32.tiny)
 
-    for index in np.flatnonzero(is_bad(view.values))[:1]:
-        step, field = view.first(is_bad, index)
-        problem = f"the value is {view.at(step)[0]:.4g}, which is not finite in float32"
-        yield Finding("not-finite", "error", step, field, problem, "Bound it, or slow its growth.")
-
-
-def _negative(view: _View) -> Iterator[Finding]:
-    for index in np.flatnonzero(view.values < 0)[:1]:
-        step, field = view.first(lambda values: values < 0, index)
-        problem = f"the rate is negative, down to {np.nanmin(view.values):.4g}"
-        yield Finding("negative", "error", step, field, problem, "End on 0 or above.")
-
-
-def _zero(view: _View) -> Iterator[Finding]:
-    def is_zero(values: Any) -> Any:
-        return np.abs(values) < _FLOAT32.tiny
-
-    zero = is_zero(view.values)
-    for index in np.flatnonzero(zero[:-1] & zero[1:])[:1]:
-        later = view.steps[index:][~zero[index:]]
-        # Where the run's length is unknown, a decay to 0 may well end with it.
-        if len(later) or view.end < math.inf or not index:
-            step, field = view.first(is_zero, index)
-            until = f"step {later[0]:,}" if len(later) else "the end of the run"
-            yield Finding(
-                *("zero-rate", "error" if zero.all() else "warning", step, field),
-                f"the rate is 0 until {until}, so those updates change nothing",
-                "Stretch the schedule over the run, or keep it above 0.",
-            )
+    zero = is_zero(survey.values)
+    # It takes two in a row, since a warm-up may begin on 0 and a decay may end on it.
+    indices = np.flatnonzero(zero[:-1] & zero[1:])
+    if len(indices) == 0:
+        return
+    index = indices[0]
+    nonzero_later = survey.steps[index:][~zero[index:]]
+    if len(nonzero_later) > 0:
+        until = f"step {nonzero_later[0]:,}"
+    elif survey.knows_run_end or index == 0:
+        until = "the end of the run"
+    else:
+        return  # The run's length is unknown, so it may well end where its decay reaches 0.
+    step = survey.onset(is_zero, index)
+    yield Finding(
+        code="zero-rate",
+        severity="error" if zero.all() else "warning",
+        step=step,
+        field=survey.field_behind(step),
+        problem=f"the rate is 0 until {until}, so those updates change nothing",
+        fix="Stretch the schedule over the run, or keep it above 0.",
+    )
 
 
-def _jumps(view: _View) -> Iterator[Finding]:
-    restarts = {math.ceil(mark.step) for mark in view.marks if mark.role is Role.RESTART}
-    joins = (Role.SEAM, Role.BRANCH)
-    seams = [m for m in view.marks if m.role in joins and 0 < m.step <= view.length - 1]
+def _jumps(survey: Survey) -> Iterator[Finding]:
+    restarts = {math.ceil(mark.step) for mark in survey.marks if mark.role is Role.RESTART}
+    seams = [
+        mark
+        for mark in survey.marks
+        if mark.role in (Role.SEAM, Role.BRANCH) and 0 < mark.step <= survey.length - 1
+    ]
     knots = np.array([mark.step for mark in seams], float)
-    sides = (sampling.just_before(knots), knots, np.ceil(knots) - 1, np.ceil(knots))
-    for mark, left, right, old, new in zip(seams, *(view.at(*s) for s in sides), strict=True):
+    before_knots = survey.at(sampling.just_before(knots))
+    on_knots = survey.at(knots)
+    old_rates = survey.at(np.ceil(knots) - 1)
+    new_rates = survey.at(np.ceil(knots))
+    for index, mark in enumerate(seams):
         step = math.ceil(mark.step)
-        if step not in restarts and min(right - left, new - old) > _NOTICEABLE * abs(new):
+        old, new = old_rates[index], new_rates[index]
+        # The curve must break at the knot, as a steep warm-up does not, and the break must show
+        # between two whole steps.
+        rise = min(on_knots[index] - before_knots[index], new - old)
+        if step not in restarts and rise > _NOTICEABLE * abs(new):
             yield Finding(
-                *("jump", "warning", step, mark.field),
-                f"the rate jumps up from {old:.4g} to {new:.4g}",
-                "Start the later part where the earlier one ends, as Phases and Branch do.",
+                code="jump",
+                severity="warning",
+                step=step,
+                field=mark.field,
+                problem=f"the rate jumps up from {old:.4g} to {new:.4g}",
+                fix="Start the later part where the earlier one ends, as Phases and Branch do.",
             )
 
 
-def _warmups(view: _View) -> Iterator[Finding]:
-    for place, mark in view.planned(Role.WARMUP_END):
-        step, own = math.ceil(mark.step), place.curve
-        if step >= view.end == place.stop:
-            before, last = view.at(max(view.end - 2, 0), view.end - 1)
-            if last > before or view.end == 1:
-                yield Finding(
-                    *("warmup-too-long", "error", step, mark.field),
-                    f"the warm-up ends at step {step:,}, and the run at step {view.end:,}",
-                    "Shorten it, or give it as a share of the run, such as 2%.",
-                )
+def _warmups(survey: Survey) -> Iterator[Finding]:
+    for place, mark in survey.binding_marks(Role.WARMUP_END):
+        if math.ceil(mark.step) >= survey.run_end and survey.lasts_to_run_end(place):
+            yield from _warmup_too_long(survey, mark)
+        elif place.start < mark.step:
+            yield from _peak_missed(place, mark)
+
+
+def _warmup_too_long(survey: Survey, warmup_end: Breakpoint) -> Iterator[Finding]:
+    run_end = survey.run_end
+    before_last, last = survey.at([max(run_end - 2, 0), run_end - 1])
+    # A slow rise that another part outweighs is no warm-up. One step can show no rise at all.
+    if last > before_last or run_end == 1:
+        step = math.ceil(warmup_end.step)
+        yield Finding(
+            code="warmup-too-long",
+            severity="error",
+            step=step,
+            field=warmup_end.field,
+            problem=f"the warm-up ends at step {step:,}, and the run at step {run_end:,}",
+            fix="Shorten it, or give it as a share of the run, such as 2%.",
+        )
+
+
+def _peak_missed(place: Placement, warmup_end: Breakpoint) -> Iterator[Finding]:
+    problem = "something else takes over before the warm-up reaches its peak"
+    # A Transformer schedule holds its value from `decay_end`. If that is inside the warm-up, the
+    # curve never shows what the peak would have been.
+    is_held_early = any(
+        mark.field.endswith("decay_end") and mark.step < warmup_end.step for mark in place.marks()
+    )
+    if not is_held_early:
+        [peak] = sampling.evaluate(place.curve, [warmup_end.step - place.offset])
+        reached = _height_reached(place, min(warmup_end.step, place.stop))
+        falls_short = reached < peak * (1 - _NOTICEABLE)
+        if not falls_short:
+            return
+        problem += f": it gets to {reached:.4g} of {peak:.4g}"
+    yield Finding(
+        code="peak-missed",
+        severity="warning",
+        step=math.ceil(warmup_end.step),
+        field=warmup_end.field,
+        problem=problem,
+        fix="Shorten the warm-up, or start what follows it later.",
+    )
+
+
+def _height_reached(warmup: Placement, stop: float) -> float:
+    """How high a warm-up gets by step `stop`. In a minimum, the other parts may hold it down."""
+    parent = warmup.parent
+    if (
+        parent is not None
+        and isinstance(parent.curve, curves.Combination)
+        and parent.curve.operation == "minimum"
+    ):
+        steps = np.linspace(warmup.start, stop, num=200)
+        return float(sampling.evaluate(parent.curve, steps - parent.offset).max())
+    [value] = sampling.evaluate(warmup.curve, [stop - warmup.offset])
+    return float(value)
+
+
+def _decays_cut_short(survey: Survey) -> Iterator[Finding]:
+    run_end = survey.run_end
+    for place, mark in survey.binding_marks(Role.DECAY_END):
+        if mark.step <= run_end or not survey.lasts_to_run_end(place):
             continue
-        peak, reached = (
-            _value(place, own, mark.step),
-            _value(place, own, min(mark.step, place.stop)),
-        )
-        if (parent := place.parent) and getattr(parent.curve, "operation", "") == "minimum":
-            steps = np.linspace(place.start, min(mark.step, place.stop), 200) - parent.offset
-            reached = sampling.evaluate(parent.curve, steps).max()
-        held = any(m.field.endswith("decay_end") and m.step < mark.step for m in place.marks())
-        if place.start < mark.step and (held or reached < peak * (1 - _NOTICEABLE)):
-            share = "" if held else f": it gets to {reached:.4g} of {peak:.4g}"
-            yield Finding(
-                *("peak-missed", "warning", step, mark.field),
-                f"something else takes over before the warm-up reaches its peak{share}",
-                "Shorten the warm-up, or start what follows it later.",
-            )
-
-
-def _value(place: Placement, curve: curves.Curve, step: float) -> float:
-    return float(sampling.evaluate(curve, np.array([step - place.offset]))[0])
-
-
-def _decays(view: _View) -> Iterator[Finding]:
-    for place, mark in view.planned(Role.DECAY_END):
-        if mark.step > view.end == place.stop:
-            ramp: Any = place.curve
-            if ramp.start[0] + place.offset < view.end:
-                yield Finding(
-                    *("decay-cut-short", "warning", math.ceil(mark.step), mark.field),
-                    f"the run ends at step {view.end:,}, in mid-decay, on {view.values[-1]:.4g}",
-                    "End the decay with the run: 100% is its last step.",
-                )
-
-
-def _climbs(view: _View) -> Iterator[Finding]:
-    for place in view.places:
-        node, turn, field = place.curve, math.inf, "cyclical"
-        if isinstance(node, curves.Ramp) and node.end_field == "cyclical":
-            turn = node.start[0] if node.end[1] > node.start[1] else turn
-        elif isinstance(node, curves.Waves) and node.shape.kind == "cosine" and node.up:
-            turn, field = node.up if node.high < node.low else turn, "up"
-        if turn + place.offset < place.stop - 1:
-            yield Finding(
-                *(
-                    "cosine-climbs",
-                    "warning",
-                    math.ceil(turn + place.offset),
-                    join(place.path, field),
-                ),
-                "the cosine climbs again after its end",
-                "Set cyclical: false to hold its last value, or end the run there.",
-            )
-
-
-def _unreached(view: _View) -> Iterator[Finding]:
-    def finding(step: float, field: str, cause: str) -> Finding:
-        fix = "Remove it, or move its boundaries."
-        return Finding(
-            "unreached", "warning", math.ceil(step), field, f"never applies: {cause}", fix
+        # Of the library's nodes, only a ramp marks the end of a decay.
+        own_start, _ = cast(curves.Ramp, place.curve).start
+        if own_start + place.offset >= run_end:
+            continue  # A decay that never begins is `unreached`.
+        yield Finding(
+            code="decay-cut-short",
+            severity="warning",
+            step=math.ceil(mark.step),
+            field=mark.field,
+            problem=f"the run ends at step {run_end:,}, in mid-decay, on {survey.values[-1]:.4g}",
+            fix="End the decay with the run: 100% is its last step.",
         )
 
-    for place in (place for place in view.places if not _is_provisional(place)):
-        node = place.curve
-        if isinstance(node, curves.Switch) and node.role is Role.SEAM and "[" in node.field:
-            for index, part in enumerate(node.parts()):
-                inner = part.curve.curve if isinstance(part.curve, curves.Shift) else part.curve
-                start = math.ceil(max(part.start + place.offset, place.start))
-                is_empty = part.start == part.stop and inner.label.startswith("phases")
-                counts = inner.label or (start > place.stop and node.field.startswith("bound"))
-                if counts and not is_empty and start >= min(part.stop + place.offset, place.stop):
-                    field = join(place.path, inner.label or node.field.format(index - 1))
-                    is_late = start >= view.end
-                    cause = f"the run ends at step {view.end:,}" if is_late else "it has no steps"
-                    yield finding(start, field, cause)
-        elif isinstance(node, curves.Combination) and node.operation in ("minimum", "maximum"):
-            steps = (
-                view.steps[(view.steps >= place.start) & (view.steps < place.stop)] - place.offset
+
+def _cosine_climbs(survey: Survey) -> Iterator[Finding]:
+    for place in survey.places:
+        climb = _start_of_climb(place.curve)
+        if climb is None:
+            continue
+        step = climb.step + place.offset
+        last_step = place.stop - 1
+        if step < last_step:
+            yield Finding(
+                code="cosine-climbs",
+                severity="warning",
+                step=math.ceil(step),
+                field=join(place.path, climb.field),
+                problem="the cosine climbs again after its end",
+                fix="Set cyclical: false to hold its last value, or end the run there.",
             )
-            whole = sampling.evaluate(node, steps)
-            for child in node.curves:
-                is_part = child.label.startswith("schedules") and not child.externals
-                if (
-                    is_part
-                    and view.end < math.inf
-                    and all(sampling.evaluate(child, steps) != whole)
-                ):
-                    cause = f"it is never the {node.operation}"
-                    yield finding(place.start, join(place.path, child.label), cause)
-    for place, mark in view.planned(Role.START):
-        if mark.step >= view.end == place.stop:
-            yield finding(mark.step, mark.field, f"the run ends at step {view.end:,}")
 
 
-_FOR_RATES = (_negative, _zero, _jumps, _warmups, _decays, _climbs)
+def _start_of_climb(node: curves.Curve) -> Breakpoint | None:
+    """Where a cosine that has fallen turns to rise, in the node's own steps, if it does."""
+    # `CosineSchedule` names the ramp on which it swings back after its field `cyclical`.
+    if isinstance(node, curves.Ramp) and node.end_field == "cyclical":
+        start, first_value = node.start
+        _, last_value = node.end
+        if last_value > first_value:
+            return Breakpoint(start, "cyclical", Role.BEND)
+    if isinstance(node, curves.Waves) and node.shape.kind == "cosine":
+        # A wave goes from `low` to `high` and back, so one with the two swapped falls first.
+        falls_first = node.up > 0 and node.high < node.low
+        if falls_first:
+            return Breakpoint(node.up, "up", Role.BEND)
+    return None
+
+
+_Rule = Callable[[Survey], Iterator[Finding]]
+_RULES_FOR_ALL: list[_Rule] = [_not_finite, _unreached]
+_RULES_FOR_RATES: list[_Rule] = [
+    *_RULES_FOR_ALL,
+    _negative,
+    _zero_rate,
+    _jumps,
+    _warmups,
+    _decays_cut_short,
+    _cosine_climbs,
+]

@@ -10,10 +10,12 @@ from lingsched.schedule import BaseSchedule
 
 
 def display(subject: Plan | BaseSchedule) -> str:
-    """HTML, in which the picture is an image and all else is escaped text."""
+    """The HTML. Names come from a config, so they appear only in a PNG or as escaped text."""
     try:
-        picture = base64.b64encode(plots.render(plots.plot({"": subject}), "png")).decode()
-        curve = f'<img src="data:image/png;base64,{picture}" alt="The curve" width="640">'
+        png = plots.render(plots.plot({"": subject}), "png")
     except (ConfigError, MissingExtraError) as error:
-        curve = f"<p>{html.escape(str(error))}</p>"
-    return f'{curve}<pre style="white-space: pre-wrap">{html.escape(repr(subject))}</pre>'
+        picture = f"<p>{html.escape(str(error))}</p>"
+    else:
+        encoded = base64.b64encode(png).decode()
+        picture = f'<img src="data:image/png;base64,{encoded}" alt="The curve" width="640">'
+    return f'{picture}<pre style="white-space: pre-wrap">{html.escape(repr(subject))}</pre>'

@@ -1,25 +1,46 @@
 """Draws plans with matplotlib, through no window and no global state."""
 
+from __future__ import annotations
+
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lingsched import units
 from lingsched._io import files
 from lingsched.analysis import sampling
-from lingsched.analysis.landmarks import landmarks
+from lingsched.analysis.landmarks import Stretch, landmarks
 from lingsched.errors import ConfigError, import_extra, reading
-from lingsched.logs.reading import Log
+from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
 FORMATS = ("png", "svg", "pdf")
-_PHASES_MARKED, _POINTS_SHOWN = 16, 400
+
+# In inches. With very many panels the figure stops growing, since an image's size is limited.
+_WIDTH = 8
+_AXIS_HEIGHT = 0.9
+_PANEL_HEIGHT = 2.6
+_MOST_FULL_PANELS = 40
+
+_MOST_PHASE_ENDS = 16
+"""With more, such as those of a cycle, their lines would hide the curve, and none is drawn."""
+
+_LABELS_ACROSS = 60
+"""How many upright labels fit side by side in a panel."""
+
+_LOG_GROUPS = 400
+"""A log's rows are drawn in this many groups, each by its lowest and its highest rate."""
 
 
 def plot(
@@ -29,95 +50,149 @@ def plot(
     log_x: bool = False,
     log_y: bool = False,
     logs: Mapping[str, Log] | None = None,
-) -> Any:
-    """A matplotlib figure with a panel for each schedule, and the plans on shared axes.
+) -> Figure:
+    """Draws plans on shared axes, as `lingsched plot` does. It needs the extra `plot`.
+
+    Each name of a schedule gets a panel, with a line for each plan that has it. Single schedules
+    share a panel named `value`. No window is opened.
+
+    >>> from lingsched import schedule
+    >>> short = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()
+    >>> long = schedule.Cosine.Params().Set(total_steps=2000).Instantiate()
+    >>> plot({"short": short, "long": long}).savefig("rates.png")  # doctest: +SKIP
 
     Args:
-        plans: Plans, or single schedules, by their labels.
-        x: `steps`, `tokens`, `examples` or `epochs`.
-        log_x: Whether that axis is logarithmic.
-        log_y: Whether the values' axis is.
-        logs: What a run of the first plan logged, by the name of the schedule.
+        plans: Instantiated plans, or single schedules, by their labels in the legend.
+        x: The unit of the horizontal axis: `steps`, `tokens`, `examples` or `epochs`.
+        log_x: Whether the horizontal axis is logarithmic.
+        log_y: Whether the vertical axis is logarithmic.
+        logs: What a run of the first plan logged, by the name of the panel to draw it in.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ConfigError: If a run lacks the facts to count in the unit `x`, such as its batch size.
+        ImportError: If matplotlib is not installed.
     """
-    named = {label: p if isinstance(p, Plan) else {"value": p} for label, p in plans.items()}
-    names = list(dict.fromkeys(name for plan in named.values() for name in plan))
-    figure = import_extra("matplotlib.figure", "plot").Figure(
-        figsize=(8, 0.9 + 2.6 * min(len(names), 40)), layout="constrained"
-    )
+    schedules_by_label = {label: _named_schedules(plan) for label, plan in plans.items()}
+    names: list[str] = []
+    for schedules in schedules_by_label.values():
+        names += [name for name in schedules if name not in names]
+    height = _AXIS_HEIGHT + _PANEL_HEIGHT * min(len(names), _MOST_FULL_PANELS)
+    figure_class = import_extra("matplotlib.figure", "plot").Figure
+    figure: Figure = figure_class(figsize=(_WIDTH, height), layout="constrained")
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for name, axes in zip(names, panels, strict=True):
-        drawn = {}
-        for index, (label, plan) in enumerate(named.items()):
-            if name in plan:
+        lines = {}
+        for index, (label, schedules) in enumerate(schedules_by_label.items()):
+            if name in schedules:
                 with reading(label):
-                    drawn[label] = _draw(axes, plan[name], x, f"C{index}", named=len(plans) == 1)
-        if log := (logs or {}).get(name):
-            drawn["logged"] = _scatter(axes, log, next(iter(plans.values())).run, x)
-        if len(drawn) > 1 or len(plans) > 1:
-            legend = axes.legend(drawn.values(), [" "] * len(drawn), frameon=False, fontsize=9)
-            # Set afterwards, since a legend drops a label that begins with an underscore.
-            for text, label in zip(legend.get_texts(), drawn, strict=True):
-                text.set(text=_printable(label), parse_math=False)
+                    lines[label] = _draw_schedule(
+                        axes, schedules[name], x, colour=f"C{index}", label_phases=len(plans) == 1
+                    )
+        if logs is not None and name in logs:
+            first_plan = next(iter(plans.values()))
+            lines["logged"] = _draw_log(axes, logs[name], first_plan.run, x)
+        if len(lines) > 1 or len(plans) > 1:
+            _add_legend(axes, lines)
         axes.set_ylabel(_printable(name), parse_math=False)
         _style(axes, log_x=log_x, log_y=log_y)
     panels[-1].set_xlabel(x)
     return figure
 
 
-def render(figure: Any, kind: str) -> bytes:
-    """The figure as a file of one of the `FORMATS`."""
-    figure.savefig(stream := io.BytesIO(), format=kind, dpi=130)
+def render(figure: Figure, file_format: str) -> bytes:
+    """The figure as a file in one of the `FORMATS`."""
+    stream = io.BytesIO()
+    figure.savefig(stream, format=file_format, dpi=130)
     return stream.getvalue()
 
 
-def save(figure: Any, path: files.PathLike) -> None:
+def save(figure: Figure, path: files.PathLike) -> None:
     """Writes the figure, whole or not at all, in the format that its name ends in."""
-    if (kind := Path(path).suffix.lower()[1:]) not in FORMATS:
+    file_format = Path(path).suffix.lower().removeprefix(".")
+    if file_format not in FORMATS:
         raise ConfigError("must end in .png, .svg or .pdf", source=str(path))
     with files.replacing(path) as scratch:
-        scratch.write_bytes(render(figure, kind))
+        scratch.write_bytes(render(figure, file_format))
 
 
-def _draw(axes: Any, schedule: BaseSchedule, unit: str, colour: str, *, named: bool) -> Any:
-    curve, run = schedule.Replayed().curve, schedule.run
+def _named_schedules(subject: Plan | BaseSchedule) -> Mapping[str, BaseSchedule]:
+    if isinstance(subject, Plan):
+        return subject
+    return {"value": subject}
+
+
+def _draw_schedule(
+    axes: Axes, schedule: BaseSchedule, unit: str, *, colour: str, label_phases: bool
+) -> Line2D:
+    """Draws the curve, and a dotted line where each of its phases ends."""
+    curve = schedule.Replayed().curve
+    run = schedule.run
     length = sampling.horizon(curve, run.total_steps)
     steps, values = sampling.trace(curve, length)
     [line] = axes.plot(_amounts(steps, run, unit), values, color=colour, linewidth=1.6)
+
+    # The last phase ends with the run, at the edge of the panel.
     phases = landmarks(schedule, run.total_steps).phases[:-1]
-    labelled, middle = -math.inf, np.nanmax(values, initial=0) / 2
-    for phase in phases if len(phases) <= _PHASES_MARKED else ():
-        [place] = _amounts([phase.stop], run, unit)
-        axes.axvline(place, color=colour, linewidth=0.7, linestyle=":", alpha=0.6)
-        if named and phase.stop - labelled > length / 60:
-            # Beside the end of its phase, at the edge that the curve is further from.
-            labelled, is_low = phase.stop, phase.last > middle
-            axes.annotate(
-                _printable(phase.field),
-                *((place, 0.08 if is_low else 0.92), (-2, 0), ("data", "axes fraction")),
-                textcoords="offset points",
-                rotation=90,
-                ha="right",
-                va="bottom" if is_low else "top",
-                fontsize=7,
-                color="0.4",
-                parse_math=False,
-            )
+    if len(phases) > _MOST_PHASE_ENDS:
+        return line
+    half_height = float(np.nanmax(values, initial=0)) / 2
+    last_labelled_step = -math.inf
+    for phase in phases:
+        [position] = _amounts([phase.stop], run, unit)
+        axes.axvline(position, color=colour, linewidth=0.7, linestyle=":", alpha=0.6)
+        has_room = phase.stop - last_labelled_step > length / _LABELS_ACROSS
+        if label_phases and has_room:
+            # The label goes to the edge that the curve is further from.
+            _label_phase(axes, phase, position, at_bottom=phase.last > half_height)
+            last_labelled_step = phase.stop
     return line
 
 
-def _scatter(axes: Any, log: Log, run: Run, unit: str) -> Any:
-    """A long log is thinned to the lowest and the highest rate of each stretch."""
-    stretches = np.array_split(np.arange(len(log.steps)), min(len(log.steps), _POINTS_SHOWN))
-    rows = np.unique([s[pick(log.rates[s])] for s in stretches for pick in (np.argmin, np.argmax)])
-    places = _amounts(log.steps[rows], run, unit)
-    return axes.plot(places, log.rates[rows], "k.", markersize=3, alpha=0.7)[0]
+def _label_phase(axes: Axes, phase: Stretch, position: float, *, at_bottom: bool) -> None:
+    axes.annotate(
+        _printable(phase.field),
+        xy=(position, 0.08 if at_bottom else 0.92),
+        xycoords=("data", "axes fraction"),
+        xytext=(-2, 0),
+        textcoords="offset points",
+        rotation=90,
+        horizontalalignment="right",
+        verticalalignment="bottom" if at_bottom else "top",
+        fontsize=7,
+        color="0.4",
+        parse_math=False,
+    )
 
 
-def _amounts(steps: Any, run: Run, unit: str) -> list[float]:
+def _draw_log(axes: Axes, log: Log, run: Run, unit: str) -> Line2D:
+    """Draws the rows as dots. A long log is thinned in a way that keeps any spike."""
+    row_count = len(log.steps)
+    extremes = []
+    for group in np.array_split(np.arange(row_count), min(row_count, _LOG_GROUPS)):
+        rates = log.rates[group]
+        extremes += [group[np.argmin(rates)], group[np.argmax(rates)]]
+    rows = np.unique(extremes)
+    positions = _amounts(log.steps[rows], run, unit)
+    [dots] = axes.plot(positions, log.rates[rows], "k.", markersize=3, alpha=0.7)
+    return dots
+
+
+def _add_legend(axes: Axes, lines: Mapping[str, Line2D]) -> None:
+    # The labels are set afterwards, since a legend drops one that begins with an underscore.
+    legend = axes.legend(lines.values(), [" "] * len(lines), frameon=False, fontsize=9)
+    for text, label in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=_printable(label), parse_math=False)
+
+
+def _amounts(steps: Iterable[float], run: Run, unit: str) -> list[float]:
+    """How much of `unit` the run has consumed by each step."""
     return [float(run.consumed(math.ceil(step), unit)) for step in steps]
 
 
-def _style(axes: Any, *, log_x: bool, log_y: bool) -> None:
+def _style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
     if log_x:
         axes.set_xscale("log", nonpositive="mask")
     if log_y:
@@ -131,4 +206,5 @@ def _style(axes: Any, *, log_x: bool, log_y: bool) -> None:
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+    """Text from a config, without the control characters that would make an SVG invalid."""
+    return "".join(char if char.isprintable() else "?" for char in text)

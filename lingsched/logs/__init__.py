@@ -1,1 +1,5 @@
-"""Reads what a run logged."""
+"""Reads the rates that a run logged, for `analysis.audit` and `analysis.plot`."""
+
+from lingsched.logs.reading import Log, read_log
+
+__all__ = ["Log", "read_log"]

@@ -32,7 +32,12 @@ _NO_ROW = re.compile(rf'[\s,;|"]*$|{_COMMENT}|sep=.$', re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Log:
-    """Rates by increasing step."""
+    """The values that a run logged for one schedule. `read_log` makes one from a file.
+
+    Attributes:
+        steps: The step of each row, as a NumPy array. They increase, and none occurs twice.
+        rates: The value of each row, as a NumPy array of the same length.
+    """
 
     steps: NDArray[np.int64]
     rates: NDArray[np.float64]
@@ -47,15 +52,36 @@ def read_log(
     rate_column: str | None = None,
     progress: Progress = lambda _: None,
 ) -> Log:
-    """The log in a file, or in a folder of event files. Of rows with one step, the last counts.
+    r"""Reads the values that a run logged for one schedule.
+
+    A log is CSV or a like table, JSON Lines, transformers' `trainer_state.json`, or TensorBoard's
+    event files, which need TensorFlow or the extra `logs`. Of several rows for one step the last
+    counts, with a warning if their values differ.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "log.csv")
+    ...     _ = path.write_text("step,loss,lr\n10,2.5,0.001\n20,2.1,0.002\n")
+    ...     log = read_log(path)
+    >>> log.steps.tolist(), log.rates.tolist()
+    ([10, 20], [0.001, 0.002])
 
     Args:
-        path: The file, gzipped or not, or the folder.
-        run: For a log that counts epochs. Each row then stands at the end of its epoch.
-        schedule: The name of the value to look for.
-        step_column: The name of the steps, if it is not a usual one.
-        rate_column: The name or tag of the values, likewise.
-        progress: Is told the share that has been read, now and then.
+        path: The file, or a folder with the event files of one run. Text may be gzipped.
+        run: Needed for a log that counts epochs, to turn them into steps. Each row then stands at
+            the end of its epoch.
+        schedule: The name of the value to look for. The default also finds spellings such as `lr`.
+        step_column: The log's name for the step, if it is not a usual one.
+        rate_column: The log's name or tag for the value, if `schedule` does not find it.
+        progress: Called now and then with the share that has been read, from 0 to 1.
+
+    Returns:
+        The rows, by increasing step.
+
+    Raises:
+        ConfigError: If the log cannot be read, has a bad row or no rows, or has no single column
+            for the step or for the value.
+        ImportError: If it is event files, and nothing that decodes them is installed.
     """
     reader = _Reader(str(path), schedule, step_column, rate_column, progress)
     with reading(path):

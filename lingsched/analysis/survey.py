@@ -1,0 +1,86 @@
+"""What the rules of `lint` know of a curve: its values over the run, and where each node is."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from numpy.typing import ArrayLike
+
+from lingsched import curves
+from lingsched.analysis import sampling
+from lingsched.analysis.sampling import Mask, Values
+from lingsched.curves import Breakpoint, Placement, Role
+
+
+class Survey:
+    """A curve over a run.
+
+    Attributes:
+        run_end: The run's length, which is infinite if the plan gives none.
+        length: How many steps were surveyed, which is always finite.
+        steps: A sample of those steps.
+        values: The curve at `steps`.
+        marks: The curve's breakpoints, in order.
+        places: Each node that applies somewhere in the run.
+        binding_places: Those of `places` that are meant to be run to their own end.
+    """
+
+    def __init__(self, curve: curves.Curve, total_steps: int | None) -> None:
+        self._curve = curve
+        self.run_end = math.inf if total_steps is None else total_steps
+        self.length = sampling.horizon(curve, total_steps)
+        self.steps = sampling.sample(curve, self.length - 1, count=5000)
+        self.values = sampling.evaluate(curve, self.steps)
+        self.marks = curve.breakpoints(self.length)
+        self.places = [place for place in curve.walk(self.run_end) if place.start < place.stop]
+        self.binding_places = [place for place in self.places if not _may_be_cut_short(place)]
+
+    @property
+    def knows_run_end(self) -> bool:
+        """Whether the plan gives the run's length."""
+        return self.run_end < math.inf
+
+    def lasts_to_run_end(self, place: Placement) -> bool:
+        """Whether it is the end of the run that stops this node, and not another node."""
+        return place.stop == self.run_end
+
+    def at(self, steps: ArrayLike) -> Values:
+        """The curve at any steps."""
+        return sampling.evaluate(self._curve, steps)
+
+    def onset(self, holds: Callable[[Values], Mask], index: int) -> int:
+        """The step at which a condition on the values begins, as first seen in `values[index]`."""
+        return sampling.first(lambda steps: holds(self.at(steps)), self.steps, index)
+
+    def field_behind(self, step: int) -> str:
+        """The field of a breakpoint on or just before `step`, or else the innermost part there."""
+        for mark in reversed(self.marks):
+            if step - 1 <= mark.step <= step:
+                return mark.field
+        paths = [place.path for place in self.places if place.start <= step < place.stop]
+        return max(paths, key=len)
+
+    def binding_marks(self, role: Role) -> Iterator[tuple[Placement, Breakpoint]]:
+        """The marks with this role in `binding_places`, whether the run gets to them or not."""
+        for place in self.binding_places:
+            for mark in place.marks():
+                if mark.role is role:
+                    yield place, mark
+
+
+def _may_be_cut_short(place: Placement) -> bool:
+    """Whether it is by design that the run may leave this node unfinished.
+
+    A run has to end somewhere in a series of repeats, and a `Branch` is there to leave its
+    original schedule.
+    """
+    while place.parent is not None:
+        parent = place.parent.curve
+        if isinstance(parent, curves.Cycle):
+            return True
+        if isinstance(parent, curves.Switch):
+            if parent.role is Role.RESTART:
+                return True
+            if parent.role is Role.BRANCH and place.curve is parent.curves[0]:
+                return True
+        place = place.parent
+    return False
