@@ -1,9 +1,12 @@
-"""`audit`: Check that the rates a run logged are the config's."""
+"""`lingsched audit`."""
 
 import argparse
 
 from lingsched import analysis
-from lingsched.cli import options, output
+from lingsched.cli import inputs, options, output
+from lingsched.cli.output import ExitCode
+
+SUMMARY = "Check that the rates a run logged are the config's."
 
 _FINDINGS_SHOWN = 12
 
@@ -19,28 +22,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = options.load_plan(args.config, args.set, quiet=True)
-    name, log = options.load_log(args.log, plan, args)
+    # Where a history has no records, the audit takes the drops from the log, and says so itself.
+    plan = inputs.load_plan(args.config, args.set, remark_on_histories=False)
+    name, log = inputs.load_log(args.log, plan, args)
     result = analysis.audit(plan[name], log)
     for remark in result.remarks:
         output.remark(remark)
-    if plan.total_steps and log.steps[-1] > plan.total_steps:
+    if plan.total_steps is not None and log.steps[-1] > plan.total_steps:
         output.remark(f"the log goes on past the run's {plan.total_steps:,} steps")
-    rows = f"{result.rows:,} rows, from step {log.steps[0]:,} to {log.steps[-1]:,}"
     if args.format == "json":
         output.print_json(result)
-    elif (first := result.departure) is None:
-        output.say(f"{name}: the log matches the plan ({rows})")
     else:
-        output.say(f"{name}: the log DEPARTS from the plan ({rows})")
-        values = f"logged {first.logged:.7g}, planned {first.planned:.7g}"
-        output.say(f"first at step {first.step:,}: {values}", "  ")
-        for found in result.findings[:_FINDINGS_SHOWN]:
-            output.say(
-                f"{found['kind']} from step {found['from_step']:,}: {found['explanation']}", "  "
-            )
-        if len(result.findings) > _FINDINGS_SHOWN:
-            print("  ... --format json lists more")
-    return 0 if result.match else 1
+        _print(name, log, result)
+    return ExitCode.OK if result.match else ExitCode.FOUND_SOMETHING
+
+
+def _print(name: str, log: analysis.Log, result: analysis.Audit) -> None:
+    extent = f"{result.rows:,} rows, from step {log.steps[0]:,} to {log.steps[-1]:,}"
+    departure = result.departure
+    if departure is None:
+        output.say(f"{name}: the log matches the plan ({extent})")
+        return
+    output.say(f"{name}: the log DEPARTS from the plan ({extent})")
+    values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
+    output.say(f"first at step {departure.step:,}: {values}", indent=2)
+    for finding in result.findings[:_FINDINGS_SHOWN]:
+        title = f"{finding['kind']} from step {finding['from_step']:,}"
+        output.say(f"{title}: {finding['explanation']}", indent=2)
+    if len(result.findings) > _FINDINGS_SHOWN:
+        output.say_list_is_cut_short()

@@ -1,12 +1,15 @@
-"""`convert`: Write another tool's file, or a Lingvo dump, as a short config."""
+"""`lingsched convert`."""
 
 import argparse
 from pathlib import Path
 
-import lingsched
-from lingsched.cli import options, output
+from lingsched import config
+from lingsched.cli import inputs, options, output
+from lingsched.cli.output import ExitCode
 from lingsched.config import saving
 from lingsched.errors import ConfigError
+
+SUMMARY = "Write another tool's file, or a Lingvo dump, as a short config."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser, "yaml")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    p = options.without_repeats(lingsched.load(args.file, args.set))
-    p.Instantiate()
+    params = inputs.without_repeats(config.load(args.file, args.set))
+    params.Instantiate()  # A plan that cannot be built is refused, and not written.
     if args.output is None:
-        print(saving.to_text(p, as_json=args.format == "json"), end="")
-        return 0
-    if Path(args.output).exists() and Path(args.output).samefile(args.file):
+        print(saving.to_text(params, as_json=args.format == "json"), end="")
+        return ExitCode.OK
+    target = Path(args.output)
+    if target.exists() and target.samefile(args.file):
         raise ConfigError("is the file to convert, which would be lost. Name another", "--output")
-    lingsched.save(p, args.output)
+    config.save(params, args.output)
     output.remark(f"wrote {args.output}")
-    return 0
+    return ExitCode.OK

@@ -1,12 +1,18 @@
-"""`diff`: Say how two configs differ, and whether their curves do."""
+"""`lingsched diff`."""
 
 import argparse
 import json
 
 from lingsched import analysis
-from lingsched.analysis.differences import Gap
-from lingsched.cli import options, output
+from lingsched.analysis.differences import CurveDiff, Gap
+from lingsched.cli import inputs, options, output
+from lingsched.cli.output import ExitCode
 from lingsched.errors import under
+
+SUMMARY = "Say how two configs differ, and whether their curves do."
+
+_USUAL_DIGITS = 6
+_MOST_DIGITS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,39 +31,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    a = options.load_plan(args.a, args.set, repeats=False)
-    b = options.load_plan(args.b, args.set + args.set_b, repeats=False)
-    with under("--until"):
-        until = None if args.until is None else options.whole_step(args.until, a.run)
-    found = analysis.diff(a, b, until)
+    a = inputs.load_plan(args.a, args.set, keep_repeats=False)
+    b = inputs.load_plan(args.b, args.set + args.set_b, keep_repeats=False)
+    until = None
+    if args.until is not None:
+        with under("--until"):
+            until = options.whole_step(args.until, a.run)
+    result = analysis.diff(a, b, until)
     if args.format == "json":
-        output.print_json(found)
+        output.print_json(result)
     else:
-        _print(found)
-    return 0 if found.equal else 1
+        _print(result)
+    return ExitCode.OK if result.equal else ExitCode.FOUND_SOMETHING
 
 
-def _print(found: analysis.Diff) -> None:
-    for path, pair in found.fields.items():
-        a, b = ("(unset)" if value is None else json.dumps(value).strip('"') for value in pair)
-        output.say(f"{path}: {a} -> {b}")
-    if found.fields:
+def _print(result: analysis.Diff) -> None:
+    for path, (in_a, in_b) in result.fields.items():
+        output.say(f"{path}: {_field_text(in_a)} -> {_field_text(in_b)}")
+    if result.fields:
         print()
-    for side, names in (("A", found.only_in_a), ("B", found.only_in_b)):
-        for name in names:
-            output.say(f"{name}: only in {side}")
-    for name, curve in found.curves.items():
-        if curve.first and curve.largest:
-            output.say(f"{name}: DIFFERENT")
-            output.say(f"first at {_gap(curve.first)}", "  ")
-            size = abs(curve.largest.a - curve.largest.b)
-            output.say(f"largest gap {size:.4g} at {_gap(curve.largest)}", "  ")
-        else:
-            output.say(f"{name}: the same values before step {curve.steps:,}")
+    for name in result.only_in_a:
+        output.say(f"{name}: only in A")
+    for name in result.only_in_b:
+        output.say(f"{name}: only in B")
+    for name, curve in result.curves.items():
+        _print_curve(name, curve)
 
 
-def _gap(gap: Gap) -> str:
-    digits = next((n for n in range(6, 17) if f"{gap.a:.{n}g}" != f"{gap.b:.{n}g}"), 6)
+def _field_text(value: object) -> str:
+    if value is None:
+        return "(unset)"
+    # Text goes without its quotes, as in a config.
+    return json.dumps(value).strip('"')
+
+
+def _print_curve(name: str, curve: CurveDiff) -> None:
+    if curve.first is None or curve.largest is None:
+        output.say(f"{name}: the same values before step {curve.steps:,}")
+        return
+    output.say(f"{name}: DIFFERENT")
+    output.say(f"first at {_gap_text(curve.first)}", indent=2)
+    size = abs(curve.largest.a - curve.largest.b)
+    output.say(f"largest gap {size:.4g} at {_gap_text(curve.largest)}", indent=2)
+
+
+def _gap_text(gap: Gap) -> str:
+    digits = _digits_to_tell_apart(gap.a, gap.b)
     return f"step {gap.step:,}: {gap.a:.{digits}g} -> {gap.b:.{digits}g}"
+
+
+def _digits_to_tell_apart(a: float, b: float) -> int:
+    for digits in range(_USUAL_DIGITS, _MOST_DIGITS + 1):
+        if f"{a:.{digits}g}" != f"{b:.{digits}g}":
+            return digits
+    return _USUAL_DIGITS

@@ -1,11 +1,15 @@
-"""`list`: List the schedules, or show one's formula and fields."""
+"""`lingsched list`."""
 
 import argparse
 import json
 import textwrap
 
 from lingsched import analysis
+from lingsched.analysis.catalogue import FieldInfo, ScheduleInfo
 from lingsched.cli import options, output
+from lingsched.cli.output import ExitCode
+
+SUMMARY = "List the schedules, or show one's formula and fields."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,24 +18,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     schedules = analysis.describe(args.name)
     if args.format == "json":
         output.print_json(schedules[0] if args.name else schedules)
-        return 0
+        return ExitCode.OK
     for info in schedules:
         print(info.name)
-        output.say(info.summary, "    ")
-    if args.name:
-        info = schedules[0]
-        for paragraph in filter(None, info.details.split("\n\n")):
-            print("\n" + textwrap.indent(textwrap.fill(paragraph, output.WIDTH - 4), "    "))
-        print()
-        for field in info.fields:
-            default = "required" if field.required else f"default {json.dumps(field.default)}"
-            facts = "; ".join(filter(None, [field.type, field.bounds, default]))
-            output.say(f"{field.name} ({facts})", "  ")
-            output.say(field.doc, "      ")
-        print("\n" + textwrap.indent(info.example, "  "))
-    return 0
+        output.say(info.summary, indent=4)
+        if args.name:
+            _print_details(info)
+    return ExitCode.OK
+
+
+def _print_details(info: ScheduleInfo) -> None:
+    margin = " " * 4
+    for paragraph in info.details.split("\n\n"):
+        if paragraph:
+            print()
+            print(textwrap.indent(textwrap.fill(paragraph, output.WIDTH - len(margin)), margin))
+    print()
+    for field in info.fields:
+        output.say(f"{field.name} ({_facts(field)})", indent=2)
+        output.say(field.doc, indent=6)
+    print()
+    print(textwrap.indent(info.example, "  "))
+
+
+def _facts(field: FieldInfo) -> str:
+    facts = [field.type]
+    if field.bounds:
+        facts.append(field.bounds)
+    if field.required:
+        facts.append("required")
+    else:
+        facts.append(f"default {json.dumps(field.default)}")
+    return "; ".join(facts)

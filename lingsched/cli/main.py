@@ -11,8 +11,10 @@ from absl.flags import argparse_flags
 
 from lingsched import __version__
 from lingsched.cli import audit, check, convert, diff, listing, output, plot, show, values
+from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
 
+# Each command is a module with `SUMMARY`, `add_arguments(parser)` and `run(args)`.
 _COMMANDS = {
     "show": show,
     "values": values,
@@ -26,6 +28,7 @@ _COMMANDS = {
 
 
 def _parser() -> argparse.ArgumentParser:
+    # Without `inherited_absl_flags=None`, absl adds the flags of every library that is imported.
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
         prog="lingsched",
         description="See a training schedule before launch, and check it.",
@@ -35,9 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"lingsched {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
-        summary = (module.__doc__ or "").partition(": ")[2]
         command = commands.add_parser(
-            name, help=summary, description=summary, inherited_absl_flags=None
+            name, help=module.SUMMARY, description=module.SUMMARY, inherited_absl_flags=None
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
@@ -45,29 +47,52 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command line, and returns its exit code."""
-    parser, argv = _parser(), sys.argv[1:] if argv is None else argv
+    """Runs the `lingsched` command in this process. Results go to stdout, and messages to stderr.
+
+    Args:
+        argv: The arguments after the program's name, such as `["show", "plan.yaml"]`. By default,
+            those of the process.
+
+    Returns:
+        The exit code: 0 if all is well, 1 if a check found something, 2 for bad input, and 130
+        after Ctrl-C.
+
+    Raises:
+        SystemExit: After `--help` or `--version`, and for arguments that cannot be parsed.
+    """
+    return int(_run(sys.argv[1:] if argv is None else argv))
+
+
+def _run(argv: Sequence[str]) -> ExitCode:
+    parser = _parser()
     if not argv:
         parser.print_help(sys.stderr)
-        return 2
+        return ExitCode.BAD_INPUT
     args = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
+        # A config may hold names that the terminal's encoding cannot.
         sys.stdout.reconfigure(errors="replace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: output.remark(f"warning: {message}")
-            code: int = args.run(args)
+            warnings.showwarning = _show_warning
+            code: ExitCode = args.run(args)
+        # If the pipe is closed, this finds out while the error can still be handled.
         sys.stdout.flush()
     except (ConfigError, MissingExtraError) as error:
         output.remark(f"error: {error}")
-        return 2
+        return ExitCode.BAD_INPUT
     except MemoryError:
         output.remark("error: the input does not fit in memory. Shorten it, or ask for fewer steps")
-        return 2
+        return ExitCode.BAD_INPUT
     except BrokenPipeError:
         # The reader, such as `head`, has what it wanted. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        return ExitCode.OK
     except KeyboardInterrupt:
-        return 130
+        return ExitCode.INTERRUPTED
     return code
+
+
+def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
+    """Leaves out the file and line of the source, which say nothing to a user of the command."""
+    output.remark(f"warning: {message}")

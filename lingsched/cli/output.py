@@ -2,79 +2,125 @@
 
 import contextlib
 import dataclasses
+import enum
 import json
 import math
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Literal, TextIO, cast
 
 WIDTH = 80
+
+Alignment = Literal["left", "right"]
+
+_TABLE_INDENT = "  "
+_NARROWEST_LAST_COLUMN = 16
+
+
+class ExitCode(enum.IntEnum):
+    """How a command ended."""
+
+    OK = 0
+    FOUND_SOMETHING = 1
+    BAD_INPUT = 2
+    INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
 def plain(text: object) -> str:
     """Text from a file, with any control characters spelt out so that a terminal shows them."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    return "".join(char if char.isprintable() else _escaped(char) for char in str(text))
 
 
-def say(text: str, indent: str = "") -> None:
-    """Prints a paragraph of the result."""
-    print(
-        textwrap.fill(
-            plain(text),
-            WIDTH,
-            initial_indent=indent,
-            subsequent_indent=indent,
-            break_on_hyphens=False,
-        )
+def _escaped(char: str) -> str:
+    return char.encode("unicode_escape").decode()
+
+
+def say(text: str, indent: int = 0) -> None:
+    """Prints a paragraph of the result, indented by that many spaces."""
+    margin = " " * indent
+    paragraph = textwrap.fill(
+        plain(text), WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
     )
+    print(paragraph)
+
+
+def say_list_is_cut_short() -> None:
+    """Ends a list of which only the start was printed."""
+    say("... --format json lists more", indent=2)
 
 
 def remark(text: str) -> None:
-    """Prints a message, apart from the results."""
+    """Prints a message on stderr, apart from the results."""
     print(f"lingsched: {plain(text)}", file=sys.stderr)
 
 
 @contextlib.contextmanager
 def progress(task: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that shows the share of a task that is done, on a terminal only."""
-    is_shown = sys.stderr.isatty()
+    """Shows a progress bar on stderr, if that is a terminal, and erases it at the end.
 
-    def show(text: str) -> None:
-        if is_shown:
-            print(f"\r{text[-WIDTH + 1 :]:{WIDTH - 1}}\r", end="", file=sys.stderr, flush=True)
+    Yields:
+        A function to call with the share of the task that is done, from 0 to 1.
+    """
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    # Imported here, so that a command that shows no bar starts sooner.
+    from tqdm import tqdm
+    from tqdm.contrib import DummyTqdmFile
 
-    try:
-        yield lambda share: show(f"{plain(task)}: {share:.0%}")
-    finally:
-        show("")
+    # The task comes last, since a narrow terminal cuts off the end of the line.
+    layout = "{percentage:3.0f}%|{bar:20}| {desc}"
+    with tqdm(desc=plain(task), total=1, bar_format=layout, file=sys.stderr, leave=False) as bar:
+
+        def show(share: float) -> None:
+            bar.n = share
+            bar.refresh()
+
+        # A warning in mid-task then gets a line of its own, above the bar.
+        with contextlib.redirect_stderr(cast(TextIO, DummyTqdmFile(sys.stderr))):
+            yield show
 
 
-def table(rows: Iterable[Sequence[object]], align: str, headers: Sequence[str] = ()) -> None:
-    """Prints rows, aligned left or right by the `<` and `>` in `align`. The last column wraps."""
+def table(
+    rows: Iterable[Sequence[object]], align: Sequence[Alignment], headers: Sequence[str] = ()
+) -> None:
+    """Prints rows in columns. The last column wraps, to keep the table within `WIDTH`."""
+    # Imported here, so that a command that prints no table starts sooner.
     from tabulate import tabulate
 
     cells = [[plain(cell) for cell in row] for row in rows]
-    columns = list(zip(*cells, *([headers] if headers else []), strict=True))
-    padding = 4 if headers else 2
-    used = 2 + sum(max(map(len, column)) + padding for column in columns[:-1])
+    room = max(WIDTH - _start_of_last_column(cells, headers), _NARROWEST_LAST_COLUMN)
     for row in cells:
-        row[-1] = "\n".join(textwrap.wrap(row[-1], max(WIDTH - used, 16)))
-    sides = [{"<": "left", ">": "right"}[side] for side in align]
-    text = tabulate(cells, headers, tablefmt="plain", disable_numparse=True, colalign=sides)
-    print("\n".join(f"  {line}".rstrip() for line in text.splitlines()))
+        row[-1] = textwrap.fill(row[-1], room)
+    text = tabulate(cells, headers, tablefmt="plain", disable_numparse=True, colalign=align)
+    for line in text.splitlines():
+        print(f"{_TABLE_INDENT}{line}".rstrip())
 
 
-def print_json(data: Any) -> None:
+def _start_of_last_column(cells: Sequence[Sequence[str]], headers: Sequence[str]) -> int:
+    """How far to the right tabulate may put it."""
+    rows = list(cells)
+    padding = 2  # Between two columns.
+    if headers:
+        rows.append(headers)
+        padding += 2  # A column is at least this much wider than its header.
+    widths = [max(map(len, column)) + padding for column in zip(*rows, strict=True)]
+    return len(_TABLE_INDENT) + sum(widths[:-1])
+
+
+def print_json(data: object) -> None:
     """Prints strict JSON, in which a number that is not finite is `"nan"`, `"inf"` or `"-inf"`."""
     print(json.dumps(_jsonable(data), allow_nan=False))
 
 
-def _jsonable(data: Any) -> Any:
+def _jsonable(data: object) -> object:
     if isinstance(data, float):
         return data if math.isfinite(data) else str(data)
     if dataclasses.is_dataclass(data):
         return _jsonable(vars(data))
     if isinstance(data, dict):
         return {key: _jsonable(value) for key, value in data.items()}
-    return [_jsonable(item) for item in data] if isinstance(data, list | tuple) else data
+    if isinstance(data, list | tuple):
+        return [_jsonable(item) for item in data]
+    return data

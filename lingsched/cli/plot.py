@@ -1,11 +1,14 @@
-"""`plot`: Draw configs on shared axes, as PNG, SVG or PDF."""
+"""`lingsched plot`."""
 
 import argparse
 from pathlib import Path
 
 from lingsched import analysis
 from lingsched.analysis import plots
-from lingsched.cli import options, output
+from lingsched.cli import inputs, options, output
+from lingsched.cli.output import ExitCode
+
+SUMMARY = "Draw configs on shared axes, as PNG, SVG or PDF."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,19 +24,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_set(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    stems = [Path(path).stem for path in args.configs]
-    labels = stems if len(set(stems)) == len(stems) else args.configs
-    plans = [options.load_plan(path, args.set, repeats=False) for path in args.configs]
-    logs = dict([options.load_log(args.overlay, plans[0], args)]) if args.overlay else {}
-    figure = analysis.plot(
-        dict(zip(labels, plans, strict=True)),
-        x=args.x,
-        log_x=args.log_x,
-        log_y=args.log_y,
-        logs=logs,
-    )
+    plans = [inputs.load_plan(path, args.set, keep_repeats=False) for path in args.configs]
+    logs = {}
+    if args.overlay:
+        name, log = inputs.load_log(args.overlay, plans[0], args)
+        logs[name] = log
+    labelled = dict(zip(_labels(args.configs), plans, strict=True))
+    figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
     plots.save(figure, args.output)
     output.remark(f"wrote {args.output}")
-    return 0
+    return ExitCode.OK
+
+
+def _labels(paths: list[str]) -> list[str]:
+    """The files' bare names, or their whole paths if two of those names are the same."""
+    stems = [Path(path).stem for path in paths]
+    return stems if len(set(stems)) == len(stems) else paths

@@ -1,18 +1,16 @@
-"""`show`: Draw each schedule in the terminal, with its landmarks."""
+"""`lingsched show`."""
 
 import argparse
-import sys
-
-import numpy as np
 
 from lingsched import analysis, units
-from lingsched.analysis import sampling
-from lingsched.cli import options, output
+from lingsched.analysis.landmarks import Stretch
+from lingsched.cli import drawing, inputs, options, output
+from lingsched.cli.output import Alignment, ExitCode
 from lingsched.hyperparams import registry
 from lingsched.run import Run
-from lingsched.schedule import BaseSchedule
 
-_COLUMNS, _ROWS = 66, 10
+SUMMARY = "Draw each schedule in the terminal, with its landmarks."
+
 _PHASES_SHOWN = 12
 
 
@@ -23,68 +21,78 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = options.load_plan(args.config, args.set)
-    found = {name: analysis.landmarks(s, plan.total_steps) for name, s in plan.items()}
+    plan = inputs.load_plan(args.config, args.set)
+    outlines = {
+        name: analysis.landmarks(schedule, plan.total_steps) for name, schedule in plan.items()
+    }
     if args.format == "json":
-        output.print_json({"total_steps": plan.total_steps, "schedules": found})
-        return 0
+        output.print_json({"total_steps": plan.total_steps, "schedules": outlines})
+        return ExitCode.OK
     if plan.total_steps is None:
         output.remark("the run has no length, so one is chosen; give it with --set run.length=N")
-    for index, (name, marks) in enumerate(found.items()):
-        if index:
+    for index, (name, outline) in enumerate(outlines.items()):
+        schedule = plan[name]
+        if index > 0:
             print()
-        output.say(f"{name}: {registry.config_name(type(plan[name]))}")
-        print(f"\n{_drawing(plan[name].Replayed(), marks.steps)}\n")
-        _print_landmarks(marks, plan.run)
-    return 0
+        output.say(f"{name}: {registry.config_name(type(schedule))}")
+        print()
+        print(drawing.draw(schedule.Replayed().curve, outline.steps))
+        print()
+        _print_main_values(outline)
+        print()
+        _print_phases(outline.phases, plan.run)
+    return ExitCode.OK
 
 
-def _drawing(schedule: BaseSchedule, length: int) -> str:
-    import plotille
-
-    steps = sampling.sample(schedule.curve, length - 1, count=4 * _COLUMNS)
-    values = sampling.evaluate(schedule.curve, steps)
-    finite = values[np.isfinite(values)]
-    low, high = finite.min(initial=0), finite.max(initial=0)
-    high = high if high > low else low + 1
-    # In dots, of which a character has 2 by 4.
-    xs = np.round(steps / max(length - 1, 1) * (2 * _COLUMNS - 1))
-    ys = np.round((values / 2 - low / 2) / (high / 2 - low / 2) * (4 * _ROWS - 1))
-    canvas = plotille.Canvas(_COLUMNS, _ROWS, 0, 0, 2 * _COLUMNS, 4 * _ROWS)
-    before, after = np.r_[0, : len(xs) - 1], np.arange(len(xs))
-    segments = np.stack([xs[before], ys[before], xs[after], ys[after]], axis=1)
-    for segment in np.unique(segments[np.isfinite(segments).all(axis=1)], axis=0):
-        canvas.line(*segment.tolist())
-    labels = {0: f"{high:.4g}", _ROWS - 1: f"{low:.4g}"}
-    rows = canvas.plot("\n").replace("\u2800", " ").splitlines()
-    if not (sys.stdout.encoding or "utf").lower().startswith("utf"):
-        rows = ["".join(" " if dots == " " else "*" for dots in row) for row in rows]
-    lines = [f"{labels.get(i, ''):>11} |{row}".rstrip() for i, row in enumerate(rows)]
-    axis = [f"{'+':>13}{'-' * _COLUMNS}", f"{0:>14}{f'step {length - 1:,}':>{_COLUMNS - 1}}"]
-    return "\n".join(lines + axis)
-
-
-def _print_landmarks(marks: analysis.Landmarks, run: Run) -> None:
-    summary = [
-        ("first", f"{marks.first:.6g}", "at step 0"),
-        ("peak", f"{marks.peak:.6g}", f"at step {marks.peak_step:,}"),
-        ("last", f"{marks.last:.6g}", f"at step {marks.steps - 1:,}"),
-        ("mean", f"{marks.mean:.4g}", ""),
+def _print_main_values(outline: analysis.Landmarks) -> None:
+    rows = [
+        ("first", f"{outline.first:.6g}", "at step 0"),
+        ("peak", f"{outline.peak:.6g}", f"at step {outline.peak_step:,}"),
+        ("last", f"{outline.last:.6g}", f"at step {outline.steps - 1:,}"),
+        ("mean", f"{outline.mean:.4g}", ""),
     ]
-    output.table(summary, "<<<")
-    print()
-    said = [run.params.length, *(phase.written for phase in marks.phases)]
-    used = [unit for text in said if (unit := units.parse(text or 0).unit) not in ("steps", "%")][
-        :1
-    ]
+    output.table(rows, align=["left", "left", "left"])
+
+
+def _print_phases(phases: list[Stretch], run: Run) -> None:
+    unit = _unit_of_data(phases, run)
+    columns: dict[str, Alignment] = {"until step": "right"}
+    if unit is not None:
+        columns[unit] = "right"
+    columns |= {"value": "left", "ended by": "left"}
     rows = []
-    for phase in marks.phases[:_PHASES_SHOWN]:
-        span = f"{phase.first:.3g}" + (f" to {phase.last:.3g}" if phase.trend != "holds" else "")
-        end = (phase.field or "the run") + (f" ({phase.written})" if phase.written else "")
-        amounts = [units.short(float(run.consumed(phase.stop, unit))) for unit in used]
-        rows.append((f"{phase.stop:,}", *amounts, f"{phase.trend} {span}", end))
-    output.table(rows, ">" * len(used) + "><<", ["until step", *used, "value", "ended by"])
-    if len(marks.phases) > _PHASES_SHOWN:
-        print("  ... --format json lists more")
+    for phase in phases[:_PHASES_SHOWN]:
+        row = [f"{phase.stop:,}"]
+        if unit is not None:
+            row.append(units.short(float(run.consumed(phase.stop, unit))))
+        row += [_course(phase), _ended_by(phase)]
+        rows.append(row)
+    output.table(rows, align=list(columns.values()), headers=list(columns))
+    if len(phases) > _PHASES_SHOWN:
+        output.say_list_is_cut_short()
+
+
+def _unit_of_data(phases: list[Stretch], run: Run) -> str | None:
+    """The first of epochs, examples or tokens that the config is written in, if any."""
+    amounts = [run.params.length] + [phase.written for phase in phases]
+    for amount in amounts:
+        if amount:
+            unit = units.parse(amount).unit
+            if unit not in ("steps", "%"):
+                return unit
+    return None
+
+
+def _course(phase: Stretch) -> str:
+    if phase.trend == "holds":
+        return f"holds {phase.first:.3g}"
+    return f"{phase.trend} {phase.first:.3g} to {phase.last:.3g}"
+
+
+def _ended_by(phase: Stretch) -> str:
+    cause = phase.field or "the run"
+    if phase.written:
+        return f"{cause} ({phase.written})"
+    return cause

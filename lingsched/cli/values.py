@@ -1,4 +1,4 @@
-"""`values`: Print each schedule's value at some steps, as CSV or JSON."""
+"""`lingsched values`."""
 
 import argparse
 import csv
@@ -8,10 +8,17 @@ import numpy as np
 
 from lingsched import analysis, limits
 from lingsched.analysis import sampling
+from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS
-from lingsched.cli import options, output
+from lingsched.cli import frameworks, inputs, options, output
+from lingsched.cli.output import ExitCode
 from lingsched.errors import InvalidValueError, under
+from lingsched.plan import Plan
 from lingsched.run import Run
+
+SUMMARY = "Print each schedule's value at some steps, as CSV or JSON."
+
+_STARTS_OF_A_FORMULA = ("=", "+", "-", "@")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,48 +36,71 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser, "csv")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = options.load_plan(args.config, args.set)
+    plan = inputs.load_plan(args.config, args.set)
     if args.steps is None:
-        length = max(sampling.horizon(s.Replayed().curve, plan.total_steps) for s in plan.values())
-        steps = np.unique([min(length * tenth // 10, length - 1) for tenth in range(11)])
+        steps = _tenths_of_the_run(plan)
     else:
         with under("--steps"):
             steps = parse_steps(args.steps, plan.run)
     if args.backend in FRAMEWORKS:
-        options.start_frameworks(FRAMEWORKS[args.backend])
-    with options.native_messages_hidden():
-        columns = {name: analysis.values(s, steps, args.backend) for name, s in plan.items()}
+        frameworks.start(FRAMEWORKS[args.backend])
+    with frameworks.native_messages_hidden():
+        columns = {
+            name: analysis.values(schedule, steps, args.backend) for name, schedule in plan.items()
+        }
     if args.format == "json":
-        output.print_json({"step": steps.tolist()} | {n: c.tolist() for n, c in columns.items()})
-        return 0
+        lists = {name: column.tolist() for name, column in columns.items()}
+        output.print_json({"step": steps.tolist()} | lists)
+    else:
+        _print_csv(steps, columns)
+    return ExitCode.OK
+
+
+def _tenths_of_the_run(plan: Plan) -> Steps:
+    length = max(
+        sampling.horizon(schedule.Replayed().curve, plan.total_steps) for schedule in plan.values()
+    )
+    starts = [length * tenth // 10 for tenth in range(10)]
+    return np.unique([*starts, length - 1])
+
+
+def _print_csv(steps: Steps, columns: dict[str, Values]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["step", *map(_cell, columns)])
-    writer.writerows(zip(map(int, steps), *(map(float, c) for c in columns.values()), strict=True))
-    return 0
+    writer.writerow(["step", *map(_header, columns)])
+    # There may be millions of rows, so they become Python numbers one by one, and not as lists.
+    floats = [map(float, column) for column in columns.values()]
+    writer.writerows(zip(map(int, steps), *floats, strict=True))
 
 
-def _cell(name: str) -> str:
+def _header(name: str) -> str:
     """A name that a spreadsheet shows as text, and does not run as a formula."""
     name = output.plain(name)
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    if name.lstrip().startswith(_STARTS_OF_A_FORMULA):
+        return f"'{name}"
+    return name
 
 
-def parse_steps(text: str, run: Run) -> sampling.Steps:
+def parse_steps(text: str, run: Run) -> Steps:
     """The steps that a list such as `0,10,100:1000:100` names, in its order."""
-    ranges = []
-    for item in text.split(","):
-        numbers = [options.whole_step(part, run) for part in item.split(":")]
-        if len(numbers) == 1:
-            numbers.append(numbers[0] + 1)
-        if len(numbers) > 3 or numbers[2:] == [0] or numbers[1] <= numbers[0]:
-            raise InvalidValueError(
-                "START:STOP[:STRIDE], with STOP above START and STRIDE above 0", item
-            )
-        ranges.append(range(*numbers))
-    if (count := sum(map(len, ranges))) > limits.STEPS_ASKED:
+    spans = [_parse_span(item, run) for item in text.split(",")]
+    count = sum(len(span) for span in spans)
+    if count > limits.STEPS_ASKED:
         raise InvalidValueError(
             f"at most {limits.STEPS_ASKED:,} steps", count, "Use a larger stride"
         )
-    return np.concatenate([r.start + r.step * np.arange(len(r), dtype=np.int64) for r in ranges])
+    # `np.arange(start, stop, step)` works out its length in floats, which miscounts huge steps.
+    arrays = [span.start + span.step * np.arange(len(span), dtype=np.int64) for span in spans]
+    return np.concatenate(arrays)
+
+
+def _parse_span(item: str, run: Run) -> range:
+    match [options.whole_step(part, run) for part in item.split(":")]:
+        case [step]:
+            return range(step, step + 1)
+        case [start, stop] if stop > start:
+            return range(start, stop)
+        case [start, stop, stride] if stop > start and stride > 0:
+            return range(start, stop, stride)
+    raise InvalidValueError("START:STOP[:STRIDE], with STOP above START and STRIDE above 0", item)
