@@ -7,18 +7,29 @@ import math
 import re
 import sys
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from lingsched import analysis
 from lingsched._io import files
-from lingsched.analysis import catalogue, sampling
+from lingsched.analysis import sampling
+from lingsched.analysis.catalogue import FieldInfo, ScheduleInfo, describe_fields
+from lingsched.curves import Curve
 from lingsched.hyperparams import registry
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
-PAGE, GALLERY = (Path(__file__).with_name(name) for name in ("schedules.md", "gallery.png"))
+PAGE = Path(__file__).with_name("schedules.md")
+GALLERY = Path(__file__).with_name("gallery.png")
+
 _COLUMNS = 5
+_PANEL_WIDTH = 2  # In inches.
+_PANEL_HEIGHT = 1.15
+_FEWEST_STEPS_DRAWN = 20
+_BENDS_DRAWN = 3
+_MARGIN = 1.3
+
+# Up to 28 characters of a class's name, which end where a word does.
+_LINE_OF_A_TITLE = re.compile(r".{1,28}(?=[A-Z]|$)")
 
 _HEAD = """\
 # Schedules
@@ -44,35 +55,67 @@ Every schedule has these fields:
 def page() -> str:
     """The text of the reference."""
     schedules = analysis.describe()
-    index = " ·\n".join(f"[{s.name}](#{s.name.lower().replace('.', '')})" for s in schedules)
-    blocks = [_HEAD.strip(), _table(catalogue.describe_fields(BaseSchedule.Params())), index]
+    blocks = [
+        _HEAD.strip(),
+        _table(describe_fields(BaseSchedule.Params())),
+        " ·\n".join(_link(info) for info in schedules),
+    ]
     for info in schedules:
-        _, is_jax, name = info.name.rpartition("jax.")
-        own_import = f">>> from lingsched_jax.schedules import {name}\n" * bool(is_jax)
-        example = f"```python\n{own_import}{info.example}\n```"
-        blocks += [f"## {info.name}", info.summary, info.details, _table(info.fields), example]
-    blocks += ["## The fields of a run", _table(catalogue.describe_fields(Run.Params()))]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+        blocks += [f"## {info.name}", info.summary]
+        if info.details:
+            blocks.append(info.details)
+        blocks += [_table(info.fields), _example_block(info)]
+    blocks += ["## The fields of a run", _table(describe_fields(Run.Params()))]
+    return "\n\n".join(blocks) + "\n"
 
 
 def stamp() -> str:
-    """What the gallery carries to show that it was drawn for this page."""
+    """A hash of the page. The gallery carries it, so that a test can tell if it is out of date."""
     return hashlib.sha256(page().encode()).hexdigest()
 
 
-def _table(fields: list[catalogue.FieldInfo]) -> str:
-    rows = [["Field", "Type", "Default", "Meaning"], ["---"] * 4]
+def _link(info: ScheduleInfo) -> str:
+    anchor = info.name.lower().replace(".", "")
+    return f"[{info.name}](#{anchor})"
+
+
+def _example_block(info: ScheduleInfo) -> str:
+    lines = ["```python"]
+    if info.name.startswith("jax."):
+        # The import at the top of the page does not bring these.
+        lines.append(f">>> from lingsched_jax.schedules import {info.name.removeprefix('jax.')}")
+    lines += [info.example, "```"]
+    return "\n".join(lines)
+
+
+def _table(fields: list[FieldInfo]) -> str:
+    lines = ["| Field | Type | Default | Meaning |", "| --- | --- | --- | --- |"]
     for field in fields:
-        unset = "unset" if field.default in (None, {}) else f"`{json.dumps(field.default)}`"
-        kind = ", ".join(filter(None, [field.type, field.bounds]))
-        rows.append([f"`{field.name}`", kind, "required" if field.required else unset, field.doc])
-    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in rows)
+        kind = field.type
+        if field.bounds:
+            kind += f", {field.bounds}"
+        cells = [f"`{field.name}`", kind, _default(field), field.doc]
+        escaped = [cell.replace("|", r"\|") for cell in cells]
+        lines.append("| " + " | ".join(escaped) + " |")
+    return "\n".join(lines)
 
 
-def _example(info: catalogue.ScheduleInfo) -> tuple[BaseSchedule, Any]:
-    """The schedule that an example calls last, and the steps that it asks for."""
-    names = dict(vars(sys.modules[registry.lookup(info.name).__module__]))
-    test = doctest.DocTestParser().get_doctest(info.example, names, info.name, None, 0)
+def _default(field: FieldInfo) -> str:
+    if field.required:
+        return "required"
+    # A section, such as `metric_history`, comes as an empty mapping if none of its fields is set.
+    if field.default is None or field.default == {}:
+        return "unset"
+    return f"`{json.dumps(field.default)}`"
+
+
+def _run_example(info: ScheduleInfo) -> tuple[BaseSchedule, int | list[int]]:
+    """The schedule that an example calls last, and the step or steps that it asks for."""
+    module = sys.modules[registry.lookup(info.name).__module__]
+    test = doctest.DocTestParser().get_doctest(
+        info.example, globs=dict(vars(module)), name=info.name, filename=None, lineno=0
+    )
+    # An example need not give its schedule a name, so the only way to get it is to watch the calls.
     call = BaseSchedule.__call__
     with mock.patch.object(BaseSchedule, "__call__", autospec=True, side_effect=call) as spy:
         doctest.DocTestRunner().run(test)
@@ -80,23 +123,34 @@ def _example(info: catalogue.ScheduleInfo) -> tuple[BaseSchedule, Any]:
     return schedule, steps
 
 
-def _draw() -> None:
+def _length_to_draw(curve: Curve, asked: int | list[int]) -> int:
+    """Enough to show the steps that an example asks for, and the first few bends near them."""
+    # A single step is taken to be the middle of what is worth seeing.
+    furthest = max(asked) if isinstance(asked, list) else 2 * asked
+    nearby = curve.breakpoints(stop=20 * furthest)
+    bends = [mark.step for mark in nearby[:_BENDS_DRAWN]]
+    return int(_MARGIN * max(furthest, _FEWEST_STEPS_DRAWN, *bends))
+
+
+def _draw_gallery() -> None:
+    # Imported here, since the tests import this module also where matplotlib is not installed.
     from matplotlib.figure import Figure
 
     schedules = analysis.describe()
     rows = math.ceil(len(schedules) / _COLUMNS)
-    figure = Figure(figsize=(2 * _COLUMNS, 1.15 * rows), layout="constrained")
+    figure = Figure(figsize=(_PANEL_WIDTH * _COLUMNS, _PANEL_HEIGHT * rows), layout="constrained")
     for number, info in enumerate(schedules, start=1):
-        schedule, steps = _example(info)
+        schedule, asked = _run_example(info)
         curve = schedule.Replayed().curve
-        asked = max(steps) if isinstance(steps, list) else 2 * steps
-        bends = [mark.step for mark in curve.breakpoints(20 * asked)[:3]]
-        length = schedule.run.total_steps or int(1.3 * max(asked, 20, *bends))
+        length = schedule.run.total_steps
+        if length is None:
+            length = _length_to_draw(curve, asked)
+        steps, values = sampling.trace(curve, length)
         axes = figure.add_subplot(rows, _COLUMNS, number, xticks=[], yticks=[])
-        axes.plot(*sampling.trace(curve, length), linewidth=1.3)
-        axes.update_datalim([(0, 0)])
-        lines = re.findall(r".{1,28}(?=[A-Z]|$)", info.name.replace("Schedule", ""))
-        axes.set_title("\n".join(lines), fontsize=8)
+        axes.plot(steps, values, linewidth=1.3)
+        axes.update_datalim([(0, 0)])  # With no ticks, a height means something only from 0.
+        title_lines = _LINE_OF_A_TITLE.findall(info.name.replace("Schedule", ""))
+        axes.set_title("\n".join(title_lines), fontsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     with files.replacing(GALLERY) as scratch:
         figure.savefig(scratch, dpi=100, metadata={"Comment": stamp()})
@@ -104,4 +158,4 @@ def _draw() -> None:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
-    _draw()
+    _draw_gallery()
