@@ -1,6 +1,5 @@
 """Every lint has a plan that trips it, and a near miss that does not."""
 
-import json
 import typing
 
 import pytest
@@ -13,9 +12,13 @@ from tests.support import CONFIGS, params, public
 
 
 def findings(rate, length=1000, **others):
-    schedules = {"learning_rate": params(rate), **{k: params(v) for k, v in others.items()}}
+    specs = {"learning_rate": rate, **others}
+    schedules = {name: params(each) for name, each in specs.items()}
     plan = lingsched.Plan.Params().Set(run={"length": length}, schedules=schedules).Instantiate()
-    return [(f.code, f.step, f.field.removeprefix("schedules.")) for f in analysis.lint(plan)]
+    return [
+        (found.code, found.step, found.field.removeprefix("schedules."))
+        for found in analysis.lint(plan)
+    ]
 
 
 def pieces(boundaries, *schedules):
@@ -46,66 +49,147 @@ def branch(original):
     return spec("Branch", schedule=original, at=500, phases=[{"to": 0}])
 
 
-PAIRS = [
-    ("not-finite", 128, "", growth(2), growth(1.01)),
-    ("negative", 501, "", line((0, 1), (1000, -1)), line((0, 1), (1000, 0))),
-    ("zero-rate", 900, ".total_steps", cosine(900), cosine(999)),
-    ("zero-rate", 0, "", line((10, 0), (20, 1)), warm(1)),
-    ("zero-rate", 127, "", growth(0.5), growth(0.99)),
-    (
-        *("jump", 100, ".boundaries[0]"),
-        pieces([100], warm(100), cosine(900, 1.5)),
-        pieces([100], warm(100), cosine(900, 1)),
+class Case(typing.NamedTuple):
+    """In a run of 1,000 steps, the rate `trips` has just this finding, and `near_miss` has none."""
+
+    code: str
+    step: int
+    field: str
+    trips: dict
+    near_miss: dict
+
+
+CASES = [
+    # float32 ends just below 2**128.
+    Case(code="not-finite", step=128, field="", trips=growth(2), near_miss=growth(1.01)),
+    Case(
+        code="negative",
+        step=501,
+        field="",
+        trips=line((0, 1), (1000, -1)),
+        near_miss=line((0, 1), (1000, 0)),
     ),
-    (
-        *("jump", 500, ".boundaries[0]"),
-        pieces([500], cosine(500), cosine(500)),
-        cosine(500, cyclical=True),
+    Case(
+        code="zero-rate", step=900, field=".total_steps", trips=cosine(900), near_miss=cosine(999)
     ),
-    ("jump", 7, ".boundaries[0]", table([7], [1, 2]), pieces([1], warm(1), constant(1))),
-    ("warmup-too-long", 1000, ".limit", warm(1000), warm(999)),
-    (
-        *("warmup-too-long", 3999, ".warmup_steps"),
-        *(spec("Transformer"), spec("Transformer", warmup_steps=900)),
+    Case(code="zero-rate", step=0, field="", trips=line((10, 0), (20, 1)), near_miss=warm(1)),
+    # The smallest normal float32 is 2**-126.
+    Case(code="zero-rate", step=127, field="", trips=growth(0.5), near_miss=growth(0.99)),
+    Case(
+        code="jump",
+        step=100,
+        field=".boundaries[0]",
+        trips=pieces([100], warm(100), cosine(900, 1.5)),
+        near_miss=pieces([100], warm(100), cosine(900, 1)),
     ),
-    (
-        *("peak-missed", 200, ".schedules[0].limit"),
-        *(pieces([100], warm(200), cosine(900, 0.5)), pieces([100], warm(100), cosine(900, 0.5))),
+    Case(
+        code="jump",
+        step=500,
+        field=".boundaries[0]",
+        trips=pieces([500], cosine(500), cosine(500)),
+        near_miss=cosine(500, cyclical=True),
     ),
-    (
-        *("peak-missed", 500, ".schedules[0].limit"),
-        *(least(warm(500), cosine(1000)), least(warm(20), cosine(1000))),
+    Case(
+        code="jump",
+        step=7,
+        field=".boundaries[0]",
+        trips=table([7], [1, 2]),
+        near_miss=pieces([1], warm(1), constant(1)),
     ),
-    (
-        *("peak-missed", 499, ".warmup_steps"),
-        spec("Transformer", warmup_steps=500, decay_end=400),
-        spec("Transformer", warmup_steps=500, decay_end=600),
+    Case(
+        code="jump",
+        step=500,
+        field=".at",
+        trips=spec("Branch", schedule=constant(1), at=500, phases=[{"start": 2}]),
+        near_miss=spec("Branch", schedule=constant(1), at=500, phases=[{"start": 1}]),
     ),
-    ("decay-cut-short", 1001, ".total_steps", cosine(1001), cosine(1000)),
-    ("decay-cut-short", 5000, ".total_steps", cosine(5000), branch(cosine(5000))),
-    ("cosine-climbs", 600, ".cyclical", swing(600), swing(1000)),
-    ("cosine-climbs", 601, ".up", swing(600.25), swing(999.25)),
-    ("unreached", 1000, ".values[1]", table([1000], [2, 1]), table([999], [2, 1])),
-    ("unreached", 5, ".values[1]", table([5, 5], [3, 2, 1]), branch(table([700], [2, 1]))),
-    (
-        *("unreached", 0, ".schedules[1]"),
-        *(least(cosine(1000), constant(2)), least(cosine(1000), constant(0.9))),
+    Case(code="warmup-too-long", step=1000, field=".limit", trips=warm(1000), near_miss=warm(999)),
+    # A Transformer peaks at step `warmup_steps - 1`, and its default is 4,000.
+    Case(
+        code="warmup-too-long",
+        step=3999,
+        field=".warmup_steps",
+        trips=spec("Transformer"),
+        near_miss=spec("Transformer", warmup_steps=900),
     ),
-    (
-        *("unreached", 2000, ".start_step"),
-        *(spec("Continuous", start_step=2000), spec("Continuous", start_step=500)),
+    Case(
+        code="peak-missed",
+        step=200,
+        field=".schedules[0].limit",
+        trips=pieces([100], warm(200), cosine(900, 0.5)),
+        near_miss=pieces([100], warm(100), cosine(900, 0.5)),
+    ),
+    Case(
+        code="peak-missed",
+        step=500,
+        field=".schedules[0].limit",
+        trips=least(warm(500), cosine(1000)),
+        near_miss=least(warm(20), cosine(1000)),
+    ),
+    Case(
+        code="peak-missed",
+        step=499,
+        field=".warmup_steps",
+        trips=spec("Transformer", warmup_steps=500, decay_end=400),
+        near_miss=spec("Transformer", warmup_steps=500, decay_end=600),
+    ),
+    Case(
+        code="decay-cut-short",
+        step=1001,
+        field=".total_steps",
+        trips=cosine(1001),
+        near_miss=cosine(1000),
+    ),
+    Case(
+        code="decay-cut-short",
+        step=5000,
+        field=".total_steps",
+        trips=cosine(5000),
+        near_miss=branch(cosine(5000)),
+    ),
+    Case(
+        code="cosine-climbs", step=600, field=".cyclical", trips=swing(600), near_miss=swing(1000)
+    ),
+    Case(code="cosine-climbs", step=601, field=".up", trips=swing(600.25), near_miss=swing(999.25)),
+    Case(
+        code="unreached",
+        step=1000,
+        field=".values[1]",
+        trips=table([1000], [2, 1]),
+        near_miss=table([999], [2, 1]),
+    ),
+    Case(
+        code="unreached",
+        step=5,
+        field=".values[1]",
+        trips=table([5, 5], [3, 2, 1]),
+        near_miss=branch(table([700], [2, 1])),
+    ),
+    Case(
+        code="unreached",
+        step=0,
+        field=".schedules[1]",
+        trips=least(cosine(1000), constant(2)),
+        near_miss=least(cosine(1000), constant(0.9)),
+    ),
+    Case(
+        code="unreached",
+        step=2000,
+        field=".start_step",
+        trips=spec("Continuous", start_step=2000),
+        near_miss=spec("Continuous", start_step=500),
     ),
 ]
 
 
-@pytest.mark.parametrize(("code", "step", "field", "trips", "near"), PAIRS)
-def test_a_mistake_and_its_near_miss(code, step, field, trips, near):
-    assert findings(trips) == [(code, step, f"learning_rate{field}")]
-    assert findings(near) == []
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.code} at {case.step}")
+def test_a_mistake_and_its_near_miss(case):
+    assert findings(case.trips) == [(case.code, case.step, f"learning_rate{case.field}")]
+    assert findings(case.near_miss) == []
 
 
 def test_every_code_is_tripped():
-    assert {pair[0] for pair in PAIRS} == set(typing.get_args(LintCode))
+    assert {case.code for case in CASES} == set(typing.get_args(LintCode))
 
 
 def test_a_value_that_is_no_rate_may_jump_and_rest_on_0():
@@ -125,20 +209,3 @@ def test_real_dumps_raise_no_error():
     for dump in public("lingvo_dumps").glob("*.txt*"):
         found = analysis.lint(lingsched.load(dump).Instantiate())
         assert "error" not in {finding.severity for finding in found}
-
-
-@pytest.mark.parametrize(
-    ("fields", "flags", "code"),
-    [
-        ("total_steps: 200", [], 0),
-        ("total_steps: 200", ["--strict"], 1),
-        ("total_steps: 200", ["--strict", "--set", "accept=[decay-cut-short]"], 0),
-        ("total_steps: 100, final_value: -1", [], 1),
-        ("total_steps: 100", ["--set", "accept=[cut-short]"], 2),
-    ],
-)
-def test_exit_codes(cli, write, fields, flags, code):
-    path = write(f"run: {{length: 100}}\nschedules:\n  lr: {{cls: Cosine, {fields}}}\n")
-    status, out, _ = cli("check", path, *flags, "--format", "json")
-    assert status == code
-    assert code == 2 or json.loads(out)["ok"] == (code == 0)

@@ -3,33 +3,34 @@
 import gzip
 import json
 import re
-import sys
 
 import pytest
 
 from lingsched import ConfigError, Run
-from lingsched.analysis import read_log
-from tests.support import CONFIGS, public
+from lingsched.logs import read_log
+from tests.support import public
 
 ROWS = [(10, 0.5), (20, 0.25), (30, 0.125)]
 
 
 def lines(header, form):
-    return lambda rows: header + "".join(form.format(*row) for row in rows)
+    """A function that writes rows as text: the header, and then each row in this form."""
+    return lambda rows: header + "".join(form.format(step=step, rate=rate) for step, rate in rows)
 
 
 def trainer_state(rows):
-    history = [{"eval_loss": 1, "step": 1}, *({"learning_rate": r, "step": t} for t, r in rows)]
+    history = [{"eval_loss": 1, "step": 1}]
+    history += [{"learning_rate": rate, "step": step} for step, rate in rows]
     return json.dumps({"global_step": 99, "log_history": history}, indent=2)
 
 
 FORMATS = {
-    "tensorboard.csv": lines("Wall time,Step,Value\n", "1.7e9,{},{}\n"),
+    "tensorboard.csv": lines("Wall time,Step,Value\n", "1.7e9,{step},{rate}\n"),
     "wandb.csv": lines(
         '"Step","train/global_step","a-1 - train/lr","a-1 - train/lr__MIN","a-1 - train/lr__MAX"\n',
-        '"7","{0}","{1}","{1}","{1}"\n"8","{0}","","",""\n',
+        '"7","{step}","{rate}","{rate}","{rate}"\n"8","{step}","","",""\n',
     ),
-    "log.jsonl": lines("", '{{"step": {0}, "LR": {1}}}\n{{"step": {0}, "loss": 2}}\n'),
+    "log.jsonl": lines("", '{{"step": {step}, "LR": {rate}}}\n{{"step": {step}, "loss": 2}}\n'),
     "trainer_state.json": trainer_state,
     "tensorboard.json": lambda rows: json.dumps([[1.7e9, *row] for row in rows]),
 }
@@ -38,8 +39,8 @@ FORMATS = {
 def write_events(folder, rows, tag="train/learning_rate"):
     tf = pytest.importorskip("tensorflow")
     events = [
-        tf.compat.v1.Event(step=t, summary={"value": [{"tag": name, "simple_value": r}]})
-        for t, r in rows
+        tf.compat.v1.Event(step=step, summary={"value": [{"tag": name, "simple_value": rate}]})
+        for step, rate in rows
         for name in (tag, "loss")
     ]
     folder.mkdir(parents=True)
@@ -57,13 +58,17 @@ def rows_of(path, *args, **options):
 @pytest.mark.parametrize("name", [*FORMATS, "events"])
 def test_the_published_whisper_log_lags_by_2_then_3_then_4(cli, write, tmp_path, name):
     published = json.loads(public("hf_whisper_linear_amp.json").read_text())
-    config, rows = write(json.dumps(published["args"]), "args.json"), published["step_lr"]
-    log = (
-        write(FORMATS[name](rows), name) if name in FORMATS else write_events(tmp_path / name, rows)
-    )
+    config = write(json.dumps(published["args"]), "args.json")
+    rows = published["step_lr"]
+    if name == "events":
+        log = write_events(tmp_path / name, rows)
+    else:
+        log = write(FORMATS[name](rows), name)
     code, out, _ = cli("audit", config, log, "--format", "json")
-    assert (code, json.loads(out)["match"]) == (1, False)
-    lags = [(f["kind"], f["from_step"], f["lag"]) for f in json.loads(out)["findings"]]
+    result = json.loads(out)
+    assert code == 1
+    assert result["match"] is False
+    lags = [(found["kind"], found["from_step"], found["lag"]) for found in result["findings"]]
     assert lags == [("lag", 25, 2), ("lag", 125, 3), ("lag", 375, 4)]
 
 
@@ -76,9 +81,11 @@ def test_the_published_whisper_log_lags_by_2_then_3_then_4(cli, write, tmp_path,
         lambda text: text.rstrip().encode("utf-16"),
         lambda text: gzip.compress(f"\n{text}".encode()),
     ],
+    ids=["utf-8", "windows", "utf-16", "gzip"],
 )
 def test_every_format_in_every_encoding(write, name, save):
-    assert rows_of(write(save(FORMATS[name](ROWS)), name)) == ROWS
+    text = FORMATS[name](ROWS)
+    assert rows_of(write(save(text), name)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -100,7 +107,7 @@ def test_ordinary_tables(write, text):
 
 def test_keras_counts_epochs(write, tmp_path):
     by_epoch = [(epoch, rate) for epoch, (_, rate) in enumerate(ROWS)]
-    table = write(lines("epoch,learning_rate,loss\n", "{},{},1\n")(by_epoch))
+    table = write(lines("epoch,learning_rate,loss\n", "{step},{rate},1\n")(by_epoch))
     write_events(tmp_path / "logs" / "train", by_epoch, "epoch_learning_rate")
     for path in (table, tmp_path / "logs"):
         assert rows_of(path, Run(steps_per_epoch=10)) == ROWS
@@ -150,15 +157,7 @@ def test_columns_can_be_named(write):
 
 
 def test_a_folder_of_several_runs_is_refused(tmp_path):
-    for name in "ab":
+    for name in ("a", "b"):
         write_events(tmp_path / name, ROWS)
     with pytest.raises(ConfigError, match="holds several runs"):
         read_log(tmp_path)
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_progress_is_shown_on_a_terminal_only(cli, write, monkeypatch, is_terminal):
-    log = write("step,lr\n" + "".join(f"{t},{max(t, 1e4) ** -0.5}\n" for t in range(100_000)))
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
-    code, out, err = cli("audit", CONFIGS / "t5.yaml", log)
-    assert (code, "matches the plan (100,000 rows" in out, "50%" in err) == (0, True, is_terminal)

@@ -1,15 +1,47 @@
 """Runs of the recipes with one fault or none, and the sparse, rounded logs that they leave."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
 import lingsched
-from lingsched.analysis import Log
+from lingsched.logs import Log
+from lingsched.schedule import BaseSchedule
 from tests.support import CONFIGS
 
-KINDS = [None, "lag", "scale", "pace", "restart", "frozen"]
+FAULTS = [None, "lag", "scale", "pace", "restart", "frozen"]
 RECIPES = [path for path in sorted(CONFIGS.glob("*.yaml")) if path.stem != "digits"]
+
+
+class SimulatedRun(NamedTuple):
+    """A schedule, and the log of a run of it. A fault is visible if rounding has not hidden it."""
+
+    schedule: BaseSchedule
+    log: Log
+    fault: str | None
+    is_visible: bool
+
+
+def simulate(seed):
+    rng = np.random.default_rng(seed)
+    plan = _plan(RECIPES[seed % len(RECIPES)])
+    schedule = next(iter(plan.values()))
+    fault = FAULTS[rng.integers(len(FAULTS))]
+    row_count = rng.integers(40, 1500)
+    spacing = plan.total_steps // row_count + 1
+    numbered_from = rng.integers(2)
+    first_logged = spacing if numbered_from == 1 else 0
+    steps = np.arange(first_logged, plan.total_steps, spacing)
+    exact = _applied_rates(fault, schedule, steps - numbered_from, plan.total_steps, rng)
+    if rng.random() < 0.5:
+        rates = exact.astype(np.float32).astype(float)
+        rounding = 1e-5
+    else:
+        rates = np.array([float(f"{rate:.3g}") for rate in exact])
+        rounding = 1e-2
+    log = Log(steps, rates)
+    return SimulatedRun(schedule, log, fault, is_visible=_departs(log, schedule, rounding))
 
 
 @functools.cache
@@ -17,40 +49,36 @@ def _plan(path):
     return lingsched.load(path).Instantiate()
 
 
-def _applied(kind, s, t, total, rng):
-    """The rate of each update `t`."""
-    onset = int(total * rng.uniform(0.1, 0.8))
-    if kind == "lag" and rng.random() < 0.5:
-        return s(np.maximum(t - rng.choice([-2, 2, 3, 10, 50]), 0))
-    if kind == "lag":
-        skips = np.sort([*range(rng.integers(0, 6)), *rng.integers(0, total, rng.integers(2, 12))])
-        return s(t - np.searchsorted(skips, t))
-    if kind == "scale":
-        return s(t) * rng.choice([0.1, 0.125, 0.5, 2, 8, 8**0.5, 1000])
-    if kind == "pace":
-        k = rng.choice([2, 3, 4, 8, 16])
-        return s(t * k if rng.random() < 0.5 else t // k)
-    if kind == "restart":
-        return s(np.where(t < onset, t, t - onset))
-    return s(np.minimum(t, onset) if kind == "frozen" else t)
+def _applied_rates(fault, schedule, updates, total_steps, rng):
+    onset = int(total_steps * rng.uniform(0.1, 0.8))
+    if fault == "lag":
+        if rng.random() < 0.5:
+            lag = rng.choice([-2, 2, 3, 10, 50])
+            return schedule(np.maximum(updates - lag, 0))
+        # Mixed precision skips the first few updates, and later one now and then.
+        early_skips = np.arange(rng.integers(0, 6))
+        later_skips = rng.integers(0, total_steps, size=rng.integers(2, 12))
+        skips = np.sort(np.concatenate([early_skips, later_skips]))
+        return schedule(updates - np.searchsorted(skips, updates))
+    if fault == "scale":
+        return schedule(updates) * rng.choice([0.1, 0.125, 0.5, 2, 8, 8**0.5, 1000])
+    if fault == "pace":
+        ratio = rng.choice([2, 3, 4, 8, 16])
+        if rng.random() < 0.5:
+            return schedule(updates * ratio)
+        return schedule(updates // ratio)
+    if fault == "restart":
+        return schedule(np.where(updates < onset, updates, updates - onset))
+    if fault == "frozen":
+        return schedule(np.minimum(updates, onset))
+    return schedule(updates)
 
 
-def simulate(seed):
-    """The schedule, the log, the kind of fault, and whether the log can show it."""
-    rng = np.random.default_rng(seed)
-    plan, kind = _plan(RECIPES[seed % len(RECIPES)]), KINDS[rng.integers(len(KINDS))]
-    s, total = next(iter(plan.values())), plan.total_steps
-    spacing, from_1 = total // rng.integers(40, 1500) + 1, rng.integers(2)
-    steps = np.arange(spacing if from_1 else 0, total, spacing)
-    exact = _applied(kind, s, steps - from_1, total, rng)
-    if rng.random() < 0.5:
-        rates, rounding = exact.astype(np.float32).astype(float), 1e-5
-    else:
-        rates, rounding = np.array([float(f"{rate:.3g}") for rate in exact]), 1e-2
-    # It shows if, however updates are numbered, three rows are off by more than their rounding.
-    floor = 1e-6 * rates.max()
-    shows = all(
-        np.sum(~np.isclose(rates, s(np.maximum(steps - lag, 0)), rounding, floor)) >= 3
-        for lag in (0, 1)
-    )
-    return s, Log(steps, rates), kind, shows
+def _departs(log, schedule, rounding):
+    """Whether three rows are off by more than their rounding, however updates are numbered."""
+    for numbered_from in (0, 1):
+        planned = schedule(np.maximum(log.steps - numbered_from, 0))
+        agrees = np.isclose(log.rates, planned, rtol=rounding, atol=1e-6 * log.rates.max())
+        if np.count_nonzero(~agrees) < 3:
+            return False
+    return True

@@ -9,31 +9,45 @@ from tests.cases import line, spec
 from tests.support import build, params
 
 PLAN = build("WarmupCosineDecay", peak=1e-3, warmup=500, final=1e-5, length=10_000)
-T = np.arange(0, 10_000, 50)
+T = np.arange(0, 10_000, 50)  # The steps that are logged.
 
 
 def found(rates, steps=T, plan=PLAN):
+    """The findings for a log, without their explanations. The rates may be text."""
     result = audit(plan, Log(steps, np.asarray(rates, float)))
-    assert result.match == (not result.findings) == (result.departure is None)
-    return [{k: v for k, v in f.items() if k != "explanation"} for f in result.findings]
+    assert result.match == (result.findings == [])
+    assert result.match == (result.departure is None)
+    return [
+        {key: value for key, value in finding.items() if key != "explanation"}
+        for finding in result.findings
+    ]
+
+
+def kinds(findings):
+    return [finding["kind"] for finding in findings]
 
 
 def test_200_simulated_runs():
-    right = shown = 0
+    visible = 0
+    diagnosed = 0
     for seed in range(200):
-        s, log, kind, shows = simulate(seed)
-        kinds = {finding["kind"] for finding in audit(s, log).findings}
-        assert kind or not kinds, seed
-        shown += shows
-        right += shows and kinds == {kind}
-    assert shown > 120
-    assert right >= 0.95 * shown
+        run = simulate(seed)
+        found_kinds = set(kinds(audit(run.schedule, run.log).findings))
+        if run.fault is None:
+            assert found_kinds == set(), f"seed {seed}"
+        if run.is_visible:
+            visible += 1
+            if found_kinds == {run.fault}:
+                diagnosed += 1
+    assert visible > 120
+    assert diagnosed >= 0.95 * visible
 
 
 @pytest.mark.parametrize("form", ["{:.2e}", "{:.1e}", "{:.6f}", "{:.5f}", "{!r}"])
 def test_rounding_and_numbering_from_1_are_allowed_for(form):
-    assert found([form.format(PLAN(t)) for t in T.tolist()]) == []
-    assert found([form.format(PLAN(t)) for t in T.tolist()], T + 1) == []
+    rates = [form.format(PLAN(step)) for step in T.tolist()]
+    assert found(rates) == []
+    assert found(rates, steps=T + 1) == []
 
 
 def test_numbering_from_1_is_remarked_on():
@@ -46,6 +60,7 @@ def test_round_values_are_not_taken_for_rounding():
     assert found(np.where(T < 5000, 0.3, 0.03), plan=drops)[0]["kind"] == "scale"
 
 
+# The rate at step 0 is 0 however it is scaled or slowed, so most faults first show at step 50.
 @pytest.mark.parametrize(
     ("rates", "expected"),
     [
@@ -59,9 +74,9 @@ def test_round_values_are_not_taken_for_rounding():
         (PLAN(4 * T), [{"kind": "pace", "from_step": 50, "speed": 4}]),
         (PLAN(T // 391), [{"kind": "pace", "from_step": 50, "speed": 1 / 391}]),
         (PLAN(1.5 * T), [{"kind": "pace", "from_step": 50, "speed": 1.5}]),
-        (PLAN(T % 4010), [{"kind": "restart", "from_step": t} for t in (4010, 8020)]),
+        (PLAN(T % 4010), [{"kind": "restart", "from_step": step} for step in (4010, 8020)]),
         (PLAN(np.minimum(T, 6020)), [{"kind": "frozen", "from_step": 6050, "rate": PLAN(6020)}]),
-        (0 * T + 1e-3, [{"kind": "frozen", "from_step": 0, "rate": 1e-3}]),
+        (np.full(len(T), 1e-3), [{"kind": "frozen", "from_step": 0, "rate": 1e-3}]),
     ],
 )
 def test_each_fault_has_its_kind_and_its_numbers(rates, expected):
@@ -74,7 +89,7 @@ def test_a_log_that_begins_with_the_restart():
 
 def test_a_dense_log_with_a_small_lag_is_no_restart():
     steps = np.arange(1000)
-    assert [f["kind"] for f in found(PLAN(np.maximum(steps - 2, 0)), steps)] == ["lag"]
+    assert kinds(found(PLAN(np.maximum(steps - 2, 0)), steps)) == ["lag"]
 
 
 @pytest.mark.parametrize("digits", [3, 17])
@@ -92,20 +107,26 @@ def test_a_dense_log_with_a_small_lag_is_no_restart():
     ids=["floor", "length", "shape", "noise", "spike", "last row", "nan"],
 )
 def test_it_does_not_guess(rates, digits):
-    assert [f["kind"] for f in found([f"{r:.{digits}g}" for r in rates])] == ["unexplained"]
+    rounded = [f"{rate:.{digits}g}" for rate in rates]
+    assert kinds(found(rounded)) == ["unexplained"]
 
 
 @pytest.mark.parametrize(
     ("drops", "factor", "matches"),
     [
         ([2000, 5000], 0.5, True),
-        ([2000, 2500], 0.5, False),
-        ([2000], 0.4, False),
-        ([0], 0.5, False),
+        ([2000, 2500], 0.5, False),  # Less than a window apart.
+        ([2000], 0.4, False),  # DevBased's `decay` is 0.5.
+        ([0], 0.5, False),  # Before the first window has passed.
     ],
 )
 def test_drops_without_a_history_must_be_ones_that_the_rule_allows(drops, factor, matches):
     warm = line((0, 0), (500, 1))
     plan = build("Product", schedules=[warm, spec("DevBased", window=1000)])
-    rates = params(warm).Instantiate()(T) * factor ** np.searchsorted(drops, T, "right")
-    assert (found(rates, plan=plan) == []) == matches
+    drops_so_far = np.searchsorted(drops, T, side="right")
+    rates = params(warm).Instantiate()(T) * factor**drops_so_far
+    findings = found(rates, plan=plan)
+    if matches:
+        assert findings == []
+    else:
+        assert findings != []

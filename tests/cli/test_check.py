@@ -1,0 +1,81 @@
+"""`lingsched check`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from lingsched import curves, schedule
+from tests.cli.plans import TRIANGLE
+from tests.support import CONFIGS
+
+
+class Disagreeing(schedule.BaseSchedule):
+    """Differs in JAX by 1e-4, at the one step after its breakpoint."""
+
+    def Curve(self, p):
+        def formula(xp, step):
+            error = 1e-4 if xp.name == "jax" else 0.0
+            return 1 + xp.where(step >= 654_322, xp.where(step < 654_323, error, 0.0), 0.0)
+
+        return curves.Formula(formula, [curves.Breakpoint(654_321, "here", curves.Role.BEND)])
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_configs_pass(cli, path):
+    code, _, _ = cli("check", path)
+    assert code == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "flags", "expected_code"),
+    [
+        ("total_steps: 200", [], 0),
+        ("total_steps: 200", ["--strict"], 1),
+        ("total_steps: 200", ["--strict", "--set", "accept=[decay-cut-short]"], 0),
+        ("total_steps: 100, final_value: -1", [], 1),
+        ("total_steps: 100", ["--set", "accept=[cut-short]"], 2),
+    ],
+)
+def test_exit_codes(cli, write, fields, flags, expected_code):
+    path = write(f"run: {{length: 100}}\nschedules:\n  lr: {{cls: Cosine, {fields}}}\n")
+    code, out, _ = cli("check", path, *flags, "--format", "json")
+    assert code == expected_code
+    if expected_code != 2:  # Bad input has no report.
+        assert json.loads(out)["ok"] == (expected_code == 0)
+
+
+def test_check_finds_a_difference_beside_a_breakpoint(cli, write, tf, jax):
+    path = write(f"schedules: {{lr: {{cls: {__name__}.Disagreeing}}}}")
+    code, out, _ = cli("check", path)
+    assert code == 1
+    assert "DIFFERENT" in out
+    assert "654,322" in out
+    _, out, _ = cli("check", path, "--format", "json")
+    [report] = json.loads(out)["configs"]
+    assert report["equality"]["lr"]["difference"] == pytest.approx(1e-4, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        "Linear, start: [0, -0.3], limit: [1000, 0.7]",
+        "Cosine, total_steps: 5e9",
+        "Transformer, dtype: bfloat16",
+    ],
+    ids=["through zero", "beyond int32", "16 bits"],
+)
+def test_check_raises_no_false_alarm(cli, write, fields, tf, jax):
+    path = write(f"schedules: {{a: {{cls: {fields}}}}}")
+    _, out, _ = cli("check", path, "--format=json")
+    [report] = json.loads(out)["configs"]
+    assert report["equality"]["a"]["equal"] is True
+
+
+def test_check_is_free_of_start_up_noise(write, tf, jax):
+    command = [sys.executable, "-m", "lingsched", "check", write(TRIANGLE)]
+    # The environment is empty, since that of the tests already quietens TensorFlow.
+    done = subprocess.run(command, capture_output=True, text=True, env={}, timeout=300)
+    assert done.stderr == ""
+    assert done.returncode == 0

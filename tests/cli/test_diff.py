@@ -1,0 +1,29 @@
+"""`lingsched diff`."""
+
+import json
+
+import pytest
+
+from tests.support import CONFIGS
+
+
+# Both runs warm up until step 2,000 and part after it. 8B tokens is inside the warm-up.
+@pytest.mark.parametrize(("until", "expected_code"), [("2001", 0), ("2002", 1), ("8B tokens", 0)])
+def test_until_says_whether_a_checkpoint_may_go_on(cli, until, expected_code):
+    config = CONFIGS / "llama2_7b.yaml"
+    lengths = ["--set", "run.length=10k", "--set-b", "run.length=2.1B examples"]
+    code, out, _ = cli("diff", config, config, "--until", until, *lengths, "--format", "json")
+    assert code == expected_code
+    assert json.loads(out)["fields"] == {"run.length": ["10k", "2.1B examples"]}
+
+
+def test_the_text_names_the_field_and_both_steps(cli):
+    config = CONFIGS / "t5.yaml"
+    _, out, _ = cli("diff", config, config, "--set-b", "schedules.learning_rate.multiplier=2")
+    assert out == (
+        "schedules.learning_rate.multiplier: (unset) -> 2\n"
+        "\n"
+        "learning_rate: DIFFERENT\n"
+        "  first at step 0: 0.01 -> 0.02\n"
+        "  largest gap 0.01 at step 0: 0.01 -> 0.02\n"
+    )
