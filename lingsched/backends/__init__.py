@@ -1,7 +1,7 @@
 """One small array interface, implemented once for each framework.
 
 A framework is imported only when it is asked for by name, or when a step of its type shows that
-the user has it already.
+the user has it already. `Backend` describes the interface.
 """
 
 import functools
@@ -31,14 +31,28 @@ __all__ = [
 F = TypeVar("F", bound=Callable[..., Any])
 
 FRAMEWORKS = {"tf": "tensorflow", "jax": "jax", "torch": "torch"}
-"""Each framework's name here, which is also its extra, and its package."""
+"""The package of each framework, by the name of its backend, which also names its pip extra."""
 
 _BY_PACKAGE = {package: name for name, package in FRAMEWORKS.items()} | {"jaxlib": "jax"}
 
 
 @functools.cache
 def get(name: str, dtype: str = "float32") -> Backend:
-    """The backend `python`, `numpy`, `tf`, `jax` or `torch`, for results of type `dtype`."""
+    """The backend of a framework, which is imported if it has not been yet.
+
+    >>> get("python").sqrt(9)
+    3.0
+
+    Args:
+        name: `python`, `numpy`, `tf`, `jax` or `torch`.
+        dtype: The name of the type of the results. Python and NumPy always give float64.
+
+    Returns:
+        The backend. It is shared between callers, so do not change it.
+
+    Raises:
+        MissingExtraError: The framework is not installed.
+    """
     if name == "python":
         return PYTHON
     if name in FRAMEWORKS:
@@ -49,15 +63,36 @@ def get(name: str, dtype: str = "float32") -> Backend:
 
 
 def untraced(function: F) -> F:
-    """Tells AutoGraph, without importing it, not to rewrite `function` or what it calls."""
+    """A decorator that keeps TensorFlow's AutoGraph from rewriting a function, or what it calls.
+
+    Args:
+        function: A function that never branches on a tensor.
+
+    Returns:
+        The same function, marked.
+    """
+    # AutoGraph skips whatever has this attribute. Its own decorator would need TensorFlow loaded.
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
 
 
 def name_for(step: Any) -> str:
-    """The name of the backend that owns this step."""
+    """The name of the backend that a step belongs to.
+
+    >>> name_for(5), name_for([1, 2])
+    ('python', 'numpy')
+
+    Args:
+        step: A number, a list of them, or an array or tensor of any framework.
+
+    Returns:
+        A name that `get` takes.
+
+    Raises:
+        BackendError: It is none of those, or it is a bool.
+    """
     cls: type = type(step)
-    name = None if cls is bool else _name_for_type(cls)
+    name = _name_for_type(cls)
     if name is None:
         raise BackendError(
             f"A step is a number, or an array or tensor of numbers, but got {brief(step)}."
@@ -88,7 +123,15 @@ def step_for(name: str, step: Any) -> Any:
 
 
 def foreign_step(wanted: str, given: str) -> BackendError:
-    """The error for a step that the framework `given` is tracing, when `wanted` is to evaluate."""
+    """The error for a step that one framework is tracing, and another is to evaluate.
+
+    Args:
+        wanted: The name of the backend that is to evaluate: `tf`, `jax` or `torch`.
+        given: The name of the backend that is tracing the step.
+
+    Returns:
+        The error, for the caller to raise.
+    """
     return BackendError(
         f"A traced {FRAMEWORKS[given]} step cannot give a {FRAMEWORKS[wanted]} value. "
         "Call the schedule itself, as schedule(step), to stay in the step's framework."
@@ -97,9 +140,15 @@ def foreign_step(wanted: str, given: str) -> BackendError:
 
 @functools.cache
 def _name_for_type(cls: type) -> str | None:
+    # By the names of modules, since `isinstance` would need each framework imported.
     for base in cls.__mro__:
-        if name := _BY_PACKAGE.get(base.__module__.partition(".")[0]):
-            return name
+        package = base.__module__.partition(".")[0]
+        if package in _BY_PACKAGE:
+            return _BY_PACKAGE[package]
+    if cls is bool:
+        return None
     if issubclass(cls, numbers.Real):
         return "python"
-    return "numpy" if issubclass(cls, list | tuple | range) or hasattr(cls, "__array__") else None
+    if issubclass(cls, list | tuple | range) or hasattr(cls, "__array__"):
+        return "numpy"
+    return None

@@ -7,7 +7,19 @@ from typing import Any
 
 
 class Grid:
-    """Every real number: Python's own numbers compare exactly, and so does float64 in practice."""
+    """The steps that a dtype can hold. `Backend.grid` gives the one for an array.
+
+    A knot is a step at which a curve changes. It may be a fraction, or too large for the dtype, so
+    it is moved onto the grid in Python before it meets an array of steps.
+
+    This base class holds every real number. It serves Python's own numbers, which compare exactly,
+    and float64, which does in practice.
+
+    Attributes:
+        whole: Whether it holds only integers.
+        lowest: The least step that it holds.
+        highest: The greatest.
+    """
 
     whole = False
     lowest: float = -math.inf
@@ -28,7 +40,9 @@ class Integers(Grid):
     whole = True
 
     def __init__(self, lowest: int, highest: int, constant: Callable[[int], Any] = int) -> None:
-        self.lowest, self.highest, self._constant = lowest, highest, constant
+        self.lowest = lowest
+        self.highest = highest
+        self._constant = constant
 
     def up(self, knot: float) -> Any:
         return self._constant(math.ceil(min(max(knot, self.lowest), self.highest)))
@@ -38,12 +52,16 @@ class Integers(Grid):
 
 
 class _Float32(Grid):
+    """The float32 numbers, found with `struct` so that NumPy need not be loaded."""
+
     def up(self, knot: float) -> float:
         packed = struct.pack("f", knot)
         nearest: float = struct.unpack("f", packed)[0]
         if nearest >= knot:
             return nearest
-        bits = struct.unpack("I", packed)[0] + (1 if knot > 0 else -1)
+        # Read as an integer, the bits of a float count away from 0, one float at a time.
+        bits = struct.unpack("I", packed)[0]
+        bits += 1 if knot > 0 else -1
         return float(struct.unpack("f", struct.pack("I", bits))[0])
 
     def down(self, knot: float) -> float:

@@ -1,46 +1,54 @@
 """JAX, eager or traced, with or without x64."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
+from lingsched.backends.base import Array, Evaluate, Source, not_a_step
+from lingsched.backends.elementwise import Unary
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
+from lingsched.backends.library import LibraryBackend
 
-_GRIDS = {
-    "int32": Integers(-(2**31), 2**31 - 1),
-    # JAX reads a Python int as an int32, so constants from 2**31 on need their type spelt out.
-    "uint32": Integers(0, 2**32 - 1, np.uint32),
-    "int64": INT64,
-    "float32": FLOAT32,
-    "float64": REAL,
-}
+_INT32 = Integers(-(2**31), 2**31 - 1)
+# JAX reads a Python int as an int32, so constants from 2**31 on need their type spelt out.
+_UINT32 = Integers(0, 2**32 - 1, np.uint32)
+_GRIDS = {"int32": _INT32, "uint32": _UINT32, "int64": INT64, "float32": FLOAT32, "float64": REAL}
 
 # A compiled call moves a number several times faster than `asarray` or `device_put` does.
 _to_device = jax.jit(lambda number: number, inline=True)
 
 
-class JaxBackend(Backend):
+class JaxBackend(LibraryBackend):
     """Without x64 the step stays 32 bits wide, and knots beyond its range resolve in Python."""
 
     name = "jax"
 
     def __init__(self, dtype: str) -> None:
-        super().__init__(dtype, jnp)
+        instead = {"log2": partial(self._logarithm, 2), "log10": partial(self._logarithm, 10)}
+        super().__init__(dtype, jnp, instead)
+
+    def _holds_floats(self, x: Array) -> bool:
+        return isinstance(x, jax.Array) and x.dtype.kind == "f"
+
+    def _holds_integers(self, x: Array) -> bool:
+        return isinstance(x, jax.Array) and x.dtype.kind in "iu"
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
-        if isinstance(step, int) and step >= 2**31 and not jax.config.jax_enable_x64:
-            step = np.uint32(step) if step < 2**32 else float(step)
+        has_x64 = jax.config.jax_enable_x64
+        if isinstance(step, int) and step > _INT32.highest and not has_x64:
+            step = np.uint32(step) if step <= _UINT32.highest else float(step)
         step = jnp.asarray(step)
+        # To JAX, `float` and `int` mean its widest types. A uint32 would not fit in an int32.
         if jnp.issubdtype(step.dtype, jnp.floating):
             step = step.astype(float)
         elif not jnp.issubdtype(step.dtype, jnp.integer):
             raise not_a_step(step.dtype)
-        elif step.dtype != jnp.uint32 or jax.config.jax_enable_x64:
+        elif step.dtype != jnp.uint32 or has_x64:
             step = step.astype(int)
         return jnp.broadcast_to(jnp.asarray(evaluate(self, step), self.dtype), step.shape)
 
@@ -59,18 +67,19 @@ class JaxBackend(Backend):
         return jnp.asarray(x, self.precision)
 
     def to_step(self, x: Array) -> Array:
-        """A step in JAX's default integer type."""
+        """`x` as a step in JAX's default integer type."""
         return jnp.asarray(x).astype(int)
 
-    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+    def call_on_host(self, function: Unary, step: Array) -> Array:
+        # The callback's thread may not have x64 switched on.
+        def in_float32(steps: Array) -> Array:
+            return function(steps).astype(np.float32)
+
         result = jax.ShapeDtypeStruct(step.shape, np.float32)
-        return self.to_float(
-            jax.pure_callback(
-                lambda t: function(t).astype(np.float32), result, step, vmap_method="expand_dims"
-            )
-        )
+        return self.to_float(jax.pure_callback(in_float32, result, step, vmap_method="expand_dims"))
 
     def read(self, source: Source) -> Array:
+        # Under `jit` even arithmetic on constants is traced, which shows that we are inside it.
         if not isinstance(jnp.add(0, 0), jax.core.Tracer):
             return super().read(source)
 
@@ -79,9 +88,8 @@ class JaxBackend(Backend):
             number = source.current()
             return np.array([number, number - float(np.float32(number))], np.float32)
 
-        return self.to_float(
-            jax.pure_callback(halves, jax.ShapeDtypeStruct((2,), np.float32))
-        ).sum()
+        result = jax.ShapeDtypeStruct((2,), np.float32)
+        return self.to_float(jax.pure_callback(halves, result)).sum()
 
     def grid(self, step: Array) -> Grid:
         return _GRIDS[step.dtype.name]

@@ -1,47 +1,68 @@
 """TensorFlow: eager, in `tf.function`, under XLA, and in TF1 graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from lingsched.backends.base import Array, Backend, Evaluate, Source, not_a_step
+from lingsched.backends.base import Array, Evaluate, Source, not_a_step
+from lingsched.backends.elementwise import Unary
 from lingsched.backends.grid import INT64, REAL, Grid
+from lingsched.backends.library import LibraryBackend
 
 
-class TensorFlowBackend(Backend):
+class TensorFlowBackend(LibraryBackend):
     """Steps are widened to int64 or float64."""
 
     name = "tf"
 
     def __init__(self, dtype: str) -> None:
-        super().__init__(dtype, tf.math)
+        instead = {
+            "log2": partial(self._logarithm, 2),
+            "log10": partial(self._logarithm, 10),
+            "power": tf.pow,
+            "arcsin": tf.asin,
+            "arccos": tf.acos,
+            "arctan": tf.atan,
+            "where": tf.where,
+            "isnan": tf.math.is_nan,
+            "isfinite": tf.math.is_finite,
+            "logical_not": _logical_not,
+        }
+        super().__init__(dtype, tf.math, instead)
         self._result = tf.as_dtype(dtype)
         self._host_result = np.dtype(self._result.as_numpy_dtype)
         self._value = tf.as_dtype(self.precision)
 
-    def _alike(self, a: Array, b: Array) -> list[Array]:
-        """Left to itself, TensorFlow would read a Python number as a float32 or an int32."""
-        dtype = next((x.dtype for x in (a, b) if tf.is_tensor(x)), self._value)
-        return [x if tf.is_tensor(x) else tf.constant(x, dtype) for x in (a, b)]
+    def _holds_floats(self, x: Array) -> bool:
+        return bool(tf.is_tensor(x) and x.dtype.is_floating)
 
-    def power(self, a: Array, b: Array) -> Array:
-        return tf.pow(*self._alike(a, b))
+    def _holds_integers(self, x: Array) -> bool:
+        return bool(tf.is_tensor(x) and x.dtype.is_integer)
 
-    def minimum(self, a: Array, b: Array) -> Array:
-        return tf.minimum(*self._alike(a, b))
+    def _alike(self, a: Array, b: Array) -> tuple[Array, Array]:
+        if not tf.is_tensor(a):
+            a = self._constant(a, beside=b)
+        if not tf.is_tensor(b):
+            b = self._constant(b, beside=a)
+        # TensorFlow promotes no types.
+        if a.dtype != b.dtype:
+            return self.to_float(a), self.to_float(b)
+        return a, b
 
-    def maximum(self, a: Array, b: Array) -> Array:
-        return tf.maximum(*self._alike(a, b))
+    def _constant(self, number: float, beside: Array) -> Array:
+        dtype = beside.dtype if self._can_share_dtype(number, beside) else self._value
+        return tf.constant(number, dtype)
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
-        return tf.where(condition, *self._alike(a, b))
+    def _to_condition(self, x: Array) -> Array:
+        return x if tf.is_tensor(x) else tf.constant(np.asarray(x, bool))
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
-        is_number = isinstance(step, int | float | list | tuple | range)
-        step = tf.convert_to_tensor(np.asarray(step) if is_number else step)
-        step = _widened(step)
+        if isinstance(step, int | float | list | tuple | range):
+            step = np.asarray(step)  # TensorFlow would round Python's floats to float32.
+        step = _widened(tf.convert_to_tensor(step))
         value = tf.cast(self.to_float(evaluate(self, step)), self._result)
         if step.shape.is_fully_defined() and value.shape == step.shape:
             return value
@@ -54,12 +75,13 @@ class TensorFlowBackend(Backend):
         return None
 
     def to_host(self, step: Any) -> Array | None:
-        # A variable that is read inside a trace gives a symbolic tensor.
-        tensor = tf.convert_to_tensor(step)
+        # A variable that is read inside a trace gives a symbolic tensor. So would an eager tensor
+        # if it were converted there, though its value is known and cannot change.
+        tensor = step if isinstance(step, tf.Tensor) else tf.convert_to_tensor(step)
         if tf.is_symbolic_tensor(tensor):
             return None
-        with tf.init_scope():
-            return np.asarray(_widened(tensor))
+        # NumPy does not take bfloat16 for a float.
+        return np.asarray(tensor.numpy(), np.float64 if tensor.dtype.is_floating else None)
 
     def from_host(self, values: Array) -> Array:
         # Older TensorFlow never frees a tensor that it has made from a Python float.
@@ -79,18 +101,24 @@ class TensorFlowBackend(Backend):
         dtype = self._value if like is None else like.dtype
         return tf.gather(tf.constant(np.asarray(numbers, dtype.as_numpy_dtype)), index)
 
-    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
-        return self.to_float(
-            tf.reshape(tf.numpy_function(function, [step], tf.float64), tf.shape(step))
-        )
+    def call_on_host(self, function: Unary, step: Array) -> Array:
+        values = tf.numpy_function(function, [step], tf.float64)
+        # A graph does not know the shape of what Python returns.
+        return self.to_float(tf.reshape(values, tf.shape(step)))
 
     def read(self, source: Source) -> Array:
         return self.to_float(source.variables().factor())
 
-    def call(self, function: Callable[[Array], Array], step: Array) -> Array:
+    def call(self, function: Unary, step: Array) -> Array:
         # AutoGraph skips our code, but the user's may branch on the step.
         autograph = tf.__internal__.autograph
-        return self.to_float(autograph.tf_convert(function, autograph.control_status_ctx())(step))
+        converted = autograph.tf_convert(function, autograph.control_status_ctx())
+        return self.to_float(converted(step))
+
+
+def _logical_not(x: Array) -> Array:
+    """With TensorFlow's own, a graph rewrites `not a > b` as `a <= b`, which differs for a NaN."""
+    return tf.equal(x, False)
 
 
 def _widened(step: Array) -> Array:

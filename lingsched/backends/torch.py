@@ -1,39 +1,52 @@
 """PyTorch, on the device of the step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from lingsched.backends.base import Array, Backend, Evaluate, not_a_step
+from lingsched.backends.base import Array, Evaluate, not_a_step
+from lingsched.backends.elementwise import Unary
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid
+from lingsched.backends.library import LibraryBackend
+
+_GRIDS = {torch.int64: INT64, torch.float32: FLOAT32}
 
 
-class TorchBackend(Backend):
+def _sign(x: Array) -> Array:
+    """PyTorch's own gives 0 for a NaN."""
+    return torch.where(x.isnan(), x, x.sign())
+
+
+class TorchBackend(LibraryBackend):
     """Steps are widened to int64 or float64, except on Apple's GPUs, which lack float64."""
 
     name = "torch"
 
     def __init__(self, dtype: str) -> None:
-        super().__init__(dtype, torch)
+        super().__init__(dtype, torch, {"power": torch.pow, "sign": _sign})
         self._result = getattr(torch, dtype)
         self._value = getattr(torch, self.precision)
 
-    def _alike(self, a: Array, b: Array) -> list[Array]:
-        dtype = next((x.dtype for x in (a, b) if isinstance(x, torch.Tensor)), self._value)
-        return [x if isinstance(x, torch.Tensor) else torch.tensor(x, dtype=dtype) for x in (a, b)]
+    def _holds_floats(self, x: Array) -> bool:
+        return isinstance(x, torch.Tensor) and x.is_floating_point()
 
-    def power(self, a: Array, b: Array) -> Array:
-        return torch.pow(*self._alike(a, b))
+    def _holds_integers(self, x: Array) -> bool:
+        return isinstance(x, torch.Tensor) and not x.is_floating_point()
 
-    def minimum(self, a: Array, b: Array) -> Array:
-        return torch.minimum(*self._alike(a, b))
+    def _alike(self, a: Array, b: Array) -> tuple[Array, Array]:
+        if not isinstance(a, torch.Tensor):
+            a = self._constant(a, beside=b)
+        if not isinstance(b, torch.Tensor):
+            b = self._constant(b, beside=a)
+        return a, b
 
-    def maximum(self, a: Array, b: Array) -> Array:
-        return torch.maximum(*self._alike(a, b))
+    def _constant(self, number: float, beside: Array) -> Array:
+        dtype = beside.dtype if self._can_share_dtype(number, beside) else self._value
+        return torch.tensor(number, dtype=dtype)
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
-        return torch.where(condition, *self._alike(a, b))
+    def _to_condition(self, x: Array) -> Array:
+        return x if isinstance(x, torch.Tensor) else torch.tensor(x, dtype=torch.bool)
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         step = torch.as_tensor(step)
@@ -45,18 +58,25 @@ class TorchBackend(Backend):
         return value.expand(step.shape).contiguous()
 
     def to_host(self, step: Any) -> Array | None:
+        if step.is_meta or torch.jit.is_tracing():
+            return None
         step = step.detach().cpu()
-        # NumPy has no bfloat16.
-        return (step.double() if step.is_floating_point() else step).numpy()
+        if step.is_floating_point():
+            step = step.double()  # NumPy has no bfloat16.
+        try:
+            return step.numpy()
+        except RuntimeError:
+            # The stand-ins of `vmap` and `export` have no data, and no public test tells them.
+            return None
 
     def to_float(self, x: Array) -> Array:
         return torch.as_tensor(x, dtype=self._value)
 
-    def call_on_host(self, function: Callable[[Array], Array], step: Array) -> Array:
+    def call_on_host(self, function: Unary, step: Array) -> Array:
         return self.to_float(function(step.detach().cpu().numpy())).to(step.device)
 
     def grid(self, step: Array) -> Grid:
-        return {torch.int64: INT64, torch.float32: FLOAT32}.get(step.dtype, REAL)
+        return _GRIDS.get(step.dtype, REAL)
 
     def search(self, edges: Sequence[Any], step: Array) -> Array:
         return torch.bucketize(step.contiguous(), step.new_tensor(edges), right=True)
