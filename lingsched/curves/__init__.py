@@ -1,4 +1,8 @@
-"""The frozen nodes that schedules are built from. Each writes its formula once."""
+"""The nodes that schedules are built from. Each writes its formula once, for every framework.
+
+A schedule's `Curve` method returns a tree of them. `Formula` takes any function of the step;
+`Ramp`, `Switch` and `Combination` cover most of the rest.
+"""
 
 from lingsched.curves.base import Breakpoint, Constant, Curve, Placement, Role
 from lingsched.curves.live import Live, Replay

@@ -12,14 +12,25 @@ from typing import NamedTuple
 from lingsched.backends import Array, Backend
 from lingsched.errors import join
 
+# No run gets this far, and beyond it a float cannot tell one step from the next.
 _NEVER = 2**53
 
 REPEATS_LISTED = 200
-"""Of a node that repeats for ever, this many periods are described, nested repeats included."""
+"""How many periods of a node that repeats for ever are described. Nested repeats share them."""
 
 
 class Role(enum.Enum):
-    """What happens at a breakpoint."""
+    """What happens at a breakpoint. Lint judges a curve by these.
+
+    Attributes:
+        START: A ramp or a decay begins.
+        WARMUP_END: A rise ends.
+        DECAY_END: A fall ends.
+        SEAM: One part ends and the next begins. The value may jump.
+        BRANCH: A seam at which the run leaves a curve that was planned to go on.
+        RESTART: A cycle begins again, so a jump is intended.
+        BEND: The formula changes in some other way.
+    """
 
     START = "a ramp starts"
     WARMUP_END = "warm-up ends"
@@ -31,7 +42,13 @@ class Role(enum.Enum):
 
 
 class Breakpoint(NamedTuple):
-    """A step at which a curve bends or jumps, and the field that put it there."""
+    """A step at which a curve bends or jumps. The analyses sample closely around it.
+
+    Attributes:
+        step: Where it is. It may be a fraction.
+        field: The field of the Params that put it there, for messages to name.
+        role: What happens there.
+    """
 
     step: float
     field: str
@@ -48,7 +65,17 @@ class Part(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """A `Part` in steps of the whole run. It is never reached if `start >= stop`."""
+    """A node, and the steps of the whole run at which it applies. `Curve.walk` yields these.
+
+    Attributes:
+        curve: The node.
+        start: The first step at which it applies.
+        stop: The step from which it no longer does. It is never reached if `start >= stop`.
+        offset: The step of the run that is the node's own step 0.
+        path: The schedule that it came from, such as `schedules[1].schedule`.
+        parent: The placement of the node above it, if there is one.
+        repeats: How many periods to describe, if the node repeats for ever.
+    """
 
     curve: "Curve"
     start: float
@@ -66,32 +93,59 @@ class Placement(NamedTuple):
             yield Breakpoint(finite, join(self.path, field), role)
 
     def walk(self) -> Iterator["Placement"]:
-        """This placement, and all inside it."""
+        """This placement and all inside it, parents first. An unreached node is not entered."""
         yield self
         if self.start >= self.stop:
             return
         parts = self.curve.parts(self.start - self.offset, self.stop - self.offset, self.repeats)
-        share = max(1, self.repeats * len(self.curve.children) // max(1, len(parts)))
+        if not parts:
+            return
+        # A cycle lists each child once a period. Those periods share the allowance, or nested
+        # cycles would multiply it.
+        repeats = max(1, self.repeats * len(self.curve.children) // len(parts))
         for curve, start, stop, offset in parts:
-            yield from Placement(
-                curve,
-                max(self.start, start + self.offset),
-                min(self.stop, stop + self.offset),
-                self.offset + offset,
-                join(self.path, curve.label),
-                self,
-                share,
-            ).walk()
+            child = Placement(
+                curve=curve,
+                start=max(self.start, start + self.offset),
+                stop=min(self.stop, stop + self.offset),
+                offset=self.offset + offset,
+                path=join(self.path, curve.label),
+                parent=self,
+                repeats=repeats,
+            )
+            yield from child.walk()
 
 
 class Curve:
-    """A function of the step."""
+    """A function of the step that every backend can evaluate: the base of all nodes.
+
+    A schedule keeps its own as `curve`. Nodes do not change once they are built. A new kind
+    defines `evaluate`, `children` if it holds others, and `marks` if it bends; for a plain
+    function, `Formula` is enough.
+
+    >>> from lingsched import backends, curves
+    >>> warmup = curves.Ramp((0, 0), (100, 1), end_field="warmup")
+    >>> backends.get("numpy").run(warmup.evaluate, [0, 50, 200]).tolist()
+    [0.0, 0.5, 1.0]
+    >>> [(mark.step, mark.role.name) for mark in warmup.breakpoints()]
+    [(0, 'START'), (100, 'WARMUP_END')]
+
+    Attributes:
+        label: The path of the schedule that this node came from, within its parent's.
+    """
 
     label = ""
-    """The path of the schedule that this node came from, within its parent's."""
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
-        """The value, in a shape that broadcasts to the step's."""
+        """Computes the value. `xp.run(curve.evaluate, step)` calls this with a user's step.
+
+        Args:
+            xp: The backend to compute with.
+            step: Integers or floats of that backend, which `xp.run` has widened.
+
+        Returns:
+            The value, in a shape that broadcasts to the step's.
+        """
         raise NotImplementedError
 
     @property
@@ -100,55 +154,88 @@ class Curve:
         return ()
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterable[Breakpoint]:
-        """The node's own breakpoints. A periodic one lists `repeats` periods in the range."""
+        """The breakpoints of this node alone, in its own steps. `breakpoints` gathers them.
+
+        Args:
+            start: The first step of interest.
+            stop: The last, which may be infinite.
+            repeats: How many periods of that range to list, if the node repeats for ever.
+
+        Returns:
+            The breakpoints, which may include some outside the range.
+        """
         return ()
 
     def parts(self, start: float, stop: float, repeats: int) -> Sequence[Part]:
-        """Where each child applies. The arguments are those of `marks`."""
+        """Where each child applies. `start`, `stop` and `repeats` are as for `marks`.
+
+        Returns:
+            `(curve, start, stop, offset)` for each turn of a child, in this node's own steps. The
+            child sees the step less `offset`. By default each child applies at every step.
+        """
         return [Part(child) for child in self.children]
 
     @cached_property
     def needs_step(self) -> bool:
-        """Whether the value depends on the step."""
+        """Whether the value may depend on the step."""
         return True
 
     @cached_property
     def externals(self) -> tuple["External", ...]:
-        """The nodes that run outside code. With none, Python can compute any framework's value."""
-        own = (self,) if isinstance(self, External) else ()
-        return own + tuple(node for child in self.children for node in child.externals)
+        """The `Live` and `Opaque` nodes in the tree. With none, Python alone can give its value."""
+        found: list[External] = []
+        if isinstance(self, External):
+            found.append(self)
+        for child in self.children:
+            found.extend(child.externals)
+        return tuple(found)
 
     def within(self, path: str) -> "Curve":
-        """This curve as the child at `path`, which its breakpoints then name."""
+        """A copy of this curve whose breakpoints name their fields under `path`."""
         twin = copy.copy(self)
-        object.__setattr__(twin, "label", join(path, self.label))
+        object.__setattr__(twin, "label", join(path, self.label))  # Most nodes are frozen.
         return twin
 
     def walk(self, stop: float = math.inf) -> Iterator[Placement]:
-        """Every node, with the steps before `stop` at which it applies."""
-        return Placement(self, 0, stop, 0, self.label).walk()
+        """Every node, with the steps from 0 until `stop` at which it applies."""
+        return Placement(self, start=0, stop=stop, offset=0, path=self.label).walk()
 
     def breakpoints(self, stop: float = math.inf) -> list[Breakpoint]:
-        """The breakpoints that a run meets up to step `stop`, in order."""
-        found = dict.fromkeys(
-            mark
-            for place in self.walk(stop)
-            for mark in place.marks()
-            if place.start <= mark.step <= min(place.stop, _NEVER) and place.start < place.stop
-        )
-        return sorted(found, key=lambda mark: mark.step)
+        """Where the curve bends or jumps, with the field behind each place.
+
+        Args:
+            stop: The last step to look at.
+
+        Returns:
+            The breakpoints that a run meets, in order. A cycle gives its first 200 periods and its
+            last, or its first 3 if `stop` is infinite.
+        """
+        met = []
+        for place in self.walk(stop):
+            if place.start < place.stop:
+                last = min(place.stop, _NEVER)
+                met += [mark for mark in place.marks() if place.start <= mark.step <= last]
+        # Unlike a set, a dict keeps the order of the breakpoints that share a step.
+        return sorted(dict.fromkeys(met), key=lambda mark: mark.step)
 
 
 class External(Curve):
     """A node whose value comes from outside the tree."""
 
     def admit(self, xp: Backend) -> None:
-        """Raises if the backend cannot evaluate this node, also at steps that do not reach it."""
+        """Raises `BackendError` if `xp` cannot evaluate this node.
+
+        A schedule asks at every step, so the error comes at once and not in mid-run.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Curve):
-    """The same value at every step."""
+    """The same value at every step.
+
+    Attributes:
+        value: That value.
+    """
 
     value: float
     needs_step = False

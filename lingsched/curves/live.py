@@ -10,7 +10,11 @@ from lingsched.curves.base import Curve, External
 
 @dataclass(frozen=True, eq=False)
 class Live(External):
-    """The current value of a source, unless the caller has given one for it."""
+    """A number that changes as the run goes on, such as the factor that a dev metric has cut.
+
+    Attributes:
+        source: What is read at each evaluation, unless `Backend.giving` has a value for it.
+    """
 
     source: Source
     needs_step = False
@@ -23,7 +27,12 @@ class Live(External):
 
 @dataclass(frozen=True, eq=False)
 class Replay(Curve):
-    """`curve`, with each source following a curve over the steps of the whole run."""
+    """A curve whose `Live` nodes give the value that they had at each step, not the latest.
+
+    Attributes:
+        curve: The curve with the `Live` nodes.
+        pasts: For the source of each of them, its value as a curve over the steps of the run.
+    """
 
     curve: Curve
     pasts: Mapping[Source, Curve]
@@ -34,6 +43,7 @@ class Replay(Curve):
 
     @cached_property
     def externals(self) -> tuple[External, ...]:
+        # The pasts take the place of the `Live` nodes, so their sources are no longer read.
         return tuple(node for node in self.curve.externals if not isinstance(node, Live))
 
     def evaluate(self, xp: Backend, step: Array) -> Array:

@@ -4,7 +4,7 @@ import functools
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lingsched.backends import Array, Backend, Grid
 from lingsched.curves.base import Constant, Curve
@@ -16,74 +16,76 @@ Branch = Callable[[Backend, Array], Array]
 _FEW = 6
 
 
+class _SlopeNumbers(NamedTuple):
+    """What the formula of a slope needs: numbers for one slope, or arrays gathered from many."""
+
+    # The first and last steps of the slope that the step's dtype can hold.
+    low: Array
+    high: Array
+    # `start - low` and `end - high`: 0 unless an end is a fraction, or beyond the dtype's range.
+    start_offset: Array
+    end_offset: Array
+    share_per_step: Array
+    first: Array
+    last: Array
+    rise: Array
+
+
 class Slope(Curve):
     """The inside of a ramp. It is exact only for steps from `start` until `end`."""
 
     def __init__(self, start: float, end: float, first: float, last: float, shape: Shape) -> None:
-        self.start, self.end, self.first, self.last, self.shape = start, end, first, last, shape
-        self._numbers: dict[Grid, tuple[Any, ...]] = {}
+        self.start = start
+        self.end = end
+        self.first = first
+        self.last = last
+        self.shape = shape
+        self._numbers: dict[Grid, _SlopeNumbers] = {}
 
-    def numbers(self, grid: Grid) -> tuple[Any, ...]:
-        """The arguments of `_slope`: two steps, and then values."""
+    def numbers(self, grid: Grid) -> _SlopeNumbers:
+        """All that can be worked out ahead, in float64, for steps on this grid."""
         if grid not in self._numbers:
-            low, high = grid.up(self.start), grid.down(self.end)
-            # A knot lies off the grid if it is a fraction, or beyond the range of the dtype.
-            off_grid = self.start - float(low), self.end - float(high)
-            values = float(self.first), float(self.last), self.shape.rise(self.first, self.last)
-            self._numbers[grid] = (low, high, *off_grid, 1 / (self.end - self.start), *values)
+            low = grid.up(self.start)
+            high = grid.down(self.end)
+            self._numbers[grid] = _SlopeNumbers(
+                low=low,
+                high=high,
+                start_offset=self.start - float(low),
+                end_offset=self.end - float(high),
+                share_per_step=1 / (self.end - self.start),
+                first=float(self.first),
+                last=float(self.last),
+                rise=self.shape.rise(self.first, self.last),
+            )
         return self._numbers[grid]
 
-    def holds(self, curve: Curve, edge: float, grid: Grid) -> bool:
-        """Whether its clamped step gives the value of `curve`, which adjoins it at `edge`."""
-        ends = (self.start, self.first), (self.end, self.last)
-        is_exact = grid.whole and grid.up(edge) == edge
-        return is_exact and isinstance(curve, Constant) and (edge, curve.value) in ends
+    def stands_in_for(self, neighbour: Curve, edge: float, grid: Grid) -> bool:
+        """Whether clipping the step makes this slope give the value of the piece beyond `edge`."""
+        if not (isinstance(neighbour, Constant) and grid.whole and grid.up(edge) == edge):
+            return False
+        return (edge, neighbour.value) in ((self.start, self.first), (self.end, self.last))
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
-        return _slope(xp, step, self.shape, *self.numbers(xp.grid(step)))
+        return _slope(xp, step, self.shape, self.numbers(xp.grid(step)))
 
 
-def _slope(
-    xp: Backend,
-    step: Array,
-    shape: Shape,
-    low: Array,
-    high: Array,
-    before_low: Array,
-    after_high: Array,
-    per_step: Array,
-    first: Array,
-    last: Array,
-    rise: Array,
-) -> Array:
+def _slope(xp: Backend, step: Array, shape: Shape, numbers: _SlopeNumbers) -> Array:
+    # Unpacking once is quicker than eight reads of attributes.
+    low, high, start_offset, end_offset, share_per_step, first, last, rise = numbers
     step = xp.clip(step, low, high)
-    done, left = xp.gap(step, low) - before_low, xp.gap(high, step) + after_high
+    done = xp.gap(step, low) - start_offset
+    left = xp.gap(high, step) + end_offset
     early = done < left
-    return shape.blend(xp, early, xp.where(early, done, left) * per_step, first, last, rise)
-
-
-def choose(
-    xp: Backend, key: Array, edges: Sequence[Any], branches: Sequence[Branch], step: Array
-) -> Array:
-    """`branches[i](xp, step)`, where `i` edges are at or before `key`."""
-    reached = [key >= edge for edge in edges]
-    value = None
-    for index, branch in enumerate(branches):
-        own = step
-        if not xp.grid(step).whole:
-            # Keeps the gradient of a branch that is not selected, even a NaN, from the step.
-            own = xp.where(reached[index - 1], own, 0.0) if index else own
-            own = xp.where(reached[index], 0.0, own) if index < len(edges) else own
-        result = branch(xp, own)
-        value = xp.where(reached[index - 1], result, value) if index else result
-    return value
+    near = xp.where(early, done, left) * share_per_step
+    return shape.blend(xp, early, near, first, last, rise)
 
 
 class Lookup:
     """Curves that follow each other: `curves[i]` applies once `i` of the `edges` are reached."""
 
     def __init__(self, edges: Sequence[float], curves: Sequence[Curve]) -> None:
-        self._edges, self._curves = edges, curves
+        self._edges = edges
+        self._curves = curves
 
     def evaluate(self, xp: Backend, step: Array, key: Array) -> Array:
         """The value at `step` of the curve that `key` selects."""
@@ -93,48 +95,85 @@ class Lookup:
         if first == last:
             return self._curves[first].evaluate(xp, step)
         grid = xp.grid(key)
-        # Two operations fewer for each end that a slope holds by itself.
-        if key is step and self._is_held(first, first + 1, grid):
-            first += 1
-        if key is step and first < last and self._is_held(last, last - 1, grid):
-            last -= 1
-        edges = list(map(grid.up, self._edges[first:last]))
+        # Each constant end that its slope can stand in for saves a comparison and a `where`. The
+        # slope clips the step, so this works only if the step is what selects.
+        if key is step:
+            if self._can_drop(first, first + 1, grid):
+                first += 1
+            if first < last and self._can_drop(last, last - 1, grid):
+                last -= 1
+        edges = [grid.up(edge) for edge in self._edges[first:last]]
         curves = self._curves[first : last + 1]
         if len(curves) <= _FEW:
-            return choose(xp, key, edges, [curve.evaluate for curve in curves], step)
-        return _stacked(xp, xp.search(edges, key), curves, step)
+            return _choose(xp, key, edges, [curve.evaluate for curve in curves], step)
+        return _by_kind(xp, xp.search(edges, key), curves, step)
 
-    def _is_held(self, outer: int, inner: int, grid: Grid) -> bool:
-        slope, edge = self._curves[inner], self._edges[min(outer, inner)]
-        return isinstance(slope, Slope) and slope.holds(self._curves[outer], edge, grid)
+    def _can_drop(self, outer: int, inner: int, grid: Grid) -> bool:
+        """Whether the piece at the index `inner` makes its neighbour at `outer` needless."""
+        slope = self._curves[inner]
+        edge = self._edges[min(outer, inner)]
+        return isinstance(slope, Slope) and slope.stands_in_for(self._curves[outer], edge, grid)
 
 
-def _stacked(xp: Backend, index: Array, curves: Sequence[Curve], step: Array) -> Array:
-    """Evaluates each kind of curve once, on numbers gathered by `index`."""
-    kinds: dict[object, dict[int, Any]] = defaultdict(dict)
+def _choose(
+    xp: Backend, key: Array, edges: Sequence[Any], branches: Sequence[Branch], step: Array
+) -> Array:
+    """`branches[i](xp, step)`, where `i` edges are at or before `key`. It evaluates them all."""
+    reached = [key >= edge for edge in edges]
+    has_gradient = not xp.grid(step).whole
+    value = None
+    for index, branch in enumerate(branches):
+        # `where` multiplies the gradient of a branch that it does not select by 0, which leaves a
+        # NaN as it is. So each branch is cut off from the steps that are not its own.
+        own_step = step
+        if has_gradient and index > 0:
+            own_step = xp.where(reached[index - 1], own_step, 0.0)
+        if has_gradient and index < len(edges):
+            own_step = xp.where(reached[index], 0.0, own_step)
+        result = branch(xp, own_step)
+        value = result if index == 0 else xp.where(reached[index - 1], result, value)
+    return value
+
+
+def _by_kind(xp: Backend, index: Array, curves: Sequence[Curve], step: Array) -> Array:
+    """The value of `curves[index]`, with each kind of curve evaluated only once."""
+    kinds: dict[object, dict[int, Curve]] = defaultdict(dict)
     for position, curve in enumerate(curves):
-        is_constant = isinstance(curve, Constant)
-        kind = curve.shape if isinstance(curve, Slope) else Constant if is_constant else curve
-        kinds[kind][position] = curve
+        kinds[_kind(curve)][position] = curve
 
     branches: list[Branch] = []
     branch_of = [0] * len(curves)
-    for number, members in enumerate(kinds.values()):
-        filler = next(iter(members.values()))
-        if isinstance(filler, Constant | Slope):
-            rows = [members.get(position, filler) for position in range(len(curves))]
+    for members in kinds.values():
+        for position in members:
+            branch_of[position] = len(branches)
+        example = next(iter(members.values()))
+        # A table needs a row at every position. Those of other kinds are never selected, so any
+        # member can fill them.
+        if isinstance(example, Constant | Slope):
+            rows = [members.get(position, example) for position in range(len(curves))]
             branches.append(functools.partial(_gather, rows, index))
         else:
-            branches.append(filler.evaluate)
-        for position in members:
-            branch_of[position] = number
-    return choose(xp, xp.take(branch_of, index, index), range(1, len(branches)), branches, step)
+            branches.append(example.evaluate)
+    branch = xp.take(branch_of, index, index)
+    return _choose(xp, branch, range(1, len(branches)), branches, step)
+
+
+def _kind(curve: Curve) -> object:
+    """A key that is equal for curves which share a formula, and differ only in their numbers."""
+    if isinstance(curve, Slope):
+        return curve.shape
+    if isinstance(curve, Constant):
+        return Constant
+    return curve
 
 
 def _gather(rows: Sequence[Any], index: Array, xp: Backend, step: Array) -> Array:
+    """The value of `rows[index]`, where the rows are all constants or all slopes of one shape."""
     if isinstance(rows[0], Constant):
         return xp.take([row.value for row in rows], index)
     grid = xp.grid(step)
-    low, high, *values = zip(*(row.numbers(grid) for row in rows), strict=True)
-    ends = xp.take(low, index, step), xp.take(high, index, step)
-    return _slope(xp, step, rows[0].shape, *ends, *(xp.take(column, index) for column in values))
+    lows, highs, *other_columns = zip(*(row.numbers(grid) for row in rows), strict=True)
+    # The first two are steps, and keep the step's dtype. The others are values.
+    columns = [xp.take(lows, index, step), xp.take(highs, index, step)]
+    columns += [xp.take(column, index) for column in other_columns]
+    return _slope(xp, step, rows[0].shape, _SlopeNumbers._make(columns))

@@ -13,31 +13,49 @@ from lingsched.curves.lookup import Lookup
 from lingsched.curves.piecewise import Ramp, Switch
 from lingsched.curves.shapes import Shape
 
+_LARGEST_DENOMINATOR = 2**20
+# `Backend.divide` must hold a period's ticks in a 32-bit integer, with room to spare.
+_LARGEST_NUMERATOR = 2**30
+# A count of ticks is rounded to this many decimals, so that noise cannot lift it to the next tick.
+_TICK_DECIMALS = 4
+# With no end to the run, this many periods are enough to show the pattern.
+_REPEATS_IF_ENDLESS = 3
+
 
 def as_fraction(period: float) -> Fraction:
     """The fraction that a period stands for, such as an epoch of 1281167 / 8192 steps.
 
-    Its size is bounded so that 32-bit steps can be divided by it exactly.
+    Its size is bounded so that 32-bit steps can be divided by it exactly. It is never 0.
     """
-    largest_denominator = int(max(1, min(2**20, 2**30 / period)))
-    return max(Fraction(period).limit_denominator(largest_denominator), Fraction(1, 2**20))
+    largest_denominator = int(max(1, min(_LARGEST_DENOMINATOR, _LARGEST_NUMERATOR / period)))
+    nearest = Fraction(period).limit_denominator(largest_denominator)
+    return max(nearest, Fraction(1, _LARGEST_DENOMINATOR))
 
 
 def _periods(period: Fraction, start: float, stop: float, repeats: int) -> list[int]:
     """The numbers of the periods to describe: the first ones in the range, and its last."""
     first = max(0, math.floor(start / period))
     if stop == math.inf:
-        return list(range(first, first + min(repeats, 3)))
+        return list(range(first, first + min(repeats, _REPEATS_IF_ENDLESS)))
     last = math.floor(stop / period)
-    return sorted({*range(first, min(first + repeats, last + 1)), last})
+    return [*range(first, min(first + repeats, last)), last]
 
 
 @dataclass(frozen=True, eq=False)
 class Cycle(Curve):
-    """Takes `curves` in turn for `lengths` steps each, and then starts again.
+    """Takes several curves in turn, and then starts again.
 
-    A curve sees the steps since its cycle began, or with `absolute` the step itself. Lengths may
-    be fractions: each turn then begins at the first whole step after its time, and none drifts.
+    >>> from lingsched import backends, curves
+    >>> cycle = Cycle([curves.Constant(1), curves.Constant(0)], lengths=[2, 1], field="steps[{}]")
+    >>> backends.get("numpy").run(cycle.evaluate, range(6)).tolist()
+    [1.0, 1.0, 0.0, 1.0, 1.0, 0.0]
+
+    Attributes:
+        curves: The curves. Each sees the steps since the whole cycle last began.
+        lengths: The steps in each one's turn. They may be fractions: a turn then begins at the
+            first whole step at or after its time, and none drifts.
+        field: The field of the Params behind each length. Its index replaces any `{}`.
+        absolute: Whether the curves see the step as it is instead.
     """
 
     curves: Sequence[Curve]
@@ -56,9 +74,10 @@ class Cycle(Curve):
 
     @cached_property
     def _ticks(self) -> list[int]:
-        """Where each turn ends, in the units of `Backend.divide`."""
-        ends = (end * self.period.denominator for end in accumulate(self.lengths[:-1]))
-        return [*(math.ceil(round(end, 4)) for end in ends), self.period.numerator]
+        """Where each turn ends, in the ticks of `Backend.divide`."""
+        ends = [end * self.period.denominator for end in accumulate(self.lengths[:-1])]
+        inner_ends = [math.ceil(round(end, _TICK_DECIMALS)) for end in ends]
+        return [*inner_ends, self.period.numerator]
 
     @cached_property
     def _lookup(self) -> Lookup:
@@ -66,20 +85,24 @@ class Cycle(Curve):
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         _, ticks = xp.divide(step, self.period)
-        own = step if self.absolute else ticks
-        if not self.absolute and self.period.denominator > 1:
-            own = ticks // self.period.denominator
-            own = own if xp.grid(step).whole else own + (step - xp.floor(step))
-        return self._lookup.evaluate(xp, own, ticks)
+        if self.absolute:
+            own_step = step
+        elif self.period.denominator == 1:
+            own_step = ticks
+        else:
+            own_step = ticks // self.period.denominator
+            if not xp.grid(step).whole:
+                own_step = own_step + (step - xp.floor(step))  # `divide` dropped the fraction.
+        return self._lookup.evaluate(xp, own_step, ticks)
 
     def parts(self, start: float, stop: float, repeats: int) -> list[Part]:
         parts = []
         for number in _periods(self.period, start, stop, repeats):
-            ticks = (number * self.period.numerator + tick for tick in [0, *self._ticks])
-            steps = [-(-tick // self.period.denominator) for tick in ticks]
+            ticks = [number * self.period.numerator + tick for tick in [0, *self._ticks]]
+            steps = [math.ceil(Fraction(tick, self.period.denominator)) for tick in ticks]
             offset = 0 if self.absolute else steps[0]
-            spans = zip(self.curves, pairwise(steps), strict=True)
-            parts += [Part(curve, *span, offset) for curve, span in spans]
+            for curve, (begin, end) in zip(self.curves, pairwise(steps), strict=True):
+                parts.append(Part(curve, begin, end, offset))
         return parts
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
@@ -89,7 +112,18 @@ class Cycle(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Stairs(Curve):
-    """`curve` at the number of whole periods that have passed."""
+    """A curve that moves on only once a period, such as a decay for each epoch.
+
+    >>> from lingsched import backends, curves
+    >>> halving = Stairs(curves.Formula(lambda xp, count: 0.5**count), length=10, field="every")
+    >>> backends.get("numpy").run(halving.evaluate, [9, 10, 25]).tolist()
+    [1.0, 0.5, 0.25]
+
+    Attributes:
+        curve: The curve. In place of the step it sees the number of whole periods, as a value.
+        length: The steps in a period, which may be a fraction.
+        field: The field of the Params that sets the length.
+    """
 
     curve: Curve
     length: float
@@ -100,7 +134,8 @@ class Stairs(Curve):
         return as_fraction(self.length)
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
-        return self.curve.evaluate(xp, xp.divide(step, self._period)[0])
+        count, _ = xp.divide(step, self._period)
+        return self.curve.evaluate(xp, count)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
         for number in _periods(self._period, start, stop, repeats):
@@ -109,9 +144,21 @@ class Stairs(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Waves(Curve):
-    """Goes from `low` to `high` in `up` steps and back in `down`, for ever.
+    """Rises and falls for ever. Unlike the turn of a `Cycle`, a wave may begin between steps.
 
-    Each wave is `decay` times as high as the last. Unlike a `Cycle`, it may begin between steps.
+    >>> from lingsched import backends, curves
+    >>> waves = Waves(low=0, high=1, up=2, down=2, shape=curves.LINEAR, decay=0.5, field="up")
+    >>> backends.get("numpy").run(waves.evaluate, range(7)).tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.0, 0.25, 0.5]
+
+    Attributes:
+        low: The value at which each wave begins and ends.
+        high: The value at the top of the first wave.
+        up: The steps from the beginning of a wave to its top.
+        down: The steps from there to its end.
+        shape: How it travels, both ways.
+        decay: The height of each wave above `low`, as a share of that of the one before.
+        field: The field of the Params that sets the lengths.
     """
 
     low: float
@@ -129,17 +176,17 @@ class Waves(Curve):
     @cached_property
     def _wave(self) -> Curve:
         """One wave over the ticks of `Backend.divide`: of height 1, if it has to be scaled."""
-        low, high = (self.low, self.high) if self.decay == 1 else (0, 1)
-        turn = (round(self.up * self._period.denominator, 4), high)
-        legs = (
-            Ramp((0, low), turn, self.shape),
-            Ramp(turn, (self._period.numerator, low), self.shape),
-        )
-        return Switch([turn[0]], legs)
+        low = self.low if self.decay == 1 else 0
+        high = self.high if self.decay == 1 else 1
+        top = round(self.up * self._period.denominator, _TICK_DECIMALS)
+        rise = Ramp((0, low), (top, high), self.shape)
+        fall = Ramp((top, high), (self._period.numerator, low), self.shape)
+        return Switch([top], [rise, fall])
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         count, ticks = xp.divide(step, self._period)
         if self._period.denominator > 1 and not xp.grid(step).whole:
+            # `divide` dropped the fraction of the step.
             ticks = ticks + (step - xp.floor(step)) * self._period.denominator
         wave = self._wave.evaluate(xp, ticks)
         if self.decay == 1:

@@ -13,8 +13,10 @@ from lingsched.curves.shapes import LINEAR, Shape
 
 
 class _Piecewise(Curve):
+    """A node that is evaluated as a flat list of pieces."""
+
     def pieces(self) -> Iterable[Part]:
-        """Simple curves that cover all steps in order, with no offsets."""
+        """The node as a flat list of parts, which cover all steps in order and have no offsets."""
         raise NotImplementedError
 
     @cached_property
@@ -27,17 +29,33 @@ class _Piecewise(Curve):
 
 
 def _pieces(curve: Curve, start: float, stop: float) -> Iterator[Part]:
-    """The pieces of any curve between two steps."""
-    for piece in curve.pieces() if isinstance(curve, _Piecewise) else [Part(curve)]:
-        if max(start, piece.start) < min(stop, piece.stop):
-            yield Part(piece.curve, max(start, piece.start), min(stop, piece.stop))
+    """The pieces of any curve, cut to the steps from `start` until `stop`."""
+    pieces = curve.pieces() if isinstance(curve, _Piecewise) else [Part(curve)]
+    for piece in pieces:
+        cut = Part(piece.curve, max(start, piece.start), min(stop, piece.stop))
+        if cut.start < cut.stop:
+            yield cut
 
 
 @dataclass(frozen=True, eq=False)
 class Ramp(_Piecewise):
-    """Goes from the point `start` to the point `end`, and holds their values outside.
+    """Goes from one point to another, and holds their values before and after.
 
-    Points are `(step, value)`. With equal steps it is a jump. The fields name the two steps.
+    >>> from lingsched import backends
+    >>> decay = Ramp((100, 1), (200, 0))
+    >>> backends.get("numpy").run(decay.evaluate, [0, 175, 300]).tolist()
+    [1.0, 0.25, 0.0]
+
+    Attributes:
+        start: The first point, as `(step, value)`.
+        end: The last point. If its step is that of `start`, the value jumps there.
+        shape: How the value travels between them.
+        end_field: The field of the Params that sets the step of `end`, for messages to name.
+        start_field: The one that sets the step of `start`, if it is another.
+
+    Raises:
+        OverflowError: One of the numbers is too large for a float.
+        FloatingPointError: The shape is geometric, and just one of the values is 0.
     """
 
     start: tuple[float, float]
@@ -47,38 +65,52 @@ class Ramp(_Piecewise):
     start_field: str = ""
 
     def __post_init__(self) -> None:
-        """Products of valid fields may be beyond a float. That must show now, not in mid-run."""
-        _, first, _, last = map(float, (*self.start, *self.end))
+        # A product of valid fields may be too large for a float, or so small that it has become 0.
+        # That must show now, not in mid-run.
+        _, first = map(float, self.start)
+        _, last = map(float, self.end)
         if self.shape.kind == "geometric" and (first == 0) != (last == 0):
             raise FloatingPointError("a geometric ramp cannot begin or end on 0")
 
     def pieces(self) -> Iterator[Part]:
-        (start, first), (end, last) = self.start, self.end
+        start, first = self.start
+        end, last = self.end
         yield Part(Constant(first), stop=start)
         if start < end:
-            inside = (
-                Constant(first) if first == last else Slope(start, end, first, last, self.shape)
-            )
-            yield Part(inside, start, end)
+            if first == last:
+                yield Part(Constant(first), start, end)
+            else:
+                yield Part(Slope(start, end, first, last, self.shape), start, end)
         yield Part(Constant(last), start=end)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        first, last = self.start[1], self.end[1]
+        first_step, first = self.start
+        last_step, last = self.end
         if first == last:
             return
-        if self.start[0] == self.end[0]:
-            yield Breakpoint(self.end[0], self.end_field, Role.SEAM)
+        if first_step == last_step:
+            yield Breakpoint(last_step, self.end_field, Role.SEAM)
             return
-        yield Breakpoint(self.start[0], self.start_field or self.end_field, Role.START)
+        yield Breakpoint(first_step, self.start_field or self.end_field, Role.START)
         role = Role.WARMUP_END if last > first else Role.DECAY_END
-        yield Breakpoint(self.end[0], self.end_field, role)
+        yield Breakpoint(last_step, self.end_field, role)
 
 
 @dataclass(frozen=True, eq=False)
 class Switch(_Piecewise):
-    """`curves[i]` once `i` of the sorted `boundaries` are reached. The step is not shifted.
+    """One curve after another. Each sees the step as it is: use `Shift` to count from a boundary.
 
-    `field` names each boundary, with its index in place of any `{}`.
+    >>> from lingsched import backends
+    >>> decay = Shift(Ramp((0, 1), (10, 0)), by=100)
+    >>> both = Switch([100], [Constant(2), decay])
+    >>> backends.get("numpy").run(both.evaluate, [99, 100, 105]).tolist()
+    [2.0, 1.0, 0.5]
+
+    Attributes:
+        boundaries: The steps at which the next curve takes over, in order.
+        curves: One more than there are boundaries.
+        field: The field of the Params behind each boundary. Its index replaces any `{}`.
+        role: What happens at the boundaries.
     """
 
     boundaries: Sequence[float]
@@ -92,7 +124,9 @@ class Switch(_Piecewise):
 
     def parts(self, start: float = 0, stop: float = 0, repeats: int = 0) -> list[Part]:
         spans = pairwise([-math.inf, *self.boundaries, math.inf])
-        return [Part(curve, *span) for curve, span in zip(self.curves, spans, strict=True)]
+        return [
+            Part(curve, begin, end) for curve, (begin, end) in zip(self.curves, spans, strict=True)
+        ]
 
     def pieces(self) -> Iterator[Part]:
         for part in self.parts():
@@ -104,13 +138,31 @@ class Switch(_Piecewise):
 
 
 def table(boundaries: Sequence[float], values: Sequence[float]) -> Switch:
-    """`values[i]` once `i` of the boundaries are reached."""
-    return Switch(boundaries, [Constant(v).within(f"values[{i}]") for i, v in enumerate(values)])
+    """A curve that holds one value after another.
+
+    >>> from lingsched import backends
+    >>> backends.get("numpy").run(table([100], [1, 0.1]).evaluate, [99, 100]).tolist()
+    [1.0, 0.1]
+
+    Args:
+        boundaries: The steps at which the next value takes over, in order.
+        values: One more than there are boundaries.
+
+    Returns:
+        A `Switch` of constants, labelled `values[0]`, `values[1]` and so on.
+    """
+    constants = [Constant(value).within(f"values[{index}]") for index, value in enumerate(values)]
+    return Switch(boundaries, constants)
 
 
 @dataclass(frozen=True, eq=False)
 class Shift(_Piecewise):
-    """`curve` at the number of steps since `by`, which is never below 0."""
+    """A curve that begins later. Until then it holds the value of its step 0.
+
+    Attributes:
+        curve: The curve, which sees `max(step - by, 0)`.
+        by: The step that becomes its step 0.
+    """
 
     curve: Curve
     by: int
@@ -123,15 +175,22 @@ class Shift(_Piecewise):
         return [Part(self.curve, offset=self.by)]
 
     def pieces(self) -> Iterator[Part]:
-        by = self.by
-        for index, (curve, start, stop, _) in enumerate(_pieces(self.curve, 0, math.inf)):
-            if isinstance(curve, Slope) and (index or curve.start == 0):
-                moved: Curve = Slope(
-                    curve.start + by, curve.end + by, curve.first, curve.last, curve.shape
-                )
-            else:
-                moved = curve if isinstance(curve, Constant) else _Since(curve, by)
-            yield Part(moved, start + by if index else -math.inf, stop + by)
+        for piece in _pieces(self.curve, 0, math.inf):
+            # The first piece also serves all the steps before the shift.
+            start = -math.inf if piece.start == 0 else piece.start + self.by
+            yield Part(self._move(piece), start, piece.stop + self.by)
+
+    def _move(self, piece: Part) -> Curve:
+        """The curve of a piece, `by` steps later. Constants and slopes keep their kind."""
+        curve = piece.curve
+        if isinstance(curve, Constant):
+            return curve
+        # The first piece must hold still before the shift. A slope that begins at 0 does so itself.
+        if isinstance(curve, Slope) and (piece.start > 0 or curve.start == 0):
+            start = curve.start + self.by
+            end = curve.end + self.by
+            return Slope(start, end, curve.first, curve.last, curve.shape)
+        return _Since(curve, self.by)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,5 +204,6 @@ class _Since(Curve):
         grid = xp.grid(step)
         origin = grid.up(self.by)
         since = xp.clip(step, origin, None) - origin
-        lead = 0 if grid.whole else origin - self.by
-        return self.curve.evaluate(xp, since + lead if lead else since)
+        if not grid.whole and origin != self.by:
+            since = since + (origin - self.by)  # A float32 could not hold `by` itself.
+        return self.curve.evaluate(xp, since)

@@ -5,12 +5,29 @@ from typing import Literal, NamedTuple
 
 from lingsched.backends import Array, Backend
 
+# Stand-ins that keep 0 and infinity out of a logarithm, and so NaN out of its gradient.
+_NEARLY_ZERO = 1e-30
+_LOG_OF_ZERO = -1e30
+
 
 class Shape(NamedTuple):
-    """A ramp's progress, as a function of the share `r` of its steps that have passed.
+    """How a ramp gets from its first value to its last, such as `LINEAR` or `COSINE`.
 
-    Progress is `r` (linear) or `sin^2(r * pi / 2)` (cosine), raised to `power`. With `from_end`,
-    the power applies to what is left instead. A geometric ramp is linear in the logarithm.
+    With `r` the share of the ramp's steps that have passed, it has covered this share of the way:
+
+    - `linear`: `r`
+    - `cosine`: `sin^2(r * pi / 2)`, which is half a wave of a cosine
+    - `geometric`: `r` of the way between the logarithms of the two values
+
+    >>> from lingsched import backends, curves
+    >>> quadratic = curves.Ramp((0, 0), (100, 1), Shape("linear", power=2))
+    >>> round(backends.get("python").run(quadratic.evaluate, 50), 9)
+    0.25
+
+    Attributes:
+        kind: One of the three above.
+        power: The exponent of that share of the way. A geometric ramp ignores it.
+        from_end: Whether the exponent applies to the share that is left instead.
     """
 
     kind: Literal["linear", "cosine", "geometric"] = "linear"
@@ -18,7 +35,7 @@ class Shape(NamedTuple):
     from_end: bool = False
 
     def rise(self, first: float, last: float) -> float:
-        """The distance between the two values, worked out ahead in float64."""
+        """The way from the value `first` to `last`: in logarithms, if the shape is geometric."""
         if self.kind == "geometric":
             return math.log(abs(last)) - math.log(abs(first))
         return last - first
@@ -26,28 +43,45 @@ class Shape(NamedTuple):
     def blend(
         self, xp: Backend, early: Array, near: Array, first: Array, last: Array, rise: Array
     ) -> Array:
-        """The value, at the share `near` of the steps from the start if `early`, else the end.
+        """A ramp's value, measured from its nearer end so that one close to 0 keeps its digits.
 
-        It is measured from the nearer end, so that a value close to 0 keeps its digits.
+        Args:
+            xp: The backend to compute with.
+            early: Whether the step is nearer to the start than to the end.
+            near: The share of the ramp's steps that lie between the step and that nearer end.
+            first: The value at the start.
+            last: The value at the end.
+            rise: `rise(first, last)`, worked out ahead in float64.
+
+        Returns:
+            The value at the step.
         """
         if self.kind == "geometric":
             return xp.where(early, first, last) * xp.exp(xp.where(early, near, -near) * rise)
         if self.kind == "cosine":
+            # This equals `(1 - cos(near * pi)) / 2`, in which the subtraction would cancel.
             sine = xp.sin(near * (math.pi / 2))
             near = sine * sine
         if self.power != 1:
-            early, near = self._raise(xp, early, near)
+            early, near = self._apply_power(xp, early, near)
         change = rise * near
         return xp.where(early, first + change, last - change)
 
-    def _raise(self, xp: Backend, early: Array, near: Array) -> tuple[Array, Array]:
-        log_near = xp.where(near > 0, xp.log(xp.maximum(near, 1e-30)), -1e30)
+    def _apply_power(self, xp: Backend, early: Array, near: Array) -> tuple[Array, Array]:
+        """`early` and `near` after the power, which may have made the other end the nearer one."""
+        # In logarithms, both `share ** power` and 1 less it come out with all their digits.
+        log_near = xp.where(near > 0, xp.log(xp.maximum(near, _NEARLY_ZERO)), _LOG_OF_ZERO)
         log_far = xp.log1p(-near)
-        logs = (log_far, log_near) if self.from_end else (log_near, log_far)
-        exponent = xp.where(early, *logs) * self.power
-        raised, rest = xp.exp(exponent), -xp.expm1(exponent)
-        done, left = (rest, raised) if self.from_end else (raised, rest)
-        return done < left, xp.where(done < left, done, left)
+        if self.from_end:
+            log_left = xp.where(early, log_far, log_near) * self.power
+            left = xp.exp(log_left)
+            done = -xp.expm1(log_left)
+        else:
+            log_done = xp.where(early, log_near, log_far) * self.power
+            done = xp.exp(log_done)
+            left = -xp.expm1(log_done)
+        early = done < left
+        return early, xp.where(early, done, left)
 
 
 LINEAR = Shape("linear")

@@ -14,6 +14,9 @@ from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.layout import Phase, lay_out
 from lingsched.units import Steps
 
+# Where a phase that never ends is taken to end: beyond any step that an int64 can count to.
+_NEVER = 2**63
+
 
 class Phases(BaseSchedule):
     """One phase after another, with no jump unless one is written. The last value holds.
@@ -58,12 +61,13 @@ class Branch(BaseSchedule):
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
             if self.original_length is not None:
                 with under("original_length"):
-                    if "%" in repr((clock.run.params.batch_size, clock.run.params.batch_ramp)):
+                    if _batch_size_follows_length(clock):
                         raise ConfigError(
                             "the batch size changes at a % of run.length, so the new length has "
                             "moved the past. Write those places as they were, without %"
                         )
                     clock = replace(clock, end=clock.at(self.original_length).time)
+            # The run leaves the original, so that need not end with the run.
             return [replace(clock, must_fit=False)]
 
         def _Place(self, clock: Clock) -> None:
@@ -76,8 +80,10 @@ class Branch(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         [original] = self.ChildCurves("schedule")
         at = math.ceil(p.at)
-        value = None if original.externals else float(original.evaluate(PYTHON, at))
-        if value is None and p.phases and p.phases[0].start is None:
+        value = None
+        if not original.externals:
+            value = float(original.evaluate(PYTHON, at))
+        elif p.phases and p.phases[0].start is None:
             raise ConfigError(
                 "must be set, since the value at the branch depends on a dev metric or on raw "
                 "framework code. Or branch the rest, and take its Product with the DevBased",
@@ -87,22 +93,35 @@ class Branch(BaseSchedule):
         return curves.Switch([at], [original, branch], "at", curves.Role.BRANCH)
 
 
+def _batch_size_follows_length(clock: Clock) -> bool:
+    """Whether the batch size changes at a place that is written as a share of the run."""
+    run = clock.run.params
+    # The places lie at several depths of these two fields. Only a share prints with a `%`.
+    return "%" in repr((run.batch_size, run.batch_ramp))
+
+
 def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) -> curves.Curve:
-    """The curve of phases that are laid out, from `value` at `step`."""
+    """The curve of phases that `lay_out` has given their lengths.
+
+    They begin at `step`, from `value`. If that is None, the first one needs a `start`.
+    """
     checks.not_empty("phases", phases)
-    parts, ends = [], []
+    parts = []
+    ends = []
     for index, phase in enumerate(phases):
         with under(f"phases[{index}]"):
             first = value if phase.start is None else phase.start
             if first is None:
                 raise ConfigError("must be set, since no phase comes before it", "start")
-            end = step + (math.inf if phase.length is None else phase.length)
+            end = math.inf if phase.length is None else step + phase.length
             part, value = _travel(phase, (step, first), end)
         parts.append(part.within(f"phases[{index}]"))
-        ends.append(step := end)
+        ends.append(end)
+        step = end
     if step == math.inf:
         return curves.Switch(ends[:-1], parts, "phases[{}]")
-    return curves.Switch(ends, [*parts, curves.Constant(value or 0.0)], "phases[{}]")
+    assert value is not None  # There is at least one phase.
+    return curves.Switch(ends, [*parts, curves.Constant(value)], "phases[{}]")
 
 
 def _travel(
@@ -113,10 +132,12 @@ def _travel(
     if phase.shape == "inverse_sqrt":
         return _inverse_sqrt(start, end, phase.to)
     if phase.to is not None:
+        # The ramp names no field of its own, so its breakpoints name the phase.
         return ramps.ramp(start, (end, phase.to), phase.shape, phase.power, ""), phase.to
     if phase.shape != "linear":
         raise ConfigError(f"must be set for the shape {phase.shape}: the value to head for", "to")
-    return curves.Constant(start[1]), start[1]
+    _, first = start
+    return curves.Constant(first), first
 
 
 def _inverse_sqrt(
@@ -131,6 +152,13 @@ def _inverse_sqrt(
         )
     if to is not None and not 0 < to < first:
         raise ConfigError(f"must be between 0 and {first:g} for inverse_sqrt, got {to}", "to")
-    scale = begin if to is None else max(end - begin, 1) / ((first / to) ** 2 - 1)
+    if to is None:
+        scale = begin
+    else:
+        # This solves `to = first / sqrt(1 + length / scale)`, for a scale that must not be 0.
+        length = max(end - begin, 1)
+        scale = length / ((first / to) ** 2 - 1)
     curve = curves.Formula(lambda xp, t: first / xp.sqrt(1 + xp.elapsed(t, begin) / scale))
-    return curve, to or float(curve.evaluate(PYTHON, min(end, 2**63)))
+    if to is not None:
+        return curve, to
+    return curve, float(curve.evaluate(PYTHON, min(end, _NEVER)))
