@@ -1,5 +1,6 @@
 """Sets Params from the entries of Lingvo's `key : value` text."""
 
+import inspect
 import re
 import sys
 import typing
@@ -239,6 +240,9 @@ def _read_untyped(text: str, old: Any, override: str | None, *, keeps_type: bool
         return literals.read_string(text) if override else _read_string_or_list(text)
     # Text cannot rebuild a function or a tensor, but it can leave one as it is.
     if type_name == type(old).__name__ and text == literals.write(old):
+        return old
+    # Newer Lingvo writes a function by its name, as it does a class.
+    if inspect.isfunction(old) and text == f"type/{old.__module__}/{old.__name__}":
         return old
     if type_name == "tuple" and _TUPLE_WITHOUT_BRACKETS.match(text):
         text = f"({text})"

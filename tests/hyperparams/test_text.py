@@ -177,6 +177,12 @@ def test_a_class_line_keeps_a_field_that_was_set_to_the_old_default():
     assert schedule.Transformer.Params().FromText(line).warmup_steps == 10_000
 
 
+def test_text_may_name_the_function_that_a_field_holds_but_no_other():
+    assert defined(fn=assorted).FromText(f"fn : type/{__name__}/assorted").fn is assorted
+    with pytest.raises(ConfigError, match="fn must be"):
+        defined(fn=assorted).FromText("fn : type/os/system")
+
+
 def test_text_may_name_a_class_by_the_module_that_it_was_in():
     p = defined(x=int).FromText("x : type/lingsched.metric_history/MetricHistory")
     assert p.x is early_stop.MetricHistory
