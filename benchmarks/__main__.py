@@ -8,21 +8,32 @@ import sys
 from tabulate import tabulate
 
 from benchmarks import calls, compiled, inputs, refusals, start_up
+from benchmarks.timing import HEADERS, Row
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("only", nargs="*", help="the names of benchmark functions (default: all)")
-parser.add_argument("--lingvo", metavar="PYTHON", help="an interpreter that has Lingvo")
-args = parser.parse_args()
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+BENCHMARKS = [*start_up.ALL, *calls.ALL, *compiled.ALL, *inputs.ALL, *refusals.ALL]
 
-benchmarks = [*start_up.ALL, *calls.ALL, *compiled.ALL, *inputs.ALL, *refusals.ALL]
-rows = list(calls.lingvo(args.lingvo)) if args.lingvo else []
-for benchmark in benchmarks:
-    if not args.only or benchmark.__name__ in args.only:
-        print(f"{benchmark.__name__} ...", file=sys.stderr)
-        rows += benchmark()
 
-print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
-headers = ["Work", "Ours", "Against", "Theirs", "Ratio", "Bar", ""]
-print(tabulate([row.cells() for row in rows], headers, tablefmt="github", disable_numparse=True))
-sys.exit(any(row.ratio > row.bar for row in rows))
+def main() -> int:
+    """Runs what the command line asks for, and gives the exit code."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="*", help="the names of benchmark functions (default: all)")
+    parser.add_argument("--lingvo", metavar="PYTHON", help="an interpreter that has Lingvo")
+    args = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Silences TensorFlow's start-up log.
+
+    rows: list[Row] = []
+    if args.lingvo:
+        rows.extend(calls.lingvo(args.lingvo))
+    for benchmark in BENCHMARKS:
+        if not args.only or benchmark.__name__ in args.only:
+            print(f"{benchmark.__name__} ...", file=sys.stderr)
+            rows.extend(benchmark())
+
+    print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    cells = [row.cells() for row in rows]
+    print(tabulate(cells, HEADERS, tablefmt="github", disable_numparse=True))
+    return 0 if all(row.holds for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -8,62 +8,109 @@ import numpy as np
 
 from benchmarks import contenders
 from benchmarks.contenders import FINAL, LENGTH, PEAK, STEP, WARMUP
-from benchmarks.timing import Row, interleaved, peak, race
+from benchmarks.timing import Row, interleaved, peak_bytes, race
 from lingsched import py_utils
+from lingsched.backends import Array
+
+# Lingvo makes this many calls for each request, so that the pipe adds little to their time.
+_CALLS_PER_REQUEST = 20
 
 
 def eager_tensorflow() -> Iterator[Row]:
     """`Value()`, with the step in its context."""
     import tensorflow as tf
 
-    s, theirs, variable = contenders.ours(), contenders.in_keras(), tf.Variable(STEP, dtype="int64")
+    ours = contenders.ours()
+    in_keras = contenders.in_keras()
+    variable = tf.Variable(STEP, dtype="int64")
     with py_utils.GlobalStepContext(STEP):
-        yield race("Eager `Value()`, int step", s.Value, "Keras", lambda: theirs(STEP), 1 / 25)
+        yield race(
+            "Eager `Value()`, int step",
+            ours=ours.Value,
+            against="Keras",
+            theirs=lambda: in_keras(STEP),
+            bar=1 / 25,
+        )
     with py_utils.GlobalStepContext(variable):
-        yield race("Eager `Value()`, variable", s.Value, "Keras", lambda: theirs(variable), 1 / 2)
+        yield race(
+            "Eager `Value()`, variable",
+            ours=ours.Value,
+            against="Keras",
+            theirs=lambda: in_keras(variable),
+            bar=1 / 2,
+        )
 
 
 def lingvo(python: str) -> Iterator[Row]:
-    """Lingvo needs an older TensorFlow, so it takes its turns in a process of its own."""
-    s, count, pipe = contenders.ours(), 20, subprocess.PIPE
-    command = [python, "-c", contenders.LINGVO]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1) as process:
+    """Lingvo needs an older TensorFlow, so it takes its turns in the interpreter `python`."""
+    ours = contenders.ours()
+    with subprocess.Popen(
+        [python, "-c", contenders.LINGVO],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        bufsize=1,  # Each line is sent at once.
+    ) as process:
 
-        def theirs(peer: Any = process) -> float:
-            print(count, file=peer.stdin)
-            return float(peer.stdout.readline())
+        def request() -> float:
+            assert process.stdout is not None
+            print(_CALLS_PER_REQUEST, file=process.stdin)
+            return float(process.stdout.readline())
 
         with py_utils.GlobalStepContext(STEP):
-            np.testing.assert_allclose(s.Value(), theirs(), rtol=1e-5)
-            own, other = interleaved(s.Value, theirs)
-    yield Row("Eager `Value()`, int step", own, other / count, "Lingvo", 1 / 60)
+            np.testing.assert_allclose(ours.Value(), request(), rtol=1e-5)
+            our_seconds, request_seconds = interleaved(ours.Value, request)
+    yield Row(
+        "Eager `Value()`, int step",
+        ours=our_seconds,
+        against="Lingvo",
+        theirs=request_seconds / _CALLS_PER_REQUEST,
+        bar=1 / 60,
+    )
 
 
 def eager_jax() -> Iterator[Row]:
     """A Python int as the step."""
-    s, optax = contenders.ours(), contenders.in_optax()
+    ours = contenders.ours()
+    in_optax = contenders.in_optax()
 
-    def theirs() -> Any:
-        return optax(STEP).block_until_ready()
+    def theirs() -> Array:
+        return in_optax(STEP).block_until_ready()
 
     yield race(
-        "JAX `value(step)`", lambda: s.value(STEP).block_until_ready(), "optax", theirs, 1 / 5
+        "JAX `value(step)`",
+        ours=lambda: ours.value(STEP).block_until_ready(),
+        against="optax",
+        theirs=theirs,
+        bar=1 / 5,
     )
-    yield race("`s(step)`", lambda: s(STEP), "optax", theirs, 1 / 50)
+    yield race("`s(step)`", ours=lambda: ours(STEP), against="optax", theirs=theirs, bar=1 / 50)
 
 
 def numpy_array() -> Iterator[Row]:
-    """Ten million steps across the run."""
-    s, steps = contenders.ours(), np.arange(10**7) // (10**7 // LENGTH)
+    """Ten million steps, spread evenly over the run."""
+    schedule = contenders.ours()
+    count = 10**7
+    steps = np.arange(count) // (count // LENGTH)
 
-    def theirs() -> Any:
+    def ours() -> Array:
+        return schedule(steps)
+
+    def by_hand() -> Array:
         share = np.clip((steps - WARMUP) / (LENGTH - WARMUP), 0, 1)
         decay = FINAL + (PEAK - FINAL) * (1 + np.cos(np.pi * share)) / 2
         return np.where(steps < WARMUP, PEAK * steps / WARMUP, decay)
 
     work = "1e7 steps in NumPy"
-    yield race(work, lambda: s(steps), "by hand", theirs, 2, rounds=5)
-    yield Row(f"{work}, memory", peak(lambda: s(steps)), peak(theirs), "by hand", 3, "B")
+    yield race(work, ours=ours, against="by hand", theirs=by_hand, bar=2, rounds=5)
+    yield Row(
+        f"{work}, memory",
+        ours=peak_bytes(ours),
+        against="by hand",
+        theirs=peak_bytes(by_hand),
+        bar=3,
+        unit="B",
+    )
 
 
 def pytorch() -> Iterator[Row]:
@@ -72,21 +119,25 @@ def pytorch() -> Iterator[Row]:
 
     from lingsched.adapters.torch import Scheduler
 
-    def stepping(make: Callable[[Any], Any]) -> Callable[[], Any]:
+    def stepping(scheduler_class: Callable[..., Any], schedule: object) -> Callable[[], Any]:
         optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
-        scheduler = make(optimizer)
-        optimizer.step()
+        scheduler = scheduler_class(optimizer, schedule)
+        optimizer.step()  # PyTorch warns of a scheduler that steps before its optimizer.
 
         def step() -> Any:
-            scheduler.last_epoch = STEP
+            scheduler.last_epoch = STEP  # However often it is timed, it stays inside the cosine.
             scheduler.step()
             return optimizer.param_groups[0]["lr"]
 
         return step
 
-    ours = stepping(lambda optimizer: Scheduler(optimizer, contenders.ours()))
-    theirs = stepping(lambda o: torch.optim.lr_scheduler.LambdaLR(o, contenders.by_hand))
-    yield race("PyTorch `Scheduler.step()`", ours, "`LambdaLR`", theirs, 1.5)
+    yield race(
+        "PyTorch `Scheduler.step()`",
+        ours=stepping(Scheduler, contenders.ours()),
+        against="`LambdaLR`",
+        theirs=stepping(torch.optim.lr_scheduler.LambdaLR, contenders.by_hand),
+        bar=1.5,
+    )
 
 
 ALL = [eager_tensorflow, eager_jax, numpy_array, pytorch]

@@ -1,7 +1,7 @@
 """Compiled code, and the time that it takes to compile."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,13 @@ from benchmarks import contenders
 from benchmarks.contenders import STEP
 from benchmarks.timing import Row, interleaved, race
 from lingsched import schedule
+from lingsched.backends import Array
+
+# Compiled code should be as fast as another library's. The tenth is for noise.
+_AS_FAST = 1.1
+# A compiled call is nearly all dispatch, so a difference of a tenth takes many rounds to show.
+_MANY_ROUNDS = 101
+_COSINE_STEPS = 100
 
 
 def one_value() -> Iterator[Row]:
@@ -17,29 +24,44 @@ def one_value() -> Iterator[Row]:
     import jax
     import tensorflow as tf
 
-    s, step = contenders.ours(), jax.numpy.asarray(STEP)
+    ours = contenders.ours()
+    jax_step = jax.numpy.asarray(STEP)
 
-    def jitted(function: Any) -> Any:
+    def jitted(function: Callable[[Array], Array]) -> Callable[[], Array]:
         compiled = jax.jit(function)
-        return lambda: compiled(step).block_until_ready()
+        return lambda: compiled(jax_step).block_until_ready()
 
     yield race(
-        "Under `jit`", jitted(s.value), "optax", jitted(contenders.in_optax()), 1.1, rounds=101
+        "Under `jit`",
+        ours=jitted(ours.value),
+        against="optax",
+        theirs=jitted(contenders.in_optax()),
+        bar=_AS_FAST,
+        rounds=_MANY_ROUNDS,
     )
-    tensor = tf.constant(STEP, "int64")
-    own, other = (
-        functools.partial(tf.function(f), tensor) for f in (s.Value, contenders.in_keras())
+    tf_step = tf.constant(STEP, "int64")
+    yield race(
+        "In `tf.function`",
+        ours=functools.partial(tf.function(ours.Value), tf_step),
+        against="Keras",
+        theirs=functools.partial(tf.function(contenders.in_keras()), tf_step),
+        bar=_AS_FAST,
+        rounds=_MANY_ROUNDS,
     )
-    yield race("In `tf.function`", own, "Keras", other, 1.1, rounds=101)
+
+
+def _boundaries(count: int) -> list[int]:
+    """The steps at which `count` cosines meet."""
+    return [_COSINE_STEPS * i for i in range(1, count)]
 
 
 def _cosines(count: int) -> schedule.BaseSchedule:
     parts = [
-        schedule.Cosine.Params().Set(initial_value=1 / (i + 1), total_steps=100)
+        schedule.Cosine.Params().Set(initial_value=1 / (i + 1), total_steps=_COSINE_STEPS)
         for i in range(count)
     ]
-    boundaries = list(range(100, 100 * count, 100))
-    return schedule.Piecewise.Params().Set(boundaries=boundaries, schedules=parts).Instantiate()
+    p = schedule.Piecewise.Params().Set(boundaries=_boundaries(count), schedules=parts)
+    return p.Instantiate()
 
 
 def many_parts() -> Iterator[Row]:
@@ -47,16 +69,28 @@ def many_parts() -> Iterator[Row]:
     import jax
     import optax
 
-    def theirs() -> Any:
-        parts = [optax.cosine_decay_schedule(1 / (i + 1), 100) for i in range(1000)]
-        return jax.jit(optax.join_schedules(parts, range(100, 100_000, 100)))(STEP + 50)
+    mid_cosine = STEP + _COSINE_STEPS // 2
+
+    def ours() -> Array:
+        return jax.jit(_cosines(1000).value)(mid_cosine)
+
+    def theirs() -> Array:
+        parts = [optax.cosine_decay_schedule(1 / (i + 1), _COSINE_STEPS) for i in range(1000)]
+        return jax.jit(optax.join_schedules(parts, _boundaries(1000)))(mid_cosine)
+
+    def operations(count: int) -> int:
+        return len(jax.make_jaxpr(_cosines(count).value)(STEP).eqns)
 
     work = "Compile 1,000 cosines"
-    yield race(
-        work, lambda: jax.jit(_cosines(1000).value)(STEP + 50), "optax", theirs, 1 / 10, rounds=3
+    yield race(work, ours=ours, against="optax", theirs=theirs, bar=1 / 10, rounds=3)
+    yield Row(
+        f"{work}, operations",
+        ours=operations(1000),
+        against="10 cosines",
+        theirs=operations(10),
+        bar=1,
+        unit="",
     )
-    large, small = (len(jax.make_jaxpr(_cosines(n).value)(STEP).eqns) for n in (1000, 10))
-    yield Row(f"{work}, operations", large, small, "10 cosines", 1, "")
 
 
 def layerwise() -> Iterator[Row]:
@@ -67,23 +101,31 @@ def layerwise() -> Iterator[Row]:
     from lingsched_jax import optimizers
 
     rng = np.random.default_rng(0)
-    weights, gradients = (
-        [jax.numpy.asarray(rng.normal(size=(1000, 1000)), "float32") for _ in range(10)]
-        for _ in "wg"
-    )
 
-    def updating(tx: Any) -> Any:
-        def update(weights: Any, gradients: Any, state: Any) -> Any:
+    def ten_matrices() -> list[Array]:
+        return [jax.numpy.asarray(rng.normal(size=(1000, 1000)), "float32") for _ in range(10)]
+
+    weights = ten_matrices()
+    gradients = ten_matrices()
+
+    def updating(make_optimizer: Callable[..., Any]) -> Callable[[], object]:
+        tx = make_optimizer(learning_rate=0.1, weight_decay=0.01)
+
+        def update(weights: list[Array], gradients: list[Array], state: object) -> object:
             change, state = tx.update(gradients, state, weights)
             return optax.apply_updates(weights, change), state
 
-        compiled, state = jax.jit(update), tx.init(weights)
+        compiled = jax.jit(update)
+        state = tx.init(weights)
         return lambda: jax.block_until_ready(compiled(weights, gradients, state))
 
-    for name in ("lars", "lamb"):
-        both = (updating(getattr(m, name)(0.1, weight_decay=0.01)) for m in (optimizers, optax))
-        ours, theirs = interleaved(*both)
-        yield Row(f"{name.upper()} on 1e7 weights", ours, theirs, "optax", 1.1)
+    def compare(work: str, our_rule: Callable[..., Any], their_rule: Callable[..., Any]) -> Row:
+        # No `race`, which would compare the results: optax's rules differ in their details.
+        ours, theirs = interleaved(updating(our_rule), updating(their_rule))
+        return Row(work, ours=ours, against="optax", theirs=theirs, bar=_AS_FAST)
+
+    yield compare("LARS on 1e7 weights", optimizers.lars, optax.lars)
+    yield compare("LAMB on 1e7 weights", optimizers.lamb, optax.lamb)
 
 
 ALL = [one_value, many_parts, layerwise]

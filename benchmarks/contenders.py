@@ -1,13 +1,19 @@
 """One schedule in each library: 2,000 steps of warm-up, and a cosine to 10% at 100,000."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 from lingsched import schedule
+from lingsched.backends import Array
 
-PEAK, WARMUP, LENGTH = 1e-3, 2000, 100_000
-FINAL, STEP = PEAK / 10, 50_000
+PEAK = 1e-3
+FINAL_SHARE = 0.1
+FINAL = PEAK * FINAL_SHARE
+WARMUP = 2000
+LENGTH = 100_000
+STEP = 50_000  # The step at which single calls are timed, inside the cosine.
 
+# A program that reads a count from each line, calls `Value()` that often, and prints the value.
 LINGVO = f"""
 import sys
 import tensorflow as tf
@@ -21,7 +27,8 @@ parts = [
 s = schedule.PiecewiseSchedule.Params().Set(boundaries=[{WARMUP}], schedules=parts).Instantiate()
 for count in sys.stdin:
     with py_utils.GlobalStepContext({STEP}):
-        print([s.Value() for _ in range(int(count))][-1].numpy(), flush=True)
+        values = [s.Value() for _ in range(int(count))]
+        print(values[-1].numpy(), flush=True)
 """
 
 
@@ -31,18 +38,28 @@ def ours() -> schedule.BaseSchedule:
     return p.Set(peak=PEAK, warmup=WARMUP, final=FINAL, length=LENGTH).Instantiate()
 
 
-def in_keras() -> Any:
+def in_keras() -> Callable[[Array], Array]:
     """In Keras."""
     from keras.optimizers import schedules
 
-    return schedules.CosineDecay(0.0, LENGTH - WARMUP, 0.1, warmup_target=PEAK, warmup_steps=WARMUP)
+    rate: Callable[[Array], Array] = schedules.CosineDecay(
+        initial_learning_rate=0.0,
+        warmup_target=PEAK,
+        warmup_steps=WARMUP,
+        decay_steps=LENGTH - WARMUP,
+        alpha=FINAL_SHARE,
+    )
+    return rate
 
 
-def in_optax() -> Any:
+def in_optax() -> Callable[[Array], Array]:
     """In optax."""
     import optax
 
-    return optax.warmup_cosine_decay_schedule(0.0, PEAK, WARMUP, LENGTH, FINAL)
+    rate: Callable[[Array], Array] = optax.warmup_cosine_decay_schedule(
+        init_value=0.0, peak_value=PEAK, warmup_steps=WARMUP, decay_steps=LENGTH, end_value=FINAL
+    )
+    return rate
 
 
 def by_hand(step: int) -> float:

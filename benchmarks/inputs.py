@@ -1,84 +1,114 @@
 """How the cost of reading grows with the size of a file."""
 
-import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 import lingsched
 from benchmarks import contenders
-from benchmarks.timing import Row, interleaved, peak
+from benchmarks.timing import Row, interleaved, peak_bytes
 from lingsched import analysis, schedule
 
-_LINEAR = 15
+# Ten times the input may cost this many times as much. Quadratic growth would give 100.
+_LINEAR_GROWTH = 15
 
 
 def _with_history(folder: Path, lines: int) -> schedule.BaseSchedule.Params:
-    p = schedule.DevBased.Params()
-    p.metric_history.logdir = folder / str(lines)
-    path = folder / str(lines) / "eval_dev" / "log_pplx.history.txt"
+    """A `DevBased` that watches a new history file of this many lines."""
+    logdir = folder / str(lines)
+    path = logdir / "eval_dev" / "log_pplx.history.txt"  # Where it looks by default.
     path.parent.mkdir(parents=True)
     path.write_text("".join(f"{step} {1 + step % 7:f}\n" for step in range(lines)))
+    p = schedule.DevBased.Params()
+    p.metric_history.logdir = logdir
     return p
 
 
 def unchanged_history() -> Iterator[Row]:
     """A call should not pay for lines that it has read before."""
     with tempfile.TemporaryDirectory() as folder:
-        long, short = (_with_history(Path(folder), n).Instantiate() for n in (10**6, 10**3))
-        ours, theirs = interleaved(lambda: long(0), lambda: short(0))
-    yield Row("A call with an unchanged history of 1e6 lines", ours, theirs, "1e3 lines", 2)
+        long = _with_history(Path(folder), lines=10**6).Instantiate()
+        short = _with_history(Path(folder), lines=10**3).Instantiate()
+        long_seconds, short_seconds = interleaved(lambda: long(0), lambda: short(0))
+    yield Row(
+        "A call with an unchanged history of 1e6 lines",
+        ours=long_seconds,
+        against="1e3 lines",
+        theirs=short_seconds,
+        bar=2,
+    )
 
 
-def _dump(count: int) -> str:
-    own = "task.train.learning_rate : 1.0\ntask.train.lr_schedule.cls : type/lingvo.core.schedule/"
-    others = "".join(f"task.layers[{i}].dims : [{i}, 512]\n" for i in range(count))
-    return f"{own}ConstantOne\n{others}"
+def _dump(lines: int) -> str:
+    """Lingvo's Params text, with one schedule among many lines about other things."""
+    rate = (
+        "task.train.learning_rate : 1.0\n"
+        "task.train.lr_schedule.cls : type/lingvo.core.schedule/ConstantOne\n"
+    )
+    return rate + "".join(f"task.layers[{i}].dims : [{i}, 512]\n" for i in range(lines))
 
 
-def _config(count: int) -> str:
-    phases = "".join(f"    - {{start: 1, to: 0, length: {i + 1}k}}\n" for i in range(count))
-    return f"schedules:\n  learning_rate:\n    cls: Phases\n    phases:\n{phases}"
+def _config(phases: int) -> str:
+    lines = "".join(f"    - {{start: 1, to: 0, length: {i + 1}k}}\n" for i in range(phases))
+    return f"schedules:\n  learning_rate:\n    cls: Phases\n    phases:\n{lines}"
 
 
-def _log(count: int) -> str:
-    """It trails its plan by 3 steps, so that an audit tries most kinds of fault."""
-    rates = contenders.ours()(np.maximum(np.arange(count) - 3, 0)).tolist()
+def _log(rows: int) -> str:
+    """A log that trails its plan by 3 steps, so that an audit tries most kinds of fault."""
+    late_steps = np.maximum(np.arange(rows) - 3, 0)
+    rates = contenders.ours()(late_steps).tolist()
     return "step,lr\n" + "".join(f"{step},{rate:.8g}\n" for step, rate in enumerate(rates))
+
+
+def _load(path: Path) -> object:
+    return lingsched.load(path).Instantiate()
+
+
+def _audit(path: Path) -> object:
+    return analysis.audit(contenders.ours(), analysis.read_log(path))
+
+
+def _growth_in_time(work: str, large: Callable[[], object], small: Callable[[], object]) -> Row:
+    ours, theirs = interleaved(large, small, rounds=3)
+    return Row(work, ours=ours, against="a tenth of it", theirs=theirs, bar=_LINEAR_GROWTH)
 
 
 def growth() -> Iterator[Row]:
     """Ten times the input should cost about ten times the time."""
-
-    def load(path: Path) -> object:
-        return lingsched.load(path).Instantiate()
-
-    def audit(path: Path) -> object:
-        return analysis.audit(contenders.ours(), analysis.read_log(path))
-
-    kinds = [
-        ("Load a dump of 1e5 lines", _dump, 100_000, load),
-        ("Load a config of 5e3 phases", _config, 5000, load),
-        ("Audit a log of 1e6 rows", _log, 10**6, audit),
-    ]
     with tempfile.TemporaryDirectory() as name:
-        paths = Path(name, "large"), Path(name, "small")
-        for work, text, count, read in kinds:
-            for path, size in zip(paths, (count, count // 10), strict=True):
-                path.write_text(text(size))
-            calls = [functools.partial(read, path) for path in paths]
-            large, small = interleaved(*calls, rounds=3)
-            yield Row(work, large, small, "a tenth of it", _LINEAR)
-        yield Row(f"{work}, memory", peak(calls[0]), peak(calls[1]), "a tenth of it", _LINEAR, "B")
-        both = (_with_history(Path(name), n) for n in (10**6, 10**5))
-        large, small = interleaved(*(functools.partial(_first_value, p) for p in both), rounds=3)
-        yield Row("Read a history of 1e6 lines", large, small, "a tenth of it", _LINEAR)
+        folder = Path(name)
+        large = folder / "large"
+        small = folder / "small"
 
+        large.write_text(_dump(lines=10**5))
+        small.write_text(_dump(lines=10**4))
+        work = "Load a dump of 1e5 lines"
+        yield _growth_in_time(work, lambda: _load(large), lambda: _load(small))
 
-def _first_value(p: schedule.BaseSchedule.Params) -> object:
-    return p.Instantiate()(0)
+        large.write_text(_config(phases=5000))
+        small.write_text(_config(phases=500))
+        work = "Load a config of 5e3 phases"
+        yield _growth_in_time(work, lambda: _load(large), lambda: _load(small))
+
+        large.write_text(_log(rows=10**6))
+        small.write_text(_log(rows=10**5))
+        work = "Audit a log of 1e6 rows"
+        yield _growth_in_time(work, lambda: _audit(large), lambda: _audit(small))
+        yield Row(
+            f"{work}, memory",
+            ours=peak_bytes(lambda: _audit(large)),
+            against="a tenth of it",
+            theirs=peak_bytes(lambda: _audit(small)),
+            bar=_LINEAR_GROWTH,
+            unit="B",
+        )
+
+        long = _with_history(folder, lines=10**6)
+        short = _with_history(folder, lines=10**5)
+        work = "Read a history of 1e6 lines"
+        yield _growth_in_time(work, lambda: long.Instantiate()(0), lambda: short.Instantiate()(0))
 
 
 ALL = [unchanged_history, growth]

@@ -1,6 +1,5 @@
-"""A new process."""
+"""The time that a new process takes."""
 
-import functools
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -8,26 +7,27 @@ from pathlib import Path
 
 from benchmarks.timing import Row, interleaved
 
+_CONFIG = Path(__file__).parents[1] / "configs" / "llama2_7b.yaml"
 _FIRST_VALUE = (
     "from lingsched import schedule; p = schedule.WarmupCosineDecay.Params(); "
     "p.Set(peak=1e-3, warmup=2000, final=1e-4, length=100_000).Instantiate()(5)"
 )
 
 
+def _python(*args: str) -> None:
+    subprocess.run([sys.executable, *args], check=True, capture_output=True)
+
+
 def new_process() -> Iterator[Row]:
     """From its start to its exit."""
-    config = Path(__file__).parents[1] / "configs" / "llama2_7b.yaml"
-    commands = (
-        ["-c", _FIRST_VALUE],
-        ["-m", "lingsched", "show", str(config)],
-        ["-c", "import numpy"],
+    first_value, show, numpy = interleaved(
+        lambda: _python("-c", _FIRST_VALUE),
+        lambda: _python("-m", "lingsched", "show", str(_CONFIG)),
+        lambda: _python("-c", "import numpy"),
     )
-    run = functools.partial(subprocess.run, check=True, capture_output=True)
-    value, show, numpy = interleaved(
-        *(functools.partial(run, [sys.executable, *c]) for c in commands)
-    )
-    yield Row("Import, build, first value", value, numpy, "`import numpy`", 2)
-    yield Row("`lingsched show`", show, numpy, "`import numpy`", 6)
+    against = "`import numpy`"
+    yield Row("Import, build, first value", ours=first_value, against=against, theirs=numpy, bar=2)
+    yield Row("`lingsched show`", ours=show, against=against, theirs=numpy, bar=6)
 
 
 ALL = [new_process]

@@ -4,18 +4,36 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+HEADERS = ["Work", "Ours", "Against", "Theirs", "Ratio", "Bar", ""]
 
-class Row(NamedTuple):
-    """A measurement of ours beside another's, and the largest ratio that is good enough."""
+_ROUNDS = 21
+# A quick call is repeated for about this long in each turn, so that the clock can resolve it.
+_TURN_SECONDS = 0.02
+_PREFIXES = {"M": 1e6, "": 1, "m": 1e-3}
+
+
+@dataclass
+class Row:
+    """A measurement of ours beside another's.
+
+    Attributes:
+        work: What was measured.
+        ours: Our result, in `unit`.
+        against: What it is compared with.
+        theirs: The result of that.
+        bar: The largest ratio of ours to theirs that is good enough.
+        unit: `s` for seconds, `B` for bytes, or nothing for a count.
+    """
 
     work: str
     ours: float
-    theirs: float
     against: str
+    theirs: float
     bar: float
     unit: str = "s"
 
@@ -24,66 +42,77 @@ class Row(NamedTuple):
         """Ours over theirs."""
         return self.ours / self.theirs
 
+    @property
+    def holds(self) -> bool:
+        """Whether the ratio is within the bar."""
+        return self.ratio <= self.bar
+
     def cells(self) -> list[str]:
-        """The row as it is printed."""
-        ours, theirs = (_size(amount, self.unit) for amount in (self.ours, self.theirs))
-        verdict = "holds" if self.ratio <= self.bar else "MISSED"
+        """The row as it is printed under `HEADERS`."""
         return [
             self.work,
-            ours,
+            _format_amount(self.ours, self.unit),
             self.against,
-            theirs,
-            *map(_times, (self.ratio, self.bar)),
-            verdict,
+            _format_amount(self.theirs, self.unit),
+            _format_ratio(self.ratio),
+            _format_ratio(self.bar),
+            "holds" if self.holds else "MISSED",
         ]
 
 
-def _size(amount: float, unit: str) -> str:
-    scales = {"M": 1e6, "": 1, "m": 1e-3, "µ": 1e-6}
-    prefix = next((prefix for prefix, scale in scales.items() if amount >= scale), "µ")
-    return f"{amount / scales[prefix]:.3g} {prefix}{unit}".strip()
+def _format_amount(amount: float, unit: str) -> str:
+    for prefix, scale in _PREFIXES.items():
+        if amount >= scale:
+            return f"{amount / scale:.3g} {prefix}{unit}".strip()
+    return f"{amount / 1e-6:.3g} µ{unit}"
 
 
-def _times(ratio: float) -> str:
-    return f"1/{1 / ratio:.3g}" if ratio <= 0.5 else f"{ratio:.3g}"
+def _format_ratio(ratio: float) -> str:
+    """A small ratio reads better as `1/40` than as `0.025`."""
+    if ratio <= 0.5:
+        return f"1/{1 / ratio:.3g}"
+    return f"{ratio:.3g}"
 
 
 def race(
     work: str,
+    *,
     ours: Callable[[], Any],
     against: str,
     theirs: Callable[[], Any],
     bar: float,
-    rounds: int = 21,
+    rounds: int = _ROUNDS,
 ) -> Row:
-    """Times two calls, once it is clear that they give the same value."""
+    """Checks that two calls give the same value, and times them. The arguments are as in `Row`."""
     np.testing.assert_allclose(ours(), theirs(), rtol=1e-5)
-    own, other = interleaved(ours, theirs, rounds=rounds)
-    return Row(work, own, other, against, bar)
+    our_seconds, their_seconds = interleaved(ours, theirs, rounds=rounds)
+    return Row(work, ours=our_seconds, against=against, theirs=their_seconds, bar=bar)
 
 
-def interleaved(*calls: Callable[[], object], rounds: int = 21, slot: float = 0.02) -> list[float]:
-    """The median seconds that each call takes, after one call to warm it up."""
-    counts = []
+def interleaved(*calls: Callable[[], object], rounds: int = _ROUNDS) -> list[float]:
+    """The median seconds that each call takes. In each round, every call has one turn."""
+    repeats = []
     for call in calls:
-        call()
-        counts.append(max(1, int(slot / timed(call))))
-    turns = [[timed(c, n) for c, n in zip(calls, counts, strict=True)] for _ in range(rounds)]
-    return [statistics.median(times) for times in zip(*turns, strict=True)]
+        call()  # The first call may import, trace or compile.
+        repeats.append(max(1, int(_TURN_SECONDS / _mean_seconds(call, count=1))))
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, count, seconds in zip(calls, repeats, samples, strict=True):
+            seconds.append(_mean_seconds(call, count))
+    return [statistics.median(seconds) for seconds in samples]
 
 
-def timed(call: Callable[[], object], count: int = 1) -> float:
-    """The mean seconds of `count` calls."""
+def _mean_seconds(call: Callable[[], object], count: int) -> float:
     start = time.perf_counter()
     for _ in range(count):
         call()
     return (time.perf_counter() - start) / count
 
 
-def peak(call: Callable[[], object]) -> int:
-    """The most bytes that a call holds at once."""
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that a call holds at once."""
     tracemalloc.start()
     call()
-    most = tracemalloc.get_traced_memory()[1]
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    return most
+    return peak
