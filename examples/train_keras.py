@@ -7,26 +7,38 @@ from examples import digits
 from lingsched.adapters.keras import ScheduleCallback, optimizer
 
 plan, folder, epochs = digits.start("keras")
-checkpoint, steps = folder / "model.keras", digits.epoch_steps(plan)
+checkpoint = folder / "model.keras"
+steps_per_epoch = digits.epoch_steps(plan)
 
 if checkpoint.exists():
+    # The file holds the optimizer, with its schedule, its step and the state of DevBased.
     model = keras.models.load_model(checkpoint)
 else:
     keras.utils.set_random_seed(0)
-    layers = [keras.Input([64]), keras.layers.Dense(32, "relu"), keras.layers.Dense(10)]
-    model = keras.Sequential(layers)
+    model = keras.Sequential(
+        [
+            keras.Input([digits.PIXELS]),
+            keras.layers.Dense(digits.HIDDEN, activation="relu"),
+            keras.layers.Dense(digits.CLASSES),
+        ]
+    )
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer(plan), loss, metrics=["accuracy"])
 
-pairs = [pair for step in range(steps) for pair in digits.batches(plan, step)]
+one_epoch: list[digits.Batch] = []
+for step in range(steps_per_epoch):
+    one_epoch.extend(digits.batches(plan, step))
+
 model.fit(
-    *map(np.concatenate, zip(*pairs, strict=True)),
-    batch_size=len(pairs[0][0]),
+    x=np.concatenate([batch.images for batch in one_epoch]),
+    y=np.concatenate([batch.labels for batch in one_epoch]),
+    batch_size=len(one_epoch[0].labels),
     shuffle=False,
-    validation_data=tuple(digits.DEV),
-    initial_epoch=int(model.optimizer.iterations) // steps,
+    validation_data=(digits.DEV.images, digits.DEV.labels),
+    initial_epoch=int(model.optimizer.iterations) // steps_per_epoch,
     epochs=epochs,
     callbacks=[
+        # First, so that each checkpoint includes its epoch's evaluation.
         ScheduleCallback("val_loss", log=folder / "rates.csv"),
         keras.callbacks.ModelCheckpoint(checkpoint),
     ],

@@ -1,17 +1,21 @@
 """Trains with PyTorch: python -m examples.train_torch."""
 
-from typing import Any
-
 import torch
 
 from examples import digits
 from lingsched.adapters.torch import optimizer as build_optimizer
 
 plan, folder, epochs = digits.start("torch")
-checkpoint, steps = folder / "state.pt", digits.epoch_steps(plan)
+checkpoint = folder / "state.pt"
+steps_per_epoch = digits.epoch_steps(plan)
+batches_per_step = plan.require_optimizer().accumulate
 
 torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10))
+model = torch.nn.Sequential(
+    torch.nn.Linear(digits.PIXELS, digits.HIDDEN),
+    torch.nn.ReLU(),
+    torch.nn.Linear(digits.HIDDEN, digits.CLASSES),
+)
 optimizer, scheduler = build_optimizer(plan, model.named_parameters())
 saved = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
 if checkpoint.exists():
@@ -19,21 +23,25 @@ if checkpoint.exists():
         saved[name].load_state_dict(state)
 
 
-def loss(images: Any, labels: Any) -> Any:
+def loss(batch: digits.Batch) -> torch.Tensor:
     """The network's mean cross-entropy."""
-    return torch.nn.functional.cross_entropy(model(torch.tensor(images)), torch.tensor(labels))
+    logits = model(torch.tensor(batch.images))
+    return torch.nn.functional.cross_entropy(logits, torch.tensor(batch.labels))
 
 
-for epoch in range(scheduler.last_epoch // steps, epochs):
-    for step in range(epoch * steps, (epoch + 1) * steps):
+# Despite its name, PyTorch's `last_epoch` counts the scheduler's steps.
+epochs_done = scheduler.last_epoch // steps_per_epoch
+for epoch in range(epochs_done, epochs):
+    for step in range(epoch * steps_per_epoch, (epoch + 1) * steps_per_epoch):
         for batch in digits.batches(plan, step):
-            (loss(*batch) / plan.require_optimizer().accumulate).backward()
+            (loss(batch) / batches_per_step).backward()
         optimizer.step()
+        # Until the scheduler steps, this is the rate that the update has just applied.
         rate = scheduler.get_last_lr()[0]
         digits.log_rate(folder, step, rate)
         scheduler.step()
         optimizer.zero_grad()
-    dev_loss = loss(*digits.DEV).item()
+    dev_loss = loss(digits.DEV).item()
     scheduler.observe(dev_loss)
     torch.save({name: part.state_dict() for name, part in saved.items()}, checkpoint)
     print(f"epoch {epoch + 1}/{epochs}  val_loss: {dev_loss:.4f}  learning_rate: {rate:.4g}")
