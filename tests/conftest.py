@@ -1,10 +1,13 @@
+"""Settings and fixtures for the whole suite. A framework's fixture skips where it is absent."""
+
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Silences TensorFlow's start-up log.
 
+# Every run tries the same examples, and none fails for being slow on a busy machine.
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -36,7 +39,9 @@ def write(tmp_path):
 
     def write(content, name="plan.yaml"):
         path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        if isinstance(content, str):
+            content = content.encode()
+        path.write_bytes(content)
         return path
 
     return write
@@ -48,6 +53,8 @@ def cli(capsys):
     from lingsched.cli import main
 
     def cli(*args):
-        return main([str(arg) for arg in args]), *capsys.readouterr()
+        code = main([str(arg) for arg in args])
+        printed = capsys.readouterr()
+        return code, printed.out, printed.err
 
     return cli

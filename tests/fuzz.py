@@ -4,8 +4,6 @@ The suite runs a few seeded rounds. `python -m tests.fuzz [NAME...]` runs ten mi
 """
 
 import contextlib
-import functools
-import itertools
 import math
 import random
 import re
@@ -14,7 +12,9 @@ import tempfile
 import time
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import lingsched
 from lingsched import ConfigError, analysis, schedule
@@ -25,43 +25,65 @@ from tests.cases import CASES
 from tests.hyperparams.test_text import assorted
 from tests.support import CONFIGS, params
 
-WORDS = [
-    *"[](){}'\"\\#:,.;=-+_%*&!|>@ \t\n\r\0\ufeff\u2028\ud800\u0663\u00b2\u00a0",
-    *"0 1 -1 0.5 1e-320 1e99 1e308 1e999 -0.0 0x10 1j 1_0 9223372036854775808".split(),  # noqa: SIM905
-    *"nan inf -inf .nan None NoneType null true [] {} () [0] [-1] [99] ['a'] [[1]]".split(),  # noqa: SIM905
-    *"cls schedules name dtype phases run k T % steps epochs tokens examples <<".split(),  # noqa: SIM905
-    *("type/builtins/int", "type/lingsched.schedule/Sum", "{cls: Sum}", "5 epochs", "9" * 5000),
-]
+# What is put into a valid input to spoil it.
+CHARACTERS = list("[](){}'\"\\#:,.;=-+_%*&!|>@ \t\n\r\0\ufeff\u2028\ud800\u0663\u00b2\u00a0")
+NUMBERS = "0 1 -1 0.5 1e-320 1e99 1e308 1e999 -0.0 0x10 1j 1_0 9223372036854775808"
+LITERALS = "nan inf -inf .nan None NoneType null true [] {} () [0] [-1] [99] ['a'] [[1]]"
+NAMES = "cls schedules name dtype phases run k T % steps epochs tokens examples <<"
+PHRASES = ["type/builtins/int", "type/lingsched.schedule/Sum", "{cls: Sum}", "5 epochs"]
+TOO_MANY_DIGITS = "9" * 5000  # More than `int` will read.
+WORDS = [*CHARACTERS, *NUMBERS.split(), *LITERALS.split(), *NAMES.split(), *PHRASES]
+WORDS.append(TOO_MANY_DIGITS)
+
 RUN = {"length": "90 epochs", "examples_per_epoch": 1000, "tokens_per_example": 7}
 STAGES = [{"size": 8, "until": "3 epochs"}, {"size": 32}]
-PLANS = sorted(CONFIGS.glob("*.yaml"))
+PLANS = {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
 
 
 def mangle(rng, seeds):
+    """One of the seeds, with a few of its numbers, words or other characters changed.
+
+    Where a list of choices repeats an entry, that is to make it more likely.
+    """
     pieces = re.findall(r"[\w.]*\d|\w+|.", rng.choice(seeds), re.DOTALL) or [""]
     for _ in range(rng.choice([1, 1, 1, 2, 3, 6])):
+        # Another number often leaves the syntax valid, and so reaches the code behind the parser.
         numbers = [index for index, piece in enumerate(pieces) if piece[-1:].isdigit()]
-        at = rng.choice(numbers) if numbers and rng.random() < 0.4 else rng.randrange(len(pieces))
-        other = rng.choice(seeds)
-        start = rng.randrange(len(other))
-        word = rng.choice([rng.choice(WORDS)] * 4 + ["", other[start:][: rng.randrange(60)]])
-        pieces[at] = rng.choice([word, word, word + pieces[at], pieces[at] + word])
+        if numbers and rng.random() < 0.4:
+            index = rng.choice(numbers)
+        else:
+            index = rng.randrange(len(pieces))
+        old = pieces[index]
+        new = _random_insert(rng, seeds)
+        pieces[index] = rng.choice([new, new, new + old, old + new])
     return "".join(pieces)
 
 
+def _random_insert(rng, seeds):
+    """Most often one of the `WORDS`, and otherwise nothing or an excerpt from a seed."""
+    seed = rng.choice(seeds)
+    start = rng.randrange(len(seed))
+    word = rng.choice(WORDS)
+    excerpt = seed[start : start + rng.randrange(60)]
+    return rng.choice([word, word, word, word, "", excerpt])
+
+
 def written(folder, text):
-    (path := folder / "input").write_bytes(text.encode(errors="surrogatepass"))
+    path = folder / "input"
+    path.write_bytes(text.encode(errors="surrogatepass"))
     return path
 
 
 def use(p):
+    """Params that instantiate must also give values."""
     built = p.Instantiate()
-    for s in built.values() if isinstance(built, lingsched.Plan) else [built]:
+    schedules = built.values() if isinstance(built, lingsched.Plan) else [built]
+    for s in schedules:
         assert isinstance(s(7), float)
         assert s([0, 10**9]).shape == (2,)
 
 
-def params_text(text, folder):
+def read_params_text(text, folder):
     with contextlib.suppress(ConfigError):
         assorted().FromTextWithTypes(text)
     with contextlib.suppress(ConfigError):
@@ -69,106 +91,164 @@ def params_text(text, folder):
     use(lingsched.load(written(folder, text)))
 
 
-def units(text, _):
+def params_text_seeds():
+    seeds = [params(case).ToText() for case in CASES]
+    seeds += [lingsched.load(path).ToText() for path in PLANS.values()]
+    # Repeated, so that these two are not lost among the many above.
+    seeds += [assorted().ToText(), assorted().ToTextWithTypes()] * 10
+    return seeds
+
+
+def read_amount(text, folder):
+    """Uses the text as a place in a run, as a run's length, as a batch size and as a period."""
     run = lingsched.Run(**RUN, batch_size=STAGES)
-    for make in (
-        lambda: run.step_at(text),
-        lambda: lingsched.Run(**RUN | {"length": text}, batch_size=STAGES).batch_size_at(5),
-        lambda: lingsched.Run(**RUN, batch_size=text).total_steps,
-        lambda: schedule.CosineRestarts.Params().Set(peak=1, period=text).Instantiate(run=run)(9),
-    ):
-        with contextlib.suppress(ConfigError):
-            assert math.isfinite(make())
+    with contextlib.suppress(ConfigError):
+        assert math.isfinite(run.step_at(text))
+    with contextlib.suppress(ConfigError):
+        facts = {**RUN, "length": text}
+        assert math.isfinite(lingsched.Run(**facts, batch_size=STAGES).batch_size_at(5))
+    with contextlib.suppress(ConfigError):
+        assert math.isfinite(lingsched.Run(**RUN, batch_size=text).total_steps)
+    with contextlib.suppress(ConfigError):
+        restarts = schedule.CosineRestarts.Params().Set(peak=1, period=text).Instantiate(run=run)
+        assert math.isfinite(restarts(9))
 
 
-def overrides(text, _):
+def amount_seeds():
+    return ["10k", "2%", "5 epochs", "1.2M examples", "375e-3 B Tokens", "1_000 steps"]
+
+
+def read_override(text, folder):
+    """The text is a config's name, a space, and an override for it."""
     name, _, override = text.partition(" ")
-    use(lingsched.load(next((p for p in PLANS if p.stem == name), PLANS[0]), [override]))
+    if name not in PLANS:  # The name itself was mangled.
+        name = min(PLANS)
+    use(lingsched.load(PLANS[name], [override]))
 
 
-def step_ranges(text, _):
+def override_seeds():
+    """An override for each field of each config, made from its line in Params text."""
+    seeds = []
+    for name, path in PLANS.items():
+        for line in lingsched.load(path).ToText().splitlines():
+            dotted = line.replace("']", "").replace("['", ".")
+            key, _, value = dotted.partition(" : ")
+            seeds.append(f"{name} {key}={value.replace('NoneType', '1')}")
+    return seeds
+
+
+def read_step_ranges(text, folder):
     steps = parse_steps(text, lingsched.Run(**RUN, batch_size=STAGES))
-    assert (steps.dtype, steps.min() >= 0) == ("int64", True)
+    assert steps.dtype == "int64"
+    assert steps.min() >= 0
 
 
-def history_lines(text, folder):
-    steps = list(records.TextReader(str(written(folder, text))).read().steps)
+def step_range_seeds():
+    return ["0,10,100:1000:100", "50%,1 epoch:2 epochs", "1e3:2k", "7"]
+
+
+def read_history(text, folder):
+    reader = records.TextReader(str(written(folder, text)))
+    steps = list(reader.read().steps)
     assert steps == sorted(set(steps))
 
 
-def configs(text, folder):
-    use(p := lingsched.load(written(folder, text)))
+def history_seeds():
+    return ["step loss\n1 2.5\n2 1e-7\n", '# c\r\n"10","nan"\r\n5;1\r\n7\t3']
+
+
+def read_config(text, folder):
+    p = lingsched.load(written(folder, text))
+    use(p)
     analysis.lint(p.Instantiate())
 
 
-def logs(text, folder):
+def config_seeds():
+    seeds = [to_text(lingsched.load(path)) for path in PLANS.values()]
+    seeds += [to_text(params(case)) for case in CASES]
+    return seeds
+
+
+def read_log(text, folder):
     log = analysis.read_log(written(folder, text), lingsched.Run(steps_per_epoch=10))
-    assert len(log.steps) == len(log.rates) > 0
+    assert len(log.steps) == len(log.rates)
+    assert len(log.steps) > 0
 
 
-def _override_seeds():
-    for path in PLANS:
-        for line in lingsched.load(path).ToText().splitlines():
-            key, _, value = line.replace("']", "").replace("['", ".").partition(" : ")
-            yield f"{path.stem} {key}={value.replace('NoneType', '1')}"
-
-
-SEEDS = {
-    params_text: lambda: [
-        *(params(case).ToText() for case in CASES),
-        *(lingsched.load(path).ToText() for path in PLANS),
-        *[assorted().ToText(), assorted().ToTextWithTypes()] * 10,
-    ],
-    units: lambda: ["10k", "2%", "5 epochs", "1.2M examples", "375e-3 B Tokens", "1_000 steps"],
-    overrides: lambda: list(_override_seeds()),
-    step_ranges: lambda: ["0,10,100:1000:100", "50%,1 epoch:2 epochs", "1e3:2k", "7"],
-    history_lines: lambda: ["step loss\n1 2.5\n2 1e-7\n", '# c\r\n"10","nan"\r\n5;1\r\n7\t3'],
-    configs: lambda: [to_text(p) for p in (*map(lingsched.load, PLANS), *map(params, CASES))],
-    logs: lambda: [
+def log_seeds():
+    return [
         "step,lr\n0,0.1\n5,1e-3\n",
         'epoch;loss;learning_rate\n0;1;"0,1"\n1;2;0,5\n',
         '{"step": 1, "lr": [0.1]}\n{"step": 2, "loss": 1}\n',
         '{"log_history": [{"step": 1, "learning_rate": 0.1, "epoch": 0.5}]}',
         "[[1.5, 1, 0.1], [2.5, 2, 0.2]]",
-    ],
+    ]
+
+
+class Parser(NamedTuple):
+    """`read` takes a text and a scratch folder. `seeds` gives the valid texts to start from."""
+
+    read: Callable[[str, Path], None]
+    seeds: Callable[[], list[str]]
+
+
+PARSERS = {
+    "params_text": Parser(read_params_text, params_text_seeds),
+    "units": Parser(read_amount, amount_seeds),
+    "overrides": Parser(read_override, override_seeds),
+    "step_ranges": Parser(read_step_ranges, step_range_seeds),
+    "history_lines": Parser(read_history, history_seeds),
+    "configs": Parser(read_config, config_seeds),
+    "logs": Parser(read_log, log_seeds),
 }
-PARSERS = {parser.__name__: parser for parser in SEEDS}
-
-
-@functools.cache
-def _seeds(name):
-    return SEEDS[PARSERS[name]]()
 
 
 def attempts(name, seed):
-    """For ever: an input, and the exception that it led to or None."""
+    """Yields, without end, a mangled input and the exception that it led to, or None."""
+    parser = PARSERS[name]
+    seeds = parser.seeds()
     rng = random.Random(seed)
     with tempfile.TemporaryDirectory() as folder:
         while True:
-            text, raised = mangle(rng, _seeds(name)), None
+            text = mangle(rng, seeds)
+            raised = None
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 try:
-                    PARSERS[name](text, Path(folder))
+                    parser.read(text, Path(folder))
                 except Exception as error:
                     raised = error
             yield text, raised
 
 
+def is_fault(error):
+    return error is not None and not isinstance(error, ConfigError)
+
+
+def _place_of(error):
+    """The three innermost frames, which tell one fault from another."""
+    frames = reversed(traceback.extract_tb(error.__traceback__)[-3:])
+    return " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+
+
 def search(name, seconds=600):
-    """Prints one input for each place that fails, and gives their number."""
-    end, faults, count = time.time() + seconds, set(), 0
-    for text, error in itertools.takewhile(lambda _: time.time() < end, attempts(name, end)):
+    """Prints one input for each place that fails, and gives the number of those places."""
+    start = time.time()
+    places = set()
+    count = 0
+    for text, error in attempts(name, seed=start):
         count += 1
-        if error is not None and not isinstance(error, ConfigError):
-            frames = traceback.extract_tb(error.__traceback__)[:-4:-1]
-            place = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
-            if place not in faults:
-                faults.add(place)
-                print(f"{place}: {error!a:.150}\n  {text.replace('9' * 5000, '9...')!a:.600}")
-    print(f"{name}: {count:,} inputs, {len(faults)} faults")
-    return len(faults)
+        if is_fault(error) and _place_of(error) not in places:
+            places.add(_place_of(error))
+            shortened = text.replace(TOO_MANY_DIGITS, "9...")
+            print(f"{_place_of(error)}: {error!a:.150}\n  {shortened!a:.600}")
+        if time.time() >= start + seconds:
+            break
+    print(f"{name}: {count:,} inputs, {len(places)} faults")
+    return len(places)
 
 
 if __name__ == "__main__":
-    sys.exit(sum(map(search, sys.argv[1:] or PARSERS)) > 0)
+    names = sys.argv[1:] or PARSERS
+    faults = sum(search(name) for name in names)
+    sys.exit(1 if faults else 0)

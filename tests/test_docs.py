@@ -13,13 +13,35 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
+OPTIONAL_IMPORT = re.compile(r"(?:import|from) (tensorflow|jax|optax|keras|torch|matplotlib)")
+PACKAGES_FOR_COMMAND = {"check": ["tensorflow", "jax"], "plot": ["matplotlib"]}
+ANY_OUTPUT = "..."
+
 
 def blocks(page, language):
+    """The text of each fenced block in this language."""
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    """Each command on a page, with the output that the page shows for it."""
+    found = []
+    for session in blocks(page, "console"):
+        found += re.findall(r"^\$ (.*)\n([^$]*)", session, re.MULTILINE)
+    for script in blocks(page, "sh"):
+        found += [(line, ANY_OUTPUT) for line in script.splitlines()]
+    return found
+
+
+def anchors(page):
+    """The anchor that GitHub gives to each heading."""
+    titles = re.findall(r"^#+ (.*)", page.read_text().lower(), re.MULTILINE)
+    return [re.sub(r"[^\w-]", "", title.replace(" ", "-")) for title in titles]
 
 
 @pytest.fixture(autouse=True)
 def scratch_checkout(tmp_path, monkeypatch):
+    """The examples can read configs/, and what they write stays out of the real checkout."""
     (tmp_path / "configs").symlink_to(ROOT / "configs")
     monkeypatch.chdir(tmp_path)
 
@@ -28,14 +50,15 @@ def scratch_checkout(tmp_path, monkeypatch):
 def test_python_examples_run(page):
     examples = blocks(page, "python")
     assert all(example.startswith(">>>") for example in examples)
-    for package in re.findall(
-        r"(?:import|from) (tensorflow|jax|optax|keras|torch|matplotlib)", "".join(examples)
-    ):
+    # A page is one session, so an example may use the names of those before it.
+    session = "\n".join(examples)
+    for package in OPTIONAL_IMPORT.findall(session):
         pytest.importorskip(package)
     test = doctest.DocTestParser().get_doctest(
-        "\n".join(examples), {"__name__": "docs"}, page.name, None, 0
+        session, globs={"__name__": "docs"}, name=page.name, filename=None, lineno=0
     )
-    assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed == 0
+    results = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert results.failed == 0
 
 
 @every_page
@@ -48,18 +71,17 @@ def test_configs_load(page, write):
 def test_commands_run_and_print_what_is_shown(page, cli, write):
     for log in blocks(page, "csv"):
         write(log, "rates.csv")
-    sessions = blocks(page, "console")
-    examples = [found for s in sessions for found in re.findall(r"^\$ (.*)\n([^$]*)", s, re.M)]
-    examples += [(line, "...") for script in blocks(page, "sh") for line in script.splitlines()]
-    for command, shown in examples:
+    for command, shown in commands(page):
         program, *args = shlex.split(command, comments=True)
-        if program == "make":  # `make test` cannot run inside itself.
+        if program == "make":
+            # `make test` cannot run inside itself, so the target need only exist.
             assert f"\n{args[0]}:" in (ROOT / "Makefile").read_text()
             continue
         assert program == "lingsched"
-        for package in {"check": ["tensorflow", "jax"], "plot": ["matplotlib"]}.get(args[0], []):
+        for package in PACKAGES_FOR_COMMAND.get(args[0], []):
             pytest.importorskip(package)
         code, out, err = cli(*args)
+        # 1 is an answer, such as a finding or a difference. 2 is an error.
         assert code < 2, err
         assert doctest.OutputChecker().check_output(shown, out, doctest.ELLIPSIS), out
 
@@ -73,12 +95,12 @@ def test_every_block_is_of_a_kind_that_runs_or_is_no_code(page):
 @every_page
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
+    local_links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose)
+    for target, anchor in local_links:
         path = page.parent / (target or page.name)
         assert path.exists(), target
         if anchor:
-            titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w-]", "", t.replace(" ", "-")) for t in titles]
+            assert anchor in anchors(path)
 
 
 def test_the_reference_is_what_the_classes_say():

@@ -1,4 +1,13 @@
-"""One way to train in each framework, on gradients that the test chooses."""
+"""One way to train in each framework, on gradients that the test chooses.
+
+A driver is built from a plan and the first weights, as arrays by name. Each one has:
+
+    step(gradients)          Trains on one batch, whose gradients are given by name.
+    weights()                The weights as they are now, as NumPy arrays by name.
+    observe(metric)          Gives an evaluation to any `DevBased` in the plan.
+    save(path), load(path)   A checkpoint, made in the framework's own way.
+    compilations             If it is `compiled`, how often the framework has traced the step.
+"""
 
 import os
 import pickle
@@ -13,7 +22,9 @@ KERAS_BACKEND = os.environ.get("KERAS_BACKEND", "tensorflow")
 
 
 def plan_of(rate, optimizer, **schedules):
-    named = {name: params(s) for name, s in {"learning_rate": rate, **schedules}.items()}
+    """A plan, from the specs of its schedules and the fields of its optimizer."""
+    specs = {"learning_rate": rate, **schedules}
+    named = {name: params(spec) for name, spec in specs.items()}
     return lingsched.Plan.Params().Set(schedules=named, optimizer=optimizer).Instantiate()
 
 
@@ -24,18 +35,23 @@ def import_keras():
 
 class Jax:
     def __init__(self, plan, weights, compiled=False, dtype="float32"):
-        self.jax, optax = pytest.importorskip("jax"), pytest.importorskip("optax")
+        self.jax = pytest.importorskip("jax")
+        optax = pytest.importorskip("optax")
         from lingsched_jax import optimizers
 
-        self.plan, self.optimizers, self.compilations = plan, optimizers, 0
-        self._weights = {k: self.jax.numpy.asarray(w, dtype) for k, w in weights.items()}
+        def as_arrays(values):
+            return {name: self.jax.numpy.asarray(value, dtype) for name, value in values.items()}
+
+        self.plan = plan
+        self.optimizers = optimizers
+        self.compilations = 0
+        self._weights = as_arrays(weights)
         tx = optimizers.optimizer(plan)
         self.state = tx.init(self._weights)
 
         def step(weights, state, gradients):
-            self.compilations += 1
-            gradients = {k: self.jax.numpy.asarray(g, dtype) for k, g in gradients.items()}
-            change, state = tx.update(gradients, state, weights)
+            self.compilations += 1  # Under `jit`, this line runs only while JAX traces.
+            change, state = tx.update(as_arrays(gradients), state, weights)
             return optax.apply_updates(weights, change), state
 
         self._step = self.jax.jit(step) if compiled else step
@@ -51,38 +67,44 @@ class Jax:
         self.state = self.optimizers.observe(self.plan, self.state, metric)
 
     def save(self, path):
-        path.write_bytes(pickle.dumps(self.jax.tree.leaves((self._weights, self.state))))
+        leaves = self.jax.tree.leaves((self._weights, self.state))
+        path.write_bytes(pickle.dumps(leaves))
 
     def load(self, path):
         layout = self.jax.tree.structure((self._weights, self.state))
-        self._weights, self.state = self.jax.tree.unflatten(layout, pickle.loads(path.read_bytes()))
+        leaves = pickle.loads(path.read_bytes())
+        self._weights, self.state = self.jax.tree.unflatten(layout, leaves)
 
 
 class Torch:
     def __init__(self, plan, weights, compiled=False, dtype="float32"):
-        self.torch = torch = pytest.importorskip("torch")
+        torch = pytest.importorskip("torch")
         from lingsched.adapters.torch import optimizer
 
+        self.torch = torch
         self._weights = {
             name: torch.tensor(np.array(w), dtype=getattr(torch, dtype), requires_grad=True)
             for name, w in weights.items()
         }
         self.optimizer, self.scheduler = optimizer(plan, self._weights.items())
-        self._accumulate, self._batches, self.compilations = plan.optimizer.accumulate, 0, 0
+        self._accumulate = plan.optimizer.accumulate
+        self._batches = 0
+        self.compilations = 0
 
-        def count(graph, _):
+        def counting_backend(graph, example_inputs):
             self.compilations += 1
             return graph
 
         self._step = self.optimizer.step
         if compiled:
             torch.compiler.reset()
-            self._step = torch.compile(lambda: self.optimizer.step(), backend=count)
+            self._step = torch.compile(lambda: self.optimizer.step(), backend=counting_backend)
 
     def step(self, gradients):
         for name, w in self._weights.items():
             slope = self.torch.tensor(np.array(gradients[name]), dtype=w.dtype)
-            ((w * slope).sum() / self._accumulate).backward()
+            loss = (w * slope).sum()
+            (loss / self._accumulate).backward()
         self._batches += 1
         if self._batches % self._accumulate == 0:
             self._step()
@@ -108,7 +130,7 @@ class Torch:
 
 
 def dot_model(weights, dtype="float32"):
-    """A model whose loss is the dot product of its weights and its input."""
+    """A model whose gradient is its input, since its loss is the dot product with its weights."""
     keras = import_keras()
 
     @keras.saving.register_keras_serializable("tests")
@@ -118,7 +140,9 @@ def dot_model(weights, dtype="float32"):
         def __init__(self, shapes, **more):
             super().__init__(**more)
             self.shapes = shapes
-            self.own = [self.add_weight(shape, "zeros", name=name) for name, shape in shapes]
+            self.own = [
+                self.add_weight(shape, initializer="zeros", name=name) for name, shape in shapes
+            ]
             self.built = True
 
         def call(self, x):
@@ -137,13 +161,15 @@ def dot_model(weights, dtype="float32"):
 
 class Keras:
     def __init__(self, plan, weights, compiled=False, dtype="float32"):
-        self.keras, self._names = import_keras(), list(weights)
+        self.keras = import_keras()
         from lingsched.adapters.keras import ScheduleCallback, optimizer
 
+        self._names = list(weights)
         self.model = dot_model(weights, dtype)
         # Keras compiles nothing of its own on PyTorch.
         jit = compiled and KERAS_BACKEND != "torch"
         self.model.compile(optimizer(plan), run_eagerly=not compiled, jit_compile=jit)
+        # Built now, so that a checkpoint can be loaded before the first step.
         self.model.optimizer.build(self.model.trainable_variables)
         self._callback = ScheduleCallback()
 
@@ -152,13 +178,15 @@ class Keras:
         return 0 if KERAS_BACKEND == "torch" else self.model.traces
 
     def step(self, gradients):
-        x = np.concatenate([np.ravel(gradients[name]) for name in self._names])
-        self.model.train_on_batch(x[None].astype("float32"))
+        example = np.concatenate([np.ravel(gradients[name]) for name in self._names])
+        self.model.train_on_batch(np.array([example], "float32"))
 
     def weights(self):
-        values = (self.keras.ops.cast(w, "float32") for w in self.model.own)
-        arrays = [self.keras.ops.convert_to_numpy(w).astype(float) for w in values]
-        return dict(zip(self._names, arrays, strict=True))
+        ops = self.keras.ops
+        return {
+            name: ops.convert_to_numpy(ops.cast(w, "float32")).astype(float)
+            for name, w in zip(self._names, self.model.own, strict=True)
+        }
 
     def observe(self, metric):
         self._callback.set_model(self.model)
@@ -175,7 +203,10 @@ DRIVERS = {"keras": Keras, "optax": Jax, "pytorch": Torch}
 
 
 def rates(driver, steps, metrics=()):
-    """The rate of each update, from how far plain SGD moves a weight with a gradient of 1."""
+    """The rate of each update, from how far plain SGD moves the weight `w` with a gradient of 1.
+
+    `metrics` has, by step, any evaluation to observe before that step's update.
+    """
     found = []
     for step in steps:
         if step in metrics:

@@ -17,12 +17,14 @@ ONES = np.ones((4, 1), "float32")
 
 def line_model(optimizer):
     """One weight, whose gradient is -1 on the data that `fit` gives it."""
-    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, None, False, "zeros")])
+    dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+    model = keras.Sequential([keras.Input([1]), dense])
     model.compile(optimizer, "mae")
     return model
 
 
 def fit(model, **more):
+    """An epoch has 4 batches, whose target is further than the weight ever gets."""
     return model.fit(ONES, 99 * ONES, batch_size=1, verbose=0, **more).history
 
 
@@ -33,7 +35,7 @@ def test_the_log_has_the_rate_that_each_update_used(tmp_path):
     logged = np.loadtxt(tmp_path / "log.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(logged, [[0, 1], [1, 0.9], [2, 0.8], [3, 0.7]])
     assert history["learning_rate"] == pytest.approx([0.9, 0.7])
-    assert model.get_weights()[0].item() == pytest.approx(3.4)
+    assert model.get_weights()[0].item() == pytest.approx(3.4)  # The sum of the four rates.
 
 
 def test_a_composite_and_its_plateau_load_in_a_new_process(tmp_path):
@@ -49,6 +51,7 @@ model = keras.models.load_model({str(tmp_path / "model.keras")!r})
 fit(model, epochs=2, validation_data=(ONES, -ONES), callbacks=[adapter.ScheduleCallback()])
 print(model.get_weights()[0].item())
 """
+    # The sum of each epoch's rates: the warm-up, the peak, and then two drops.
     assert float(python(code)) == 1.5 + 4 + 4 * 0.5 + 4 * 0.25
 
 
@@ -69,7 +72,8 @@ def test_exclusion_is_by_path_and_survives_saving(cls, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
     assert loaded.optimizer.get_config()["exclude"] == ["layer_norm/gamma"]
-    fit(model), fit(loaded)
+    fit(model)
+    fit(loaded)
     for ours, theirs in zip(model.get_weights(), loaded.get_weights(), strict=True):
         np.testing.assert_allclose(theirs, ours, rtol=1e-5, atol=1e-7)
 
@@ -79,6 +83,7 @@ def test_sparse_gradients():
     model = keras.Sequential([keras.Input([], dtype="int32"), embedding])
     model.compile(adapter.LAMB(0.5), "mae", jit_compile=False)
     model.train_on_batch(np.array([1, 1]), ONES[:2])
+    # Only row 1 has a gradient, and LAMB's first step from zero is the rate.
     np.testing.assert_allclose(model.get_weights()[0].ravel(), [0, 0.5, 0], rtol=1e-5)
 
 
@@ -86,20 +91,27 @@ def test_a_skipped_update_does_not_advance_the_log(tmp_path):
     rate = adapter.LearningRate(params(line((0, 1), (10, 0))).Instantiate())
     model = dot_model({"w": [0.0]})
     model.compile(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(rate)))
-    gradients = np.array([[1], [3e38], [1]], "float32")
+    gradients = np.array([[1], [3e38], [1]], "float32")  # The second overflows once it is scaled.
     callback = adapter.ScheduleCallback(log=tmp_path / "log.csv")
     model.fit(gradients, batch_size=1, shuffle=False, callbacks=[callback], verbose=0)
     assert (tmp_path / "log.csv").read_text().split() == ["step,learning_rate", "0,1.0", "1,0.9"]
     assert model.get_weights()[0].item() == pytest.approx(-1.9)
 
 
-def test_mistakes_are_named():
+def test_params_in_place_of_a_schedule_are_refused():
     with pytest.raises(ConfigError, match=r"Call its Instantiate\(\)"):
         adapter.LearningRate(params(constant(1)))
+
+
+def test_a_rate_that_does_not_know_of_the_accumulation_is_refused():
     rate = adapter.LearningRate(params(PLATEAU).Instantiate())
     model = line_model(keras.optimizers.SGD(rate, gradient_accumulation_steps=2))
     with pytest.raises(ConfigError, match=r"gradient_accumulation_steps \(2\), got 1"):
         fit(model, callbacks=[adapter.ScheduleCallback()])
+
+
+def test_a_misspelt_monitor_is_refused():
+    rate = adapter.LearningRate(params(PLATEAU).Instantiate())
+    model = line_model(adapter.LAMB(rate))
     with pytest.raises(ConfigError, match="did you mean val_loss"):
-        callbacks = [adapter.ScheduleCallback("val_los")]
-        fit(line_model(adapter.LAMB(rate)), validation_data=(ONES, ONES), callbacks=callbacks)
+        fit(model, validation_data=(ONES, ONES), callbacks=[adapter.ScheduleCallback("val_los")])

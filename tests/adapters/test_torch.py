@@ -22,7 +22,7 @@ def sgd(groups=1, lr=7.0):
 
 
 def moves(optimizer, scheduler=None, updates=1):
-    """How far the last update moved each weight, with a gradient of 1."""
+    """Trains with a gradient of 1, and gives how far the last update moved each weight."""
     weights = [w for group in optimizer.param_groups for w in group["params"]]
     for _ in range(updates):
         before = [w.item() for w in weights]
@@ -31,48 +31,59 @@ def moves(optimizer, scheduler=None, updates=1):
         optimizer.step()
         if scheduler:
             scheduler.step()
-    return pytest.approx([old - w.item() for old, w in zip(before, weights, strict=True)], rel=1e-5)
+    distances = [old - w.item() for old, w in zip(before, weights, strict=True)]
+    return pytest.approx(distances, rel=1e-5)
 
 
 def reloaded(state):
-    torch.save(state, file := io.BytesIO())
-    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    """What a checkpoint gives back."""
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
 
 
 def test_groups_have_scales():
-    optimizer = sgd(2)
+    optimizer = sgd(groups=2)
     scheduler = adapter.Scheduler(optimizer, FALLING, scales=[1, 0.1])
     assert scheduler.get_last_lr() == [1, 0.1]
-    assert moves(optimizer, scheduler, 2) == [0.9, 0.09]
+    assert moves(optimizer, scheduler, updates=2) == [0.9, 0.09]
 
 
 def test_flattening_the_groups_own_rates_warns():
-    optimizer = sgd(2)
+    optimizer = sgd(groups=2)
     optimizer.param_groups[1]["lr"] = 0.7
     with pytest.warns(UserWarning, match="Pass scales"):
         adapter.Scheduler(optimizer, FALLING)
 
 
-@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-@pytest.mark.parametrize("is_ours", [True, False])
-def test_on_resume_the_codes_schedule_wins_in_either_order(order, is_ours):
-    old = sgd()
-    theirs = torch.optim.lr_scheduler.StepLR
-    scheduler = adapter.Scheduler(old, build("Constant")) if is_ours else theirs(old, 9)
-    moves(old, scheduler, 4)
-    states = reloaded([old.state_dict(), scheduler.state_dict()])
+@pytest.mark.parametrize("order", [("optimizer", "scheduler"), ("scheduler", "optimizer")])
+@pytest.mark.parametrize("saved_by_ours", [True, False])
+def test_on_resume_the_codes_schedule_wins_in_either_order(order, saved_by_ours):
+    old_optimizer = sgd()
+    if saved_by_ours:
+        old_scheduler = adapter.Scheduler(old_optimizer, build("Constant"))
+    else:
+        old_scheduler = torch.optim.lr_scheduler.StepLR(old_optimizer, step_size=9)
+    moves(old_optimizer, old_scheduler, updates=4)
+    saved = reloaded(
+        {"optimizer": old_optimizer.state_dict(), "scheduler": old_scheduler.state_dict()}
+    )
+
     rate = torch.tensor(1.0)
-    new = sgd(lr=rate)
-    parts = new, adapter.Scheduler(new, FALLING)
+    optimizer = sgd(lr=rate)
+    scheduler = adapter.Scheduler(optimizer, FALLING)
+    parts = {"optimizer": optimizer, "scheduler": scheduler}
     with pytest.warns(UserWarning, match=r"At step 4 the checkpoint's schedule gave \d, .* 0.6"):
-        for index in order:
-            parts[index].load_state_dict(states[index])
-    assert moves(*parts) == [0.6]
-    assert new.param_groups[0]["lr"] is rate
+        for name in order:
+            parts[name].load_state_dict(saved[name])
+    assert moves(optimizer, scheduler) == [0.6]
+    assert optimizer.param_groups[0]["lr"] is rate  # Compiled code would still read this tensor.
 
 
 def test_an_evaluation_given_to_the_schedule_applies_to_the_next_update():
-    optimizer, schedule = sgd(), build("DevBased", window=0)
+    optimizer = sgd()
+    schedule = build("DevBased", window=0)  # Every evaluation halves the rate.
     scheduler = adapter.Scheduler(optimizer, schedule)
     schedule.Observe(0, 1.0)
     assert moves(optimizer, scheduler) == [0.5]
@@ -84,10 +95,13 @@ def test_an_evaluation_given_to_the_schedule_applies_to_the_next_update():
 def test_a_schedule_as_the_rate_resumes_with_its_exclusions(cls):
     def make(**more):
         model = torch.nn.ModuleDict({"layer_norm": torch.nn.LayerNorm(1, bias=False)})
-        still = {"beta": 0} if cls == "LARS" else {}
-        return getattr(adapter, cls)(model.named_parameters(), FALLING, **still, **more)
+        # Either moves an excluded weight by just the rate, if LARS has no momentum.
+        if cls == "LARS":
+            return adapter.LARS(model.named_parameters(), FALLING, beta=0, **more)
+        return adapter.LAMB(model.named_parameters(), FALLING, **more)
 
-    old, new = make(exclude="layer_norm/weight", weight_decay=5), make()
+    old = make(exclude="layer_norm/weight", weight_decay=5)
+    new = make()
     assert moves(old, updates=3) == [0.8]
     new.load_state_dict(reloaded(old.state_dict()))
     assert moves(copy.deepcopy(new)) == [0.7]
@@ -95,9 +109,11 @@ def test_a_schedule_as_the_rate_resumes_with_its_exclusions(cls):
 
 def test_moments_stay_wide_through_a_checkpoint():
     weight = torch.ones(1, dtype=torch.bfloat16, requires_grad=True)
-    old, new = adapter.LAMB([weight]), adapter.LAMB([weight])
+    old = adapter.LAMB([weight])
+    new = adapter.LAMB([weight])
     moves(old)
     new.load_state_dict(reloaded(old.state_dict()))
+    # It is 1 - beta2, of which bfloat16 would keep only three digits.
     assert new.state[weight]["variance"].item() == pytest.approx(0.001, rel=1e-6)
 
 
@@ -119,10 +135,10 @@ def test_clipping_comes_after_a_closure():
 @pytest.mark.parametrize("rule", ["LARS", "LAMB"])
 @pytest.mark.parametrize("rate", [torch.tensor(0.1), FALLING], ids=["in one graph", "scheduled"])
 def test_a_compiled_step_moves_each_of_many_like_weights(rule, rate):
-    def trained(compile):
+    def trained(wrap):
         weights = [torch.full([2], float(n), requires_grad=True) for n in range(12)]
         optimizer = getattr(adapter, rule)(weights, rate)
-        step = compile(lambda: optimizer.step())
+        step = wrap(lambda: optimizer.step())
         for _ in range(3):
             for n, weight in enumerate(weights):
                 weight.grad = torch.tensor([1.0, -n])
@@ -130,5 +146,8 @@ def test_a_compiled_step_moves_each_of_many_like_weights(rule, rate):
         return torch.stack(weights)
 
     torch.compiler.reset()
-    compiled = trained(torch.compile(backend="aot_eager", fullgraph=rate is not FALLING))
-    torch.testing.assert_close(compiled, trained(lambda step: step), rtol=1e-6, atol=0)
+    # A schedule is evaluated outside the graph, which breaks it in two.
+    is_one_graph = rate is not FALLING
+    compiled = trained(torch.compile(backend="aot_eager", fullgraph=is_one_graph))
+    eager = trained(lambda step: step)
+    torch.testing.assert_close(compiled, eager, rtol=1e-6, atol=0)

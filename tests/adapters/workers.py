@@ -1,6 +1,8 @@
 """Trains on several devices or processes, and prints the rate that each replica applied.
 
-Run as `python -m tests.adapters.workers ENGINE [RANK FOLDER]`.
+Run as `python -m tests.adapters.workers ENGINE [RANK FOLDER]`. An engine yields, for each step, the
+rates of the replicas in this process. It imports its framework itself, since devices must be set
+up before the framework first uses them.
 """
 
 import json
@@ -9,21 +11,24 @@ import sys
 
 import numpy as np
 
-from tests.adapters.drivers import plan_of
+from lingsched import py_utils
+from tests.adapters.drivers import Keras, Torch, plan_of, rates
 from tests.cases import line, spec
 from tests.support import params
 
-# Alone, the first worker would see an improvement and the second none. Their mean is worse.
-DEV_LOSSES = [{1: 1.0, 4: 0.8}, {1: 1.0, 4: 1.3}]
+# Dev losses by step. Of two workers, the first sees an improvement and the second none. Their mean
+# is worse, so the rate halves at step 4.
+IMPROVING = {1: 1.0, 4: 0.8}
+WORSENING = {1: 1.0, 4: 1.3}
+LOSSES_BY_RANK = [IMPROVING, WORSENING]
 RATE = spec("Product", schedules=[line((0, 0), (4, 1)), spec("DevBased", window=3)])
 STEPS = range(6)
 EXPECTED = [0, 0.25, 0.5, 0.75, 0.5, 0.5]
 
 
-def tensorflow_loop(strategy, schedule, evaluate):
+def tensorflow_loop(strategy, schedule, losses, observe):
+    """Calls `observe(step, loss)` before each step that has a loss."""
     import tensorflow as tf
-
-    from lingsched import py_utils
 
     with strategy.scope():
         step = tf.Variable(0, dtype=tf.int64)
@@ -34,7 +39,8 @@ def tensorflow_loop(strategy, schedule, evaluate):
 
     run = tf.function(lambda: strategy.run(replica))
     for t in STEPS:
-        evaluate(t)
+        if t in losses:
+            observe(t, losses[t])
         yield [float(rate) for rate in strategy.experimental_local_results(run())]
         step.assign_add(1)
 
@@ -48,25 +54,25 @@ def two_cpus():
 
 
 def mirrored():
-    strategy, s = two_cpus(), params(RATE).Instantiate()
-    return tensorflow_loop(strategy, s, lambda t: t in (1, 4) and s.Observe(t, DEV_LOSSES[1][t]))
+    strategy = two_cpus()
+    s = params(RATE).Instantiate()
+    return tensorflow_loop(strategy, s, WORSENING, s.Observe)
 
 
 def mirrored_keras():
     strategy = two_cpus()
-    from tests.adapters.drivers import Keras
-
     with strategy.scope():
+        # With no momentum and no trust ratio, this is plain SGD.
         section = {"name": "lars", "momentum": 0, "exclude": "w"}
         driver = Keras(plan_of(RATE, section), {"w": [0.0]})
-        driver.model.compile(driver.model.optimizer)
+        driver.model.compile(driver.model.optimizer)  # Again, with Keras's defaults: not eager.
 
     def copies():
         return np.ravel(strategy.experimental_local_results(driver.model.own[0].value))
 
     for t in STEPS:
-        if t in DEV_LOSSES[1]:
-            driver.observe(DEV_LOSSES[1][t])
+        if t in WORSENING:
+            driver.observe(WORSENING[t])
         before = copies()
         driver.model.fit(np.full((2, 1), 0.5, "float32"), verbose=0)  # Replicas' gradients add up.
         yield (before - copies()).tolist()
@@ -82,27 +88,29 @@ def tensorflow_group(rank):
 
 
 def multi_worker(rank, folder):
-    strategy, s = tensorflow_group(rank), params(RATE).Instantiate()
-    return tensorflow_loop(strategy, s, lambda t: t in (1, 4) and s.Observe(t, DEV_LOSSES[rank][t]))
+    strategy = tensorflow_group(rank)
+    s = params(RATE).Instantiate()
+    return tensorflow_loop(strategy, s, LOSSES_BY_RANK[rank], s.Observe)
 
 
 def multi_worker_files(rank, folder):
     """Each worker sees a history file of its own, and the first one's decides."""
-    strategy, p = tensorflow_group(rank), params(RATE)
+    strategy = tensorflow_group(rank)
+    p = params(RATE)
     p.schedules[1].metric_history.logdir = f"{folder}/{rank}"
     with strategy.scope():
         s = p.Instantiate()
     [(_, tracker)] = s.Trackers()
 
-    def evaluate(t):
-        if t in (1, 4):
-            tracker.history.Append(t, DEV_LOSSES[1 - rank][t])
-            s.Refresh()
+    def observe(step, loss):
+        tracker.history.Append(step, loss)
+        s.Refresh()
 
-    return tensorflow_loop(strategy, s, evaluate)
+    losses = WORSENING if rank == 0 else IMPROVING
+    return tensorflow_loop(strategy, s, losses, observe)
 
 
-def sharded(losses=DEV_LOSSES[1], devices=2):
+def sharded(losses=WORSENING, devices=2):
     import jax
     import optax
 
@@ -110,19 +118,23 @@ def sharded(losses=DEV_LOSSES[1], devices=2):
     from lingsched_jax import optimizers
 
     plan = plan_of(RATE, {"name": "sgd"})
-    tx, mesh = optimizers.optimizer(plan), jax.sharding.Mesh(jax.devices(), "x")
+    tx = optimizers.optimizer(plan)
+    mesh = jax.sharding.Mesh(jax.devices(), "x")
     split = jax.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
     weights = jax.jit(lambda: jax.numpy.zeros(2), out_shardings=split)()
     state = jax.jit(tx.init)(weights)
 
     @jax.jit
     def train(weights, state):
-        change, state = tx.update(weights * 0 + 1, state, weights)
+        ones = weights * 0 + 1  # Computed from the weights, so as to be sharded like them.
+        change, state = tx.update(ones, state, weights)
         return optax.apply_updates(weights, change), state
 
     for t in STEPS:
-        state = optimizers.observe(plan, state, losses[t]) if t in losses else state
-        before, (weights, state) = weights, train(weights, state)
+        if t in losses:
+            state = optimizers.observe(plan, state, losses[t])
+        before = weights
+        weights, state = train(weights, state)
         pairs = zip(before.addressable_shards, weights.addressable_shards, strict=True)
         yield [(old.data - new.data).item() for old, new in pairs]
 
@@ -132,24 +144,44 @@ def jax_distributed(rank, folder):
 
     address = "127.0.0.1:7103"
     jax.distributed.initialize(
-        address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+        coordinator_address=address,
+        num_processes=2,
+        process_id=rank,
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
     )
-    return sharded(DEV_LOSSES[rank], devices=1)
+    return sharded(LOSSES_BY_RANK[rank], devices=1)
 
 
 def torch_distributed(rank, folder):
     import torch
 
-    from tests.adapters.drivers import Torch, rates
-
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
     driver = Torch(plan_of(RATE, {"name": "sgd"}), {"w": [0.0]})
-    yield from ([rate] for rate in rates(driver, STEPS, DEV_LOSSES[rank]))
+    for rate in rates(driver, STEPS, LOSSES_BY_RANK[rank]):
+        yield [rate]
     torch.distributed.destroy_process_group()
 
 
+ENGINES = {
+    "mirrored": mirrored,
+    "mirrored_keras": mirrored_keras,
+    "sharded": sharded,
+    "multi_worker": multi_worker,
+    "multi_worker_files": multi_worker_files,
+    "jax_distributed": jax_distributed,
+    "torch_distributed": torch_distributed,
+}
+
+
+def main(name, rank=None, folder=None):
+    engine = ENGINES[name]
+    by_step = engine() if rank is None else engine(int(rank), folder)
+    by_replica = zip(*by_step, strict=True)
+    # One write, so that the lines of two processes cannot run into each other.
+    sys.stdout.write("".join(f"rates {json.dumps(applied)}\n" for applied in by_replica))
+
+
 if __name__ == "__main__":
-    engine, *place = sys.argv[1:]
-    found = list(globals()[engine](*([int(place[0]), place[1]] if place else [])))
-    sys.stdout.write("".join(f"rates {json.dumps(own)}\n" for own in zip(*found, strict=True)))
+    main(*sys.argv[1:])

@@ -1,3 +1,5 @@
+"""The `params.txt` that Lingvo writes for a whole experiment."""
+
 import gzip
 import json
 
@@ -8,6 +10,7 @@ import lingsched
 from lingsched import ConfigError
 from tests.support import public
 
+# Its cluster has 3 * 4 / 2 = 6 splits. The note holds a line that only looks like a field.
 DUMP = """\
 cluster.mode : 'sync'
 cluster.worker.devices_per_split : 2
@@ -33,12 +36,18 @@ train.max_steps : 5000
 """  # noqa: E501
 
 
-@pytest.mark.parametrize("encode", [str.encode, lambda text: gzip.compress(text.encode("utf-16"))])
+def zipped_utf_16(text):
+    return gzip.compress(text.encode("utf-16"))
+
+
+@pytest.mark.parametrize("encode", [str.encode, zipped_utf_16])
 def test_a_dump_gives_its_schedules_rate_splits_and_length(write, encode):
     plan = lingsched.load(write(encode(DUMP), "params.txt")).Instantiate()
     assert list(plan) == ["learning_rate", "task.dropout", "task.train.lr_schedule"]
+    # The rate of 0.5, times a line from 1 to the 6 splits over 10 * 6 steps.
     assert plan["learning_rate"]([0, 30, 60]).tolist() == [0.5, 1.75, 3]
-    assert (plan["task.dropout"](5), plan.total_steps) == (0.25, 5000)
+    assert plan["task.dropout"](5) == 0.25
+    assert plan.total_steps == 5000
 
 
 def test_a_list_that_the_dump_lacks_is_empty(write):
@@ -51,8 +60,8 @@ def test_a_learner_replaces_the_tasks_own_rate(write):
         "task.train.learner[0].learning_rate : 2.0\n"
         "task.train.learner[0].lr_schedule.cls : type/lingvo.core.schedule/Constant\n"
     )
-    plan = lingsched.load(write(DUMP.replace("task.train.learner : NoneType\n", learner)))
-    assert plan.Instantiate()["learning_rate"](0) == 2
+    text = DUMP.replace("task.train.learner : NoneType\n", learner)
+    assert lingsched.load(write(text)).Instantiate()["learning_rate"](0) == 2
 
 
 @pytest.mark.parametrize(
@@ -74,26 +83,37 @@ def test_faults_under_a_schedule_are_refused_with_their_line(write, old, new, me
 def test_overrides_settle_an_async_cluster(write):
     overrides = ["schedules.task.train.lr_schedule.num_splits=2"]
     plan = lingsched.load(write(DUMP.replace("'sync'", "'async'")), overrides).Instantiate()
-    assert plan["learning_rate"](100) == 1
+    assert plan["learning_rate"](100) == 1  # The rate of 0.5, times the 2 splits.
 
 
 @pytest.mark.parametrize("index", range(5))
 def test_real_experiments_check_and_give_their_recorded_rates(index, cli, tf, jax):
     case = json.loads(public("lingvo_dumps/expected.json").read_text())["cases"][index]
-    path, steps = public(f"lingvo_dumps/{case['file']}"), ",".join(map(str, case["steps"]))
-    assert cli("check", path)[0] == 0
+    path = public(f"lingvo_dumps/{case['file']}")
+    code, out, _ = cli("check", path)
+    assert code == 0, out
+    steps = ",".join(map(str, case["steps"]))
+    expected = case["learning_rate"] * np.array(case["multipliers"])
     for backend in ("tf", "jax"):
         _, out, _ = cli("values", path, "--steps", steps, "--backend", backend, "--format", "json")
-        expected = case["learning_rate"] * np.array(case["multipliers"])
-        np.testing.assert_allclose(json.loads(out)["learning_rate"], expected, 2e-5)
+        np.testing.assert_allclose(json.loads(out)["learning_rate"], expected, rtol=2e-5)
 
 
-def test_a_template_is_left_out_and_a_cut_off_dump_is_pointed_out(write):
+def test_a_template_is_left_out_and_an_endless_run_has_no_length(write):
     template = "task.sampling.cls : type/lingvo.core.schedule/InverseSigmoid\n"
+    endless = DUMP.replace("5000", "inf")
     with pytest.warns(UserWarning, match="task.sampling is left out: k must be set"):
-        plan = lingsched.load(write(template + DUMP.replace("5000", "inf"))).Instantiate()
-    assert (len(plan), plan.total_steps) == (3, None)
+        plan = lingsched.load(write(template + endless)).Instantiate()
+    assert len(plan) == 3
+    assert plan.total_steps is None
+
+
+def test_a_cut_off_dump_is_pointed_out(write):
+    cut_off = DUMP[: DUMP.index("task.train.lr_schedule.warmup")]
     with pytest.warns(UserWarning, match="may be cut off.*warmup"):
-        lingsched.load(write(DUMP.partition("task.train.lr_schedule.warmup")[0]))
+        lingsched.load(write(cut_off))
+
+
+def test_a_dump_with_no_line_for_its_rate_is_refused(write):
     with pytest.raises(ConfigError, match="learning_rate is not in"):
         lingsched.load(write(DUMP.replace("learning_rate : 0.5", "learning_rate = 0.5")))

@@ -8,20 +8,31 @@ import pytest
 import lingsched
 from tests.support import CONFIGS
 
+MILLION = 10**6
+BILLION = 10**9
+IMAGENET_EXAMPLES = 1_281_167
+CIFAR_EXAMPLES = 50_000
+
 
 def plan_of(name, *overrides):
     return lingsched.load(CONFIGS / f"{name}.yaml", overrides=overrides).Instantiate()
 
 
 def train(total, batch_for):
-    """How much has been consumed before each update."""
-    seen = [0]
-    while seen[-1] < total:
-        seen.append(seen[-1] + batch_for(seen[-1]))
-    return np.array(seen)
+    """How much has been consumed before each update, in a run that ends once that is `total`.
+
+    `batch_for` gives the size of the next batch from the amount so far.
+    """
+    seen_before = []
+    seen = 0
+    while seen < total:
+        seen_before.append(seen)
+        seen += batch_for(seen)
+    return np.array(seen_before)
 
 
 def reaching(seen, amount):
+    """The first step before which `amount` has been consumed."""
     return int(np.argmax(seen >= amount))
 
 
@@ -29,41 +40,59 @@ def half_cosine(t, begin, end, high, low):
     return low + (high - low) * (1 + math.cos(math.pi * min(1, (t - begin) / (end - begin)))) / 2
 
 
+def warmup_and_cosine(total, warmup, end, peak, final):
+    rates = [peak * t / warmup for t in range(warmup)]
+    rates += [half_cosine(t, warmup, end, high=peak, low=final) for t in range(warmup, total)]
+    return rates
+
+
+# Each function below gives the rate of every update. Its numbers are those of the config that has
+# its name, which cites their source.
+
+
 def transformer_base():
     return [512**-0.5 * min(n**-0.5, n * 4000**-1.5) for n in range(1, 100_001)]
 
 
 def bert_base():
-    return [1e-4 * min(t / 10_000, (10**6 - t) / 990_000) for t in range(10**6)]
+    return [1e-4 * min(t / 10_000, (MILLION - t) / 990_000) for t in range(MILLION)]
 
 
 def gpt3_175b():
-    seen = train(300 * 10**9, lambda n: 32_000 * min(100, 1 + n * 99 // (12 * 10**9)))
-    warm, end = reaching(seen, 375e6), reaching(seen, 260e9)
-    return [
-        6e-5 * t / warm if t < warm else half_cosine(t, warm, end, 6e-5, 6e-6)
-        for t in range(len(seen) - 1)
-    ]
+    def batch_tokens(seen):
+        """From 32k to 3.2M, in 99 equal increments over the first 12B."""
+        increments = min(99, seen * 99 // (12 * BILLION))
+        return 32_000 * (1 + increments)
+
+    seen = train(300 * BILLION, batch_tokens)
+    warmup = reaching(seen, 375e6)
+    end = reaching(seen, 260e9)
+    return warmup_and_cosine(len(seen), warmup, end, peak=6e-5, final=6e-6)
 
 
 def llama2_7b():
-    total = len(train(2 * 10**12, lambda _: 2**22)) - 1
-    return [
-        3e-4 * t / 2000 if t < 2000 else half_cosine(t, 2000, total, 3e-4, 3e-5)
-        for t in range(total)
-    ]
+    total = len(train(2000 * BILLION, lambda _: 1024 * 4096))
+    return warmup_and_cosine(total, warmup=2000, end=total, peak=3e-4, final=3e-5)
 
 
 def deepseek_v3():
-    seen = train(14_800 * 10**9, lambda n: 4096 * min(15360, 3072 + n * 768 // (469 * 10**9) * 16))
-    begin, end = reaching(seen, 10e12), reaching(seen, 14.3e12)
+    def batch_tokens(seen):
+        """From 3,072 examples to 15,360, in 768 increments of 16 over the first 469B tokens."""
+        increments = min(768, seen * 768 // (469 * BILLION))
+        return 4096 * (3072 + 16 * increments)
+
+    seen = train(14_800 * BILLION, batch_tokens)
+    begin = reaching(seen, 10e12)
+    end = reaching(seen, 14.3e12)
 
     def rate(t):
         if seen[t] < 10e12:
             return 2.2e-4 * min(1, t / 2000)
-        return half_cosine(t, begin, end, 2.2e-4, 2.2e-5) if seen[t] < 14.633e12 else 7.3e-6
+        if seen[t] < 14.633e12:
+            return half_cosine(t, begin, end, high=2.2e-4, low=2.2e-5)
+        return 7.3e-6
 
-    return [rate(t) for t in range(len(seen) - 1)]
+    return [rate(t) for t in range(len(seen))]
 
 
 def wsd_cooldown():
@@ -75,34 +104,44 @@ def t5():
 
 
 def resnet50_1hour():
-    epochs = train(90 * 1_281_167, lambda _: 8192)[:-1] // 1_281_167
-    peak, warm = 0.1 * 8192 / 256, reaching(epochs, 5)
-    return [
-        0.1 + (peak - 0.1) * t / warm if e < 5 else peak / 10 ** sum(e >= d for d in (30, 60, 80))
-        for t, e in enumerate(epochs)
-    ]
-
-
-def resnet50_lars():
-    epochs = train(90 * 1_281_167, lambda _: 16384)[:-1] // 1_281_167
-    warm, total = reaching(epochs, 5), len(epochs)
-    return [25 * min(t / warm, ((total - t) / (total - warm)) ** 2) for t in range(total)]
-
-
-def bert_lamb():
-    rates = []
-    for peak, total, share in ((6e-3, 7038, 0.2843), (4e-3, 1563, 0.128)):
-        warm = sum(t / total < share for t in range(total))
-        rates += [peak * min(t / warm, ((total - t) / (total - warm)) ** 0.5) for t in range(total)]
+    epochs = train(90 * IMAGENET_EXAMPLES, lambda _: 8192) // IMAGENET_EXAMPLES
+    peak = 0.1 * 8192 / 256
+    warmup = reaching(epochs, 5)
+    rates = [0.1 + (peak - 0.1) * t / warmup for t in range(warmup)]
+    for epoch in epochs[warmup:]:
+        drops = [milestone for milestone in (30, 60, 80) if epoch >= milestone]
+        rates.append(peak / 10 ** len(drops))
     return rates
 
 
+def resnet50_lars():
+    epochs = train(90 * IMAGENET_EXAMPLES, lambda _: 16384) // IMAGENET_EXAMPLES
+    warmup = reaching(epochs, 5)
+    total = len(epochs)
+    return [25 * min(t / warmup, ((total - t) / (total - warmup)) ** 2) for t in range(total)]
+
+
+def bert_lamb():
+    def stage(peak, total, warmup_share):
+        warmup = math.ceil(warmup_share * total)
+        return [
+            peak * min(t / warmup, ((total - t) / (total - warmup)) ** 0.5) for t in range(total)
+        ]
+
+    first = stage(peak=6e-3, total=7038, warmup_share=0.2843)
+    second = stage(peak=4e-3, total=1563, warmup_share=0.128)
+    return first + second
+
+
 def sgdr():
-    rates, restart, period = [], 0, 10 * 50_000
-    for seen in train(200 * 50_000, lambda _: 128)[:-1]:
+    rates = []
+    restart = 0
+    period = 10 * CIFAR_EXAMPLES
+    for seen in train(200 * CIFAR_EXAMPLES, lambda _: 128):
         if seen >= restart + period:
-            restart, period = restart + period, period * 2
-        rates.append(half_cosine(seen, restart, restart + period, 0.05, 0))
+            restart += period
+            period *= 2
+        rates.append(half_cosine(seen, restart, restart + period, high=0.05, low=0))
     return rates
 
 
@@ -111,21 +150,37 @@ def one_cycle():
 
 
 def rnmt():
-    warm, begin, end = 500 * 32, 500 * 32 + 1, 1_200_000 / 32
+    splits = 32
+    warmup = 500 * splits
+    # The decay would begin at 400,000 / 32, but it waits for the step after the warm-up.
+    begin = warmup + 1
+    end = 1_200_000 / splits
     t = np.arange(4_000_000)
-    decay = 32 * (0.5 / 32) ** np.clip((t - begin) / (end - begin), 0, 1)
-    return 1e-4 * np.minimum(1 + 31 * t / warm, decay)
+    decay = splits * (0.5 / splits) ** np.clip((t - begin) / (end - begin), 0, 1)
+    return 1e-4 * np.minimum(1 + (splits - 1) * t / warmup, decay)
 
 
 RECIPES = [
-    *(transformer_base, bert_base, gpt3_175b, llama2_7b, deepseek_v3, wsd_cooldown, t5),
-    *(resnet50_1hour, resnet50_lars, bert_lamb, sgdr, one_cycle, rnmt),
+    transformer_base,
+    bert_base,
+    gpt3_175b,
+    llama2_7b,
+    deepseek_v3,
+    wsd_cooldown,
+    t5,
+    resnet50_1hour,
+    resnet50_lars,
+    bert_lamb,
+    sgdr,
+    one_cycle,
+    rnmt,
 ]
 
 
 @pytest.mark.parametrize("simulate", RECIPES, ids=lambda f: f.__name__)
 def test_a_recipe_gives_the_simulated_rate_at_every_step(simulate):
-    plan, expected = plan_of(simulate.__name__), simulate()
+    plan = plan_of(simulate.__name__)
+    expected = simulate()
     assert plan.total_steps == len(expected)
     actual = plan["learning_rate"](np.arange(len(expected)))
     np.testing.assert_allclose(actual, expected, rtol=1e-8)
@@ -138,21 +193,24 @@ def test_one_cycle_moves_momentum_against_the_rate():
 
 def test_scheduled_sampling_is_an_inverse_sigmoid():
     plan = plan_of("scheduled_sampling")
-    [s], steps = plan.values(), np.arange(plan.total_steps)
+    [s] = plan.values()
+    steps = np.arange(plan.total_steps)
     k = s.params.k
     np.testing.assert_allclose(s(steps), k / (k + np.exp(steps / k)), rtol=1e-9)
 
 
 def test_deepseek_is_short_and_near_a_smooth_ramp():
     lines = (CONFIGS / "deepseek_v3.yaml").read_text().splitlines()
-    assert sum(not line.startswith("#") for line in lines) < 25
+    assert len([line for line in lines if not line.startswith("#")]) < 25
+    # A smooth ramp takes 469B / (4096 * 12288) * ln(15360 / 3072) steps, about 15,000. The
+    # tokens after it go in batches of 4096 * 15360.
     plan = plan_of("deepseek_v3", "run.batch_ramp.increment=1")
     assert plan.total_steps == pytest.approx(242_785, abs=2)
     assert plan.run.step_at("10T tokens") == pytest.approx(166_491, abs=2)
 
 
 def test_doubling_the_batch_halves_the_steps_and_keeps_the_last_value(cli):
-    assert plan_of("llama2_7b").total_steps == 476_838
+    assert plan_of("llama2_7b").total_steps == 476_838  # 2T / (1024 * 4096), rounded up.
     assert plan_of("llama2_7b", "run.batch_size=2048").total_steps == 238_419
     config = CONFIGS / "llama2_7b.yaml"
     _, out, _ = cli("values", config, "--set", "run.batch_size=2048", "--steps", "100%")

@@ -1,5 +1,6 @@
 """Random arguments, given to a converter and to the library itself."""
 
+import functools
 import json
 import random
 import warnings
@@ -10,10 +11,13 @@ import pytest
 from lingsched import converters as c
 from tests.support import x64
 
-STEPS, DRAWS = np.arange(130), 8
+STEPS = np.arange(130)
+DRAWS = 8
 
 
 class Draw(random.Random):
+    """Random values for each kind of argument. They are the same in every run."""
+
     def rate(self):
         return 10 ** self.uniform(-4, 0)
 
@@ -34,197 +38,228 @@ class Draw(random.Random):
         return {name: value for name, value in optional.items() if self.flag()}
 
 
-def each(table):
-    return pytest.mark.parametrize("name", table)
-
-
 def assert_same(params, expected, kwargs):
     actual = params.Instantiate()(STEPS[: len(expected)])
     np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-12, err_msg=str(kwargs))
 
 
-def warm_cosine(d):
-    required = {"init_value": d.rate(), "peak_value": d.rate(), "warmup_steps": d.steps(0)}
-    return required | {"decay_steps": 40 + d.steps()} | d.some(end_value=d.rate(), exponent=2.5)
+# Each library's table has, for each of its schedules, a function from a `Draw` to the arguments.
 
 
-def exponential(d):
-    optional = d.some(transition_begin=d.steps(), staircase=True, end_value=d.rate())
-    return {"transition_steps": d.steps(), "decay_rate": d.uniform(0.3, 1.2)} | optional
+def warm_cosine(draw):
+    required = {"init_value": draw.rate(), "peak_value": draw.rate(), "warmup_steps": draw.steps(0)}
+    return (
+        required
+        | {"decay_steps": 40 + draw.steps()}
+        | draw.some(end_value=draw.rate(), exponent=2.5)
+    )
 
 
-def scales(d):
+def exponential(draw):
+    optional = draw.some(transition_begin=draw.steps(), staircase=True, end_value=draw.rate())
+    return {"transition_steps": draw.steps(), "decay_rate": draw.uniform(0.3, 1.2)} | optional
+
+
+def scales(draw):
     return {
-        "init_value": d.rate(),
-        "boundaries_and_scales": {t: d.share() for t in d.edges()[::-1]},
+        "init_value": draw.rate(),
+        # In reverse, since optax takes the boundaries in any order.
+        "boundaries_and_scales": {step: draw.share() for step in reversed(draw.edges())},
     }
 
 
-def ramp(d):
-    required = {"init_value": d.rate(), "end_value": d.rate(), "transition_steps": d.steps()}
-    return required | d.some(transition_begin=d.steps())
+def ramp(draw):
+    required = {
+        "init_value": draw.rate(),
+        "end_value": draw.rate(),
+        "transition_steps": draw.steps(),
+    }
+    return required | draw.some(transition_begin=draw.steps())
 
 
-def one_cycle(d):
-    optional = d.some(pct_start=d.uniform(0, 0.8), div_factor=7, final_div_factor=50)
-    return {"transition_steps": 20 + d.steps(), "peak_value": d.rate()} | optional
+def one_cycle(draw):
+    optional = draw.some(pct_start=draw.uniform(0, 0.8), div_factor=7, final_div_factor=50)
+    return {"transition_steps": 20 + draw.steps(), "peak_value": draw.rate()} | optional
 
 
 OPTAX = {
     "linear_schedule": ramp,
-    "polynomial_schedule": lambda d: ramp(d) | {"power": d.uniform(0.3, 3)},
+    "polynomial_schedule": lambda draw: ramp(draw) | {"power": draw.uniform(0.3, 3)},
     "piecewise_constant_schedule": scales,
-    "piecewise_interpolate_schedule": lambda d: (
-        scales(d) | {"interpolate_type": d.choice(["linear", "cosine"])}
+    "piecewise_interpolate_schedule": lambda draw: (
+        scales(draw) | {"interpolate_type": draw.choice(["linear", "cosine"])}
     ),
-    "exponential_decay": lambda d: {"init_value": d.rate()} | exponential(d),
-    "cosine_decay_schedule": lambda d: (
-        {"init_value": d.rate(), "decay_steps": d.steps()} | d.some(alpha=d.share(), exponent=1.5)
+    "exponential_decay": lambda draw: {"init_value": draw.rate()} | exponential(draw),
+    "cosine_decay_schedule": lambda draw: (
+        {"init_value": draw.rate(), "decay_steps": draw.steps()}
+        | draw.some(alpha=draw.share(), exponent=1.5)
     ),
     "linear_onecycle_schedule": one_cycle,
     "cosine_onecycle_schedule": one_cycle,
     "warmup_cosine_decay_schedule": warm_cosine,
-    "warmup_exponential_decay_schedule": lambda d: (
-        {"init_value": 0, "peak_value": d.rate(), "warmup_steps": d.steps(0)} | exponential(d)
+    "warmup_exponential_decay_schedule": lambda draw: (
+        {"init_value": 0, "peak_value": draw.rate(), "warmup_steps": draw.steps(0)}
+        | exponential(draw)
     ),
-    "sgdr_schedule": lambda d: {"cosine_kwargs": [warm_cosine(d), warm_cosine(d)]},
+    "sgdr_schedule": lambda draw: {"cosine_kwargs": [warm_cosine(draw), warm_cosine(draw)]},
 }
 
 
-@each(OPTAX)
-def test_optax(name):
-    optax, d = pytest.importorskip("optax"), Draw(name)
-    for kwargs in (OPTAX[name](d) for _ in range(DRAWS)):
+@pytest.mark.parametrize("name", OPTAX)
+def test_optax(name, jax):
+    optax = pytest.importorskip("optax")
+    draw = Draw(name)
+    for _ in range(DRAWS):
+        kwargs = OPTAX[name](draw)
         with x64():
             theirs = getattr(optax, name)(**kwargs)
-            expected = pytest.importorskip("jax").vmap(theirs)(STEPS)
+            expected = jax.vmap(theirs)(STEPS)
         assert_same(c.from_optax(name, **kwargs), np.asarray(expected), kwargs)
 
 
-def decay(d):
-    return {"decay_steps": d.steps(), "decay_rate": d.share()} | d.some(staircase=True)
+def decay(draw):
+    return {"decay_steps": draw.steps(), "decay_rate": draw.share()} | draw.some(staircase=True)
 
 
 KERAS = {
     "ExponentialDecay": decay,
     "InverseTimeDecay": decay,
-    "PiecewiseConstantDecay": lambda d: {
-        "boundaries": d.edges(),
-        "values": [np.float64(d.rate()) for _ in range(4)],
+    "PiecewiseConstantDecay": lambda draw: {
+        "boundaries": draw.edges(),
+        "values": [np.float64(draw.rate()) for _ in range(4)],
     },
-    "PolynomialDecay": lambda d: (
-        {"decay_steps": d.steps()} | d.some(end_learning_rate=0.125, power=2.5, cycle=True)
+    "PolynomialDecay": lambda draw: (
+        {"decay_steps": draw.steps()} | draw.some(end_learning_rate=0.125, power=2.5, cycle=True)
     ),
-    "CosineDecay": lambda d: (
-        {"decay_steps": d.steps(), "alpha": 0.125}
-        | d.some(warmup_target=0.5, warmup_steps=d.steps())
+    "CosineDecay": lambda draw: (
+        {"decay_steps": draw.steps(), "alpha": 0.125}
+        | draw.some(warmup_target=0.5, warmup_steps=draw.steps())
     ),
     # A period of many digits, since Keras finds a restart on a whole step by a rounded logarithm.
-    "CosineDecayRestarts": lambda d: (
-        {"first_decay_steps": d.steps(5) + 1 / 1024}
-        | d.some(t_mul=d.choice([1.0, 1.5, 3.0]), m_mul=d.choice([0.75, 1.25]), alpha=0.125)
+    "CosineDecayRestarts": lambda draw: (
+        {"first_decay_steps": draw.steps(5) + 1 / 1024}
+        | draw.some(
+            t_mul=draw.choice([1.0, 1.5, 3.0]), m_mul=draw.choice([0.75, 1.25]), alpha=0.125
+        )
     ),
 }
 
 
-@each(KERAS)
+@pytest.mark.parametrize("name", KERAS)
 def test_keras(name, tf):
-    schedules, d = pytest.importorskip("keras").optimizers.schedules, Draw(name)
-    for kwargs in (KERAS[name](d) for _ in range(DRAWS)):
-        if "values" not in kwargs:
-            kwargs["initial_learning_rate"] = np.array(d.rate())
+    schedules = pytest.importorskip("keras").optimizers.schedules
+    draw = Draw(name)
+    for _ in range(DRAWS):
+        kwargs = KERAS[name](draw)
+        if name != "PiecewiseConstantDecay":
+            kwargs["initial_learning_rate"] = np.array(draw.rate())
         theirs = getattr(schedules, name)(**kwargs)
         expected = [float(theirs(step)) for step in STEPS[:70]]
         serialised = json.loads(json.dumps(schedules.serialize(theirs)))
-        for params in (
-            c.from_keras(name, **kwargs),
-            c.from_keras(theirs),
-            c.from_keras(serialised),
-        ):
-            assert_same(params, expected, kwargs)
+        assert_same(c.from_keras(name, **kwargs), expected, kwargs)
+        assert_same(c.from_keras(theirs), expected, kwargs)
+        assert_same(c.from_keras(serialised), expected, kwargs)
 
 
 TORCH = {
-    "StepLR": lambda d: {"step_size": d.steps()} | d.some(gamma=d.share()),
-    "MultiStepLR": lambda d: {"milestones": d.choices(range(50), k=4)} | d.some(gamma=d.share()),
-    "ConstantLR": lambda d: d.some(factor=d.share(), total_iters=d.steps()),
-    "LinearLR": lambda d: d.some(
-        start_factor=d.share(), end_factor=d.share(), total_iters=d.steps()
+    "StepLR": lambda draw: {"step_size": draw.steps()} | draw.some(gamma=draw.share()),
+    "MultiStepLR": lambda draw: (
+        {"milestones": draw.choices(range(50), k=4)} | draw.some(gamma=draw.share())
     ),
-    "ExponentialLR": lambda d: {"gamma": d.uniform(0.9, 1.05)},
-    "PolynomialLR": lambda d: d.some(total_iters=d.steps(), power=d.uniform(0.3, 3)),
-    "CosineAnnealingLR": lambda d: {"T_max": d.steps(2)} | d.some(eta_min=d.rate() / 1e4),
-    "CosineAnnealingWarmRestarts": lambda d: {"T_0": d.steps()} | d.some(T_mult=3, eta_min=1e-5),
-    "CyclicLR": lambda d: (
-        {"base_lr": d.rate(), "max_lr": d.rate(), "step_size_up": d.steps()}
-        | {"mode": d.choice(["triangular", "triangular2", "exp_range"]), "gamma": 0.98}
-        | d.some(step_size_down=d.steps(), scale_fn=lambda x: 1 / (1 + x), scale_mode="iterations")
+    "ConstantLR": lambda draw: draw.some(factor=draw.share(), total_iters=draw.steps()),
+    "LinearLR": lambda draw: draw.some(
+        start_factor=draw.share(), end_factor=draw.share(), total_iters=draw.steps()
     ),
-    "OneCycleLR": lambda d: (
-        {"max_lr": d.rate(), "epochs": 13, "steps_per_epoch": 10, "three_phase": d.flag()}
-        | d.some(pct_start=d.uniform(0.01, 0.49), anneal_strategy="linear", div_factor=4)
+    "ExponentialLR": lambda draw: {"gamma": draw.uniform(0.9, 1.05)},
+    "PolynomialLR": lambda draw: draw.some(total_iters=draw.steps(), power=draw.uniform(0.3, 3)),
+    "CosineAnnealingLR": lambda draw: (
+        {"T_max": draw.steps(2)} | draw.some(eta_min=draw.rate() / 1e4)
+    ),
+    "CosineAnnealingWarmRestarts": lambda draw: (
+        {"T_0": draw.steps()} | draw.some(T_mult=3, eta_min=1e-5)
+    ),
+    "CyclicLR": lambda draw: (
+        {"base_lr": draw.rate(), "max_lr": draw.rate(), "step_size_up": draw.steps()}
+        | {"mode": draw.choice(["triangular", "triangular2", "exp_range"]), "gamma": 0.98}
+        | draw.some(
+            step_size_down=draw.steps(), scale_fn=lambda x: 1 / (1 + x), scale_mode="iterations"
+        )
+    ),
+    "OneCycleLR": lambda draw: (
+        {"max_lr": draw.rate(), "epochs": 13, "steps_per_epoch": 10, "three_phase": draw.flag()}
+        | draw.some(pct_start=draw.uniform(0.01, 0.49), anneal_strategy="linear", div_factor=4)
     ),
 }
 
 
-def applied(make, lr):
+def applied(make_scheduler, lr):
+    """The rate that a PyTorch optimizer has at each step, under `make_scheduler(optimizer)`."""
     torch = pytest.importorskip("torch")
+    # The cyclic schedulers also move a momentum.
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=lr, momentum=0.9)
-    scheduler, rates = make(optimizer), []
+    scheduler = make_scheduler(optimizer)
+    rates = []
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore")  # PyTorch warns that the optimizer never steps.
         for _ in STEPS:
             rates.append(optimizer.param_groups[0]["lr"])
             scheduler.step()
     return rates
 
 
-@each(TORCH)
+@pytest.mark.parametrize("name", TORCH)
 def test_pytorch(name, torch):
-    d, cls = Draw(name), getattr(torch.optim.lr_scheduler, name)
-    for lr, kwargs in ((d.rate(), TORCH[name](d)) for _ in range(3 * DRAWS)):
-        expected = applied(lambda optimizer, kwargs=kwargs: cls(optimizer, **kwargs), lr)
+    cls = getattr(torch.optim.lr_scheduler, name)
+    draw = Draw(name)
+    for _ in range(3 * DRAWS):
+        lr = draw.rate()
+        kwargs = TORCH[name](draw)
+        expected = applied(functools.partial(cls, **kwargs), lr)
         assert_same(c.from_torch(name, lr, **kwargs), expected, kwargs)
 
 
 def test_pytorch_in_sequence(torch):
-    d, schedulers = Draw(0), torch.optim.lr_scheduler
+    classes = torch.optim.lr_scheduler
+
+    def in_sequence(optimizer, schedulers, milestones):
+        parts = [getattr(classes, s["name"])(optimizer, **s["kwargs"]) for s in schedulers]
+        return classes.SequentialLR(optimizer, parts, milestones)
+
+    # The two that are left out replace the optimizer's base rate, which all the parts share.
+    choices = [name for name in TORCH if name not in ("CyclicLR", "OneCycleLR")]
+    draw = Draw(0)
     for _ in range(3 * DRAWS):
-        names = d.choices([name for name in TORCH if "Cycl" not in name], k=3)
-        specs = [{"name": name, "kwargs": TORCH[name](d)} for name in names]
-        kwargs = {"milestones": [edge + 1 for edge in d.edges(2)]}
-
-        def make(optimizer, specs=specs, kwargs=kwargs):
-            parts = [getattr(schedulers, s["name"])(optimizer, **s["kwargs"]) for s in specs]
-            return schedulers.SequentialLR(optimizer, parts, **kwargs)
-
-        params = c.from_torch("SequentialLR", 0.1, schedulers=specs, **kwargs)
-        assert_same(params, applied(make, 0.1), (specs, kwargs))
+        names = draw.choices(choices, k=3)
+        kwargs = {
+            "schedulers": [{"name": name, "kwargs": TORCH[name](draw)} for name in names],
+            "milestones": [edge + 1 for edge in draw.edges(2)],
+        }
+        expected = applied(functools.partial(in_sequence, **kwargs), lr=0.1)
+        assert_same(c.from_torch("SequentialLR", 0.1, **kwargs), expected, kwargs)
 
 
 LEGS = ["linear", "cosine", "1-sqrt"]
 TRANSFORMERS = {
-    "linear": lambda d: {},
-    "cosine": lambda d: d.some(num_cycles=d.choice([0.25, 1, 1.5, 3])),
-    "cosine_with_restarts": lambda d: d.some(num_cycles=d.choice([1, 2, 4])),
-    "polynomial": lambda d: d.some(lr_end=1e-5, power=d.uniform(0.3, 3)),
-    "inverse_sqrt": lambda d: d.some(timescale=d.steps()),
-    "cosine_with_min_lr": lambda d: {"min_lr_rate": d.share()} | d.some(num_cycles=1.5),
-    "warmup_stable_decay": lambda d: (
-        {"num_decay_steps": d.randint(0, 9), "warmup_type": d.choice(LEGS)}
-        | d.some(decay_type=d.choice(LEGS), min_lr_ratio=d.share(), num_cycles=0.75)
+    "linear": lambda draw: {},
+    "cosine": lambda draw: draw.some(num_cycles=draw.choice([0.25, 1, 1.5, 3])),
+    "cosine_with_restarts": lambda draw: draw.some(num_cycles=draw.choice([1, 2, 4])),
+    "polynomial": lambda draw: draw.some(lr_end=1e-5, power=draw.uniform(0.3, 3)),
+    "inverse_sqrt": lambda draw: draw.some(timescale=draw.steps()),
+    "cosine_with_min_lr": lambda draw: {"min_lr_rate": draw.share()} | draw.some(num_cycles=1.5),
+    "warmup_stable_decay": lambda draw: (
+        {"num_decay_steps": draw.randint(0, 9), "warmup_type": draw.choice(LEGS)}
+        | draw.some(decay_type=draw.choice(LEGS), min_lr_ratio=draw.share(), num_cycles=0.75)
     ),
 }
 
 
-@each(TRANSFORMERS)
+@pytest.mark.parametrize("name", TRANSFORMERS)
 def test_transformers_if_it_is_installed(name):
-    transformers, d = pytest.importorskip("transformers"), Draw(name)
+    transformers = pytest.importorskip("transformers")
+    draw = Draw(name)
     for _ in range(5 * DRAWS):
-        warmup = d.choice([0, d.steps()])
-        kwargs = {"num_warmup_steps": warmup, "num_training_steps": warmup + d.steps(9)}
-        kwargs["scheduler_specific_kwargs"] = TRANSFORMERS[name](d)
-        expected = applied(
-            lambda o, kwargs=kwargs: transformers.get_scheduler(name, o, **kwargs), 0.1
-        )
+        warmup = draw.choice([0, draw.steps()])
+        kwargs = {"num_warmup_steps": warmup, "num_training_steps": warmup + draw.steps(9)}
+        kwargs["scheduler_specific_kwargs"] = TRANSFORMERS[name](draw)
+        expected = applied(functools.partial(transformers.get_scheduler, name, **kwargs), lr=0.1)
         assert_same(c.from_transformers(name, 0.1, **kwargs), expected, kwargs)

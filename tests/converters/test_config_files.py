@@ -17,22 +17,29 @@ def rate(path, *overrides):
 @pytest.mark.parametrize(
     ("name", "overrides", "expected"),
     [
+        # A line to 5e-5 over 70 steps, and then a cosine to 0 over 2,300.
         ("mrpc-bert-base-uncased.yml", [], {35: 2.5e-5, 70: 5e-5, 1220: 2.5e-5, 2370: 0}),
+        # A line to 1e-3 over 800 steps, which then holds.
         ("iwslt15-en-vi-transformer.json", [], {400: 5e-4, 800: 1e-3, 10**6: 1e-3}),
+        # 35, which is first divided by 1.2 after 15 epochs.
         ("ptb-med.json", ["--set", "run.steps_per_epoch=1327"], {19905: 35, 19906: 29.16667}),
     ],
 )
 def test_real_mead_configs(cli, tmp_path, name, overrides, expected):
-    assert cli("convert", public(f"mead_{name}"), "-o", tmp_path / "p.yaml", *overrides)[0] == 0
-    assert rate(tmp_path / "p.yaml")(list(expected)) == pytest.approx([*expected.values()])
-    assert len((tmp_path / "p.yaml").read_text().splitlines()) < 25
+    converted = tmp_path / "p.yaml"
+    code, _, err = cli("convert", public(f"mead_{name}"), "-o", converted, *overrides)
+    assert code == 0, err
+    assert rate(converted)(list(expected)) == pytest.approx(list(expected.values()))
+    assert len(converted.read_text().splitlines()) < 25
 
 
 def test_what_a_mead_config_lacks_is_asked_for(cli, write):
     train = {"lr_scheduler_type": "zaremba", "start_decay_epoch": 2, "epochs": 3, "decay_rate": 2}
     path = write(json.dumps({"batchsz": 10, "train": {**train, "eta": 8}}))
     code, _, err = cli("show", path)
-    assert (code, "--set run.steps_per_epoch=" in err) == (2, True)
+    assert code == 2
+    assert "--set run.steps_per_epoch=" in err
+    # An epoch is then 5 steps, so the rate halves after steps 10 and 15.
     assert rate(path, "run.examples_per_epoch=50")([10, 11, 16]).tolist() == [8, 4, 2]
 
 
@@ -57,6 +64,7 @@ def test_a_serialised_keras_schedule(write):
     ],
 )
 def test_training_arguments(write, more, overrides):
+    """Each case is another way to say 100 steps, of which 20 are the warm-up."""
     s = rate(write(json.dumps(ARGUMENTS | more)), *overrides)
     assert s([10, 20, 60, 100]) == pytest.approx([5e-4, 1e-3, 5e-4, 0])
 
@@ -69,17 +77,30 @@ def test_training_arguments_without_a_length_ask_for_one(write):
 def test_convert_writes_a_short_config_and_spares_its_input(cli, write):
     more = {"max_steps": 100, "warmup_steps": 20, "optim": "adamw_torch", "max_grad_norm": 1.0}
     path = write(json.dumps(ARGUMENTS | more))
-    assert cli("convert", path)[1] == (
-        "version: 1\nrun:\n  length: 100\nschedules:\n  learning_rate:\n    cls: Phases\n"
-        "    phases:\n      - {start: 0.0, to: 0.001, length: 20}\n      - {to: 0.0, length: 80}\n"
-        "optimizer:\n  name: adamw\n  clip_norm: 1.0\n"
+    _, out, _ = cli("convert", path)
+    assert out == (
+        "version: 1\n"
+        "run:\n"
+        "  length: 100\n"
+        "schedules:\n"
+        "  learning_rate:\n"
+        "    cls: Phases\n"
+        "    phases:\n"
+        "      - {start: 0.0, to: 0.001, length: 20}\n"
+        "      - {to: 0.0, length: 80}\n"
+        "optimizer:\n"
+        "  name: adamw\n"
+        "  clip_norm: 1.0\n"
     )
-    assert cli("convert", path, "-o", path)[0] == 2
+    code, _, _ = cli("convert", path, "-o", path)
+    assert code == 2
 
 
 def test_a_lingvo_dump_converts_to_the_same_rate(cli, tmp_path):
+    converted = tmp_path / "p.yaml"
+    steps = [0, 1000, 10**5]
     for dump in public("lingvo_dumps").glob("*.txt*"):
-        assert cli("convert", dump, "-o", tmp_path / "p.yaml")[0] == 0
-        steps = [0, 1000, 10**5]
-        assert rate(tmp_path / "p.yaml")(steps).tolist() == rate(dump)(steps).tolist()
-        assert len((tmp_path / "p.yaml").read_text().splitlines()) < 40
+        code, _, err = cli("convert", dump, "-o", converted)
+        assert code == 0, err
+        assert rate(converted)(steps).tolist() == rate(dump)(steps).tolist()
+        assert len(converted.read_text().splitlines()) < 40

@@ -11,14 +11,32 @@ from lingsched import converters as c
 from tests.support import KERNEL_MODES, evaluate, recorded
 
 
+def recorded_lambda(step):
+    """The function of DeepXDE's `("lambda", fn)` in the recording, whose JSON has null for it."""
+    return 1 / (1 + step / 10)
+
+
 def convert(case):
     if "config" in case:
         return c.from_mead(**case["config"])
     if "decay" in case:
-        decay = [(lambda t: 1 / (1 + t / 10)) if x is None else x for x in case["decay"]]
-        return c.from_deepxde(case["lr"], tuple(decay), case["backend"])
-    rate = [case["lr"]] if "lr" in case else []
-    return getattr(c, f"from_{case['library']}")(case["name"], *rate, **case["kwargs"])
+        decay = tuple(recorded_lambda if item is None else item for item in case["decay"])
+        return c.from_deepxde(case["lr"], decay, case["backend"])
+    converter = getattr(c, f"from_{case['library']}")
+    if "lr" in case:
+        return converter(case["name"], case["lr"], **case["kwargs"])
+    return converter(case["name"], **case["kwargs"])
+
+
+def float64_twin(case):
+    """The recording of the same call of DeepXDE on its TensorFlow backend, which is in float64."""
+    [twin] = [
+        other
+        for other in recorded("deepxde.json")["cases"]
+        if other["backend"] == "tensorflow"
+        and all(other[key] == case[key] for key in ("lr", "decay", "steps"))
+    ]
+    return twin
 
 
 every_case = pytest.mark.parametrize(
@@ -33,26 +51,23 @@ every_case = pytest.mark.parametrize(
 
 @every_case
 def test_values_match_before_and_after_saving(case, tmp_path):
+    expected = case["values"]
     if case.get("dtype") == "float32":
         # Near a cosine's end this recording has lost digits, so its float64 twin is the reference.
-        twin = {**case, "backend": "tensorflow"}
-        [exact] = [
-            other["values"]
-            for other in recorded("deepxde.json")["cases"]
-            if all(other[key] == twin[key] for key in ("backend", "lr", "decay", "steps"))
-        ]
-        np.testing.assert_allclose(case["values"], exact, rtol=0, atol=case["lr"] * 2**-22)
-        case = {**case, "values": exact}
+        # The two agree to within a few roundings of the initial rate in float32.
+        expected = float64_twin(case)["values"]
+        np.testing.assert_allclose(case["values"], expected, rtol=0, atol=case["lr"] * 2**-22)
     p = convert(case)
-    schedules = [p.Instantiate()]
+    np.testing.assert_allclose(p.Instantiate()(case["steps"]), expected, rtol=1e-6, atol=1e-12)
+
+    path = tmp_path / "plan.yaml"
     if "lambda_factors" in case:
         with pytest.raises(ConfigError, match="A Python callable cannot be saved"):
-            lingsched.save(p, tmp_path / "plan.yaml")
+            lingsched.save(p, path)
     else:
-        lingsched.save(p, tmp_path / "plan.yaml")
-        schedules.append(lingsched.load(tmp_path / "plan.yaml").Instantiate()["learning_rate"])
-    for s in schedules:
-        np.testing.assert_allclose(s(case["steps"]), case["values"], rtol=1e-6, atol=1e-12)
+        lingsched.save(p, path)
+        loaded = lingsched.load(path).Instantiate()["learning_rate"]
+        np.testing.assert_allclose(loaded(case["steps"]), expected, rtol=1e-6, atol=1e-12)
 
 
 @every_case
@@ -62,6 +77,7 @@ def test_tensorflow_and_jax_agree(case, tf, jax):
     assert {"tf.function", "jax.jit"} <= set(result.compared)
 
 
+# TensorFlow's XLA cannot compile a call to Python.
 @pytest.mark.parametrize("mode", sorted({*KERNEL_MODES, "jax-vmap", "tf-session"} - {"tf-xla"}))
 def test_a_python_function_runs_in_every_framework(mode):
     s = c.from_deepxde(2, ("lambda", lambda t: 1 if t < 5 else 0.25), "pytorch").Instantiate()
@@ -88,8 +104,11 @@ def test_optional_arguments_that_no_recording_has():
     paddle = c.from_deepxde(1, ("inverse time", 0.5), "paddle").Instantiate()
     squared = c.from_deepxde(1, ("cosine", 100, 0, 2), "jax").Instantiate()
     floored = c.from_deepxde(1, ("exponential", 1, 0.5, 0, False, 0.2), "jax").Instantiate()
-    old = c.from_mead(lr_scheduler_type="piecewise", bounds=[1], values=[3, 4]).Instantiate()
-    assert [paddle(2), squared(50), floored(9), old(1)] == pytest.approx([0.5, 0.25, 0.2, 3])
+    bounded = c.from_mead(lr_scheduler_type="piecewise", bounds=[1], values=[3, 4]).Instantiate()
+    assert paddle(2) == pytest.approx(0.5)
+    assert squared(50) == pytest.approx(0.25)
+    assert floored(9) == pytest.approx(0.2)
+    assert bounded(1) == pytest.approx(3)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ def test_refusals(write, text, message):
 
 def test_the_section_can_be_added_by_overrides_and_is_saved(write):
     p = lingsched.load(write(PLAN), ["optimizer.name=AdamW", "optimizer.beta2=0.95"])
-    lingsched.save(p, path := write(""))
+    path = write("")
+    lingsched.save(p, path)
     assert path.read_text().endswith("optimizer:\n  name: adamw\n  beta2: 0.95\n")
     assert lingsched.load(write(p.ToText())) == p
