@@ -96,14 +96,14 @@ class Backend(Elementwise):
 
     def __init__(self, dtype: str, namespace: object = None) -> None:
         for name in FUNCTIONS:
-            function = getattr(self, name, None) or getattr(namespace, name, None)
-            if function is not None:
-                setattr(self, name, function)
+            if not hasattr(self, name) and hasattr(namespace, name):
+                setattr(self, name, getattr(namespace, name))
+        # A library may know a function by either of its two names.
         for alias, name in NUMPY_NAMES.items():
-            function = getattr(self, name, None) or getattr(self, alias, None)
-            if function is not None:
-                setattr(self, name, function)
-                setattr(self, alias, function)
+            if hasattr(self, name):
+                setattr(self, alias, getattr(self, name))
+            elif hasattr(self, alias):
+                setattr(self, name, getattr(self, alias))
         self.given: Mapping[Source, Array] = {}
         self.dtype = dtype
         self.precision = "float64" if dtype in ("float64", "int64") else "float32"

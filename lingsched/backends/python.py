@@ -3,51 +3,31 @@
 import math
 import numbers
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 from lingsched.backends.base import Backend, Evaluate
 from lingsched.backends.grid import REAL, Grid
 
-# Under their NumPy names.
-_MAY_RAISE: dict[str, Callable[..., float]] = {
-    "exp": math.exp,
-    "expm1": math.expm1,
-    "log": math.log,
-    "log1p": math.log1p,
-    "log2": math.log2,
-    "log10": math.log10,
-    "sqrt": math.sqrt,
-    "power": math.pow,
-    "sin": math.sin,
-    "cos": math.cos,
-    "tan": math.tan,
-    "arcsin": math.asin,
-    "arccos": math.acos,
-    "arctan": math.atan,
-    "sinh": math.sinh,
-    "cosh": math.cosh,
-    "tanh": math.tanh,
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "round": round,
-}
+
+def _with_numpy(name: str, *args: float) -> float:
+    """What NumPy's function `name` gives: inf or NaN, where Python's has raised."""
+    # Imported here because it would double the time to a program's first value.
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        return float(getattr(np, name)(*map(float, args)))
 
 
-def _never_raising(name: str, function: Callable[..., float]) -> Callable[..., float]:
-    """`function`, with the inf or NaN of NumPy's function `name` wherever Python would raise."""
+def _never_raising(function: Callable[[float], float], numpy_name: str) -> Any:
+    """A method that calls `function`, and turns to NumPy where that raises."""
 
-    def call(*args: float) -> float:
+    def method(self: Backend, x: float) -> float:
         try:
-            return function(*args)
+            return function(x)
         except (OverflowError, ValueError):
-            # Imported here because it would double the time to a program's first value.
-            import numpy as np
+            return _with_numpy(numpy_name, x)
 
-            with np.errstate(all="ignore"):
-                return float(getattr(np, name)(*map(float, args)))
-
-    return call
+    return method
 
 
 class PythonBackend(Backend):
@@ -55,12 +35,35 @@ class PythonBackend(Backend):
 
     name = "python"
 
-    def __init__(self, dtype: str) -> None:
-        guarded = {name: _never_raising(name, function) for name, function in _MAY_RAISE.items()}
-        namespace = SimpleNamespace(
-            **guarded, abs=math.fabs, isnan=math.isnan, isfinite=math.isfinite
-        )
-        super().__init__(dtype, namespace)
+    # These are methods, since Python calls those faster than functions that an instance holds.
+    exp = _never_raising(math.exp, "exp")
+    expm1 = _never_raising(math.expm1, "expm1")
+    log = _never_raising(math.log, "log")
+    log1p = _never_raising(math.log1p, "log1p")
+    log2 = _never_raising(math.log2, "log2")
+    log10 = _never_raising(math.log10, "log10")
+    sqrt = _never_raising(math.sqrt, "sqrt")
+    sin = _never_raising(math.sin, "sin")
+    cos = _never_raising(math.cos, "cos")
+    tan = _never_raising(math.tan, "tan")
+    arcsin = _never_raising(math.asin, "arcsin")
+    arccos = _never_raising(math.acos, "arccos")
+    arctan = _never_raising(math.atan, "arctan")
+    sinh = _never_raising(math.sinh, "sinh")
+    cosh = _never_raising(math.cosh, "cosh")
+    tanh = _never_raising(math.tanh, "tanh")
+    abs = _never_raising(math.fabs, "abs")
+    floor = _never_raising(math.floor, "floor")
+    ceil = _never_raising(math.ceil, "ceil")
+    round = _never_raising(round, "round")
+    isnan = staticmethod(math.isnan)
+    isfinite = staticmethod(math.isfinite)
+
+    def power(self, a: float, b: float) -> float:
+        try:
+            return math.pow(a, b)
+        except (OverflowError, ValueError):
+            return _with_numpy("power", a, b)
 
     def square(self, x: float) -> float:
         x = float(x)
