@@ -13,6 +13,7 @@ from lingsched.backends.base import Array, Evaluate, Source, not_a_step
 from lingsched.backends.elementwise import Unary
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
 from lingsched.backends.library import LibraryBackend
+from lingsched.errors import BackendError
 
 _INT32 = Integers(-(2**31), 2**31 - 1)
 # JAX reads a Python int as an int32, so constants from 2**31 on need their type spelt out.
@@ -40,8 +41,8 @@ class JaxBackend(LibraryBackend):
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         has_x64 = jax.config.jax_enable_x64
-        if isinstance(step, int) and step > _INT32.highest and not has_x64:
-            step = np.uint32(step) if step <= _UINT32.highest else float(step)
+        if _would_wrap(step):
+            step = _in_32_bits(np.asarray(step))
         step = jnp.asarray(step)
         # To JAX, `float` and `int` mean its widest types. A uint32 would not fit in an int32.
         if jnp.issubdtype(step.dtype, jnp.floating):
@@ -68,6 +69,11 @@ class JaxBackend(LibraryBackend):
 
     def to_step(self, x: Array) -> Array:
         """`x` as a step in JAX's default integer type."""
+        if _would_wrap(x):
+            raise BackendError(
+                f"The step {x} does not fit in JAX's 32-bit integers. "
+                "Call jax.config.update('jax_enable_x64', True) before making the state."
+            )
         return jnp.asarray(x).astype(int)
 
     def call_on_host(self, function: Unary, step: Array) -> Array:
@@ -117,6 +123,25 @@ class JaxBackend(LibraryBackend):
         over = (whole * period.denominator - guess * period.numerator).astype(jnp.int32)
         count = guess + (over // period.numerator).astype(whole.dtype)
         return self.to_float(count), (over % period.numerator).astype(step.dtype)
+
+
+def _would_wrap(step: Any) -> bool:
+    """Whether `step` holds integers of the host that JAX would cut to an int32, with no error."""
+    if jax.config.jax_enable_x64:
+        return False
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(step)):
+        return False
+    steps = np.asarray(step)
+    # Python's integers beyond 64 bits are objects to NumPy.
+    holds_integers = steps.dtype.kind in "iu" or isinstance(step, int)
+    return holds_integers and bool(np.any((steps > _INT32.highest) | (steps < _INT32.lowest)))
+
+
+def _in_32_bits(steps: Array) -> Array:
+    """Integers beyond an int32: exactly, if a uint32 holds them all, and else rounded."""
+    if steps.min() >= 0 and steps.max() <= _UINT32.highest:
+        return steps.astype(np.uint32)
+    return steps.astype(np.float32)
 
 
 BACKEND = JaxBackend

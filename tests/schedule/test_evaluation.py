@@ -1,5 +1,6 @@
 """Any concrete step works with any entry point. Only another framework's tracer is refused."""
 
+import numpy as np
 import pytest
 
 from lingsched import ConfigError, py_utils
@@ -48,6 +49,20 @@ def test_a_foreign_step_reaches_raw_code_and_explicit_state(tf, jax, make_step):
     for step in (100, 200):
         state = s.observe(state, make_step(step), 1.0)
     assert s.value(200, state) == 0.5
+
+
+@pytest.mark.parametrize("step", [2**31, 2**32 + 25])
+def test_a_step_beyond_32_bits_does_not_wrap_in_jax(tf, jax, ramp, step):
+    for given in (step, [step], np.int64(step), np.array([step]), tf.constant(step, tf.int64)):
+        assert ramp.value(given) == 1
+        assert ramp.value(given, ramp.initial_state()) == 1
+
+
+def test_explicit_state_refuses_a_step_that_it_cannot_hold(jax):
+    s = build("DevBased")
+    for step in (2**31, np.int64(2**32 + 25)):
+        with pytest.raises(ConfigError, match="jax_enable_x64"):
+            s.observe(s.initial_state(), step, 1.0)
 
 
 def test_a_step_that_another_framework_traces_is_refused(tf, jax):
