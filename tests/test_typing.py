@@ -43,6 +43,8 @@ class Tensor:
 s(Tensor()).numpy()
 
 Run(batch_size=[{"size": 512, "until": "1M examples"}, {"size": 2048}])
+Run(lenght=5)  # wrong
+Run(length=[5])  # wrong
 
 plan = lingsched.load("plan.yaml").Instantiate()
 assert_type(plan, Plan)
