@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lingsched.errors import under
-from lingsched.hyperparams import Params, TypedParams, checking, registry
+from lingsched.hyperparams import Params, TypedParams, plain, registry, tree
 from lingsched.hyperparams.fields import item_hint, kind_of, options
 from lingsched.schedule import BaseSchedule
 
@@ -105,7 +105,7 @@ def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
                 name=path,
                 type=_type_name(field.hint),
                 required=field.required,
-                default=checking.to_plain(params.Get(name)),
+                default=plain.to_plain(params.Get(name)),
                 bounds=field.describe_bounds(),
                 doc=field.doc,
             )
@@ -123,7 +123,7 @@ def _is_section(hint: Any) -> bool:
     """Whether a hint is one fixed class of Params, such as a phase, and not any schedule."""
     # Python 3.10 takes `list[int]` for a class, which `issubclass` then refuses.
     is_class = isinstance(hint, type) and typing.get_origin(hint) is None
-    return is_class and issubclass(hint, TypedParams) and "_abstract" not in vars(hint)
+    return is_class and issubclass(hint, TypedParams) and not tree.is_abstract(hint)
 
 
 def _type_name(hint: Any) -> str:

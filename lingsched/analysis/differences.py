@@ -11,7 +11,7 @@ from lingsched.analysis import sampling
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve
 from lingsched.errors import join
-from lingsched.hyperparams import checking
+from lingsched.hyperparams import plain
 from lingsched.plan import Plan
 
 TOLERANCE = 1e-9
@@ -121,8 +121,8 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
 
 
 def _differing_fields(a: Plan, b: Plan) -> dict[str, tuple[Any, Any]]:
-    in_a = dict(_leaves(checking.to_plain(a.params), path=""))
-    in_b = dict(_leaves(checking.to_plain(b.params), path=""))
+    in_a = dict(_leaves(plain.to_plain(a.params), path=""))
+    in_b = dict(_leaves(plain.to_plain(b.params), path=""))
     return {
         path: (in_a.get(path), in_b.get(path))
         for path in in_a | in_b

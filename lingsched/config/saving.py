@@ -10,7 +10,7 @@ from lingsched._io import files
 from lingsched.config import documents
 from lingsched.config.loading import VERSION
 from lingsched.errors import InvalidValueError
-from lingsched.hyperparams import checking, tree
+from lingsched.hyperparams import checking, plain, tree
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
@@ -62,7 +62,7 @@ def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False)
         params = Plan.Params().Set(schedules={"learning_rate": params})
     if not isinstance(params, Plan.Params):
         raise InvalidValueError("the Params of a plan or a schedule", params, "Save its .params")
-    fields = checking.to_plain(tree.clone(params))
+    fields = plain.to_plain(tree.clone(params))
     # Only for its errors: what could not be loaded is not saved.
     checking.from_plain(fields, Plan.Params)
     document = {"version": VERSION, **fields}

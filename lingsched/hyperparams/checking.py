@@ -11,8 +11,6 @@ from lingsched import limits
 from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, join, suggest, under
 from lingsched.hyperparams import literals, registry, tree
 from lingsched.hyperparams.fields import item_hint, kind_of, options
-from lingsched.hyperparams.plain import changed_fields as changed_fields
-from lingsched.hyperparams.plain import to_plain as to_plain
 from lingsched.hyperparams.tree import Node
 
 N = TypeVar("N", bound=Node)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from lingsched import limits, units
 from lingsched.errors import ConfigError, InvalidValueError, under
-from lingsched.hyperparams import TypedParams, checking, field
+from lingsched.hyperparams import TypedParams, checking, field, plain
 from lingsched.run import conversion
 from lingsched.run.batches import BatchRamp, BatchStage, WrittenStage, read_stages
 from lingsched.units import Amount, BatchSize, Examples, StepCount, Steps, Tokens
@@ -194,7 +194,7 @@ class Run:
         self._derive_from(state["params"])
 
     def __repr__(self) -> str:
-        facts = checking.to_plain(self.params)
+        facts = plain.to_plain(self.params)
         arguments = ", ".join(f"{name}={value!r}" for name, value in facts.items())
         return f"Run({arguments})"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lingsched import cluster_factory, schedule
-from lingsched.hyperparams import checking
+from lingsched.hyperparams import plain
 from lingsched_jax import schedules
 from tests import oracle
 from tests.support import ONE_MODE_EACH, evaluate, params, recorded
@@ -56,7 +56,7 @@ def test_defaults_are_lingvos():
                 elif name == "metric_history":
                     assert vars(ours.metric_history) == expected
                 elif name != "cls":
-                    assert checking.to_plain(ours.Get(name)) == expected, (defaults["cls"], name)
+                    assert plain.to_plain(ours.Get(name)) == expected, (defaults["cls"], name)
 
 
 def test_both_modules_offer_every_name_with_and_without_the_word_schedule():

@@ -9,7 +9,7 @@ import keras
 from lingsched._io.files import PathLike
 from lingsched.backends import Array
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
-from lingsched.hyperparams import checking
+from lingsched.hyperparams import checking, plain
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
@@ -56,7 +56,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
     def get_config(self) -> dict[str, Any]:
         """The schedule's Params, its state and `accumulate`, as values that JSON can hold."""
         return {
-            "schedule": checking.to_plain(self.schedule.params),
+            "schedule": plain.to_plain(self.schedule.params),
             "accumulate": self.accumulate,
             # As text, since JSON has no NaN.
             "state": [list(map(repr, numbers)) for numbers in self.schedule.SaveState()],
