@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lingsched.backends import Array, Backend, Grid
 from lingsched.curves.base import Constant, Curve
-from lingsched.curves.shapes import Shape
+from lingsched.curves.shapes import LINEAR, Shape
 
 Branch = Callable[[Backend, Array], Array]
 
@@ -40,6 +40,7 @@ class Slope(Curve):
         self.first = first
         self.last = last
         self.shape = shape
+        self._is_line_from_zero = first == 0 and shape == LINEAR
         self._numbers: dict[Grid, _SlopeNumbers] = {}
 
     def numbers(self, grid: Grid) -> _SlopeNumbers:
@@ -63,10 +64,19 @@ class Slope(Curve):
         """Whether clipping the step makes this slope give the value of the piece beyond `edge`."""
         if not (isinstance(neighbour, Constant) and grid.whole and grid.up(edge) == edge):
             return False
+        if self._is_line_from_zero and edge == self.end:
+            return False  # Measured from its start, it may miss its last value by a rounding.
         return (edge, neighbour.value) in ((self.start, self.first), (self.end, self.last))
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
-        return _slope(xp, step, self.shape, self.numbers(xp.grid(step)))
+        numbers = self.numbers(xp.grid(step))
+        # The usual warm-up has no digits to lose near its end, and measuring it from its start
+        # alone takes a third of the operations. Each one costs time in a TensorFlow graph.
+        if self._is_line_from_zero and xp.precision == "float32":
+            step = xp.clip(step, numbers.low, numbers.high)
+            done = xp.gap(step, numbers.low) - numbers.start_offset
+            return done * numbers.share_per_step * numbers.last
+        return _slope(xp, step, self.shape, numbers)
 
 
 def _slope(xp: Backend, step: Array, shape: Shape, numbers: _SlopeNumbers) -> Array:
