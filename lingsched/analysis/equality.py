@@ -84,7 +84,7 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
     """
     if schedule.params.dtype in ("float16", "bfloat16"):
         # In 16 bits, a harmless difference can round to two neighbours 1e-3 or more apart.
-        schedule = schedule.params.Copy().Set(dtype="float32").Instantiate()
+        schedule = schedule.params.Copy().Set(dtype="float32").Instantiate(run=schedule.run)
     schedule = schedule.Replayed()
     curve = schedule.curve
     steps = np.union1d(

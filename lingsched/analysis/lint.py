@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
@@ -253,9 +253,8 @@ def _decays_cut_short(survey: Survey) -> Iterator[Finding]:
     for place, mark in survey.binding_marks(Role.DECAY_END):
         if mark.step <= run_end or not survey.lasts_to_run_end(place):
             continue
-        # Of the library's nodes, only a ramp marks the end of a decay.
-        own_start, _ = cast(curves.Ramp, place.curve).start
-        if own_start + place.offset >= run_end:
+        starts = [m.step for m in place.marks() if m.role is Role.START and m.step < mark.step]
+        if starts and max(starts) >= run_end:
             continue  # A decay that never begins is `unreached`.
         yield Finding(
             code="decay-cut-short",

@@ -5,7 +5,7 @@ import typing
 import pytest
 
 import lingsched
-from lingsched import analysis, converters
+from lingsched import analysis, converters, curves, schedule
 from lingsched.plan import LintCode
 from tests.cases import constant, cosine, line, spec
 from tests.support import CONFIGS, params, public
@@ -209,3 +209,13 @@ def test_real_dumps_raise_no_error():
     for dump in public("lingvo_dumps").glob("*.txt*"):
         found = analysis.lint(lingsched.load(dump).Instantiate())
         assert "error" not in {finding.severity for finding in found}
+
+
+class LateDecay(schedule.BaseSchedule):
+    def Curve(self, p):
+        end = curves.Breakpoint(2000, "end", curves.Role.DECAY_END)
+        return curves.Formula(lambda xp, step: xp.maximum(1 - xp.to_float(step) / 2000, 0), [end])
+
+
+def test_a_formula_may_mark_the_end_of_its_decay():
+    assert findings(LateDecay.Params()) == [("decay-cut-short", 2000, "learning_rate.end")]
