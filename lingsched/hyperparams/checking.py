@@ -4,7 +4,7 @@ import inspect
 import numbers
 import re
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 from lingsched import limits
@@ -54,12 +54,14 @@ def check_types(params: Node) -> None:
                 values[name] = conform(values[name], field.hint)
 
 
-def check_values(params: Node) -> None:
+def check_values(params: Node, names: Iterable[str] | None = None) -> None:
     """Checks that required fields are set, and numbers within their bounds.
 
     It covers the Params in typed fields too, but for those that are checked when they are built.
+    With `names`, it checks only those fields.
     """
-    for name, field in params._fields.items():
+    for name in params._fields if names is None else names:
+        field = params._fields[name]
         if field.hint is None:
             continue
         value = vars(params)[name]

@@ -62,6 +62,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
     # `_build` sets these before the constructor runs. Pickling builds from them again.
     _resolved: Resolved
     _constructor_arguments: dict[str, Any]
+    _cluster_when_built: cluster_factory.Cluster | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -84,7 +85,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         self.children = _build_children(resolved)
         vars(self).update(self.children)
         if uses_lingvo_style:
-            self._built_in = cluster_factory.Current()
+            self._cluster_when_built = cluster_factory.Current()
             self._inherited_curve, self.curve = lingvo_style.curves_of(self)
         else:
             self._inherited_curve = self.curve = self._BuildCurve()
@@ -204,8 +205,9 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         """A curve holds closures, which do not pickle, so a copy is built again."""
         if self._replay is not None:
             return replayed, self._replay
-        clusters = (vars(part).get("_built_in") for _, part in self.Parts())
-        cluster = next(filter(None, clusters), None)
+        # Only parts in Lingvo's way have one, and they were all built in the same.
+        clusters = [part._cluster_when_built for _, part in self.Parts()]
+        cluster = next((cluster for cluster in clusters if cluster is not None), None)
         return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._Memory()
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""All that only a subclass written in Lingvo's way needs.
+"""What only a subclass written in Lingvo's way needs. `resolve` and `BaseSchedule` call it.
 
 Such a class has its own `__init__`, or a `Value` or `value` in raw TensorFlow or JAX. Ours have a
 `Curve` and nothing more. It differs from them in three ways:
@@ -19,6 +19,7 @@ from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import Params, checking
 from lingsched.py_utils import GlobalStepContext
 from lingsched.run import Clock
+from lingsched.schedule import amounts
 
 _OWN_ATTRIBUTES = ("curve", "params", "children")
 
@@ -73,7 +74,7 @@ class LingvoLayer:
         setattr(self, name, child)
 
 
-def _base_class(cls: type) -> type:
+def _base_class(cls: type) -> Any:
     """`BaseSchedule`, which cannot be imported here: the class whose own base is the mixin."""
     return next(base for base in cls.__mro__ if LingvoLayer in base.__bases__)
 
@@ -88,7 +89,7 @@ def is_used_by(cls: type) -> bool:
 
 
 def resolve_what_is_possible(params: Any, clock: Clock) -> None:
-    """Gives the constructor numbers to work with, in Params that may not be complete yet."""
+    """Turns amounts into steps before the constructor sees them, unless it has fields to fill."""
     lacks_a_field = any(
         field.required and vars(params)[name] is None for name, field in params._fields.items()
     )
@@ -100,7 +101,7 @@ def resolve_what_is_possible(params: Any, clock: Clock) -> None:
 
 
 def curves_of(schedule: Any) -> tuple[curves.Curve, curves.Curve]:
-    """The curve that the schedule inherits, and the one that it computes. Raw code parts them."""
+    """The inherited curve and the computed one, which differ if the class has raw code."""
     raw_functions = _raw_functions(schedule)
     if not raw_functions:
         curve = _checked_curve(schedule)
@@ -109,12 +110,23 @@ def curves_of(schedule: Any) -> tuple[curves.Curve, curves.Curve]:
     def raise_when_used(xp: Backend, step: Array) -> Array:
         return _checked_curve(schedule).evaluate(xp, step)
 
+    _check_own_fields(schedule)
     try:
         inherited = _checked_curve(schedule)
     except ConfigError:
         # Raw code needs the inherited curve only if it calls `super()`, so the error can wait.
         inherited = curves.Formula(raise_when_used)
+        amounts.place(schedule.params, schedule._resolved.clock)
     return inherited, curves.Opaque(type(schedule).__name__, raw_functions)
+
+
+def _check_own_fields(schedule: Any) -> None:
+    """Checks the fields that raw code has declared for itself, whatever the inherited ones hold."""
+    base = _base_class(type(schedule))
+    ancestors: list[Any] = [cls for cls in type(schedule).__mro__ if issubclass(cls, base)]
+    inherited = next(cls for cls in ancestors if not is_used_by(cls)).Params().GetKeys()
+    own = [name for name in schedule.params.GetKeys() if name not in inherited]
+    checking.check_values(schedule.params, own)
 
 
 def _checked_curve(schedule: Any) -> curves.Curve:

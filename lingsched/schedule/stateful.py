@@ -25,7 +25,7 @@ _NUMBERS_PER_TRACKER = 2 * len(State._fields)
 
 
 class Stateful:
-    """The part of `BaseSchedule` that reaches down to its trackers, of which most have none."""
+    """The methods of `BaseSchedule` that reach the tracker of each `DevBasedSchedule` in it."""
 
     children: dict[str, Any]
     curve: curves.Curve

@@ -1,7 +1,9 @@
 import pytest
 
-from lingsched import ConfigError, Run, schedule
-from tests.schedule.subclasses import Doubling, Raised, RawJax, Stretched, after_100
+from lingsched import ConfigError, Run, analysis, schedule
+from lingsched.hyperparams import field, required
+from lingsched.units import Steps
+from tests.schedule.subclasses import Doubling, Holder, Raised, RawJax, Stretched, after_100
 from tests.support import evaluate
 
 
@@ -79,3 +81,29 @@ def test_a_child_cannot_hide_an_attribute(name):
     s = Doubling.Params().Instantiate()
     with pytest.raises(ConfigError, match=f"^{name} is the name of a schedule's own attribute"):
         s.CreateChild(name, schedule.ConstantOne.Params())
+
+
+class RawWithFields(schedule.WarmupCosineDecay):
+    """It never calls `super().value`, and so needs no `peak`."""
+
+    class Params(schedule.WarmupCosineDecay.Params):
+        height: float = required(doc="The value before `half`.")
+        half: Steps = field(10, gt=0, doc="When it halves.")
+
+    def value(self, step):
+        return self.params.height / (1 + (step >= self.params.half))
+
+
+def test_raw_code_has_its_own_fields_checked_and_resolved():
+    with pytest.raises(ConfigError, match="height must be set"):
+        RawWithFields.Params().Instantiate()
+    with pytest.raises(ConfigError, match="half must be above 0"):
+        RawWithFields.Params().Set(height=1, half=-5).Instantiate()
+    s = RawWithFields.Params().Set(height=1, half="10%").Instantiate(run=Run(length=1000))
+    assert [s.value(99), s.value(100)] == [1, 0.5]
+
+
+def test_comparing_frameworks_in_16_bits_keeps_the_run(tf, jax):
+    inner = schedule.Cosine.Params().Set(total_steps="10%")
+    s = Holder.Params().Set(inner=inner, dtype="bfloat16").Instantiate(run=Run(length=1000))
+    assert analysis.equality(s).equal
