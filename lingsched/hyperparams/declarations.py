@@ -7,7 +7,7 @@ import typing
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from lingsched.errors import closest
+from lingsched.errors import brief, closest
 from lingsched.hyperparams.fields import Field
 
 
@@ -18,12 +18,17 @@ def collect(cls: type) -> dict[str, Field]:
     value with neither is a new default for the inherited field of that name.
     """
     inherited = _merged(cls.__mro__[1:])
-    attributes = {name: value for name, value in vars(cls).items() if not name.startswith("_")}
+    annotations = inspect.get_annotations(cls)
+
+    def may_be_field(name: str) -> bool:
+        return not name.startswith("_") and not _is_class_variable(annotations.get(name))
+
+    attributes = {name: value for name, value in vars(cls).items() if may_be_field(name)}
     declared = {}
-    for name in inspect.get_annotations(cls):
+    for name in filter(may_be_field, annotations):
         if name in attributes:
             declared[name] = _as_field(attributes[name])
-        elif not name.startswith("_"):
+        else:
             declared[name] = Field(None, doc="", required=True)
     for name, value in attributes.items():
         if name in declared:
@@ -37,6 +42,22 @@ def collect(cls: type) -> dict[str, Field]:
     for name in declared.keys() & attributes.keys():
         delattr(cls, name)
     return declared
+
+
+def _is_class_variable(annotation: Any) -> bool:
+    # By its text, which is all that a postponed annotation is.
+    return str(annotation).removeprefix("typing.").startswith("ClassVar")
+
+
+def documented(cls: type) -> str:
+    """A new class's docstring, followed by its fields, so that `help` shows them."""
+    lines = [inspect.cleandoc(cls.__doc__ or "The fields."), "", "Attributes:"]
+    for name, field in _merged(cls.__mro__).items():
+        notes = "required" if field.required else f"default {brief(field.default)}"
+        if field.bounds:
+            notes += f"; {field.describe_bounds()}"
+        lines.append(f"    {name}: {field.doc} ({notes})")
+    return "\n".join(lines)
 
 
 def _as_field(value: Any) -> Field:

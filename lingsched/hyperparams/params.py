@@ -247,7 +247,7 @@ class Params(tree.Node):
         docs = {name: field.doc for name, field in self._fields.items() if field.hint is None}
         # A class that `bind` has made is stored as what it was made from.
         cls, owner = vars(type(self)).get("_bound_from", (type(self), None))
-        return _unpickle, (cls, owner, docs, dict(vars(self)), self._frozen)
+        return _unpickle, (cls, owner, docs, dict(vars(self)), self._frozen, sorted(self._assigned))
 
 
 def _undo_for(slot: paths.Slot) -> Callable[[], object]:
@@ -258,7 +258,12 @@ def _undo_for(slot: paths.Slot) -> Callable[[], object]:
 
 
 def _unpickle(
-    cls: Any, owner: type | None, docs: dict[str, str], values: dict[str, Any], frozen: bool
+    cls: Any,
+    owner: type | None,
+    docs: dict[str, str],
+    values: dict[str, Any],
+    frozen: bool,
+    assigned: Iterable[str] = (),
 ) -> Any:
     """Rebuilds Params. Stored pickles call this by its name, with these arguments."""
     if owner is not None:
@@ -271,6 +276,7 @@ def _unpickle(
             fields[name] = declarations.fields_of(cls)[name]
     params = object.__new__(cls)
     params._reset(fields, values)
+    params._assigned.update(assigned)
     params._frozen = frozen
     return params
 
@@ -317,6 +323,7 @@ class TypedParams(Params, metaclass=declarations.Nested):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls._declared = declarations.collect(cls)
+        cls.__doc__ = declarations.documented(cls)
 
     def __init__(self) -> None:
         super().__init__()

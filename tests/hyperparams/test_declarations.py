@@ -2,12 +2,14 @@
 
 import math
 import pickle
+import pydoc
+import typing
 import warnings
 
 import pytest
 
 from lingsched import ConfigError, schedule
-from lingsched.hyperparams import TypedParams, field
+from lingsched.hyperparams import TypedParams, field, plain
 
 
 class Unannotated(schedule.Cosine):
@@ -106,3 +108,30 @@ def test_constants_and_methods_are_not_taken_for_defaults():
                 return [self.initial_value]
 
     assert Helpful().GetKeys() == schedule.Cosine.Params().GetKeys()
+
+
+def test_a_class_variable_is_no_field():
+    class Layers(TypedParams):
+        most: typing.ClassVar[int] = 3
+        least: "typing.ClassVar[int]" = 1
+
+    assert (Layers.most, Layers.least) == (3, 1)
+    assert not Layers().GetKeys()
+
+
+def test_help_shows_each_field_with_its_default_and_bounds():
+    class Dropout(TypedParams):
+        """A layer."""
+
+        rate: float = field(0.1, ge=0, lt=1, doc="The share to drop.")
+
+    class Heavy(Dropout):
+        rate = 0.5
+
+    assert Dropout.__doc__.startswith("A layer.\n")
+    assert "rate: The share to drop. (default 0.5; at least 0, below 1)" in pydoc.render_doc(Heavy)
+
+
+def test_a_pickle_remembers_a_field_that_was_set_to_its_default():
+    p = pickle.loads(pickle.dumps(schedule.Transformer.Params().Set(warmup_steps=4000)))
+    assert plain.chosen_fields(p) == {"warmup_steps": 4000}
