@@ -75,8 +75,8 @@ class Backend(Elementwise):
     >>> xp.run(lambda xp, step: xp.cos(xp.pi * xp.to_float(step)), [0, 1, 2]).tolist()
     [1.0, -1.0, 1.0]
 
-    The backend of a new framework writes `run`, `to_float`, `grid`, `search`, `take` and
-    `from_host`. The other methods have defaults.
+    The backend of a new framework writes `run`, `to_float`, `grid`, `search` and `take`, and
+    `from_host` if it overrides `on_host`. The other methods have defaults.
 
     Args:
         dtype: The name of the type of the results, such as `float32`.
@@ -264,6 +264,7 @@ class Backend(Elementwise):
         Returns:
             A value for each count.
         """
+        count = self.to_float(count)
         if self.precision == "float64" or not _SAFE_LOW < factor < _SAFE_HIGH:
             return self.power(self.to_float(factor), count)
         # The factor is `head * exp(tail)`, and float32 holds `head` exactly. It is rounded towards

@@ -61,7 +61,8 @@ class Formula(Curve):
     array, or a tensor that is being traced. So:
 
     - Turn the step into a value with `xp.to_float(step)` or `xp.elapsed(step, knot)` before any
-      arithmetic. It is usually an integer, and TensorFlow does not mix those with floats.
+      arithmetic, or a comparison with a fraction. It is usually an integer, and TensorFlow does
+      not mix those with floats.
     - Use operators and the functions of `xp`, which `Backend` lists, and not `math` or NumPy.
     - Choose with `xp.where`, and not with `if`, wherever the choice depends on the step.
     - Have no side effects. The function may be called once for many steps, or twice for one.

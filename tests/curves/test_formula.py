@@ -108,3 +108,9 @@ def test_an_unknown_function_is_answered_with_those_that_exist(mode, dtype):
     message = r"xp has no sqroot: did you mean sqrt\? Choose from: abs, acos, .* to_float, where"
     with pytest.raises(AttributeError, match=message):
         run(formula.evaluate, [0], mode, dtype)
+
+
+@every_mode
+def test_a_repeated_factor_takes_an_integer_step(mode, dtype):
+    values = run(lambda xp, step: xp.repeated(0.5, step), [0, 3], mode, dtype)
+    assert_allclose(values, [1, 0.125], RTOL[dtype])
