@@ -24,7 +24,7 @@ MOVED = {
     "lingsched.step_context": "lingsched.py_utils",
     "lingsched.storage": "lingsched._io.storage",
     "lingsched.tracker": "lingsched.dev_metric.tracker",
-    "lingsched.updates": "lingsched.optim.rules",
+    "lingsched.updates": "lingsched.optim.patterns",
 }
 """Each old path, and the module that now holds what it did."""
 

@@ -72,9 +72,18 @@ class Plan(Mapping[str, BaseSchedule]):
         for name, schedule in self.params.schedules.items():
             with under(f"schedules.{name}"):
                 self._schedules[name] = schedule.Instantiate(run=self.run)
-        self.optimizer: Optimizer | None = None
-        if self.params.optimizer is not None:
-            self.optimizer = Optimizer(self.params.optimizer, self._schedules)
+        self.optimizer = self._build_optimizer()
+
+    def _build_optimizer(self) -> Optimizer | None:
+        if self.params.optimizer is None:
+            return None
+        return Optimizer(self.params.optimizer, self._schedules)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # The section in a pickle from 0.1.0 knows nothing of groups.
+        if self.optimizer is not None and not hasattr(self.optimizer, "groups"):
+            self.optimizer = self._build_optimizer()
 
     def require_optimizer(self) -> Optimizer:
         """`optimizer`, for a caller that cannot do without it. Raises if the plan has none."""

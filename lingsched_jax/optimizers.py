@@ -12,6 +12,7 @@ import optax
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
+from lingsched.optim.patterns import Exclusion
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
@@ -80,7 +81,7 @@ def lars(
     [3.0, 3.5]
     """
     rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
-    return _layerwise(rule, learning_rate, rules.Exclusion(exclude))
+    return _layerwise(rule, learning_rate, Exclusion(exclude))
 
 
 def lamb(
@@ -136,10 +137,10 @@ def lamb(
         *(beta1, beta2, epsilon, lower_bound, upper_bound),
         *(bias_correction, weight_decay, rescale_grad, clip_gradient),
     )
-    return _layerwise(rule, learning_rate, rules.Exclusion(exclude))
+    return _layerwise(rule, learning_rate, Exclusion(exclude))
 
 
-def _layerwise(rule: rules.Rule, learning_rate: Rate, exclusion: rules.Exclusion) -> Any:
+def _layerwise(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) -> Any:
     def init(params: Tree) -> LayerwiseState:
         exclusion.warn_of_unused(jax.tree.leaves(_paths(params)))
         zeros = (jax.tree.map(jnp.zeros_like, _widened(params)) for _ in rule.moments)
@@ -319,7 +320,7 @@ def optimizer(plan: Plan) -> Any:
     return optax.MultiSteps(tx, settings.accumulate).gradient_transformation()
 
 
-def _build(name: str, exclusion: rules.Exclusion, **arguments: Any) -> Any:
+def _build(name: str, exclusion: Exclusion, **arguments: Any) -> Any:
     if name in ("lars", "lamb"):
         return (lars if name == "lars" else lamb)(**arguments, exclude=exclusion.patterns)
 

@@ -65,7 +65,7 @@ def test_a_pickle():
 def test_a_pickled_plan():
     stored = pickle.loads((STORED / "plan.pickle").read_bytes())
     assert stored.run.step_at("1 epoch") == 8
-    assert stored.optimizer.name == "sgd"
+    assert stored.optimizer.assign(["w"])[0].settings.name == "sgd"
     assert going_on(stored["learning_rate"]) == RATES
 
 

@@ -83,7 +83,9 @@ class TorchBackend(LibraryBackend):
 
     def take(self, numbers: Sequence[Any], index: Array, like: Array = None) -> Array:
         dtype = self._value if like is None else like.dtype
-        return torch.take(torch.tensor(numbers, dtype=dtype, device=index.device), index)
+        table = torch.tensor(numbers, dtype=dtype, device=index.device)
+        # Apple's GPUs have no `torch.take`, and `table[index]` would read a 0-d index on the host.
+        return table.index_select(0, index.reshape(-1)).reshape(index.shape)
 
 
 BACKEND = TorchBackend

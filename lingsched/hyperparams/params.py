@@ -274,6 +274,12 @@ def _unpickle(
             fields[name] = Field(None, docs[name])
         else:
             fields[name] = declarations.fields_of(cls)[name]
+    if issubclass(cls, TypedParams):
+        # A field that the class has gained since the pickle was written gets its default.
+        for name, field in declarations.fields_of(cls).items():
+            if name not in values:
+                fields[name] = field
+                values[name] = tree.clone(field.default)
     params = object.__new__(cls)
     params._reset(fields, values)
     params._assigned.update(assigned)

@@ -5,6 +5,7 @@
 them.
 """
 
+from lingsched.optim.groups import Assignment, Group
 from lingsched.optim.section import Optimizer
 
-__all__ = ["Optimizer"]
+__all__ = ["Assignment", "Group", "Optimizer"]

@@ -1,18 +1,16 @@
-"""The LARS and LAMB rules, for one weight at a time, and which weights they leave out.
+"""The LARS and LAMB rules, for one weight at a time.
 
 Both scale a weight's step by a trust ratio: the norm of the weight over that of its update.
 """
 
 import math
-import re
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import ClassVar
 
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, InvalidValueError, brief, under
+from lingsched.errors import ConfigError
 
 # The settings that say how much of a moment is kept. At 1, it would never forget.
 _DECAY_RATES = ("beta", "beta1", "beta2")
@@ -184,40 +182,3 @@ def _bias(ops: ModuleType, beta: Array, number: Array) -> Array:
         log_beta = math.log(beta)
     # With a beta of 0.999, subtracting from 1 in float32 would lose three digits.
     return -ops.expm1(number * log_beta)
-
-
-class Exclusion:
-    """Which weights get neither decay nor a trust ratio.
-
-    Args:
-        patterns: One regular expression or several, to search for in each weight's path.
-    """
-
-    def __init__(self, patterns: str | Iterable[str] | None) -> None:
-        if isinstance(patterns, str):
-            patterns = [patterns]
-        self.patterns = list(patterns or ())
-        for index, pattern in enumerate(self.patterns):
-            try:
-                re.compile(pattern)
-            # The last two come from a huge count of repeats, and from deeply nested groups.
-            except (re.error, TypeError, OverflowError, RecursionError) as error:
-                with under(f"exclude[{index}]"):
-                    raise InvalidValueError("a regular expression", pattern, str(error)) from None
-
-    def covers(self, path: str) -> bool:
-        """Whether any of the patterns is found in a weight's path."""
-        return any(_is_found(pattern, path) for pattern in self.patterns)
-
-    def warn_of_unused(self, paths: Sequence[str]) -> None:
-        """Warns of each pattern that is found in none of a model's paths."""
-        for pattern in self.patterns:
-            if not any(_is_found(pattern, path) for path in paths):
-                message = f"exclude: {pattern!r} matches no weight. They are {brief(list(paths))}."
-                warnings.warn(message, stacklevel=3)
-
-
-def _is_found(pattern: str, path: str) -> bool:
-    # PyTorch joins a path with dots, and its config may be shared with frameworks that use `/`.
-    with_slashes = path.replace(".", "/")
-    return bool(re.search(pattern, path) or re.search(pattern, with_slashes))

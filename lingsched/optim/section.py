@@ -1,44 +1,17 @@
-"""A plan's `optimizer` section: one set of names and defaults for every framework."""
+"""A plan's `optimizer` section."""
 
-from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from lingsched.errors import ConfigError, under
-from lingsched.hyperparams import TypedParams, field, required
-from lingsched.optim.rules import Exclusion
+from lingsched.hyperparams import field, required
+from lingsched.optim import groups
+from lingsched.optim.groups import Assignment, Group
+from lingsched.optim.settings import SCHEDULED, Fields, Name, Settings, given_values
 from lingsched.schedule import BaseSchedule
 
-SCHEDULED = ("learning_rate", "weight_decay", "momentum", "beta1", "beta2")
-"""A plan's schedule with one of these names drives that value."""
 
-DEFAULTS: dict[str, dict[str, float | bool | None]] = {
-    "sgd": {"momentum": 0.0, "nesterov": False},
-    "adam": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
-    "adamw": {"beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8},
-    "adadelta": {"rho": 0.95, "epsilon": 1e-6},
-    "rmsprop": {"rho": 0.9, "momentum": 0.0, "epsilon": 1e-8},
-    "lars": {"momentum": 0.9, "nesterov": False, "epsilon": 0.0, "trust_coefficient": 0.001},
-    "lamb": {
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "epsilon": 1e-6,
-        "bias_correction": True,
-        "rescale_grad": 1.0,
-        "lower_bound": None,
-        "upper_bound": None,
-        "clip_gradient": None,
-    },
-}
-"""The fields that each optimizer takes beside `weight_decay`, with their defaults."""
-
-# These say what to build and what happens around it. They are not among its `values`.
-_GENERAL_FIELDS = ("name", "exclude", "clip_norm", "accumulate")
-
-# In every framework, our LARS has the argument names of Flax's.
-_LARS_SPELLINGS = {"momentum": "beta", "epsilon": "eps"}
-
-
-class Optimizer:
+class Optimizer(Settings):
     """A plan's `optimizer` section, checked and with its defaults filled in.
 
     A plan builds this as `plan.optimizer`. It holds only settings: to train with them, give the
@@ -48,21 +21,24 @@ class Optimizer:
     Args:
         params: The section.
         schedules: The plan's schedules. Those named `learning_rate`, `weight_decay`, `momentum`,
-            `beta1` and `beta2` drive those values, and the others are ignored.
+            `beta1` and `beta2` drive those values. Another does so if such a field names it.
 
     Attributes:
         name: Which optimizer it is, such as `"adamw"`.
-        values: All that this optimizer takes, by field name, and `learning_rate`. Each is a fixed
-            value or a schedule.
+        values: All that this optimizer takes, by field. Each is a fixed value or a schedule, and
+            `learning_rate` is always a schedule.
         schedules: Those of `values` that are schedules.
+        schedule_names: For each of `values` that follows one of the plan's schedules, its name.
+        exclusion: Its `covers(path)` says whether `exclude` matches a weight's path.
         clip_norm: The largest global norm of the gradients. None or 0 means no clipping.
         accumulate: The number of batches whose mean gradient makes one update.
-        exclusion: Its `covers(path)` says whether `exclude` matches a weight's path.
+        groups: A `Group` for each entry of the field `groups`.
+        followed: The plan's schedules that the section or a group follows, by their names.
 
     Raises:
-        ConfigError: There is no `learning_rate` schedule; a field or a schedule means nothing to
-            this optimizer; a value is both fixed and scheduled; `nesterov` has no momentum; or
-            `exclude` holds something that is not a regular expression.
+        ConfigError: There is no rate; a field or a schedule means nothing to any of the optimizers;
+            a value is both fixed and scheduled; `nesterov` has no momentum; or a pattern is not a
+            regular expression.
 
     >>> from lingsched import Plan, schedule
     >>> p = Plan.Params()
@@ -73,97 +49,96 @@ class Optimizer:
     (0.9, 0.95, 0.0003)
     """
 
-    class Params(TypedParams):
-        name: Literal["sgd", "adam", "adamw", "adadelta", "rmsprop", "lars", "lamb"] = required(
-            doc="One of sgd, adam, adamw, adadelta, rmsprop, lars and lamb."
-        )
-        momentum: float | None = field(
-            None, ge=0, lt=1, doc="The decay of the momentum, in sgd, rmsprop and lars."
-        )
-        nesterov: bool | None = field(None, doc="Whether sgd or lars uses Nesterov's momentum.")
-        beta1: float | None = field(
-            None, ge=0, lt=1, doc="The decay of the mean gradient, in adam, adamw and lamb."
-        )
-        beta2: float | None = field(
-            None, ge=0, lt=1, doc="The decay of the mean squared gradient, in adam, adamw and lamb."
-        )
-        rho: float | None = field(
-            None, ge=0, lt=1, doc="The decay of the mean squared gradient, in adadelta and rmsprop."
-        )
-        epsilon: float | None = field(None, ge=0, doc="Added to a divisor, to keep it above 0.")
-        weight_decay: float | None = field(
-            None,
-            ge=0,
-            doc="Decoupled in adamw and lamb. The rest add this times the weight to the gradient.",
-        )
-        trust_coefficient: float | None = field(None, gt=0, doc="Scales the trust ratio of lars.")
-        lower_bound: float | None = field(
-            None, ge=0, doc="The least that lamb takes a weight's norm to be."
-        )
-        upper_bound: float | None = field(
-            None, ge=0, doc="The most that lamb takes a weight's norm to be."
-        )
-        bias_correction: bool | None = field(
-            None, doc="Whether lamb corrects its moments for having started at 0."
-        )
-        rescale_grad: float | None = field(None, gt=0, doc="Multiplies the gradient, in lamb.")
-        clip_gradient: float | None = field(
-            None, ge=0, doc="The largest size of each element of the gradient, in lamb."
-        )
-        exclude: list[str] | str = field(
-            [], doc="Regular expressions for the paths of weights with no decay or trust ratio."
-        )
+    class Params(Fields):
+        name: Name = required(doc="")
+        exclude: list[str] | str = field([], doc="")
         clip_norm: float | None = field(
             None, ge=0, doc="Gradients whose global norm is above this are scaled down to it."
         )
         accumulate: int = field(1, ge=1, doc="The batches whose mean gradient makes an update.")
+        groups: list[Group.Params] = field(
+            [], doc="Other settings for some weights. The first group that matches takes a weight."
+        )
 
     def __init__(self, params: Params, schedules: Mapping[str, BaseSchedule]) -> None:
-        if "learning_rate" not in schedules:
+        own = given_values(params)
+        by_name = {name: name for name in SCHEDULED if name in schedules}
+        given = by_name | own
+        if "learning_rate" not in given:
             raise ConfigError("must have a learning_rate, for the optimizer", "schedules")
-        self.name = params.name
         self.clip_norm = params.clip_norm
         self.accumulate = params.accumulate
-        self.schedules = {name: schedules[name] for name in SCHEDULED if name in schedules}
-
-        defaults = {"weight_decay": 0.0, **DEFAULTS[self.name]}
-        fixed = {
-            name: value
-            for name, value in vars(params).items()
-            if value is not None and name not in _GENERAL_FIELDS
-        }
-        self.values: dict[str, Any] = {**defaults, **fixed, **self.schedules}
-
-        self._refuse_unused("optimizer", given=fixed, taken=defaults)
-        self._refuse_unused("schedules", given=self.schedules, taken=defaults)
+        self.groups: list[Group] = []
         with under("optimizer"):
-            given_twice = fixed.keys() & self.schedules.keys()
-            if given_twice:
-                name = min(given_twice)
-                raise ConfigError(f"is also given by schedules.{name}. Remove one", name)
-            if self.values.get("nesterov") and not self.values["momentum"]:
-                raise ConfigError("needs momentum above 0. Set it", "nesterov")
-            self.exclusion = Exclusion(params.exclude)
+            super().__init__(params.name, given, params.exclude, schedules)
+            for index, entry in enumerate(params.groups):
+                with under(f"groups[{index}]"):
+                    self.groups.append(Group(entry, self, given, schedules))
 
-    def arguments(self, **spellings: str) -> dict[str, Any]:
-        """`values`, under the names that a framework's constructor takes.
+        everyone = [self, *self.groups]
+        named = {name for settings in everyone for name in settings.schedule_names.values()}
+        self.followed = {name: schedule for name, schedule in schedules.items() if name in named}
+        for name, value in given.items():
+            if not any(name in settings.values for settings in everyone):
+                raise self.unused(f"optimizer.{name}" if name in own else f"schedules.{name}")
+            if name in by_name and value != name:
+                raise ConfigError(
+                    f"is also given by schedules.{name}. Remove one", f"optimizer.{name}"
+                )
+
+    def assign(self, paths: Iterable[str], *, warn: bool = True) -> list[Assignment]:
+        r"""Says which group takes each of a model's weights, and at what rate.
+
+        >>> from lingsched import Plan
+        >>> p = Plan.Params().Set(schedules={"learning_rate": {"cls": "Constant", "value": 0.1}})
+        >>> layers = {"match": r"blocks/(\d+)/", "layer_decay": 0.5}
+        >>> plan = p.Set(optimizer={"name": "sgd", "groups": [layers]}).Instantiate()
+        >>> for weight in plan.optimizer.assign(["blocks.0.w", "blocks.1.w", "head.w"]):
+        ...     print(weight.path, weight.group, weight.rate(0))
+        blocks.0.w 0 0.05
+        blocks.1.w 0 0.1
+        head.w None 0.1
 
         Args:
-            **spellings: The framework's name for each value that it spells differently, as in
-                `epsilon="eps"`. For lars, `momentum` is always `beta` and `epsilon` is `eps`.
+            paths: Those of all the weights that are trained, since layer-wise decay counts from the
+                highest layer among them.
+            warn: Whether to warn of each pattern that matches nothing.
 
         Returns:
-            A new dict, in the order of `values`.
-        """
-        if self.name == "lars":
-            spellings = spellings | _LARS_SPELLINGS
-        return {spellings.get(name, name): value for name, value in self.values.items()}
+            An `Assignment` for each path, in their order.
 
-    def _refuse_unused(self, section: str, given: Collection[str], taken: Collection[str]) -> None:
-        """Raises if a section of the plan gives a value that this optimizer does not take."""
-        unused = set(given) - {"learning_rate", *taken}
-        if unused:
-            raise ConfigError(
-                f"is not used by {self.name}, which takes {', '.join(taken)}. Remove or rename it",
-                f"{section}.{min(unused)}",
-            )
+        Raises:
+            ConfigError: A group with `layer_decay` does not capture a number in one of its paths.
+        """
+        paths = list(paths)
+        assignments = groups.assign(self, self.groups, paths)
+        if warn:
+            self.exclusion.warn_of_unused(paths)
+            for index, group in enumerate(self.groups):
+                taken = [weight.path for weight in assignments if weight.group == index]
+                group.warn_of_unused(f"optimizer.groups[{index}]", taken, paths)
+        return assignments
+
+    def table(self, paths: Iterable[str], step: int = 0) -> str:
+        """What `assign` says of the `paths`, as text, with each rate and decay at `step`."""
+        from tabulate import tabulate  # Here, to keep `import lingsched` quick.
+
+        rows = [_row(weight, step) for weight in self.assign(paths)]
+        headers = ["weight", "group", "optimizer", "schedule", "scale", "rate", "decay"]
+        return tabulate(rows, headers, disable_numparse=True)
+
+
+def _row(weight: Assignment, step: int) -> Sequence[Any]:
+    settings = weight.settings
+    decay = 0 if weight.excluded else settings.values["weight_decay"]
+    if isinstance(decay, BaseSchedule):
+        decay = decay(step)
+    return [
+        weight.path,
+        "-" if weight.group is None else weight.group,
+        settings.name,
+        settings.schedule_names.get("learning_rate", "-"),
+        f"{weight.lr_scale:.6g}",
+        f"{weight.rate(step):.6g}",
+        f"{decay:.6g}",
+    ]

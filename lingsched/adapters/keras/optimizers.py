@@ -13,6 +13,7 @@ from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
+from lingsched.optim.patterns import Exclusion
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
@@ -34,7 +35,7 @@ class _Extended(keras.optimizers.Optimizer):
             )
         rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
         super().__init__(learning_rate=rate, **more)
-        self._exclusion = rules.Exclusion(exclude)
+        self._exclusion = Exclusion(exclude)
 
     def build(self, variables: Sequence[Any]) -> None:
         if self.built:

@@ -9,6 +9,7 @@ import torch
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
+from lingsched.optim.patterns import Exclusion
 from lingsched.schedule import BaseSchedule
 
 Rate = float | BaseSchedule | Array
@@ -21,7 +22,7 @@ class _Layerwise(torch.optim.Optimizer):
 
     def __init__(self, params: Any, rule: Any, rate: Rate, exclude: str | Iterable[str]) -> None:
         self._schedule = rate if isinstance(rate, BaseSchedule) else None
-        exclusion = rules.Exclusion(exclude)
+        exclusion = Exclusion(exclude)
         fixed = {"lr": rate(0) if self._schedule else rate, "exclude": exclusion.patterns}  # type: ignore[operator]
         super().__init__(params, dataclasses.asdict(rule) | fixed)
         exclusion.warn_of_unused([n for g in self.param_groups for n in g.get("param_names", ())])
@@ -35,7 +36,7 @@ class _Layerwise(torch.optim.Optimizer):
         """
         super().add_param_group(param_group)
         group = self.param_groups[-1]
-        exclusion = rules.Exclusion(group["exclude"])
+        exclusion = Exclusion(group["exclude"])
         if exclusion.patterns and "param_names" not in group:
             raise ConfigError("needs the weights' names. Pass named_parameters()", "exclude")
         names = group.get("param_names") or [""] * len(group["params"])

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from lingsched.errors import ConfigError
-from lingsched.optim.section import SCHEDULED
+from lingsched.optim.settings import SCHEDULED
 from lingsched.schedule import BaseSchedule, checks
 from lingsched.schedule.base import require_schedule
 

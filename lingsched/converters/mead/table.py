@@ -9,9 +9,10 @@ from lingsched.converters import keras, parts
 from lingsched.converters.tables import Count, NonNegative, Params, Positive, Table
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 from lingsched.hyperparams import checking
-from lingsched.optim.section import DEFAULTS
+from lingsched.optim.settings import DEFAULTS
 
 MEAD = Table("mead")
+_OPTIMIZERS = ("sgd", "adam", "adamw", "adadelta", "rmsprop")
 
 
 class NoWarmupError(ConfigError, AssertionError):
@@ -85,7 +86,7 @@ def arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
 
 def optimizer_section(config: Mapping[str, Any]) -> dict[str, Any]:
     """A plan's `optimizer` section, for mead's keys."""
-    name, known = str(config.get("optim", "sgd")).lower(), DEFAULTS.keys() - {"lars", "lamb"}
+    name, known = str(config.get("optim", "sgd")).lower(), _OPTIMIZERS
     if name not in known:
         raise ConfigError(f"is {name}, which is not converted: {suggest(name, known)}", "optim")
     given = {**config, "momentum": config.get("mom", 0.9 if name == "sgd" else None)}

@@ -1,0 +1,49 @@
+"""Regular expressions that choose weights by their paths."""
+
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+
+from lingsched.errors import InvalidValueError, brief, under
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    """A user's pattern, or a `ConfigError` that says what is wrong with it."""
+    try:
+        return re.compile(pattern)
+    # The last two come from a huge count of repeats, and from deeply nested groups.
+    except (re.error, TypeError, OverflowError, RecursionError) as error:
+        raise InvalidValueError("a regular expression", pattern, str(error)) from None
+
+
+def search(pattern: str, path: str) -> re.Match[str] | None:
+    """The first place where a pattern is found in a weight's path."""
+    # PyTorch joins a path with dots, and its config may be shared with frameworks that use `/`.
+    return re.search(pattern, path) or re.search(pattern, path.replace(".", "/"))
+
+
+class Exclusion:
+    """Which weights get neither decay nor a trust ratio.
+
+    Args:
+        patterns: One regular expression or several, to search for in each weight's path.
+    """
+
+    def __init__(self, patterns: str | Iterable[str] | None) -> None:
+        if isinstance(patterns, str):
+            patterns = [patterns]
+        self.patterns = list(patterns or ())
+        for index, pattern in enumerate(self.patterns):
+            with under(f"exclude[{index}]"):
+                compiled(pattern)
+
+    def covers(self, path: str) -> bool:
+        """Whether any of the patterns is found in a weight's path."""
+        return any(search(pattern, path) for pattern in self.patterns)
+
+    def warn_of_unused(self, paths: Sequence[str], field: str = "exclude") -> None:
+        """Warns of each pattern that is found in none of the `paths`, and names its `field`."""
+        for pattern in self.patterns:
+            if not any(search(pattern, path) for path in paths):
+                message = f"{field}: {pattern!r} matches no weight. They are {brief(list(paths))}."
+                warnings.warn(message, stacklevel=3)
