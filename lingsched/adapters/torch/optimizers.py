@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from lingsched.adapters.torch import hooks, sharding
+from lingsched.adapters.torch.driver import Driver
+from lingsched.adapters.torch.links import Links, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
@@ -15,24 +18,36 @@ from lingsched.schedule import BaseSchedule
 Rate = float | BaseSchedule | Array
 
 
-class _Layerwise(torch.optim.Optimizer):
-    """A group holds `lr`, the rule's settings, `exclude`, and its number of `updates`."""
+class _Layerwise(hooks.Driven):
+    """A group holds `lr`, the rule's settings, `exclude`, and which weights are `excluded`."""
 
     _rule: Any
 
     def __init__(self, params: Any, rule: Any, rate: Rate, exclude: str | Iterable[str]) -> None:
-        self._schedule = rate if isinstance(rate, BaseSchedule) else None
         exclusion = Exclusion(exclude)
-        fixed = {"lr": rate(0) if self._schedule else rate, "exclude": exclusion.patterns}  # type: ignore[operator]
-        super().__init__(params, dataclasses.asdict(rule) | fixed)
-        exclusion.warn_of_unused([n for g in self.param_groups for n in g.get("param_names", ())])
+        first_rate = rate
+        if isinstance(rate, BaseSchedule):
+            # A tensor, so that a compiled step does not recompile as it changes.
+            first_rate = torch.tensor(rate(0), dtype=torch.float64)
+        defaults = dataclasses.asdict(rule) | {"lr": first_rate, "exclude": exclusion.patterns}
+        super().__init__(params, defaults)
+        names = [name for group in self.param_groups for name in group.get("param_names", ())]
+        exclusion.warn_of_unused(names)
+        if isinstance(rate, BaseSchedule):
+            self._follow(rate)
+
+    def _follow(self, rate: BaseSchedule) -> None:
+        driver = Driver(Links(rate))
+        driver.looks_ahead = False  # A group's `lr` is the one that was last applied.
+        hooks.attach(driver, self)
+        driver.follow_updates(self, resumes=True)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds weights to those that are optimized.
 
         Args:
             param_group: The weights under `params`, and any settings of their own. If the rate is a
-                schedule, it replaces the group's `lr`.
+                schedule, it replaces their `lr` with a warning, and their `lr_scale` multiplies it.
         """
         super().add_param_group(param_group)
         group = self.param_groups[-1]
@@ -41,10 +56,8 @@ class _Layerwise(torch.optim.Optimizer):
             raise ConfigError("needs the weights' names. Pass named_parameters()", "exclude")
         names = group.get("param_names") or [""] * len(group["params"])
         group["excluded"] = [exclusion.covers(name) for name in names]
-        # Tensors, so that a compiled step does not recompile as they change.
-        group["updates"] = torch.zeros((), dtype=torch.int64)
-        if self._schedule:
-            group["lr"] = torch.tensor(float(group["lr"]), dtype=torch.float64)
+        if isinstance(self.defaults["lr"], torch.Tensor) and not torch.is_tensor(group["lr"]):
+            group["lr"] = torch.tensor(group["lr"], dtype=torch.float64)
 
     def step(self, closure: Callable[[], Array] | None = None) -> Array:
         """Updates every weight that has a gradient.
@@ -57,28 +70,17 @@ class _Layerwise(torch.optim.Optimizer):
         """
         with torch.enable_grad():
             loss = closure() if closure else None
-        if self._schedule:
-            self._set_rate()
+        if not self.state:
+            every_weight = [weight for group in self.param_groups for weight in group["params"]]
+            sharding.refuse_shards_for_trust_ratios(type(self).__name__, every_weight)
         with torch.no_grad():
             for group in self.param_groups:
-                group["updates"].add_(1)
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.
                 rule = self._rule(*[group[name] for name in self._rule.__match_args__])
                 for weight, excluded in zip(group["params"], group["excluded"], strict=True):
                     if weight.grad is not None:
                         _update(rule, weight, self.state[weight], group["lr"], excluded)
         return loss
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _set_rate(self) -> None:
-        rate = self._schedule and self._schedule(int(self.param_groups[0]["updates"]))
-        for group in self.param_groups:
-            group["lr"].fill_(rate)
-
-    def state_dict(self) -> dict[str, Any]:
-        """PyTorch's usual state, and under `plateaus` that of any `DevBased` in the rate."""
-        plateaus = self._schedule.SaveState() if self._schedule else []
-        return {**super().state_dict(), "plateaus": plateaus}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Resumes from a checkpoint.
@@ -88,23 +90,30 @@ class _Layerwise(torch.optim.Optimizer):
         Args:
             state_dict: What `state_dict()` gave.
         """
-        rates = [group["lr"] for group in self.param_groups]
         super().load_state_dict(state_dict)
-        for saved, group, rate in zip(
-            state_dict["param_groups"], self.param_groups, rates, strict=True
-        ):
-            group["lr"] = rate if self._schedule else group["lr"]
-            for key, weight in zip(saved["params"], group["params"], strict=True):
-                for name, held in state_dict["state"].get(key, {}).items():
-                    place = (
-                        ("cpu", torch.int64) if name == "step" else (weight.device, _wide(weight))
-                    )
-                    self.state[weight][name] = held.to(*place, copy=True)
-        if self._schedule and state_dict.get("plateaus") and any(self._schedule.Trackers()):
-            self._schedule.RestoreState(state_dict["plateaus"])
+        for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
+            load_wide_moments(self.state, group, saved, state_dict["state"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_schedule": self._schedule}
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        schedule_of_0_1 = state.pop("_schedule", None)
+        super().__setstate__(state)
+        if schedule_of_0_1 is not None:
+            # The groups' rates were all the schedule's, and none was a group's own.
+            self.defaults["lr"] = self.param_groups[0]["lr"]
+            for group in self.param_groups:
+                group["lr"] = self.defaults["lr"]
+            self._follow(schedule_of_0_1)
+
+
+def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_state: Any) -> None:
+    """Loads one group's moments again, after PyTorch has rounded them to their weights' dtype."""
+    for key, weight in zip(saved["params"], group["params"], strict=True):
+        for name, value in saved_state.get(key, {}).items():
+            if name == "step":
+                state[weight][name] = value.to("cpu", torch.int64, copy=True)
+            else:
+                state[weight][name] = value.to(weight.device, _wide(weight), copy=True)
 
 
 def _update(rule: rules.Rule, weight: Array, state: Any, rate: Array, excluded: bool) -> None:
@@ -239,7 +248,14 @@ class LAMB(_Layerwise):
         exclude: str | Iterable[str] = (),
     ) -> None:
         rule = rules.Lamb(
-            *(beta1, beta2, epsilon, lower_bound, upper_bound),
-            *(bias_correction, weight_decay, rescale_grad, clip_gradient),
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            lower_bound=lower_bound,
+            upper_bound=upper_bound,
+            bias_correction=bias_correction,
+            weight_decay=weight_decay,
+            rescale_grad=rescale_grad,
+            clip_gradient=clip_gradient,
         )
         super().__init__(params, rule, learning_rate, exclude)

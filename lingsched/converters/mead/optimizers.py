@@ -49,7 +49,7 @@ class OptimizerManager:
     """
 
     def __init__(self, model_or_params: Any, global_step: int = 0, **config: Any) -> None:
-        adapter = importlib.import_module("lingsched.adapters.torch")
+        building = importlib.import_module("lingsched.adapters.torch.building")
         plan, _, self.lr_function = _prepare(config)
         if hasattr(model_or_params, "named_parameters"):
             named = list(model_or_params.named_parameters())
@@ -57,7 +57,7 @@ class OptimizerManager:
             named = [(str(index), weight) for index, weight in enumerate(model_or_params)]
         if any(isinstance(weight, dict) for _, weight in named):
             raise ConfigError("For parameter groups, use lingsched.adapters.torch.Scheduler.")
-        self.optimizer, _ = adapter.optimizer(plan, named, tensor_rate=False)
+        self.optimizer = building.unscheduled(plan.optimizer, named, tensor_rate=False, options={})
         self.global_step = global_step
         self.update_lr()
 

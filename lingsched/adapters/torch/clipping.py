@@ -1,0 +1,48 @@
+"""Clips all of an optimizer's gradients by their one norm, as part of its step."""
+
+from typing import Any
+
+import torch
+
+from lingsched.adapters.torch import sharding
+from lingsched.backends import Array
+
+
+def clip_before_step(most: float, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A step's pre-hook. It clips at once, or after the closure, which makes the gradients."""
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if closure is None:
+        _clip(most, optimizer)
+        return None
+
+    def closure_and_clip() -> Array:
+        loss = closure()
+        _clip(most, optimizer)
+        return loss
+
+    return args[:1], kwargs | {"closure": closure_and_clip}
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def _clip(most: float, optimizer: Any) -> None:
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    sharding.refuse_shards_for_clipping(weights)
+    gradients = []
+    has_sparse = False
+    for weight in weights:
+        if weight.grad is None:
+            continue
+        if weight.grad.is_sparse:
+            # Until then a row may be there several times, and its parts have another norm.
+            weight.grad = weight.grad.coalesce()
+            gradients.append(weight.grad.values())
+            has_sparse = True
+        else:
+            gradients.append(weight.grad)
+    norm = torch.nn.utils.get_total_norm(gradients)
+    # `GradScaler` leaves the unscaling to a fused optimizer, and gives it the scale.
+    scale = getattr(optimizer, "grad_scale", None)
+    if scale is not None:
+        norm = norm / scale.to(norm.device)
+    foreach = False if has_sparse else None
+    torch.nn.utils.clip_grads_with_norm_(weights, most, norm, foreach)

@@ -1,0 +1,83 @@
+"""From a plan's optimizer section and a model's weights to PyTorch's parameter groups."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from lingsched.adapters.torch.links import DECAYS, PLAN_GROUP, ParamGroup
+from lingsched.backends import Array
+from lingsched.errors import ConfigError
+from lingsched.optim import Assignment, Optimizer
+from lingsched.optim.settings import Settings
+from lingsched.schedule import BaseSchedule
+
+Named = list[tuple[str, Array]]
+
+LAYERWISE = ("lars", "lamb")
+"""Our own optimizers, which take `exclude` themselves and so need no group for those weights."""
+
+
+def as_named(weights: Iterable[tuple[str, Array]] | Mapping[str, Array]) -> Named:
+    """The pairs of names and weights, or a `ConfigError` if the weights have no names."""
+    named = list(weights.items() if isinstance(weights, Mapping) else weights)
+    if not all(isinstance(pair, tuple) for pair in named):
+        raise ConfigError("The weights need their names. Pass model.named_parameters().")
+    return named
+
+
+def spellings(optimizer_name: str) -> dict[str, str]:
+    """The key in a parameter group for each field that is spelt otherwise there."""
+    spelt = {"learning_rate": "lr"}
+    if optimizer_name != "lamb":
+        spelt["epsilon"] = "eps"
+    if optimizer_name == "rmsprop":
+        spelt["rho"] = "alpha"
+    return spelt
+
+
+def first_values(settings: Settings) -> ParamGroup:
+    """The settings as a parameter group holds them, with each schedule's value at step 0."""
+    values = {}
+    for key, value in settings.arguments(**spellings(settings.name)).items():
+        values[key] = value(0) if isinstance(value, BaseSchedule) else value
+    if settings.name in LAYERWISE:
+        values["exclude"] = settings.exclusion.patterns
+    elif "beta1" in values:
+        values["betas"] = float(values.pop("beta1")), float(values.pop("beta2"))
+    return values
+
+
+def split(
+    section: Optimizer, named: Named, assigned: Sequence[Assignment], rate_dtype: Any
+) -> list[ParamGroup]:
+    """A parameter group for each set of weights that are trained alike. The section's come first.
+
+    Args:
+        section: The plan's.
+        named: The weights.
+        assigned: What the section says of each of them.
+        rate_dtype: That of the tensor which holds a group's rate, or None to hold it as a float.
+    """
+    members: dict[tuple[int, float, bool], Named] = defaultdict(list)
+    for (path, weight), assignment in zip(named, assigned, strict=True):
+        assignment.settings.check_shape(path, weight.shape)
+        index = -1 if assignment.group is None else assignment.group
+        is_spared = assignment.excluded and assignment.settings.name not in LAYERWISE
+        members[index, assignment.lr_scale, is_spared].append((path, weight))
+
+    groups = []
+    for index, scale, is_spared in sorted(members):
+        settings = section if index == -1 else section.groups[index]
+        group = {"params": members[index, scale, is_spared], **first_values(settings)}
+        group["lr"] *= scale
+        if rate_dtype is not None:
+            group["lr"] = torch.tensor(group["lr"], dtype=rate_dtype)
+        if is_spared:
+            group |= {"weight_decay": 0.0, DECAYS: False}
+        # A distributed checkpoint must have every key, and one from 0.1.0 has none of these.
+        if section.groups:
+            group |= {PLAN_GROUP: index, "lr_scale": scale, "optimizer": settings.name}
+        groups.append(group)
+    return groups

@@ -1,0 +1,212 @@
+"""The optimizers that a plan builds: PyTorch's own, with what the plan adds to them.
+
+They are subclasses because a copy or a pickle of an optimizer keeps its class, and loses its hooks.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from lingsched.adapters.torch import hooks, optimizers, param_groups
+from lingsched.adapters.torch.clipping import clip_before_step
+from lingsched.adapters.torch.links import DECAYS, ParamGroup
+from lingsched.backends import Array
+from lingsched.errors import ConfigError
+from lingsched.optim import Assignment, Optimizer
+
+
+class Planned(hooks.Driven):
+    """Clips as the plan says, and gives weights that are added later their part of the plan."""
+
+    _section: Optimizer
+    _rate_dtype: Any
+
+    def follow(self, section: Optimizer, rate_dtype: Any) -> None:
+        """Takes the plan's `section`, and the `rate_dtype` for the tensors of added groups."""
+        self._section = section
+        self._rate_dtype = rate_dtype
+        if section.clip_norm:
+            self.register_step_pre_hook(functools.partial(clip_before_step, section.clip_norm))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_plan": (self._section, self._rate_dtype)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        plan = state.pop("_plan", None)
+        super().__setstate__(state)
+        if plan is not None:
+            self.follow(*plan)
+
+    def add_param_group(self, param_group: ParamGroup) -> None:
+        """Adds weights, which the plan's `groups` and `exclude` may split into several groups.
+
+        Args:
+            param_group: The weights with their names under `params`, and any settings of their own.
+                Their `lr_scale` multiplies the plan's rate, and their `weight_decay` replaces the
+                plan's. Any other value that the plan schedules is replaced, with a warning.
+        """
+        if not hasattr(self, "_section"):  # The constructor is adding the first groups.
+            self._add(param_group)
+            return
+        own = {key: value for key, value in param_group.items() if key != "params"}
+        named = self._with_names(param_group["params"])
+        assigned = self._assign_added([path for path, _ in named])
+        if "weight_decay" in own:
+            assigned = [assignment._replace(excluded=False) for assignment in assigned]
+        driver = hooks.driver_of(self)
+        is_in_charge = driver is not None and (driver.is_auto or driver.is_in_charge(self))
+        for group in param_groups.split(self._section, named, assigned, self._rate_dtype):
+            self._add(_with_own_settings(group, own))
+            if driver is not None:
+                driver.links.link_added(self.param_groups, own, max(driver.step, 0))
+        if driver is not None and is_in_charge:
+            driver.write(self)
+
+    def _add(self, group: ParamGroup) -> None:
+        super().add_param_group(group)
+
+    def _with_names(self, weights: Any) -> param_groups.Named:
+        weights = [weights] if isinstance(weights, torch.Tensor) else list(weights)
+        goes_by_names = self._section.groups or self._section.exclusion.patterns
+        if goes_by_names or any(isinstance(weight, tuple) for weight in weights):
+            return param_groups.as_named(weights)
+        # PyTorch wants names in all groups or in none.
+        group = len(self.param_groups)
+        return [(f"group_{group}.{index}", weight) for index, weight in enumerate(weights)]
+
+    def _assign_added(self, paths: list[str]) -> list[Assignment]:
+        known = [path for group in self.param_groups for path in group["param_names"]]
+        before = self._section.assign(known, warn=False)
+        after = self._section.assign(known + paths, warn=False)
+        for old, new in zip(before, after, strict=False):
+            if old.lr_scale != new.lr_scale:
+                raise ConfigError(
+                    "counts from the highest layer, so adding a higher one would change the rate "
+                    f"of {old.path}. Give the optimizer all layers from the start: it leaves alone "
+                    "those with requires_grad=False",
+                    f"optimizer.groups[{old.group}].layer_decay",
+                )
+        return after[len(known) :]
+
+
+def _with_own_settings(planned: ParamGroup, own: ParamGroup) -> ParamGroup:
+    group = planned | own
+    group["lr"] = planned["lr"]
+    if "lr_scale" in own:
+        group["lr_scale"] = own["lr_scale"] * planned.get("lr_scale", 1)
+        group["lr"] = planned["lr"] * own["lr_scale"]
+    group.setdefault("initial_lr", float(group["lr"]))
+    if "weight_decay" in own:
+        group[DECAYS] = False
+    return group
+
+
+class SGD(Planned, torch.optim.SGD):
+    """A plan's `sgd`."""
+
+
+class Adam(Planned, torch.optim.Adam):
+    """A plan's `adam`."""
+
+
+class AdamW(Planned, torch.optim.AdamW):
+    """A plan's `adamw`."""
+
+
+class Adadelta(Planned, torch.optim.Adadelta):
+    """A plan's `adadelta`."""
+
+
+class RMSprop(Planned, torch.optim.RMSprop):
+    """A plan's `rmsprop`."""
+
+
+class LARS(Planned, optimizers.LARS):
+    """A plan's `lars`."""
+
+
+class LAMB(Planned, optimizers.LAMB):
+    """A plan's `lamb`."""
+
+
+CLASSES: dict[str, Any] = {
+    "sgd": SGD,
+    "adam": Adam,
+    "adamw": AdamW,
+    "adadelta": Adadelta,
+    "rmsprop": RMSprop,
+    "lars": LARS,
+    "lamb": LAMB,
+}
+"""The class for each of a plan's optimizers that this version of PyTorch has."""
+
+if hasattr(torch.optim, "Muon"):
+
+    class Muon(Planned, torch.optim.Muon):
+        """A plan's `muon`. PyTorch's default scale is the plan's: `sqrt(max(1, out / in))`."""
+
+    CLASSES["muon"] = Muon
+
+
+def plain_class(name: str) -> Any:
+    """The class of PyTorch's, or our `LARS` or `LAMB`, from which a plan's optimizer is made."""
+    return CLASSES[name].__bases__[-1]
+
+
+class Mixed(Planned):
+    """The optimizer of a plan whose groups name other optimizers than the section's.
+
+    It has all the parameter groups and all the state, so it is saved and wrapped like any other.
+    Each group's `optimizer` says which of the inner ones updates it, and they share that state.
+
+    Args:
+        groups: The first parameter groups.
+        options: Further arguments for each inner optimizer, by its name.
+    """
+
+    def __init__(self, groups: list[ParamGroup], options: Mapping[str, Mapping[str, Any]]) -> None:
+        self._options = options
+        self._inner: dict[str, Any] = {}
+        super().__init__(groups, defaults={})
+
+    def _add(self, group: ParamGroup) -> None:
+        super()._add(group)
+        name = group["optimizer"]
+        if name in self._inner:
+            self._inner[name].add_param_group(group)
+        else:
+            rate = float(group["lr"])
+            self._inner[name] = plain_class(name)([group], rate, **self._options[name])
+            self._inner[name].state = self.state
+
+    def step(self, closure: Callable[[], Array] | None = None) -> Array:
+        """Updates every weight that has a gradient, after calling any `closure` for the loss."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        for inner in self._inner.values():
+            inner.step()
+        return loss
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resumes from the `state_dict` of a like optimizer."""
+        names = [group["optimizer"] for group in self.param_groups]
+        saved_names = [group.get("optimizer") for group in state_dict["param_groups"]]
+        if saved_names != names:
+            raise ConfigError(
+                f"The checkpoint's parameter groups were trained by {saved_names}, and this plan's "
+                f"are by {names}. Load it with the plan that saved it, or load the weights alone."
+            )
+        super().load_state_dict(state_dict)
+        # Loading has made a new state and new groups.
+        for name, inner in self._inner.items():
+            groups = [group for group in self.param_groups if group["optimizer"] == name]
+            inner.__setstate__({"state": self.state, "param_groups": groups})
+        for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
+            if group["optimizer"] in param_groups.LAYERWISE:
+                optimizers.load_wide_moments(self.state, group, saved, state_dict["state"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_options": self._options, "_inner": self._inner}
