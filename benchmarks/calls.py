@@ -140,4 +140,40 @@ def pytorch() -> Iterator[Row]:
     )
 
 
-ALL = [eager_tensorflow, eager_jax, numpy_array, pytorch]
+def pytorch_auto() -> Iterator[Row]:
+    """A whole update of a small model, in which the schedule's share is the largest."""
+    import torch
+
+    from lingsched.adapters.torch import Scheduler
+
+    def updating(rate: Any, *, is_ours: bool) -> Callable[[], Any]:
+        model = torch.nn.Linear(16, 16)
+        for weight in model.parameters():
+            weight.grad = torch.ones_like(weight)
+        optimizer = torch.optim.SGD(model.parameters(), lr=rate)
+        if is_ours:
+            scheduler = Scheduler(optimizer, contenders.ours(), stepping="auto")
+        else:
+            scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, contenders.by_hand)
+        scheduler.last_epoch = STEP  # It then has more steps in the cosine than the timing takes.
+
+        def update() -> float:
+            optimizer.step()
+            if not is_ours:
+                scheduler.step()
+            return float(optimizer.param_groups[0]["lr"])
+
+        return update
+
+    for kind, make_rate in {"float": float, "tensor": torch.tensor}.items():
+        yield race(
+            f'An update with `stepping="auto"`, {kind} rate',
+            ours=updating(make_rate(1.0), is_ours=True),
+            against="`LambdaLR`",
+            theirs=updating(make_rate(1.0), is_ours=False),
+            bar=1.1,
+            rounds=101,
+        )
+
+
+ALL = [eager_tensorflow, eager_jax, numpy_array, pytorch, pytorch_auto]

@@ -1,46 +1,14 @@
 """What is particular to PyTorch."""
 
 import copy
-import io
 
 import pytest
 
 from lingsched import ConfigError
 from tests.adapters.drivers import plan_of
-from tests.cases import constant, cosine, line
-from tests.support import build, params
-
-torch = pytest.importorskip("torch")
-adapter = pytest.importorskip("lingsched.adapters.torch")
-
-FALLING = params(line((0, 1), (10, 0))).Instantiate()
-
-
-def sgd(groups=1, lr=7.0):
-    weights = [torch.zeros((), requires_grad=True) for _ in range(groups)]
-    return torch.optim.SGD([{"params": [w]} for w in weights], lr=lr)
-
-
-def moves(optimizer, scheduler=None, updates=1):
-    """Trains with a gradient of 1, and gives how far the last update moved each weight."""
-    weights = [w for group in optimizer.param_groups for w in group["params"]]
-    for _ in range(updates):
-        before = [w.item() for w in weights]
-        for w in weights:
-            w.grad = torch.ones_like(w)
-        optimizer.step()
-        if scheduler:
-            scheduler.step()
-    distances = [old - w.item() for old, w in zip(before, weights, strict=True)]
-    return pytest.approx(distances, rel=1e-5)
-
-
-def reloaded(state):
-    """What a checkpoint gives back."""
-    file = io.BytesIO()
-    torch.save(state, file)
-    file.seek(0)
-    return torch.load(file, weights_only=True)
+from tests.adapters.torch_support import FALLING, adapter, moves, reloaded, sgd, torch
+from tests.cases import constant, cosine
+from tests.support import build
 
 
 def test_groups_have_scales():

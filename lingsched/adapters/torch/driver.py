@@ -25,6 +25,10 @@ class _Load(NamedTuple):
     groups: list[ParamGroup]
     missing_plateaus: list[str]
 
+    @property
+    def rates(self) -> list[float]:
+        return [group["lr"] for group in self.groups]
+
 
 class Driver:
     """The clock of an optimizer's schedules, and what writes their values to its groups.
@@ -43,18 +47,20 @@ class Driver:
         self.rates: list[float] = []
         self.is_auto = False
         self.looks_ahead = True
-        self.can_change_by_itself = any(s.curve.externals for s in schedule_links.schedules)
+        self._can_change_by_itself = any(s.curve.externals for s in schedule_links.schedules)
         self._values: dict[BaseSchedule, float] = {}
         self._written_step: int | None = None
         self._guard = Guard()
         self._has_updated = False
         self._has_warned_of_rival = False
+        # Whether an update needs nothing of us, as long as the values are as we wrote them.
+        self._is_routine = False
         # What has happened since the last update.
         self._load: _Load | None = None
         self._has_own_checkpoint = False
         # What a hook leaves for the one that follows it.
         self._is_dry_run = False
-        self._had_state = True
+        self._weights_with_state = 0
         self._before_load: tuple[list[ParamGroup], bool, Any] | None = None
 
     # Writing.
@@ -68,10 +74,11 @@ class Driver:
         values = self._values
         for schedule in self.links.schedules:
             values[schedule] = schedule(step)
-        self.rates = []
-        for group, (rate_schedule, scale, others) in zip(groups, self.links.each):  # noqa: B905
+        rates = self.rates = []
+        for index, (rate_schedule, scale, others) in enumerate(self.links.each):
+            group = groups[index]
             rate = values[rate_schedule] * scale
-            self.rates.append(rate)
+            rates.append(rate)
             links.write_rate(group, rate)
             for name in others:
                 links.write(name, group, values[others[name]])
@@ -112,11 +119,14 @@ class Driver:
 
     def before_update(self, optimizer: Any) -> None:
         """Makes sure that the update applies this step's values, and warns of what is amiss."""
-        self._had_state = bool(optimizer.state)
-        self._is_dry_run = not self._had_state and void_steps.is_dry_run(optimizer)
+        self._weights_with_state = len(optimizer.state)
+        if self._is_routine and self._is_as_written(optimizer):
+            return
+        self._is_dry_run = void_steps.is_dry_run(optimizer)
         if self._is_dry_run:
             return
-        if optimizer.param_groups[0].get("capturable"):
+        is_capturable = optimizer.param_groups[0].get("capturable")
+        if is_capturable:
             self._refuse_capture()
         if self._load is not None:
             self._warn_of_partial_load(optimizer, self._load)
@@ -127,8 +137,9 @@ class Driver:
         self._has_updated = True
 
         if self.is_auto:
-            if self._may_be_overwritten(optimizer) or self._is_stale(optimizer):
-                self.write(optimizer)
+            self._warn_of_rival(optimizer)
+            self.write(optimizer)
+            self._is_routine = not is_capturable and not self._can_change_by_itself
             return
         if self._is_stale(optimizer) and self.is_in_charge(optimizer):
             self.write(optimizer)
@@ -141,45 +152,50 @@ class Driver:
     def after_update(self, optimizer: Any) -> None:
         """Counts the update, if it was one."""
         if self._is_dry_run:
-            if getattr(optimizer, "state_starts_at_zero", False):
-                void_steps.forget_dry_run(optimizer)
+            self._is_dry_run = False
+            void_steps.forget_dry_run(optimizer)
             return
-        made_state = not self._had_state and bool(optimizer.state)
-        # Reading the overflow waits for the GPU, so it is read only where it matters.
-        if (self.is_auto or made_state) and void_steps.overflow_of(optimizer):
-            if made_state:
-                # Fused SGD allocates its momentum in the first step, and fills it unless skipped.
-                optimizer.state.clear()
-        elif self.is_auto:
+        overflow = void_steps.overflow_of(optimizer)
+        # Reading an overflow waits for the GPU, so it is read only where it matters.
+        if overflow is not None:
+            made_state = len(optimizer.state) > self._weights_with_state
+            if (self.is_auto or made_state) and overflow:
+                void_steps.forget_new_state(optimizer, self._weights_with_state)
+                return
+        if self.is_auto:
             self.step += 1
             if self.looks_ahead:
                 self.write(optimizer)
 
+    def _is_as_written(self, optimizer: Any) -> bool:
+        """The quick check that nothing has touched the step, the groups or their rates."""
+        groups = optimizer.param_groups
+        if self._written_step != self.step or len(groups) != len(self.rates):
+            return False
+        for index, rate in enumerate(self.rates):
+            held = groups[index]["lr"]
+            # A rate of 0 may be a dry run's. A rate on a GPU is quicker written again than read.
+            if rate == 0 or not (held is rate or (links.is_on_host(held) and links.same(held, rate))):
+                return False
+        return True
+
     def _is_stale(self, optimizer: Any) -> bool:
         if self._written_step != self.step or len(optimizer.param_groups) != len(self.links.each):
             return True
-        if not self.can_change_by_itself or self.step < 0:
+        if not self._can_change_by_itself or self.step < 0:
             return False
         return any(schedule(self.step) != value for schedule, value in self._values.items())
 
-    def _may_be_overwritten(self, optimizer: Any) -> bool:
-        """Whether something else may have set a rate. It warns once, if something has."""
-        for group, rate in zip(optimizer.param_groups, self.rates):  # noqa: B905
+    def _warn_of_rival(self, optimizer: Any) -> None:
+        for group, rate in zip(optimizer.param_groups, self.rates, strict=False):
             held = group["lr"]
-            if held is rate:
-                continue
-            if not getattr(held, "is_cpu", True):
-                return True  # Writing it again is quicker than reading it.
-            if not links.same(held, rate):
-                if not self._has_warned_of_rival:
-                    warnings.warn(
-                        f"Something has set the rate to {float(held):.6g}, and the schedule's "
-                        f"{rate:.6g} replaces it. Remove any other scheduler of this optimizer.",
-                        stacklevel=2,
-                    )
+            if links.is_on_host(held) and not links.same(held, rate) and not self._has_warned_of_rival:
                 self._has_warned_of_rival = True
-                return True
-        return False
+                warnings.warn(
+                    f"Something has set the rate to {float(held):.6g}, and the schedule's "
+                    f"{rate:.6g} replaces it. Remove any other scheduler of this optimizer.",
+                    stacklevel=2,
+                )
 
     def _refuse_capture(self) -> None:
         """A CUDA graph replays kernels, and so runs no hook and reads no Python number again."""
@@ -199,9 +215,13 @@ class Driver:
 
     # Checkpoints.
 
-    def save_into(self, optimizer: Any, state_dict: dict[str, Any]) -> None:
+    def before_save(self, optimizer: Any) -> None:
+        """Makes the saved values those of the saved step."""
+        if self.looks_ahead and self._is_stale(optimizer) and self.is_in_charge(optimizer):
+            self.write(optimizer)
+
+    def save_into(self, state_dict: dict[str, Any]) -> None:
         """Adds the step and the state of any `DevBased` to an optimizer's `state_dict`."""
-        self.link_new_groups(optimizer)
         saved_groups = state_dict["param_groups"]
         for group in saved_groups:
             if isinstance(group["lr"], torch.Tensor):
@@ -228,6 +248,7 @@ class Driver:
         saved_groups = [{**group, "lr": float(group["lr"])} for group in groups]
         saving.keep_from_code(old_groups, groups)
         self._guard.reset()
+        self._is_routine = False
         if not was_in_charge:
             return
         updates = record.updates
@@ -243,11 +264,14 @@ class Driver:
             missing = saving.restore_plateaus(self.links.followed, plateaus)
         self._load = _Load(updates, saved_groups, missing)
         self.write(optimizer)
+        if self.is_auto and self.looks_ahead and record.updates is not None:
+            saving.warn_of_other_rates(self.step, self._load.rates, self.rates)
 
     def resume(self, optimizer: Any, step: int, *, in_charge: bool) -> None:
         """Goes on from a scheduler's checkpoint, which says whether it was `in_charge`."""
         self.step = step
         self._has_own_checkpoint = True
+        self._is_routine = False
         self._guard.reset()
         if in_charge or self.is_auto:
             self.write(optimizer)
@@ -270,22 +294,17 @@ class Driver:
         if self._has_own_checkpoint:
             return
         saving.warn_of_missing_plateaus(load.missing_plateaus)
-        saved_rates = [group["lr"] for group in load.groups]
-        if load.updates == self.step:
-            if self.looks_ahead:
-                saving.warn_of_other_rates(self.step, saved_rates, self.rates)
-            return
         if load.updates is not None:
-            if self.is_auto:
-                return  # The user has set the step since.
+            if self.is_auto or load.updates == self.step:
+                return
             problem = f"was saved after {load.updates} updates"
-            cure = """load the scheduler's state too, or pass stepping="auto\""""
+            cure = 'load the state of the scheduler too, or pass stepping="auto"'
         else:
-            has_our_rates = all(map(links.same, saved_rates, self.rates))
+            has_our_rates = all(map(links.same, load.rates, self.rates))
             if self.step > 0 or (has_our_rates and not optimizer.state):
                 return
             problem = "does not say how many updates it has had"
-            cure = "load the scheduler's state too"
+            cure = "load the state of the scheduler too"
         warnings.warn(
             f"The optimizer's loaded state {problem}, and the schedule starts again at step "
             f"{self.step}. If this is a resume and no warm start, {cure}.",

@@ -32,40 +32,41 @@ def driver_of(optimizer: Any) -> Driver | None:
 def attach(driver: Driver, optimizer: Any) -> None:
     """Sends an optimizer's updates, saves and loads to `driver`, in place of any other."""
     if driver_of(optimizer) is None:
-        # PyTorch's own optimizers break a compiled graph anyway.
-        optimizer._may_be_one_graph = not type(optimizer).step.__module__.startswith("torch.optim")
         optimizer.register_step_pre_hook(_before_update)
         optimizer.register_step_post_hook(_after_update)
-        optimizer.register_state_dict_post_hook(_on_save)
+        optimizer.register_state_dict_pre_hook(_before_save)
+        optimizer.register_state_dict_post_hook(_after_save)
         optimizer.register_load_state_dict_pre_hook(_before_load)
         optimizer.register_load_state_dict_post_hook(_after_load)
     optimizer._driver = driver
 
 
+# A driver counts in Python's numbers, on which compiled code would be traced again at every step.
+# Eager code calls it directly, since these wrappers take longer than its work does.
+_before_compiled_update = torch.compiler.disable(Driver.before_update)
+_after_compiled_update = torch.compiler.disable(Driver.after_update)
+
+
 def _before_update(optimizer: Any, args: Any, kwargs: Any) -> None:
-    _outside_the_graph(Driver.before_update, optimizer)
+    if torch.compiler.is_compiling():
+        _before_compiled_update(optimizer._driver, optimizer)
+    else:
+        optimizer._driver.before_update(optimizer)
 
 
 def _after_update(optimizer: Any, args: Any, kwargs: Any) -> None:
-    _outside_the_graph(Driver.after_update, optimizer)
+    if torch.compiler.is_compiling():
+        _after_compiled_update(optimizer._driver, optimizer)
+    else:
+        optimizer._driver.after_update(optimizer)
 
 
-def _outside_the_graph(method: Any, optimizer: Any) -> None:
-    driver = optimizer._driver
-    if not torch.compiler.is_compiling():
-        method(driver, optimizer)
-    # A manual scheduler's warnings are not worth the breaking of a graph.
-    elif driver.is_auto or driver.can_change_by_itself or not optimizer._may_be_one_graph:
-        _call_uncompiled(method, driver, optimizer)
+def _before_save(optimizer: Any) -> None:
+    optimizer._driver.before_save(optimizer)
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _call_uncompiled(method: Any, driver: Driver, optimizer: Any) -> None:
-    method(driver, optimizer)
-
-
-def _on_save(optimizer: Any, state_dict: dict[str, Any]) -> None:
-    optimizer._driver.save_into(optimizer, state_dict)
+def _after_save(optimizer: Any, state_dict: dict[str, Any]) -> None:
+    optimizer._driver.save_into(state_dict)
 
 
 def _before_load(optimizer: Any, state_dict: dict[str, Any]) -> None:

@@ -167,6 +167,11 @@ def same(held: Any, value: float) -> bool:
     return math.isclose(float(held), value, rel_tol=1e-6, abs_tol=1e-37)
 
 
+def is_on_host(held: Any) -> bool:
+    """Whether a number or a tensor can be read without waiting for a device."""
+    return bool(getattr(held, "is_cpu", True))
+
+
 def key_of(name: str, group: ParamGroup) -> str | None:
     """Where a group keeps the value `name`, or None if its optimizer has no such value."""
     for key in (name, _OTHER_KEYS.get(name)):
@@ -200,7 +205,8 @@ def write(name: str, group: ParamGroup, value: float) -> None:
 def write_rate(group: ParamGroup, rate: float) -> None:
     """Sets a group's rate. A tensor is filled in place, since compiled code holds on to it."""
     held = group["lr"]
-    if isinstance(held, torch.Tensor):
+    # Asking for the usual float first is quicker than asking for a tensor.
+    if type(held) is not float and isinstance(held, torch.Tensor):
         held.fill_(rate)
     else:
         group["lr"] = rate

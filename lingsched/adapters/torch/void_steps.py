@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from lingsched.adapters.torch import links
+
 
 def is_dry_run(optimizer: Any) -> bool:
     """Whether this step only makes the state, as `torch.distributed.checkpoint` has it do.
@@ -14,8 +16,7 @@ def is_dry_run(optimizer: Any) -> bool:
         return False
     groups = optimizer.param_groups
     for group in groups:
-        # Those rates are on the CPU, and reading any other would wait for its device.
-        if not getattr(group["lr"], "is_cpu", True) or group["lr"] != 0:
+        if not links.is_on_host(group["lr"]) or group["lr"] != 0:
             return False
     gradients = [w.grad for group in groups for w in group["params"] if w.grad is not None]
     return bool(gradients) and not any(gradient.any() for gradient in gradients)
@@ -23,10 +24,21 @@ def is_dry_run(optimizer: Any) -> bool:
 
 def forget_dry_run(optimizer: Any) -> None:
     """Zeroes the state, to which a dry run has added a step and, through the decay, momentum."""
+    if not getattr(optimizer, "state_starts_at_zero", False):
+        return
     for entry in optimizer.state.values():
         for value in entry.values():
             if isinstance(value, torch.Tensor):
                 value.zero_()
+
+
+def forget_new_state(optimizer: Any, known: int) -> None:
+    """After a skipped step, drops the state of all weights but the `known` first ones.
+
+    Fused SGD allocates a weight's momentum in its first step, and a skipped one never fills it.
+    """
+    for weight in list(optimizer.state)[known:]:
+        del optimizer.state[weight]
 
 
 def overflow_of(optimizer: Any) -> Any:
