@@ -160,6 +160,17 @@ def rnmt():
     return 1e-4 * np.minimum(1 + (splits - 1) * t / warmup, decay)
 
 
+def nanogpt_muon():
+    return [0.002 * min(1, (4578 - t) / 1308) for t in range(4578)]
+
+
+def mae_finetune():
+    batches = IMAGENET_EXAMPLES // 1024
+    peak = 5e-4 * 1024 / 256
+    total = 100 * batches
+    return warmup_and_cosine(total, warmup=5 * batches, end=total, peak=peak, final=1e-6)
+
+
 RECIPES = [
     transformer_base,
     bert_base,
@@ -174,6 +185,8 @@ RECIPES = [
     sgdr,
     one_cycle,
     rnmt,
+    nanogpt_muon,
+    mae_finetune,
 ]
 
 
@@ -184,6 +197,56 @@ def test_a_recipe_gives_the_simulated_rate_at_every_step(simulate):
     assert plan.total_steps == len(expected)
     actual = plan["learning_rate"](np.arange(len(expected)))
     np.testing.assert_allclose(actual, expected, rtol=1e-8)
+
+
+def test_nanogpt_gives_its_blocks_to_muon_and_the_rest_to_adam():
+    layers = ["attn.c_q", "attn.c_k", "attn.c_v", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"]
+    adam = {"beta1": 0.9, "beta2": 0.95, "epsilon": 1e-8, "weight_decay": 0}
+    muon = {"momentum": 0.95, "nesterov": True, "weight_decay": 0}
+    expected = {
+        "transformer.wte.weight": ("adamw", 0.3, adam),
+        "lm_head.weight": ("adamw", 0.002, adam),
+    }
+    for block in range(12):
+        for layer in layers:
+            expected[f"transformer.h.{block}.{layer}.weight"] = ("muon", 0.02, muon)
+
+    steps = np.arange(4578)
+    for weight in plan_of("nanogpt_muon").optimizer.assign(expected):
+        name, peak, settings = expected[weight.path]
+        assert weight.settings.name == name
+        assert {key: weight.settings.values[key] for key in settings} == settings
+        rates = peak * np.minimum(1, (4578 - steps) / 1308)
+        np.testing.assert_allclose(weight.rate(steps), rates, rtol=1e-8)
+
+
+def vit_base_weights():
+    """By path, each weight's depth, from 0 for the embeddings to 13, and whether it is decayed."""
+    weights = {"cls_token": (0, False), "pos_embed": (0, False)}
+
+    def add(layer, depth, is_matrix):
+        weights[f"{layer}.weight"] = (depth, is_matrix)
+        weights[f"{layer}.bias"] = (depth, False)
+
+    add("patch_embed.proj", 0, is_matrix=True)
+    for block in range(12):
+        for layer in ("norm1", "norm2"):
+            add(f"blocks.{block}.{layer}", block + 1, is_matrix=False)
+        for layer in ("attn.qkv", "attn.proj", "mlp.fc1", "mlp.fc2"):
+            add(f"blocks.{block}.{layer}", block + 1, is_matrix=True)
+    add("fc_norm", 13, is_matrix=False)
+    add("head", 13, is_matrix=True)
+    return weights
+
+
+def test_mae_scales_each_layer_by_its_depth_and_decays_only_matrices():
+    expected = vit_base_weights()
+    end_of_warmup = 5 * 1251
+    for weight in plan_of("mae_finetune").optimizer.assign(expected):
+        depth, is_decayed = expected[weight.path]
+        assert weight.rate(end_of_warmup) == pytest.approx(2e-3 * 0.65 ** (13 - depth), rel=1e-8)
+        assert weight.excluded is not is_decayed
+        assert weight.settings.values["weight_decay"] == 0.05
 
 
 def test_one_cycle_moves_momentum_against_the_rate():
