@@ -5,6 +5,7 @@ from lingsched.analysis.catalogue import describe
 from lingsched.analysis.differences import Diff, diff
 from lingsched.analysis.equality import Equality, equality
 from lingsched.analysis.frameworks import values
+from lingsched.analysis.groups import OptimizerOutline, outline_optimizer
 from lingsched.analysis.landmarks import Landmarks, landmarks
 from lingsched.analysis.lint import Finding, lint
 from lingsched.analysis.plots import plot
@@ -17,12 +18,14 @@ __all__ = [
     "Finding",
     "Landmarks",
     "Log",
+    "OptimizerOutline",
     "audit",
     "describe",
     "diff",
     "equality",
     "landmarks",
     "lint",
+    "outline_optimizer",
     "plot",
     "read_log",
     "values",

@@ -1,17 +1,19 @@
 """How two plans differ: in what they say, and in the values that they give."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis import sampling
+from lingsched.analysis import group_pairs, sampling
+from lingsched.analysis.groups import groups_of
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve
 from lingsched.errors import join
 from lingsched.hyperparams import plain
+from lingsched.optim.groups import Group
 from lingsched.plan import Plan
 
 TOLERANCE = 1e-9
@@ -50,12 +52,38 @@ class CurveDiff:
 
 
 @dataclass(frozen=True)
+class OptimizerDiff:
+    """The comparison of what two optimizers follow. Groups are paired by their patterns.
+
+    Attributes:
+        curves: The comparison of each pair's rate, with its scale, and of any other value that
+            follows different schedules in the two. A name has the group's index in the first plan.
+        only_in_a: The pattern of each group that only the first plan has, by its path.
+        only_in_b: The same for the second plan.
+        reordered: Whether the pairs come in another order, so that they may take other weights.
+    """
+
+    curves: dict[str, CurveDiff]
+    only_in_a: dict[str, str]
+    only_in_b: dict[str, str]
+    reordered: bool
+
+    @property
+    def equal(self) -> bool:
+        """Whether every weight of any model follows the same values in both."""
+        if self.only_in_a or self.only_in_b or self.reordered:
+            return False
+        return all(curve.first is None for curve in self.curves.values())
+
+
+@dataclass(frozen=True)
 class Diff:
     """The comparison of two plans, which `diff` returns.
 
     Attributes:
-        equal: Whether they have the same schedules, and those give the same values. Their
-            `fields` may differ even so.
+        equal: Whether they have the same schedules, and those give the same values; and the same
+            groups in the same order, at the same rates. Their `fields` may differ even so, as in a
+            fixed `weight_decay`.
         fields: By path, the two values of each field that differs. None stands for a field that
             is at its default, or that the plan does not have.
         curves: By name, the comparison of each schedule that both have. It covers the steps before
@@ -63,6 +91,11 @@ class Diff:
             and `b`, or are None if the values are the same.
         only_in_a: The names of the schedules that only the first plan has.
         only_in_b: The names of the schedules that only the second plan has.
+        optimizer: What the schedules alone do not tell, or None if there is nothing of the kind, as
+            in most plans without groups. Its `curves` compare each group's rate, with its scale,
+            and any value that follows different schedules in the two plans. Its `only_in_a` and
+            `only_in_b` have the patterns of unpaired groups, by path, and `reordered` says whether
+            the others come in another order.
     """
 
     equal: bool
@@ -70,6 +103,7 @@ class Diff:
     curves: dict[str, CurveDiff]
     only_in_a: list[str]
     only_in_b: list[str]
+    optimizer: OptimizerDiff | None = None
 
 
 def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
@@ -94,7 +128,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
             longer run or, if neither has a length, a step far past the last breakpoint.
 
     Returns:
-        The fields that differ, and where the values of each schedule do.
+        The fields that differ, and where the values of each schedule and each group do.
 
     Raises:
         ConfigError: If a field holds what a config cannot, such as a Python function.
@@ -111,13 +145,43 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     only_in_a = [name for name in a if name not in b]
     only_in_b = [name for name in b if name not in a]
     same_values = all(curve.first is None for curve in curves.values())
+    optimizer = _compare_optimizers(a, b, until)
+    same_optimizer = optimizer is None or optimizer.equal
     return Diff(
-        equal=same_values and not only_in_a and not only_in_b,
+        equal=same_values and same_optimizer and not only_in_a and not only_in_b,
         fields=fields,
         curves=curves,
         only_in_a=only_in_a,
         only_in_b=only_in_b,
+        optimizer=optimizer,
     )
+
+
+def _compare_optimizers(a: Plan, b: Plan, until: int | None) -> OptimizerDiff | None:
+    groups_a, groups_b = groups_of(a), groups_of(b)
+    pairs = group_pairs.pair_up(groups_a, groups_b)
+    compared: list[group_pairs.CurvePair] = []
+    if a.optimizer is not None and b.optimizer is not None:
+        compared += group_pairs.section_curves(a.optimizer, b.optimizer)
+    for index_a, index_b in pairs.items():
+        place = f"optimizer.groups[{index_a}]"
+        compared += group_pairs.group_curves(groups_a[index_a], groups_b[index_b], place)
+    if not (compared or groups_a or groups_b):
+        return None
+    return OptimizerDiff(
+        curves={pair.name: _compare(pair.a, pair.b, until) for pair in compared},
+        only_in_a=_unpaired(groups_a, paired=pairs.keys()),
+        only_in_b=_unpaired(groups_b, paired=pairs.values()),
+        reordered=list(pairs.values()) != sorted(pairs.values()),
+    )
+
+
+def _unpaired(groups: Sequence[Group], paired: Collection[int]) -> dict[str, str]:
+    return {
+        f"optimizer.groups[{index}]": group.match
+        for index, group in enumerate(groups)
+        if index not in paired
+    }
 
 
 def _differing_fields(a: Plan, b: Plan) -> dict[str, tuple[Any, Any]]:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling, unreached
+from lingsched.analysis import groups, sampling, unreached
 from lingsched.analysis.sampling import Mask, Values
 from lingsched.analysis.survey import Survey
 from lingsched.curves import Breakpoint, Placement, Role
@@ -47,8 +47,10 @@ def lint(plan: Plan) -> list[Finding]:
     """Looks for probable mistakes in a plan, as `lingsched check` does.
 
     `not-finite` and `unreached` apply to every schedule. The other codes apply to learning rates:
-    the schedules with `lr` or `learning_rate` in their names, or all of them if none has. Without
-    `run.length`, nothing is checked against the end of the run.
+    the schedules that the optimizer or a group follows as its rate, and any that it does not follow
+    with `lr` or `learning_rate` in their names. If a plan has no optimizer and no such name, all
+    count as rates. A group that an earlier one is certain to leave no weight is `unreached`.
+    Without `run.length`, nothing is checked against the end of the run.
 
     >>> from lingsched import Plan, schedule
     >>> rate = schedule.Cosine.Params().Set(total_steps=2000)
@@ -64,9 +66,7 @@ def lint(plan: Plan) -> list[Finding]:
         The errors and then the warnings, each in order of step, without the codes that the plan
         accepts. A field has at most one finding of each code.
     """
-    rate_names = [name for name in plan if _RATE_NAME.search(name)]
-    if not rate_names:
-        rate_names = list(plan)
+    rate_names = _rate_names(plan)
     found: dict[tuple[str, str], Finding] = {}
     for name, schedule in plan.items():
         try:
@@ -78,8 +78,34 @@ def lint(plan: Plan) -> list[Finding]:
             for finding in rule(survey):
                 # A part that repeats makes its mistake in every period. The first one is enough.
                 found.setdefault((finding.code, finding.field), finding)
-    kept = [finding for finding in found.values() if finding.code not in plan.params.accept]
+    findings = [*found.values(), *_shadowed_groups(plan)]
+    kept = [finding for finding in findings if finding.code not in plan.params.accept]
     return sorted(kept, key=lambda finding: (finding.severity != "error", finding.step))
+
+
+def _rate_names(plan: Plan) -> set[str]:
+    named_as_rates = {name for name in plan if _RATE_NAME.search(name)}
+    section = plan.optimizer
+    if section is None:
+        return named_as_rates or set(plan)
+    # What the optimizer does with a schedule counts for more than what it is called.
+    names = named_as_rates - set(section.followed)
+    for settings in [section, *section.groups]:
+        if "learning_rate" in settings.schedule_names:
+            names.add(settings.schedule_names["learning_rate"])
+    return names
+
+
+def _shadowed_groups(plan: Plan) -> Iterator[Finding]:
+    for found in groups.shadowed(groups.groups_of(plan)):
+        yield Finding(
+            code="unreached",
+            severity="warning",
+            step=0,
+            field=f"optimizer.groups[{found.group}].match",
+            problem=f"never takes a weight: groups[{found.earlier}] comes first, and {found.cause}",
+            fix="Remove one of the two, or narrow the earlier pattern.",
+        )
 
 
 def _not_finite(survey: Survey) -> Iterator[Finding]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ import numpy as np
 from lingsched import units
 from lingsched._io import files
 from lingsched.analysis import sampling
+from lingsched.analysis.group_lines import GroupLine, group_lines
 from lingsched.analysis.landmarks import Stretch, landmarks
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.logs import Log
@@ -42,6 +44,12 @@ _LABELS_ACROSS = 60
 _LOG_GROUPS = 400
 """A log's rows are drawn in this many groups, each by its lowest and its highest rate."""
 
+_DASHES = ((5, 2), (1, 1.5), (6, 2, 1, 2), (3, 4))
+"""The lengths of the strokes and gaps in the lines of an optimizer's groups, which take turns."""
+
+_MOST_GROUPS_LABELLED = 8
+"""For each plan in a panel. A longer legend would not fit."""
+
 
 def plot(
     plans: Mapping[str, Plan | BaseSchedule],
@@ -54,7 +62,8 @@ def plot(
     """Draws plans on shared axes, as `lingsched plot` does. It needs the extra `plot`.
 
     Each name of a schedule gets a panel, with a line for each plan that has it. Single schedules
-    share a panel named `value`. No window is opened.
+    share a panel named `value`. A group of the optimizer whose rate is scaled or fixed gets a
+    dashed line; with `layer_decay`, that is the rate of its highest layer. No window is opened.
 
     >>> from lingsched import schedule
     >>> short = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()
@@ -77,8 +86,10 @@ def plot(
     """
     schedules_by_label = {label: _named_schedules(plan) for label, plan in plans.items()}
     names: list[str] = []
-    for schedules in schedules_by_label.values():
+    groups_by_label = {label: group_lines(plan) for label, plan in plans.items()}
+    for label, schedules in schedules_by_label.items():
         names += [name for name in schedules if name not in names]
+        names += [name for name in groups_by_label[label] if name not in names]
     height = _AXIS_HEIGHT + _PANEL_HEIGHT * min(len(names), _MOST_FULL_PANELS)
     figure_class = import_extra("matplotlib.figure", "plot").Figure
     figure: Figure = figure_class(figsize=(_WIDTH, height), layout="constrained")
@@ -86,11 +97,19 @@ def plot(
     for name, axes in zip(names, panels, strict=True):
         lines = {}
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
-            if name in schedules:
-                with reading(label):
-                    lines[label] = _draw_schedule(
-                        axes, schedules[name], x, colour=f"C{index}", label_phases=len(plans) == 1
+            groups = groups_by_label[label].get(name, [])
+            colour = f"C{index}"
+            with reading(label):
+                if name in schedules:
+                    # In one plan, the legend tells the schedule from the groups that scale it.
+                    own_label = name if groups and len(plans) == 1 else label
+                    lines[own_label] = _draw_schedule(
+                        axes, schedules[name], x, colour=colour, label_phases=len(plans) == 1
                     )
+                if len(plans) == 1:
+                    lines |= _draw_groups(axes, groups, plans[label].run, x)
+                else:
+                    lines |= _draw_groups(axes, groups, plans[label].run, x, f"{label}: ", colour)
         if logs is not None and name in logs:
             first_plan = next(iter(plans.values()))
             lines["logged"] = _draw_log(axes, logs[name], first_plan.run, x)
@@ -149,6 +168,29 @@ def _draw_schedule(
             _label_phase(axes, phase, position, at_bottom=phase.last > half_height)
             last_labelled_step = phase.stop
     return line
+
+
+def _draw_groups(
+    axes: Axes,
+    groups: Sequence[GroupLine],
+    run: Run,
+    unit: str,
+    prefix: str = "",
+    colour: str | None = None,
+) -> dict[str, Line2D]:
+    """Draws each in dashes, in `colour` or else in one of its own. Gives the legend's entries."""
+    entries = {}
+    for index, (group, dashes) in enumerate(zip(groups, itertools.cycle(_DASHES))):
+        steps, values = sampling.trace(group.curve, group.length)
+        positions = _amounts(steps, run, unit)
+        [line] = axes.plot(positions, values, dashes=dashes, linewidth=1.3)
+        if index < _MOST_GROUPS_LABELLED:
+            line.set_color(colour or f"C{index + 1}")
+            entries[prefix + group.label] = line
+        else:
+            line.set(color=colour or "0.6", linestyle="-", linewidth=0.5)
+            entries[f"{prefix}{len(groups) - _MOST_GROUPS_LABELLED} more"] = line
+    return entries
 
 
 def _label_phase(axes: Axes, phase: Stretch, position: float, *, at_bottom: bool) -> None:

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from lingsched import analysis
-from lingsched.analysis.differences import CurveDiff, Gap
+from lingsched.analysis.differences import CurveDiff, Gap, OptimizerDiff
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.errors import under
@@ -41,7 +41,10 @@ def run(args: argparse.Namespace) -> ExitCode:
             until = options.whole_step(args.until, a.run)
     result = analysis.diff(a, b, until)
     if args.format == "json":
-        output.print_json(result)
+        keys = dict(vars(result))
+        if result.optimizer is None:
+            del keys["optimizer"]
+        output.print_json(keys)
     else:
         _print(result)
     return ExitCode.OK if result.equal else ExitCode.FOUND_SOMETHING
@@ -49,7 +52,7 @@ def run(args: argparse.Namespace) -> ExitCode:
 
 def _print(result: analysis.Diff) -> None:
     for path, (in_a, in_b) in result.fields.items():
-        output.say(f"{path}: {_field_text(in_a)} -> {_field_text(in_b)}")
+        output.say(f"{path}: {_field_text(path, in_a)} -> {_field_text(path, in_b)}")
     if result.fields:
         print()
     for name in result.only_in_a:
@@ -58,11 +61,30 @@ def _print(result: analysis.Diff) -> None:
         output.say(f"{name}: only in B")
     for name, curve in result.curves.items():
         _print_curve(name, curve)
+    if result.optimizer is not None:
+        _print_optimizer(result.optimizer)
 
 
-def _field_text(value: object) -> str:
+def _print_optimizer(result: OptimizerDiff) -> None:
+    for path, pattern in result.only_in_a.items():
+        output.say(f"{path}: only A has a group for {pattern}")
+    for path, pattern in result.only_in_b.items():
+        output.say(f"{path}: only B has a group for {pattern}")
+    if result.reordered:
+        output.say("optimizer.groups: in another order, so they may take other weights")
+    for name, curve in result.curves.items():
+        if curve.first is not None:
+            _print_curve(name, curve)
+    if result.equal:
+        steps = min(curve.steps for curve in result.curves.values())
+        output.say(f"optimizer: the same rates before step {steps:,}")
+
+
+def _field_text(path: str, value: object) -> str:
     if value is None:
         return "(unset)"
+    if path.startswith("optimizer.groups") and isinstance(value, str):
+        return value  # JSON would double each backslash of a pattern.
     # Text goes without its quotes, as in a config.
     return json.dumps(value).strip('"')
 

@@ -54,8 +54,13 @@ def without_repeats(params: Plan.Params) -> Plan.Params:
 
 def load_log(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, Log]:
     """The name of the schedule that was logged, and the log, as `add_log_options` describes it."""
+    followed_rate = None
+    if plan.optimizer is not None:
+        followed_rate = plan.optimizer.schedule_names.get("learning_rate")
     if args.schedule:
         name = args.schedule
+    elif followed_rate is not None:
+        name = followed_rate
     elif len(plan) == 1:
         [name] = plan
     else:
@@ -66,7 +71,8 @@ def load_log(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, Log]
         log = read_log(
             path,
             plan.run,
-            schedule=name,
+            # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
+            schedule="learning_rate" if name == followed_rate else name,
             step_column=args.step_column,
             rate_column=args.rate_column,
             progress=progress,

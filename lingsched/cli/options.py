@@ -31,7 +31,9 @@ def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
 
 def add_log_options(parser: argparse.ArgumentParser) -> None:
     """Adds the options that say what to read from a log."""
-    parser.add_argument("--schedule", help="the schedule that was logged (default: learning_rate)")
+    parser.add_argument(
+        "--schedule", help="the schedule that was logged (default: the optimizer's rate)"
+    )
     parser.add_argument("--step-column", metavar="NAME", help="the log's name for the step")
     parser.add_argument("--rate-column", metavar="NAME", help="its name or tag for the value")
 

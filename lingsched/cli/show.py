@@ -3,6 +3,8 @@
 import argparse
 
 from lingsched import analysis, units
+from lingsched.analysis.group_text import describe_optimizer
+from lingsched.analysis.groups import groups_of
 from lingsched.analysis.landmarks import Stretch
 from lingsched.cli import drawing, inputs, options, output
 from lingsched.cli.output import Alignment, ExitCode
@@ -27,8 +29,12 @@ def run(args: argparse.Namespace) -> ExitCode:
     outlines = {
         name: analysis.landmarks(schedule, plan.total_steps) for name, schedule in plan.items()
     }
+    optimizer = analysis.outline_optimizer(plan) if groups_of(plan) else None
     if args.format == "json":
-        output.print_json({"total_steps": plan.total_steps, "schedules": outlines})
+        result: dict[str, object] = {"total_steps": plan.total_steps, "schedules": outlines}
+        if optimizer is not None:
+            result["optimizer"] = optimizer
+        output.print_json(result)
         return ExitCode.OK
     if plan.total_steps is None:
         output.remark("the run has no length, so one is chosen; give it with --set run.length=N")
@@ -43,7 +49,16 @@ def run(args: argparse.Namespace) -> ExitCode:
         _print_main_values(outline)
         print()
         _print_phases(outline.phases, plan.run)
+    if optimizer is not None:
+        _print_optimizer(optimizer)
     return ExitCode.OK
+
+
+def _print_optimizer(optimizer: analysis.OptimizerOutline) -> None:
+    for description in describe_optimizer(optimizer):
+        print()
+        output.say(description.title)
+        output.table(description.facts.items(), align=["left", "left"])
 
 
 def _print_main_values(outline: analysis.Landmarks) -> None:
