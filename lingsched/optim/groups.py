@@ -5,10 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lingsched.errors import ConfigError, brief, under
-from lingsched.hyperparams import field, required
+from lingsched.hyperparams import TypedParams, field, required
 from lingsched.optim import patterns
 from lingsched.optim.settings import Fields, Settings, given_values
 from lingsched.schedule import BaseSchedule
+
+
+class _OwnFields(TypedParams):
+    match: str = required(doc="A regular expression, which is searched in a weight's path.")
+    lr_scale: float = field(1.0, ge=0, doc="Multiplies the rate.")
+    layer_decay: float | None = field(
+        None,
+        gt=0,
+        le=1,
+        doc="Multiplies the rate once for each layer below the highest that `match` captures.",
+    )
 
 
 class Group(Settings):
@@ -30,15 +41,9 @@ class Group(Settings):
         layer_decay: The further factor for each layer below its highest, or None.
     """
 
-    class Params(Fields):
-        match: str = required(doc="A regular expression, which is searched in a weight's path.")
-        lr_scale: float = field(1.0, ge=0, doc="Multiplies the rate.")
-        layer_decay: float | None = field(
-            None,
-            gt=0,
-            le=1,
-            doc="Multiplies the rate once for each layer below the highest that `match` captures.",
-        )
+    # In this order of bases, `match` is the first field of a saved group.
+    class Params(Fields, _OwnFields):
+        """A pattern, scales, and any field of the section but clip_norm, accumulate and groups."""
 
     def __init__(
         self,

@@ -23,14 +23,28 @@ fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, request)
 """
 
 
-def assert_both_replicas_follow_the_plan(command):
+def printed(command, label):
+    """The JSON that a command prints after each `label`, and the end of its errors."""
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
-    replicas = [
-        json.loads(line.removeprefix("rates "))
-        for line in done.stdout.splitlines()
-        if line.startswith("rates ")
-    ]
-    assert replicas == [EXPECTED, EXPECTED], done.stderr[-4000:]
+    lines = [line for line in done.stdout.splitlines() if line.startswith(label)]
+    return [json.loads(line.removeprefix(label)) for line in lines], done.stderr[-4000:]
+
+
+def assert_both_replicas_follow_the_plan(command):
+    replicas, errors = printed(command, "rates ")
+    assert replicas == [EXPECTED, EXPECTED], errors
+
+
+def in_two_processes(worker, folder):
+    """The command that runs `worker` with each rank, in a network of their own."""
+    up = [sys.executable, "-c", LOOPBACK_UP]
+    try:
+        subprocess.run([*ISOLATED, *up], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("no network namespace can be made here")
+    # Each has a limit of its own, since it would wait for ever if the other one failed.
+    first, second = [shlex.join(["timeout", "200", *worker, rank, str(folder)]) for rank in "01"]
+    return [*ISOLATED, "sh", "-c", f"{shlex.join(up)}; {first} & {second}; wait"]
 
 
 @pytest.mark.parametrize(
@@ -55,18 +69,19 @@ def test_two_devices(package, engine):
 )
 def test_two_processes_that_see_different_dev_losses(package, engine, tmp_path):
     pytest.importorskip(package)
-    up = [sys.executable, "-c", LOOPBACK_UP]
-    try:
-        subprocess.run([*ISOLATED, *up], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("no network namespace can be made here")
+    assert_both_replicas_follow_the_plan(in_two_processes([*WORKER, engine], tmp_path))
 
-    def worker(rank):
-        # With a limit of its own, since it would wait for ever if the other one failed.
-        return shlex.join(["timeout", "200", *WORKER, engine, str(rank), str(tmp_path)])
 
-    script = f"{shlex.join(up)}; {worker(0)} & {worker(1)}; wait"
-    assert_both_replicas_follow_the_plan([*ISOLATED, "sh", "-c", script])
+def test_norms_of_sharded_weights_are_right_or_refused(torch, tmp_path):
+    worker = [sys.executable, "-m", "tests.adapters.sharded_torch"]
+    outcomes, errors = printed(in_two_processes(worker, tmp_path), "outcomes ")
+    all_right = dict.fromkeys(["plain", "clip", "lars", "lamb"], "right")
+    expected = {
+        "fsdp1": {"plain": "right", "clip": "refused", "lars": "refused", "lamb": "refused"},
+        "no_shard": all_right,
+        "fsdp2": all_right,
+    }
+    assert outcomes == [expected, expected], errors
 
 
 def test_a_context_that_replicas_cannot_see_is_an_error(tf):

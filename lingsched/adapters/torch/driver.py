@@ -175,7 +175,9 @@ class Driver:
         for index, rate in enumerate(self.rates):
             held = groups[index]["lr"]
             # A rate of 0 may be a dry run's. A rate on a GPU is quicker written again than read.
-            if rate == 0 or not (held is rate or (links.is_on_host(held) and links.same(held, rate))):
+            if rate == 0 or not (
+                held is rate or (links.is_on_host(held) and links.same(held, rate))
+            ):
                 return False
         return True
 
@@ -189,7 +191,11 @@ class Driver:
     def _warn_of_rival(self, optimizer: Any) -> None:
         for group, rate in zip(optimizer.param_groups, self.rates, strict=False):
             held = group["lr"]
-            if links.is_on_host(held) and not links.same(held, rate) and not self._has_warned_of_rival:
+            if (
+                links.is_on_host(held)
+                and not links.same(held, rate)
+                and not self._has_warned_of_rival
+            ):
                 self._has_warned_of_rival = True
                 warnings.warn(
                     f"Something has set the rate to {float(held):.6g}, and the schedule's "
@@ -264,7 +270,7 @@ class Driver:
             missing = saving.restore_plateaus(self.links.followed, plateaus)
         self._load = _Load(updates, saved_groups, missing)
         self.write(optimizer)
-        if self.is_auto and self.looks_ahead and record.updates is not None:
+        if self.is_auto and self.looks_ahead and record.updates is not None and not missing:
             saving.warn_of_other_rates(self.step, self._load.rates, self.rates)
 
     def resume(self, optimizer: Any, step: int, *, in_charge: bool) -> None:
