@@ -16,11 +16,12 @@ model = torch.nn.Sequential(
     torch.nn.ReLU(),
     torch.nn.Linear(digits.HIDDEN, digits.CLASSES),
 )
-optimizer, scheduler = build_optimizer(plan, model.named_parameters())
-saved = {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+optimizer, scheduler = build_optimizer(plan, model.named_parameters(), stepping="auto")
+saved = {"model": model, "optimizer": optimizer}  # The optimizer's state has the schedule's.
 if checkpoint.exists():
-    for name, state in torch.load(checkpoint, weights_only=True).items():
-        saved[name].load_state_dict(state)
+    state = torch.load(checkpoint, weights_only=True)
+    for name, part in saved.items():
+        part.load_state_dict(state[name])
 
 
 def loss(batch: digits.Batch) -> torch.Tensor:
@@ -29,17 +30,15 @@ def loss(batch: digits.Batch) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits, torch.tensor(batch.labels))
 
 
-# Despite its name, PyTorch's `last_epoch` counts the scheduler's steps.
+# Despite its name, PyTorch's `last_epoch` counts the updates.
 epochs_done = scheduler.last_epoch // steps_per_epoch
 for epoch in range(epochs_done, epochs):
     for step in range(epoch * steps_per_epoch, (epoch + 1) * steps_per_epoch):
         for batch in digits.batches(plan, step):
             (loss(batch) / batches_per_step).backward()
+        rate = scheduler.get_last_lr()[0]  # Read now, since an update moves the schedule on.
         optimizer.step()
-        # Until the scheduler steps, this is the rate that the update has just applied.
-        rate = scheduler.get_last_lr()[0]
         digits.log_rate(folder, step, rate)
-        scheduler.step()
         optimizer.zero_grad()
     dev_loss = loss(digits.DEV).item()
     scheduler.observe(dev_loss)
