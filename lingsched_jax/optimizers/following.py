@@ -48,11 +48,13 @@ def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
     (-0.5, 0.5)
     """
     schedules = {name: s for name, s in arguments.items() if isinstance(s, BaseSchedule)}
-    return follow(schedules, lambda values: factory(**arguments | values))
+    return follow(schedules, lambda step, values: factory(**arguments | values))
 
 
-def follow(schedules: Mapping[str, BaseSchedule], build: Callable[[dict[str, Array]], Any]) -> Any:
-    """The transformation that `build` makes, at each update, from the values of the `schedules`."""
+def follow(
+    schedules: Mapping[str, BaseSchedule], build: Callable[[Array, dict[str, Array]], Any]
+) -> Any:
+    """The transformation that `build` makes anew from each step and the `schedules`' values."""
     if any(tracker.reads_files for s in schedules.values() for _, tracker in s.Trackers()):
         warnings.warn(
             "The optimizer's state decides DevBased's factor, and its history file is not read. "
@@ -64,7 +66,7 @@ def follow(schedules: Mapping[str, BaseSchedule], build: Callable[[dict[str, Arr
         values = {
             name: widened(s.value(count, plateaus.get(name))) for name, s in schedules.items()
         }
-        return values, optax.with_extra_args_support(build(values))
+        return values, optax.with_extra_args_support(build(count, values))
 
     def init(params: Tree) -> ScheduledState:
         count = jnp.zeros([], jnp.int32)

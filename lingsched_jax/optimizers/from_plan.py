@@ -1,5 +1,7 @@
 """A plan's optimizer, put together from optax's parts."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from lingsched.backends import Array
-from lingsched.errors import under
+from lingsched.errors import ConfigError, under
 from lingsched.optim import rules
 from lingsched.optim.groups import Assignment
 from lingsched.optim.section import Optimizer
@@ -56,10 +58,30 @@ def optimizer(plan: Plan) -> Any:
     if "learning_rate" not in section.schedule_names:
         # The rate is a fixed number, which `applied` gives all the same.
         schedules["learning_rate"] = section.schedules["learning_rate"]
-    tx = following.follow(schedules, lambda current: _at_one_update(section, current))
+    tx = following.follow(schedules, functools.partial(_at_one_update, section))
     if section.accumulate == 1:
         return tx
-    return optax.MultiSteps(tx, section.accumulate).gradient_transformation()
+    return _accumulating(tx, section.accumulate)
+
+
+def _accumulating(tx: Any, batches: int) -> Any:
+    multi_steps = optax.MultiSteps(tx, batches)
+
+    def init(params: Tree) -> Any:
+        state = multi_steps.init(params)
+        # Some versions of optax keep every mean in float32, and drop the imaginary part in silence.
+        means = jax.tree.leaves(state.acc_grads)
+        arrays = jax.tree.leaves(params)
+        for path, array, mean in zip(trees.paths(params), arrays, means, strict=True):
+            if jnp.iscomplexobj(array) and not jnp.iscomplexobj(mean):
+                raise ConfigError(
+                    f"must be 1 with the complex weight {path}, since optax {optax.__version__} "
+                    "accumulates only real gradients. Average the batches in your own loop",
+                    "optimizer.accumulate",
+                )
+        return state
+
+    return optax.GradientTransformation(init, multi_steps.update)
 
 
 def _require_support(section: Optimizer) -> None:
@@ -72,7 +94,7 @@ def _require_support(section: Optimizer) -> None:
                 muon.require_support()
 
 
-def _at_one_update(section: Optimizer, current: Current) -> Any:
+def _at_one_update(section: Optimizer, step: Array, current: Current) -> Any:
     """The whole optimizer, for any tree of weights, with each schedule at its `current` value."""
 
     def assign(tree: Tree, *, warn: bool) -> list[Assignment]:
@@ -90,9 +112,33 @@ def _at_one_update(section: Optimizer, current: Current) -> Any:
 
     def update(gradients: Tree, state: Any, params: Tree = None) -> Any:
         weights = assign(gradients, warn=False)
-        return _chain(section, weights, current).update(gradients, state, params)
+        changes, state = _chain(section, weights, current).update(gradients, state, params)
+        if section.groups:
+            # Every optimizer's change is proportional to its rates, so a fixed scale can be applied
+            # last. A group is then one optimizer, however many layers it decays over.
+            scales = _hidden_from_compiler([float(weight.lr_scale) for weight in weights], step)
+            changes = jax.tree.map(jnp.multiply, changes, trees.shaped_like(changes, scales))
+        return changes, state
 
     return optax.GradientTransformation(init, update)
+
+
+def _unchanged(numbers: list[float]) -> list[float]:
+    return numbers
+
+
+def _spoilt(numbers: list[float]) -> list[float]:
+    return [math.nan * number for number in numbers]
+
+
+def _hidden_from_compiler(numbers: list[float], step: Array) -> Any:
+    """The same numbers, by way of a condition that always holds but that XLA cannot foresee.
+
+    As constants, they would be built into each layer's kernel. Layers of one shape could then not
+    share a kernel, and 100 of them would take several times as long to compile. XLA on a CPU
+    sees through `optimization_barrier`.
+    """
+    return jax.lax.cond(step >= 0, _unchanged, _spoilt, numbers)
 
 
 def _chain(section: Optimizer, weights: Sequence[Assignment], current: Current) -> Any:
@@ -114,17 +160,10 @@ def _for_its_own_weights(
     """Turns the gradients of one group's weights into changes, and leaves the rest as they are."""
     own = [weight for weight in weights if weight.settings is settings]
 
-    # Every optimizer's change is proportional to its rates, so a fixed scale can be applied last.
-    # A group is then one optimizer, however many layers it decays over.
-    def scale(changes: Tree, params: Tree) -> Tree:
-        scales = trees.shaped_like(changes, [weight.lr_scale for weight in own])
-        return jax.tree.map(jnp.multiply, changes, scales)
-
     def is_own(tree: Tree) -> Tree:
         return trees.shaped_like(tree, [weight.settings is settings for weight in weights])
 
-    tx = optax.chain(_named_optimizer(settings, own, current), optax.stateless(scale))
-    return optax.masked(tx, is_own)
+    return optax.masked(_named_optimizer(settings, own, current), is_own)
 
 
 def _named_optimizer(settings: Settings, weights: Sequence[Assignment], current: Current) -> Any:
