@@ -1,9 +1,13 @@
 """What is particular to optax."""
 
+import inspect
+import pickle
+
 import numpy as np
 import pytest
 
 from lingsched import ConfigError
+from tests.adapters.optax_reference import plan
 from tests.cases import line
 from tests.support import build, params
 
@@ -57,3 +61,72 @@ def test_a_history_file_that_would_be_ignored_warns(tmp_path):
     watching = build("DevBased", metric_history={"logdir": str(tmp_path)})
     with pytest.warns(UserWarning, match="history file is not read"):
         optimizers.scheduled(optax.sgd, learning_rate=watching)
+
+
+def test_a_fixed_rate_is_applied_too():
+    tx = optimizers.optimizer(
+        plan({"name": "sgd", "learning_rate": 0.5}, other=line((0, 1), (1, 0)))
+    )
+    change, state = tx.update(1.0, tx.init(0.0))
+    assert change == -0.5
+    assert optimizers.applied(state) == {"learning_rate": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("section", "moments"),
+    [
+        ({"name": "sgd"}, []),
+        ({"name": "sgd", "momentum": 0.5, "clip_norm": 1}, ["1/1/0/trace/w"]),
+        ({"name": "adamw"}, ["0/0/count", "0/0/mu/w", "0/0/nu/w"]),
+        ({"name": "lamb"}, ["0/updates", "0/moments/0/w", "0/moments/1/w"]),
+    ],
+)
+def test_the_state_has_the_layout_that_checkpoints_of_the_first_release_have(section, moments):
+    state = optimizers.optimizer(plan(section)).init({"w": 1.0})
+    inner = [f"inner/{path}" for path in moments]
+    assert optimizers.paths(state) == ["updates", "values/learning_rate", *inner]
+
+
+def test_a_pickle_names_the_states_by_the_public_module():
+    stored = pickle.dumps(optimizers.optimizer(plan({"name": "lamb"})).init(1.0), protocol=2)
+    assert b"lingsched_jax.optimizers\nScheduledState" in stored
+    assert b"lingsched_jax.optimizers\nLayerwiseState" in stored
+
+
+@pytest.mark.parametrize("name", ["lars", "lamb"])
+def test_keywords_that_other_transformations_need_are_ignored(name):
+    tx = getattr(optimizers, name)(0.5, exclude=".*")
+    change, _ = tx.update(1.0, tx.init(1.0), 1.0, value=1.0)
+    assert change == pytest.approx(-0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [({"upper_bound": 10.0}, -1), ({"lower_bound": 50.0}, -5), ({"clip_gradient": 0.5}, -2)],
+)
+def test_lambs_limits_can_be_injected_under_jit(limits, expected):
+    tx = optax.inject_hyperparams(optimizers.lamb)(learning_rate=0.1, **limits)
+    weight = jax.numpy.array([20.0])
+    change, _ = jax.jit(tx.update)(jax.numpy.ones(1), tx.init(weight), weight)
+    assert change[0] == pytest.approx(expected)  # A tenth of the norm, within its bounds.
+
+
+@pytest.mark.parametrize("name", ["lars", "lamb"])
+def test_complex_weights_move_as_with_optaxs_own(name):
+    weight = jax.numpy.array([3j, 4 + 1j])
+
+    def changes(tx):
+        first, state = tx.update(jax.numpy.array([1 + 2j, -1j]), tx.init(weight), weight)
+        second, _ = tx.update(jax.numpy.array([2 - 1j, 3]), state, weight)
+        return np.array([first, second])
+
+    ours = changes(getattr(optimizers, name)(0.1))
+    np.testing.assert_allclose(ours, changes(getattr(optax, name)(0.1)), rtol=1e-5)
+
+
+def test_complex_gradients_are_not_accumulated_as_real_ones():
+    if "accumulator_dtype" not in inspect.signature(optax.MultiSteps).parameters:
+        pytest.skip("This optax accumulates in the weights' own dtype")
+    tx = optimizers.optimizer(plan({"name": "sgd", "accumulate": 2}))
+    with pytest.raises(ConfigError, match="accumulate must be 1 with the complex weight phase"):
+        tx.init({"gain": 1.0, "phase": jax.numpy.array(1j)})
