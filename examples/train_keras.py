@@ -38,7 +38,7 @@ model.fit(
     initial_epoch=int(model.optimizer.iterations) // steps_per_epoch,
     epochs=epochs,
     callbacks=[
-        # First, so that each checkpoint includes its epoch's evaluation.
+        # It logs the rates, and gives DevBased each validation before the checkpoint is written.
         ScheduleCallback("val_loss", log=folder / "rates.csv"),
         keras.callbacks.ModelCheckpoint(checkpoint),
     ],

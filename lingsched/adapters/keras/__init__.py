@@ -4,7 +4,13 @@ from lingsched.errors import import_extra
 
 import_extra("keras", "tf")
 
-from lingsched.adapters.keras.optimizers import LAMB, LARS, optimizer  # noqa: E402
-from lingsched.adapters.keras.schedules import LearningRate, ScheduleCallback  # noqa: E402
+from lingsched.adapters.keras import schedules  # noqa: E402
+from lingsched.adapters.keras.building import optimizer  # noqa: E402
+from lingsched.adapters.keras.callback import ScheduleCallback  # noqa: E402
+from lingsched.adapters.keras.optimizers import LAMB, LARS  # noqa: E402
+from lingsched.adapters.keras.schedules import LearningRate  # noqa: E402
 
 __all__ = ["LAMB", "LARS", "LearningRate", "ScheduleCallback", "optimizer"]
+
+# A callback that 0.1.0 pickled is looked for there.
+schedules.ScheduleCallback = ScheduleCallback  # type: ignore[attr-defined]

@@ -1,135 +1,75 @@
-"""LARS and LAMB for Keras, and a plan's optimizer."""
+"""An optimizer for each name that a plan can give. Stored files know them by these names."""
 
 import dataclasses
-from collections import defaultdict
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
-from lingsched.adapters.keras.schedules import LearningRate
+from lingsched.adapters.keras import backend
+from lingsched.adapters.keras.schedules import register
+from lingsched.adapters.keras.updates import Decoupled, Penalised, WideAdam, WideMoments
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
-from lingsched.optim import rules
-from lingsched.optim.patterns import Exclusion
-from lingsched.plan import Plan
-from lingsched.schedule import BaseSchedule
-
-_register = keras.saving.register_keras_serializable("lingsched")
-_STATE = "lingsched_state"
+from lingsched.optim import Optimizer, rules
+from lingsched.optim.settings import Settings
 
 
-class _Extended(keras.optimizers.Optimizer):
-    """What our optimizers add to Keras's.
+@register
+class SGD(Penalised, keras.optimizers.SGD):
+    """Keras's SGD, with the decay in the gradient."""
 
-    They take a schedule as the rate with no wrapper, save its state with their own variables, and
-    exclude weights by patterns in their paths.
+
+@register
+class Adam(Penalised, WideAdam, keras.optimizers.Adam):
+    """Keras's Adam, with the decay in the gradient."""
+
+
+@register
+class AdamW(Decoupled, WideAdam, keras.optimizers.AdamW):
+    """Keras's AdamW."""
+
+
+@register
+class Adadelta(Penalised, keras.optimizers.Adadelta):
+    """Keras's Adadelta, with the decay in the gradient."""
+
+
+@register
+class RMSprop(Penalised, keras.optimizers.RMSprop):
+    """Keras's RMSprop, with the decay in the gradient."""
+
+
+class Muon(Decoupled, WideMoments, keras.optimizers.Muon):
+    """Keras's Muon, at the original scale. It is always a part of `Grouped`, which checks shapes.
+
+    Keras's momentum lacks the factor `1 - momentum`, which orthogonalising would remove anyway.
     """
 
-    def __init__(self, learning_rate: Any, exclude: str | Iterable[str] = (), **more: Any) -> None:
-        if isinstance(learning_rate, BaseSchedule):
-            learning_rate = LearningRate(
-                learning_rate, more.get("gradient_accumulation_steps") or 1
+    def __init__(self, learning_rate: Any, **more: Any) -> None:
+        # Before it had this method, its scale took Keras's matrices for (out, in), and it could
+        # not run on TensorFlow.
+        if not hasattr(getattr(keras.optimizers, "Muon", None), "lr_adjust"):
+            raise ConfigError(
+                f"is muon, which needs Keras 3.13 or later, but this is {keras.__version__}. "
+                "Upgrade Keras, or name another optimizer",
+                "name",
             )
-        rate = float(learning_rate) if isinstance(learning_rate, int) else learning_rate
-        super().__init__(learning_rate=rate, **more)
-        self._exclusion = Exclusion(exclude)
+        # By default it would give a matrix to AdamW for having "embedding" in its path.
+        super().__init__(learning_rate, exclude_embeddings=False, rms_rate=None, **more)
 
-    def build(self, variables: Sequence[Any]) -> None:
-        if self.built:
-            return
-        paths = [getattr(variable, "path", variable.name) for variable in variables]
-        self._exclusion.warn_of_unused(paths)
-        self._excluded = [self._exclusion.covers(path) for path in paths]
-        if covered := [v for v, is_out in zip(variables, self._excluded, strict=True) if is_out]:
-            super().exclude_from_weight_decay(covered)
-        super().build(variables)
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        gradient = backend.widened(gradient)
+        super().update_step(gradient, variable, ops.cast(learning_rate, gradient.dtype))
 
-    def exclude_from_weight_decay(self, *args: Any, **kwargs: Any) -> None:
-        """Raises a `ConfigError` for any `args` and `kwargs`. Give `exclude` to the constructor."""
-        raise ConfigError("This optimizer takes exclude=[patterns], which is saved with it.")
-
-    def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments, from which `from_config` builds a like optimizer."""
-        return {**super().get_config(), "exclude": self._exclusion.patterns}
-
-    def save_own_variables(self, store: Any) -> None:
-        """Writes the variables to Keras's `store`, with the state of any `DevBased` in the rate."""
-        super().save_own_variables(store)
-        rate = self._learning_rate
-        if isinstance(rate, LearningRate) and (state := rate.schedule.SaveState()):
-            store[_STATE] = np.array(state)
-
-    def load_own_variables(self, store: Any) -> None:
-        """Restores what `save_own_variables` wrote to Keras's `store`."""
-        held = {key: store[key] for key in list(store.keys())}
-        state, rate = held.pop(_STATE, None), self._learning_rate
-        super().load_own_variables(held)
-        if state is not None and isinstance(rate, LearningRate) and any(rate.schedule.Trackers()):
-            rate.schedule.RestoreState(np.array(state).tolist())
+    def lr_adjust(self, step: Array) -> Array:
+        fan_in, fan_out = step.shape
+        return step * math.sqrt(max(1, fan_out / fan_in))
 
 
-class _WideMoments(_Extended):
-    """Keeps its moments in at least float32, and can update a weight by one of our rules."""
-
-    def build(self, variables: Sequence[Any]) -> None:
-        if not self.built:
-            self._moments_of = _Moments()
-            super().build(variables)
-
-    def add_variable_from_reference(
-        self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
-    ) -> Any:
-        """Adds a variable to the optimizer. A moment of a 16-bit weight is float32.
-
-        Args:
-            reference_variable: The weight whose shape it has.
-            name: What it holds, such as `momentum`.
-            initializer: A Keras initializer, or the name of one.
-
-        Returns:
-            The new variable.
-        """
-        is_moment = name not in ("gradient_accumulator", "average")
-        if is_moment and _is_narrow(reference_variable):
-            added = self.add_variable(reference_variable.shape, initializer, "float32", name=name)
-        else:
-            added = super().add_variable_from_reference(reference_variable, name, initializer)
-        if is_moment:
-            self._moments_of.index[self._get_variable_index(reference_variable)].append(added)
-        return added
-
-    def _follow(
-        self, rule: rules.Rule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
-    ) -> None:
-        moments = self._moments_of.index[self._get_variable_index(variable)]
-        dtype = moments[0].dtype
-        weight = ops.cast(variable, dtype)
-        dense = ops.add(ops.zeros_like(weight), ops.cast(gradient, dtype))
-        step, new = rule.update(
-            *(ops, weight, dense, [ops.convert_to_tensor(moment) for moment in moments]),
-            rate=ops.cast(rate, dtype),
-            number=ops.cast(self.iterations + 1, dtype),
-            excluded=excluded,
-        )
-        for held, value in zip([variable, *moments], [weight - step, *new], strict=True):
-            self.assign(held, value)
-
-
-class _Moments:
-    """Each weight's moments. Keras would track a bare dict of them, and save them twice."""
-
-    def __init__(self) -> None:
-        self.index: dict[int, list[Any]] = defaultdict(list)
-
-
-def _is_narrow(variable: Any) -> bool:
-    return keras.backend.standardize_dtype(variable.dtype) in ("float16", "bfloat16")
-
-
-class _Layerwise(_WideMoments):
+class _Layerwise(WideMoments):
     def __init__(self, rule: Any, learning_rate: Any, **more: Any) -> None:
         super().__init__(learning_rate, **more)
         self._rule = rule
@@ -142,14 +82,14 @@ class _Layerwise(_WideMoments):
 
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
         """Updates the weight `variable` from its `gradient`, at this update's `learning_rate`."""
-        excluded = self._excluded[self._get_variable_index(variable)]
+        excluded = self._is_excluded(variable)
         self._follow(self._rule, gradient, variable, learning_rate, excluded=excluded)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self._rule)
 
 
-@_register
+@register
 class LARS(_Layerwise):
     """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
 
@@ -197,7 +137,7 @@ class LARS(_Layerwise):
         super().__init__(rule, learning_rate, exclude=exclude, **more)
 
 
-@_register
+@register
 class LAMB(_Layerwise):
     """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
 
@@ -249,88 +189,45 @@ class LAMB(_Layerwise):
         **more: Any,
     ) -> None:
         rule = rules.Lamb(
-            *(beta1, beta2, epsilon, lower_bound, upper_bound),
-            *(bias_correction, weight_decay, rescale_grad, clip_gradient),
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=epsilon,
+            lower_bound=lower_bound,
+            upper_bound=upper_bound,
+            bias_correction=bias_correction,
+            weight_decay=weight_decay,
+            rescale_grad=rescale_grad,
+            clip_gradient=clip_gradient,
         )
         super().__init__(rule, learning_rate, exclude=exclude, **more)
 
 
-class _Penalised(_Extended):
-    """Adds `l2` times the weight to the gradient. Keras's own `weight_decay` is decoupled."""
-
-    def __init__(self, learning_rate: Any, l2: float = 0.0, **more: Any) -> None:
-        super().__init__(learning_rate, **more)
-        self.l2 = l2
-
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        if self.l2 and not self._excluded[self._get_variable_index(variable)]:
-            gradient = ops.add(gradient, ops.convert_to_tensor(variable) * self.l2)
-        super().update_step(gradient, variable, learning_rate)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"l2": self.l2}
-
-
-class _WideAdam(_WideMoments):
-    """Keras rounds `beta_2` to the weight's dtype: in bfloat16 that is 1, and nothing moves."""
-
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        if _is_narrow(variable):
-            adam = rules.Lamb(self.beta_1, self.beta_2, self.epsilon)
-            self._follow(adam, gradient, variable, learning_rate, excluded=True)
-        else:
-            super().update_step(gradient, variable, learning_rate)
-
-
-_BASES = {
-    "SGD": (_Penalised, keras.optimizers.SGD),
-    "Adam": (_Penalised, _WideAdam, keras.optimizers.Adam),
-    "AdamW": (_WideAdam, keras.optimizers.AdamW),
-    "Adadelta": (_Penalised, keras.optimizers.Adadelta),
-    "RMSprop": (_Penalised, keras.optimizers.RMSprop),
+_CLASSES = {
+    "sgd": SGD,
+    "adam": Adam,
+    "adamw": AdamW,
+    "adadelta": Adadelta,
+    "rmsprop": RMSprop,
+    "lars": LARS,
+    "lamb": LAMB,
+    "muon": Muon,
 }
-_CLASSES = {"lars": LARS, "lamb": LAMB} | {
-    name.lower(): _register(type(name, bases, {"__module__": __name__}))
-    for name, bases in _BASES.items()
-}
-globals().update({cls.__name__: cls for cls in _CLASSES.values()})  # For pickle.
 
 
-def optimizer(plan: Plan) -> Any:
-    """Builds the optimizer that a plan describes, for `model.compile`.
-
-    It follows the plan's `learning_rate`, and clips, accumulates and excludes weights from decay as
-    the plan says. The state of any `DevBased` is saved with its variables. Add a `ScheduleCallback`
-    to `fit`, to give evaluations to that `DevBased` or to log the rates.
-
-    Args:
-        plan: An instantiated plan with an `optimizer` section.
-
-    Returns:
-        `LARS`, `LAMB`, or an instance of a subclass of Keras's own optimizer of that name.
-
-    Raises:
-        ConfigError: The plan has no `optimizer` section, or it schedules `weight_decay`,
-            `momentum`, `beta1` or `beta2`. Keras can schedule only the rate.
-
-    >>> from lingsched import schedule
-    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
-    >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "adamw"})
-    >>> float(optimizer(p.Instantiate()).learning_rate)
-    0.25
-    """
-    settings = plan.require_optimizer()
-    for name in sorted(settings.schedules.keys() - {"learning_rate"}):
-        raise ConfigError(
-            f"cannot be followed: Keras schedules only the rate. Set optimizer.{name} instead",
-            f"schedules.{name}",
-        )
-    spellings = {"beta1": "beta_1", "beta2": "beta_2"} if settings.name != "lamb" else {}
+def from_settings(settings: Settings, **more: Any) -> Any:
+    """The optimizer that a section or a group names, given `more` of Keras's arguments."""
     cls = _CLASSES[settings.name]
-    decay = "l2" if issubclass(cls, _Penalised) else "weight_decay"
-    return cls(
-        **settings.arguments(**spellings, weight_decay=decay),
-        exclude=settings.exclusion.patterns,
-        global_clipnorm=settings.clip_norm or None,
-        gradient_accumulation_steps=settings.accumulate if settings.accumulate > 1 else None,
-    )
+    spellings = {}
+    if issubclass(cls, keras.optimizers.Adam):
+        spellings.update(beta1="beta_1", beta2="beta_2")
+    if issubclass(cls, Penalised):
+        spellings.update(weight_decay="l2")
+    return cls(**settings.arguments(**spellings), exclude=settings.exclusion.patterns, **more)
+
+
+def clipping_and_accumulation(section: Optimizer) -> dict[str, Any]:
+    """The settings that hold for all weights together, as Keras's arguments."""
+    return {
+        "global_clipnorm": section.clip_norm or None,
+        "gradient_accumulation_steps": section.accumulate if section.accumulate > 1 else None,
+    }

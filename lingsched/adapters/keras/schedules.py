@@ -1,25 +1,29 @@
-"""A schedule as a Keras learning rate, and the callback that watches it."""
+"""A schedule as a Keras learning rate."""
 
 import warnings
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 
-from lingsched._io.files import PathLike
+from lingsched.adapters.keras import backend
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, InvalidValueError, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import checking, plain
+from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
+register = keras.saving.register_keras_serializable("lingsched")
+"""Lets a class load from a `.keras` file, which knows it as `lingsched>` and the class's name."""
 
-@keras.saving.register_keras_serializable("lingsched")
-class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
+
+@register
+class LearningRate(keras.optimizers.schedules.LearningRateSchedule, backend.Trackable):
     """A schedule as the `learning_rate` of any Keras optimizer.
 
-    The optimizer's first update uses step 0. A `.keras` file holds the schedule and the state of
-    any `DevBased` in it.
+    The optimizer's first update uses step 0. A `.keras` file holds the schedule, its run and the
+    state of any `DevBased` in it. A `tf.train.Checkpoint` of the optimizer holds that state too.
 
     Args:
         schedule: An instantiated schedule.
@@ -27,7 +31,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
             schedule counts updates.
 
     Attributes:
-        schedule: As given.
+        schedule: The very one that was given, so that its `Observe` changes the rate.
         accumulate: As given.
 
     Raises:
@@ -47,6 +51,12 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
             self.accumulate: int = checking.conform(accumulate, int)
             if self.accumulate < 1:
                 raise InvalidValueError("at least 1", accumulate)
+        self._join_tensorflow_checkpoints()
+
+    def _join_tensorflow_checkpoints(self) -> None:
+        # An optimizer tracks its rate, so this serves Keras's own optimizers as well as ours.
+        if backend.ON_TENSORFLOW and any(self.schedule.Trackers()):
+            self._track_trackable(self.schedule.theta, "theta")
 
     def __call__(self, step: Array) -> Array:
         """The rate as a tensor, where `step` is the number of batches so far."""
@@ -54,111 +64,43 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule):
         return self.schedule(step // self.accumulate if self.accumulate > 1 else step)
 
     def get_config(self) -> dict[str, Any]:
-        """The schedule's Params, its state and `accumulate`, as values that JSON can hold."""
-        return {
-            "schedule": plain.to_plain(self.schedule.params),
-            "accumulate": self.accumulate,
-            # As text, since JSON has no NaN.
-            "state": [list(map(repr, numbers)) for numbers in self.schedule.SaveState()],
-        }
+        """The schedule's Params, run and state, and `accumulate`, as values that JSON can hold."""
+        return {**schedule_to_config(self.schedule), "accumulate": self.accumulate}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "LearningRate":
         """Rebuilds the schedule, with its state, from the `config` that `get_config` gave."""
-        schedule = checking.from_plain(config["schedule"], BaseSchedule.Params).Instantiate()
-        schedule.RestoreState(config["state"])
-        return cls(schedule, config["accumulate"])
+        return cls(schedule_from_config(config), config["accumulate"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Those attributes are TensorFlow's tracking. A copied schedule has variables of its own.
+        return {name: value for name, value in vars(self).items() if not name.startswith("_self_")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._join_tensorflow_checkpoints()
 
 
-class ScheduleCallback(keras.callbacks.Callback):
-    """Logs the rates applied, and gives each evaluation to any `DevBased` in the learning rate.
+def schedule_to_config(schedule: BaseSchedule) -> dict[str, Any]:
+    """A schedule as values that JSON can hold."""
+    return {
+        # Resolved, so that the values cannot depend on the cluster in which they are loaded.
+        "schedule": plain.to_plain(schedule.params),
+        "run": plain.to_plain(schedule.run.params),
+        # As text, since JSON has no NaN.
+        "state": [list(map(repr, numbers)) for numbers in schedule.SaveState()],
+    }
 
-    An epoch's logs get the `learning_rate` of its last update. The model's optimizer must come from
-    `optimizer(plan)`, be `LARS` or `LAMB` with a schedule, or have a `LearningRate` as its rate.
-    Otherwise `fit` raises a `ConfigError`.
 
-    Args:
-        monitor: The name, in an epoch's logs, of the metric for `DevBased`.
-        log: A CSV file to add each update's step and rate to, which `lingsched audit` reads.
-
-    >>> from lingsched import schedule
-    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
-    >>> model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
-    >>> model.compile(keras.optimizers.SGD(LearningRate(warmup)), "mae")
-    >>> data = keras.ops.ones([1, 1])
-    >>> fitted = model.fit(data, data, epochs=3, callbacks=[ScheduleCallback()], verbose=0)
-    >>> fitted.history["learning_rate"]
-    [0.0, 0.25, 0.5]
-    """
-
-    def __init__(self, monitor: str = "val_loss", log: PathLike | None = None) -> None:
-        super().__init__()
-        self.monitor, self._log = monitor, None if log is None else Path(log)
-        self._logged = 0
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """Warns if a `DevBased` has had no evaluation although training is under way.
-
-        That happens when a run resumes from weights that lack its state. The check is not made at
-        the start of training, where another callback may have yet to restore a backup.
-
-        Args:
-            epoch: The number of epochs before this one.
-            logs: Not used.
-        """
-        schedule, self._logged = self._now()
-        fresh = [t for _, t in schedule.Trackers() if t.state.last_step < 0 and not t.reads_files]
-        if fresh and epoch and self._logged:
-            warnings.warn(
-                f"DevBased has had no {self.monitor} by step {self._logged}. If this run resumes "
-                "from weights alone, its state is lost: resume from a .keras file, or use "
-                "lingsched.adapters.keras.optimizer(plan), whose weights include it.",
-                stacklevel=2,
-            )
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        """Adds any new updates to the file `log`. It uses neither `batch` nor `logs`."""
-        if self._log is None:
-            return
-        schedule, updates = self._now()
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        with self._log.open("a") as file:
-            file.write("" if file.tell() else "step,learning_rate\n")
-            file.writelines(f"{t},{schedule(t)!r}\n" for t in range(self._logged, updates))
-        self._logged = updates
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        """Reports the last update's rate, and gives the monitored metric to any `DevBased`.
-
-        Args:
-            epoch: Not used.
-            logs: The epoch's metrics, to which `learning_rate` is added.
-
-        Raises:
-            ConfigError: There is a `DevBased`, and `logs` lacks the metric. A metric of validation
-                may be absent from an epoch that had no validation.
-        """
-        logs = {} if logs is None else logs
-        schedule, updates = self._now()
-        if updates:
-            logs["learning_rate"] = schedule(updates - 1)
-        if not any(schedule.Trackers()):
-            return
-        if self.monitor in logs:
-            schedule.Observe(updates, float(logs[self.monitor]))
-        elif any(name.startswith("val_") for name in logs) or not self.monitor.startswith("val_"):
-            raise ConfigError(f"is {self.monitor}: {suggest(self.monitor, logs)}", "monitor")
-
-    def _now(self) -> tuple[BaseSchedule, int]:
-        """The optimizer's schedule, and the number of its updates so far."""
-        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-        rate, batches = optimizer._learning_rate, optimizer.gradient_accumulation_steps or 1
-        if not isinstance(rate, LearningRate):
-            raise ConfigError("The optimizer's learning_rate must be a LearningRate(schedule).")
-        if rate.accumulate != batches:
-            raise ConfigError(
-                f"must be the optimizer's gradient_accumulation_steps ({batches}), "
-                f"got {rate.accumulate}",
-                "LearningRate.accumulate",
-            )
-        return rate.schedule, int(keras.ops.convert_to_numpy(optimizer.iterations))
+def schedule_from_config(config: Mapping[str, Any]) -> BaseSchedule:
+    """The reverse of `schedule_to_config`."""
+    facts = checking.from_plain(config.get("run", {}), Run.Params)  # 0.1.0 stored no run.
+    params = checking.from_plain(config["schedule"], BaseSchedule.Params)
+    try:
+        schedule: BaseSchedule = params.Instantiate(run=Run(**vars(facts)))
+    except ConfigError as error:
+        # A part that was taken out of a `Branch` may outlast the run. Its values need no run.
+        schedule = params.Instantiate()
+        warnings.warn(f"The schedule is loaded without its run: {error}", stacklevel=2)
+    schedule.RestoreState(config["state"])
+    return schedule

@@ -1,0 +1,69 @@
+"""From a plan to its Keras optimizer."""
+
+from typing import Any
+
+from lingsched.adapters.keras import optimizers
+from lingsched.adapters.keras.grouped import Grouped
+from lingsched.errors import ConfigError
+from lingsched.optim.settings import SCHEDULED
+from lingsched.plan import Plan
+
+
+def optimizer(plan: Plan) -> Any:
+    """Builds the optimizer that a plan describes, for `model.compile`.
+
+    It follows the plan's rates, and clips, accumulates, groups and excludes weights from decay as
+    the plan says. The state of any `DevBased` is saved with its variables. Add a `ScheduleCallback`
+    to `fit`, to give evaluations to that `DevBased` or to log the rates.
+
+    Patterns are searched in paths such as `dense/kernel`. To see each weight's group and rate,
+    print `plan.optimizer.table(weight.path for weight in model.trainable_weights)`.
+
+    Args:
+        plan: An instantiated plan with an `optimizer` section. The optimizer shares its schedules,
+            so each model needs a plan of its own if there is a `DevBased`.
+
+    Returns:
+        `LARS`, `LAMB`, or an instance of a subclass of Keras's own optimizer of that name. With
+        groups or `muon`, one Keras optimizer that hands each weight to one of those. Its
+        `learning_rate` is the section's.
+
+    Raises:
+        ConfigError: The plan has no `optimizer` section; it schedules `weight_decay`, `momentum`,
+            `beta1` or `beta2`, where Keras can schedule only the rate; or it names `muon` and Keras
+            is older than 3.13. When the optimizer is built: `muon` gets what is no matrix.
+
+    >>> from lingsched import schedule
+    >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
+    >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "adamw"})
+    >>> float(optimizer(p.Instantiate()).learning_rate)
+    0.25
+    """
+    section = plan.require_optimizer()
+    _refuse_other_schedules(plan)
+    if section.groups or section.name == "muon":
+        return Grouped(plan.params.optimizer.Copy(), section.followed)
+    return optimizers.from_settings(section, **optimizers.clipping_and_accumulation(section))
+
+
+def _refuse_other_schedules(plan: Plan) -> None:
+    """Raises if any value but a rate follows a schedule, and names the place that says so."""
+    written = plan.params.optimizer
+    places = {"optimizer": written}
+    for index, group in enumerate(written.groups):
+        places[f"optimizer.groups[{index}]"] = group
+    for name in SCHEDULED:
+        if name == "learning_rate":
+            continue
+        if name in plan:
+            raise ConfigError(
+                f"cannot be followed: Keras schedules only the rate. Set optimizer.{name} instead",
+                f"schedules.{name}",
+            )
+        for place, fields in places.items():
+            value = getattr(fields, name)
+            if isinstance(value, str):
+                raise ConfigError(
+                    f"cannot follow {value}: Keras schedules only the rate. Give it a number",
+                    f"{place}.{name}",
+                )

@@ -1,0 +1,167 @@
+"""The pieces from which an optimizer's update of one weight is put together.
+
+Each `update_step` does all that there is to do for its weight, at the rate that it is given. So an
+optimizer can stand alone, or serve one group of `Grouped`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from keras import ops
+
+from lingsched.adapters.keras import backend
+from lingsched.adapters.keras.base import Scheduled
+from lingsched.backends import Array
+from lingsched.optim import rules
+from lingsched.optim.patterns import Exclusion
+
+# Keras keeps these for each weight, whichever the optimizer is.
+_NOT_MOMENTS = ("gradient_accumulator", "average")
+
+
+class Uniform(Scheduled):
+    """Has one set of settings for all its weights, but for those that `exclude` matches."""
+
+    def __init__(self, learning_rate: Any, exclude: str | Iterable[str] = (), **more: Any) -> None:
+        super().__init__(learning_rate, **more)
+        self._exclusion = Exclusion(exclude)
+        self._excluded: Sequence[bool] | None = None
+        self._moments = _Moments()
+
+    def build(self, variables: Sequence[Any]) -> None:
+        if self.built:
+            return
+        if self._excluded is None:
+            paths = self._paths.of(variables)
+            self._exclusion.warn_of_unused(paths)
+            self._excluded = [self._exclusion.covers(path) for path in paths]
+        super().build(variables)
+
+    def build_as_part(self, owner: Scheduled, weights: Sequence[Any], excluded: list[bool]) -> None:
+        """Builds for those of `owner`'s `weights` that a group takes, of which some are `excluded`.
+
+        From then on it counts by the owner's clock, and only its `update_step` may be called.
+        """
+        self._excluded = excluded
+        self.build(weights)
+        self._iterations = owner._iterations
+        # `iterations` divides by this. Had it been set earlier, `build` would make accumulators.
+        self.gradient_accumulation_steps = owner.gradient_accumulation_steps
+
+    def add_variable_from_reference(
+        self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
+    ) -> Any:
+        """Adds a variable to the optimizer.
+
+        Args:
+            reference_variable: The weight whose shape and layout over devices it has.
+            name: What it holds, such as `momentum`.
+            initializer: A Keras initializer, or the name of one.
+
+        Returns:
+            The new variable.
+        """
+        if name in _NOT_MOMENTS:
+            return super().add_variable_from_reference(reference_variable, name, initializer)
+        moment = self._add_moment(reference_variable, name, initializer)
+        self.moments_of(reference_variable).append(moment)
+        return moment
+
+    def _add_moment(self, weight: Any, name: str | None, initializer: Any) -> Any:
+        return super().add_variable_from_reference(weight, name, initializer)
+
+    def moments_of(self, weight: Any) -> list[Any]:
+        """The variables that the update of a `weight` keeps."""
+        return self._moments.by_weight[self._get_variable_index(weight)]
+
+    def _is_excluded(self, weight: Any) -> bool:
+        assert self._excluded is not None  # Keras builds before it updates.
+        position: int = self._get_variable_index(weight)
+        return self._excluded[position]
+
+    def _use_weight_decay(self, variable: Any) -> bool:
+        return not self._is_excluded(variable)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, from which `from_config` builds a like optimizer."""
+        return {**super().get_config(), "exclude": self._exclusion.patterns}
+
+
+class _Moments:
+    """Each weight's moments. Keras would track a bare dict of them, and save them twice."""
+
+    def __init__(self) -> None:
+        self.by_weight: dict[int, list[Any]] = defaultdict(list)
+
+
+class Penalised(Uniform):
+    """Adds `l2` times the weight to the gradient. Keras's own `weight_decay` is decoupled."""
+
+    def __init__(self, learning_rate: Any, l2: float = 0.0, **more: Any) -> None:
+        super().__init__(learning_rate, **more)
+        self.l2 = l2
+
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        if self.l2 and not self._is_excluded(variable):
+            gradient = ops.add(gradient, ops.convert_to_tensor(variable) * self.l2)
+        super().update_step(gradient, variable, learning_rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"l2": self.l2}
+
+
+class Decoupled(Uniform):
+    """Applies Keras's `weight_decay` at the weight's own rate, which a group may have scaled."""
+
+    def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
+        """Does nothing. Keras decays all the `variables` here, at one rate."""
+
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        if self.weight_decay and not self._is_excluded(variable):
+            weight = ops.convert_to_tensor(variable)
+            rate = ops.cast(learning_rate, weight.dtype)
+            self.assign_sub(variable, weight * self.weight_decay * rate)
+        super().update_step(gradient, variable, learning_rate)
+
+
+class WideMoments(Uniform):
+    """Keeps its moments in at least float32, and can update a weight by one of our rules."""
+
+    def _add_moment(self, weight: Any, name: str | None, initializer: Any) -> Any:
+        if not backend.is_narrow(weight):
+            return super()._add_moment(weight, name, initializer)
+        # Without the weight's layout, every device would hold the whole moment.
+        layout = getattr(weight, "_layout", None)
+        return self.add_variable(weight.shape, initializer, "float32", layout=layout, name=name)
+
+    def _follow(
+        self, rule: rules.Rule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
+    ) -> None:
+        moments = self.moments_of(variable)
+        dtype = moments[0].dtype
+        weight = ops.cast(variable, dtype)
+        step, new_moments = rule.update(
+            ops,
+            weight,
+            ops.cast(backend.widened(gradient), dtype),
+            [ops.convert_to_tensor(moment) for moment in moments],
+            rate=ops.cast(rate, dtype),
+            number=ops.cast(self.iterations + 1, dtype),
+            excluded=excluded,
+        )
+        self.assign(variable, weight - step)
+        for moment, value in zip(moments, new_moments, strict=True):
+            self.assign(moment, value)
+
+
+class WideAdam(WideMoments):
+    """Keras rounds `beta_2` to the weight's dtype: in bfloat16 that is 1, and nothing moves."""
+
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        if backend.is_narrow(variable):
+            # With neither decay nor its trust ratio, LAMB is Adam.
+            adam = rules.Lamb(self.beta_1, self.beta_2, self.epsilon)
+            self._follow(adam, gradient, variable, learning_rate, excluded=True)
+        else:
+            super().update_step(gradient, variable, learning_rate)
