@@ -1,0 +1,113 @@
+"""What 0.1.0 stored of each Keras optimizer resumes to the weights that 0.1.0 resumed to.
+
+`write` made the files, with 0.1.0 and Keras 3.10 on TensorFlow. They are never written again.
+"""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+import lingsched
+from tests.adapters.drivers import KERAS_BACKEND, import_keras
+from tests.support import DATA
+
+keras = import_keras()
+adapter = pytest.importorskip("lingsched.adapters.keras")
+
+STORED = DATA / "version_1" / "keras_optimizers"
+SECTIONS = {
+    "sgd": {"momentum": 0.5},
+    "adam": {},
+    "adamw": {},
+    "adadelta": {"epsilon": 0.01},
+    "rmsprop": {"momentum": 0.5},
+    "lars": {"trust_coefficient": 0.1},
+    "lamb": {},
+}
+ROUTES = ["model", "weights", "checkpoint"]
+BATCHES_BEFORE = 7  # So half of an update has been accumulated.
+
+
+def new_model(name):
+    parts = [
+        {"cls": "Linear", "start": [0, 0.2], "limit": [10, 0.1]},
+        {"cls": "DevBased", "window": 1},
+    ]
+    shared = {"weight_decay": 0.1, "exclude": ["bias"], "clip_norm": 1, "accumulate": 2}
+    params = lingsched.Plan.Params().Set(
+        schedules={"learning_rate": {"cls": "Product", "schedules": parts}},
+        optimizer={"name": name, **shared, **SECTIONS[name]},
+    )
+    dense = keras.layers.Dense(2, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input([1]), dense])
+    model.compile(adapter.optimizer(params.Instantiate()), "mse")
+    model.optimizer.build(model.trainable_variables)
+    return model
+
+
+def train(model, batches):
+    """No evaluation is better than the first, so from the second on each halves the rate."""
+    callback = adapter.ScheduleCallback()
+    callback.set_model(model)
+    for batch in batches:
+        gradients = [np.array([[1, np.sin(batch)]], "float32"), np.array([0.5, -1], "float32")]
+        model.optimizer.apply(
+            [keras.ops.convert_to_tensor(g) for g in gradients], model.trainable_variables
+        )
+        if batch % 4 == 1:
+            callback.on_epoch_end(0, {"val_loss": 1.0})
+    return np.concatenate([weight.ravel() for weight in model.get_weights()]).tolist()
+
+
+def checkpoint(model):
+    import tensorflow as tf
+
+    return tf.train.Checkpoint(model=model, opt=model.optimizer)
+
+
+def resume(name, route):
+    if route == "model":
+        model = keras.saving.load_model(STORED / f"{name}.keras")
+    else:
+        model = new_model(name)
+    if route == "weights":
+        model.load_weights(STORED / f"{name}.weights.h5")
+    if route == "checkpoint":
+        checkpoint(model).read(str(STORED / name))
+    return train(model, range(BATCHES_BEFORE, 12))
+
+
+def write():
+    resumed = {}
+    for name in SECTIONS:
+        model = new_model(name)
+        train(model, range(BATCHES_BEFORE))
+        model.save(STORED / f"{name}.keras")
+        model.save_weights(STORED / f"{name}.weights.h5")
+        checkpoint(model).write(str(STORED / name))
+        resumed[name] = {route: resume(name, route) for route in ROUTES}
+    (STORED / "resumed.json").write_text(json.dumps(resumed, indent=1) + "\n")
+    parts = [model.optimizer._learning_rate, adapter.ScheduleCallback("val_mae")]
+    (STORED / "parts.pickle").write_bytes(pickle.dumps(parts))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", SECTIONS)
+def test_a_stored_optimizer(name, route):
+    if route == "checkpoint" and KERAS_BACKEND != "tensorflow":
+        pytest.skip("only TensorFlow has tf.train.Checkpoint")
+    expected = json.loads((STORED / "resumed.json").read_text())[name][route]
+    np.testing.assert_allclose(resume(name, route), expected, rtol=2e-6)
+
+
+def test_a_pickled_rate_and_callback():
+    rate, callback = pickle.loads((STORED / "parts.pickle").read_bytes())
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(rate, gradient_accumulation_steps=2))
+    model.optimizer._iterations.assign(10)
+    callback.set_model(model)
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.15 / 2)
+    callback.on_epoch_end(0, {"val_mae": 1.0})
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.15 / 4)
