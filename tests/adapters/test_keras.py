@@ -275,6 +275,7 @@ def test_clipping_counts_a_repeated_row_of_an_embedding_as_one():
 
 MIRRORED = """
 import numpy as np
+from lingsched import ConfigError
 from tests.adapters.drivers import dot_model, plan_of
 from tests.adapters.workers import two_cpus
 from tests.cases import constant
@@ -285,15 +286,24 @@ with two_cpus().scope():
     section = {"name": "sgd", "clip_norm": 1, "groups": [{"match": "b$", "lr_scale": 10}]}
     model = dot_model({"a": [0.0], "b": [0.0]})
     model.compile(optimizer(plan_of(constant(1), section)))
-model.fit(np.array([[3, 0], [0, 4]], "float32"), verbose=0)
+    accumulating = dot_model({"a": [0.0], "b": [0.0]})
+    accumulating.compile(optimizer(plan_of(constant(1), {**section, "accumulate": 2})))
+gradients = np.array([[3, 0], [0, 4]], "float32")
+model.fit(gradients, verbose=0)
 print(np.ravel(model.get_weights()).tolist())
+try:
+    accumulating.fit(gradients, verbose=0)
+except ConfigError as error:
+    print(error)
 """
 
 
 @on_tensorflow
-def test_replicas_clip_the_sum_of_their_gradients():
+def test_replicas_clip_the_sum_of_their_gradients_and_cannot_accumulate():
     """One replica has the gradient (3, 0) and the other (0, 4)."""
-    assert json.loads(python(MIRRORED)) == pytest.approx([-0.6, -8], rel=1e-6)
+    weights, refusal = python(MIRRORED).splitlines()
+    assert json.loads(weights) == pytest.approx([-0.6, -8], rel=1e-6)
+    assert refusal.startswith("optimizer.accumulate must be 1")
 
 
 MODEL_PARALLEL = """
@@ -304,7 +314,7 @@ from tests.cases import constant
 
 mesh = keras.distribution.DeviceMesh((1, 2), ["batch", "model"], keras.distribution.list_devices())
 layouts = keras.distribution.LayoutMap(mesh)
-layouts["dense/kernel"] = (None, "model")
+layouts["sequential/dense/kernel"] = (None, "model")
 keras.distribution.set_distribution(keras.distribution.ModelParallel(layout_map=layouts))
 dense = keras.layers.Dense(4, use_bias=False, dtype="bfloat16", name="dense")
 model = keras.Sequential([keras.Input([3]), dense])

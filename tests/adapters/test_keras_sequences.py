@@ -132,7 +132,14 @@ def new_model(plan):
 def apply(model, gradients):
     # The gradient of a scaled loss is scaled alike.
     scaled = [model.optimizer.scale_loss(g.astype("float32")) for g in gradients.values()]
-    model.optimizer.apply(scaled, model.trainable_variables)
+    if KERAS_BACKEND == "jax":
+        import jax
+
+        # Outside `fit`, Keras's `LossScaleOptimizer` assigns inside a traced `cond`, and fails.
+        with jax.disable_jit():
+            model.optimizer.apply(scaled, model.trainable_variables)
+    else:
+        model.optimizer.apply(scaled, model.trainable_variables)
 
 
 def attached(callback, model):

@@ -96,8 +96,8 @@ def write():
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("name", SECTIONS)
 def test_a_stored_optimizer(name, route):
-    if route == "checkpoint" and KERAS_BACKEND != "tensorflow":
-        pytest.skip("only TensorFlow has tf.train.Checkpoint")
+    if route != "model" and KERAS_BACKEND != "tensorflow":
+        pytest.skip("the model's file holds that of weights, and the checkpoint is TensorFlow's")
     expected = json.loads((STORED / "resumed.json").read_text())[name][route]
     np.testing.assert_allclose(resume(name, route), expected, rtol=2e-6)
 

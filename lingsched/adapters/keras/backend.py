@@ -8,7 +8,7 @@ from keras import ops
 
 from lingsched.backends import Array, untraced
 
-ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+ON_TENSORFLOW: bool = keras.backend.backend() == "tensorflow"
 ON_JAX = keras.backend.backend() == "jax"
 
 if ON_TENSORFLOW:
@@ -40,7 +40,14 @@ def widened(array: Array) -> Array:
 
 def has_replicas() -> bool:
     """Whether the running code sees only its own share of a gradient, under `tf.distribute`."""
-    return ON_TENSORFLOW and tf.distribute.get_strategy().num_replicas_in_sync > 1
+    return ON_TENSORFLOW and int(tf.distribute.get_strategy().num_replicas_in_sync) > 1
+
+
+def can_accumulate() -> bool:
+    """False where Keras would join the replicas inside a `tf.cond`, which TensorFlow forbids."""
+    if not has_replicas() or tf.executing_eagerly():
+        return True
+    return bool(tf.__internal__.distribute.strategy_supports_no_merge_call())
 
 
 @untraced

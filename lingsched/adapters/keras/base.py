@@ -55,6 +55,12 @@ class Scheduled(keras.optimizers.Optimizer):
 
     def apply(self, grads: Sequence[Array], trainable_variables: Any = None) -> None:
         """Takes one batch's `grads` of the `trainable_variables`, as any Keras optimizer does."""
+        if self.gradient_accumulation_steps and not backend.can_accumulate():
+            raise ConfigError(
+                "must be 1, since Keras cannot accumulate gradients in a compiled step under this "
+                "tf.distribute strategy. Raise the batch size instead",
+                "optimizer.accumulate",
+            )
         # Not in `build`, after which a checkpoint may yet be loaded.
         self._first_update.check(self)
         super().apply(grads, trainable_variables)
@@ -67,7 +73,7 @@ class Scheduled(keras.optimizers.Optimizer):
 
     def _all_reduce_sum_gradients(self, pairs: Sequence[Any]) -> Sequence[Any]:
         """Keras calls this on TensorFlow alone, with `pairs` of a gradient and its weight."""
-        pairs = super()._all_reduce_sum_gradients(pairs)
+        pairs = list(super()._all_reduce_sum_gradients(pairs))
         if not (self.global_clipnorm and backend.has_replicas()):
             return pairs
         clipped = self._clipped([gradient for gradient, _ in pairs])

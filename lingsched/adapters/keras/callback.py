@@ -207,7 +207,7 @@ def _dev_based(schedules: Mapping[str, BaseSchedule]) -> list[BaseSchedule]:
 
 def _observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> None:
     """Gives a record to each `DevBased`. A history that several schedules read gets it once."""
-    written = set()
+    written: set[str] = set()
     for schedule in _dev_based(schedules):
         trackers = [tracker for _, tracker in schedule.Trackers()]
         files = [tracker.history.hist_file for tracker in trackers if tracker.reads_files]

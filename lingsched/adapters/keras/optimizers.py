@@ -217,7 +217,7 @@ _CLASSES = {
 def from_settings(settings: Settings, **more: Any) -> Any:
     """The optimizer that a section or a group names, given `more` of Keras's arguments."""
     cls = _CLASSES[settings.name]
-    spellings = {}
+    spellings: dict[str, str] = {}
     if issubclass(cls, keras.optimizers.Adam):
         spellings.update(beta1="beta_1", beta2="beta_2")
     if issubclass(cls, Penalised):

@@ -77,7 +77,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule, backend.Trac
         return {name: value for name, value in vars(self).items() if not name.startswith("_self_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._join_tensorflow_checkpoints()
 
 
