@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= tf,jax,torch,plot,logs
 COMMA := ,
+BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
@@ -44,5 +45,6 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))test,lint]' $(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
+	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))$(BESIDE:%=test-%$(COMMA))test,lint]' \
+		$(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
 	touch $@

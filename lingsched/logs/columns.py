@@ -33,8 +33,12 @@ def has_rate(names: Sequence[str], wanted: str | None, schedule: str) -> bool:
 
 def _rate_patterns(schedule: str) -> list[str]:
     own = _RATE if re.search(_RATE, schedule.lower()) else re.escape(schedule.lower())
-    # Keras writes the rate by epoch beside any by step; TensorBoard's export calls it `Value`.
-    return [rf"^(?!epoch_).*({own})(?!.*__(min|max)$)", f"^epoch_.*({own})", "^value$"]
+    return [
+        f"^{re.escape(schedule.lower())}$",  # A plan with groups logs several rates, by name.
+        rf"^(?!epoch_).*({own})(?!.*__(min|max)$)",
+        f"^epoch_.*({own})",  # Keras writes the rate by epoch beside any by step.
+        "^value$",  # TensorBoard's export calls it so.
+    ]
 
 
 def counts_epochs(step_name: str, rate_name: str) -> bool:

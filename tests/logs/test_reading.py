@@ -161,3 +161,9 @@ def test_a_folder_of_several_runs_is_refused(tmp_path):
         write_events(tmp_path / name, ROWS)
     with pytest.raises(ConfigError, match="holds several runs"):
         read_log(tmp_path)
+
+
+@pytest.mark.parametrize(("schedule", "expected"), [("learning_rate", 0.1), ("muon_lr", 0.2)])
+def test_a_column_with_the_schedules_own_name_comes_first(write, schedule, expected):
+    path = write("step,learning_rate,muon_lr\n0,0.1,0.2\n", "rates.csv")
+    assert read_log(path, schedule=schedule).rates.tolist() == [expected]

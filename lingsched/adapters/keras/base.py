@@ -12,7 +12,7 @@ from lingsched.adapters.keras import backend
 from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.backends import Array, untraced
 from lingsched.errors import ConfigError
-from lingsched.optim import reuse
+from lingsched.optim import evaluations
 from lingsched.schedule import BaseSchedule
 
 _STATE = "lingsched_state"
@@ -165,7 +165,7 @@ class _FirstUpdate:
 
     def _warn_at_zero(self, batches: int) -> None:
         if batches == 0:
-            reuse.warn_if_used_before(self._schedules)
+            evaluations.warn_if_used_before(self._schedules)
         self._schedules = {}
 
 

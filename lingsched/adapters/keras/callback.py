@@ -12,7 +12,7 @@ from lingsched._io.files import PathLike
 from lingsched.adapters.keras.base import Scheduled
 from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.errors import ConfigError, suggest
-from lingsched.optim import reuse
+from lingsched.optim import evaluations
 from lingsched.schedule import BaseSchedule
 
 _VALIDATION = "val_"
@@ -84,7 +84,7 @@ class ScheduleCallback(keras.callbacks.Callback):
             _check_columns(self._log, ["step", *schedules])
         # Our own optimizers make this check themselves.
         if updates == 0 and not isinstance(self._optimizer(), Scheduled):
-            reuse.warn_if_used_before(schedules)
+            evaluations.warn_if_used_before(schedules)
         if epoch and updates and any(_lacks_state(schedule) for schedule in schedules.values()):
             warnings.warn(
                 f"DevBased has had no {self.monitor} by step {updates}. If this run resumes "
@@ -115,9 +115,9 @@ class ScheduleCallback(keras.callbacks.Callback):
         ):
             return
         schedules, updates = self._now()
-        if _dev_based(schedules):
+        if evaluations.stateful(schedules):
             self._validation = _Evaluation(float(logs[name]), _last_rates(schedules, updates))
-            _observe(schedules, updates, self._validation.metric)
+            evaluations.observe(schedules, updates, self._validation.metric)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         """Reports the last update's rates, and gives `DevBased` a metric that it has not yet had.
@@ -141,13 +141,13 @@ class ScheduleCallback(keras.callbacks.Callback):
             return
         schedules, updates = self._now()
         logs.update(_last_rates(schedules, updates))
-        if not _dev_based(schedules):
+        if not evaluations.stateful(schedules):
             return
         had_validation = any(name.startswith(_VALIDATION) for name in logs)
         if self.monitor in logs:
             if was_in_fit:
                 self._warn_if_saved(updates)
-            _observe(schedules, updates, float(logs[self.monitor]))
+            evaluations.observe(schedules, updates, float(logs[self.monitor]))
         elif had_validation or not self.monitor.startswith(_VALIDATION):
             raise ConfigError(f"is {self.monitor}: {suggest(self.monitor, logs)}", "monitor")
 
@@ -199,23 +199,6 @@ def _rates(schedules: Mapping[str, BaseSchedule], step: int) -> dict[str, float]
 
 def _last_rates(schedules: Mapping[str, BaseSchedule], updates: int) -> dict[str, float]:
     return _rates(schedules, updates - 1) if updates else {}
-
-
-def _dev_based(schedules: Mapping[str, BaseSchedule]) -> list[BaseSchedule]:
-    return [schedule for schedule in schedules.values() if any(schedule.Trackers())]
-
-
-def _observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> None:
-    """Gives a record to each `DevBased`. A history that several schedules read gets it once."""
-    written: set[str] = set()
-    for schedule in _dev_based(schedules):
-        trackers = [tracker for _, tracker in schedule.Trackers()]
-        files = [tracker.history.hist_file for tracker in trackers if tracker.reads_files]
-        if len(files) == len(trackers) and written.issuperset(files):
-            schedule.Refresh()
-        else:
-            schedule.Observe(step, metric)
-        written.update(files)
 
 
 def _lacks_state(schedule: BaseSchedule) -> bool:

@@ -14,7 +14,7 @@ from lingsched.adapters.torch import links, saving, void_steps
 from lingsched.adapters.torch.guard import Guard
 from lingsched.adapters.torch.links import Links, ParamGroup
 from lingsched.errors import ConfigError
-from lingsched.optim.reuse import warn_if_used_before
+from lingsched.optim.evaluations import stateful, warn_if_used_before
 from lingsched.schedule import BaseSchedule
 
 
@@ -292,7 +292,7 @@ class Driver:
                     links.write(name, group, links.read(name, saved_group))
 
     def _reserve_record(self, optimizer: Any) -> None:
-        has_plateaus = bool(saving.stateful(self.links.followed))
+        has_plateaus = bool(stateful(self.links.followed))
         saving.reserve_record(optimizer.param_groups, has_plateaus)
 
     def _warn_of_partial_load(self, optimizer: Any, load: _Load) -> None:

@@ -14,6 +14,7 @@ import torch
 from lingsched.adapters.torch import links
 from lingsched.adapters.torch.links import ParamGroup
 from lingsched.errors import ConfigError
+from lingsched.optim.evaluations import stateful
 from lingsched.schedule import BaseSchedule
 
 _UPDATES = "updates"
@@ -28,11 +29,6 @@ class Record(NamedTuple):
 
     updates: int | None
     plateaus: Mapping[str, Any]
-
-
-def stateful(schedules: Mapping[str, BaseSchedule]) -> dict[str, BaseSchedule]:
-    """Those of the schedules that have a `DevBased`."""
-    return {name: schedule for name, schedule in schedules.items() if any(schedule.Trackers())}
 
 
 def plateaus_of(schedules: Mapping[str, BaseSchedule]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from lingsched.adapters.torch import hooks, saving
 from lingsched.adapters.torch.driver import Driver
 from lingsched.adapters.torch.links import Links
 from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.optim import evaluations
 from lingsched.schedule import BaseSchedule, checks
 
 Stepping = Literal["manual", "auto"]
@@ -154,8 +155,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             metric: The result for the weights as they are now, as a number or a tensor.
         """
         driver = self._driver
-        for schedule in saving.stateful(driver.links.followed).values():
-            schedule.Observe(max(self.last_epoch, 0), float(metric))
+        evaluations.observe(driver.links.followed, max(self.last_epoch, 0), float(metric))
         if driver.is_auto or driver.is_in_charge(self._stepped):
             driver.write(self._stepped)
 

@@ -1,9 +1,27 @@
-"""Notices a plan that goes into a second run with what its `DevBased` learnt in the first."""
+"""What every adapter does for the `DevBased` parts of the schedules that an optimizer follows."""
 
 import warnings
 from collections.abc import Mapping
 
 from lingsched.schedule import BaseSchedule
+
+
+def stateful(schedules: Mapping[str, BaseSchedule]) -> dict[str, BaseSchedule]:
+    """Those of the schedules that have a `DevBased`."""
+    return {name: schedule for name, schedule in schedules.items() if any(schedule.Trackers())}
+
+
+def observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> None:
+    """Gives a record to each `DevBased`. A history that several schedules read gets it once."""
+    written: set[str] = set()
+    for schedule in stateful(schedules).values():
+        trackers = [tracker for _, tracker in schedule.Trackers()]
+        files = [tracker.history.hist_file for tracker in trackers if tracker.reads_files]
+        if len(files) == len(trackers) and written.issuperset(files):
+            schedule.Refresh()
+        else:
+            schedule.Observe(step, metric)
+        written.update(files)
 
 
 def warn_if_used_before(schedules: Mapping[str, BaseSchedule]) -> None:
