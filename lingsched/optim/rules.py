@@ -114,12 +114,12 @@ class Lamb(Rule):
     beta1: Array
     beta2: Array
     epsilon: Array
-    lower_bound: float | None = None
-    upper_bound: float | None = None
+    lower_bound: Array | None = None
+    upper_bound: Array | None = None
     bias_correction: bool = True
     weight_decay: Array = 0
     rescale_grad: Array = 1
-    clip_gradient: float | None = None
+    clip_gradient: Array | None = None
 
     moments = ("mean", "variance")
 
@@ -135,10 +135,10 @@ class Lamb(Rule):
         excluded: bool,
     ) -> tuple[Array, Sequence[Array]]:
         gradient = gradient * self.rescale_grad
-        if self.clip_gradient:
-            gradient = ops.clip(gradient, -self.clip_gradient, self.clip_gradient)
+        if not _is_off(self.clip_gradient):
+            gradient = _clip(ops, gradient, _bound(ops, self.clip_gradient, if_off=math.inf))
         mean = self.beta1 * moments[0] + (1 - self.beta1) * gradient
-        variance = self.beta2 * moments[1] + (1 - self.beta2) * gradient * gradient
+        variance = self.beta2 * moments[1] + (1 - self.beta2) * gradient * _conjugate(ops, gradient)
         if self.bias_correction:
             corrected_mean = mean / _bias(ops, self.beta1, number)
             corrected_variance = variance / _bias(ops, self.beta2, number)
@@ -153,15 +153,47 @@ class Lamb(Rule):
     def _trust_ratio(self, ops: ModuleType, weight: Array, direction: Array) -> Array:
         weight_norm = _norm(ops, weight)
         direction_norm = _norm(ops, direction)
-        if self.lower_bound or self.upper_bound:
-            lowest = self.lower_bound or 0.0
-            highest = self.upper_bound or math.inf
+        if not (_is_off(self.lower_bound) and _is_off(self.upper_bound)):
+            lowest = _bound(ops, self.lower_bound, if_off=0.0)
+            highest = _bound(ops, self.upper_bound, if_off=math.inf)
             weight_norm = ops.clip(weight_norm, lowest, highest)
         applies = (weight_norm > 0) & (direction_norm > 0)
         return _ratio_or_one(ops, weight_norm, direction_norm, applies=applies)
 
 
+def _is_off(setting: Array | None) -> bool:
+    """Whether a setting is known to be None or 0. Of a tracer, nothing is known."""
+    return setting is None or (isinstance(setting, int | float) and setting == 0)
+
+
+def _bound(ops: ModuleType, setting: Array | None, *, if_off: float) -> Array:
+    """A bound's value, or `if_off` where it is None or 0."""
+    if setting is None or isinstance(setting, int | float):
+        return setting or if_off
+    # `optax.inject_hyperparams` gives each setting the weights' dtype, even a complex one.
+    return ops.where(setting == 0, if_off, ops.real(setting))
+
+
+def _is_complex(array: Array) -> bool:
+    # The frameworks have no test in common, but they name their dtypes alike.
+    return "complex" in str(array.dtype)
+
+
+def _conjugate(ops: ModuleType, array: Array) -> Array:
+    return ops.conj(array) if _is_complex(array) else array
+
+
+def _clip(ops: ModuleType, array: Array, limit: Array) -> Array:
+    """Limits the size of each element. A complex one keeps its phase."""
+    if _is_complex(array):
+        size = ops.abs(array)
+        return array * _ratio_or_one(ops, limit, size, applies=size > limit)
+    return ops.clip(array, -limit, limit)
+
+
 def _norm(ops: ModuleType, array: Array) -> Array:
+    if _is_complex(array):
+        array = ops.abs(array)
     return ops.sqrt(ops.sum(array * array))
 
 
