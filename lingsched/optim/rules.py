@@ -1,4 +1,4 @@
-"""The LARS and LAMB rules, for one weight at a time.
+"""The LARS and LAMB rules.
 
 Both scale a weight's step by a trust ratio: the norm of the weight over that of its update.
 """
@@ -7,13 +7,67 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 
 # The settings that say how much of a moment is kept. At 1, it would never forget.
 _DECAY_RATES = ("beta", "beta1", "beta2")
+# Python's own numbers. To build `int | float` at each test would slow every weight's update.
+_NUMBER = (int, float)
+
+
+class Arithmetic:
+    """The terms that the rules are written in, for any framework.
+
+    A subclass may compute them faster. It may put a result in place of a `moment` or a `divisor`,
+    and changes no other argument.
+
+    Args:
+        ops: The framework's functions. The rules apply them to norms and settings.
+    """
+
+    def __init__(self, ops: Any) -> None:
+        self.ops = ops
+
+    def add(self, array: Array, other: Array, *, times: Array) -> Array:
+        """`array` plus `times` the `other`."""
+        return array + times * other
+
+    def accumulate(self, moment: Array, array: Array, beta: Array) -> Array:
+        """The running sum `moment`, decayed by `beta`, with `array` added."""
+        return beta * moment + array
+
+    def average(self, moment: Array, array: Array, beta: Array) -> Array:
+        """The running mean `moment`, of which the share `beta` is kept, after it sees `array`."""
+        return beta * moment + (1 - beta) * array
+
+    def average_square(self, moment: Array, array: Array, beta: Array) -> Array:
+        """As `average`, with `moment` and `beta`, but of the squared sizes in `array`."""
+        conjugate = self.ops.conj(array) if _is_complex(array) else array
+        return beta * moment + (1 - beta) * array * conjugate
+
+    def root(self, array: Array, *, over: Array, plus: Array) -> Array:
+        """`sqrt(array / over) + plus`."""
+        return self.ops.sqrt(_divided(array, over)) + plus
+
+    def divide(self, array: Array, divisor: Array, *, over: Array) -> Array:
+        """`(array / over) / divisor`."""
+        return _divided(array, over) / divisor
+
+    def clip(self, array: Array, limit: Array) -> Array:
+        """`array`, with no element larger in size than `limit`. A complex one keeps its phase."""
+        if _is_complex(array):
+            size = self.ops.abs(array)
+            return array * _ratio_or_one(self.ops, limit, size, applies=size > limit)
+        return self.ops.clip(array, -limit, limit)
+
+    def norm(self, array: Array) -> Array:
+        """The Euclidean norm of `array`."""
+        if _is_complex(array):
+            array = self.ops.abs(array)
+        return self.ops.sqrt(self.ops.sum(array * array))
 
 
 class Rule:
@@ -30,7 +84,7 @@ class Rule:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             # A framework's scalar may be a tracer, which has no value to check.
-            if not isinstance(value, int | float):
+            if not isinstance(value, _NUMBER):
                 continue
             limit = 1 if name in _DECAY_RATES else math.inf
             if not 0 <= value < limit:
@@ -61,6 +115,30 @@ class Rule:
         Returns:
             What to subtract from the weight, and the new moments.
         """
+        factor, direction, new_moments = self.apply(
+            Arithmetic(ops), weight, gradient, moments, rate=rate, number=number, excluded=excluded
+        )
+        if _is_known_as(factor, 1):
+            return direction, new_moments
+        return factor * direction, new_moments
+
+    def apply(
+        self,
+        arithmetic: Arithmetic,
+        weight: Array,
+        gradient: Array,
+        moments: Sequence[Array],
+        *,
+        rate: Array,
+        number: Array,
+        excluded: bool,
+    ) -> tuple[Array, Array, Sequence[Array]]:
+        """The rule itself: `update`, in any `arithmetic`. The other arguments are as there.
+
+        Returns:
+            A scalar, an array, and the new moments. The product of the first two is what to
+            subtract from the weight. They come apart so that a caller can do both in one pass.
+        """
         raise NotImplementedError
 
 
@@ -76,9 +154,9 @@ class Lars(Rule):
 
     moments = ("momentum",)
 
-    def update(
+    def apply(
         self,
-        ops: ModuleType,
+        arithmetic: Arithmetic,
         weight: Array,
         gradient: Array,
         moments: Sequence[Array],
@@ -86,22 +164,22 @@ class Lars(Rule):
         rate: Array,
         number: Array,
         excluded: bool,
-    ) -> tuple[Array, Sequence[Array]]:
+    ) -> tuple[Array, Array, Sequence[Array]]:
         if not excluded:
-            weight_norm = _norm(ops, weight)
-            gradient_norm = _norm(ops, gradient)
+            weight_norm = arithmetic.norm(weight)
+            gradient_norm = arithmetic.norm(gradient)
             rate = rate * _ratio_or_one(
-                ops,
+                arithmetic.ops,
                 self.trust_coefficient * weight_norm,
                 gradient_norm + self.weight_decay * weight_norm + self.eps,
                 applies=(weight_norm > 0) & (gradient_norm > 0),
             )
-            gradient = gradient + self.weight_decay * weight
-        step = rate * gradient
-        momentum = self.beta * moments[0] + step
+            gradient = arithmetic.add(gradient, weight, times=self.weight_decay)
+        step = gradient * rate
+        momentum = arithmetic.accumulate(moments[0], step, self.beta)
         if self.nesterov:
-            return step + self.beta * momentum, [momentum]
-        return momentum, [momentum]
+            return 1, arithmetic.add(step, momentum, times=self.beta), [momentum]
+        return 1, momentum, [momentum]
 
 
 @dataclass
@@ -123,9 +201,9 @@ class Lamb(Rule):
 
     moments = ("mean", "variance")
 
-    def update(
+    def apply(
         self,
-        ops: ModuleType,
+        arithmetic: Arithmetic,
         weight: Array,
         gradient: Array,
         moments: Sequence[Array],
@@ -133,26 +211,29 @@ class Lamb(Rule):
         rate: Array,
         number: Array,
         excluded: bool,
-    ) -> tuple[Array, Sequence[Array]]:
-        gradient = gradient * self.rescale_grad
+    ) -> tuple[Array, Array, Sequence[Array]]:
+        ops = arithmetic.ops
+        if not _is_known_as(self.rescale_grad, 1):
+            gradient = gradient * self.rescale_grad
         if not _is_off(self.clip_gradient):
-            gradient = _clip(ops, gradient, _bound(ops, self.clip_gradient, if_off=math.inf))
-        mean = self.beta1 * moments[0] + (1 - self.beta1) * gradient
-        variance = self.beta2 * moments[1] + (1 - self.beta2) * gradient * _conjugate(ops, gradient)
+            gradient = arithmetic.clip(gradient, _bound(ops, self.clip_gradient, if_off=math.inf))
+        mean = arithmetic.average(moments[0], gradient, self.beta1)
+        variance = arithmetic.average_square(moments[1], gradient, self.beta2)
+        mean_bias = variance_bias = 1
         if self.bias_correction:
-            corrected_mean = mean / _bias(ops, self.beta1, number)
-            corrected_variance = variance / _bias(ops, self.beta2, number)
-            direction = corrected_mean / (ops.sqrt(corrected_variance) + self.epsilon)
-        else:
-            direction = mean / (ops.sqrt(variance) + self.epsilon)
+            mean_bias = _bias(ops, self.beta1, number)
+            variance_bias = _bias(ops, self.beta2, number)
+        divisor = arithmetic.root(variance, over=variance_bias, plus=self.epsilon)
+        direction = arithmetic.divide(mean, divisor, over=mean_bias)
         if not excluded:
-            direction = direction + self.weight_decay * weight
-            rate = rate * self._trust_ratio(ops, weight, direction)
-        return rate * direction, [mean, variance]
+            direction = arithmetic.add(direction, weight, times=self.weight_decay)
+            rate = rate * self._trust_ratio(arithmetic, weight, direction)
+        return rate, direction, [mean, variance]
 
-    def _trust_ratio(self, ops: ModuleType, weight: Array, direction: Array) -> Array:
-        weight_norm = _norm(ops, weight)
-        direction_norm = _norm(ops, direction)
+    def _trust_ratio(self, arithmetic: Arithmetic, weight: Array, direction: Array) -> Array:
+        ops = arithmetic.ops
+        weight_norm = arithmetic.norm(weight)
+        direction_norm = arithmetic.norm(direction)
         if not (_is_off(self.lower_bound) and _is_off(self.upper_bound)):
             lowest = _bound(ops, self.lower_bound, if_off=0.0)
             highest = _bound(ops, self.upper_bound, if_off=math.inf)
@@ -161,14 +242,22 @@ class Lamb(Rule):
         return _ratio_or_one(ops, weight_norm, direction_norm, applies=applies)
 
 
+def _is_known_as(setting: Array, number: float) -> bool:
+    """Whether a setting is that number. Of a framework's scalar, nothing is known."""
+    return isinstance(setting, _NUMBER) and setting == number
+
+
+def _divided(array: Array, scalar: Array) -> Array:
+    return array if _is_known_as(scalar, 1) else array / scalar
+
+
 def _is_off(setting: Array | None) -> bool:
-    """Whether a setting is known to be None or 0. Of a tracer, nothing is known."""
-    return setting is None or (isinstance(setting, int | float) and setting == 0)
+    return setting is None or _is_known_as(setting, 0)
 
 
 def _bound(ops: ModuleType, setting: Array | None, *, if_off: float) -> Array:
     """A bound's value, or `if_off` where it is None or 0."""
-    if setting is None or isinstance(setting, int | float):
+    if setting is None or isinstance(setting, _NUMBER):
         return setting or if_off
     # `optax.inject_hyperparams` gives each setting the weights' dtype, even a complex one.
     return ops.where(setting == 0, if_off, ops.real(setting))
@@ -177,24 +266,6 @@ def _bound(ops: ModuleType, setting: Array | None, *, if_off: float) -> Array:
 def _is_complex(array: Array) -> bool:
     # The frameworks have no test in common, but they name their dtypes alike.
     return "complex" in str(array.dtype)
-
-
-def _conjugate(ops: ModuleType, array: Array) -> Array:
-    return ops.conj(array) if _is_complex(array) else array
-
-
-def _clip(ops: ModuleType, array: Array, limit: Array) -> Array:
-    """Limits the size of each element. A complex one keeps its phase."""
-    if _is_complex(array):
-        size = ops.abs(array)
-        return array * _ratio_or_one(ops, limit, size, applies=size > limit)
-    return ops.clip(array, -limit, limit)
-
-
-def _norm(ops: ModuleType, array: Array) -> Array:
-    if _is_complex(array):
-        array = ops.abs(array)
-    return ops.sqrt(ops.sum(array * array))
 
 
 def _ratio_or_one(ops: ModuleType, numerator: Array, divisor: Array, *, applies: Array) -> Array:
@@ -206,7 +277,7 @@ def _ratio_or_one(ops: ModuleType, numerator: Array, divisor: Array, *, applies:
 
 def _bias(ops: ModuleType, beta: Array, number: Array) -> Array:
     """`1 - beta^number`: the factor by which a moment is too small for having started at 0."""
-    if not isinstance(beta, int | float):
+    if not isinstance(beta, _NUMBER):
         log_beta = ops.log(beta)
     elif beta == 0:
         return 1.0

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import hooks, sharding
+from lingsched.adapters.torch import hooks, multi_tensor, sharding
 from lingsched.adapters.torch.driver import Driver
 from lingsched.adapters.torch.links import Links, ParamGroup
 from lingsched.backends import Array
@@ -77,9 +77,9 @@ class _Layerwise(hooks.Driven):
             for group in self.param_groups:
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.
                 rule = self._rule(*[group[name] for name in self._rule.__match_args__])
-                for weight, excluded in zip(group["params"], group["excluded"], strict=True):
-                    if weight.grad is not None:
-                        _update(rule, weight, self.state[weight], group["lr"], excluded)
+                multi_tensor.update(
+                    rule, group["params"], group["excluded"], self.state, group["lr"]
+                )
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -113,29 +113,8 @@ def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_st
             if name == "step":
                 state[weight][name] = value.to("cpu", torch.int64, copy=True)
             else:
-                state[weight][name] = value.to(weight.device, _wide(weight), copy=True)
-
-
-def _update(rule: rules.Rule, weight: Array, state: Any, rate: Array, excluded: bool) -> None:
-    """Not a method: compiled alone, an optimizer's method gets one weight baked into its graph."""
-    dtype = _wide(weight)
-    if not state:
-        state["step"] = torch.zeros((), dtype=torch.int64)
-        state.update({name: torch.zeros_like(weight, dtype=dtype) for name in rule.moments})
-    moments = [state[name] for name in rule.moments]
-    step, new = rule.update(
-        *(torch, weight.to(dtype), weight.grad.to_dense().to(dtype), moments),
-        rate=rate,
-        number=state["step"].add_(1).to(dtype),
-        excluded=excluded,
-    )
-    weight.sub_(step)
-    for held, value in zip(moments, new, strict=True):
-        held.copy_(value)
-
-
-def _wide(weight: Array) -> Any:
-    return torch.promote_types(weight.dtype, torch.float32)
+                dtype = multi_tensor.wide_dtype(weight)
+                state[weight][name] = value.to(weight.device, dtype, copy=True)
 
 
 class LARS(_Layerwise):
