@@ -17,7 +17,7 @@ test: lint
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 # LINGVO=path/to/python adds Lingvo to the comparison.
-bench: $(VENV)/.test
+bench: $(VENV)/.test $(VENV)/.timm
 	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO))
 
 fuzz: $(VENV)/.test
@@ -47,4 +47,10 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))$(BESIDE:%=test-%$(COMMA))test,lint]' \
 		$(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
+	touch $@
+
+# The benchmarks load only timm's optimizers. The rest needs torchvision, which would bring a torch
+# of its own choice.
+$(VENV)/.timm: | $(BIN)/python
+	$(INSTALL) --no-deps timm==1.0.32
 	touch $@

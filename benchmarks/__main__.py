@@ -7,10 +7,17 @@ import sys
 
 from tabulate import tabulate
 
-from benchmarks import calls, compiled, inputs, refusals, start_up
+from benchmarks import calls, compiled, inputs, refusals, start_up, torch_optimizers
 from benchmarks.timing import HEADERS, Row
 
-BENCHMARKS = [*start_up.ALL, *calls.ALL, *compiled.ALL, *inputs.ALL, *refusals.ALL]
+BENCHMARKS = [
+    *start_up.ALL,
+    *calls.ALL,
+    *compiled.ALL,
+    *torch_optimizers.ALL,
+    *inputs.ALL,
+    *refusals.ALL,
+]
 
 
 def main() -> int:
