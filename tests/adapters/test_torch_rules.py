@@ -176,14 +176,16 @@ def test_a_16_bit_weight_is_rounded_only_once(way, rule, dtype):
         np.testing.assert_allclose(state[weight][name], getattr(reference, name), rtol=1e-6)
 
 
-def test_the_norm_of_a_large_weight_is_accurate():
-    weight = random(4_000_000)
+@pytest.mark.parametrize("channels", [300, 1000, 40_000])
+def test_the_norm_of_a_large_weight_is_accurate(channels):
+    weight = random(4, channels, 5, 5).to(memory_format=torch.channels_last)
     weight.grad = torch.zeros_like(weight)
-    weight.grad[0] = 1
-    expected = weight[0].item() - np.linalg.norm(as_numpy(weight))
+    first = (0, 0, 0, 0)
+    weight.grad[first] = 1
+    expected = weight[first].item() - np.linalg.norm(as_numpy(weight))
     with torch.autocast("cpu"):  # Which must not narrow the products.
         update(Lars(0, 0, 1, 0, nesterov=False), [weight], defaultdict(dict), 1.0)
-    assert weight[0].item() == pytest.approx(expected, rel=1e-6)
+    assert weight[first].item() == pytest.approx(expected, rel=1e-6)
 
 
 class Recorder(dispatch.TorchDispatchMode):

@@ -13,6 +13,9 @@ from lingsched.backends import Array
 from lingsched.backends.python import PYTHON
 from lingsched.optim import rules
 
+# Up to this size, PyTorch's own operations stay on one thread. A dot product would wake the others,
+# and on a busy machine wait long for them.
+_LARGEST_ON_ONE_THREAD = 2**15
 # The most elements that one dot product sums. In float32, its error then stays below 1e-6.
 _LONGEST_DOT = 2**18
 
@@ -49,11 +52,13 @@ class CpuArithmetic(rules.Arithmetic):
         return array.clamp(-limit, limit)
 
     def norm(self, array: Array) -> float:
-        # Not PyTorch's own norm, which on the CPU is slower, and 0.3% off for 40 million floats.
+        if array.numel() <= _LARGEST_ON_ONE_THREAD:
+            return float(torch.linalg.vector_norm(array).item())
+        # PyTorch's own norm loses digits as a tensor grows: it is 0.3% off for 40 million floats.
         if not array.is_contiguous():
             # In the order of its memory, a tensor such as a channels-last one needs no copy.
             array = array.permute(sorted(range(array.ndim), key=array.stride, reverse=True))
-        flat = array if array.ndim == 1 else array.ravel()
+        flat = array.ravel()
         if flat.numel() <= _LONGEST_DOT:
             return math.sqrt(flat.dot(flat).item())
         return math.sqrt(sum(part.dot(part).item() for part in flat.split(_LONGEST_DOT)))
