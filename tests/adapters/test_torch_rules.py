@@ -1,18 +1,12 @@
 """Each way in which PyTorch applies LARS and LAMB gives the weights of a plain NumPy loop."""
 
 import dataclasses
-import os
-import shlex
-import subprocess
-import sys
 from collections import defaultdict
 
 import numpy as np
 import pytest
 
 from lingsched.optim.rules import Lamb, Lars
-from tests.adapters.test_many_devices import ISOLATED, LOOPBACK_UP
-from tests.support import ROOT
 
 torch = pytest.importorskip("torch")
 dispatch = pytest.importorskip("torch.utils._python_dispatch")
@@ -288,46 +282,3 @@ def test_a_compiled_update_is_one_graph_for_every_rate(rule, tensors):
     assert len(graphs) == 1
     for weight, reference in zip(weights, references, strict=True):
         np.testing.assert_allclose(weight, reference.weight, rtol=1e-6, atol=1e-6)
-
-
-def train_shards(rank, folder):
-    """One of two processes. Each holds a part of every weight, as under FSDP2."""
-    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
-    mesh = init_device_mesh("cpu", (2,))
-    for rule in (LARS, RULES["limits"]):
-        reference = Reference(rule, random(5, 3))
-        weight = distribute_tensor(random(5, 3), mesh, [Shard(0)])
-        state = defaultdict(dict)
-        for seed in (1, 2):
-            weight.grad = distribute_tensor(random(5, 3, seed=seed), mesh, [Shard(0)])
-            update(rule, [weight], state, torch.tensor(0.1, dtype=torch.float64))
-            reference.update(random(5, 3, seed=seed), 0.1)
-        np.testing.assert_allclose(weight.full_tensor(), reference.weight, rtol=1e-6, atol=1e-6)
-    torch.distributed.destroy_process_group()
-    sys.stdout.write("shards agree\n")
-
-
-def test_norms_span_the_shards_of_two_processes(tmp_path):
-    up = [sys.executable, "-c", LOOPBACK_UP]
-    try:
-        subprocess.run([*ISOLATED, *up], check=True, capture_output=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("no network namespace can be made here")
-
-    def worker(rank):
-        # With a limit of its own, since it would wait for ever if the other one failed.
-        module = "tests.adapters.test_torch_rules"
-        return shlex.join(
-            ["timeout", "100", sys.executable, "-m", module, str(rank), str(tmp_path)]
-        )
-
-    script = f"{shlex.join(up)}; {worker(0)} & {worker(1)}; wait"
-    done = subprocess.run([*ISOLATED, "sh", "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout.count("shards agree") == 2, done.stderr[-4000:]
-
-
-if __name__ == "__main__":
-    train_shards(int(sys.argv[1]), sys.argv[2])

@@ -70,9 +70,8 @@ class _Layerwise(hooks.Driven):
         """
         with torch.enable_grad():
             loss = closure() if closure else None
-        if not self.state:
-            every_weight = [weight for group in self.param_groups for weight in group["params"]]
-            sharding.refuse_shards_for_trust_ratios(type(self).__name__, every_weight)
+        every_weight = [weight for group in self.param_groups for weight in group["params"]]
+        sharding.refuse_shards_for_trust_ratios(type(self).__name__, every_weight)
         with torch.no_grad():
             for group in self.param_groups:
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.
