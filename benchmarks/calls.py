@@ -141,7 +141,7 @@ def pytorch() -> Iterator[Row]:
 
 
 def pytorch_auto() -> Iterator[Row]:
-    """A whole update of a small model, in which the schedule's share is the largest."""
+    """A whole update of one small layer, so that the schedule has a large share in it."""
     import torch
 
     from lingsched.adapters.torch import Scheduler
@@ -150,7 +150,7 @@ def pytorch_auto() -> Iterator[Row]:
         model = torch.nn.Linear(16, 16)
         for weight in model.parameters():
             weight.grad = torch.ones_like(weight)
-        optimizer = torch.optim.SGD(model.parameters(), lr=rate)
+        optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
         if is_ours:
             scheduler = Scheduler(optimizer, contenders.ours(), stepping="auto")
         else:
