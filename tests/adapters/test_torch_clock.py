@@ -75,13 +75,63 @@ def test_auto_goes_on_when_its_scheduler_is_dropped_and_holds_no_circle():
         gc.enable()
 
 
-def test_auto_starts_from_the_updates_that_an_optimizer_has_made():
-    adam = torch.optim.Adam([scalar()], eps=0)  # With a steady gradient, it moves by the rate.
-    moves(adam, updates=4)
-    scheduler = adapter.Scheduler(adam, FALLING, stepping="auto")
-    assert moves(adam) == [0.6]
-    scheduler.last_epoch = 0
-    assert moves(adam) == [1]
+def test_a_new_schedule_for_a_used_optimizer_starts_at_0_and_warns_unless_told():
+    def second_phase():
+        adam = torch.optim.Adam([scalar()], eps=0)  # With a steady gradient, it moves by the rate.
+        moves(adam, updates=4)
+        return adam, adapter.Scheduler(adam, FALLING, stepping="auto")
+
+    with pytest.warns(UserWarning, match="after 4 updates.* scheduler.last_epoch = 0"):
+        assert moves(*second_phase()) == [1]
+    for step in (0, 4):
+        adam, scheduler = second_phase()
+        scheduler.last_epoch = step
+        assert moves(adam) == [1 - step / 10]
+
+
+@pytest.mark.parametrize("stepping", ["manual", "auto"])
+def test_a_step_that_calls_its_parents_counts_once(stepping):
+    class Logging(torch.optim.SGD):
+        def step(self, closure=None):
+            return super().step(closure)
+
+    sgd()  # From now on the parent's `step` calls the hooks too.
+    optimizer = Logging([scalar()])
+    scheduler = adapter.Scheduler(optimizer, params(SLOW).Instantiate(), stepping=stepping)
+    with pytest.raises(ZeroDivisionError):
+        optimizer.step(lambda: 1 / 0)
+    assert moves(optimizer, scheduler, updates=12) == [0.89]
+
+
+def test_auto_warns_if_it_never_sees_an_update():
+    scheduler = adapter.Scheduler(sgd(), FALLING, stepping="auto")
+    for _ in range(99):
+        scheduler.step()
+    with pytest.warns(UserWarning, match="the schedule stands still"):
+        scheduler.step()
+
+
+def test_a_constant_rate_needs_no_steps():
+    optimizer, _ = planned(constant(0.5))
+    assert moves(optimizer, updates=30) == [0.5]
+
+
+def test_a_distributed_rollback_to_step_0(tmp_path):
+    optimizer, scheduler = planned(section={"name": "adam", "epsilon": 1e-12})
+    save_distributed(optimizer, tmp_path, scheduler=scheduler)
+    moves(optimizer, scheduler, updates=3)
+    load_distributed(optimizer, tmp_path, scheduler=scheduler)
+    assert moves(optimizer) == [1]
+
+
+def test_the_schedulers_state_alone_resumes_after_a_rate_was_set_by_hand():
+    optimizer, scheduler = planned()
+    moves(optimizer, scheduler, updates=5)
+    optimizer.param_groups[0]["lr"] = 0
+    saved = scheduler.state_dict()
+    optimizer, scheduler = planned()
+    scheduler.load_state_dict(saved)
+    assert moves(optimizer) == [0.95]
 
 
 @pytest.mark.parametrize("rate", [1.0, torch.tensor(1.0)])

@@ -244,3 +244,28 @@ def test_a_pytorch_without_muon_is_refused(monkeypatch):
     monkeypatch.delitem(planned.CLASSES, "muon", raising=False)
     with pytest.raises(ConfigError, match=r"uses muon, which PyTorch .* lacks"):
         adapter.optimizer(plan_of(ONE, {"name": "muon"}), {"w": torch.ones(2, 2)})
+
+
+@pytest.mark.parametrize("name", ["sgd", "lamb"])
+def test_an_added_groups_own_decay_spares_what_is_excluded(name):
+    plan = plan_of(ONE, {"name": name, "exclude": "bias"})
+    optimizer, _ = adapter.optimizer(plan, {"bias": scalar()})
+    spared = scalar(1)
+    optimizer.add_param_group({"params": [spared], "param_names": ["a.bias"], "weight_decay": 0.5})
+    decayed = scalar(1)
+    optimizer.add_param_group({"params": [("b.bias", decayed)], "weight_decay": 1, "exclude": []})
+    spared.grad, decayed.grad = torch.zeros(2)
+    optimizer.step()
+    assert [spared.item(), decayed.item()] == [1, 0]
+
+
+@each_stepping
+def test_groups_may_be_rescaled_and_removed(stepping):
+    groups = [{"match": "b", "learning_rate": 10}, {"match": "c", "lr_scale": 0}]
+    plan = plan_of(ONE, {"name": "sgd", "groups": groups})
+    weights = {name: scalar() for name in "abc"}
+    optimizer, scheduler = adapter.optimizer(plan, weights, stepping=stepping)
+    assert moves(optimizer, scheduler) == [1, 10, 0]
+    del optimizer.param_groups[0]
+    optimizer.param_groups[1]["lr_scale"] = 0.5
+    assert moves(optimizer, scheduler) == [10, 0.5]

@@ -13,9 +13,13 @@ import torch
 from lingsched.adapters.torch import links, saving, void_steps
 from lingsched.adapters.torch.guard import Guard
 from lingsched.adapters.torch.links import Links, ParamGroup
+from lingsched.curves import Constant
 from lingsched.errors import ConfigError
 from lingsched.optim.evaluations import stateful, warn_if_used_before
 from lingsched.schedule import BaseSchedule
+
+# A loop may step the scheduler for each batch that it accumulates.
+_MOST_STEPS_BEFORE_AN_UPDATE = 100
 
 
 class _Load(NamedTuple):
@@ -48,17 +52,22 @@ class Driver:
         self.is_auto = False
         self.looks_ahead = True
         self._can_change_by_itself = any(s.curve.externals for s in schedule_links.schedules)
+        self._is_constant = all(isinstance(s.curve, Constant) for s in schedule_links.schedules)
         self._values: dict[BaseSchedule, float] = {}
         self._written_step: int | None = None
         self._guard = Guard()
         self._has_updated = False
         self._has_warned_of_rival = False
+        self._ignored_steps = 0
         # Whether an update needs nothing of us, as long as the values are as we wrote them.
         self._is_routine = False
         # What has happened since the last update.
         self._load: _Load | None = None
+        self._was_loaded = False
+        self._was_placed = False
         self._has_own_checkpoint = False
         # What a hook leaves for the one that follows it.
+        self._is_in_step = False
         self._is_dry_run = False
         self._weights_with_state = 0
         self._before_load: tuple[list[ParamGroup], bool, Any] | None = None
@@ -75,18 +84,19 @@ class Driver:
         for schedule in self.links.schedules:
             values[schedule] = schedule(step)
         rates = self.rates = []
-        for index, (rate_schedule, scale, others) in enumerate(self.links.each):
+        for index, link in enumerate(self.links.each):
             group = groups[index]
-            rate = values[rate_schedule] * scale
+            rate = values[link.rate] * link.scale(group)
             rates.append(rate)
             links.write_rate(group, rate)
-            for name in others:
-                links.write(name, group, values[others[name]])
+            for name in link.others:
+                links.write(name, group, values[link.others[name]])
 
     def link_new_groups(self, optimizer: Any) -> None:
         """Catches up with groups that were added to an optimizer which does not tell of them."""
         groups = optimizer.param_groups
-        del self.links.each[len(groups) :]
+        if len(groups) < len(self.links.each):
+            self.links.drop_removed(groups)
         for index in range(len(self.links.each), len(groups)):
             # `add_param_group` fills in the very objects that are in `defaults`.
             defaults = optimizer.defaults
@@ -97,28 +107,50 @@ class Driver:
         """Whether the rates are still ours. In a `SequentialLR`, they may be another part's."""
         if self.step < 0 or not self.rates:
             return False
+        if len(optimizer.param_groups) < len(self.rates):
+            return True  # A group is gone, so the rates cannot be compared.
         return all(
             getattr(group["lr"], "is_meta", False) or links.same(group["lr"], rate)
             for group, rate in zip(optimizer.param_groups, self.rates, strict=False)
         )
 
     def follow_updates(self, optimizer: Any, *, resumes: bool) -> None:
-        """Makes the updates move the step. If it `resumes`, that starts from those already made."""
+        """Makes the updates move the step. If it `resumes`, it goes on from any loaded state."""
         self.is_auto = True
         record = saving.take_record(optimizer.param_groups)
-        if resumes:
-            updates = record.updates
-            if updates is None:
-                updates = saving.updates_in_state(optimizer)
-            self.step = updates or 0
+        if resumes and record.updates is not None:
+            self.step = record.updates
             saving.restore_plateaus(self.links.followed, record.plateaus)
         self._reserve_record(optimizer)
         self.write(optimizer)
+
+    def begin(self) -> None:
+        """Ends the scheduler's construction, in which it was PyTorch that set the step."""
+        self._was_placed = False
+
+    def place(self, step: int) -> None:
+        """Takes the step that the user has set."""
+        self.step = step
+        self._was_placed = True
+
+    def ignore_step(self) -> None:
+        """Takes a call of the scheduler's `step`, which moves nothing if the updates do."""
+        self._ignored_steps += 1
+        if self._ignored_steps == _MOST_STEPS_BEFORE_AN_UPDATE and not self._has_updated:
+            warnings.warn(
+                f"The scheduler has been stepped {self._ignored_steps} times, and the optimizer's "
+                'step() never, so with stepping="auto" the schedule stands still. If the optimizer '
+                "wraps another that makes the updates, give that one to the scheduler.",
+                stacklevel=3,
+            )
 
     # Around an update.
 
     def before_update(self, optimizer: Any) -> None:
         """Makes sure that the update applies this step's values, and warns of what is amiss."""
+        # PyTorch calls the hooks twice for a `step` that calls `super().step()`.
+        is_nested = self._is_in_step
+        self._is_in_step = True
         self._weights_with_state = len(optimizer.state)
         if self._is_routine and self._is_as_written(optimizer):
             return
@@ -128,12 +160,9 @@ class Driver:
         is_capturable = optimizer.param_groups[0].get("capturable")
         if is_capturable:
             self._refuse_capture()
-        if self._load is not None:
-            self._warn_of_partial_load(optimizer, self._load)
         if not self._has_updated and self.step == 0:
             warn_if_used_before(self.links.followed)
-        self._load = None
-        self._has_own_checkpoint = False
+        self._settle_loads(optimizer)
         self._has_updated = True
 
         if self.is_auto:
@@ -143,6 +172,8 @@ class Driver:
             return
         if self._is_stale(optimizer) and self.is_in_charge(optimizer):
             self.write(optimizer)
+        if is_nested or self._is_constant:
+            return
         if self._guard.is_off_pace(self.step, void_steps.overflow_of(optimizer)):
             if self.is_in_charge(optimizer):
                 warnings.warn(self._guard.warning(), stacklevel=2)
@@ -151,6 +182,9 @@ class Driver:
 
     def after_update(self, optimizer: Any) -> None:
         """Counts the update, if it was one."""
+        if not self._is_in_step:
+            return
+        self._is_in_step = False
         if self._is_dry_run:
             self._is_dry_run = False
             void_steps.forget_dry_run(optimizer)
@@ -189,6 +223,8 @@ class Driver:
         return any(schedule(self.step) != value for schedule, value in self._values.items())
 
     def _warn_of_rival(self, optimizer: Any) -> None:
+        if len(optimizer.param_groups) < len(self.rates):
+            return
         for group, rate in zip(optimizer.param_groups, self.rates, strict=False):
             held = group["lr"]
             if (
@@ -232,29 +268,30 @@ class Driver:
         for group in saved_groups:
             if isinstance(group["lr"], torch.Tensor):
                 group["lr"] = group["lr"].clone()  # The live one goes on changing.
-        # `torch.distributed.checkpoint` demands of a checkpoint every key that a fresh optimizer
-        # saves. A manual scheduler can resume without these, so it does not ask for them.
-        if self.is_auto or self.step > 0:
-            record = saving.Record(self.step, saving.plateaus_of(self.links.followed))
+        record = saving.Record(self.step, saving.plateaus_of(self.links.followed))
+        if self.is_auto:
             saving.put_record(saved_groups, record)
+        elif self.step > 0:
+            saving.put_beside_groups(state_dict, record)
 
     def before_load(self, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
         """Keeps what PyTorch is about to replace, for `after_load`."""
         self.link_new_groups(optimizer)
         is_in_charge = self.is_auto or self.is_in_charge(optimizer)
-        self._before_load = optimizer.param_groups, is_in_charge, state_dict.get("plateaus")
+        self._before_load = optimizer.param_groups, is_in_charge, state_dict
 
     def after_load(self, optimizer: Any) -> None:
         """Goes on from an optimizer's checkpoint, with the schedules of the code."""
         assert self._before_load is not None
-        old_groups, was_in_charge, plateaus_of_0_1 = self._before_load
+        old_groups, was_in_charge, state_dict = self._before_load
         self._before_load = None
         groups = optimizer.param_groups
-        record = saving.take_record(groups)
+        record = saving.loaded_record(groups, state_dict)
         saved_groups = [{**group, "lr": float(group["lr"])} for group in groups]
         saving.keep_from_code(old_groups, groups)
         self._guard.reset()
         self._is_routine = False
+        self._was_loaded = True
         if not was_in_charge:
             return
         updates = record.updates
@@ -265,12 +302,10 @@ class Driver:
             self._reserve_record(optimizer)
             if updates is not None:
                 self.step = updates
-            # In 0.1.0, LARS and LAMB saved their schedule's state beside the groups.
-            plateaus = record.plateaus or {"learning_rate": plateaus_of_0_1 or []}
-            missing = saving.restore_plateaus(self.links.followed, plateaus)
+            missing = saving.restore_plateaus(self.links.followed, record.plateaus)
         self._load = _Load(updates, saved_groups, missing)
         self.write(optimizer)
-        if self.is_auto and self.looks_ahead and record.updates is not None and not missing:
+        if self.is_auto and self.looks_ahead and record.updates and not missing:
             saving.warn_of_other_rates(self.step, self._load.rates, self.rates)
 
     def resume(self, optimizer: Any, step: int, *, in_charge: bool) -> None:
@@ -295,24 +330,43 @@ class Driver:
         has_plateaus = bool(stateful(self.links.followed))
         saving.reserve_record(optimizer.param_groups, has_plateaus)
 
-    def _warn_of_partial_load(self, optimizer: Any, load: _Load) -> None:
-        """Only now is it certain that the scheduler's state is not going to be loaded too."""
+    def _settle_loads(self, optimizer: Any) -> None:
+        """Only at an update is it certain which of the two states were going to be loaded."""
         if self._has_own_checkpoint:
-            return
-        saving.warn_of_missing_plateaus(load.missing_plateaus)
-        if load.updates is not None:
-            if self.is_auto or load.updates == self.step:
-                return
-            problem = f"was saved after {load.updates} updates"
-            cure = 'load the state of the scheduler too, or pass stepping="auto"'
+            if not self._was_loaded and not self.rates and self.step >= 0:
+                self.write(optimizer)  # The other scheduler's rates have not come.
         else:
-            has_our_rates = all(map(links.same, load.rates, self.rates))
-            if self.step > 0 or (has_our_rates and not optimizer.state):
+            if self._load is not None:
+                saving.warn_of_missing_plateaus(self._load.missing_plateaus)
+            if not self._was_placed and (self._load is not None or not self._has_updated):
+                self._warn_of_restart(optimizer)
+        self._load = None
+        self._was_loaded = False
+        self._was_placed = False
+        self._has_own_checkpoint = False
+
+    def _warn_of_restart(self, optimizer: Any) -> None:
+        """Warns if the optimizer's state has come further than the schedule."""
+        load = self._load
+        updates = None if load is None else load.updates
+        if self.is_auto and self.step == 0:
+            # A dry run leaves a count of 1 in the state of an optimizer that is not ours.
+            counted = saving.updates_in_state(optimizer) or 0
+            updates = counted if counted > 1 else updates
+        if updates is not None and updates != self.step:
+            problem = f"is that after {updates} updates"
+        elif load is not None and updates is None and self.step == 0:
+            if all(map(links.same, load.rates, self.rates)) and not optimizer.state:
                 return
             problem = "does not say how many updates it has had"
-            cure = "load the state of the scheduler too"
+        else:
+            return
+        place = "starts again at step 0" if self.step == 0 else f"goes on from step {self.step}"
+        cure = "load the scheduler's state too"
+        if not self.is_auto:
+            cure += ', or pass stepping="auto"'
         warnings.warn(
-            f"The optimizer's loaded state {problem}, and the schedule starts again at step "
-            f"{self.step}. If this is a resume and no warm start, {cure}.",
+            f"The optimizer's state {problem}, and the schedule {place}. To resume, {cure}. If "
+            f"this is meant, as for a warm start, set scheduler.last_epoch = {self.step}.",
             stacklevel=2,
         )

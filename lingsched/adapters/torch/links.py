@@ -27,11 +27,23 @@ _OTHER_KEYS = {"momentum": "beta", "beta1": "betas", "beta2": "betas"}
 
 
 class Link(NamedTuple):
-    """One parameter group's schedules: that of its rate, and the others by what they drive."""
+    """One parameter group's schedules.
+
+    Attributes:
+        rate: That of its rate.
+        fixed_scale: Its entry of `scales=`, or None.
+        others: The other schedules, by what they drive.
+        weights: The group's list of weights, by which it is known after another is removed.
+    """
 
     rate: BaseSchedule
-    scale: float
+    fixed_scale: float | None
     others: dict[str, BaseSchedule]
+    weights: list[Any]
+
+    def scale(self, group: ParamGroup) -> float:
+        """What the rate is multiplied by. A user may change the group's `lr_scale` in mid-run."""
+        return float(group.get("lr_scale", 1)) if self.fixed_scale is None else self.fixed_scale
 
 
 class Links:
@@ -71,9 +83,9 @@ class Links:
         if scales is None and not is_planned:
             _warn_of_unlike_rates(groups)
         keeps_decay = _keep_their_decay(groups)
-        for index, group in enumerate(groups):
-            scale = group.get("lr_scale", 1) if scales is None else scales[index]
-            self._link(groups[: index + 1], float(scale), keeps_decay[index])
+        for index in range(len(groups)):
+            scale = None if scales is None else scales[index]
+            self._link(groups[: index + 1], scale, keeps_decay[index])
         if is_planned:
             return
         for name in self._by_plan_group[-1]:
@@ -85,8 +97,8 @@ class Links:
         """Links the last of the `groups`, which was added at `step` with its `own` settings."""
         group = groups[-1]
         keeps_decay = "weight_decay" in own or group.get(DECAYS) is False
-        link = self._link(groups, float(group.get("lr_scale", 1)), keeps_decay)
-        if "lr" in own and not same(own["lr"], link.rate(step) * link.scale):
+        link = self._link(groups, None, keeps_decay)
+        if "lr" in own and not same(own["lr"], link.rate(step) * link.scale(group)):
             warnings.warn(
                 f"The lr of parameter group {len(groups) - 1}, {float(own['lr']):.6g}, is replaced "
                 "by the schedule's. For a multiple of that, give the group an lr_scale.",
@@ -100,7 +112,14 @@ class Links:
                     stacklevel=2,
                 )
 
-    def _link(self, groups: Sequence[ParamGroup], scale: float, keeps_decay: bool) -> Link:
+    def drop_removed(self, groups: Sequence[ParamGroup]) -> None:
+        """Keeps only the links of these `groups`, which are fewer than were linked."""
+        present = {id(group["params"]) for group in groups}
+        kept = [link for link in self.each if id(link.weights) in present]
+        # accelerate gives the groups new lists, and then only their positions are left to go by.
+        self.each = kept if len(kept) == len(groups) else self.each[: len(groups)]
+
+    def _link(self, groups: Sequence[ParamGroup], scale: float | None, keeps_decay: bool) -> Link:
         *earlier, group = groups
         _give_own_rate(group, earlier)
         # A schedule that knows no groups drives those of a plan's optimizer alike.
@@ -112,7 +131,7 @@ class Links:
         }
         if keeps_decay:
             others.pop("weight_decay", None)
-        self.each.append(Link(named["learning_rate"], scale, others))
+        self.each.append(Link(named["learning_rate"], scale, others, group["params"]))
         return self.each[-1]
 
     def _warn_of_unlike_values(self, groups: Sequence[ParamGroup]) -> None:

@@ -15,6 +15,7 @@ from lingsched.adapters.torch.links import DECAYS, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Assignment, Optimizer
+from lingsched.optim.patterns import Exclusion
 
 
 class Planned(hooks.Driven):
@@ -45,17 +46,18 @@ class Planned(hooks.Driven):
 
         Args:
             param_group: The weights with their names under `params`, and any settings of their own.
-                Their `lr_scale` multiplies the plan's rate, and their `weight_decay` replaces the
-                plan's. Any other value that the plan schedules is replaced, with a warning.
+                Their `lr_scale` multiplies the plan's rate, and their `weight_decay` and `exclude`
+                replace the plan's. Any other scheduled value is replaced, with a warning.
         """
         if not hasattr(self, "_section"):  # The constructor is adding the first groups.
             self._add(param_group)
             return
-        own = {key: value for key, value in param_group.items() if key != "params"}
-        named = self._with_names(param_group["params"])
+        own = dict(param_group)
+        named = self._with_names(own.pop("params"), own.pop("param_names", None))
         assigned = self._assign_added([path for path, _ in named])
-        if "weight_decay" in own:
-            assigned = [assignment._replace(excluded=False) for assignment in assigned]
+        if "exclude" in own:
+            exclusion = Exclusion(own["exclude"])
+            assigned = [each._replace(excluded=exclusion.covers(each.path)) for each in assigned]
         driver = hooks.driver_of(self)
         is_in_charge = driver is not None and (driver.is_auto or driver.is_in_charge(self))
         for group in param_groups.split(self._section, named, assigned, self._rate_dtype):
@@ -68,8 +70,10 @@ class Planned(hooks.Driven):
     def _add(self, group: ParamGroup) -> None:
         super().add_param_group(group)
 
-    def _with_names(self, weights: Any) -> param_groups.Named:
+    def _with_names(self, weights: Any, names: list[str] | None) -> param_groups.Named:
         weights = [weights] if isinstance(weights, torch.Tensor) else list(weights)
+        if names is not None:
+            return list(zip(names, weights, strict=True))
         goes_by_names = self._section.groups or self._section.exclusion.patterns
         if goes_by_names or any(isinstance(weight, tuple) for weight in weights):
             return param_groups.as_named(weights)
@@ -99,7 +103,9 @@ def _with_own_settings(planned: ParamGroup, own: ParamGroup) -> ParamGroup:
         group["lr_scale"] = own["lr_scale"] * planned.get("lr_scale", 1)
         group["lr"] = planned["lr"] * own["lr_scale"]
     group.setdefault("initial_lr", float(group["lr"]))
-    if "weight_decay" in own:
+    if planned.get(DECAYS) is False:
+        group["weight_decay"] = 0.0  # These are the excluded weights.
+    elif "weight_decay" in own:
         group[DECAYS] = False
     return group
 

@@ -19,9 +19,10 @@ from lingsched.schedule import BaseSchedule
 
 _UPDATES = "updates"
 _PLATEAUS = "plateaus"
+_BESIDE_GROUPS = "schedules"
 
 # These say which part of the plan a group is, and the plan comes from the code.
-_KEYS_FROM_CODE = (links.PLAN_GROUP, links.DECAYS, "lr_scale", "optimizer")
+_KEYS_FROM_CODE = (links.PLAN_GROUP, links.DECAYS, "optimizer")
 
 
 class Record(NamedTuple):
@@ -73,6 +74,25 @@ def put_record(saved_groups: Sequence[ParamGroup], record: Record) -> None:
         saved_groups[0][_PLATEAUS] = record.plateaus
 
 
+def put_beside_groups(state_dict: dict[str, Any], record: Record) -> None:
+    """Adds the record of a manual scheduler, which can resume without it.
+
+    `torch.distributed.checkpoint` demands of a checkpoint every key that the groups have, and those
+    of 0.1.0 have no record. What is beside the groups, it drops.
+    """
+    state_dict[_BESIDE_GROUPS] = record._asdict()
+
+
+def loaded_record(groups: Sequence[ParamGroup], state_dict: Mapping[str, Any]) -> Record:
+    """The record of a `state_dict`, whose `groups` have been loaded, from wherever it has one."""
+    record = take_record(groups)
+    if _BESIDE_GROUPS in state_dict:
+        return Record(**state_dict[_BESIDE_GROUPS])
+    if state_dict.get(_PLATEAUS):  # In 0.1.0, LARS and LAMB saved their rate's state there.
+        return record._replace(plateaus={"learning_rate": state_dict[_PLATEAUS]})
+    return record
+
+
 def take_record(groups: Sequence[ParamGroup]) -> Record:
     """Removes the record from groups that have been loaded, and gives it."""
     updates = groups[0].get(_UPDATES)
@@ -103,3 +123,5 @@ def keep_from_code(before: Sequence[ParamGroup], loaded: Sequence[ParamGroup]) -
         new["lr"] = old["lr"]
         links.write_rate(new, rate)
         new.update({key: old[key] for key in _KEYS_FROM_CODE if key in old})
+        if links.PLAN_GROUP in old:
+            new["lr_scale"] = old["lr_scale"]

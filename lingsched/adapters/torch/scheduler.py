@@ -80,6 +80,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             warnings.warn("This scheduler replaces the optimizer's own schedule.", stacklevel=2)
         self._attach()
         super().__init__(optimizer, last_epoch)
+        self._driver.begin()
         if stepping == "auto":
             self._driver.follow_updates(self._stepped, resumes=last_epoch == -1)
         decay = links.each[0].others.get("weight_decay") or links.followed.get("weight_decay")
@@ -100,7 +101,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
                 'stepping="auto" follows every update, so it cannot be a part of a SequentialLR. '
                 'Pass stepping="manual", or join the parts in one Piecewise schedule.'
             )
-        self._driver.step = step
+        self._driver.place(step)
 
     @property
     def _last_lr(self) -> list[float]:
@@ -113,7 +114,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     def get_lr(self) -> list[float]:
         """Computes each group's rate at the current step."""
         self._driver.link_new_groups(self._stepped)
-        return [link.rate(self.last_epoch) * link.scale for link in self._driver.links.each]
+        pairs = zip(self._driver.links.each, self._stepped.param_groups, strict=True)
+        return [link.rate(self.last_epoch) * link.scale(group) for link, group in pairs]
 
     def get_last_lr(self) -> list[float]:
         """The rate that the next update will apply in each group."""
@@ -132,6 +134,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
         driver = self._driver
         if driver.is_auto:
+            driver.ignore_step()
             return
         if epoch is None and self._step_count > 1:
             self._step_count += 1
