@@ -1,0 +1,127 @@
+"""Completes a plan with what a trainer knows of its run, and refuses one that contradicts it."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from lingsched import units
+from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.plan import Plan
+from lingsched.run import Run
+
+
+class TrainerFacts(NamedTuple):
+    """What a trainer is about to do. A fact that it cannot know is None.
+
+    Attributes:
+        length: The number of its updates.
+        steps_per_epoch: The number of those in one epoch.
+        batch_size: The examples in one update, over all processes and accumulated batches.
+        accumulate: The batches in one update.
+        settings: For each of those four names, the trainer's own settings that decide it.
+    """
+
+    length: int | None
+    steps_per_epoch: int | None
+    batch_size: int | None
+    accumulate: int
+    settings: Mapping[str, str]
+
+
+def require_plan(plan: object) -> Plan.Params:
+    """The Params of what a user has given as a plan, which must have an `optimizer` section."""
+    params = plan.params if isinstance(plan, Plan) else plan
+    if not isinstance(params, Plan.Params):
+        with under("plan"):
+            fix = "Get them from lingsched.load or lingsched.from_dict"
+            raise InvalidValueError("a plan, or a plan's Params", plan, fix)
+    if params.optimizer is None:
+        raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
+    return params
+
+
+def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
+    """The plan for this trainer's run. Params get the facts that they lack; a `Plan` stays itself.
+
+    Raises:
+        ConfigError: The plan states a fact, and the trainer has another.
+    """
+    params = require_plan(plan)
+    if not isinstance(plan, Plan):
+        plan = _completed(params, facts).Instantiate()
+    # The length comes last, since a wrong batch or epoch would explain it.
+    _check_accumulation(plan, facts)
+    _check_batch_size(plan.run, facts)
+    _check_epoch(plan.run, facts)
+    _check_length(plan.run, facts)
+    return plan
+
+
+def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:
+    params = params.Copy()
+    run = params.run
+    if run.batch_size is None:
+        run.batch_size = facts.batch_size
+    if run.steps_per_epoch is None and run.examples_per_epoch is None:
+        run.steps_per_epoch = facts.steps_per_epoch
+    if run.length is None:
+        run.length = facts.length
+    return params
+
+
+def _conflict(field: str, ours: str, theirs: str, setting: str) -> ConfigError:
+    return ConfigError(
+        f"makes {ours}, but the trainer has {theirs}. Remove it to take the trainer's, "
+        f"or change the trainer's {setting}",
+        field,
+    )
+
+
+def _check_accumulation(plan: Plan, facts: TrainerFacts) -> None:
+    ours = plan.require_optimizer().accumulate
+    if ours not in (1, facts.accumulate):
+        raise _conflict(
+            "optimizer.accumulate",
+            ours=f"an update of {ours} batches",
+            theirs=str(facts.accumulate),
+            setting=facts.settings["accumulate"],
+        )
+
+
+def _check_batch_size(run: Run, facts: TrainerFacts) -> None:
+    if facts.batch_size is None or run.params.batch_size is None:
+        return
+    try:
+        first = run.batch_size_at(0)
+    except ConfigError:
+        return  # It is in tokens, and neither the plan nor a trainer says how many an example has.
+    setting = facts.settings["batch_size"]
+    if not run.is_steady("examples", 0):
+        field = "run.batch_size" if run.params.batch_ramp is None else "run.batch_ramp"
+        ours = f"a batch that starts at {first:,} examples and changes"
+        raise _conflict(field, ours, f"{facts.batch_size:,} throughout", setting)
+    if first != facts.batch_size:
+        ours = f"an update of {first:,} examples"
+        raise _conflict("run.batch_size", ours, f"{facts.batch_size:,}", setting)
+
+
+def _check_epoch(run: Run, facts: TrainerFacts) -> None:
+    if facts.steps_per_epoch is None:
+        return
+    try:
+        exact = run.time_at(units.parse("1 epoch"))
+    except ConfigError:
+        return  # The plan does not say how long an epoch is.
+    # A trainer either trains on an epoch's last, short batch, or drops it.
+    if facts.steps_per_epoch not in (math.floor(exact), math.ceil(exact)):
+        field = "examples_per_epoch" if run.params.steps_per_epoch is None else "steps_per_epoch"
+        ours = f"an epoch of {float(exact):,.10g} updates"
+        theirs = f"{facts.steps_per_epoch:,}"
+        raise _conflict(f"run.{field}", ours, theirs, facts.settings["steps_per_epoch"])
+
+
+def _check_length(run: Run, facts: TrainerFacts) -> None:
+    if run.total_steps is None or facts.length in (None, run.total_steps):
+        return
+    ours = f"{run.total_steps:,} updates"
+    raise _conflict("run.length", ours, f"{facts.length:,}", facts.settings["length"])
