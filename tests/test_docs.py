@@ -13,7 +13,9 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
-OPTIONAL_IMPORT = re.compile(r"(?:import|from) (tensorflow|jax|optax|keras|torch|matplotlib)")
+OPTIONAL_IMPORT = re.compile(
+    r"(?:import|from) (tensorflow|jax|optax|flax|keras|torch|lightning|accelerate|matplotlib)"
+)
 PACKAGES_FOR_COMMAND = {"check": ["tensorflow", "jax"], "plot": ["matplotlib"]}
 ANY_OUTPUT = "..."
 
@@ -41,8 +43,9 @@ def anchors(page):
 
 @pytest.fixture(autouse=True)
 def scratch_checkout(tmp_path, monkeypatch):
-    """The examples can read configs/, and what they write stays out of the real checkout."""
-    (tmp_path / "configs").symlink_to(ROOT / "configs")
+    """The examples can read plans, and what they write stays out of the real checkout."""
+    for folder in ("configs", "examples"):
+        (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
 
 

@@ -1,8 +1,9 @@
-"""Schedules and plans inside Keras and PyTorch.
+"""Schedules and plans inside Keras, PyTorch and their trainers.
 
 Import the adapter for your framework: `lingsched.adapters.keras` or `lingsched.adapters.torch`.
+For a trainer, import `lingsched.adapters.transformers` or `lingsched.adapters.lightning`.
 For JAX, see `lingsched_jax.optimizers`.
 """
 
-# Importing an adapter loads its framework, so neither is imported here.
+# Importing an adapter loads its framework, so none is imported here.
 __all__: list[str] = []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lingsched import units
 from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 from lingsched.run import Run
 
@@ -29,7 +30,7 @@ class TrainerFacts(NamedTuple):
 
 
 def require_plan(plan: object) -> Plan.Params:
-    """The Params of what a user has given as a plan, which must have an `optimizer` section."""
+    """A copy of the Params of what a user has given as a plan, which needs an `optimizer`."""
     params = plan.params if isinstance(plan, Plan) else plan
     if not isinstance(params, Plan.Params):
         with under("plan"):
@@ -37,7 +38,8 @@ def require_plan(plan: object) -> Plan.Params:
             raise InvalidValueError("a plan, or a plan's Params", plan, fix)
     if params.optimizer is None:
         raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
-    return params
+    # Until their types are checked, the sections may still be the dicts that the user set.
+    return checking.typed_copy(params)
 
 
 def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
@@ -58,7 +60,6 @@ def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
 
 
 def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:
-    params = params.Copy()
     run = params.run
     if run.batch_size is None:
         run.batch_size = facts.batch_size

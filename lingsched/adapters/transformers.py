@@ -1,0 +1,298 @@
+"""Makes the `Trainer` of transformers follow a plan."""
+
+import copy
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from lingsched.adapters import trainer_facts
+from lingsched.adapters.torch import Scheduler, building
+from lingsched.config import saving
+from lingsched.errors import ConfigError, InvalidValueError, join, suggest, under
+from lingsched.optim import evaluations
+from lingsched.plan import Plan
+
+__all__ = ["PLAN_FILE", "attach"]
+
+PLAN_FILE = "lingsched.yaml"
+"""The name of the config that is saved beside each checkpoint's `training_args.bin`."""
+
+_SETTINGS = {
+    "length": "max_steps or num_train_epochs",
+    "steps_per_epoch": "dataset or batch size",
+    "batch_size": "per_device_train_batch_size or gradient_accumulation_steps",
+    "accumulate": "gradient_accumulation_steps",
+}
+# The training arguments whose work a plan takes over.
+_REPLACED = (
+    "learning_rate",
+    "lr_scheduler_type",
+    "lr_scheduler_kwargs",
+    "warmup_steps",
+    "warmup_ratio",
+    "optim",
+    "optim_args",
+    "weight_decay",
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+)
+_CAN_BE_FUSED = ("sgd", "adam", "adamw")
+
+
+def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
+    """Makes `trainer.train()` follow a plan: its optimizer, its groups and its schedules.
+
+    Each evaluation during training reaches any `DevBased`, with `metric_for_best_model` or else the
+    loss. The logged rate is the applied one. Each checkpoint gets the plan, as `lingsched.yaml`.
+    The plan's `clip_norm`, if it is set, becomes the `max_grad_norm`.
+
+    Args:
+        trainer: A `transformers.Trainer`, or one of a subclass.
+        plan: A plan with an `optimizer` section, or its Params. Params take the length, the steps
+            per epoch and the batch size from the trainer, as far as they do not state them.
+
+    Raises:
+        ConfigError: The plan has no `optimizer` section, or the trainer uses DeepSpeed. Before its
+            first update, `train` raises one if the plan and the trainer disagree on a fact.
+    """
+    if not isinstance(trainer, transformers.Trainer):
+        with under("trainer"):
+            raise InvalidValueError("a transformers.Trainer", trainer)
+    params = trainer_facts.require_plan(plan)
+    if trainer.is_deepspeed_enabled or trainer.args.deepspeed:
+        raise ConfigError(
+            "This trainer hands its optimizer to DeepSpeed, which a plan cannot drive. Remove "
+            "`deepspeed` from its arguments, and shard with FSDP instead."
+        )
+    earlier = trainer.pop_callback(PlanCallback)
+    if earlier is None:
+        _warn_of_replaced(trainer, params)
+    else:
+        trainer.args.max_grad_norm = earlier.own_clip_norm
+    callback = PlanCallback(trainer, plan if isinstance(plan, Plan) else params)
+    trainer.add_callback(callback)
+    # These are the methods that a subclass would override.
+    trainer.set_initial_training_values = callback.set_initial_training_values
+    trainer.create_optimizer = callback.create_optimizer
+    trainer.create_scheduler = callback.create_scheduler
+    trainer.save_model = callback.save_model
+
+
+def _warn_of_replaced(trainer: Any, params: Any) -> None:
+    """Warns of what the user has set on the trainer, and the plan now decides."""
+    args = trainer.args
+    names = list(_REPLACED)
+    if params.optimizer.clip_norm not in (None, args.max_grad_norm):
+        names.append("max_grad_norm")
+    defaults = {field.name: field.default for field in dataclasses.fields(args)}
+    replaced = []
+    for name in names:
+        value = getattr(args, name, None)
+        if value and value != defaults[name]:
+            replaced.append(f"{name}={getattr(value, 'value', value)}")
+    given = trainer.optimizer, trainer.lr_scheduler, trainer.optimizer_cls_and_kwargs
+    if any(part is not None for part in given):
+        replaced.append("own optimizer or scheduler")
+    if replaced:
+        warnings.warn(
+            f"The plan replaces the trainer's {', '.join(replaced)}. What you still want of "
+            "that belongs in the plan.",
+            stacklevel=3,
+        )
+
+
+class _AppliedScheduler(Scheduler):
+    """The Trainer asks for the rate to log after the update, so this gives the one last applied.
+
+    Attributes:
+        held_warnings: Those of loading a checkpoint, which the Trainer would discard.
+    """
+
+    def __init__(self, optimizer: Any, plan: Plan) -> None:
+        super().__init__(optimizer, plan, stepping="auto")
+        self._driver.looks_ahead = False
+        self.held_warnings: list[warnings.WarningMessage] = []
+
+    def get_last_lr(self) -> list[float]:
+        return list(self._driver.rates)
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        with warnings.catch_warnings(record=True) as self.held_warnings:
+            warnings.simplefilter("always")
+            super().load_state_dict(state_dict)
+
+
+class PlanCallback(transformers.TrainerCallback):
+    """Stands in for some of a trainer's methods, and hears of its evaluations.
+
+    Attributes:
+        own_clip_norm: The trainer's `max_grad_norm` from before the plan.
+    """
+
+    def __init__(self, trainer: Any, plan: Plan | Plan.Params) -> None:
+        self._trainer = trainer
+        self._given = plan
+        self.own_clip_norm = trainer.args.max_grad_norm
+        # Each call of `train` sets the rest anew.
+        self._plan: Plan | None = None
+        self._can_save_plan = False
+        self._is_training = False
+        self._resumed_at: int | None = None
+        self._observed_at: int | None = None
+        self._unmatched_metrics: list[str] = []
+
+    # In the trainer's place.
+
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
+        """The trainer works out its run here, at the start of `train`, so the plan is fitted."""
+        trainer = self._trainer
+        values = type(trainer).set_initial_training_values(trainer, args, dataloader, *more)
+        steps_per_epoch = values[1]
+        length = values[-1]
+        has_epochs = transformers.trainer_utils.has_length(dataloader)
+        # Before version 5, the trainer passes the size of a whole batch as a further argument.
+        batch_size = more[0] if more else trainer.get_total_train_batch_size(args)
+        facts = trainer_facts.TrainerFacts(
+            length=length,
+            steps_per_epoch=steps_per_epoch if has_epochs else None,
+            batch_size=batch_size,
+            accumulate=args.gradient_accumulation_steps,
+            settings=_SETTINGS,
+        )
+        plan = self._plan = trainer_facts.fitted(self._given, facts)
+        _check_evaluations(plan, args)
+        self._can_save_plan = _can_be_saved(plan)
+        clip_norm = plan.require_optimizer().clip_norm
+        args.max_grad_norm = self.own_clip_norm if clip_norm is None else clip_norm
+        trainer.optimizer = None
+        trainer.lr_scheduler = None
+        return values
+
+    def create_optimizer(self, model: Any = None) -> Any:
+        """The plan's optimizer for the weights of `model`, or else of the trainer's."""
+        trainer = self._trainer
+        if trainer.optimizer is None:
+            model = trainer.model if model is None else model
+            named = [pair for pair in model.named_parameters() if pair[1].requires_grad]
+            section = copy.copy(self._fitted_plan().require_optimizer())
+            section.clip_norm = None  # The trainer clips, which it does rightly under FSDP too.
+            can_fuse = any(each.name in _CAN_BE_FUSED for each in [section, *section.groups])
+            is_fused = can_fuse and trainer.args.optim == "adamw_torch_fused"
+            options = {"fused": True} if is_fused else {}
+            trainer.optimizer = building.unscheduled(
+                section, named, tensor_rate=False, options=options
+            )
+        return trainer.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        """The plan's scheduler. The plan has been fitted to `num_training_steps` already."""
+        trainer = self._trainer
+        if trainer.lr_scheduler is None:
+            optimizer = trainer.optimizer if optimizer is None else optimizer
+            trainer.lr_scheduler = _AppliedScheduler(optimizer, self._fitted_plan())
+        return trainer.lr_scheduler
+
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """Saves as the trainer does, and adds the plan to `output_dir`."""
+        trainer = self._trainer
+        if self._can_save_plan and trainer.args.should_save:
+            # First, since the trainer may go on to upload the folder.
+            folder = Path(output_dir or trainer.args.output_dir)
+            saving.save(self._fitted_plan().params, folder / PLAN_FILE)
+        type(trainer).save_model(trainer, output_dir, *args, **kwargs)
+
+    def _fitted_plan(self) -> Plan:
+        if self._plan is None:
+            raise ConfigError("A plan's optimizer is made when training begins. Call train().")
+        return self._plan
+
+    # The trainer's events.
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Says what loading a checkpoint has found, and makes up for one with only the weights."""
+        scheduler = self._trainer.lr_scheduler
+        self._is_training = True
+        self._resumed_at = state.global_step or None
+        self._observed_at = None
+        self._unmatched_metrics = []
+        for held in scheduler.held_warnings:
+            warnings.warn(held.message, stacklevel=2)
+        if state.global_step > 0 and scheduler.last_epoch == 0:
+            scheduler.last_epoch = state.global_step
+            warnings.warn(
+                "The checkpoint has no optimizer, as with save_only_model. The schedules go on "
+                f"from step {state.global_step}, but the moments and any DevBased start afresh.",
+                stacklevel=2,
+            )
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Gives the watched metric to any `DevBased`. The trainer saves only after this."""
+        # An unbroken run would not have had the evaluation with which a resumed one starts.
+        if not self._is_training or state.global_step in (self._resumed_at, self._observed_at):
+            return
+        if not evaluations.stateful(self._fitted_plan().require_optimizer().followed):
+            return
+        metrics = kwargs["metrics"]
+        name = _watched_metric(args)
+        if name in metrics:
+            self._trainer.lr_scheduler.observe(metrics[name])
+            self._observed_at = state.global_step
+            self._unmatched_metrics = []
+        else:
+            # Each of several datasets is an event of its own, and a later one may have it.
+            self._unmatched_metrics += [key for key in metrics if key.startswith("eval_")]
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Raises a `ConfigError` if the last evaluation lacked the watched metric."""
+        if self._unmatched_metrics:
+            name = _watched_metric(args)
+            raise ConfigError(
+                f"must name the metric for the plan's DevBased, since the evaluation has no "
+                f"{name}: {suggest(name, self._unmatched_metrics)}",
+                "metric_for_best_model",
+            )
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """From now on an evaluation is the user's own, and none of the schedule's business."""
+        self._is_training = False
+
+
+def _watched_metric(args: Any) -> str:
+    return "eval_" + (args.metric_for_best_model or "loss").removeprefix("eval_")
+
+
+def _check_evaluations(plan: Plan, args: Any) -> None:
+    """Raises if a `DevBased` takes the watched metric the wrong way up. Warns if it gets none."""
+    lower_is_better = not (args.metric_for_best_model and args.greater_is_better)
+    for name, schedule in plan.require_optimizer().followed.items():
+        for path, tracker in schedule.Trackers():
+            place = join(f"schedules.{name}", path)
+            if args.eval_strategy == "no":
+                if not tracker.reads_files:
+                    warnings.warn(
+                        f"{place} follows a dev metric, but the trainer never evaluates, so it "
+                        "will never decay. Set eval_strategy.",
+                        stacklevel=2,
+                    )
+            elif tracker.history.minimize != lower_is_better:
+                better = "lower" if lower_is_better else "higher"
+                raise ConfigError(
+                    f"must be {str(lower_is_better).lower()}, since to the trainer a "
+                    f"{better} {_watched_metric(args)} is better. "
+                    "Set it, or change metric_for_best_model or greater_is_better",
+                    f"{place}.metric_history.minimize",
+                )
+
+
+def _can_be_saved(plan: Plan) -> bool:
+    """Whether a config can hold the plan. If not, it warns now, and not at the first checkpoint."""
+    try:
+        saving.to_text(plan.params)
+    except ConfigError as error:
+        warnings.warn(f"The checkpoints will not hold the plan: {error}", stacklevel=2)
+        return False
+    return True

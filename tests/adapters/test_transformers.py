@@ -1,0 +1,216 @@
+"""The real `Trainer` applies a plan."""
+
+import re
+import runpy
+import sys
+import warnings
+
+import pytest
+
+import lingsched
+from lingsched import ConfigError
+from tests.adapters.test_many_devices import in_two_processes, printed
+from tests.adapters.torch_support import NO_WARNINGS, torch
+from tests.support import ROOT, python
+
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("accelerate")
+
+from lingsched.adapters.transformers import attach  # noqa: E402
+from tests.adapters.hf_trainer import RATE, RATES, examples, new_trainer, plan_params  # noqa: E402
+
+pytestmark = NO_WARNINGS
+
+ONE = {"cls": "Constant"}
+ACCUMULATING = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+SAVING = {"save_strategy": "steps", "save_steps": 1}
+
+
+def logged_rates(trainer):
+    return [row["learning_rate"] for row in trainer.state.log_history if "learning_rate" in row]
+
+
+@pytest.mark.parametrize("arguments", [{}, ACCUMULATING], ids=["plain", "accumulating"])
+def test_the_applied_and_the_logged_rates_are_the_plans(tmp_path, arguments):
+    plan = plan_params(groups=[{"match": "embed", "lr_scale": 3}])
+    trainer, moves = new_trainer(tmp_path, plan, **arguments)
+    trainer.train()
+    assert moves.head == pytest.approx(RATES)
+    assert moves.embed == pytest.approx([3 * rate for rate in RATES])
+    assert logged_rates(trainer) == RATES
+
+
+@pytest.mark.parametrize("arguments", [{}, ACCUMULATING], ids=["plain", "accumulating"])
+def test_a_resumed_run_ends_on_the_weights_of_an_unbroken_one(tmp_path, arguments):
+    plan = plan_params(name="adamw", groups=[{"match": "embed", "name": "sgd", "momentum": 0.5}])
+    whole, _ = new_trainer(tmp_path, plan, **SAVING, **arguments)
+    whole.train()
+    for stop in (1, 5, 6, 8, 13):
+        resumed, moves = new_trainer(tmp_path, plan, eval_on_start=True, **arguments)
+        resumed.train(resume_from_checkpoint=str(tmp_path / f"checkpoint-{stop}"))
+        assert moves.head == pytest.approx(RATES[stop:])  # Adam moves by the rate.
+        torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
+
+
+def test_each_checkpoint_holds_the_plan_with_the_trainers_facts(tmp_path, cli):
+    falling = {"cls": "WarmupCosineDecay", "peak": 1, "warmup": "0.5 epochs"}
+    trainer, _ = new_trainer(tmp_path, plan_params(falling), save_strategy="epoch", **ACCUMULATING)
+    trainer.train()
+    checkpoint = tmp_path / "checkpoint-16"
+    saved = lingsched.load(checkpoint / "lingsched.yaml").Instantiate()
+    assert saved.run == lingsched.Run(length=16, steps_per_epoch=8, batch_size=4)
+    assert saved["learning_rate"]([2, 4, 10]).tolist() == pytest.approx([0.5, 1, 0.5])
+    code, _, _ = cli("audit", checkpoint / "lingsched.yaml", checkpoint / "trainer_state.json")
+    assert code == 0
+
+
+@pytest.mark.parametrize(
+    ("run", "section", "message"),
+    [
+        ({"length": 24}, {}, "run.length makes 24 updates, but the trainer has 16"),
+        (
+            {"batch_size": 8},
+            {},
+            "run.batch_size makes an update of 8 examples, but the trainer has 4",
+        ),
+        ({"batch_size": "32 tokens", "tokens_per_example": 4}, {}, "an update of 8 examples"),
+        ({"batch_size": [{"size": 4, "until": 5}, {"size": 8}]}, {}, "has 4 throughout"),
+        ({"steps_per_epoch": 7}, {}, "an epoch of 7 updates, but the trainer has 8"),
+        ({"examples_per_epoch": 60}, {}, "an epoch of 15 updates, but the trainer has 8"),
+        # The trainer rounds each epoch up.
+        (
+            {"examples_per_epoch": 30, "length": "2 epochs"},
+            {},
+            "15 updates, but the trainer has 16",
+        ),
+        ({}, {"accumulate": 4}, "optimizer.accumulate makes an update of 4 batches"),
+    ],
+)
+def test_a_fact_that_the_trainer_contradicts_is_refused(tmp_path, run, section, message):
+    trainer, moves = new_trainer(tmp_path, plan_params(run=run, **section))
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        trainer.train()
+    assert moves.head == []
+
+
+def test_facts_that_agree_are_taken_from_an_instantiated_plan(tmp_path):
+    run = {"length": "2 epochs", "steps_per_epoch": 8, "batch_size": 4}
+    plan = plan_params(run=run, accumulate=2).Instantiate()
+    trainer, moves = new_trainer(tmp_path, plan, **ACCUMULATING)
+    trainer.train()
+    assert moves.head == pytest.approx(RATES)
+
+
+def test_a_stream_has_a_length_and_no_epochs(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(examples(100))
+
+    stream = {"train_dataset": Stream()}
+    trainer, moves = new_trainer(tmp_path, plan_params(), stream, max_steps=16)
+    trainer.train()
+    assert moves.head == pytest.approx(RATES)
+    by_epochs = plan_params({"cls": "Cosine", "total_steps": "1 epoch"})
+    with pytest.raises(ConfigError, match="examples_per_epoch"):
+        new_trainer(tmp_path, by_epochs, stream, max_steps=16)[0].train()
+
+
+# The gradient is (1, 1), and the trainer's own limit is 1.
+@pytest.mark.parametrize(("clip_norm", "norm"), [(None, 1), (0.5, 0.5), (1.2, 1.2), (0, 2**0.5)])
+def test_clipping_happens_once(tmp_path, clip_norm, norm):
+    trainer, moves = new_trainer(tmp_path, plan_params(ONE, clip_norm=clip_norm), max_steps=1)
+    trainer.train()
+    assert moves.head == pytest.approx([norm / 2**0.5], rel=1e-5)
+
+
+def test_the_best_models_metric_is_watched_the_right_way_up(tmp_path):
+    scores = iter(range(100))  # It improves for ever, while the loss gets worse.
+    scoring = {"compute_metrics": lambda _: {"score": next(scores)}}
+    trainer, moves = new_trainer(tmp_path, plan_params(), scoring, metric_for_best_model="score")
+    with pytest.raises(ConfigError, match=r"schedules\[1\].metric_history.minimize must be false"):
+        trainer.train()
+    plan = plan_params()
+    plan.schedules["learning_rate"] = lingsched.schedule.DevBased.Params().Set(window=4)
+    plan.schedules["learning_rate"].metric_history.minimize = False
+    attach(trainer, plan)
+    trainer.train()
+    assert moves.head == pytest.approx([1] * 16)
+
+
+def test_several_datasets_need_the_metric_named(tmp_path):
+    datasets = {"eval_dataset": {"news": examples(2), "code": examples(2)}}
+    with pytest.raises(ConfigError, match=r"metric_for_best_model must name .* eval_code_loss"):
+        new_trainer(tmp_path, plan_params(), datasets)[0].train()
+    trainer, moves = new_trainer(
+        tmp_path, plan_params(), datasets, metric_for_best_model="code_loss"
+    )
+    trainer.train()
+    assert moves.head == pytest.approx(RATES)
+
+
+def test_a_second_train_starts_the_plan_again_and_ignores_other_evaluations(tmp_path):
+    trainer, moves = new_trainer(tmp_path, plan_params())
+    for _ in range(2):
+        trainer.evaluate()
+        trainer.train()
+    assert moves.head == pytest.approx(RATES * 2)
+
+
+def test_what_is_replaced_or_cannot_work_is_warned_of(tmp_path):
+    with pytest.warns(
+        UserWarning, match="learning_rate=0.1, lr_scheduler_type=cosine, max_grad_no"
+    ):
+        new_trainer(
+            tmp_path, plan_params(), learning_rate=0.1, lr_scheduler_type="cosine", max_grad_norm=5
+        )
+    trainer, _ = new_trainer(tmp_path, plan_params(), eval_strategy="no")
+    with pytest.warns(UserWarning, match="the trainer never evaluates"):
+        trainer.train()
+
+
+def test_resuming_from_weights_alone_or_with_another_plan_warns(tmp_path):
+    warmup = RATE["schedules"][0]
+    new_trainer(tmp_path / "a", plan_params(warmup), save_only_model=True, **SAVING)[0].train()
+    trainer, moves = new_trainer(tmp_path, plan_params(warmup))
+    with pytest.warns(UserWarning, match="has no optimizer.* go on from step 2"):
+        trainer.train(resume_from_checkpoint=str(tmp_path / "a" / "checkpoint-2"))
+    assert moves.head[:3] == pytest.approx([0.5, 0.75, 1])
+
+    new_trainer(tmp_path / "b", plan_params(warmup), **SAVING)[0].train()
+    trainer, moves = new_trainer(tmp_path, plan_params(ONE))
+    with pytest.warns(UserWarning, match="At step 2 the checkpoint's schedule gave 0.5"):
+        trainer.train(resume_from_checkpoint=str(tmp_path / "b" / "checkpoint-2"))
+    assert moves.head[0] == pytest.approx(1)
+
+
+def test_deepspeed_and_what_is_no_plan_are_refused(tmp_path):
+    trainer, _ = new_trainer(tmp_path, plan_params())
+    with pytest.raises(ConfigError, match="plan must be a plan, or a plan's Params"):
+        attach(trainer, "plan.yaml")
+    trainer.args.deepspeed = "zero3.json"
+    with pytest.raises(ConfigError, match="DeepSpeed"):
+        attach(trainer, plan_params())
+
+
+def test_two_processes_give_the_rates_of_one(tmp_path):
+    worker = [sys.executable, "-m", "tests.adapters.hf_trainer"]
+    runs, errors = printed(in_two_processes(worker, tmp_path), "rates ")
+    assert runs == [[RATES, RATES[6:]]] * 2, errors
+
+
+def test_importing_lingsched_loads_no_trainer():
+    trainers = {"accelerate", "flax", "hydra", "lightning", "omegaconf", "torch", "transformers"}
+    loaded = python("import sys, lingsched.adapters, lingsched.cli; print(*sys.modules)").split()
+    assert not trainers.intersection(loaded)
+
+
+def test_the_example_learns_and_passes_its_audit(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "argv", ["train_transformers", str(tmp_path)])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*pin_memory")
+        trainer = runpy.run_module("examples.train_transformers")["trainer"]
+    assert trainer.state.log_history[-2]["loss"] < 0.5  # It starts at log(32), which is 3.5.
+    checkpoint = tmp_path / "checkpoint-64"
+    code, out, _ = cli("audit", checkpoint / "lingsched.yaml", checkpoint / "trainer_state.json")
+    assert code == 0, out
