@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lingsched.adapters.torch import links, saving, void_steps
+from lingsched.adapters.torch import links, saving, under_accelerate, void_steps
 from lingsched.adapters.torch.guard import Guard
 from lingsched.adapters.torch.links import Links, ParamGroup
 from lingsched.curves import Constant
@@ -276,6 +276,8 @@ class Driver:
 
     def before_load(self, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
         """Keeps what PyTorch is about to replace, for `after_load`."""
+        # `Accelerator.prepare` loads the state, and accelerate may have been imported only now.
+        under_accelerate.reveal_observe()
         self.link_new_groups(optimizer)
         is_in_charge = self.is_auto or self.is_in_charge(optimizer)
         self._before_load = optimizer.param_groups, is_in_charge, state_dict

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from lingsched.adapters.torch import hooks, saving
+from lingsched.adapters.torch import hooks, saving, under_accelerate
 from lingsched.adapters.torch.driver import Driver
 from lingsched.adapters.torch.links import Links
 from lingsched.errors import ConfigError, InvalidValueError, under
@@ -64,6 +64,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     ) -> None:
         self._stepped = _unwrapped(optimizer)
         _check_stepping(stepping, self._stepped)
+        under_accelerate.reveal_observe()
         groups = optimizer.param_groups
         if scales is not None:
             scales = [float(scale) for scale in scales]
