@@ -116,6 +116,7 @@ class Driver:
 
     def follow_updates(self, optimizer: Any, *, resumes: bool) -> None:
         """Makes the updates move the step. If it `resumes`, it goes on from any loaded state."""
+        under_accelerate.refuse_engines_that_take_over()
         self.is_auto = True
         record = saving.take_record(optimizer.param_groups)
         if resumes and record.updates is not None:
@@ -160,6 +161,8 @@ class Driver:
         is_capturable = optimizer.param_groups[0].get("capturable")
         if is_capturable:
             self._refuse_capture()
+        if not self._has_updated and self.is_auto:  # The accelerator may be newer than we are.
+            under_accelerate.refuse_engines_that_take_over()
         if not self._has_updated and self.step == 0:
             warn_if_used_before(self.links.followed)
         self._settle_loads(optimizer)

@@ -3,6 +3,11 @@
 import sys
 from typing import Any
 
+from lingsched.errors import ConfigError
+
+# By the name in accelerate's `DistributedType`.
+_ENGINES_THAT_TAKE_OVER = {"DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
+
 
 def reveal_observe() -> None:
     """Lets `observe` through the wrapper that `Accelerator.prepare` puts around a scheduler.
@@ -17,3 +22,18 @@ def reveal_observe() -> None:
 
 def _observe_of_wrapped(wrapper: Any) -> Any:
     return wrapper.scheduler.observe
+
+
+def refuse_engines_that_take_over() -> None:
+    """For `stepping="auto"`: raises if accelerate would hand the optimizer to another engine."""
+    module = sys.modules.get("accelerate.state")
+    if module is None or not module.is_initialized():
+        return
+    engine = _ENGINES_THAT_TAKE_OVER.get(module.AcceleratorState().distributed_type.name)
+    if engine is not None:
+        raise ConfigError(
+            f'cannot be "auto" while accelerate runs {engine}, which rebuilds or replaces the '
+            "optimizer and so hides its updates and its weights. Launch with DDP or FSDP2, or "
+            f"leave the optimizer and its schedule to {engine}",
+            "stepping",
+        )
