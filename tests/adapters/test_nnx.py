@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 
+from tests.adapters.example_runs import assert_it_follows_its_plan_through_a_resume
 from tests.adapters.optax_reference import FALLING, plan
 
 jax = pytest.importorskip("jax")
 optax = pytest.importorskip("optax")
 pytest.importorskip("flax", minversion="0.11")
 nnx = pytest.importorskip("flax.nnx")
+orbax = pytest.importorskip("orbax.checkpoint")
 optimizers = pytest.importorskip("lingsched_jax.optimizers")
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -130,3 +132,76 @@ def test_groups_with_accumulation_resume_from_the_optimizers_state():
     bias = 1 - 1 - 0.5 * 1.5
     # With a constant gradient, Adam moves by its rate: 0.1 and then 0.099.
     assert values(model) == pytest.approx([bias, 1 - 0.199 / 2, bias, 1 - 0.199], rel=1e-5)
+
+
+@nnx.jit
+def compiled_update(model, opt, gradient):
+    opt.update(model, filled(model, gradient))
+
+
+def test_compiled_updates_exclude_accumulate_and_follow_the_rate():
+    section = {"name": "sgd", "weight_decay": 2, "exclude": "bias", "accumulate": 2}
+    model = Model("dense")
+    opt = nnx.Optimizer(model, optimizers.optimizer(plan(section)), wrt=nnx.Param)
+    history = []
+    for gradient in [1.0, 3.0, 0.0, 2.0]:
+        compiled_update(model, opt, gradient)
+        history.append(values(model))
+    # The mean gradients are 2 and 1, and the rates 0.1 and 0.099.
+    first = [1 - 0.1 * 2, 1 - 0.1 * (2 + 2 * 1)]
+    second = [0.8 - 0.099 * 1, 0.6 - 0.099 * (1 + 2 * 0.6)]
+    np.testing.assert_allclose(history, [[1, 1], first, first, second], rtol=1e-6)
+
+
+def restore_as_a_state(checkpointer, path, parts):
+    nnx.update(parts, checkpointer.restore(path, nnx.state(parts)))
+
+
+def restore_as_a_pure_dict(checkpointer, path, parts):
+    state = nnx.state(parts)
+    nnx.replace_by_pure_dict(state, checkpointer.restore(path, nnx.to_pure_dict(state)))
+    nnx.update(parts, state)
+
+
+@pytest.mark.parametrize(
+    ("saved_form", "restore"),
+    [(lambda state: state, restore_as_a_state), (nnx.to_pure_dict, restore_as_a_pure_dict)],
+    ids=["state", "pure-dict"],
+)
+def test_an_orbax_checkpoint_resumes_to_the_weights_of_an_unbroken_run(
+    saved_form, restore, tmp_path
+):
+    def start():
+        groups = [{"match": "kernel", "name": "adamw", "weight_decay": 0.1, "lr_scale": 0.1}]
+        on_a_plateau = {"cls": "DevBased", "window": 1}
+        p = plan({"name": "sgd", "groups": groups, "accumulate": 2}, learning_rate=on_a_plateau)
+        model = Model("dense")
+        return p, model, nnx.Optimizer(model, optimizers.optimizer(p), wrt=nnx.Param)
+
+    def train(p, model, opt, dev_losses):
+        for dev_loss in dev_losses:
+            compiled_update(model, opt, 0.5)
+            compiled_update(model, opt, 1.5)
+            opt.opt_state = optimizers.observe(p, opt.opt_state, dev_loss)
+
+    p, model, opt = start()
+    new_p, new_model, new_opt = start()
+    train(p, model, opt, [1.0, 2.0])
+    compiled_update(model, opt, 3.0)  # Half of an update is in the checkpoint.
+    with orbax.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "saved", saved_form(nnx.state((model, opt))))
+        checkpointer.wait_until_finished()
+        restore(checkpointer, tmp_path / "saved", (new_model, new_opt))
+    # 1.5 is no new best only to a DevBased that remembers the 1.
+    train(p, model, opt, [1.5, 1.5])
+    train(new_p, new_model, new_opt, [1.5, 1.5])
+    assert values(new_model) == values(model)
+    bias, _ = values(new_model)
+    assert bias == 1 - 1 - 1 - 0.5 * (3 + 0.5) / 2 - 0.25 * (1.5 + 0.5) / 2
+
+
+def test_the_example(tmp_path, capsys):
+    def weights(script):
+        return np.array(script["model"].layers[0].kernel[...])
+
+    assert_it_follows_its_plan_through_a_resume("nnx", weights, tmp_path, capsys)
