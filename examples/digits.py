@@ -1,4 +1,4 @@
-"""What the three scripts share: their arguments, and scikit-learn's images of digits."""
+"""What the scripts share: their arguments, and scikit-learn's images of digits."""
 
 import argparse
 from collections.abc import Iterator

@@ -1,18 +1,18 @@
-"""Keeps an optimizer's values at those of its schedules, through its updates, saves and loads.
+"""Keeps an optimizer's values at those of its schedules, through its updates.
 
 The optimizer holds its driver, which therefore works on when the `Scheduler` is gone. The driver
 does not hold the optimizer, so that no circle keeps a dropped optimizer's memory.
 """
 
 import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from lingsched.adapters.torch import links, saving, under_accelerate, void_steps
 from lingsched.adapters.torch.guard import Guard
-from lingsched.adapters.torch.links import Links, ParamGroup
+from lingsched.adapters.torch.links import Links
+from lingsched.adapters.torch.loads import Loads
 from lingsched.curves import Constant
 from lingsched.errors import ConfigError
 from lingsched.optim.evaluations import stateful, warn_if_used_before
@@ -20,18 +20,6 @@ from lingsched.schedule import BaseSchedule
 
 # A loop may step the scheduler for each batch that it accumulates.
 _MOST_STEPS_BEFORE_AN_UPDATE = 100
-
-
-class _Load(NamedTuple):
-    """What an optimizer's checkpoint held. The scheduler's own state may yet follow it."""
-
-    updates: int | None
-    groups: list[ParamGroup]
-    missing_plateaus: list[str]
-
-    @property
-    def rates(self) -> list[float]:
-        return [group["lr"] for group in self.groups]
 
 
 class Driver:
@@ -61,16 +49,11 @@ class Driver:
         self._ignored_steps = 0
         # Whether an update needs nothing of us, as long as the values are as we wrote them.
         self._is_routine = False
-        # What has happened since the last update.
-        self._load: _Load | None = None
-        self._was_loaded = False
-        self._was_placed = False
-        self._has_own_checkpoint = False
+        self._loads: Loads | None = Loads()  # The first update, too, must look at the state.
         # What a hook leaves for the one that follows it.
         self._is_in_step = False
         self._is_dry_run = False
         self._weights_with_state = 0
-        self._before_load: tuple[list[ParamGroup], bool, Any] | None = None
 
     # Writing.
 
@@ -122,17 +105,27 @@ class Driver:
         if resumes and record.updates is not None:
             self.step = record.updates
             saving.restore_plateaus(self.links.followed, record.plateaus)
-        self._reserve_record(optimizer)
+        self.reserve_record(optimizer)
         self.write(optimizer)
 
-    def begin(self) -> None:
-        """Ends the scheduler's construction, in which it was PyTorch that set the step."""
-        self._was_placed = False
+    def reserve_record(self, optimizer: Any) -> None:
+        """Puts the keys that are saved into the live groups, which a load has just replaced."""
+        has_plateaus = bool(stateful(self.links.followed))
+        saving.reserve_record(optimizer.param_groups, has_plateaus)
 
-    def place(self, step: int) -> None:
-        """Takes the step that the user has set."""
+    def start_load(self) -> Loads:
+        """Makes the next update look at what is loaded, which the caller notes in the result."""
+        self._guard.reset()
+        self._is_routine = False
+        if self._loads is None:
+            self._loads = Loads()
+        return self._loads
+
+    def place(self, step: int, *, by_user: bool) -> None:
+        """Takes a step that has been set, `by_user` or by PyTorch as it constructs a scheduler."""
         self.step = step
-        self._was_placed = True
+        if by_user and self._loads is not None:
+            self._loads.was_placed = True
 
     def ignore_step(self) -> None:
         """Takes a call of the scheduler's `step`, which moves nothing if the updates do."""
@@ -165,7 +158,8 @@ class Driver:
             under_accelerate.refuse_engines_that_take_over()
         if not self._has_updated and self.step == 0:
             warn_if_used_before(self.links.followed)
-        self._settle_loads(optimizer)
+        if self._loads is not None:
+            self._settle_loads(optimizer, self._loads)
         self._has_updated = True
 
         if self.is_auto:
@@ -173,7 +167,7 @@ class Driver:
             self.write(optimizer)
             self._is_routine = not is_capturable and not self._can_change_by_itself
             return
-        if self._is_stale(optimizer) and self.is_in_charge(optimizer):
+        if self.is_stale(optimizer) and self.is_in_charge(optimizer):
             self.write(optimizer)
         if is_nested or self._is_constant:
             return
@@ -218,7 +212,8 @@ class Driver:
                 return False
         return True
 
-    def _is_stale(self, optimizer: Any) -> bool:
+    def is_stale(self, optimizer: Any) -> bool:
+        """Whether the step, the groups or a `DevBased` has changed since the last writing."""
         if self._written_step != self.step or len(optimizer.param_groups) != len(self.links.each):
             return True
         if not self._can_change_by_itself or self.step < 0:
@@ -258,120 +253,9 @@ class Driver:
                     f"schedule there: set optimizer.{name} to a number."
                 )
 
-    # Checkpoints.
-
-    def before_save(self, optimizer: Any) -> None:
-        """Makes the saved values those of the saved step."""
-        if self.looks_ahead and self._is_stale(optimizer) and self.is_in_charge(optimizer):
-            self.write(optimizer)
-
-    def save_into(self, state_dict: dict[str, Any]) -> None:
-        """Adds the step and the state of any `DevBased` to an optimizer's `state_dict`."""
-        saved_groups = state_dict["param_groups"]
-        for group in saved_groups:
-            if isinstance(group["lr"], torch.Tensor):
-                group["lr"] = group["lr"].clone()  # The live one goes on changing.
-        record = saving.Record(self.step, saving.plateaus_of(self.links.followed))
-        if self.is_auto:
-            saving.put_record(saved_groups, record)
-        elif self.step > 0:
-            saving.put_beside_groups(state_dict, record)
-
-    def before_load(self, optimizer: Any, state_dict: Mapping[str, Any]) -> None:
-        """Keeps what PyTorch is about to replace, for `after_load`."""
-        # `Accelerator.prepare` loads the state, and accelerate may have been imported only now.
-        under_accelerate.reveal_observe()
-        self.link_new_groups(optimizer)
-        is_in_charge = self.is_auto or self.is_in_charge(optimizer)
-        self._before_load = optimizer.param_groups, is_in_charge, state_dict
-
-    def after_load(self, optimizer: Any) -> None:
-        """Goes on from an optimizer's checkpoint, with the schedules of the code."""
-        assert self._before_load is not None
-        old_groups, was_in_charge, state_dict = self._before_load
-        self._before_load = None
-        groups = optimizer.param_groups
-        record = saving.loaded_record(groups, state_dict)
-        saved_groups = [{**group, "lr": float(group["lr"])} for group in groups]
-        saving.keep_from_code(old_groups, groups)
-        self._guard.reset()
-        self._is_routine = False
-        self._was_loaded = True
-        if not was_in_charge:
-            return
-        updates = record.updates
-        if updates is None and not self._has_own_checkpoint:
-            updates = saving.updates_in_state(optimizer)
-        missing = []
-        if self.is_auto:
-            self._reserve_record(optimizer)
-            if updates is not None:
-                self.step = updates
-            missing = saving.restore_plateaus(self.links.followed, record.plateaus)
-        self._load = _Load(updates, saved_groups, missing)
-        self.write(optimizer)
-        if self.is_auto and self.looks_ahead and record.updates and not missing:
-            saving.warn_of_other_rates(self.step, self._load.rates, self.rates)
-
-    def resume(self, optimizer: Any, step: int, *, in_charge: bool) -> None:
-        """Goes on from a scheduler's checkpoint, which says whether it was `in_charge`."""
-        self.step = step
-        self._has_own_checkpoint = True
-        self._is_routine = False
-        self._guard.reset()
-        if in_charge or self.is_auto:
-            self.write(optimizer)
-            return
-        self.rates = []
-        if self._load is not None:
-            # The optimizer was loaded first, and its values were the other scheduler's after all.
-            saved = zip(optimizer.param_groups, self._load.groups, self.links.each, strict=False)
-            for group, saved_group, link in saved:
-                links.write_rate(group, saved_group["lr"])
-                for name in link.others:
-                    links.write(name, group, links.read(name, saved_group))
-
-    def _reserve_record(self, optimizer: Any) -> None:
-        has_plateaus = bool(stateful(self.links.followed))
-        saving.reserve_record(optimizer.param_groups, has_plateaus)
-
-    def _settle_loads(self, optimizer: Any) -> None:
-        """Only at an update is it certain which of the two states were going to be loaded."""
-        if self._has_own_checkpoint:
-            if not self._was_loaded and not self.rates and self.step >= 0:
-                self.write(optimizer)  # The other scheduler's rates have not come.
-        else:
-            if self._load is not None:
-                saving.warn_of_missing_plateaus(self._load.missing_plateaus)
-            if not self._was_placed and (self._load is not None or not self._has_updated):
-                self._warn_of_restart(optimizer)
-        self._load = None
-        self._was_loaded = False
-        self._was_placed = False
-        self._has_own_checkpoint = False
-
-    def _warn_of_restart(self, optimizer: Any) -> None:
-        """Warns if the optimizer's state has come further than the schedule."""
-        load = self._load
-        updates = None if load is None else load.updates
-        if self.is_auto and self.step == 0:
-            # A dry run leaves a count of 1 in the state of an optimizer that is not ours.
-            counted = saving.updates_in_state(optimizer) or 0
-            updates = counted if counted > 1 else updates
-        if updates is not None and updates != self.step:
-            problem = f"is that after {updates} updates"
-        elif load is not None and updates is None and self.step == 0:
-            if all(map(links.same, load.rates, self.rates)) and not optimizer.state:
-                return
-            problem = "does not say how many updates it has had"
-        else:
-            return
-        place = "starts again at step 0" if self.step == 0 else f"goes on from step {self.step}"
-        cure = "load the scheduler's state too"
-        if not self.is_auto:
-            cure += ', or pass stepping="auto"'
-        warnings.warn(
-            f"The optimizer's state {problem}, and the schedule {place}. To resume, {cure}. If "
-            f"this is meant, as for a warm start, set scheduler.last_epoch = {self.step}.",
-            stacklevel=2,
-        )
+    def _settle_loads(self, optimizer: Any, loads: Loads) -> None:
+        awaits_other_rates = loads.has_scheduler and not self.rates and self.step >= 0
+        if awaits_other_rates and not loads.has_optimizer:
+            self.write(optimizer)  # They have not come, and ours are better than those of step 0.
+        loads.warn(optimizer, self.step, self.rates, is_auto=self.is_auto)
+        self._loads = None

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from lingsched.adapters.torch import checkpoints
 from lingsched.adapters.torch.driver import Driver
 
 
@@ -62,16 +63,16 @@ def _after_update(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 
 def _before_save(optimizer: Any) -> None:
-    optimizer._driver.before_save(optimizer)
+    checkpoints.before_save(optimizer._driver, optimizer)
 
 
 def _after_save(optimizer: Any, state_dict: dict[str, Any]) -> None:
-    optimizer._driver.save_into(state_dict)
+    checkpoints.save_into(optimizer._driver, state_dict)
 
 
 def _before_load(optimizer: Any, state_dict: dict[str, Any]) -> None:
-    optimizer._driver.before_load(optimizer, state_dict)
+    optimizer._before_load = checkpoints.before_load(optimizer._driver, optimizer, state_dict)
 
 
 def _after_load(optimizer: Any) -> None:
-    optimizer._driver.after_load(optimizer)
+    checkpoints.after_load(optimizer._driver, optimizer, vars(optimizer).pop("_before_load"))

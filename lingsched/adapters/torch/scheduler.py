@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from lingsched.adapters.torch import hooks, saving, under_accelerate
+from lingsched.adapters.torch import checkpoints, hooks, saving, under_accelerate
 from lingsched.adapters.torch.driver import Driver
 from lingsched.adapters.torch.links import Links
 from lingsched.errors import ConfigError, InvalidValueError, under
@@ -62,6 +62,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         last_epoch: int = -1,
         stepping: Stepping = "manual",
     ) -> None:
+        self._is_constructed = False
         self._stepped = _unwrapped(optimizer)
         _check_stepping(stepping, self._stepped)
         under_accelerate.reveal_observe()
@@ -81,7 +82,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             warnings.warn("This scheduler replaces the optimizer's own schedule.", stacklevel=2)
         self._attach()
         super().__init__(optimizer, last_epoch)
-        self._driver.begin()
+        self._is_constructed = True
         if stepping == "auto":
             self._driver.follow_updates(self._stepped, resumes=last_epoch == -1)
         decay = links.each[0].others.get("weight_decay") or links.followed.get("weight_decay")
@@ -102,7 +103,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
                 'stepping="auto" follows every update, so it cannot be a part of a SequentialLR. '
                 'Pass stepping="manual", or join the parts in one Piecewise schedule.'
             )
-        self._driver.place(step)
+        self._driver.place(step, by_user=self._is_constructed)
 
     @property
     def _last_lr(self) -> list[float]:
@@ -193,7 +194,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         missing = saving.restore_plateaus(driver.links.followed, state_dict.get("plateaus", {}))
         saving.warn_of_missing_plateaus(missing)
         self._step_count = step + 1
-        driver.resume(self._stepped, step, in_charge=was_in_charge)
+        checkpoints.resume(driver, self._stepped, step, in_charge=was_in_charge)
         if was_in_charge:
             self._attach()
             saving.warn_of_other_rates(step, saved_rates or (), driver.rates)
