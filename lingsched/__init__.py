@@ -9,14 +9,14 @@
 """
 
 from lingsched import _moved
-from lingsched.config import load, save
+from lingsched.config import from_dict, load, save, to_dict
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
 __version__ = "0.1.0"
-__all__ = ["ConfigError", "Plan", "Run", "load", "save"]
+__all__ = ["ConfigError", "Plan", "Run", "from_dict", "load", "save", "to_dict"]
 
 
 def _display_in_notebook(self: Plan | BaseSchedule) -> str:

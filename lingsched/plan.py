@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from lingsched.errors import ConfigError, blame, suggest, under
+from lingsched.errors import ConfigError, blame, join, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
@@ -56,8 +56,10 @@ class Plan(Mapping[str, BaseSchedule]):
         try:
             self._build(params)
         except ConfigError as error:
-            if params._origin is not None and _is_fault_of_file(error, params):
-                blame(error, params._origin.sources)
+            if params._origin is not None:
+                if _is_fault_of_file(error, params):
+                    blame(error, params._origin.sources)
+                error.path = join(params._origin.key, error.path)
             raise
 
     def _build(self, params: Params) -> None:
@@ -88,7 +90,9 @@ class Plan(Mapping[str, BaseSchedule]):
     def require_optimizer(self) -> Optimizer:
         """`optimizer`, for a caller that cannot do without it. Raises if the plan has none."""
         if self.optimizer is None:
-            raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
+            origin = self.params._origin
+            path = "optimizer" if origin is None else join(origin.key, "optimizer")
+            raise ConfigError("must be set, as in `optimizer: {name: adamw}`", path)
         return self.optimizer
 
     def __getitem__(self, name: str) -> BaseSchedule:
@@ -112,10 +116,12 @@ class Origin(NamedTuple):
     Attributes:
         sources: `file:line` or an override, by path. The empty path has the file.
         as_loaded: A copy of the Params from before the program could change them.
+        key: The plan's own path, if it is part of a larger config.
     """
 
     sources: Mapping[str, str]
     as_loaded: Plan.Params
+    key: str = ""
 
 
 def _is_fault_of_file(error: ConfigError, params: Plan.Params) -> bool:

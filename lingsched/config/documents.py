@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lingsched import limits
@@ -51,6 +52,21 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
     Raises:
         ConfigError: The text is malformed, holds more than plain data, or is beyond the limits.
     """
+    with parsing(text, file) as events:
+        builder = _Builder(events, file)
+        return builder.document(), builder.sources
+
+
+def build(events: Iterator[Any], file: str, line: int) -> tuple[Any, dict[str, str]]:
+    """As `parse`, for the `events` of one value in `file`. Its own source is the given `line`."""
+    builder = _Builder(events, file)
+    builder.sources[""] = f"{file}:{line}"
+    return builder.next_value(), builder.sources
+
+
+@contextmanager
+def parsing(text: str, file: str) -> Iterator[Iterator[Any]]:
+    """Gives the parser's events for `text`. Its complaints become errors that name `file`."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -60,9 +76,8 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
         text = text.replace("\t", " ")
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _shallow_scanner()
-    builder = _Builder(yaml.parse(text), file)
     try:
-        return builder.document(), builder.sources
+        yield yaml.parse(text)
     except ConfigError:  # It is also a ValueError, and already says what is wrong.
         raise
     # The last three escape from ruamel.yaml on a bad `%YAML` version or a bad `\U` escape.
@@ -172,20 +187,24 @@ class _Builder:
         """The one document that is not empty, or None."""
         documents = []
         for event in self._events:
-            if _kind(event) == "DocumentStart":
-                document = self._value(next(self._events), path="", depth=0)
+            if kind(event) == "DocumentStart":
+                document = self.next_value()
                 if document is not None:
                     documents.append(document)
         if len(documents) > 1:
             raise ConfigError("holds several YAML documents. Keep one", source=self._file)
         return documents[0] if documents else None
 
+    def next_value(self) -> Any:
+        """The value that the next event begins, as the root of all paths."""
+        return self._value(next(self._events), path="", depth=0)
+
     def _value(self, event: Any, path: str, depth: int) -> Any:
         """The value that begins with `event`. It consumes the rest of that value's events."""
         # A value in a mapping already has the line of its key.
         self.sources.setdefault(path, self._source(event))
-        kind = _kind(event)
-        if kind == "Alias":
+        event_kind = kind(event)
+        if event_kind == "Alias":
             return self._alias(event, path, depth)
         if event.tag is not None:
             problem = f"has the YAML tag {event.tag}. A config holds plain data: remove it"
@@ -196,14 +215,14 @@ class _Builder:
         deepest_before = self._deepest
         self._deepest = 0
         self._count_towards_limits(1, depth, event)
-        if kind == "MappingStart":
+        if event_kind == "MappingStart":
             value: Any = self._mapping(path, depth + 1)
-        elif kind == "SequenceStart":
+        elif event_kind == "SequenceStart":
             value = self._sequence(path, depth + 1)
         elif _is_bare_scalar(event):
             value = _bare_value(event.value)
         else:
-            value = _text(event)
+            value = scalar_text(event)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(
                 value, size=self._value_count - count_before, height=self._deepest - depth
@@ -228,7 +247,7 @@ class _Builder:
         items: list[Any] = []
         previous = None
         for event in self._events:
-            if _kind(event) == "SequenceEnd":
+            if kind(event) == "SequenceEnd":
                 break
             self._refuse_split_number(previous, event, path, _REST_OF_NUMBER_IN_LIST)
             items.append(self._value(event, f"{path}[{len(items)}]", depth))
@@ -240,18 +259,18 @@ class _Builder:
         value_event = None
         has_merge = False
         for key_event in self._events:
-            if _kind(key_event) == "MappingEnd":
+            if kind(key_event) == "MappingEnd":
                 break
             source = self._source(key_event)
-            if _kind(key_event) != "Scalar":
+            if kind(key_event) != "Scalar":
                 raise ConfigError("has a key that is not a name", path, source)
             self._refuse_split_number(value_event, key_event, path, _REST_OF_NUMBER_AS_KEY)
-            key = _text(key_event)
+            key = scalar_text(key_event)
             key_path = join(path, key)
             if key in mapping:
                 problem = f"is given twice, first at {self.sources[key_path]}. Keep one"
                 raise ConfigError(problem, key_path, source)
-            if key == _MERGE_KEY and _is_bare_scalar(key_event):  # In quotes it is a key like any.
+            if is_merge_key(key_event):
                 has_merge = True
             self.sources[key_path] = source
             value_event = next(self._events)
@@ -302,17 +321,22 @@ class _Builder:
         return f"{self._file}:{event.start_mark.line + 1}"
 
 
-def _kind(event: Event | None) -> str:
+def kind(event: Event | None) -> str:
     """`Scalar` for a `ScalarEvent`, and so on. It goes by name, as the classes are not imported."""
     return type(event).__name__.removesuffix("Event")
 
 
+def is_merge_key(event: Any) -> bool:
+    """Whether it is `<<`. In quotes, that is a key like any other."""
+    return _is_bare_scalar(event) and event.value == _MERGE_KEY
+
+
 def _is_bare_scalar(event: Any) -> bool:
     """Whether it is a scalar that is neither in quotes nor a block of text."""
-    return _kind(event) == "Scalar" and not event.style
+    return kind(event) == "Scalar" and not event.style
 
 
-def _text(event: ScalarEvent) -> str:
+def scalar_text(event: ScalarEvent) -> str:
     """A scalar as a string."""
     # JSON writes a character beyond 16 bits as two escapes, which the parser leaves apart.
     text: str = event.value

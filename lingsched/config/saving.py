@@ -1,15 +1,16 @@
-"""`save`: writes a plan as a short config."""
+"""`save` and `to_dict`: a plan as a short config."""
 
 import gzip
 import io
 import json
+import math
 from pathlib import Path
 from typing import Any
 
 from lingsched._io import files
 from lingsched.config import documents
-from lingsched.config.loading import VERSION
-from lingsched.errors import InvalidValueError
+from lingsched.config.plans import VERSION
+from lingsched.errors import ConfigError, InvalidValueError
 from lingsched.hyperparams import checking, plain, tree
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
@@ -56,19 +57,69 @@ def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> Non
         scratch.write_bytes(data)
 
 
+def to_dict(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
+    """What `save` would write, as plain JSON values that `from_dict` reads back to equal Params.
+
+    >>> from lingsched import schedule
+    >>> to_dict(schedule.Constant.Params().Set(value=0.5))
+    {'version': 1, 'schedules': {'learning_rate': {'cls': 'Constant', 'value': 0.5}}}
+
+    Args:
+        params: A plan's Params, or one schedule's, which become a plan's `learning_rate`.
+
+    Returns:
+        New dicts and lists, which share nothing with `params`. JSON has no infinity, so a field
+        that is declared as a number has the text `inf` for it.
+
+    Raises:
+        ConfigError: A field holds something that a config cannot, such as a function.
+    """
+    fields = _fields(params)
+    strict = _with_finite_numbers(fields)
+    # A field with no declared type would read the text back as text, so it keeps its float.
+    if strict != fields and _read_alike(strict, fields):
+        fields = strict
+    return {"version": VERSION, **fields}
+
+
 def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False) -> str:
     """What `save` writes."""
+    document = {"version": VERSION, **_fields(params)}
+    if as_json:
+        return json.dumps(document, indent=2) + "\n"
+    return _yaml(document)
+
+
+def _fields(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
     if isinstance(params, BaseSchedule.Params):
         params = Plan.Params().Set(schedules={"learning_rate": params})
     if not isinstance(params, Plan.Params):
         raise InvalidValueError("the Params of a plan or a schedule", params, "Save its .params")
-    fields = plain.to_plain(tree.clone(params))
+    tree.require_few_parts(params)
+    fields: dict[str, Any] = plain.to_plain(tree.clone(params))
     # Only for its errors: what could not be loaded is not saved.
     checking.from_plain(fields, Plan.Params)
-    document = {"version": VERSION, **fields}
-    if as_json:
-        return json.dumps(document, indent=2) + "\n"
-    return _yaml(document)
+    return fields
+
+
+def _with_finite_numbers(value: Any) -> Any:
+    """Plain data with text in the place of each infinity and NaN."""
+    if isinstance(value, dict):
+        return {key: _with_finite_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_finite_numbers(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value
+
+
+def _read_alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    try:
+        return bool(
+            checking.from_plain(one, Plan.Params) == checking.from_plain(other, Plan.Params)
+        )
+    except ConfigError:
+        return False
 
 
 def _yaml(document: dict[str, Any]) -> str:
