@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "log", help="event files or their folder, CSV, JSON Lines, trainer_state.json"
     )
     options.add_log_options(parser)
+    options.add_key(parser)
     options.add_set(parser)
     options.add_format(parser)
 
@@ -25,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     # Where a history has no records, the audit takes the drops from the log, and says so itself.
-    plan = inputs.load_plan(args.config, args.set, remark_on_histories=False)
+    plan = inputs.load_plan(args.config, args, remark_on_histories=False)
     name, log = inputs.load_log(args.log, plan, args)
     result = analysis.audit(plan[name], log)
     for remark in result.remarks:

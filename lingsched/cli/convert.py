@@ -16,13 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("file", help=options.CONFIG_HELP)
     parser.add_argument("-o", "--output", help="a .yaml or .json file (default: print YAML)")
+    options.add_key(parser)
     options.add_set(parser)
     options.add_format(parser, "yaml")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    params = inputs.without_repeats(config.load(args.file, args.set))
+    [params] = inputs.load_params([args.file], args.key, [args.set])
+    params = inputs.without_repeats(params)
     params.Instantiate()  # A plan that cannot be built is refused, and not written.
     if args.output is None:
         print(saving.to_text(params, as_json=args.format == "json"), end="")

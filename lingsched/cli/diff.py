@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STEP",
         help="compare the updates before this step: may A's checkpoint there go on with B?",
     )
+    options.add_key(parser, several_configs=True)
     options.add_set(parser)
     parser.add_argument(
         "--set-b", action="append", default=[], metavar="PATH=VALUE", help="--set, for B alone"
@@ -33,8 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    a = inputs.load_plan(args.a, args.set, keep_repeats=False)
-    b = inputs.load_plan(args.b, args.set + args.set_b, keep_repeats=False)
+    overrides = [args.set, args.set + args.set_b]
+    loaded = inputs.load_params([args.a, args.b], args.key, overrides)
+    a, b = (inputs.build(params, keep_repeats=False) for params in loaded)
     until = None
     if args.until is not None:
         with under("--until"):

@@ -2,25 +2,79 @@
 
 import argparse
 
-from lingsched import config
+from lingsched import limits
+from lingsched._io import files
 from lingsched.cli import output
+from lingsched.config import loading
+from lingsched.config.keys import MissingKeyError
 from lingsched.errors import ConfigError, suggest
 from lingsched.logs import Log, read_log
 from lingsched.plan import Plan
 
 
-def load_plan(
-    path: str, overrides: list[str], *, keep_repeats: bool = True, remark_on_histories: bool = True
-) -> Plan:
-    """The plan in a file.
+def load_plan(path: str, args: argparse.Namespace, *, remark_on_histories: bool = True) -> Plan:
+    """The plan in a command's one config, with its `--key` and `--set`. See also `build`."""
+    [params] = load_params([path], args.key, [args.set])
+    return build(params, remark_on_histories=remark_on_histories)
+
+
+def load_params(paths: list[str], keys: list[str], overrides: list[list[str]]) -> list[Plan.Params]:
+    """The Params in each of a command's configs.
 
     Args:
-        path: The file.
-        overrides: What `--set` gave.
+        paths: The files.
+        keys: What `--key` gave: nothing, a key for each file, or one for all. That one passes over
+            a file that is itself a plan, as a saved one is, if another file has the key.
+        overrides: The overrides for each file.
+    """
+    if len(keys) not in (0, 1, len(paths)):
+        problem = f"is given {len(keys)} times. Give it once, or once for each config"
+        raise ConfigError(problem, "--key")
+    shares_one_key = len(keys) == 1 and len(paths) > 1
+    loaded = []
+    read_whole = []
+    for index, path in enumerate(paths):
+        key = None
+        if keys:
+            key = keys[0 if shares_one_key else index]
+        # Read once, since it may be a pipe.
+        content = files.read_text(path, limits.FILE_BYTES)
+        try:
+            loaded.append(loading.load_text(content, path, overrides[index], key))
+        except loading.NotNestedError:
+            read_whole.append(path)
+            if not shares_one_key or len(read_whole) == len(paths):
+                raise
+            loaded.append(loading.load_text(content, path, overrides[index], key=None))
+        except MissingKeyError as error:
+            if shares_one_key:
+                error.problem += ". Each config may have its own --key, with . for its top level"
+            raise
+    for path in read_whole:
+        output.remark(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
+    return loaded
+
+
+def with_keys(names: list[str], keys: list[str]) -> list[str]:
+    """The `names` of configs, with their `keys` where one file is given for several plans."""
+    if len(keys) < 2:
+        return names
+    return [
+        f"{name}:{key}" if names.count(name) > 1 else name
+        for name, key in zip(names, keys, strict=True)
+    ]
+
+
+def build(
+    params: Plan.Params, *, keep_repeats: bool = True, remark_on_histories: bool = True
+) -> Plan:
+    """The plan, once its metric histories have proved readable.
+
+    Args:
+        params: What `load_params` gave.
         keep_repeats: Whether to keep the schedules that `without_repeats` drops.
         remark_on_histories: Whether to tell the user of each metric history that has no records.
     """
-    params = config.load(path, overrides)
     if not keep_repeats:
         params = without_repeats(params)
     plan = params.Instantiate()

@@ -11,6 +11,14 @@ from lingsched.units import Steps
 CONFIG_HELP = "a config; or a file of Lingvo, mead, Keras or transformers"
 
 
+def add_key(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
+    """Adds `--key`. A command with `several_configs` takes it once, or once for each."""
+    text = "where the plan is in a larger file, as in train.plan"
+    if several_configs:
+        text += "; once for all configs, or once for each, with . for a file's top level"
+    parser.add_argument("--key", action="append", default=[], metavar="PATH", help=text)
+
+
 def add_set(parser: argparse.ArgumentParser) -> None:
     """Adds `--set`."""
     parser.add_argument(

@@ -21,17 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--log-y", action="store_true", help="make the values' axis logarithmic")
     parser.add_argument("--overlay", metavar="LOG", help="what a run of the first config logged")
     options.add_log_options(parser)
+    options.add_key(parser, several_configs=True)
     options.add_set(parser)
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plans = [inputs.load_plan(path, args.set, keep_repeats=False) for path in args.configs]
+    loaded = inputs.load_params(args.configs, args.key, [args.set] * len(args.configs))
+    plans = [inputs.build(params, keep_repeats=False) for params in loaded]
     logs = {}
     if args.overlay:
         name, log = inputs.load_log(args.overlay, plans[0], args)
         logs[name] = log
-    labelled = dict(zip(_labels(args.configs), plans, strict=True))
+    labels = inputs.with_keys(_labels(args.configs), args.key)
+    labelled = dict(zip(labels, plans, strict=True))
     figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
     plots.save(figure, args.output)
     output.remark(f"wrote {args.output}")
@@ -41,4 +44,4 @@ def run(args: argparse.Namespace) -> ExitCode:
 def _labels(paths: list[str]) -> list[str]:
     """The files' bare names, or their whole paths if two of those names are the same."""
     stems = [Path(path).stem for path in paths]
-    return stems if len(set(stems)) == len(stems) else paths
+    return stems if len(set(stems)) == len(set(paths)) else paths

@@ -19,13 +19,14 @@ _PHASES_SHOWN = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("config", help=options.CONFIG_HELP)
+    options.add_key(parser)
     options.add_set(parser)
     options.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = inputs.load_plan(args.config, args.set)
+    plan = inputs.load_plan(args.config, args)
     outlines = {
         name: analysis.landmarks(schedule, plan.total_steps) for name, schedule in plan.items()
     }

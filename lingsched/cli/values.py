@@ -32,13 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", choices=["numpy", *FRAMEWORKS], default="numpy", help="what computes them"
     )
+    options.add_key(parser)
     options.add_set(parser)
     options.add_format(parser, "csv")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = inputs.load_plan(args.config, args.set)
+    plan = inputs.load_plan(args.config, args)
     if args.steps is None:
         steps = _tenths_of_the_run(plan)
     else:
