@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from lingsched import units
@@ -37,7 +38,8 @@ def require_plan(plan: object) -> Plan.Params:
             fix = "Get them from lingsched.load or lingsched.from_dict"
             raise InvalidValueError("a plan, or a plan's Params", plan, fix)
     if params.optimizer is None:
-        raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
+        with _in_its_config(params):
+            raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
     # Until their types are checked, the sections may still be the dicts that the user set.
     return checking.typed_copy(params)
 
@@ -52,11 +54,17 @@ def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
     if not isinstance(plan, Plan):
         plan = _completed(params, facts).Instantiate()
     # The length comes last, since a wrong batch or epoch would explain it.
-    _check_accumulation(plan, facts)
-    _check_batch_size(plan.run, facts)
-    _check_epoch(plan.run, facts)
-    _check_length(plan.run, facts)
+    with _in_its_config(params):
+        _check_accumulation(plan, facts)
+        _check_batch_size(plan.run, facts)
+        _check_epoch(plan.run, facts)
+        _check_length(plan.run, facts)
     return plan
+
+
+def _in_its_config(params: Plan.Params) -> AbstractContextManager[None]:
+    """Gives an error the whole path, if the plan is a part of a larger config."""
+    return under("" if params._origin is None else params._origin.key)
 
 
 def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:

@@ -93,6 +93,13 @@ def test_a_fact_that_the_trainer_contradicts_is_refused(tmp_path, run, section, 
     assert moves.head == []
 
 
+def test_a_conflict_gives_the_whole_path_of_a_nested_plan(tmp_path, write):
+    plan = "{run: {length: 9}, schedules: {learning_rate: {cls: Constant}}, optimizer: {name: sgd}}"
+    trainer, _ = new_trainer(tmp_path, lingsched.load(write(f"job: {plan}"), key="job"))
+    with pytest.raises(ConfigError, match=r"job\.run\.length makes 9 updates"):
+        trainer.train()
+
+
 def test_facts_that_agree_are_taken_from_an_instantiated_plan(tmp_path):
     run = {"length": "2 epochs", "steps_per_epoch": 8, "batch_size": 4}
     plan = plan_params(run=run, accumulate=2).Instantiate()
