@@ -97,6 +97,7 @@ def moves_in_two_processes(probe, epochs):
 
 
 def main(rank, folder):
+    torch.set_num_threads(1)
     # With LOCAL_RANK set, Lightning starts no processes of its own.
     os.environ.update(
         LOCAL_RANK=rank, MASTER_ADDR="127.0.0.1", MASTER_PORT="29511", GLOO_SOCKET_IFNAME="lo"

@@ -47,6 +47,15 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _on_one_thread():
+    """On a busy machine, PyTorch's threads spend longer waiting for each other than working."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def trainer_of(**settings):
     return pl.Trainer(**(QUIET | settings))
 
