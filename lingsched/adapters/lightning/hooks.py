@@ -45,7 +45,7 @@ class Hooks:
         self._callback.plan_hooks = self
         # It comes first, so that whatever saves after a validation saves the effect of it too.
         trainer.callbacks = [self._callback, *trainer.callbacks]
-        if self._plan.require_optimizer().clip_norm:
+        if self._plan.require_optimizer().clip_norm is not None:
             self._take_over_clipping(lightning, module)
 
     def detach(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
@@ -56,7 +56,8 @@ class Hooks:
 
     def _take_over_clipping(self, lightning: ModuleType, module: Any) -> None:
         trainer = module.trainer
-        ours = f"The plan's clip_norm of {self._plan.require_optimizer().clip_norm:g}"
+        clip_norm = self._plan.require_optimizer().clip_norm
+        ours = f"The plan's clip_norm of {clip_norm:g}"
         if trainer.gradient_clip_val:
             self._replaced_clip = trainer.gradient_clip_val
             trainer.gradient_clip_val = None
@@ -66,7 +67,7 @@ class Hooks:
                 stacklevel=4,
             )
         usual_hook = lightning.LightningModule.configure_gradient_clipping
-        if type(module).configure_gradient_clipping is not usual_hook:
+        if clip_norm and type(module).configure_gradient_clipping is not usual_hook:
             warnings.warn(
                 f"{ours} applies after the module's own configure_gradient_clipping. If that "
                 "clips too, remove one of them.",
