@@ -128,10 +128,77 @@ def test_a_group_cannot_schedule_anything_but_its_rate(field):
         adapter.optimizer(plan)
 
 
-def test_the_rate_of_groups_cannot_be_assigned():
+@pytest.mark.parametrize("name", ["learning_rate", "weight_decay"])
+def test_a_value_of_groups_cannot_be_assigned(name):
     optimizer = adapter.optimizer(plan_of(constant(1), {"name": "sgd", "groups": [{"match": "w"}]}))
-    with pytest.raises(ConfigError, match="learning_rate cannot be assigned"):
-        optimizer.learning_rate = 0.5
+    with pytest.raises(ConfigError, match=f"{name} cannot be assigned"):
+        setattr(optimizer, name, 0.5)
+
+
+def rebuilt_for(path, first_path, section):
+    """An optimizer from the config of one that was built for another weight, and its weight."""
+
+    def weight_at(path):
+        weight = keras.Variable([1.0], name="w")
+        weight._path = path
+        return weight
+
+    first = adapter.optimizer(plan_of(constant(0.1), {"name": "sgd", "weight_decay": 1, **section}))
+    first.build([weight_at(first_path)])
+    second = keras.optimizers.deserialize(keras.optimizers.serialize(first))
+    weight = weight_at(path)
+    second.build([weight])
+    return second, weight
+
+
+@pytest.mark.filterwarnings("ignore:.*matches no weight")
+@pytest.mark.parametrize(
+    ("first_path", "path", "section"),
+    [
+        ("top/w", "low/w", {"exclude": "top"}),
+        ("actor/dense/w", "critic/dense/w", {"exclude": "actor"}),
+        ("dense_1/w", "dense/w", {"exclude": "dense_1"}),
+        ("top/w", "low/w", {"groups": [{"match": "top", "lr_scale": 5}]}),
+        ("dense_1/w", "dense/w", {"groups": [{"match": "dense"}]}),
+    ],
+)
+def test_a_config_alone_does_not_bring_the_old_paths(first_path, path, section):
+    optimizer, weight = rebuilt_for(path, first_path, section)
+    optimizer.apply([keras.ops.zeros([1])], [weight])
+    assert weight.numpy() == pytest.approx([0.9])
+
+
+def test_groups_that_were_built_by_the_paths_of_other_weights_are_refused():
+    section = {"groups": [{"match": "actor", "lr_scale": 5}]}
+    optimizer, weight = rebuilt_for("critic/dense/w", "actor/dense/w", section)
+    with pytest.raises(ConfigError, match="critic/dense/w was actor/dense/w"):
+        optimizer.apply([keras.ops.zeros([1])], [weight])
+
+
+def fit_on_a_plateau(callbacks):
+    """The rate after two epochs, of which the second is a reason to halve it."""
+    halving = spec("DevBased", window=0, tolerance=1e6)
+    rate = spec("Product", schedules=[constant(0.01), halving])
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile(adapter.optimizer(plan_of(rate, {"name": "sgd"})), "mae")
+    x = np.ones((1, 1))
+    model.fit(x, x, epochs=2, validation_data=(x, x), callbacks=callbacks, verbose=0)
+    return float(model.optimizer.learning_rate)
+
+
+@pytest.mark.filterwarnings("ignore:DevBased has had no")
+def test_a_subclass_can_withhold_the_metric():
+    class Withholding(adapter.ScheduleCallback):
+        def on_epoch_end(self, epoch, logs=None):
+            pass
+
+    assert fit_on_a_plateau([Withholding()]) == pytest.approx(0.01)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_save_after_a_batch_is_not_blamed_on_the_order(tmp_path):
+    saver = keras.callbacks.ModelCheckpoint(tmp_path / "model.keras", save_freq=1)
+    assert fit_on_a_plateau([adapter.ScheduleCallback("loss"), saver]) < 0.006
 
 
 def orthogonalised(matrix):

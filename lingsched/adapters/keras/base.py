@@ -1,5 +1,6 @@
 """What all our optimizers add to Keras's, whatever they do to a weight."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -9,6 +10,7 @@ import numpy as np
 from keras import ops
 
 from lingsched.adapters.keras import backend
+from lingsched.adapters.keras.paths import Paths
 from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.backends import Array, untraced
 from lingsched.errors import ConfigError
@@ -27,7 +29,7 @@ class Scheduled(keras.optimizers.Optimizer):
         **more: The arguments of any Keras optimizer.
 
     Attributes:
-        saved_at: The number of updates when it was last saved, or None.
+        saved_at: The number of updates when it was last saved at the end of an epoch, or None.
     """
 
     def __init__(
@@ -40,7 +42,7 @@ class Scheduled(keras.optimizers.Optimizer):
             learning_rate = float(learning_rate)
         super().__init__(learning_rate=learning_rate, **more)
         self.saved_at: int | None = None
-        self._paths = _Paths(built_for)
+        self._paths = Paths(built_for)
         self._first_update = _FirstUpdate()
 
     def followed(self) -> dict[str, BaseSchedule]:
@@ -64,6 +66,18 @@ class Scheduled(keras.optimizers.Optimizer):
         # Not in `build`, after which a checkpoint may yet be loaded.
         self._first_update.check(self)
         super().apply(grads, trainable_variables)
+
+    def _settle_paths(self) -> None:
+        """Drops any saved paths that came without saved variables: these are other weights."""
+        if not self.built:
+            self._paths = Paths([])
+        elif own := self._paths.corrected():
+            self._choose_by(own)
+            self._paths.reject()
+
+    def _choose_by(self, paths: Sequence[str]) -> None:
+        """Treats each weight as its entry in `paths` demands."""
+        raise NotImplementedError
 
     def _clip_gradients(self, grads: Sequence[Array]) -> Sequence[Array]:
         # Keras would clip each replica's share by its own norm, before it adds the shares up.
@@ -93,16 +107,23 @@ class Scheduled(keras.optimizers.Optimizer):
     def save_own_variables(self, store: Any) -> None:
         """Writes the variables to Keras's `store`, with the state of any `DevBased` it follows."""
         super().save_own_variables(store)
-        self.saved_at = int(ops.convert_to_numpy(self.iterations))
+        if _is_epoch_ending():
+            self.saved_at = int(ops.convert_to_numpy(self.iterations))
         for name, schedule in self.followed().items():
             if state := schedule.SaveState():
                 store[_state_key(name)] = np.array(state)
+
+    def set_weights(self, weights: Sequence[Array]) -> None:
+        """Restores the variables from `weights`, as Keras does for a legacy `.h5` file."""
+        super().set_weights(weights)
+        self._paths.confirm()
 
     def load_own_variables(self, store: Any) -> None:
         """Restores what `save_own_variables` wrote to Keras's `store`."""
         keys = list(store.keys())
         # Keras counts the entries, and skips them all if there is one too many.
         super().load_own_variables({key: store[key] for key in keys if not key.startswith(_STATE)})
+        self._paths.confirm()
         for name, schedule in self.followed().items():
             if _state_key(name) in keys and any(schedule.Trackers()):
                 schedule.RestoreState(np.array(store[_state_key(name)]).tolist())
@@ -114,39 +135,16 @@ def _state_key(name: str) -> str:
     return f"{_STATE}_{quote(name, safe='')}"  # In HDF5, a slash would begin a group.
 
 
-class _Paths:
-    """The paths by which patterns choose weights.
+def _is_epoch_ending() -> bool:
+    """Whether a callback's `on_epoch_end` has led to this call.
 
-    A model that is loaded or copied often has other paths than the one that was saved: nested
-    layers lose their parents' names, and unnamed ones get new numbers. Its weights must stay in
-    their groups, so the first paths are saved with the optimizer.
-
-    Attributes:
-        weights: The path and the shape of each weight, as JSON holds them.
+    Only the stack tells: Keras calls no hook between an epoch's last batch and its end.
     """
-
-    def __init__(self, weights: Sequence[dict[str, Any]]) -> None:
-        self.weights = list(weights)
-
-    def of(self, variables: Sequence[Any]) -> list[str]:
-        """The saved paths if these are the weights that had them, and else their present ones."""
-        present = [
-            # A `tf.Variable` has no path.
-            {"path": getattr(variable, "path", variable.name), "shape": list(variable.shape)}
-            for variable in variables
-        ]
-        if _outline(present) != _outline(self.weights):
-            self.weights = present
-        return [weight["path"] for weight in self.weights]
-
-
-def _outline(weights: list[dict[str, Any]]) -> list[tuple[str, list[int]]]:
-    """What loading a model leaves as it was: each weight's own name, and its shape."""
-    return [(weight["path"].rpartition("/")[2], weight["shape"]) for weight in weights]
+    return any(frame.f_code.co_name == "on_epoch_end" for frame, _ in traceback.walk_stack(None))
 
 
 class _FirstUpdate:
-    """Warns if an optimizer's first update is at step 0, and a `DevBased` has seen later ones."""
+    """Settles the paths, and warns if this is step 0 though a `DevBased` has seen later ones."""
 
     def __init__(self) -> None:
         self._is_due = True
@@ -157,6 +155,7 @@ class _FirstUpdate:
         """Does nothing after its first call."""
         if not self._is_due:
             return
+        optimizer._settle_paths()
         self._is_due = False
         self._schedules = optimizer.followed()
         # On JAX the count costs a call to the host at each step, which a fresh plan is spared.

@@ -34,7 +34,8 @@ class ScheduleCallback(keras.callbacks.Callback):
     `LearningRate` as its rate. Otherwise `fit` raises a `ConfigError`.
 
     A metric of validation is given as soon as it is known, so the epoch's checkpoint has it in any
-    order of callbacks. For any other metric, list this callback before those that save.
+    order of callbacks. For any other metric, list this callback before those that save. So too in
+    a subclass that overrides `on_epoch_end`, where only that method gives the metric.
 
     Args:
         monitor: The name, in an epoch's logs, of the metric for `DevBased`.
@@ -109,6 +110,9 @@ class ScheduleCallback(keras.callbacks.Callback):
 
     def on_test_end(self, logs: Any = None) -> None:
         """Gives the monitored metric to any `DevBased`, if the `logs` of a validation have it."""
+        # An override may withhold or change the metric.
+        if type(self).on_epoch_end is not ScheduleCallback.on_epoch_end:
+            return
         name = self.monitor.removeprefix(_VALIDATION)
         if not (
             self._is_in_epoch and self.monitor.startswith(_VALIDATION) and name in (logs or {})

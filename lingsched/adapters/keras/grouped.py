@@ -72,6 +72,21 @@ class Grouped(Scheduled):
             "learning_rate",
         )
 
+    @property
+    def weight_decay(self) -> None:
+        """None, since each group's optimizer applies the decay."""
+        return None
+
+    @weight_decay.setter
+    def weight_decay(self, value: Any) -> None:
+        # Keras's constructor assigns None, before there are parts.
+        if value is not None or hasattr(self, "_parts"):
+            raise ConfigError(
+                "cannot be assigned, since the plan's groups decide each weight's decay. "
+                "Change the plan",
+                "weight_decay",
+            )
+
     def followed(self) -> dict[str, BaseSchedule]:
         others = {name: rate.schedule for name, rate in self._other_rates.items()}
         return super().followed() | others
@@ -89,6 +104,17 @@ class Grouped(Scheduled):
         for variable, route in zip(variables, self._parts.routes, strict=True):
             for moment in route.optimizer.moments_of(variable):
                 self._track_variable(moment)
+
+    def _choose_by(self, paths: Sequence[str]) -> None:
+        # The groups' variables have been made by now, so no weight can move.
+        assignments = self._parts.section.assign(paths, warn=False)
+        for own, built in zip(assignments, self._parts.assignments, strict=True):
+            if own._replace(path=built.path) != built:
+                raise ConfigError(
+                    f"was rebuilt from a config in which {own.path} was {built.path}, which the "
+                    "plan treats differently. Compile this model with a new optimizer(plan)",
+                    "optimizer",
+                )
 
     def _backend_update_step(
         self, grads: Sequence[Array], variables: Sequence[Any], learning_rate: Array
@@ -141,6 +167,7 @@ class _Parts:
         params: The section as it was written.
         section: Its settings.
         schedules: Each schedule of a rate, once. The first is the section's.
+        assignments: One for each weight, after `build`.
         routes: One for each weight, after `build`.
     """
 
@@ -148,6 +175,7 @@ class _Parts:
         self.params = params
         self.section = section
         self.schedules: list[BaseSchedule] = []
+        self.assignments: Sequence[Assignment] = []
         self.routes: list[_Route] = []
         self._optimizers: dict[Settings, Uniform] = {}
         self._add("optimizer", section)
@@ -164,6 +192,7 @@ class _Parts:
         self, owner: Grouped, variables: Sequence[Any], assignments: Sequence[Assignment]
     ) -> None:
         """Builds each optimizer for the weights that are assigned to it."""
+        self.assignments = assignments
         for settings, optimizer in self._optimizers.items():
             taken = [at for at, weight in enumerate(assignments) if weight.settings is settings]
             optimizer.build_as_part(

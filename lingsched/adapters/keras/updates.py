@@ -33,10 +33,12 @@ class Uniform(Scheduled):
         if self.built:
             return
         if self._excluded is None:
-            paths = self._paths.of(variables)
-            self._exclusion.warn_of_unused(paths)
-            self._excluded = [self._exclusion.covers(path) for path in paths]
+            self._choose_by(self._paths.of(variables))
         super().build(variables)
+
+    def _choose_by(self, paths: Sequence[str]) -> None:
+        self._exclusion.warn_of_unused(paths)
+        self._excluded = [self._exclusion.covers(path) for path in paths]
 
     def build_as_part(self, owner: Scheduled, weights: Sequence[Any], excluded: list[bool]) -> None:
         """Builds for those of `owner`'s `weights` that a group takes, of which some are `excluded`.
