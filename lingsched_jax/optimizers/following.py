@@ -103,7 +103,8 @@ def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric:
         The state to give to the next update.
 
     Raises:
-        ConfigError: No part of `state` comes from `scheduled` or `optimizer`.
+        ConfigError: No part of `state` comes from `scheduled` or `optimizer`; or `plan` is one
+            schedule, and `state` has several with a `DevBased`.
     """
 
     def advance(node: Any) -> Any:
@@ -117,7 +118,13 @@ def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric:
         # An `nnx.Optimizer` writes each later state into the wrappers, so they must stay.
         return node._replace(plateaus=nnx.wrapped_like(node.plateaus, plateaus))
 
-    _own_states(state)  # Raises if there are none.
+    names = {name for own in _own_states(state) for name in own.plateaus}
+    if isinstance(plan, BaseSchedule) and len(names) > 1:
+        raise ConfigError(
+            f"is one schedule, but each of {', '.join(sorted(names))} has a DevBased. "
+            "Pass the plan, or the schedules by these names",
+            "plan",
+        )
     return jax.tree.map(advance, state, is_leaf=_is_own)
 
 

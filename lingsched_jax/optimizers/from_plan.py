@@ -100,7 +100,7 @@ def _at_one_update(section: Optimizer, step: Array, current: Current) -> Any:
     def assign(tree: Tree, *, warn: bool) -> list[Assignment]:
         if section.groups:
             return section.assign(trees.paths(tree), warn=warn)
-        return section.assign(trees.paths_for(section.exclusion, tree), warn=warn)
+        return section.assign(trees.paths_for(section.exclusion, tree, warn=warn), warn=warn)
 
     def init(params: Tree) -> Any:
         arrays = jax.tree.leaves(params)

@@ -143,7 +143,7 @@ def _by_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) ->
         return from_rule(rule, learning_rate, excluded)
 
     def init(params: Tree) -> Any:
-        exclusion.warn_of_unused(trees.paths_for(exclusion, params))
+        exclusion.warn_of_unused(trees.paths_for(exclusion, params, warn=True))
         return for_tree(params).init(params)
 
     def update(gradients: Tree, state: Any, params: Tree = None, **extra: Any) -> Any:

@@ -21,16 +21,9 @@ def is_variable(node: Any) -> bool:
     return isinstance(node, module.Variable | in_trees)
 
 
-def is_in(tree: Any) -> bool:
-    """Whether a tree comes from NNX, with its wrappers or without them."""
-    module = sys.modules.get("flax.nnx")
-    if module is None:
-        return False
-
-    def is_from_nnx(node: Any) -> bool:
-        return isinstance(node, module.State) or is_variable(node)
-
-    return any(is_from_nnx(node) for node in jax.tree.leaves(tree, is_leaf=is_from_nnx))
+def has_variables(tree: Any) -> bool:
+    """Whether a tree has arrays in NNX's wrappers."""
+    return any(is_variable(node) for node in jax.tree.leaves(tree, is_leaf=is_variable))
 
 
 def unwrapped(tree: Any) -> Any:

@@ -1,5 +1,6 @@
 """Trees of weights: the paths of their leaves, and the dtype to compute in."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -38,19 +39,27 @@ def paths(weights: Tree) -> list[str]:
     return found
 
 
-def paths_for(exclusion: patterns.Exclusion, weights: Tree) -> list[str]:
+def paths_for(exclusion: patterns.Exclusion, weights: Tree, *, warn: bool = False) -> list[str]:
     """`paths`, but with `/value` after each NNX weight that a pattern finds only in that way.
 
-    Version 0.1.0 had that ending on NNX's paths, so its users have written `bias/value`.
+    Version 0.1.0 had that ending on weights in their wrappers, so `bias/value` excluded them in a
+    loop of one's own. It excluded nothing under `nnx.Optimizer`, which updates the bare arrays.
+    `init` cannot tell the two apart, so it should `warn`.
     """
     plain = paths(weights)
-    if not nnx.is_in(weights):
+    if not nnx.has_variables(weights):
         return plain
     candidates = [pattern for pattern in exclusion.patterns if not _finds_a_value(pattern, plain)]
     spelled = []
     for path in plain:
         needs_ending = any(_needs_ending(pattern, path) for pattern in candidates)
         spelled.append(f"{path}/{_VALUE}" if needs_ending else path)
+    if warn and spelled != plain:
+        warnings.warn(
+            "exclude has a pattern that relies on /value at the end of a path. Under nnx.Optimizer "
+            "or with groups, a path has no such ending: remove it from the pattern.",
+            stacklevel=2,
+        )
     return spelled
 
 

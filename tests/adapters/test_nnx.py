@@ -60,10 +60,6 @@ def test_only_a_layer_puts_value_in_a_path():
         ("bias$", [1, 0.9, 1, 0.9]),
         ("value", [0.9, 0.9, 1, 1]),
         (".*value", [0.9, 0.9, 1, 1]),
-        # As they had to be written for 0.1.0.
-        ("bias/value$", [1, 0.9, 1, 0.9]),
-        ("bias/", [1, 0.9, 1, 0.9]),
-        ("query|kernel/value", [1, 1, 0.9, 1]),
     ],
 )
 def test_exclusion_from_decay(update, pattern, expected):
@@ -74,11 +70,30 @@ def test_exclusion_from_decay(update, pattern, expected):
 
 
 @pytest.mark.parametrize("update", [update_by_nnx, update_by_hand])
-@pytest.mark.parametrize("pattern", ["bias$", "bias/value"])
-def test_exclusion_from_the_trust_ratio(update, pattern):
+def test_exclusion_from_the_trust_ratio(update):
     model = Model("dense")
-    update(optimizers.lars(0.5, trust_coefficient=0.1, exclude=pattern), model, filled(model, 1))
+    update(optimizers.lars(0.5, trust_coefficient=0.1, exclude="bias$"), model, filled(model, 1))
     assert values(model) == pytest.approx([0.5, 0.95])
+
+
+@pytest.mark.parametrize("name", ["sgd", "lars"])
+@pytest.mark.parametrize(
+    ("update", "pattern", "moved"),
+    [
+        (update_by_hand, "bias/value$", [False, True, False, True]),
+        (update_by_hand, "bias/", [False, True, False, True]),
+        (update_by_hand, "query|kernel/value", [False, False, True, False]),
+        (update_by_nnx, "bias/value$", [True, True, True, True]),
+    ],
+)
+def test_the_wrappers_ending_excludes_what_it_did_in_the_first_release(
+    name, update, pattern, moved
+):
+    model = Model("query", "value")
+    tx = optimizers.optimizer(plan({"name": name, "weight_decay": 1, "exclude": pattern}))
+    with pytest.warns(UserWarning, match="relies on /value"):
+        update(tx, model, filled(model, 0))
+    assert [value < 1 for value in values(model)] == moved
 
 
 def test_the_wrappers_own_name_matches_no_weight():

@@ -178,3 +178,13 @@ def test_an_optax_without_muon_is_refused(monkeypatch):
     p = plan({"name": "adam", "groups": [{"match": "mlp", "name": "muon"}]})
     with pytest.raises(ConfigError, match=r"optimizer.groups\[0\].name is muon, .* 0.2.5 or later"):
         optimizers.optimizer(p)
+
+
+def test_one_schedule_cannot_observe_for_several():
+    quick = {"cls": "DevBased", "window": 0}
+    slow = {"cls": "DevBased", "window": 100}
+    section = {"name": "sgd", "groups": [{"match": "embed", "learning_rate": "slow"}]}
+    p = plan(section, learning_rate=quick, slow=slow)
+    state = optimizers.optimizer(p).init({"embed": np.ones(1), "head": np.ones(1)})
+    with pytest.raises(ConfigError, match="each of learning_rate, slow has a DevBased"):
+        optimizers.observe(p["learning_rate"], state, 1.0)
