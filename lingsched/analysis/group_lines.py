@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lingsched.analysis import sampling
-from lingsched.analysis.groups import curve_of, groups_of
+from lingsched.analysis.groups import curve_of, groups_of, one_layer_down
 from lingsched.curves import Curve
 from lingsched.optim.groups import Group
 from lingsched.plan import Plan
@@ -39,9 +39,13 @@ def group_lines(subject: Plan | BaseSchedule) -> dict[str, list[GroupLine]]:
         add(section_panel, "the weights that no group takes", curve_of(section, "learning_rate"))
     for index, group in enumerate(section.groups):
         followed = group.schedule_names.get("learning_rate")
+        panel = followed or section_panel
+        label = _label(index, group)
         if followed is None or group.lr_scale != 1:
             rate = curve_of(group, "learning_rate", group.lr_scale)
-            add(followed or section_panel, _label(index, group), rate)
+            add(panel, label if group.layer_decay is None else f"{label}, highest layer", rate)
+        if group.layer_decay is not None:
+            add(panel, f"{label}, one layer down", one_layer_down(group))
     return lines
 
 
@@ -49,7 +53,4 @@ def _label(index: int, group: Group) -> str:
     pattern = group.match
     if len(pattern) > _LONGEST_PATTERN:
         pattern = pattern[:_LONGEST_PATTERN] + "..."
-    label = f"groups[{index}]: {pattern}"
-    if group.layer_decay is not None:
-        label += ", highest layer"
-    return label
+    return f"groups[{index}]: {pattern}"

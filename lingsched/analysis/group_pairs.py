@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lingsched.analysis.groups import curve_of
+from lingsched.analysis.groups import curve_of, one_layer_down
 from lingsched.curves import Curve
 from lingsched.optim.groups import Group
 from lingsched.optim.settings import SCHEDULED, Settings
@@ -50,14 +50,10 @@ def group_curves(a: Group, b: Group, place: str) -> Iterator[CurvePair]:
     else:
         # If the two highest layers agree, so do all, however many the model has.
         yield CurvePair(f"{name}, highest layer", rate_a, rate_b)
-        yield CurvePair(f"{name}, one layer down", _one_layer_down(a), _one_layer_down(b))
+        yield CurvePair(f"{name}, one layer down", one_layer_down(a), one_layer_down(b))
     for key in SCHEDULED:
         if key != "learning_rate" and _follow_different_curves(a, b, key):
             yield CurvePair(f"{place}.{key}", curve_of(a, key), curve_of(b, key))
-
-
-def _one_layer_down(group: Group) -> Curve:
-    return curve_of(group, "learning_rate", group.lr_scale * (group.layer_decay or 1))
 
 
 def _follows_own_name(section: Settings, key: str) -> bool:

@@ -158,3 +158,8 @@ def _matches_every_path(pattern: str) -> bool:
     # A search ends by trying the empty text after the path. So a pattern that matches empty text,
     # as `.*` and `embed|` do, is found in every path, unless it asks what comes before.
     return not _LOOKS_BACK.search(pattern) and re.search(pattern, "") is not None
+
+
+def one_layer_down(group: Group) -> curves.Curve:
+    """The rate of the layer below a group's highest."""
+    return curve_of(group, "learning_rate", group.lr_scale * (group.layer_decay or 1))

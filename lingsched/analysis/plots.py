@@ -63,7 +63,8 @@ def plot(
 
     Each name of a schedule gets a panel, with a line for each plan that has it. Single schedules
     share a panel named `value`. A group of the optimizer whose rate is scaled or fixed gets a
-    dashed line; with `layer_decay`, that is the rate of its highest layer. No window is opened.
+    dashed line. With `layer_decay`, that is the rate of its highest layer, and the layer below
+    always gets one. No window is opened.
 
     >>> from lingsched import schedule
     >>> short = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()

@@ -160,13 +160,16 @@ def test_a_plot_has_each_rate_that_no_schedule_shows(length):
         {"match": "norm", "weight_decay": 0},
         {"match": "head", "learning_rate": 0.25},
         {"match": "mlp", "learning_rate": "half", "lr_scale": 3},
+        {"match": r"h(\d)", "layer_decay": 0.75},
     ]
     rate, half = analysis.plot({"a": plan(groups, length=length)}).axes
     assert peaks_in_legend(rate) == {
         "learning_rate": 1,
         "groups[0]: embed": 10,
         r"groups[1]: blocks/(\d+)/, highest layer": 0.5,
+        r"groups[1]: blocks/(\d+)/, one layer down": 0.4,
         "groups[3]: head": 0.25,
+        r"groups[5]: h(\d), one layer down": 0.75,
     }
     assert peaks_in_legend(half) == {"half": 0.5, "groups[4]: mlp": 1.5}
     assert max(rate.lines[-1].get_xdata()) == max(rate.lines[0].get_xdata())
