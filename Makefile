@@ -14,7 +14,7 @@ demo: $(VENV)/.demo
 	$(BIN)/lingsched check configs/transformer_base.yaml
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # LINGVO=path/to/python adds Lingvo to the comparison.
 bench: $(VENV)/.test $(VENV)/.timm
