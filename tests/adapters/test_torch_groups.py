@@ -269,3 +269,31 @@ def test_groups_may_be_rescaled_and_removed(stepping):
     del optimizer.param_groups[0]
     optimizer.param_groups[1]["lr_scale"] = 0.5
     assert moves(optimizer, scheduler) == [10, 0.5]
+
+
+@pytest.mark.parametrize("name", ["adamw", "lamb"])
+def test_on_resume_the_plans_settings_replace_the_checkpoints(name):
+    def built(**section):
+        plan = plan_of(constant(0.1), {"name": name, **section})
+        return adapter.optimizer(plan, {"w": torch.nn.Parameter(torch.tensor([3.0, 4.0]))})[0]
+
+    def moved(optimizer):
+        [weight] = optimizer.param_groups[0]["params"]
+        for gradient in ([1.0, -2.0], [5.0, 1.0]):
+            weight.grad = torch.tensor(gradient)
+            optimizer.step()
+        return weight.tolist()
+
+    resumed = built(weight_decay=0.5, beta2=0.5)
+    with pytest.warns(UserWarning, match="weight_decay 0.1 becomes 0.5, beta2 0.999 becomes 0.5"):
+        resumed.load_state_dict(built(weight_decay=0.1).state_dict())
+    assert moved(resumed) == moved(built(weight_decay=0.5, beta2=0.5))
+    assert moved(built(weight_decay=0.1)) != moved(built(weight_decay=0.5, beta2=0.5))
+
+
+def test_a_checkpoint_with_other_groups_is_refused_with_the_cure():
+    weights = {"w": scalar(), "bias": scalar()}
+    old, _ = adapter.optimizer(plan_of(ONE, {"name": "sgd", "exclude": "bias"}), weights)
+    new, _ = adapter.optimizer(plan_of(ONE, {"name": "sgd"}), weights)
+    with pytest.raises(ConfigError, match=r"groups of \[1, 1\] weights.* make \[2\]"):
+        new.load_state_dict(old.state_dict())

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lingsched.adapters.torch import links
 from lingsched.adapters.torch.links import DECAYS, PLAN_GROUP, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
@@ -49,6 +50,40 @@ def first_values(settings: Settings) -> ParamGroup:
     return values
 
 
+def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
+    """Those of the plan's values in a parameter group that follow no schedule, by field."""
+    settings = _settings_of(section, group.get(PLAN_GROUP, -1))
+    keys = _keys(settings)
+    scheduled = set(settings.schedules)
+    if group.get(DECAYS) is False:
+        scheduled.discard("weight_decay")
+    fixed = {}
+    for name, key in keys.items():
+        # The checkpoint of another optimizer may lack a value altogether.
+        if name not in scheduled and (key in group or links.key_of(name, group)):
+            fixed[name] = group[key] if key in group else links.read(name, group)
+    return fixed
+
+
+def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any) -> None:
+    """Sets one of the `fixed_values`."""
+    settings = _settings_of(section, group.get(PLAN_GROUP, -1))
+    keys = _keys(settings)
+    if keys[name] in group:
+        group[keys[name]] = value
+    else:
+        links.write(name, group, value)  # It is one of the `betas`.
+
+
+def _keys(settings: Settings) -> dict[str, str]:
+    """The key in a parameter group for each field, but that `beta1` and `beta2` may share one."""
+    return dict(zip(settings.values, settings.arguments(**spellings(settings.name)), strict=True))
+
+
+def _settings_of(section: Optimizer, index: int) -> Settings:
+    return section if index == -1 else section.groups[index]
+
+
 def split(
     section: Optimizer, named: Named, assigned: Sequence[Assignment], rate_dtype: Any
 ) -> list[ParamGroup]:
@@ -69,7 +104,7 @@ def split(
 
     groups = []
     for index, scale, is_spared in sorted(members):
-        settings = section if index == -1 else section.groups[index]
+        settings = _settings_of(section, index)
         group = {"params": members[index, scale, is_spared], **first_values(settings)}
         group["lr"] *= scale
         if rate_dtype is not None:

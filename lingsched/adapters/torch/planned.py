@@ -4,6 +4,7 @@ They are subclasses because a copy or a pickle of an optimizer keeps its class, 
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from lingsched.adapters.torch import hooks, optimizers, param_groups
 from lingsched.adapters.torch.clipping import clip_before_step
 from lingsched.adapters.torch.links import DECAYS, ParamGroup
 from lingsched.backends import Array
-from lingsched.errors import ConfigError
+from lingsched.errors import ConfigError, brief
 from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.patterns import Exclusion
 
@@ -66,6 +67,28 @@ class Planned(hooks.Driven):
                 driver.links.link_added(self.param_groups, own, max(driver.step, 0))
         if driver is not None and is_in_charge:
             driver.write(self)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resumes from a `state_dict`. The plan's settings replace any others, with a warning."""
+        sizes = [len(group["params"]) for group in self.param_groups]
+        saved_sizes = [len(group["params"]) for group in state_dict["param_groups"]]
+        if saved_sizes != sizes:
+            raise ConfigError(
+                f"The checkpoint has parameter groups of {brief(saved_sizes)} weights, and the "
+                f"plan's `groups` and `exclude` make {brief(sizes)}. Resume with a plan that "
+                "splits the weights as that run did, or load the weights alone."
+            )
+        planned = [param_groups.fixed_values(self._section, group) for group in self.param_groups]
+        super().load_state_dict(state_dict)
+        changes = {}
+        for group, values in zip(self.param_groups, planned, strict=True):
+            for name, saved in param_groups.fixed_values(self._section, group).items():
+                if name in values and saved != values[name]:
+                    changes[name] = f"{name} {saved} becomes {values[name]}"
+                    param_groups.set_fixed_value(self._section, group, name, values[name])
+        if changes:
+            listed = ", ".join(changes.values())
+            warnings.warn(f"The plan's settings replace the checkpoint's: {listed}.", stacklevel=2)
 
     def _add(self, group: ParamGroup) -> None:
         super().add_param_group(group)
