@@ -1,5 +1,6 @@
 """The time that a new process takes."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -7,7 +8,8 @@ from pathlib import Path
 
 from benchmarks.timing import Row, interleaved
 
-_CONFIG = Path(__file__).parents[1] / "configs" / "llama2_7b.yaml"
+_ROOT = Path(__file__).parents[1]
+_CONFIG = _ROOT / "configs" / "llama2_7b.yaml"
 _FIRST_VALUE = (
     "from lingsched import schedule; p = schedule.WarmupCosineDecay.Params(); "
     "p.Set(peak=1e-3, warmup=2000, final=1e-4, length=100_000).Instantiate()(5)"
@@ -20,6 +22,8 @@ def _python(*args: str) -> None:
 
 def new_process() -> Iterator[Row]:
     """From its start to its exit."""
+    # As pip has done for NumPy. Under PYTHONDONTWRITEBYTECODE, each start would compile us anew.
+    compileall.compile_dir(_ROOT / "lingsched", quiet=1)
     first_value, show, numpy = interleaved(
         lambda: _python("-c", _FIRST_VALUE),
         lambda: _python("-m", "lingsched", "show", str(_CONFIG)),
