@@ -1,47 +1,37 @@
-"""Trains with accelerate: python -m examples.train_accelerate.
+"""Trains on digits with accelerate: python -m examples.train_accelerate.
 
 The three numbered lines are all that differs from a script with an optimizer of its own.
 """
 
 import torch
-from accelerate import Accelerator, DataLoaderConfiguration
+from accelerate import Accelerator
 from torch.utils.data import DataLoader, TensorDataset
 
 from examples import digits
-from lingsched.adapters.torch import optimizer as build_optimizer  # 1
+from lingsched import load  # 1
+from lingsched.adapters.torch import optimizer as planned  # 2
 
-BATCH_SIZE = 64  # As in the plan, whose epoch is 24 such batches.
+EPOCHS = 5
 
-plan, folder, epochs = digits.start("accelerate")
-# With `split_batches`, an epoch has as many updates in several processes as in one.
-accelerator = Accelerator(dataloader_config=DataLoaderConfiguration(split_batches=True))
-
+accelerator = Accelerator()
 torch.manual_seed(0)
-model = torch.nn.Sequential(
-    torch.nn.Linear(digits.PIXELS, digits.HIDDEN),
-    torch.nn.ReLU(),
-    torch.nn.Linear(digits.HIDDEN, digits.CLASSES),
+model = torch.nn.Linear(digits.PIXELS, digits.CLASSES)
+data = TensorDataset(torch.tensor(digits.TRAIN.images), torch.tensor(digits.TRAIN.labels))
+# Once it is prepared, its length is that in each process.
+loader = accelerator.prepare(DataLoader(data, batch_size=32))
+
+optimizer, scheduler = planned(  # 3
+    load("examples/any_trainer.yaml", [f"run.length={EPOCHS * len(loader)}"]).Instantiate(),
+    model.named_parameters(),
+    stepping="auto",
 )
-train = TensorDataset(torch.tensor(digits.TRAIN.images), torch.tensor(digits.TRAIN.labels))
-loader = DataLoader(train, BATCH_SIZE)
-dev_images = torch.tensor(digits.DEV.images, device=accelerator.device)
-dev_labels = torch.tensor(digits.DEV.labels, device=accelerator.device)
+model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
 
-optimizer, scheduler = build_optimizer(plan, model.named_parameters(), stepping="auto")  # 2
-model, optimizer, scheduler, loader = accelerator.prepare(model, optimizer, scheduler, loader)
-epochs_done = len(list(folder.glob("epoch_*")))
-if epochs_done:
-    accelerator.load_state(folder / f"epoch_{epochs_done}")
-
-for epoch in range(epochs_done + 1, epochs + 1):
+for epoch in range(EPOCHS):
     for images, labels in loader:
-        with accelerator.accumulate(model):
-            accelerator.backward(torch.nn.functional.cross_entropy(model(images), labels))
-            optimizer.step()
-            optimizer.zero_grad()
-    with torch.no_grad():
-        dev_loss = torch.nn.functional.cross_entropy(model(dev_images), dev_labels).item()
-    scheduler.observe(dev_loss)  # 3
-    accelerator.save_state(folder / f"epoch_{epoch}")
-    accelerator.print(f"epoch {epoch}/{epochs}  val_loss: {dev_loss:.4f}")
+        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        accelerator.backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
+    accelerator.print(f"epoch {epoch + 1}/{EPOCHS}  loss: {loss.item():.4f}")
 accelerator.end_training()

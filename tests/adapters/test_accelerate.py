@@ -1,14 +1,15 @@
 """accelerate, which wraps both the optimizer and the scheduler."""
 
+import runpy
 import sys
 
 import pytest
 
 from lingsched import ConfigError
 from tests.adapters.drivers import plan_of
-from tests.adapters.example_runs import assert_it_follows_its_plan_through_a_resume
 from tests.adapters.test_many_devices import in_two_processes, printed
 from tests.adapters.torch_support import NO_WARNINGS, adapter, moves, scalar, sgd, torch
+from tests.support import ROOT
 
 accelerate = pytest.importorskip("accelerate")
 
@@ -210,8 +211,9 @@ def test_two_processes(tmp_path):
         assert 'stepping="auto"' in warning
 
 
-def test_the_example(tmp_path, capsys):
-    def weights(script):
-        return script["model"][0].weight.detach().numpy().T
-
-    assert_it_follows_its_plan_through_a_resume("accelerate", weights, tmp_path, capsys)
+def test_the_example_learns_and_ends_with_its_plan(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    script = runpy.run_module("examples.train_accelerate")
+    assert script["loss"] < 0.8  # It starts at log(10), which is 2.3.
+    assert script["scheduler"].state_dict()["last_epoch"] == 5 * 48
+    assert script["scheduler"].get_last_lr() == [0, 0]

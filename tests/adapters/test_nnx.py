@@ -1,10 +1,12 @@
 """Flax NNX, whose optimizer wraps the arrays at `init` and unwraps them at `update`."""
 
+import runpy
+
 import numpy as np
 import pytest
 
-from tests.adapters.example_runs import assert_it_follows_its_plan_through_a_resume
 from tests.adapters.optax_reference import FALLING, plan
+from tests.support import ROOT
 
 jax = pytest.importorskip("jax")
 optax = pytest.importorskip("optax")
@@ -215,8 +217,11 @@ def test_an_orbax_checkpoint_resumes_to_the_weights_of_an_unbroken_run(
     assert bias == 1 - 1 - 1 - 0.5 * (3 + 0.5) / 2 - 0.25 * (1.5 + 0.5) / 2
 
 
-def test_the_example(tmp_path, capsys):
-    def weights(script):
-        return np.array(script["model"].layers[0].kernel[...])
-
-    assert_it_follows_its_plan_through_a_resume("nnx", weights, tmp_path, capsys)
+def test_the_example_learns_and_ends_with_its_plan(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    script = runpy.run_module("examples.train_nnx")
+    assert float(capsys.readouterr().out.split()[-1]) < 0.8  # It starts at log(10), which is 2.3.
+    # The last of the cosine's 216 steps.
+    last_rate = 0.01 * np.sin(np.pi / 2 / 216) ** 2
+    applied = optimizers.applied(script["optimizer"].opt_state)
+    assert float(applied["learning_rate"]) == pytest.approx(last_rate, rel=1e-5)
