@@ -40,7 +40,8 @@ _REPLACED = (
     "adam_beta2",
     "adam_epsilon",
 )
-_CAN_BE_FUSED = ("sgd", "adam", "adamw")
+# These choose only between PyTorch's ways of computing, which the plan's Adam follows.
+_PLAIN_ADAMW = ("adamw_torch", "adamw_torch_fused")
 
 
 def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
@@ -68,14 +69,12 @@ def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
             "This trainer hands its optimizer to DeepSpeed, which a plan cannot drive. Remove "
             "`deepspeed` from its arguments, and shard with FSDP instead."
         )
-    earlier = trainer.pop_callback(PlanCallback)
-    if earlier is None:
+    if trainer.pop_callback(PlanCallback) is None:
         _warn_of_replaced(trainer, params)
-    else:
-        trainer.args.max_grad_norm = earlier.own_clip_norm
     callback = PlanCallback(trainer, plan if isinstance(plan, Plan) else params)
     trainer.add_callback(callback)
     # These are the methods that a subclass would override.
+    trainer.train = callback.train
     trainer.set_initial_training_values = callback.set_initial_training_values
     trainer.create_optimizer = callback.create_optimizer
     trainer.create_scheduler = callback.create_scheduler
@@ -92,10 +91,14 @@ def _warn_of_replaced(trainer: Any, params: Any) -> None:
     replaced = []
     for name in names:
         value = getattr(args, name, None)
-        if value and value != defaults[name]:
+        if value and value != defaults[name] and value not in _PLAIN_ADAMW:
             replaced.append(f"{name}={getattr(value, 'value', value)}")
     given = trainer.optimizer, trainer.lr_scheduler, trainer.optimizer_cls_and_kwargs
-    if any(part is not None for part in given):
+    is_overridden = any(
+        getattr(type(trainer), method) is not getattr(transformers.Trainer, method)
+        for method in ("create_optimizer", "create_scheduler")
+    )
+    if is_overridden or any(part is not None for part in given):
         replaced.append("own optimizer or scheduler")
     if replaced:
         warnings.warn(
@@ -127,25 +130,31 @@ class _AppliedScheduler(Scheduler):
 
 
 class PlanCallback(transformers.TrainerCallback):
-    """Stands in for some of a trainer's methods, and hears of its evaluations.
-
-    Attributes:
-        own_clip_norm: The trainer's `max_grad_norm` from before the plan.
-    """
+    """Stands in for some of a trainer's methods, and hears of its evaluations."""
 
     def __init__(self, trainer: Any, plan: Plan | Plan.Params) -> None:
         self._trainer = trainer
         self._given = plan
-        self.own_clip_norm = trainer.args.max_grad_norm
         # Each call of `train` sets the rest anew.
         self._plan: Plan | None = None
         self._can_save_plan = False
         self._is_training = False
-        self._resumed_at: int | None = None
+        self._steps_per_epoch: int | None = None
+        self._due_at: int | None = None
         self._observed_at: int | None = None
         self._unmatched_metrics: list[str] = []
 
     # In the trainer's place.
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """Trains, and then restores the limit for clipping, since trainers may share arguments."""
+        trainer = self._trainer
+        own_limit = trainer.args.max_grad_norm
+        try:
+            return type(trainer).train(trainer, *args, **kwargs)
+        finally:
+            trainer.args.max_grad_norm = own_limit
+            self._is_training = False
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any) -> Any:
         """The trainer works out its run here, at the start of `train`, so the plan is fitted."""
@@ -167,7 +176,9 @@ class PlanCallback(transformers.TrainerCallback):
         _check_evaluations(plan, args)
         self._can_save_plan = _can_be_saved(plan)
         clip_norm = plan.require_optimizer().clip_norm
-        args.max_grad_norm = self.own_clip_norm if clip_norm is None else clip_norm
+        if clip_norm is not None:
+            args.max_grad_norm = clip_norm
+        self._steps_per_epoch = facts.steps_per_epoch
         trainer.optimizer = None
         trainer.lr_scheduler = None
         return values
@@ -180,7 +191,9 @@ class PlanCallback(transformers.TrainerCallback):
             named = [pair for pair in model.named_parameters() if pair[1].requires_grad]
             section = copy.copy(self._fitted_plan().require_optimizer())
             section.clip_norm = None  # The trainer clips, which it does rightly under FSDP too.
-            can_fuse = any(each.name in _CAN_BE_FUSED for each in [section, *section.groups])
+            names = {settings.name for settings in [section, *section.groups]}
+            # On a CPU, PyTorch's fused SGD leaves most 16-bit weights as they are.
+            can_fuse = bool(names & {"adam", "adamw"}) and "sgd" not in names
             is_fused = can_fuse and trainer.args.optim == "adamw_torch_fused"
             options = {"fused": True} if is_fused else {}
             trainer.optimizer = building.unscheduled(
@@ -216,7 +229,7 @@ class PlanCallback(transformers.TrainerCallback):
         """Says what loading a checkpoint has found, and makes up for one with only the weights."""
         scheduler = self._trainer.lr_scheduler
         self._is_training = True
-        self._resumed_at = state.global_step or None
+        self._due_at = None
         self._observed_at = None
         self._unmatched_metrics = []
         for held in scheduler.held_warnings:
@@ -228,11 +241,34 @@ class PlanCallback(transformers.TrainerCallback):
                 f"from step {state.global_step}, but the moments and any DevBased start afresh.",
                 stacklevel=2,
             )
+        if state.global_step > 0:
+            if self._lacks_epochs_evaluation(args, state):
+                self._trainer.evaluate()
+            # An unbroken run would not have had the further one of `eval_on_start`.
+            self._observed_at = state.global_step
+
+    def _lacks_epochs_evaluation(self, args: Any, state: Any) -> bool:
+        """Whether the checkpoint is of an epoch's last step, from before its evaluation."""
+        epoch = self._steps_per_epoch
+        if args.eval_strategy != "epoch" or epoch is None or state.global_step % epoch != 0:
+            return False
+        if state.global_step / epoch < (args.eval_delay or 0):
+            return False
+        step = self._trainer.lr_scheduler.last_epoch
+        followed = self._fitted_plan().require_optimizer().followed.values()
+        trackers = [tracker for schedule in followed for _, tracker in schedule.Trackers()]
+        return any(tracker.state.last_step < step for tracker in trackers)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        """Takes note of an evaluation that is the trainer's own, and not some callback's."""
+        if control.should_evaluate:
+            self._due_at = state.global_step
+
+    on_epoch_end = on_step_end
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """Gives the watched metric to any `DevBased`. The trainer saves only after this."""
-        # An unbroken run would not have had the evaluation with which a resumed one starts.
-        if not self._is_training or state.global_step in (self._resumed_at, self._observed_at):
+        """Gives the watched metric to any `DevBased`, once for a step."""
+        if not self._is_training or state.global_step == self._observed_at:
             return
         if not evaluations.stateful(self._fitted_plan().require_optimizer().followed):
             return
@@ -242,7 +278,7 @@ class PlanCallback(transformers.TrainerCallback):
             self._trainer.lr_scheduler.observe(metrics[name])
             self._observed_at = state.global_step
             self._unmatched_metrics = []
-        else:
+        elif state.global_step == self._due_at:
             # Each of several datasets is an event of its own, and a later one may have it.
             self._unmatched_metrics += [key for key in metrics if key.startswith("eval_")]
 
@@ -274,8 +310,8 @@ def _check_evaluations(plan: Plan, args: Any) -> None:
             if args.eval_strategy == "no":
                 if not tracker.reads_files:
                     warnings.warn(
-                        f"{place} follows a dev metric, but the trainer never evaluates, so it "
-                        "will never decay. Set eval_strategy.",
+                        f"{place} follows a dev metric, but the trainer never evaluates. Set "
+                        "eval_strategy, or it will decay only if a callback evaluates.",
                         stacklevel=2,
                     )
             elif tracker.history.minimize != lower_is_better:

@@ -174,6 +174,12 @@ def test_a_fast_dev_run_is_no_contradiction():
     assert_close(fit(probe, fast_dev_run=2).moves, fall(8)[:2])
 
 
+def test_a_fast_dev_run_takes_a_plan_with_a_warm_up_and_no_length():
+    probe = Probe(params_of({"cls": "WarmupCosineDecay", "peak": 1, "warmup": 4}))
+    with pytest.warns(UserWarning, match="hides the run's length"):
+        assert_close(fit(probe, fast_dev_run=2).moves, [0, 0.25])
+
+
 # Evaluations.
 
 

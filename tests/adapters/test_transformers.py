@@ -190,6 +190,59 @@ def test_resuming_from_weights_alone_or_with_another_plan_warns(tmp_path):
     assert moves.head[0] == pytest.approx(1)
 
 
+def test_a_checkpoint_from_before_its_epochs_evaluation_resumes_exactly(tmp_path):
+    arguments = {"eval_strategy": "epoch", "num_train_epochs": 4}
+    whole, moves = new_trainer(
+        tmp_path, plan_params(), save_strategy="steps", save_steps=1, **arguments
+    )
+    whole.train()
+    assert moves.head[16] == pytest.approx(0.5)
+    resumed, later = new_trainer(tmp_path, plan_params(), **arguments)
+    resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-16"))
+    assert later.head == pytest.approx(moves.head[16:])
+
+
+def test_the_plans_clipping_stays_out_of_shared_arguments(tmp_path):
+    trainer, moves = new_trainer(tmp_path, plan_params(ONE, clip_norm=0.5), max_steps=1)
+    trainer.train()
+    assert trainer.args.max_grad_norm == 1
+    attach(trainer, plan_params(ONE, clip_norm=None))
+    trainer.args.max_grad_norm = 0.1
+    trainer.train()
+    assert moves.head == pytest.approx([0.5 / 2**0.5, 0.1 / 2**0.5], rel=1e-5)
+
+
+def test_sgd_moves_16_bit_weights(tmp_path):
+    trainer, _ = new_trainer(tmp_path, plan_params(ONE), max_steps=1)
+    # PyTorch's fused SGD would move only what is left over from its vectors of elements.
+    wide = trainer.model.wide = torch.nn.Parameter(torch.zeros(128, dtype=torch.bfloat16))
+    trainer.model.register_forward_hook(lambda *io: {"loss": io[-1]["loss"] + wide.sum()})
+    trainer.train()
+    assert wide.tolist() == [-1] * 128
+
+
+def test_a_callbacks_evaluation_on_other_data_is_ignored(tmp_path):
+    class OnTrainingData(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step % 2 == 1:
+                trainer.evaluate(examples(2), metric_key_prefix="eval_train")
+
+    trainer, moves = new_trainer(tmp_path, plan_params())
+    trainer.add_callback(OnTrainingData)
+    trainer.train()
+    assert moves.head == pytest.approx(RATES)
+
+
+def test_replacing_a_subclasss_optimizer_warns(tmp_path):
+    class Own(transformers.Trainer):
+        def create_optimizer(self):
+            raise AssertionError
+
+    trainer, _ = new_trainer(tmp_path, plan_params())
+    with pytest.warns(UserWarning, match="own optimizer or scheduler"):
+        attach(Own(trainer.model, trainer.args, eval_dataset=examples(2)), plan_params())
+
+
 def test_deepspeed_and_what_is_no_plan_are_refused(tmp_path):
     trainer, _ = new_trainer(tmp_path, plan_params())
     with pytest.raises(ConfigError, match="plan must be a plan, or a plan's Params"):

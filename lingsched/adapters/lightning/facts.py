@@ -1,6 +1,7 @@
 """What a Lightning trainer is about to do, as far as that can be known."""
 
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from lingsched.adapters.trainer_facts import TrainerFacts
 from lingsched.plan import Plan
 
 _NO_LIMIT = -1  # As the trainer's `max_steps` or `max_epochs`.
+_LENGTH_FOR_A_TRIAL = 1_000_000  # Long enough to hold any warm-up.
 
 # The trainer's arguments that decide each fact.
 _SETTINGS = {
@@ -39,8 +41,14 @@ def facts_of(module: Any, params: Plan.Params) -> TrainerFacts:
     length = _length(trainer, steps_per_epoch)
     if trainer.fast_dev_run:
         # It cuts the run short on purpose, which does not make the plan wrong.
-        if params.run.length is not None:
-            length = None
+        length = None
+        if params.run.length is None:
+            length = _LENGTH_FOR_A_TRIAL
+            warnings.warn(
+                f"A fast_dev_run hides the run's length, so the plan is given {length:,} updates. "
+                "For its real rates, set run.length.",
+                stacklevel=3,
+            )
         if params.run.steps_per_epoch is not None or params.run.examples_per_epoch is not None:
             steps_per_epoch = None
     return TrainerFacts(length, steps_per_epoch, batch_size, accumulate, _SETTINGS)
