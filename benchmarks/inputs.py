@@ -71,7 +71,9 @@ def _audit(path: Path) -> object:
 
 
 def _growth_in_time(work: str, large: Callable[[], object], small: Callable[[], object]) -> Row:
-    ours, theirs = interleaved(large, small, rounds=3)
+    # Turns of like length, since a machine's speed can change within one.
+    ours, ten_small = interleaved(large, lambda: [small() for _ in range(10)], rounds=3)
+    theirs = ten_small / 10
     return Row(work, ours=ours, against="a tenth of it", theirs=theirs, bar=_LINEAR_GROWTH)
 
 
