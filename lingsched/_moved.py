@@ -14,7 +14,6 @@ MOVED = {
     "lingsched.backends.tf_variables": "lingsched.dev_metric.tf_variables",
     "lingsched.backends.workers": "lingsched.dev_metric.workers",
     "lingsched.clock": "lingsched.run.clock",
-    "lingsched.config.foreign": "lingsched.converters.config_files",
     "lingsched.event_files": "lingsched._io.event_files",
     "lingsched.files": "lingsched._io.files",
     "lingsched.history": "lingsched.dev_metric.records",

@@ -9,7 +9,7 @@ from lingsched.optim.section import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
 
-__all__ = ["Plan"]
+__all__ = ["Conversion", "Plan"]
 
 LintCode = Literal[
     "not-finite",
@@ -22,6 +22,22 @@ LintCode = Literal[
     "cosine-climbs",
     "unreached",
 ]
+
+
+class Conversion(NamedTuple):
+    """How another tool's config became a plan. A plan keeps this as `conversion`.
+
+    Attributes:
+        tool: Whose config it was taken for.
+        checked_against: The release of that tool whose formulas and defaults were used.
+        assumed: Each default that was taken, and whatever else the file does not say.
+        left_out: A sentence on each thing that the file says and the plan does not.
+    """
+
+    tool: str
+    checked_against: str
+    assumed: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
 
 class Plan(Mapping[str, BaseSchedule]):
@@ -87,6 +103,12 @@ class Plan(Mapping[str, BaseSchedule]):
         if self.optimizer is not None and not hasattr(self.optimizer, "groups"):
             self.optimizer = self._build_optimizer()
 
+    @property
+    def conversion(self) -> Conversion | None:
+        """If the plan was read from another tool's config: which tool, and what was assumed."""
+        origin = self.params._origin
+        return None if origin is None else origin.conversion
+
     def require_optimizer(self) -> Optimizer:
         """`optimizer`, for a caller that cannot do without it. Raises if the plan has none."""
         if self.optimizer is None:
@@ -117,11 +139,13 @@ class Origin(NamedTuple):
         sources: `file:line` or an override, by path. The empty path has the file.
         as_loaded: A copy of the Params from before the program could change them.
         key: The plan's own path, if it is part of a larger config.
+        conversion: How it was made, if the config was another tool's.
     """
 
     sources: Mapping[str, str]
     as_loaded: Plan.Params
     key: str = ""
+    conversion: Conversion | None = None
 
 
 def _is_fault_of_file(error: ConfigError, params: Plan.Params) -> bool:

@@ -23,8 +23,17 @@ def read_text(path: PathLike, limit: int) -> str:
     Raises:
         ConfigError: It cannot be read, is too large or is not text. The message names the file.
     """
+    return decode(read_bytes(path, limit), path)
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """As `read_text`, for a file that may be no text."""
     with reading(path):
-        data = _unzipped(_read_bytes(path, limit), limit)
+        return _unzipped(_read_bytes(path, limit), limit)
+
+
+def decode(data: bytes, path: PathLike) -> str:
+    """The text in what `read_bytes` gave."""
     try:
         # This goes by a BOM, or by the zero bytes around ASCII. Nothing in it is about JSON.
         text = data.decode(json.detect_encoding(data))

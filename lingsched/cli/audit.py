@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "log", help="event files or their folder, CSV, JSON Lines, trainer_state.json"
     )
     options.add_log_options(parser)
-    options.add_key(parser)
+    options.add_reading(parser)
     options.add_set(parser)
     options.add_format(parser)
 

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("configs", nargs="+", metavar="config", help=options.CONFIG_HELP)
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
-    options.add_key(parser, several_configs=True)
+    options.add_reading(parser, several_configs=True)
     options.add_set(parser)
     options.add_format(parser)
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     # A bad config is refused before the frameworks take their seconds to start.
-    loaded = inputs.load_params(args.configs, args.key, [args.set] * len(args.configs))
+    loaded = inputs.load_params(args.configs, args)
     names = inputs.with_keys(args.configs, args.key)
     plans = {name: inputs.build(params) for name, params in zip(names, loaded, strict=True)}
     frameworks.start("tensorflow", "jax")

@@ -1,37 +1,65 @@
 """`lingsched convert`."""
 
 import argparse
+import textwrap
 from pathlib import Path
 
-from lingsched import config
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.config import saving
 from lingsched.errors import ConfigError
+from lingsched.plan import Conversion
 
 SUMMARY = "Write another tool's file, or a Lingvo dump, as a short config."
+
+_COMMENT_WIDTH = 98
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("file", help=options.CONFIG_HELP)
     parser.add_argument("-o", "--output", help="a .yaml or .json file (default: print YAML)")
-    options.add_key(parser)
+    options.add_reading(parser)
     options.add_set(parser)
     options.add_format(parser, "yaml")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    [params] = inputs.load_params([args.file], args.key, [args.set])
+    [params] = inputs.load_params([args.file], args)
     params = inputs.without_repeats(params)
-    params.Instantiate()  # A plan that cannot be built is refused, and not written.
+    plan = params.Instantiate()  # A plan that cannot be built is refused, and not written.
+    comments = _comments(args.file, plan.conversion)
     if args.output is None:
-        print(saving.to_text(params, as_json=args.format == "json"), end="")
+        print(saving.to_text(params, as_json=args.format == "json", comments=comments), end="")
         return ExitCode.OK
     target = Path(args.output)
     if target.exists() and target.samefile(args.file):
         raise ConfigError("is the file to convert, which would be lost. Name another", "--output")
-    config.save(params, args.output)
+    saving.save_with_comments(params, args.output, comments)
     output.remark(f"wrote {args.output}")
     return ExitCode.OK
+
+
+def _comments(file: str, conversion: Conversion | None) -> list[str]:
+    """The lines that say where a plan came from, and what its source does not say."""
+    if conversion is None:
+        return []
+    paragraphs = [
+        f"From {Path(file).name}, read as a config of {conversion.tool}, "
+        f"by the rules of {conversion.checked_against}.",
+        *(f"Assumed {assumption}" for assumption in conversion.assumed),
+        *conversion.left_out,
+    ]
+    # `plain` spells out any line break, which would end the comment.
+    return [
+        line
+        for paragraph in paragraphs
+        for line in textwrap.wrap(
+            output.plain(paragraph),
+            _COMMENT_WIDTH,
+            subsequent_indent="  ",
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+    ]

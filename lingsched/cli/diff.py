@@ -24,8 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STEP",
         help="compare the updates before this step: may A's checkpoint there go on with B?",
     )
-    options.add_key(parser, several_configs=True)
+    options.add_reading(parser, several_configs=True)
     options.add_set(parser)
+    parser.add_argument(
+        "--set-a", action="append", default=[], metavar="PATH=VALUE", help="--set, for A alone"
+    )
     parser.add_argument(
         "--set-b", action="append", default=[], metavar="PATH=VALUE", help="--set, for B alone"
     )
@@ -34,8 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    overrides = [args.set, args.set + args.set_b]
-    loaded = inputs.load_params([args.a, args.b], args.key, overrides)
+    overrides = [args.set + args.set_a, args.set + args.set_b]
+    loaded = inputs.load_params([args.a, args.b], args, overrides)
     a, b = (inputs.build(params, keep_repeats=False) for params in loaded)
     until = None
     if args.until is not None:

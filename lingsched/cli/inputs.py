@@ -9,50 +9,76 @@ from lingsched.config import loading
 from lingsched.config.keys import MissingKeyError
 from lingsched.errors import ConfigError, suggest
 from lingsched.logs import Log, read_log
-from lingsched.plan import Plan
+from lingsched.plan import Conversion, Plan
 
 
 def load_plan(path: str, args: argparse.Namespace, *, remark_on_histories: bool = True) -> Plan:
-    """The plan in a command's one config, with its `--key` and `--set`. See also `build`."""
-    [params] = load_params([path], args.key, [args.set])
+    """The plan in a command's one config, as its options describe it. See also `build`."""
+    [params] = load_params([path], args)
     return build(params, remark_on_histories=remark_on_histories)
 
 
-def load_params(paths: list[str], keys: list[str], overrides: list[list[str]]) -> list[Plan.Params]:
-    """The Params in each of a command's configs.
+def load_params(
+    paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
+) -> list[Plan.Params]:
+    """The Params in each of a command's configs. It tells the user of each that is converted.
 
     Args:
         paths: The files.
-        keys: What `--key` gave: nothing, a key for each file, or one for all. That one passes over
-            a file that is itself a plan, as a saved one is, if another file has the key.
-        overrides: The overrides for each file.
+        args: The command's `--key`, `--from` and `--set`. One key for all passes over a file that
+            is itself a plan, as a saved one is, if another file has the key.
+        overrides: The overrides for each file, if they are not all those of `--set`.
     """
-    if len(keys) not in (0, 1, len(paths)):
-        problem = f"is given {len(keys)} times. Give it once, or once for each config"
-        raise ConfigError(problem, "--key")
-    shares_one_key = len(keys) == 1 and len(paths) > 1
+    keys = _for_each(args.key, len(paths), "--key")
+    tools = _for_each(args.tools, len(paths), "--from")
+    overrides = overrides or [args.set] * len(paths)
+    shares_one_key = len(args.key) == 1 and len(paths) > 1
     loaded = []
     read_whole = []
-    for index, path in enumerate(paths):
-        key = None
-        if keys:
-            key = keys[0 if shares_one_key else index]
+    for path, key, tool, changes in zip(paths, keys, tools, overrides, strict=True):
         # Read once, since it may be a pipe.
-        content = files.read_text(path, limits.FILE_BYTES)
+        content = files.read_bytes(path, limits.FILE_BYTES)
         try:
-            loaded.append(loading.load_text(content, path, overrides[index], key))
+            params = loading.load_content(content, path, changes, key, tool)
         except loading.NotNestedError:
             read_whole.append(path)
             if not shares_one_key or len(read_whole) == len(paths):
                 raise
-            loaded.append(loading.load_text(content, path, overrides[index], key=None))
+            params = loading.load_content(content, path, changes, None, tool)
         except MissingKeyError as error:
             if shares_one_key:
                 error.problem += ". Each config may have its own --key, with . for its top level"
             raise
+        for sentence in describe(params._origin.conversion):
+            output.remark(f"{path}: {sentence}")
+        loaded.append(params)
     for path in read_whole:
         output.remark(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
     return loaded
+
+
+def _for_each(given: list[str], configs: int, flag: str) -> list[str | None]:
+    """A flag's value for each config, if it is given never, once, or once for each."""
+    if not given:
+        return [None] * configs
+    if len(given) == 1:
+        return [given[0]] * configs
+    if len(given) != configs:
+        problem = f"is given {len(given)} times. Give it once, or once for each config"
+        raise ConfigError(problem, flag)
+    return list(given)
+
+
+def describe(conversion: Conversion | None) -> list[str]:
+    """Which tool a config was taken for, and what was assumed. Nothing, for one of our own."""
+    if conversion is None:
+        return []
+    sentences = [
+        f"read as a config of {conversion.tool}, by the rules of {conversion.checked_against}"
+    ]
+    if conversion.assumed:
+        sentences.append(f"assumed {'; '.join(conversion.assumed)}")
+    return sentences
 
 
 def with_keys(names: list[str], keys: list[str]) -> list[str]:

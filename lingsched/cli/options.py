@@ -3,20 +3,27 @@
 import argparse
 
 from lingsched import limits
+from lingsched.converters.tools import recognition
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
 from lingsched.run import Run
 from lingsched.units import Steps
 
-CONFIG_HELP = "a config; or a file of Lingvo, mead, Keras or transformers"
+CONFIG_HELP = "a config, or that of another tool: see --from"
 
 
-def add_key(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
-    """Adds `--key`. A command with `several_configs` takes it once, or once for each."""
+def add_reading(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
+    """Adds `--key` and `--from`. With `several_configs`, each is given once or once a config."""
     text = "where the plan is in a larger file, as in train.plan"
     if several_configs:
         text += "; once for all configs, or once for each, with . for a file's top level"
     parser.add_argument("--key", action="append", default=[], metavar="PATH", help=text)
+    text = f"whose file it is, if its keys leave a doubt: {', '.join(recognition.NAMES)}"
+    if several_configs:
+        text += "; once for all configs, or once for each"
+    parser.add_argument(
+        "--from", dest="tools", action="append", default=[], metavar="TOOL", help=text
+    )
 
 
 def add_set(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +33,8 @@ def add_set(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATH=VALUE",
-        help="change a field, as in run.length=1000; may be repeated",
+        help="change a field, as in run.length=1000, or a key of another tool's file, as in "
+        "source.warmup_steps=100; may be repeated",
     )
 
 

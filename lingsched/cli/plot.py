@@ -21,13 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--log-y", action="store_true", help="make the values' axis logarithmic")
     parser.add_argument("--overlay", metavar="LOG", help="what a run of the first config logged")
     options.add_log_options(parser)
-    options.add_key(parser, several_configs=True)
+    options.add_reading(parser, several_configs=True)
     options.add_set(parser)
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    loaded = inputs.load_params(args.configs, args.key, [args.set] * len(args.configs))
+    loaded = inputs.load_params(args.configs, args)
     plans = [inputs.build(params, keep_repeats=False) for params in loaded]
     logs = {}
     if args.overlay:

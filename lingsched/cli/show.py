@@ -19,7 +19,7 @@ _PHASES_SHOWN = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("config", help=options.CONFIG_HELP)
-    options.add_key(parser)
+    options.add_reading(parser)
     options.add_set(parser)
     options.add_format(parser)
 

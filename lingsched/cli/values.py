@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend", choices=["numpy", *FRAMEWORKS], default="numpy", help="what computes them"
     )
-    options.add_key(parser)
+    options.add_reading(parser)
     options.add_set(parser)
     options.add_format(parser, "csv")
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lingsched import limits
+from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, brief, join
 
 # ruamel.yaml is slow to import, so it is loaded only once there is a text to parse.
@@ -39,12 +40,17 @@ _REST_OF_NUMBER_IN_LIST = re.compile(r"0\d+([eE][-+]?\d+)?")
 _REST_OF_NUMBER_AS_KEY = re.compile(r"\d+([eE][-+]?\d+)?")
 
 
-def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
+def parse(
+    text: str, file: str, faults: list[ConfigError] | None = None
+) -> tuple[Any, dict[str, str]]:
     """Reads a YAML or JSON text.
 
     Args:
         text: One document.
         file: What to call the text in messages.
+        faults: If it is given, a tag or a key that is given twice is not refused. Its error is
+            added to this list, and its value is `Unreadable`. Other tools' configs have both, and
+            most often where they do not bear on the rate.
 
     Returns:
         The data, and the `file:line` of each value by its path. The empty path has `file` alone.
@@ -53,13 +59,15 @@ def parse(text: str, file: str) -> tuple[Any, dict[str, str]]:
         ConfigError: The text is malformed, holds more than plain data, or is beyond the limits.
     """
     with parsing(text, file) as events:
-        builder = _Builder(events, file)
+        builder = _Builder(events, file, faults)
         return builder.document(), builder.sources
 
 
-def build(events: Iterator[Any], file: str, line: int) -> tuple[Any, dict[str, str]]:
+def build(
+    events: Iterator[Any], file: str, line: int, faults: list[ConfigError]
+) -> tuple[Any, dict[str, str]]:
     """As `parse`, for the `events` of one value in `file`. Its own source is the given `line`."""
-    builder = _Builder(events, file)
+    builder = _Builder(events, file, faults)
     builder.sources[""] = f"{file}:{line}"
     return builder.next_value(), builder.sources
 
@@ -175,7 +183,8 @@ class _Builder:
         sources: The `file:line` of each value so far, by its path.
     """
 
-    def __init__(self, events: Iterator[Any], file: str) -> None:
+    def __init__(self, events: Iterator[Any], file: str, faults: list[ConfigError] | None) -> None:
+        self._faults = faults
         self._events = events
         self._file = file
         self._anchors: dict[str, _Anchored] = {}
@@ -208,7 +217,7 @@ class _Builder:
             return self._alias(event, path, depth)
         if event.tag is not None:
             problem = f"has the YAML tag {event.tag}. A config holds plain data: remove it"
-            raise ConfigError(problem, path, self._source(event))
+            self._object(ConfigError(problem, path, self._source(event)))
 
         # Measure this value apart from what came before it, in case it has an anchor.
         count_before = self._value_count
@@ -223,6 +232,8 @@ class _Builder:
             value = _bare_value(event.value)
         else:
             value = scalar_text(event)
+        if event.tag is not None:
+            value = Unreadable(f"it has the YAML tag {event.tag}")
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(
                 value, size=self._value_count - count_before, height=self._deepest - depth
@@ -269,15 +280,23 @@ class _Builder:
             key_path = join(path, key)
             if key in mapping:
                 problem = f"is given twice, first at {self.sources[key_path]}. Keep one"
-                raise ConfigError(problem, key_path, source)
+                self._object(ConfigError(problem, key_path, source))
             if is_merge_key(key_event):
                 has_merge = True
             self.sources[key_path] = source
             value_event = next(self._events)
-            mapping[key] = self._value(value_event, key_path, depth)
+            value = self._value(value_event, key_path, depth)
+            if key in mapping and mapping[key] != value:
+                value = Unreadable("it is given twice, with two values")
+            mapping[key] = value
         if has_merge:
             return self._merged(mapping, path)
         return mapping
+
+    def _object(self, fault: ConfigError) -> None:
+        if self._faults is None:
+            raise fault
+        self._faults.append(fault)
 
     def _merged(self, mapping: dict[str, Any], path: str) -> dict[str, Any]:
         """Replaces `<<` by what it names. The mapping's own keys win, and then the first named."""

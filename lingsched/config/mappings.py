@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingsched import limits
-from lingsched.config.unresolved import Unreadable
+from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
 

@@ -8,7 +8,8 @@ from typing import Any
 from lingsched import limits
 from lingsched.config import keys
 from lingsched.config.outline import Part
-from lingsched.converters import config_files
+from lingsched.converters.tools import recognition
+from lingsched.converters.tools.tool import Keys
 
 PLACES_SHOWN = 5
 
@@ -32,9 +33,9 @@ def is_meant_as_plan(part: Part) -> bool:
     children = _ChildrenOfParts()
     if _candidates(part, children):
         return False
-    # A mead config is known by its `train`, and overrides may add the schedules to a bare `run`.
-    has_known_key = not {"schedules", "run", "train"}.isdisjoint(part.children())
-    return has_known_key or config_files.reader_for(dict.fromkeys(part.children())) is not None
+    # Overrides may add the schedules to a bare `run`.
+    has_known_key = not {"schedules", "run"}.isdisjoint(part.children())
+    return has_known_key or bool(recognition.candidates(_keys(part, children)))
 
 
 def where_plans_are(roots: list[Part]) -> str:
@@ -81,9 +82,11 @@ def _candidates(root: Any, children: Children) -> list[Steps]:
     if "schedules" in children(root):
         return []
     found = _search(root, children, _is_plan)
-    # These keys make `root` another tool's config. A bare `train`, as mead's has, proves less.
-    if found or config_files.reader_for(dict.fromkeys(children(root))) is not None:
+    if found:
         return found
+    # The sections of another tool's config are no configs of their own.
+    if recognition.is_known(_keys(root, children)):
+        return []
     return _search(root, children, _is_foreign)
 
 
@@ -97,14 +100,21 @@ def _is_plan(value: Any, children: Children) -> bool:
 
 
 def _is_foreign(value: Any, children: Children) -> bool:
-    """Whether its keys alone show `value` to be a Keras schedule or transformers' arguments."""
-    # Without `lr_scheduler_type`, which the `train` section of a mead config has too.
-    names = [name for name in children(value) if name != "lr_scheduler_type"]
+    """Whether its keys show `value` to be another tool's config."""
+    keys = _keys(value, children)
     # Keras serialises layers and initializers in the same form as its schedules.
-    is_keras = "class_name" in names
-    if is_keras and "initial_learning_rate" not in children(children(value).get("config", value)):
+    if "class_name" in keys and "config.initial_learning_rate" not in keys:
         return False
-    return config_files.reader_for(dict.fromkeys(names)) is not None
+    return bool(recognition.candidates(keys))
+
+
+def _keys(value: Any, children: Children) -> Keys:
+    """As `tool.keys_of`, for data or for a part of a file."""
+    inside = children(value)
+    names = {str(name) for name in inside}
+    for name, child in inside.items():
+        names.update(f"{name}.{inner}" for inner in children(child) if isinstance(inner, str))
+    return frozenset(names)
 
 
 def _search(

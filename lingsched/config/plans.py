@@ -3,112 +3,89 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from lingsched.config import overrides as changes
-from lingsched.config import unresolved
+from lingsched.config import source_edits
 from lingsched.config.overrides import Override, Sources
-from lingsched.converters import config_files
+from lingsched.config.syntaxes.document import Document
+from lingsched.converters import unresolved
 from lingsched.errors import (
     ConfigError,
     InvalidValueError,
     blame,
     blaming,
     brief,
-    is_within,
     under,
 )
 from lingsched.hyperparams import checking, tree
-from lingsched.plan import Origin, Plan
+from lingsched.plan import Conversion, Origin, Plan
 
 VERSION = 1
 
-# The converters take any text for these, so a gap there would be misread and not refused.
-_FOREIGN_NAMES = ("lr_scheduler_type", "optim")
 
+def read(document: Document, edits: list[Override], *, allows_placeholders: bool) -> Plan.Params:
+    """The Params that a config of our own describes, after `edits`.
 
-class Section(NamedTuple):
-    """The data of a plan, or of another tool's config, and where it came from.
-
-    Attributes:
-        data: Dicts, lists and scalars.
-        lines: The `file:line` of each value, by its path in `data`. A mapping has none.
-        key: Its path in a larger config, or nothing.
-        allows_placeholders: Whether a field of text may hold `${...}` or `???`, with a warning.
+    With `allows_placeholders`, a field of text may hold `${...}` or `???`, and gets a warning.
     """
-
-    data: Any
-    lines: Sources
-    key: str = ""
-    allows_placeholders: bool = True
-
-
-def read(section: Section, edits: list[Override]) -> Plan.Params:
-    """The Params that `section` describes, after `edits`."""
-    read_foreign = config_files.reader_for(section.data)
-    if read_foreign is not None:
-        return _read_foreign(section, read_foreign, edits)
-    data = unresolved.without_overridden(section.data, [edit.path for edit in edits])
+    with under(document.key):
+        for fault in document.faults:
+            raise fault
+    source_edits.refuse(edits, "a plan")
+    data = unresolved.without_overridden(document.data, [edit.path for edit in edits])
     gaps = list(unresolved.gaps(data))
-    with under(section.key), blaming(section.lines):
+    with under(document.key), blaming(document.lines):
         for gap in gaps:
-            if isinstance(gap.value, unresolved.Unreadable) or not section.allows_placeholders:
-                raise gap.error(can_override=bool(gap.path))
-        with _explaining(gaps, can_override=True):
+            if isinstance(gap.value, unresolved.Unreadable) or not allows_placeholders:
+                raise gap.error()
+        with _explaining(gaps):
             plan = _from_fields(data)
     for gap in gaps:
-        remark = gap.error(can_override=True)
-        blame(remark, section.lines)
+        remark = gap.error()
+        blame(remark, document.lines)
         warnings.warn(f"{remark} For now it is taken as plain text.", stacklevel=2)
-    with _relative_to(section.key, edits):
-        sources = changes.apply(plan, edits, section.lines)
-    return with_origin(plan, sources, section.key)
+    with relative_to(document.key, edits):
+        sources = changes.apply(plan, edits, document.lines)
+    return with_origin(plan, sources, document.key)
 
 
-def with_origin(plan: Plan.Params, sources: Sources, key: str = "") -> Plan.Params:
+def is_meant_as_plan(data: Any) -> bool:
+    """Whether data that no other tool recognises is best judged as a plan, if a faulty one."""
+    if not isinstance(data, dict) or "cls" in data:
+        return True
+    own_keys = {"version", *vars(Plan.Params())}
+    if all(str(name).lower() in own_keys or name == "schedule" for name in data):
+        return True
+    sections = [value for value in data.values() if isinstance(value, dict)]
+    entries = [entry for section in sections for entry in section.values()]
+    return any(isinstance(each, dict) and "cls" in each for each in [*sections, *entries])
+
+
+def with_origin(
+    plan: Plan.Params, sources: Sources, key: str = "", conversion: Conversion | None = None
+) -> Plan.Params:
     """The last step of loading: `plan` remembers its `sources` and its `key`, for later errors."""
     with under(key), blaming(sources):
         tree.require_few_parts(plan)
-        plan._origin = Origin(sources, as_loaded=plan.Copy(), key=key)
+        plan._origin = Origin(sources, as_loaded=plan.Copy(), key=key, conversion=conversion)
     return plan
 
 
-def _read_foreign(
-    section: Section, reader: config_files.Reader, edits: list[Override]
-) -> Plan.Params:
-    # Another tool's file may need facts of the run before it can be read. Its keys are not the
-    # plan's fields, so a later error can name no more than the file and the section.
-    source = ": ".join(part for part in (section.lines.get(""), section.key) if part)
-    plan = Plan.Params()
-    facts = [edit for edit in edits if is_within(edit.path, "run")]
-    others = [edit for edit in edits if not is_within(edit.path, "run")]
-    sources = changes.apply(plan, facts, {"": source})
-    # Most of its keys, such as `output_dir`, are never read, and a gap there does no harm.
-    gaps = list(unresolved.gaps(section.data))
-    with under(section.key), blaming(section.lines), _explaining(gaps, can_override=False):
-        for gap in gaps:
-            if gap.path in _FOREIGN_NAMES:
-                raise gap.error(can_override=False)
-        reader(section.data, plan)
-    with _relative_to(section.key, others):
-        sources = changes.apply(plan, others, sources)
-    return with_origin(plan, sources)
-
-
 @contextmanager
-def _explaining(gaps: list[unresolved.Gap], *, can_override: bool) -> Iterator[None]:
+def _explaining(gaps: list[unresolved.Gap]) -> Iterator[None]:
     """Replaces an error such as "must be a number" by the one for the gap that has caused it."""
     try:
         yield
     except ConfigError as error:
         for gap in gaps:
             if gap.path and gap.explains(error):
-                raise gap.error(can_override=can_override) from None
+                raise gap.error() from None
         raise
 
 
 @contextmanager
-def _relative_to(key: str, edits: list[Override]) -> Iterator[None]:
+def relative_to(key: str, edits: list[Override]) -> Iterator[None]:
     """Adds the fix to the error for an override that begins with the plan's own key."""
     try:
         yield

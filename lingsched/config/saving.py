@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,8 +48,16 @@ def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> Non
         ConfigError: A field holds something that a config cannot, such as a function; the config
             would be too large to load; or the file cannot be written.
     """
+    save_with_comments(params, path, comments=())
+
+
+def save_with_comments(
+    params: Plan.Params | BaseSchedule.Params, path: files.PathLike, comments: Sequence[str]
+) -> None:
+    """`save`, with these lines of comment at the top of YAML."""
     name = Path(path).name.lower()
-    text = to_text(params, as_json=name.removesuffix(".gz").endswith(".json"))
+    as_json = name.removesuffix(".gz").endswith(".json")
+    text = to_text(params, as_json=as_json, comments=comments)
     documents.check_size(text, str(path))
     data = text.encode()
     if name.endswith(".gz"):
@@ -82,12 +91,17 @@ def to_dict(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
     return {"version": VERSION, **fields}
 
 
-def to_text(params: Plan.Params | BaseSchedule.Params, *, as_json: bool = False) -> str:
-    """What `save` writes."""
+def to_text(
+    params: Plan.Params | BaseSchedule.Params,
+    *,
+    as_json: bool = False,
+    comments: Sequence[str] = (),
+) -> str:
+    """What `save` writes. JSON has no place for the `comments`."""
     document = {"version": VERSION, **_fields(params)}
     if as_json:
         return json.dumps(document, indent=2) + "\n"
-    return _yaml(document)
+    return "".join(f"# {line}\n" for line in comments) + _yaml(document)
 
 
 def _fields(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:

@@ -161,10 +161,12 @@ def test_a_gap_in_another_tools_arguments_matters_only_where_it_is_read(omega):
     arguments = {"learning_rate": 0.5, "max_steps": 10, "output_dir": "???"}
     cfg = omega.create({"args": arguments})
     assert from_dict(cfg.args).Instantiate()["learning_rate"](5) == pytest.approx(0.25)
-    for name in ("optim", "warmup_steps"):
-        cfg = omega.create({"args": arguments | {name: "???"}})
-        with pytest.raises(ConfigError, match=f"^args.{name} cannot be read"):
-            from_dict(cfg.args)
+    cfg = omega.create({"args": arguments | {"warmup_steps": "???"}})
+    with pytest.raises(ConfigError, match=r"^args.warmup_steps cannot be read"):
+        from_dict(cfg.args)
+    cfg = omega.create({"args": arguments | {"optim": "???"}})
+    with pytest.warns(UserWarning, match="optimizer is left out: optim cannot be read"):
+        assert from_dict(cfg.args).optimizer is None
 
 
 @pytest.mark.parametrize("frozen", [False, True])

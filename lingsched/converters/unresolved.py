@@ -14,7 +14,7 @@ _LAST_INDICES = re.compile(r"(\[\d+\])+$")
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands for a value that its mapping has failed to give. `cause` has the library's words."""
+    """Stands for a value that cannot be known without running something, or that is ambiguous."""
 
     cause: str
 
@@ -30,8 +30,8 @@ class Gap:
         """Whether `error` is a complaint about this value."""
         return error.path == self.path or brief(self.value) in error.problem
 
-    def error(self, *, can_override: bool) -> ConfigError:
-        """The refusal. `can_override` says that the path is one that an override can name."""
+    def error(self, override_prefix: str = "") -> ConfigError:
+        """The refusal. An override reaches the value by its path, after `override_prefix`."""
         if isinstance(self.value, Unreadable):
             problem = f"cannot be read ({self.value.cause}). Give it a value"
         elif self.value == _MISSING:
@@ -42,9 +42,10 @@ class Gap:
                 "Pass OmegaConf's or Hydra's own config object to lingsched.from_dict, "
                 "or write the value out"
             )
-        if can_override:
+        if self.path:
             # An override cannot add an entry to a list, so it has to give the whole list.
-            problem += f", here or as the override {_LAST_INDICES.sub('', self.path)}=..."
+            whole = _LAST_INDICES.sub("", self.path)
+            problem += f", here or with --set {override_prefix}{whole}=..."
         return ConfigError(problem, self.path)
 
 

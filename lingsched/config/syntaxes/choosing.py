@@ -1,0 +1,19 @@
+"""Tells a config's syntax from its content, and parses it."""
+
+from lingsched._io import files
+from lingsched.config import documents
+from lingsched.config.syntaxes.document import Document
+from lingsched.errors import ConfigError
+
+
+def parse_unless_yaml(content: bytes, file: str) -> Document | None:
+    """The document in a file that is evidently in another syntax than YAML, JSON or Params text."""
+    files.decode(content, file)
+    return None
+
+
+def parse_yaml(text: str, file: str) -> Document:
+    """The document in YAML or JSON."""
+    faults: list[ConfigError] = []
+    data, lines = documents.parse(text, file, faults)
+    return Document(data, lines, faults=faults)

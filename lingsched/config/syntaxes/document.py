@@ -1,0 +1,31 @@
+"""What the parser of each syntax gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lingsched.converters.tools.tool import Syntax
+from lingsched.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Document:
+    """The data of a plan, or of another tool's config, and where it came from.
+
+    Attributes:
+        data: Dicts, lists and scalars. A value that cannot be known is an `Unreadable`.
+        lines: The `file:line` of each value, by its path in `data`. The empty path has the file.
+        syntax: How it was written.
+        key: Its path in a larger config, or nothing.
+        faults: What is wrong with it as a plan, though another tool's config may have it.
+        tool: The name of the tool that it is from, if more than its keys shows that.
+        doubts: By path, what had to be assumed for a value, such as a shell variable's default.
+    """
+
+    data: Any
+    lines: Mapping[str, str]
+    syntax: Syntax = "yaml"
+    key: str = ""
+    faults: Sequence[ConfigError] = ()
+    tool: str | None = None
+    doubts: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,5 @@
+"""Other tools' config files, in a file for each tool: how to recognise one, and what it means.
+
+Each file ends with its `Tool`, which `recognition.TOOLS` lists. A tool reads its keys through a
+`Source`, which keeps account of them.
+"""

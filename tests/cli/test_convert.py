@@ -1,0 +1,14 @@
+"""`lingsched convert`."""
+
+from tests.converters.tools.support import rate
+from tests.support import public
+
+
+def test_a_lingvo_dump_converts_to_the_same_rate(cli, tmp_path):
+    converted = tmp_path / "p.yaml"
+    steps = [0, 1000, 10**5]
+    for dump in public("lingvo_dumps").glob("*.txt*"):
+        code, _, err = cli("convert", dump, "-o", converted)
+        assert code == 0, err
+        assert rate(converted)(steps).tolist() == rate(dump)(steps).tolist()
+        assert len(converted.read_text().splitlines()) < 40
