@@ -1,4 +1,7 @@
-"""Example fields for every schedule. A registered schedule that has none fails the suite."""
+"""Example fields for every schedule. A registered schedule that has none fails the suite.
+
+`Paced` cannot be built without a run, so its cases are in `schedule/test_retimed.py`.
+"""
 
 import math
 
@@ -127,6 +130,10 @@ CASES = [
     ),
     spec("Phases", phases=[{"start": 1, "length": 10}, {"shape": "inverse_sqrt"}]),
     spec("Branch", schedule=NOAM, at=10**9, phases=[{"to": 0, "length": 1000}]),
+    spec("Logarithmic", start=(1, 0), limit=(1000, 1e-3)),
+    spec("Logarithmic", start=(10.5, 2), limit=(3e9, 0)),
+    spec("Held", schedule=cosine(10**9), every=625),
+    spec("Held", schedule=NOAM, every=1281167 / 1024),
     spec("DevBasedSchedule", window=5),
     spec(
         "jax.LinearRampupExponentialDecay",

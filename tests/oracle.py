@@ -9,7 +9,7 @@ from bisect import bisect_right
 from itertools import accumulate
 from pathlib import Path
 
-from mpmath import cos, exp, floor, mp, mpf, pi, sqrt
+from mpmath import cos, exp, floor, log, mp, mpf, pi, sqrt
 
 mp.dps = 50
 
@@ -285,6 +285,15 @@ def ExponentialDecay(t, rate, initial=1, final=None, **counting):
 
 def InverseTimeDecay(t, rate, initial=1, power=1, **counting):
     return initial / (1 + rate * _periods(t, **counting)) ** power
+
+
+def Logarithmic(t, start, limit):
+    length = limit[0] - start[0]
+    return _ramp(t, *start, *limit, lambda r: log(1 + r * length) / log(1 + length))
+
+
+def Held(t, schedule, every):
+    return value(schedule, mp.ceil(floor(t / every) * every))
 
 
 def Phases(t, phases, begin=0, level=None):

@@ -1,5 +1,6 @@
 """Finds what is probably a mistake in a plan, before it costs a run."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -185,10 +186,13 @@ def _zero_rate(survey: Survey) -> Iterator[Finding]:
 
 def _jumps(survey: Survey) -> Iterator[Finding]:
     restarts = {math.ceil(mark.step) for mark in survey.marks if mark.role is Role.RESTART}
+    only_stairs = set(_smooth_seams_under_holds(survey))
     seams = [
         mark
         for mark in survey.marks
-        if mark.role in (Role.SEAM, Role.BRANCH) and 0 < mark.step <= survey.length - 1
+        if mark.role in (Role.SEAM, Role.BRANCH)
+        and 0 < mark.step <= survey.length - 1
+        and mark not in only_stairs
     ]
     knots = np.array([mark.step for mark in seams], float)
     before_knots = survey.at(sampling.just_before(knots))
@@ -210,6 +214,18 @@ def _jumps(survey: Survey) -> Iterator[Finding]:
                 problem=f"the rate jumps up from {old:.4g} to {new:.4g}",
                 fix="Start the later part where the earlier one ends, as Phases and Branch do.",
             )
+
+
+def _smooth_seams_under_holds(survey: Survey) -> Iterator[Breakpoint]:
+    """A held warm-up climbs in stairs. One that falls on a seam is no jump of the user's making."""
+    for place in survey.places:
+        if isinstance(place.curve, curves.Hold):
+            marks = [mark for inner in place.walk() for mark in inner.marks()]
+            knots = np.array([mark.step - place.offset for mark in marks], float)
+            before = sampling.evaluate(place.curve.curve, sampling.just_before(knots))
+            after = sampling.evaluate(place.curve.curve, knots)
+            is_smooth = after - before <= _NOTICEABLE * np.abs(after)
+            yield from itertools.compress(marks, is_smooth)
 
 
 def _warmups(survey: Survey) -> Iterator[Finding]:

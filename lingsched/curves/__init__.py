@@ -9,6 +9,7 @@ from lingsched.curves.live import Live, Replay
 from lingsched.curves.nodes import Callback, Combination, Formula, Opaque
 from lingsched.curves.periodic import Cycle, Stairs, Waves
 from lingsched.curves.piecewise import Ramp, Shift, Switch, table
+from lingsched.curves.retimed import Hold
 from lingsched.curves.shapes import COSINE, GEOMETRIC, LINEAR, Shape
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Curve",
     "Cycle",
     "Formula",
+    "Hold",
     "Live",
     "Opaque",
     "Placement",

@@ -32,7 +32,7 @@ def as_fraction(period: float) -> Fraction:
     return max(nearest, Fraction(1, _LARGEST_DENOMINATOR))
 
 
-def _periods(period: Fraction, start: float, stop: float, repeats: int) -> list[int]:
+def periods_to_describe(period: Fraction, start: float, stop: float, repeats: int) -> list[int]:
     """The numbers of the periods to describe: the first ones in the range, and its last."""
     first = max(0, math.floor(start / period))
     if stop == math.inf:
@@ -97,7 +97,7 @@ class Cycle(Curve):
 
     def parts(self, start: float, stop: float, repeats: int) -> list[Part]:
         parts = []
-        for number in _periods(self.period, start, stop, repeats):
+        for number in periods_to_describe(self.period, start, stop, repeats):
             ticks = [number * self.period.numerator + tick for tick in [0, *self._ticks]]
             steps = [math.ceil(Fraction(tick, self.period.denominator)) for tick in ticks]
             offset = 0 if self.absolute else steps[0]
@@ -138,7 +138,7 @@ class Stairs(Curve):
         return self.curve.evaluate(xp, count)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        for number in _periods(self._period, start, stop, repeats):
+        for number in periods_to_describe(self._period, start, stop, repeats):
             yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.SEAM)
 
 
@@ -194,7 +194,7 @@ class Waves(Curve):
         return self.low + (self.high - self.low) * xp.repeated(self.decay, count) * wave
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        for number in _periods(self._period, start, stop, repeats):
+        for number in periods_to_describe(self._period, start, stop, repeats):
             if self.up and self.down:
                 yield Breakpoint(float(number * self._period) + self.up, self.field, Role.BEND)
             yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.RESTART)

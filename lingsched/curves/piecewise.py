@@ -12,7 +12,7 @@ from lingsched.curves.lookup import Lookup, Slope
 from lingsched.curves.shapes import LINEAR, Shape
 
 
-class _Piecewise(Curve):
+class Flattening(Curve):
     """A node that is evaluated as a flat list of pieces."""
 
     def pieces(self) -> Iterable[Part]:
@@ -28,9 +28,9 @@ class _Piecewise(Curve):
         return self._lookup.evaluate(xp, step, step)
 
 
-def _pieces(curve: Curve, start: float, stop: float) -> Iterator[Part]:
+def pieces_of(curve: Curve, start: float, stop: float) -> Iterator[Part]:
     """The pieces of any curve, cut to the steps from `start` until `stop`."""
-    pieces = curve.pieces() if isinstance(curve, _Piecewise) else [Part(curve)]
+    pieces = curve.pieces() if isinstance(curve, Flattening) else [Part(curve)]
     for piece in pieces:
         cut = Part(piece.curve, max(start, piece.start), min(stop, piece.stop))
         if cut.start < cut.stop:
@@ -38,7 +38,7 @@ def _pieces(curve: Curve, start: float, stop: float) -> Iterator[Part]:
 
 
 @dataclass(frozen=True, eq=False)
-class Ramp(_Piecewise):
+class Ramp(Flattening):
     """Goes from one point to another, and holds their values before and after.
 
     >>> from lingsched import backends
@@ -97,7 +97,7 @@ class Ramp(_Piecewise):
 
 
 @dataclass(frozen=True, eq=False)
-class Switch(_Piecewise):
+class Switch(Flattening):
     """One curve after another. Each sees the step as it is: use `Shift` to count from a boundary.
 
     >>> from lingsched import backends
@@ -130,7 +130,7 @@ class Switch(_Piecewise):
 
     def pieces(self) -> Iterator[Part]:
         for part in self.parts():
-            yield from _pieces(part.curve, part.start, part.stop)
+            yield from pieces_of(part.curve, part.start, part.stop)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
         for index, step in enumerate(self.boundaries):
@@ -156,7 +156,7 @@ def table(boundaries: Sequence[float], values: Sequence[float]) -> Switch:
 
 
 @dataclass(frozen=True, eq=False)
-class Shift(_Piecewise):
+class Shift(Flattening):
     """A curve that begins later. Until then it holds the value of its step 0.
 
     Attributes:
@@ -175,7 +175,7 @@ class Shift(_Piecewise):
         return [Part(self.curve, offset=self.by)]
 
     def pieces(self) -> Iterator[Part]:
-        for piece in _pieces(self.curve, 0, math.inf):
+        for piece in pieces_of(self.curve, 0, math.inf):
             # The first piece also serves all the steps before the shift.
             start = -math.inf if piece.start == 0 else piece.start + self.by
             yield Part(self._move(piece), start, piece.stop + self.by)

@@ -160,6 +160,14 @@ class Run:
         stage = self._stages[begun - 1]
         return stage.step + (wanted - stage.consumed) / stage.size
 
+    def batch_changes(self) -> list[int]:
+        """The steps at which another batch size begins.
+
+        >>> Run(batch_size=30, batch_ramp={"start": 10, "increment": 10, "over": 4}).batch_changes()
+        [2, 4]
+        """
+        return sorted({stage.step for stage in self._stages} - {0})
+
     def is_steady(self, unit: str, step: int) -> bool:
         """Whether every update from a step to the end of the run consumes the same amount.
 

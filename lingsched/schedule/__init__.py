@@ -45,6 +45,7 @@ from lingsched.schedule.inverse_sqrt import (
     TransformerScheduleNoWarmUp,
 )
 from lingsched.schedule.layout import Phase
+from lingsched.schedule.logarithmic import Logarithmic
 from lingsched.schedule.phases import Branch, Phases
 from lingsched.schedule.polynomial import (
     Interpolated,
@@ -53,6 +54,7 @@ from lingsched.schedule.polynomial import (
     PolynomialSchedule,
 )
 from lingsched.schedule.probability import EmaDecaySchedule, InverseSigmoid
+from lingsched.schedule.retimed import Held, Paced
 from lingsched.schedule.warmups import WarmupCosineDecay, WarmupStableDecay
 
 Annealing = AnnealingSchedule
@@ -100,6 +102,7 @@ __all__ = [
     "Exponential",
     "ExponentialDecay",
     "ExponentialSchedule",
+    "Held",
     "Interpolated",
     "InverseSigmoid",
     "InverseTimeDecay",
@@ -116,6 +119,8 @@ __all__ = [
     "LinearRampupSqrtDecay",
     "LinearRampupSqrtDecayByBatchSizeAndReplicas",
     "LinearSchedule",
+    "Logarithmic",
+    "Paced",
     "Phase",
     "Phases",
     "Piecewise",
