@@ -1,27 +1,39 @@
 """PyTorch's schedulers. Each row's first argument is the optimizer's rate."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from lingsched import schedule
-from lingsched.converters import parts
-from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table
+from lingsched.converters import parts, torch_live
+from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table, bind
+from lingsched.converters.torch_live import Call
 from lingsched.errors import ConfigError, under
 from lingsched.schedule import checks
 
 TORCH = Table("PyTorch")
 
+# These multiply the group's last rate by a factor. Only they have a plain meaning in a chain.
+_MULTIPLYING = ("StepLR", "MultiStepLR", "ConstantLR", "LinearLR", "ExponentialLR", "PolynomialLR")
+# These work from the group's last rate, and not from the one that they were built with.
+_RECURSIVE = (*_MULTIPLYING, "CosineAnnealingLR")
 
-def from_torch(name: str, /, lr: float, **kwargs: Any) -> Params:
+
+def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
     """Converts `torch.optim.lr_scheduler.<name>(optimizer, **kwargs)`, stepped once per update.
 
     Only the rate is converted: `CyclicLR` and `OneCycleLR` also move the momentum.
 
     Args:
-        name: The name of one of PyTorch's schedulers, such as `"CosineAnnealingLR"`.
-        lr: The rate that the optimizer was given. `CyclicLR` and `OneCycleLR` ignore it.
+        name: The name of one of PyTorch's schedulers, such as `"CosineAnnealingLR"`; or an
+            instance of one, which is not changed, and is converted from its step 0.
+        lr: With a name, the rate that the optimizer was given. `CyclicLR` and `OneCycleLR` ignore
+            it.
         **kwargs: The scheduler's arguments after the optimizer. Each of the `schedulers` of
-            `SequentialLR` is a mapping `{"name": ..., "kwargs": {...}}`.
+            `SequentialLR` and `ChainedScheduler` is a mapping `{"name": ..., "kwargs": {...}}`. An
+            instance takes only `group`: which parameter group to convert, if their rates differ.
 
     Returns:
         The Params of a schedule that gives the same rate at every step.
@@ -33,9 +45,54 @@ def from_torch(name: str, /, lr: float, **kwargs: Any) -> Params:
     >>> from_torch("StepLR", lr=0.1, step_size=30, gamma=0.5).Instantiate()(30)
     0.05
     """
+    if not isinstance(name, str):
+        group = kwargs.pop("group", None)
+        torch_live.class_name(name)
+        if lr is not None or kwargs:
+            raise ConfigError("A scheduler object has its own arguments. Give at most group=...")
+        return _from_instance(name, group)
     if kwargs.pop("last_epoch", -1) != -1:
         raise ConfigError("is no part of a schedule. Give it to the Scheduler", "last_epoch")
     return TORCH.convert(name, lr, **kwargs)
+
+
+def _from_instance(scheduler: Any, group: int | None) -> Params:
+    first, *others = (_of_group(scheduler, i) for i in torch_live.group_indices(scheduler, group))
+    if any(other != first for other in others):
+        problem = "must say which parameter group to convert, since their rates differ: group=0"
+        raise ConfigError(problem, "group")
+    return first
+
+
+def _of_group(scheduler: Any, group: int) -> Params:
+    name = torch_live.class_name(scheduler)
+    if name not in ("SequentialLR", "ChainedScheduler"):
+        return _converted(torch_live.call_for(scheduler, group))
+    calls = [torch_live.call_for(part, group) for part in scheduler._schedulers]
+    if name == "SequentialLR":
+        return _in_sequence(calls, scheduler._milestones, torch_live.initial_rate(scheduler, group))
+    specs = [{"name": call.name, "kwargs": call.kwargs} for call in calls]
+    return TORCH.convert(name, calls[0].lr, specs)
+
+
+def _converted(call: Call) -> Params:
+    return TORCH.convert(call.name, call.lr, **call.kwargs)
+
+
+@dataclass(frozen=True)
+class _Times:
+    """`lr * function(step)`. Unlike a closure, it equals another with the same two."""
+
+    lr: float
+    function: Callable[[Any], float]
+
+    def __call__(self, step: Any) -> float:
+        return self.lr * self.function(step)
+
+
+@TORCH.row
+def LambdaLR(lr: float, lr_lambda: Callable[[Any], float]) -> Params:
+    return parts.Function.Params().Set(function=_Times(lr, lr_lambda))
 
 
 @TORCH.row
@@ -141,8 +198,64 @@ def OneCycleLR(
 def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> Params:
     checks.in_order("milestones", milestones)
     checks.paired("schedulers", schedulers, "milestones", milestones, extra=1)
-    children = []
+    # All the parts share the group's `initial_lr`. The first to be built sets it, and only a
+    # `OneCycleLR` replaces it.
+    initial = None
+    calls = []
     for index, spec in enumerate(schedulers):
         with under(f"schedulers[{index}]"):
-            children.append(TORCH.nested(spec, lr))
-    return parts.chained(milestones, children)
+            TORCH.nested(spec, lr)
+        name = spec["name"]
+        kwargs = bind(TORCH[name], name, [lr], spec.get("kwargs", {}))
+        del kwargs["lr"]
+        if name == "OneCycleLR":
+            initial = parts.tidy(kwargs["max_lr"] / kwargs["div_factor"])
+        elif initial is None:
+            initial = kwargs["base_lr"] if name == "CyclicLR" else lr
+        calls.append(Call(name, initial, kwargs))
+    _require_one_kind_of_cycle(calls)
+    return _in_sequence(calls, milestones, calls[-1].lr)
+
+
+def _require_one_kind_of_cycle(calls: list[Call]) -> None:
+    names = ("max_lr", "div_factor", "final_div_factor")
+    cycles = [call.kwargs for call in calls if call.name == "OneCycleLR"]
+    if len({tuple(cycle[name] for name in names) for cycle in cycles}) > 1:
+        raise ConfigError(
+            "has OneCycleLRs with different rates, and PyTorch gives the last one's to them all. "
+            "Give them the same, or join them with schedule.Piecewise",
+            "schedulers",
+        )
+
+
+def _in_sequence(calls: list[Call], milestones: list[int], initial_lr: float) -> Params:
+    """`SequentialLR` puts the group back on `initial_lr`, and the first part goes on from it."""
+    first = bisect_right(milestones, 0)
+    calls = list(calls)
+    call = calls[first]
+    if call.name in _RECURSIVE:
+        calls[first] = call._replace(lr=initial_lr)
+    ends = [*milestones, math.inf]
+    climbs = call.name == "CosineAnnealingLR" and ends[first] > call.kwargs["T_max"] + 1
+    if climbs and not math.isclose(call.lr, initial_lr):
+        raise ConfigError(
+            "begins with a cosine that falls from the first rate of a later OneCycleLR, and then "
+            "climbs to its own. That is not converted: end the cosine at T_max",
+            "schedulers",
+        )
+    return parts.chained(milestones, [_converted(call) for call in calls])
+
+
+@TORCH.row
+def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
+    checks.not_empty("schedulers", schedulers)
+    factors: list[Params] = []
+    for index, spec in enumerate(schedulers):
+        with under(f"schedulers[{index}]"):
+            factors.append(TORCH.nested(spec, 1.0 if factors else lr))
+            if spec["name"] not in _MULTIPLYING:
+                raise ConfigError(
+                    f"{spec['name']} does not just multiply the rate, so a chain with it is not "
+                    f"converted. These are: {', '.join(_MULTIPLYING)}"
+                )
+    return schedule.Product.Params().Set(schedules=factors)

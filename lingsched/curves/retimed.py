@@ -126,9 +126,13 @@ class Pace(Flattening):
             else:
                 yield Part(_AtAmount(piece.curve, self.stretches), start, stop)
 
+    @cached_property
+    def _amounts(self) -> list[float]:
+        return [float(stretch.consumed) for stretch in self.stretches]
+
     def _index_at(self, amount: float) -> int:
         # With `lo=1`, a negative amount falls in the first stretch.
-        return bisect_right(self.stretches, amount, lo=1, key=lambda each: each.consumed) - 1
+        return bisect_right(self._amounts, amount, lo=1) - 1
 
     def _step_at(self, amount: float) -> float:
         return self.stretches[self._index_at(amount)].step_at(amount)

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 
+from lingsched import ConfigError
 from lingsched import converters as c
 from tests.support import x64
 
@@ -185,6 +186,7 @@ TORCH = {
             step_size_down=draw.steps(), scale_fn=lambda x: 1 / (1 + x), scale_mode="iterations"
         )
     ),
+    "LambdaLR": lambda draw: {"lr_lambda": lambda step: 1 / (1 + step % 7)},
     "OneCycleLR": lambda draw: (
         {"max_lr": draw.rate(), "epochs": 13, "steps_per_epoch": 10, "three_phase": draw.flag()}
         | draw.some(pct_start=draw.uniform(0.01, 0.49), anneal_strategy="linear", div_factor=4)
@@ -193,7 +195,7 @@ TORCH = {
 
 
 def applied(make_scheduler, lr):
-    """The rate that a PyTorch optimizer has at each step, under `make_scheduler(optimizer)`."""
+    """The rate that a PyTorch optimizer has at each step, and the scheduler that gave them."""
     torch = pytest.importorskip("torch")
     # The cyclic schedulers also move a momentum.
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=lr, momentum=0.9)
@@ -204,7 +206,7 @@ def applied(make_scheduler, lr):
         for _ in STEPS:
             rates.append(optimizer.param_groups[0]["lr"])
             scheduler.step()
-    return rates
+    return rates, scheduler
 
 
 @pytest.mark.parametrize("name", TORCH)
@@ -214,8 +216,9 @@ def test_pytorch(name, torch):
     for _ in range(3 * DRAWS):
         lr = draw.rate()
         kwargs = TORCH[name](draw)
-        expected = applied(functools.partial(cls, **kwargs), lr)
+        expected, scheduler = applied(functools.partial(cls, **kwargs), lr)
         assert_same(c.from_torch(name, lr, **kwargs), expected, kwargs)
+        assert_same(c.from_torch(scheduler), expected, kwargs)
 
 
 def test_pytorch_in_sequence(torch):
@@ -225,17 +228,68 @@ def test_pytorch_in_sequence(torch):
         parts = [getattr(classes, s["name"])(optimizer, **s["kwargs"]) for s in schedulers]
         return classes.SequentialLR(optimizer, parts, milestones)
 
-    # The two that are left out replace the optimizer's base rate, which all the parts share.
-    choices = [name for name in TORCH if name not in ("CyclicLR", "OneCycleLR")]
     draw = Draw(0)
-    for _ in range(3 * DRAWS):
-        names = draw.choices(choices, k=3)
+    for _ in range(20 * DRAWS):
+        names = draw.sample(list(TORCH), k=3)
         kwargs = {
             "schedulers": [{"name": name, "kwargs": TORCH[name](draw)} for name in names],
             "milestones": [edge + 1 for edge in draw.edges(2)],
         }
-        expected = applied(functools.partial(in_sequence, **kwargs), lr=0.1)
+        if names[0] == "CosineAnnealingLR" and "OneCycleLR" in names:
+            kwargs["schedulers"][0]["kwargs"]["T_max"] = 100  # One that climbs is refused.
+        expected, scheduler = applied(functools.partial(in_sequence, **kwargs), lr=0.1)
         assert_same(c.from_torch("SequentialLR", 0.1, **kwargs), expected, kwargs)
+        assert_same(c.from_torch(scheduler), expected, kwargs)
+
+
+def test_a_later_one_cycle_replaces_the_rate_that_a_warm_up_starts_from():
+    warmup = {"name": "LinearLR", "kwargs": {"start_factor": 0.1}}
+    cycle = {"name": "OneCycleLR", "kwargs": {"max_lr": 0.5, "total_steps": 100}}
+    p = c.from_torch("SequentialLR", 0.1, schedulers=[warmup, cycle], milestones=[5])
+    assert p.Instantiate()(0) == pytest.approx(0.002)
+    other = {"name": "OneCycleLR", "kwargs": {"max_lr": 0.1, "total_steps": 100}}
+    with pytest.raises(ConfigError, match="gives the last one's to them all"):
+        c.from_torch("SequentialLR", 0.1, schedulers=[other, cycle], milestones=[5])
+    cosine = {"name": "CosineAnnealingLR", "kwargs": {"T_max": 3}}
+    with pytest.raises(ConfigError, match="end the cosine at T_max"):
+        c.from_torch("SequentialLR", 0.1, schedulers=[cosine, cycle], milestones=[5])
+
+
+def test_pytorch_in_a_chain(torch):
+    classes = torch.optim.lr_scheduler
+
+    def in_chain(optimizer, schedulers):
+        parts = [getattr(classes, s["name"])(optimizer, **s["kwargs"]) for s in schedulers]
+        return classes.ChainedScheduler(parts)
+
+    draw = Draw(1)
+    for _ in range(3 * DRAWS):
+        names = draw.choices(list(TORCH)[:6], k=2)
+        specs = [{"name": name, "kwargs": TORCH[name](draw)} for name in names]
+        expected, scheduler = applied(functools.partial(in_chain, schedulers=specs), lr=0.1)
+        assert_same(c.from_torch("ChainedScheduler", 0.1, schedulers=specs), expected, specs)
+        assert_same(c.from_torch(scheduler), expected, specs)
+
+
+def test_a_live_scheduler_that_has_no_one_formula_is_refused(torch):
+    classes = torch.optim.lr_scheduler
+    groups = [{"params": [torch.zeros(1)], "lr": lr} for lr in (0.1, 0.5)]
+    optimizer = torch.optim.SGD(groups)
+    scheduler = classes.StepLR(optimizer, 10)
+    with pytest.raises(ConfigError, match="group must say which"):
+        c.from_torch(scheduler)
+    assert c.from_torch(scheduler, group=1).Instantiate()(10) == pytest.approx(0.05)
+
+    class Mine(classes.StepLR):
+        pass
+
+    with pytest.raises(ConfigError, match="Mine is not one of PyTorch's own"):
+        c.from_torch(Mine(optimizer, 10))
+    with pytest.raises(ConfigError, match="DevBased"):
+        c.from_torch(classes.ReduceLROnPlateau(optimizer))
+    cosine = classes.CosineAnnealingLR(optimizer, 10)
+    with pytest.raises(ConfigError, match="does not just multiply"):
+        c.from_torch(classes.ChainedScheduler([scheduler, cosine]), group=0)
 
 
 LEGS = ["linear", "cosine", "1-sqrt"]
@@ -261,5 +315,5 @@ def test_transformers_if_it_is_installed(name):
         warmup = draw.choice([0, draw.steps()])
         kwargs = {"num_warmup_steps": warmup, "num_training_steps": warmup + draw.steps(9)}
         kwargs["scheduler_specific_kwargs"] = TRANSFORMERS[name](draw)
-        expected = applied(functools.partial(transformers.get_scheduler, name, **kwargs), lr=0.1)
+        expected, _ = applied(functools.partial(transformers.get_scheduler, name, **kwargs), lr=0.1)
         assert_same(c.from_transformers(name, 0.1, **kwargs), expected, kwargs)
