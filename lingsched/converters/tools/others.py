@@ -4,12 +4,20 @@ from lingsched.converters.tools.tool import Keys
 
 # A config is a tool's if it has all the keys of one of that tool's rows.
 _SIGNS = [
+    ("Composer or LLM Foundry", {"max_duration", "model.name", "train_loader"}),
     ("ESPnet", {"optim", "optim_conf"}),
-    ("Levanter", {"trainer.train_batch_size", "optimizer.learning_rate"}),
+    ("fairseq", {"lr_scheduler._name", "optimization"}),
+    ("fairseq", {"optimization.max_update", "optimization.lr"}),
+    ("GPT-NeoX", {"train_iters", "train_micro_batch_size_per_gpu"}),
+    ("GPT-NeoX", {"train-iters", "train_micro_batch_size_per_gpu"}),
+    ("Levanter", {"optimizer.learning_rate", "trainer.train_batch_size"}),
+    ("Levanter", {"optimizer.learning_rate", "trainer.mp"}),
     ("litgpt", {"out_dir", "train.micro_batch_size"}),
     ("NeMo", {"model.optim", "trainer"}),
     ("OpenNMT", {"save_model", "train_steps"}),
+    ("torchtune", {"optimizer._component_"}),
     ("Ultralytics", {"lr0", "lrf"}),
+    ("verl", {"actor_rollout_ref"}),
 ]
 
 
