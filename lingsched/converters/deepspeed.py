@@ -7,11 +7,9 @@ the rate of the scheduler's step n - 1, and update 0 has the one that its constr
 from typing import Annotated, Any, Literal
 
 from lingsched import limits, schedule
-from lingsched.converters import parts
+from lingsched.converters import counts, parts
 from lingsched.converters.tables import Count, NonNegative, Params, Share, Table
-from lingsched.errors import ConfigError, InvalidValueError
-from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
+from lingsched.errors import ConfigError
 
 DEEPSPEED = Table("DeepSpeed")
 
@@ -19,23 +17,10 @@ SHORTEST_WARMUP = 2
 """DeepSpeed lengthens a shorter one, since it divides by the logarithm of the length."""
 
 _MOST_STAIRS = limits.PARTS // 10
+_MOST_STEPS = 10**15
 
-
-def _steps(least: int) -> Kind:
-    expected = f"a whole number from {least} to 2^60"
-
-    def conform(value: Any) -> int:
-        steps: int = checking.conform(value, int, from_file=True)
-        # Two of them must add up to less than the last step.
-        if not least <= steps <= limits.LAST_STEP // 4:
-            raise InvalidValueError(expected, value)
-        return steps
-
-    return Kind(expected, conform)
-
-
-Steps = Annotated[int, _steps(0)]
-Length = Annotated[int, _steps(1)]
+Steps = Annotated[int, counts.whole(0, _MOST_STEPS)]
+Length = Annotated[int, counts.whole(1, _MOST_STEPS)]
 WarmupType = Literal["log", "linear"]
 
 

@@ -265,7 +265,8 @@ def _recognises(keys: Keys) -> bool:
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
     run = plan.run
-    if source.peek("train_batch_size") != "auto":
+    # Without a scheduler, it would be in vain to ask the user to mend the batch size.
+    if source.has("scheduler") and source.peek("train_batch_size") != "auto":
         run.batch_size = run.batch_size or source.find("train_batch_size", deepspeed.Length)
     schedule = rate(source, {_TOTAL: facts.total_steps(run)})
     if schedule is None:

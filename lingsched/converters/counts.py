@@ -1,0 +1,20 @@
+"""The kind of an argument that counts steps, epochs or cycles."""
+
+from typing import Any
+
+from lingsched.errors import InvalidValueError
+from lingsched.hyperparams import checking
+from lingsched.hyperparams.fields import Kind
+
+
+def whole(least: int, most: int) -> Kind:
+    """A whole number within these bounds, for use with `Annotated`."""
+    expected = f"a whole number from {least} to {most:,}"
+
+    def conform(value: Any) -> int:
+        number: int = checking.conform(value, int, from_file=True)
+        if not least <= number <= most:
+            raise InvalidValueError(expected, value)
+        return number
+
+    return Kind(expected, conform)
