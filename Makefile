@@ -13,11 +13,11 @@ demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
 	$(BIN)/lingsched check configs/transformer_base.yaml
 
-test: lint
+test: lint $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # LINGVO=path/to/python adds Lingvo to the comparison.
-bench: $(VENV)/.test $(VENV)/.timm
+bench: $(VENV)/.test $(VENV)/.tools
 	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO))
 
 fuzz: $(VENV)/.test
@@ -49,8 +49,9 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 		$(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
 	touch $@
 
-# The benchmarks load only timm's optimizers. The rest needs torchvision, which would bring a torch
-# of its own choice.
-$(VENV)/.timm: | $(BIN)/python
-	$(INSTALL) --no-deps timm==1.0.32
+# What the tests and benchmarks compare with, of which they load only schedulers and optimizers.
+# These stay off the path: timm needs torchvision, which would bring a torch of its own choice, and
+# transformers, accelerate and Lightning behave differently once they can import DeepSpeed.
+$(VENV)/.tools: Makefile | $(BIN)/python
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/tools deepspeed==0.20.3 timm==1.0.32
 	touch $@

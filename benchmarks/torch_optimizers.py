@@ -1,7 +1,6 @@
 """LARS and LAMB in PyTorch, against timm's."""
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -33,12 +32,12 @@ _MODELS: dict[str, Sequence[tuple[int, ...]]] = {
 
 def _from_timm(name: str) -> ModuleType:
     """A module of `timm.optim`, loaded without timm's `__init__`, which needs torchvision."""
-    timm = importlib.util.find_spec("timm")
-    if timm is None or timm.origin is None:
-        raise ModuleNotFoundError("This benchmark needs timm: pip install --no-deps timm")
+    folder = Path(sys.prefix, "tools", "timm", "optim")
+    if not folder.is_dir():
+        raise ModuleNotFoundError(f"This benchmark needs timm, which `make bench` puts in {folder}")
     # An empty package over the same folder, in which the module finds its relative imports.
     package = ModuleType("timm_optimizers")
-    package.__path__ = [str(Path(timm.origin).parent / "optim")]
+    package.__path__ = [str(folder)]
     sys.modules.setdefault(package.__name__, package)
     return importlib.import_module(f"{package.__name__}.{name}")
 
