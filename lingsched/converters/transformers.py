@@ -1,9 +1,11 @@
 """The schedules of transformers' `get_scheduler`. Each row's first argument is the rate."""
 
 import inspect
+import math
+from fractions import Fraction
 from typing import Any, Literal
 
-from lingsched import schedule
+from lingsched import limits, schedule
 from lingsched.converters import parts
 from lingsched.converters.tables import Count, NonNegative, Params, Positive, Table
 from lingsched.errors import ConfigError, under
@@ -12,6 +14,8 @@ from lingsched.hyperparams import checking
 TRANSFORMERS = Table("transformers")
 
 _Leg = Literal["linear", "cosine", "1-sqrt"]
+FOLLOW_A_METRIC = ("reduce_lr_on_plateau", "greedy")
+_MOST_WAVES = 1000
 
 
 def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
@@ -34,6 +38,11 @@ def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
     [0.5, 0.5]
     """
     name = getattr(name, "value", name)
+    if name in FOLLOW_A_METRIC:
+        raise ConfigError(
+            f"{name} follows the evaluations of the run, so its rates are not known in advance. "
+            "For a rate that drops when a metric stalls, write a plan with DevBased"
+        )
     with under("scheduler_specific_kwargs"):
         own = checking.conform(kwargs.pop("scheduler_specific_kwargs", None) or {}, dict[str, Any])
     # `get_scheduler` takes both lengths for every schedule.
@@ -48,6 +57,12 @@ def _after_warmup(warmup: int, total: int) -> int:
         problem = f"includes the warm-up, so it must be at least num_warmup_steps ({warmup})"
         raise ConfigError(f"{problem}, got {total}", "num_training_steps")
     return total - warmup
+
+
+def _floor(lr: float, min_lr: float | None, min_lr_rate: float | None) -> float:
+    if (min_lr is None) == (min_lr_rate is None):
+        raise ConfigError("or min_lr_rate must be set, and not both", "min_lr")
+    return parts.tidy(lr * (min_lr_rate or 0)) if min_lr is None else min_lr
 
 
 def _phases(first: float, *phases: dict[str, Any]) -> Params:
@@ -106,13 +121,49 @@ def cosine_with_min_lr(
     min_lr: NonNegative | None = None,
     min_lr_rate: NonNegative | None = None,
 ) -> Params:
-    if (min_lr is None) == (min_lr_rate is None):
-        raise ConfigError("or min_lr_rate must be set, and not both", "min_lr")
-    floor = parts.tidy(lr * (min_lr_rate or 0)) if min_lr is None else min_lr
+    floor = _floor(lr, min_lr, min_lr_rate)
     steps = _after_warmup(num_warmup_steps, num_training_steps) or 1
     return parts.warmed(
         0.0, lr, num_warmup_steps, parts.swinging(lr, floor, steps / num_cycles / 2)
     )
+
+
+@TRANSFORMERS.row
+def cosine_warmup_with_min_lr(
+    lr: float,
+    num_warmup_steps: Count,
+    num_training_steps: Count,
+    num_cycles: Positive = 0.5,
+    min_lr: NonNegative | None = None,
+    min_lr_rate: NonNegative | None = None,
+    warmup_lr_rate: NonNegative | None = None,
+) -> Params:
+    floor = _floor(lr, min_lr, min_lr_rate)
+    steps = _after_warmup(num_warmup_steps, num_training_steps) or 1
+    # This one counts from 1: the peak is at the last step of the warm-up, or else before step 0.
+    if not num_warmup_steps:
+        return _wave_from_step_1(lr, floor, steps, num_cycles)
+    first = parts.tidy(lr / num_warmup_steps if warmup_lr_rate is None else lr * warmup_lr_rate)
+    if num_warmup_steps == 1 and first != lr:
+        rest = _wave_from_step_1(lr, floor, steps, num_cycles)
+        return parts.chained([1], [constant(first), rest])
+    waves = parts.swinging(lr, floor, steps / num_cycles / 2)
+    return parts.warmed(first, lr, num_warmup_steps - 1, waves)
+
+
+def _wave_from_step_1(first: float, last: float, steps: int, cycles: float) -> Params:
+    """A swinging cosine without its step 0: the rest of its first wave, and then whole waves."""
+    half = min(steps / cycles / 2, limits.LAST_STEP)
+    # Whole waves can take over only at a whole step, and `half` may have a fraction.
+    halves = 2 * Fraction(2 * half).limit_denominator(_MOST_WAVES).denominator
+    end = round(halves * half)
+    if end < 1 or not math.isclose(end, halves * half, rel_tol=1e-12):
+        raise ConfigError(
+            f"is {cycles}, which is converted only with a warm-up of 2 steps or more", "num_cycles"
+        )
+    turns = [(turn * half - 1, last if turn % 2 else first) for turn in range(halves + 1)]
+    opening = schedule.Interpolated.Params().Set(points=turns, shape="cosine")
+    return parts.chained([end - 1], [opening, parts.swinging(first, last, half)])
 
 
 @TRANSFORMERS.row
