@@ -1,0 +1,1 @@
+"""What the readers share for transformers' Trainer and the trainers that are built on it."""
