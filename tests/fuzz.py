@@ -38,6 +38,7 @@ WORDS.append(TOO_MANY_DIGITS)
 RUN = {"length": "90 epochs", "examples_per_epoch": 1000, "tokens_per_example": 7}
 STAGES = [{"size": 8, "until": "3 epochs"}, {"size": 32}]
 PLANS = {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
+SCRIPTS = Path(__file__).parent / "data" / "scripts"
 
 
 def mangle(rng, seeds):
@@ -169,6 +170,10 @@ def config_seeds():
     return seeds
 
 
+def script_seeds():
+    return [path.read_text() for path in sorted(SCRIPTS.glob("*.sh"))]
+
+
 def read_log(text, folder):
     log = analysis.read_log(written(folder, text), lingsched.Run(steps_per_epoch=10))
     assert len(log.steps) == len(log.rates)
@@ -199,6 +204,7 @@ PARSERS = {
     "step_ranges": Parser(read_step_ranges, step_range_seeds),
     "history_lines": Parser(read_history, history_seeds),
     "configs": Parser(read_config, config_seeds),
+    "scripts": Parser(read_config, script_seeds),
     "logs": Parser(read_log, log_seeds),
 }
 

@@ -45,8 +45,8 @@ def load(
     """Reads a plan's Params from YAML, JSON or Lingvo's Params text, gzipped or not.
 
     It also reads the configs of other tools, such as transformers, DeepSpeed and Megatron-LM. The
-    content tells which it is, and the plan's `conversion` says what was assumed. Nothing that the
-    file names is imported or evaluated.
+    content tells which it is, and once it is instantiated, the plan's `conversion` says what was
+    assumed. Nothing that the file names is imported or evaluated.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -165,6 +165,9 @@ def _read(
     """Reads a document as a config of the tool with this name, or of the one that it shows."""
     if _is_own(document, tool):
         return plans.read(document, edits, allows_placeholders=allows_placeholders)
+    if document.syntax == "script":
+        # Before it is recognised, since a variable may hold the flags that show whose it is.
+        document, edits = source_edits.supply_variables(document, edits)
     name = tool or document.tool
     with under(document.key), blaming(document.lines):
         if name == recognition.LINGVO:

@@ -30,6 +30,23 @@ def refuse(edits: list[Override], what: str) -> None:
         raise ConfigError(problem, source=to_source[0].source)
 
 
+def supply_variables(document: Document, edits: list[Override]) -> tuple[Document, list[Override]]:
+    """A script with the edits that name its variables, such as `source.LR`; and the other edits."""
+    names = {_PREFIX + name: name for name in document.variables}
+    given = {names[edit.path]: _as_text(edit.value) for edit in edits if edit.path in names}
+    if not given or document.with_variables is None:
+        return document, edits
+    return document.with_variables(given), [edit for edit in edits if edit.path not in names]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(_as_text(item) for item in value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value)
+
+
 def apply(document: Document, edits: list[Override]) -> Document:
     """A document with the changes made in order, and each as the source of its value."""
     for edit in edits:

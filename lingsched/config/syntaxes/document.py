@@ -1,6 +1,6 @@
 """What the parser of each syntax gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,9 @@ class Document:
         faults: What is wrong with it as a plan, though another tool's config may have it.
         tool: The name of the tool that it is from, if more than its keys shows that.
         doubts: By path, what had to be assumed for a value, such as a shell variable's default.
+            The empty path has what is assumed for the whole of it.
+        variables: The variables of a script that the user may give values for.
+        with_variables: Parses the script again with such values.
     """
 
     data: Any
@@ -29,3 +32,5 @@ class Document:
     faults: Sequence[ConfigError] = ()
     tool: str | None = None
     doubts: Mapping[str, str] = field(default_factory=dict)
+    variables: frozenset[str] = frozenset()
+    with_variables: "Callable[[Mapping[str, str]], Document] | None" = None

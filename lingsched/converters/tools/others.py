@@ -5,6 +5,7 @@ from lingsched.converters.tools.tool import Keys
 # A config is a tool's if it has all the keys of one of that tool's rows.
 _SIGNS = [
     ("Composer or LLM Foundry", {"max_duration", "model.name", "train_loader"}),
+    ("Composer or LLM Foundry", {"max_duration", "optimizer.lr", "scheduler.t_warmup"}),
     ("ESPnet", {"optim", "optim_conf"}),
     ("fairseq", {"lr_scheduler._name", "optimization"}),
     ("fairseq", {"optimization.max_update", "optimization.lr"}),
@@ -14,6 +15,7 @@ _SIGNS = [
     ("Levanter", {"optimizer.learning_rate", "trainer.mp"}),
     ("litgpt", {"out_dir", "train.micro_batch_size"}),
     ("NeMo", {"model.optim", "trainer"}),
+    ("OLMo-core", {"train_module.optim", "trainer.max_duration"}),
     ("OpenNMT", {"save_model", "train_steps"}),
     ("torchtune", {"optimizer._component_"}),
     ("Ultralytics", {"lr0", "lrf"}),

@@ -3,12 +3,40 @@
 import re
 from typing import Any
 
-from lingsched.converters.tools import accounting, keras, mead, others, transformers
+from lingsched.converters.tools import (
+    accounting,
+    axolotl,
+    deepspeed,
+    keras,
+    llamafactory,
+    maxtext,
+    mead,
+    megatron,
+    ms_swift,
+    nanotron,
+    olmo,
+    others,
+    timm,
+    torchtitan,
+    transformers,
+    trl,
+)
 from lingsched.converters.tools.tool import Keys, Syntax, Tool, keys_of
 from lingsched.errors import ConfigError, brief, suggest
 
 TOOLS = (
     transformers.TRANSFORMERS,
+    trl.TRL,
+    llamafactory.LLAMA_FACTORY,
+    axolotl.AXOLOTL,
+    ms_swift.MS_SWIFT,
+    deepspeed.DEEPSPEED,
+    megatron.MEGATRON,
+    torchtitan.TORCHTITAN,
+    nanotron.NANOTRON,
+    maxtext.MAXTEXT,
+    olmo.OLMO,
+    timm.TIMM,
     mead.MEAD,
     keras.KERAS,
 )

@@ -50,7 +50,7 @@ class Source:
     Args:
         data: The config as plain data.
         doubts: By path, what the file's parser had to assume for a value. It is reported if the
-            value is read.
+            value is read. That of the empty path is always reported.
     """
 
     def __init__(self, data: dict[str, Any], doubts: Mapping[str, str] | None = None) -> None:
@@ -58,6 +58,8 @@ class Source:
         self._data = data
         self._doubts = doubts or {}
         self._above: Steps = ()
+        if "" in self._doubts:
+            self.assume(self._doubts[""])
 
     def section(self, key: str) -> "Source":
         """The part under `key`, with the same account. If the file lacks it, it is empty."""
