@@ -90,6 +90,7 @@ CASES = [
     spec("CycleSchedule", steps=[30, 0, 7], schedules=[cosine(10**4), constant(9), NOAM]),
     spec("CycleSchedule", steps=[30.5, 7], schedules=[cosine(40), NOAM], pass_absolute_step=False),
     spec("CycleSchedule", steps=[10, 5 * 10**9], schedules=[constant(1), constant(2)]),
+    spec("Spliced", boundaries=[500, 3e9], schedules=[line((0, 0), (500, 1)), cosine(10**4), NOAM]),
     spec("Scaled", schedule=NOAM, factor=3),
     spec("CombinedMaximum", schedules=[cosine(10**5), constant(0.1), NOAM]),
     spec("Product", schedules=[line((0, 0), (900, 2)), cosine(10**9)]),

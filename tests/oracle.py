@@ -190,6 +190,10 @@ def PiecewiseSchedule(t, boundaries, schedules):
     return value(schedules[index], max(0, t - floor([0, *boundaries][index])))
 
 
+def Spliced(t, boundaries, schedules):
+    return value(schedules[bisect_right(boundaries, t)], t)
+
+
 def CycleSchedule(t, schedules, steps, pass_absolute_step):
     inside = t % sum(steps)
     child = schedules[bisect_right(list(accumulate(steps)), inside)]

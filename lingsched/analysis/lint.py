@@ -155,6 +155,12 @@ def _negative(survey: Survey) -> Iterator[Finding]:
     )
 
 
+def _is_one_update_late(survey: Survey) -> bool:
+    """Whether the warm-up's first value comes twice, as under all of DeepSpeed's schedulers."""
+    first, second, third = survey.at([0, 1, 2])
+    return bool(first == second < third) and survey.run_end > 2
+
+
 def _zero_rate(survey: Survey) -> Iterator[Finding]:
     def is_zero(values: Values) -> Mask:
         # Accelerators flush a smaller float32 to 0.
@@ -162,7 +168,10 @@ def _zero_rate(survey: Survey) -> Iterator[Finding]:
 
     zero = is_zero(survey.values)
     # It takes two in a row, since a warm-up may begin on 0 and a decay may end on it.
-    indices = np.flatnonzero(zero[:-1] & zero[1:])
+    twice = zero[:-1] & zero[1:]
+    if _is_one_update_late(survey):
+        twice[:1] = False
+    indices = np.flatnonzero(twice)
     if len(indices) == 0:
         return
     index = indices[0]
@@ -292,8 +301,9 @@ def _height_reached(warmup: Placement, stop: float) -> float:
 
 def _decays_cut_short(survey: Survey) -> Iterator[Finding]:
     run_end = survey.run_end
+    latest_end = run_end + 1 if _is_one_update_late(survey) else run_end
     for place, mark in survey.binding_marks(Role.DECAY_END):
-        if mark.step <= run_end or not survey.lasts_to_run_end(place):
+        if mark.step <= latest_end or not survey.lasts_to_run_end(place):
             continue
         starts = [m.step for m in place.marks() if m.role is Role.START and m.step < mark.step]
         if starts and max(starts) >= run_end:

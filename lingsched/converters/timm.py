@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
 from lingsched import schedule
@@ -16,7 +15,6 @@ MOST_PARTS = 10_000
 
 DecayShape: TypeAlias = Literal["linear", "1-sqrt", "cosine", "power", "exp"]
 
-_FOR_EVER = "1B epochs"
 _TANH_FROM, _TANH_TO = -7.0, 3.0
 _EXP_DECAY_TO = 0.1
 # `train.py` has no flag for the exponent of `power`, which stays 0.5.
@@ -162,10 +160,8 @@ def _ramps(setup: Setup, cycles: Cycles, ramp: Callable[[Any, Any], Params]) -> 
             pieces.append(ramp((begin, peak), (end, cycles.min_lr)))
     if len(pieces) == 1:
         return setup.stepped(pieces[0])
-    # A ramp may take over when it is already under way, so it must see the run's own step. That
-    # rules out Piecewise, and leaves a Cycle that never comes round.
-    lengths = [setup.amount(after - first) for first, after in pairwise(firsts)]
-    return setup.stepped(schedule.Cycle.Params().Set(schedules=pieces, steps=[*lengths, _FOR_EVER]))
+    boundaries = [setup.amount(first) for first in firsts[1:]]
+    return setup.stepped(schedule.Spliced.Params().Set(boundaries=boundaries, schedules=pieces))
 
 
 def tanh_height(share: float) -> float:

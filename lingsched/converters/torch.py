@@ -189,7 +189,9 @@ def OneCycleLR(
     first, turn = parts.tidy(max_lr / div_factor), parts.tidy(pct_start * steps) - 1
     points = [(0, first)] * (turn > 0) + [(turn, max_lr)]
     points += [(max(turn, 2 * turn), first)] * three_phase
-    points.append((steps - 1, parts.tidy(first / final_div_factor)))
+    # With `pct_start=1` the rise takes every step, and leaves none for the fall.
+    if turn < steps - 1 or three_phase:
+        points.append((steps - 1, parts.tidy(first / final_div_factor)))
     shape = "cosine" if anneal_strategy == "cos" else "linear"
     return schedule.Interpolated.Params().Set(points=points, shape=shape)
 

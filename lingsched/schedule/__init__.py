@@ -22,6 +22,7 @@ from lingsched.schedule.composite import (
     PiecewiseSchedule,
     Product,
     Scaled,
+    Spliced,
     Sum,
 )
 from lingsched.schedule.constant import Constant, ConstantOne, PiecewiseConstantSchedule
@@ -131,6 +132,7 @@ __all__ = [
     "PolynomialSchedule",
     "Product",
     "Scaled",
+    "Spliced",
     "SqrtDecay",
     "SqrtDecayToZero",
     "StepwiseExponential",

@@ -139,6 +139,28 @@ class PiecewiseSchedule(BaseSchedule):
         return curves.Switch(p.boundaries, parts)
 
 
+class Spliced(BaseSchedule):
+    """One schedule after another, each seeing the step itself.
+
+    Unlike a part of `PiecewiseSchedule`, a later part is already under way when it takes over, as
+    when a warm-up hides the beginning of a decay.
+
+    >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(20, 1))
+    >>> down = LinearSchedule.Params().Set(start=(0, 1), limit=(100, 0))
+    >>> Spliced.Params().Set(boundaries=[20], schedules=[up, down]).Instantiate()([10, 50]).tolist()
+    [0.5, 0.5]
+    """
+
+    class Params(BaseSchedule.Params):
+        boundaries: list[Steps] = required(ge=0, doc="The steps at which the next part takes over.")
+        schedules: list[BaseSchedule.Params] = required(doc="One more than there are boundaries.")
+
+    def Curve(self, p: Params) -> curves.Curve:
+        checks.in_order("boundaries", p.boundaries)
+        checks.paired("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
+        return curves.Switch(p.boundaries, self.ChildCurves("schedules"))
+
+
 class CycleSchedule(BaseSchedule):
     """Takes `schedules` in turn for `steps` steps each, for ever.
 

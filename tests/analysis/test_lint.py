@@ -219,3 +219,14 @@ class LateDecay(schedule.BaseSchedule):
 
 def test_a_formula_may_mark_the_end_of_its_decay():
     assert findings(LateDecay.Params()) == [("decay-cut-short", 2000, "learning_rate.end")]
+
+
+def test_a_schedule_that_is_one_update_late_is_clean_and_two_are_not():
+    def codes(late):
+        points = [(late, 0), (100, 1), (1000 + late, 0)]
+        rate = {"cls": "Interpolated", "points": points}
+        plan = lingsched.from_dict({"run": {"length": 1000}, "schedules": {"lr": rate}})
+        return [finding.code for finding in analysis.lint(plan.Instantiate())]
+
+    assert codes(late=1) == []
+    assert codes(late=2) == ["zero-rate", "decay-cut-short"]

@@ -173,7 +173,7 @@ def test_another_tools_config_reads_as_at_the_top_level(write):
 
 
 def test_a_dot_reads_the_top_level_of_a_file_that_also_holds_a_plan(write):
-    path = write(json.dumps(ARGUMENTS | {"plan": json.loads(constant(7))}))
+    path = write(json.dumps(ARGUMENTS | {"num_train_epochs": 1, "plan": json.loads(constant(7))}))
     assert lingsched.load(path, key=".").Instantiate()["learning_rate"](6) == pytest.approx(0.25)
     assert halfway(path, key="plan") == 7
 

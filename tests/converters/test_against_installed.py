@@ -255,6 +255,15 @@ def test_a_later_one_cycle_replaces_the_rate_that_a_warm_up_starts_from():
         c.from_torch("SequentialLR", 0.1, schedulers=[cosine, cycle], milestones=[5])
 
 
+def test_a_one_cycle_that_only_rises(torch):
+    kwargs = {"max_lr": 1.0, "total_steps": len(STEPS), "pct_start": 1.0}
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1, momentum=0.9)
+    torch.optim.lr_scheduler.OneCycleLR(optimizer, **kwargs)
+    last = torch.optim.lr_scheduler.OneCycleLR(optimizer, **kwargs, last_epoch=len(STEPS) - 2)
+    ours = c.from_torch("OneCycleLR", 0.1, **kwargs).Instantiate()
+    assert ours(len(STEPS) - 1) == pytest.approx(last.get_last_lr()[0])
+
+
 def test_pytorch_in_a_chain(torch):
     classes = torch.optim.lr_scheduler
 

@@ -1,19 +1,19 @@
 """Rates that the tools' own schedulers gave, and other helpers for the tests of their readers."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lingsched
 from lingsched.errors import ConfigError
+from tests.support import DATA
 
 BAD_NUMBERS = [-2, 10**400, float("nan"), float("inf"), "many", True, [1], {"a": 1}]
 
 
 def cases(tool):
-    path = Path(__file__).with_name("recorded") / f"{tool}.json"
+    path = DATA / f"{tool}.json"
     return json.loads(path.read_text())["cases"]
 
 

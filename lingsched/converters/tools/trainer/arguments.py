@@ -66,8 +66,11 @@ class Arguments:
 
     def require_readable(self) -> None:
         """Refuses a run whose rate does not come from the scheduler alone, once for each update."""
-        optimizer = curves.plain_name(self.source.find(self.optimizer_key, str) or "")
-        optimizers.require_no_own_rate(self.source, self.optimizer_key, optimizer)
+        # An optimizer that is left unresolved is only left out, when its turn comes.
+        written = self.source.peek(self.optimizer_key)
+        if isinstance(written, str):
+            optimizer = curves.plain_name(written)
+            optimizers.require_no_own_rate(self.source, self.optimizer_key, optimizer)
 
     def default_rate(self) -> float:
         """The rate if the file has none."""
