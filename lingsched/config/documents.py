@@ -286,7 +286,9 @@ class _Builder:
             self.sources[key_path] = source
             value_event = next(self._events)
             value = self._value(value_event, key_path, depth)
-            if key in mapping and mapping[key] != value:
+            if key in mapping and is_merge_key(key_event):
+                value = [*_as_list(value), *_as_list(mapping[key])]  # The later wins, as in PyYAML.
+            elif key in mapping and mapping[key] != value:
                 value = Unreadable("it is given twice, with two values")
             mapping[key] = value
         if has_merge:
@@ -300,12 +302,11 @@ class _Builder:
 
     def _merged(self, mapping: dict[str, Any], path: str) -> dict[str, Any]:
         """Replaces `<<` by what it names. The mapping's own keys win, and then the first named."""
-        others = mapping.pop(_MERGE_KEY)
-        if not isinstance(others, list):
-            others = [others]
-        for other in others:
+        for other in _as_list(mapping.pop(_MERGE_KEY)):
             if not isinstance(other, dict):
-                raise ConfigError("can merge only mappings with <<", path, self._file)
+                raise ConfigError(
+                    "can merge only mappings with <<", path, self.sources[join(path, _MERGE_KEY)]
+                )
             mapping = other | mapping
         return mapping
 
@@ -338,6 +339,10 @@ class _Builder:
 
     def _source(self, event: Event) -> str:
         return f"{self._file}:{event.start_mark.line + 1}"
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def kind(event: Event | None) -> str:

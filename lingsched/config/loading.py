@@ -145,13 +145,17 @@ def load_content(
 
 def _load_whole(text: str, file: str, edits: list[Override]) -> Plan.Params:
     """Reads YAML of which nothing is known, and says so if the plan is further in."""
+    may_hold_a_plan = True
     try:
         document = choosing.parse_yaml(text, file)
         # Otherwise a trainer's config with a plan in it would give the trainer's own schedule.
         if nested.plans_inside(document.data):
             raise ConfigError("has no `schedules:` at its top level", source=file)
+        may_hold_a_plan = bool(document.faults)
         return _read(document, edits, tool=None)
     except ConfigError as error:
+        if not may_hold_a_plan:
+            raise
         hint = nested.where_plans_are(_outline_if_any(text, file))
         if not hint:
             raise

@@ -16,6 +16,13 @@ _ABOUT_THE_RATE = re.compile(
     r"|\b(lr[s0f]?|[bm]lr|(min|max|base|init)lr|wsd|cosine|cycles?|restarts?|noam)\b"
 )
 _OTHER_DECAYS = re.compile(r"\b(weight|ema|l2|moving average) ?decay")
+# At the top level, these give the run's length, a decay, or another file with further keys.
+_BEAR_ON_IT_TOO = re.compile(
+    r"((num|n|max|total)_)?(train_|training_)?(epochs|steps|iters|iterations|updates)"
+    r"|step_size|defaults|_base_|_target_|extends|deepspeed_config(_file)?"
+)
+# The Trainer needs only one of these, and so may leave the other unread.
+_THE_TRAINERS_LENGTHS = ("max_steps", "num_train_epochs")
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
 # As alike as `warmup_step` is to `warmup_steps`, and more than `eval_steps` is to `max_steps`.
 _MISSPELT = 0.9
@@ -54,7 +61,7 @@ def refuse_unread(data: Any, account: Account, asked_for_rate: set[Steps], tool:
     unread = list(_unread(data, (), account))
     suspects = [".".join(steps) for steps in unread if _is_suspect(steps)]
     if suspects:
-        first, *others = suspects
+        first, *others = dict.fromkeys(path.partition("[")[0] for path in suspects)
         also = f" (nor {listed(others)})" if others else ""
         raise ConfigError(
             f"may bear on the rate, and lingsched's reader for {tool} does not know it{also}. "
@@ -87,6 +94,9 @@ def was_read(steps: Steps, account: Account) -> bool:
 
 
 def _is_suspect(steps: Steps) -> bool:
+    top = steps[0].partition("[")[0]
+    if _BEAR_ON_IT_TOO.fullmatch(top) and top not in _THE_TRAINERS_LENGTHS:
+        return True
     return any(may_bear_on_rate(name) for name in steps)
 
 

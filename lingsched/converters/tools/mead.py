@@ -6,32 +6,40 @@ from typing import Any
 from lingsched import limits
 from lingsched.converters.mead import table
 from lingsched.converters.tables import Count, NonNegative
-from lingsched.converters.tools import facts
+from lingsched.converters.tools import accounting, facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.errors import under
 from lingsched.optim.settings import DEFAULTS
 from lingsched.plan import Plan
 
-_ONLY_MEADS = {"train.eta", "batchsz", "train.batchsz"}
+_ONLY_MEADS = {"train.eta", "train.mom", "train.batchsz", "train.early_stopping_metric"}
+_USUALLY_MEADS = {"train.optim", "train.lr_scheduler_type", "batchsz"}
+_BESIDE_TRAIN = {"batchsz", "task", "backend", "loader", "features", "unif"}
+_OPTIMIZER_KEYS = {"optim", "mom", "clip", "weight_decay"}.union(*DEFAULTS.values())
 # All that mead's schedulers take. A `train` section that is a file of its own has no other keys.
 _SCHEDULER_KEYS = {
     *("lr_scheduler_type", "lr", "eta", "bounds", "plateau_steps", "start_decay_epoch", "epochs"),
     *(name for row in table.MEAD.values() for name in inspect.signature(row).parameters),
 }
-# The Trainer has these two as well, so alone they prove nothing.
-_ALSO_THE_TRAINERS = {"lr_scheduler_type", "warmup_steps"}
+# The Trainer has these as well, so alone they prove nothing.
+_ALSO_THE_TRAINERS = {"lr_scheduler_type", "warmup_steps", "optim", "weight_decay"}
 
 
 def _recognises(keys: Keys) -> bool:
     if keys & _ONLY_MEADS:
         return True
-    if keys & {"train.optim", "train.lr_scheduler_type"}:
-        # The Trainer's arguments have these too. mead would pass over their rate, and take 0.01.
-        return "train.learning_rate" not in keys
+    if keys & _USUALLY_MEADS:
+        if keys >= {"train", "batchsz"} or len(keys & _BESIDE_TRAIN) > 1:
+            return True
+        # Other trainers use these names too. mead would pass over such a trainer's keys for its
+        # schedule, and give a constant rate, so those keys count against it.
+        names = {key.rpartition(".")[2] for key in keys}
+        return not any(accounting.may_bear_on_rate(name) for name in names - _SCHEDULER_KEYS)
     if "lr_scheduler_type" not in keys or "learning_rate" in keys:
         return False
-    return "eta" in keys or (keys <= _SCHEDULER_KEYS and not keys <= _ALSO_THE_TRAINERS)
+    is_bare_section = keys <= _SCHEDULER_KEYS | _OPTIMIZER_KEYS
+    return "eta" in keys or (is_bare_section and not keys <= _ALSO_THE_TRAINERS)
 
 
 def _train(source: Source) -> Source:
@@ -42,6 +50,8 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     # mead hands the whole section to its schedulers, which pass over what they do not know.
     source.ignore("*")
     train = _train(source)
+    if isinstance(train.peek("optim"), dict):
+        raise train.error("optim", "is a section, and mead's is a name. Is it another tool's file?")
     run = plan.run
     batch_size = train.find("batchsz", Count) or source.find("batchsz", Count)
     run.batch_size = run.batch_size or batch_size
@@ -63,6 +73,9 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
         plan.schedules["learning_rate"] = table.from_mead(**arguments)
     for name in names:
         _report_defaults(train, name, arguments)
+    for key in train.peek():
+        if accounting.may_bear_on_rate(str(key)) and key not in _SCHEDULER_KEYS and train.has(key):
+            source.assume(f"{train.path(key)} is ignored, as it is by mead")
 
 
 def _epoch_boundaries(train: Source, epochs: float | None, plan: Plan.Params) -> list[int]:

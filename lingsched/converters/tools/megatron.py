@@ -134,6 +134,7 @@ def _report_the_rest(source: Source) -> None:
         source.ignore(key)
         if source.has(key):
             source.assume(f"the checkpoint has the same schedule, since {key} prefers that one")
+    source.ignore("deepspeed_config")
     if source.has("deepspeed_config"):
         source.assume("deepspeed_config has no scheduler, optimizer or clipping of its own")
     for key in _FOR_SOME_WEIGHTS:

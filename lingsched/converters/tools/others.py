@@ -19,6 +19,8 @@ _SIGNS = [
     ("OpenNMT", {"save_model", "train_steps"}),
     ("torchtune", {"optimizer._component_"}),
     ("Ultralytics", {"lr0", "lrf"}),
+    ("Weights & Biases", {"_wandb"}),
+    ("Weights & Biases", {"wandb_version"}),
     ("verl", {"actor_rollout_ref"}),
 ]
 

@@ -101,7 +101,15 @@ def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
 
 
 def _not_read(data: dict[str, Any], syntax: Syntax) -> ConfigError:
-    other = others.seems_to_be(keys_of(data))
+    keys = keys_of(data)
+    in_yaml = candidates(keys)
+    if in_yaml:
+        name = in_yaml[0].name
+        return ConfigError(
+            f"Is a {_KINDS[syntax]} with keys of {name}, whose own defaults the program that "
+            f"reads it may have changed. If it has not, add --from {name}"
+        )
+    other = others.seems_to_be(keys)
     if other is not None:
         what = f"Seems to be a config of {other}, which lingsched does not read."
     else:

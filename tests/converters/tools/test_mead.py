@@ -42,3 +42,20 @@ def test_a_fault_in_a_mead_config_has_its_line(write):
     path = write("train:\n  lr_scheduler_type: cosine\n  decay_steps: -5\n")
     with pytest.raises(lingsched.ConfigError, match=r":3: train.decay_steps must be above 0"):
         lingsched.load(path)
+
+
+def test_meads_unknown_keys_are_ignored_and_reported(write):
+    path = write("batchsz: 4\ntrain: {optim: sgd, lr: 2, decay_type: zaremba}")
+    loaded = lingsched.load(path).Instantiate()
+    assert loaded["learning_rate"](10**6) == 2
+    assert "train.decay_type is ignored, as it is by mead" in loaded.conversion.assumed
+
+
+def test_a_train_section_may_be_a_file_of_its_own(write):
+    path = write("{lr_scheduler_type: cosine, lr: 0.1, decay_steps: 10, optim: adam}")
+    assert rate(path)(5) == pytest.approx(0.05)
+
+
+def test_an_optimizer_that_is_a_section_is_not_meads(write):
+    with pytest.raises(lingsched.ConfigError, match=r"train.optim is a section"):
+        lingsched.load(write("train: {optim: {name: adamw, lr: 3e-4}}"))

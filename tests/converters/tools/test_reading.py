@@ -32,6 +32,9 @@ def test_public_configs_give_their_rates_or_are_refused():
     [
         ("train: {learning_rate: 2e-4, lr_decay: 0.9999, epochs: 100}", "train.lr_decay"),
         ("{learning_rate: 2, warmup_steps: 8000, decay_method: noam}", "decay_method"),
+        ("train: {optim: adamw, lr: 3e-4, scheduler: cosine}", "train.scheduler"),
+        ("{batchsz: 64, learning_rate: 1e-3, lr_decay: 0.5}", "lr_decay"),
+        ("{wandb_version: 1, num_train_epochs: {value: 3}}", "Weights & Biases"),
         ("{bf16: true, seed: 1}", "None of its keys"),
         ("{lr0: 0.01, lrf: 0.01, cls: 0.5}", "Ultralytics"),
     ],
@@ -66,6 +69,10 @@ def test_names_that_do_not(name):
         ("use_my_scheduler: false", "use_my_scheduler"),
         ("extras: {warmup_style: exp}", "extras.warmup_style"),
         ("lr_floor: !include floor.yaml", "lr_floor"),
+        ("num_epochs: 1", "num_epochs"),
+        ("defaults: [base, {optim: cosine}]", "defaults"),
+        ("deepspeed_config: zero.json", "deepspeed_config"),
+        ("step_size: 30", "step_size"),
         ("max_step: 5", "max_step"),
     ],
 )
@@ -95,7 +102,7 @@ def test_a_source_edit_changes_or_supplies_a_key_and_is_blamed_for_its_value(wri
 def test_a_source_edit_that_does_nothing_does_not_pass_in_silence(write):
     path = write(TRAINER + "seed: 1")
     with pytest.raises(ConfigError, match=r"Did you mean source.max_steps\?"):
-        lingsched.load(path, ["source.steps=5"])
+        lingsched.load(path, ["source.last_steps=5"])
     with pytest.warns(UserWarning, match="changes nothing in the plan"):
         lingsched.load(path, ["source.seed=5"])
     with pytest.raises(ConfigError, match="This is a plan, so there is no source"):
@@ -108,8 +115,22 @@ def test_a_source_edit_leaves_the_other_uses_of_an_alias_alone(write):
         assert rate(path, "source.copy.eta=5")(0) == 2
 
 
+def test_two_merges_in_one_mapping_both_apply(write):
+    path = write("a: &a {eta: 2, mom: 0}\nb: &b {eta: 3}\ntrain:\n  <<: *a\n  <<: *b\n")
+    assert rate(path)(0) == 3
+    assert plan(path).optimizer.values["momentum"] == 0
+
+
+def test_a_script_with_the_trainers_flags_is_told_the_flag_that_reads_it(write):
+    flags = "--learning_rate 1 --per_device_train_batch_size 2 --max_steps 10"
+    path = write(f"#!/bin/bash\ntorchrun train.py {flags}\n")
+    with pytest.raises(ConfigError, match="add --from transformers"):
+        lingsched.load(path)
+    assert rate(path, tool="transformers")(5) == pytest.approx(0.5)
+
+
 def test_from_settles_a_doubt(cli, write):
-    path = write(TRAINER + "batchsz: 4\n")
+    path = write(TRAINER + "batchsz: 4\ntrain: {eta: 1}\n")
     code, _, err = cli("values", path, "--steps", "60")
     assert code == 2
     assert "Has keys of transformers and of mead" in err
