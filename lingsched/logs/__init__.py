@@ -1,5 +1,6 @@
 """Reads the rates that a run logged, for `analysis.audit` and `analysis.plot`."""
 
-from lingsched.logs.reading import Log, read_log
+from lingsched.logs.log import Epochs, Log
+from lingsched.logs.reading import read_log
 
-__all__ = ["Log", "read_log"]
+__all__ = ["Epochs", "Log", "read_log"]

@@ -20,6 +20,7 @@ from lingsched import limits
 from lingsched._io import event_files, files
 from lingsched.errors import ConfigError, brief, reading
 from lingsched.logs import columns
+from lingsched.logs.log import Log
 from lingsched.run import Run
 
 Progress = Callable[[float], None]
@@ -28,19 +29,6 @@ _Row = tuple[int, Any, Any]
 
 _COMMENT = r"#(?!\s*step\b)"
 _NO_ROW = re.compile(rf'[\s,;|"]*$|{_COMMENT}|sep=.$', re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Log:
-    """The values that a run logged for one schedule. `read_log` makes one from a file.
-
-    Attributes:
-        steps: The step of each row, as a NumPy array. They increase, and none occurs twice.
-        rates: The value of each row, as a NumPy array of the same length.
-    """
-
-    steps: NDArray[np.int64]
-    rates: NDArray[np.float64]
 
 
 def read_log(

@@ -1,0 +1,59 @@
+"""The rates that a run logged, with all that an audit must know of how they were written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lingsched.run import Run
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """The numbers of the rows of a log that has one row for a whole epoch.
+
+    Such a log does not say whether it counts from 0 or from 1, nor whether a row has its epoch's
+    first, last or mean rate.
+
+    Attributes:
+        numbers: The epoch of each row, as it is written.
+        run: The facts that say how long an epoch is.
+    """
+
+    numbers: NDArray[np.int64]
+    run: Run
+
+
+@dataclass(frozen=True)
+class Log:
+    """The values that a run logged for one schedule. `read_log` makes one from a file.
+
+    Only the first two attributes are needed to make one by hand.
+
+    Attributes:
+        steps: The step of each row, as a NumPy array. They increase, and none occurs twice. If the
+            log has `epochs`, each row stands at the likely end of its epoch.
+        rates: The value of each row, as a NumPy array of the same length. It may hold NaN.
+        rounding: How far the writing of each value can have moved it: 5e-7 for `0.000025` in a
+            column of six decimals. If it is None, `audit` goes by the values' own digits.
+        epochs: What the rows are numbered by, if that is whole epochs.
+        column: The log's own name for the values.
+        left_out: The number of rows with a value that do not count, by the reason, such as
+            `abandoned when the step went back from 590 to 0`.
+        remarks: What else was noticed or assumed while it was read.
+        ends_in_mid_line: Whether the last row's value may be cut off, as in a log that is growing.
+        stated_length: The run's number of updates, if the log says.
+        has_ended: Whether the log says that the run is over.
+    """
+
+    steps: NDArray[np.int64]
+    rates: NDArray[np.float64]
+    rounding: NDArray[np.float64] | None = None
+    epochs: Epochs | None = None
+    column: str = ""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+    ends_in_mid_line: bool = False
+    stated_length: int | None = None
+    has_ended: bool = False
