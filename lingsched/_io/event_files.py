@@ -2,12 +2,14 @@
 
 import functools
 import importlib
+import re
 import struct
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from lingsched._io import crc32c
 from lingsched._io.tail import Tail
 from lingsched.errors import import_extra
 
@@ -23,6 +25,12 @@ _PIECE_BYTES = 4 * 2**20
 _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 4
 _HEADER_BYTES = _LENGTH_BYTES + _CHECKSUM_BYTES
+
+# A length that is above 0 and below 4 GiB, protobuf's bound, and room for its checksum.
+_LIKELY_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}.{4})", re.DOTALL)
+
+_LARGE_BYTES = 16 * 2**10
+_SESSION_START = 1  # `SessionLog.START`.
 
 
 class _Layout(NamedTuple):
@@ -46,54 +54,122 @@ _FLOAT16 = 19
 class EventFile:
     """Follows one event file.
 
-    TensorBoard's own loader would not do: it keeps its offset in a file that has been replaced.
+    TensorBoard's own loader would not do: it keeps its offset in a file that has been replaced,
+    and stops at the first damage. Here, reading goes on at the next record that is intact.
 
     Args:
         path: A path or URL.
         progress: Is told the share of the file that has been read, before each piece.
+        on_restart: Is told the step of each `SessionLog.START`, in its place among the points.
+            PyTorch's `purge_step` writes one.
+        on_damage: Is told the offset at which each damaged stretch begins. The default warns.
     """
 
-    def __init__(self, path: str, progress: Callable[[float], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        path: str,
+        progress: Callable[[float], None] = lambda _: None,
+        *,
+        on_restart: Callable[[int], None] | None = None,
+        on_damage: Callable[[int], None] | None = None,
+    ) -> None:
         self._tail = Tail(path)
         self._progress = progress
+        self._on_restart = on_restart
+        self._on_damage = on_damage
+        self._offset = 0  # Of the first byte that is not consumed.
+        self._is_in_damage = False
 
     def poll(self) -> tuple[bool, Iterator[Point]]:
         """Whether to forget the earlier points, and the new ones, which are read on demand."""
         restarted, data = self._tail.poll(_PIECE_BYTES)
+        if restarted:
+            self._offset = 0
+            self._is_in_damage = False
         return restarted, self._points(data)
 
+    @property
+    def ends_in_mid_record(self) -> bool:
+        """Whether bytes were left over when all the points had been read."""
+        return self._offset > 0 and self._tail.share < 1 and not self._is_in_damage
+
     def _points(self, data: bytes) -> Iterator[Point]:
-        for serialized in self._serialized_events(data):
-            event_class, decode_error = _protos()
-            try:
-                event = event_class.FromString(serialized)
-            except decode_error:
-                warnings.warn(f"{self._tail.path}: a damaged record is skipped", stacklevel=2)
-                continue
-            for value in event.summary.value:
+        for event in self._events(data):
+            values = event.summary.value
+            if not values and self._on_restart and event.session_log.status == _SESSION_START:
+                self._on_restart(event.step)
+            for value in values:
                 number = _scalar(value)
                 if number is not None:
                     yield value.tag, event.step, number
 
-    def _serialized_events(self, data: bytes) -> Iterator[bytes]:
-        """The event in each whole record, in the piece `data` and then in the rest of the file."""
+    def _events(self, data: bytes) -> Iterator[Any]:
+        """The event in each intact record, in the piece `data` and then in the rest of the file."""
         while data:
             self._progress(self._tail.share)
             start = 0
-            size = _record_size(data, start)
-            while start + size <= len(data):
-                yield data[start + _HEADER_BYTES : start + size - _CHECKSUM_BYTES]
+            needed = _HEADER_BYTES
+            while start + _HEADER_BYTES <= len(data):
+                size = _record_size(data[start : start + _HEADER_BYTES])
+                if size is not None and start + size > len(data):
+                    needed = size
+                    break
+                event = None if size is None else _event(data, start, size)
+                if size is None or event is None:
+                    self._report_damage(self._offset + start)
+                    start = _next_header(data, start + 1)
+                    continue
+                self._is_in_damage = False
+                yield event
                 start += size
-                size = _record_size(data, start)
             self._tail.consume(data[:start])
+            self._offset += start
             # The next piece must hold the record that this one cut off, however large that is.
-            data = self._tail.more(least=size, most=max(size, _PIECE_BYTES))
+            data = self._tail.more(least=needed, most=max(needed, _PIECE_BYTES))
+
+    def _report_damage(self, offset: int) -> None:
+        if self._is_in_damage:
+            return
+        self._is_in_damage = True
+        if self._on_damage:
+            self._on_damage(offset)
+        else:
+            message = f"{self._tail.path}: a damaged record is skipped, at byte {offset:,}"
+            warnings.warn(message, stacklevel=2)
 
 
-def _record_size(data: bytes, start: int) -> int:
-    """The size of the record at `start`. If `data` cuts its length off, the least it can be."""
-    length = int.from_bytes(data[start : start + _LENGTH_BYTES], "little")
-    return _HEADER_BYTES + length + _CHECKSUM_BYTES
+# A file's records have few different lengths.
+@functools.lru_cache(maxsize=1024)
+def _record_size(header: bytes) -> int | None:
+    """The size of the record that begins with `header`, or None if its checksum is wrong."""
+    length, checksum = struct.unpack("<QI", header)
+    if crc32c.masked(header[:_LENGTH_BYTES]) != checksum:
+        return None
+    return _HEADER_BYTES + int(length) + _CHECKSUM_BYTES
+
+
+def _next_header(data: bytes, start: int) -> int:
+    """The offset of the next intact header, or else of the last bytes, which may begin one."""
+    for match in _LIKELY_HEADER.finditer(data, start):
+        if _record_size(data[match.start() : match.start() + _HEADER_BYTES]) is not None:
+            return match.start()
+    return max(start, len(data) - _HEADER_BYTES + 1)
+
+
+def _event(data: bytes, start: int, size: int) -> Any | None:
+    """The event in the record at `start`, or None if it is damaged."""
+    end = start + size - _CHECKSUM_BYTES
+    serialized = data[start + _HEADER_BYTES : end]
+    event_class, decode_error = _protos()
+    try:
+        event = event_class.FromString(serialized)
+    except decode_error:
+        return None
+    # Nothing is taken from an image or a graph, and checking one is slow without google-crc32c.
+    if size > _LARGE_BYTES and all(_scalar(value) is None for value in event.summary.value):
+        return event
+    [checksum] = struct.unpack_from("<I", data, end)
+    return event if crc32c.masked(serialized) == checksum else None
 
 
 @functools.cache

@@ -3,7 +3,9 @@
 from array import array
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from lingsched._io import event_files
 from lingsched.errors import ConfigError, brief
@@ -19,25 +21,82 @@ def is_events(path: str) -> bool:
 def read(path: str, progress: Progress) -> Table:
     """The scalars in an event file, or in all those under a folder, with a column for each tag."""
     top = Path(path)
+    # An event file's name begins with the time at which it was made.
     paths = sorted(top.rglob(event_files.PATTERN)) if top.is_dir() else [top]
     if not paths:
         raise ConfigError("is a folder with no TensorBoard event files. Name the log itself")
-    points: dict[str, dict[Path, Any]] = defaultdict(lambda: defaultdict(lambda: array("d")))
+    runs: dict[Path, _Run] = defaultdict(_Run)
     for index, file in enumerate(paths):
 
         def tell(share: float, done: int = index) -> None:
             progress((done + share) / len(paths))
 
-        folder = file.parent
         try:
-            for tag, step, value in event_files.EventFile(str(file), tell).poll()[1]:
-                points[tag][folder].extend((step, value))
+            runs[file.parent].read(file, tell)
         except OSError as error:
             raise ConfigError(f"cannot be read: {error.strerror}", source=str(file)) from None
-    series, unusable = {}, {}
-    for tag, by_folder in points.items():
-        numbers, *others = by_folder.values()
-        series[tag] = numbers[::2], numbers[1::2]
+    remarks = tuple(remark for run in runs.values() for remark in run.remarks)
+    folders: dict[str, list[Path]] = defaultdict(list)
+    for folder, run in runs.items():
+        for tag in run.points:
+            folders[tag].append(folder)
+    if not folders:
+        raise ConfigError(". ".join(["has no scalars", *remarks[:3], "Is it the right file?"]))
+    series, left_out, unusable = {}, {}, {}
+    for tag, (folder, *others) in folders.items():
+        series[tag], left_out[tag] = runs[folder].survivors(tag)
         if others:
-            unusable[tag] = f"holds several runs: {brief([*map(str, by_folder)])}. Name one"
-    return Table.from_series(path, series, unusable=unusable)
+            unusable[tag] = f"holds several runs: {brief([*map(str, folders[tag])])}. Name one"
+    return Table.from_series(path, series, left_out=left_out, unusable=unusable, remarks=remarks)
+
+
+class _Run:
+    """The event files of one folder.
+
+    Attributes:
+        points: By tag, three numbers for each point: its step, its value, and how many restarts
+            came before it.
+        restarts: The step of each `SessionLog.START`.
+        remarks: What was damaged or unfinished.
+    """
+
+    def __init__(self) -> None:
+        self.points: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self.restarts: list[int] = []
+        self.remarks: list[str] = []
+        self._lowest_ahead: NDArray[np.float64] | None = None
+
+    def read(self, path: Path, progress: Progress) -> None:
+        """Adds a file, which must be later than those before it."""
+        damage: list[int] = []
+        file = event_files.EventFile(
+            str(path), progress, on_restart=self.restarts.append, on_damage=damage.append
+        )
+        for tag, step, value in file.poll()[1]:
+            self.points[tag].extend((step, value, len(self.restarts)))
+        if damage:
+            places = "1 place," if len(damage) == 1 else f"{len(damage):,} places, the first"
+            self.remarks.append(
+                f"{path.name} is damaged in {places} at byte {damage[0]:,}: the records there "
+                "fail their checksums and are left out"
+            )
+        if file.ends_in_mid_record:
+            self.remarks.append(f"{path.name} ends in an unfinished record, which is left out")
+
+    def survivors(self, tag: str) -> tuple[tuple[ArrayLike, ArrayLike], dict[str, int]]:
+        """The steps and the values that count, and the number of others by the reason.
+
+        As in TensorBoard, a restart purges every earlier point at its step or beyond.
+        """
+        steps, values, restarts_before = np.array(self.points[tag]).reshape(-1, 3).T
+        if self._lowest_ahead is None:
+            backwards = np.array([np.inf, *reversed(self.restarts)])
+            self._lowest_ahead = np.minimum.accumulate(backwards)[::-1]
+        bounds = self._lowest_ahead[restarts_before.astype(np.intp)]
+        is_kept = steps < bounds
+        purged_at, counts = np.unique(bounds[~is_kept], return_counts=True)
+        left_out = {
+            f"purged when the run was restarted at step {int(step):,}": int(count)
+            for step, count in zip(purged_at, counts, strict=True)
+        }
+        return (steps[is_kept], values[is_kept]), left_out
