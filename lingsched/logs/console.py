@@ -118,6 +118,7 @@ class _Output:
             return _counted_records(console_steps.from_bars(stepless), remark)
         by_epoch = [line for line in stepless if console_steps.epoch_name(line)]
         if rated and (len(rated) >= _RECURS or len(by_epoch) <= len(rated)):
+            _report_garbled(self.counted, rated[0].line, remark)
             return _counted_records(rated, remark) + _strays(stepless, rated[0].line)
         if by_epoch:
             return _as_they_are(by_epoch[_preamble(by_epoch, remark) :])
@@ -188,6 +189,18 @@ def _strays(stepless: Sequence[Line], first_row: Line) -> list[Record]:
         if line.number > first_row.number
         and (cells := {name: line.cells[name] for name in names if name in line.cells})
     ]
+
+
+def _report_garbled(rows: Sequence[Counted], first_row: Line, remark: Remark) -> None:
+    """Processes that share a console can print into each other's lines."""
+    name = next(name for name in first_row.cells if _RATE.search(name))
+    assigned = re.compile(rf"\b{re.escape(name)}[\"']? ?[:=]")
+    lines = [row.line for row in rows if assigned.search(row.line.text) and not _has_rate(row.line)]
+    if lines:
+        remark(
+            f"Lines with a step and no number after `{name}` are left out: {len(lines):,}, "
+            f"from line {lines[0].number:,} on"
+        )
 
 
 def _has_rate(line: Line) -> bool:

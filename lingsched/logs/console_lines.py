@@ -28,7 +28,10 @@ _PAIR = re.compile(
     (?:
         (?P<list>[\[(][ ]?{_NUMBER}(?:,[ ]?{_NUMBER}){{1,999}},?[ ]?[\])])
       | (?:["'\[]|[a-z][\w.]{{0,20}}\(\[?)?[ ]{{0,20}}
-        (?P<number>[1-9]\d{{0,2}}(?:,\d{{3}}){{1,5}}(?![\d.])|{_NUMBER})
+        (?:
+            (?P<grouped>[1-9]\d{{0,2}}(?:,\d{{3}}){{1,5}})
+          | (?P<number>\d{{1,9}},\d{{1,40}}(?:e[-+]?\d{{1,3}})?|{_NUMBER})
+        )
         (?![\w%]|[.:-]\d|\.\w)
         (?:[ ]{{0,20}}(?:/|of[ ])[ ]{{0,20}}(?P<total>{_COUNT})(?![\w.]))?
     )
@@ -107,7 +110,7 @@ def _read(number: int, text: str) -> Line:
     totals: dict[str, int] = {}
     for match in _PAIR.finditer(text):
         name = match["name"]
-        pairs.append((name, match["list"] or match["number"].replace(",", "")))
+        pairs.append((name, match["list"] or match["number"] or match["grouped"].replace(",", "")))
         if match["total"]:
             totals.setdefault(name, int(match["total"].replace(",", "")))
     line = Line(number, text, dict(pairs), totals)

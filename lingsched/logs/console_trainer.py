@@ -31,6 +31,7 @@ class TrainerOutput:
     _dicts: list[_Dict] = field(default_factory=list)
     _redrawn: list[Position] = field(default_factory=list)
     _was_wiped: bool = False
+    _awaits_bar: _Dict | None = None
     _has_evaluated: bool = False
     _stated_interval: int | None = None
     _summary: _Dict | None = None
@@ -45,7 +46,8 @@ class TrainerOutput:
         """Takes note of a line that names no step. Gives whether it is one of the dicts."""
         if line.bar:
             self._see_bar(line.bar)
-        self._was_wiped = line.text.isspace()
+        elif line.text.isspace():
+            self._was_wiped = True
         cells = line.cells
         interval = cells.get("logging_steps", "")
         if interval.isdigit() and int(interval) > 0:
@@ -55,19 +57,24 @@ class TrainerOutput:
         printed = _Dict(line, float(cells["epoch"]), _rounding(cells["epoch"]))
         if "train_runtime" in cells:
             self._summary = printed
+            self._awaits_bar = None
         elif "eval_runtime" in cells:
             self._has_evaluated = True
+            self._awaits_bar = None
         elif "learning_rate" not in cells:
             return False
         elif not self._dicts or cells != self._dicts[-1].line.cells:  # Each rank may print it.
             self._dicts.append(printed)
+            self._awaits_bar = printed
         return True
 
     def _see_bar(self, bar: Position) -> None:
-        if self._dicts and self._dicts[-1].next_bar is None:
-            self._dicts[-1].next_bar = bar
+        if self._awaits_bar:
+            self._awaits_bar.next_bar = bar
+            self._awaits_bar = None
         if self._was_wiped:
             self._redrawn.append(bar)
+        self._was_wiped = False
         # Bars for loading and for evaluating come too, but are shorter or do not follow a wipe.
         if self._redrawn and bar.total == self._redrawn[0].total:
             self._last_bar = bar
@@ -117,15 +124,13 @@ class TrainerOutput:
         count = len(self._dicts)
         if last.epoch <= first.epoch:
             return None
-        likely = round(first.epoch * (count - 1) / (last.epoch - first.epoch))
-        fits = {
-            start: bounds
-            for start in {1, likely - 1, likely, likely + 1, 2}
-            if start > 0 and (bounds := self._epochs_per(range(start, start + count), slack=0))
-        }
-        if len(fits) != 1:
+        start = max(1, round(first.epoch * (count - 1) / (last.epoch - first.epoch)))
+        lower, bounds, higher = (
+            self._epochs_per(range(multiple, multiple + count), slack=0) if multiple else None
+            for multiple in (start - 1, start, start + 1)
+        )
+        if bounds is None or lower or higher:
             return None
-        [(start, bounds)] = fits.items()
         interval = self._interval_of_ended_run(*bounds) or self._interval_of_wipes()
         interval = interval or self._stated_interval
         if interval is None:
@@ -149,7 +154,7 @@ class TrainerOutput:
         if self._has_evaluated or len(steps) < max(2, len(self._dicts) - 1):
             return None
         gaps = {b - a for a, b in itertools.pairwise(steps)}
-        return gaps.pop() if len(gaps) == 1 else None
+        return gaps.pop() if len(gaps) == 1 and steps[0] % min(gaps) == 0 else None
 
     def _epochs_per(self, counts: Sequence[int], slack: int) -> tuple[float, float] | None:
         """The bounds on the epochs for each count, or None if no one ratio suits all the dicts.

@@ -1,0 +1,95 @@
+"""The steps of a Trainer's dicts are right, or the log is refused."""
+
+import random
+
+import pytest
+
+from lingsched import ConfigError
+from lingsched.logs import console
+
+
+def output(
+    *, total=200, per_epoch=100, interval=10, start=0, stop=None, bars=True, held=1, digits=".4g"
+):
+    """What a Trainer prints. Its bar lags, and stdout is flushed after every `held` dicts.
+
+    The rate of each row is its step, so that a wrong step shows.
+    """
+    written, buffer = [], []
+
+    def draw(step, wipe=False):
+        if bars:
+            written.append("\r      \r" if wipe else f"\r 5%|# | {step}/{total} [00:01<00:02]")
+
+    def log(step, cells):
+        draw(step, wipe=True)
+        buffer.append(f"{ {**cells, 'epoch': float(format(step / per_epoch, digits))} }\n")
+        if len(buffer) == held:
+            written.append("".join(buffer))
+            buffer.clear()
+        draw(step)
+
+    for step in range(start + 1, (stop or total) + 1):
+        if step % 7 == 0:
+            draw(step)
+        if step % interval == 0:
+            log(step, {"loss": 0.5, "learning_rate": step})
+    if stop is None:
+        log(total, {"train_runtime": 9.5})
+        written += buffer
+    return "".join(written)
+
+
+def steps_of(text):
+    cells = [record.cells for record in console.records(text, remark=lambda _: None)]
+    assert [row["step"] for row in cells] == [row["learning_rate"] for row in cells]
+    return [int(row["step"]) for row in cells]
+
+
+@pytest.mark.parametrize("held", [1, 3, 1000])
+@pytest.mark.parametrize("start", [0, 100])
+def test_steps_are_found_also_when_stdout_is_buffered_or_the_run_resumed(held, start):
+    assert steps_of(output(held=held, start=start)) == list(range(start + 10, 201, 10))
+
+
+def test_a_run_under_way_is_read():
+    assert steps_of(output(stop=95, held=4)) == list(range(10, 81, 10))
+
+
+def test_a_last_dict_may_still_lack_its_bar():
+    assert steps_of(output(stop=50).rpartition("\r")[0]) == [10, 20, 30, 40, 50]
+
+
+def test_a_rerun_from_a_checkpoint_goes_back():
+    text = output(stop=45) + "\n" + output(start=20, stop=50)
+    assert steps_of(text) == [10, 20, 30, 40, 30, 40, 50]
+
+
+def test_without_a_bar_the_interval_must_be_stated():
+    with pytest.raises(ConfigError, match=r"uncertain.*trainer_state\.json"):
+        steps_of(output(bars=False))
+    assert steps_of("logging_steps=10,\n" + output(bars=False)) == list(range(10, 201, 10))
+
+
+def test_no_step_is_ever_wrong():
+    rng = random.Random(0)
+    read = 0
+    for _ in range(400):
+        interval = rng.choice([1, 2, 5, 10, 25])
+        total = interval * rng.randrange(4, 30) + rng.randrange(interval)
+        text = output(
+            total=total,
+            per_epoch=rng.choice([total, total / 3, 37, 5000]),
+            interval=interval,
+            start=rng.choice([0, 0, 2 * interval]),
+            stop=rng.choice([None, total - 1]),
+            bars=rng.random() < 0.8,
+            held=rng.choice([1, 1, 2, 5, 1000]),
+            digits=rng.choice([".4g", ".2f"]),
+        )
+        try:
+            steps_of(rng.choice(["", f"logging_steps={interval},\n"]) + text)
+        except ConfigError:
+            continue
+        read += 1
+    assert read > 250
