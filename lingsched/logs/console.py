@@ -16,8 +16,6 @@ from lingsched.logs.records import Progress, Record
 
 Remark = Callable[[str], None]
 
-_RATE = re.compile(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", re.IGNORECASE)
-
 _FIRST_LINE = re.compile(r"^(?![ \t]*(?:$|#|//|```)).+", re.MULTILINE)
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[{\]"]|\[\s*(?:[\d"]|$)|$))')
 _TABLE_ROW = re.compile(r'^[ "]{0,40}[\d.]{1,40}[ "]{0,40}[,;\t| ][-+\d.e,;\t| "]{1,2000}$', re.M)
@@ -30,8 +28,6 @@ _SETTING = re.compile(
     )["']?[ ]?[:=]""",
     re.VERBOSE,
 )
-_KERAS_EPOCH = re.compile(r"Epoch (\d{1,9})/\d{1,9}\s*")
-_KERAS_END = re.compile(r" *(\d{1,12})/\1 ")
 
 # A kind of line that has this many different contents is printed as the run goes on.
 _RECURS = 3
@@ -47,7 +43,7 @@ def is_console(text: str) -> bool:
     numeric_lines = len(_TABLE_ROW.findall(sample))
     if 2 * numeric_lines > sample.count("\n"):
         return False
-    rows = (line for line in _with_keras_epochs(console_lines.lines(text)) if _is_evidence(line))
+    rows = filter(_is_evidence, console_steps.under_headings(console_lines.lines(text)))
     needed = _RECURS if numeric_lines else 1
     return len(list(itertools.islice(rows, needed))) == needed
 
@@ -82,7 +78,7 @@ def records(
         ConfigError: It has rates, and their steps cannot be known for certain.
     """
     output = _Output()
-    for line in _with_keras_epochs(console_lines.lines(text, progress)):
+    for line in console_steps.under_headings(console_lines.lines(text, progress)):
         output.sort(line)
     return iter(sorted(output.records(remark), key=lambda record: record.line))
 
@@ -103,14 +99,14 @@ class _Output:
             return
         if counted:
             self.counted.append(counted)
-        elif _has_rate(line) or console_steps.epoch_name(line):
+        elif line.rate_names or console_steps.epoch_name(line):
             self.others.append(line)
 
     def records(self, remark: Remark) -> list[Record]:
         """The rows of the most exact kind that has rates."""
-        rated = [row for row in self.counted if _has_rate(row.line)]
+        rated = _without_echoes([row for row in self.counted if row.line.rate_names], remark)
         rated = rated[_preamble([row.line for row in rated], remark) :]
-        stepless = [line for line in self.others if _has_rate(line)]
+        stepless = [line for line in self.others if line.rate_names]
         if self.trainer.lines and len(rated) < len(self.trainer.lines):
             return self._trainer_records(remark)
         if not rated and any(line.bar for line in stepless):
@@ -182,7 +178,7 @@ def _as_they_are(lines: Sequence[Line]) -> list[Record]:
 
 def _strays(stepless: Sequence[Line], first_row: Line) -> list[Record]:
     """The rates without a step among the rows, so that they are counted as left out."""
-    names = [name for name in first_row.cells if _RATE.search(name)]
+    names = first_row.rate_names
     return [
         Record(line.number, cells)
         for line in stepless
@@ -193,9 +189,9 @@ def _strays(stepless: Sequence[Line], first_row: Line) -> list[Record]:
 
 def _report_garbled(rows: Sequence[Counted], first_row: Line, remark: Remark) -> None:
     """Processes that share a console can print into each other's lines."""
-    name = next(name for name in first_row.cells if _RATE.search(name))
+    name = first_row.rate_names[0]
     assigned = re.compile(rf"\b{re.escape(name)}[\"']? ?[:=]")
-    lines = [row.line for row in rows if assigned.search(row.line.text) and not _has_rate(row.line)]
+    lines = [row.line for row in rows if assigned.search(row.line.text) and not row.line.rate_names]
     if lines:
         remark(
             f"Lines with a step and no number after `{name}` are left out: {len(lines):,}, "
@@ -203,8 +199,13 @@ def _report_garbled(rows: Sequence[Counted], first_row: Line, remark: Remark) ->
         )
 
 
-def _has_rate(line: Line) -> bool:
-    return _RATE.search(" ".join(line.cells)) is not None
+def _without_echoes(rows: list[Counted], remark: Remark) -> list[Counted]:
+    """DeepSpeed prints the rate too, but with a count and a timing of its own."""
+    own = [row for row in rows if not ("skipped" in row.line.cells and "mom=" in row.line.text)]
+    if not own or len(own) == len(rows):
+        return rows
+    remark(f"DeepSpeed's own lines are left out for the trainer's: {len(rows) - len(own):,}")
+    return own
 
 
 def _lists_settings(line: Line) -> bool:
@@ -237,15 +238,3 @@ def _preamble(lines: Sequence[Line], remark: Remark) -> int:
                 )
             return count
     return 0
-
-
-def _with_keras_epochs(lines: Iterator[Line]) -> Iterator[Line]:
-    """Keras prints `Epoch 3/10` on a line of its own, above the line that ends that epoch."""
-    epoch = None
-    for line in lines:
-        if heading := _KERAS_EPOCH.fullmatch(line.text):
-            epoch = heading[1]
-        elif epoch and _KERAS_END.match(line.text):
-            line.cells.pop("step", None)
-            line.cells.setdefault("epoch", epoch)
-        yield line

@@ -5,6 +5,7 @@ not do for the last: such dicts hold `nan` and `tensor(1.)`, and the digits as w
 Every repeat in these patterns is bounded or cannot start twice in one run, so time is linear.
 """
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -83,6 +84,16 @@ class Line(NamedTuple):
     bar: Position | None = None
     batch: Position | None = None
     first_epoch: int | None = None
+
+    @property
+    def rate_names(self) -> list[str]:
+        """The names of the cells that may hold a learning rate."""
+        return [name for name in self.cells if _is_rate(name)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_rate(name: str) -> bool:
+    return re.search(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", name.lower()) is not None
 
 
 def lines(text: str, progress: Callable[[float], None] = lambda _: None) -> Iterator[Line]:

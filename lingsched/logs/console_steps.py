@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lingsched.errors import ConfigError
@@ -17,7 +17,12 @@ _COUNTER = re.compile(
     rf"(?:train(?:ing|er)?[/_])?(?:({_GLOBAL})|({_PLAIN})|({_PLURAL})|({_BATCH}))", re.IGNORECASE
 )
 _GLOBAL_RANK, _BATCH_RANK = 1, 4
-_MOST_DIGITS = 15
+
+# fairseq writes its millionth update as `1e+06`.
+_WHOLE = re.compile(r"\d{1,15}|\d(\.\d{1,9})?e\+0\d")
+
+_HEADING = re.compile(r"[-=*#\[ ]{0,80}epoch:? ?(\d{1,9})( ?/ ?\d{1,9})?[-=*#\]: ]{0,80}", re.I)
+_KERAS_BAR = re.compile(r" {0,20}(\d{1,12})/(\d{1,12}) ")
 
 
 class Counted(NamedTuple):
@@ -43,6 +48,19 @@ def epoch_name(line: Line) -> str | None:
     return next((name for name in ("epoch", "Epoch", "EPOCH") if name in line.cells), None)
 
 
+def under_headings(lines: Iterator[Line]) -> Iterator[Line]:
+    """Gives the epoch of a line such as Keras's `Epoch 3/10` to the rates below it."""
+    epoch = None
+    for line in lines:
+        if heading := _HEADING.fullmatch(line.text):
+            epoch = heading[1]
+        elif epoch and line.rate_names and not epoch_name(line):
+            bar = _KERAS_BAR.match(line.text)
+            if bar is None or bar[1] == bar[2]:
+                line.cells["epoch"] = epoch
+        yield line
+
+
 def counter_of(line: Line) -> Counted | None:
     """The line's best counter, apart from a progress bar's."""
     rank, name = _BATCH_RANK + 1, ""
@@ -57,7 +75,7 @@ def counter_of(line: Line) -> Counted | None:
         return Counted(line, *line.batch, epoch, is_batch=True)
     if not name or (rank == _BATCH_RANK and epoch is None):
         return None
-    done = int(line.cells[name])
+    done = int(float(line.cells[name]))
     if rank == _GLOBAL_RANK:
         epoch = None
     return Counted(line, done, line.totals.get(name), epoch, is_batch=rank == _BATCH_RANK)
@@ -68,7 +86,9 @@ def _epoch(line: Line) -> int | None:
 
 
 def _whole(text: str) -> int | None:
-    return int(text) if text.isdigit() and len(text) <= _MOST_DIGITS else None
+    if _WHOLE.fullmatch(text) and float(text).is_integer():
+        return int(float(text))
+    return None
 
 
 def from_bars(lines: Sequence[Line]) -> list[Counted]:

@@ -109,6 +109,23 @@ def test_settings_are_no_rows(top):
     assert rows(text) == [(1, "0.1"), (2, "0.2"), (3, "0.3")]
 
 
+def test_a_heading_gives_its_epoch_to_the_rates_below_it():
+    text = "lr: 0.5\n" + "".join(f"Epoch: {k}/9\nTook: 3s - LR: 0.{k}\nLoss: 2\n" for k in (1, 2))
+    assert console.is_console(text)
+    found = [(cells["epoch"], cells["LR"]) for _, cells in console.records(text)]
+    assert found == [("1", "0.1"), ("2", "0.2")]
+
+
+def test_a_step_may_have_an_exponent():
+    assert rows('INFO - {"num_updates": "1.0002e+06", "lr": "0"}') == [(1_000_200, "0")]
+
+
+def test_deepspeeds_lines_count_only_if_there_are_no_others():
+    echoes = "".join(f"step={k}, skipped=0, lr=[0.{k}], mom=[(0.9, 0.99)]\n" for k in (1, 2))
+    assert rows(echoes) == [(1, "0.1"), (2, "0.2")]
+    assert rows("iteration 1/9 | lr: 0.5 | loss: 2\n" + echoes) == [(1, "0.5")]
+
+
 def test_odd_values_are_kept():
     text = "step=1,000 lr=nan\nstep=2,000 lr=inf\nstep=3000 lr=-0.1\n"
     assert rows(text) == [(1000, "nan"), (2000, "inf"), (3000, "-0.1")]
