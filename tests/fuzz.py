@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import lingsched
-from lingsched import ConfigError, analysis, schedule
+from lingsched import ConfigError, analysis, logs, schedule
 from lingsched.cli.values import parse_steps
 from lingsched.config.saving import to_text
 from lingsched.dev_metric import records
@@ -39,6 +39,7 @@ RUN = {"length": "90 epochs", "examples_per_epoch": 1000, "tokens_per_example": 
 STAGES = [{"size": 8, "until": "3 epochs"}, {"size": 32}]
 PLANS = {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
 SCRIPTS = Path(__file__).parent / "data" / "scripts"
+CONSOLE_LOGS = Path(__file__).parent / "data" / "console_logs"
 
 
 def mangle(rng, seeds):
@@ -175,19 +176,49 @@ def script_seeds():
 
 
 def read_log(text, folder):
-    log = analysis.read_log(written(folder, text), lingsched.Run(steps_per_epoch=10))
-    assert len(log.steps) == len(log.rates)
-    assert len(log.steps) > 0
+    """Every log that is read keeps the promises of `Log`, whether or not the run knows epochs."""
+    path = written(folder, text)
+    for run in (lingsched.Run(), lingsched.Run(steps_per_epoch=10)):
+        with contextlib.suppress(ConfigError):
+            for log in logs.read_logs(path, run):
+                assert len(log.steps) == len(log.rates) == len(log.rounding) > 0
+                assert log.steps[0] >= 0
+                assert (log.steps[1:] > log.steps[:-1]).all()
+                assert (log.rounding >= 0).all()
 
 
-def log_seeds():
+def delimited_seeds():
     return [
-        "step,lr\n0,0.1\n5,1e-3\n",
+        "step,lr\n0,0.1\n5,1e-3\n10,1.50e-04\n3,0.000020\n",
         'epoch;loss;learning_rate\n0;1;"0,1"\n1;2;0,5\n',
-        '{"step": 1, "lr": [0.1]}\n{"step": 2, "loss": 1}\n',
-        '{"log_history": [{"step": 1, "learning_rate": 0.1, "epoch": 0.5}]}',
-        "[[1.5, 1, 0.1], [2.5, 2, 0.2]]",
+        "A title\n# step lr\n1 0.5\n2 nan\n3 0.25",
+        "epoch,lr-SGD/pg1,lr-SGD/pg2,step,val_loss\n,0.1,0.2,4,\n0,NaN,NA,4,2\n,0.1,0.3,9,\n",
+        'epoch,iter,lr\n1,1,tensor(0.1)\n1,2,"[0.1, 0.2]"\n2,1,0.3\n2,2,0.4\n',
+        "epoch,lr/pg0\n0.25,0.1\n0.51,0.2\n0.75,0.3\n",
     ]
+
+
+def json_log_seeds():
+    return [
+        '{"step": 1, "lr": [0.1]}\n{"step": 2, "loss": 1}\n{"iter": 3, "learning_rate": NaN}\n',
+        '{"max_steps": 9, "log_history": [{"step": 1, "learning_rate": 0.1, "epoch": 0.5}]}',
+        "[[1.5, 1, 0.1], [2.5, 2, 0.2]]",
+        '{"mode": "train", "epoch": 1, "iter": 5, "lr": {"a": 2e-05, "b": 0.0}}\n'
+        '{"mode": "val", "epoch": 1, "iter": 2, "lr": 0.0}\n'
+        '{"mode": "train", "epoch": 2, "iter": 5, "lr": {"a": 1e-05, "b": 0.0}}\n',
+        '{"epoch": 0.5, "lr": 1}\n{"current_steps": 8, "total_steps": 8, "epoch": 1.6}\n',
+    ]
+
+
+def mlflow_seeds():
+    return [
+        "1700000000000 0.0 0\n1700000000001 5e-05 5\n1700000000002 0.0001 10",
+        "run_id,key,value,step\na,lr,0.1,0\na,loss,2,0\na,lr,0.2,1\na,step,1,1\n",
+    ]
+
+
+def console_seeds():
+    return [path.read_text(encoding="utf-8") for path in sorted(CONSOLE_LOGS.glob("*.log"))]
 
 
 class Parser(NamedTuple):
@@ -205,7 +236,10 @@ PARSERS = {
     "history_lines": Parser(read_history, history_seeds),
     "configs": Parser(read_config, config_seeds),
     "scripts": Parser(read_config, script_seeds),
-    "logs": Parser(read_log, log_seeds),
+    "delimited_logs": Parser(read_log, delimited_seeds),
+    "json_logs": Parser(read_log, json_log_seeds),
+    "mlflow_logs": Parser(read_log, mlflow_seeds),
+    "console_logs": Parser(read_log, console_seeds),
 }
 
 

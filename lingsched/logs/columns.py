@@ -1,67 +1,121 @@
-"""Finds the step and the rate among the names that a log has."""
+"""Knows what the names in a log mean: which are steps, rates and evaluations."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 
 from lingsched.errors import ConfigError, brief, guess
 
+_LONGEST_NAME = 300
+_PREFIX = r"(\w+/)?"
+
 # In the order of preference. Weights & Biases' own `Step` counts calls, not updates.
-_STEPS = ("global.?steps?", "steps?", "iter(ation)?s?|(num.)?updates?", "_step", "epochs?")
-_STEP_PATTERNS = [rf"^(\w+/)?({pattern})$" for pattern in _STEPS]
-_RATE = r"(?<![a-z])(lr|learning.?rate)(?![a-z])"
+_STEPS = [
+    re.compile(_PREFIX + pattern)
+    for pattern in (
+        "global.?steps?",
+        "(current.)?steps?",
+        "(iter(ation)?s?|(num.)?updates?)",
+        "_step",
+    )
+]
+_EPOCHS = re.compile(_PREFIX + "epochs?")
+
+_LR = r"(lr|learning.?rate)"
+_RATE = re.compile(rf"(?<![a-z]){_LR}(?![a-z])")
+_PLAIN_RATE = re.compile(rf"(\w+/|train(ing)?_)?{_LR}")
+_EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
+# Lightning logs these under its rates' names, as `lr-AdamW-momentum`.
+_OTHER_SETTING = re.compile(r"(?<![a-z])(?<!no_)(momentum|weight.?decay|wd|betas?)(?![a-z])")
+# What a rate is worked out from, such as `base_lr` or `lr_scale`.
+_INGREDIENT = re.compile(
+    rf"(?<![a-z])(base|init|initial|start|peak|max|min|end|final|warmup)[_ ]{_LR}"
+    rf"|{_LR}[_ ](base|init|max|min|scale|mult|factor|decay|gamma|warmup|sched)"
+)
 
 
-def step_column(names: Sequence[str], wanted: str | None) -> str:
-    """The name of the steps, or of the epochs if there are none."""
-    return _choose(names, wanted, _STEP_PATTERNS, "step", "--step-column")
+def _plain(name: str) -> str:
+    """The name in lower case, without the `(2)` of a name that a header repeats."""
+    return re.sub(r" \(\d+\)$", "", name.strip().lower()[-_LONGEST_NAME:])
 
 
-def has_step(names: Sequence[str], wanted: str | None) -> bool:
-    """Whether `step_column` has anything to choose from."""
-    return bool(_candidates(names, wanted, _STEP_PATTERNS))
+def _metric(name: str) -> str:
+    """Weights & Biases puts the run's name first, and a run can be called `test-3`."""
+    return _plain(name).rpartition(" - ")[2]
 
 
-def rate_column(names: Sequence[str], wanted: str | None, schedule: str) -> str:
-    """The name of the values that `schedule` gave."""
-    return _choose(names, wanted, _rate_patterns(schedule), schedule, "--rate-column")
+def named(names: Iterable[str], wanted: str) -> list[str]:
+    """The names that are `wanted`, exactly or else in another letter case."""
+    alike = [name for name in names if name.strip().lower() == wanted.strip().lower()]
+    return [wanted] if wanted in alike else alike
 
 
-def has_rate(names: Sequence[str], wanted: str | None, schedule: str) -> bool:
-    """Whether `rate_column` has anything to choose from."""
-    return bool(_candidates(names, wanted, _rate_patterns(schedule)))
+def steps(names: Collection[str]) -> list[list[str]]:
+    """The names of steps, in groups that are equally likely, from the most likely."""
+    return [[name for name in names if pattern.fullmatch(_plain(name))] for pattern in _STEPS]
 
 
-def _rate_patterns(schedule: str) -> list[str]:
-    own = _RATE if re.search(_RATE, schedule.lower()) else re.escape(schedule.lower())
-    return [
-        f"^{re.escape(schedule.lower())}$",  # A plan with groups logs several rates, by name.
-        rf"^(?!epoch_).*({own})(?!.*__(min|max)$)",
-        f"^epoch_.*({own})",  # Keras writes the rate by epoch beside any by step.
-        "^value$",  # TensorBoard's export calls it so.
-    ]
+def epochs(names: Iterable[str]) -> list[str]:
+    """The names of epochs."""
+    return [name for name in names if _EPOCHS.fullmatch(_plain(name))]
 
 
-def counts_epochs(step_name: str, rate_name: str) -> bool:
-    """Whether the log's steps are epochs. Keras's `epoch_` tags say so only by their prefix."""
-    return bool(re.search(r"epochs?$", step_name.lower())) or rate_name.startswith("epoch_")
+def is_counter(name: str) -> bool:
+    """Whether it is a name of steps or of epochs."""
+    return any(pattern.fullmatch(_plain(name)) for pattern in [*_STEPS, _EPOCHS])
 
 
-def _choose(
-    names: Sequence[str], wanted: str | None, patterns: list[str], what: str, flag: str
-) -> str:
-    found = _candidates(names, wanted, patterns)
-    if len(found) == 1:
-        return found[0]
-    if found:
-        fix = f"Name one with {flag}" if len(set(found)) > 1 else "Rename or remove one"
-        raise ConfigError(f"has several columns that could be the {what}: {brief(found)}. {fix}")
+def counts_epochs(step_name: str, value_name: str) -> bool:
+    """Whether the steps are epochs. Keras's `epoch_` tags say so only by their prefix."""
+    if re.search(r"epochs?$", _plain(step_name)):
+        return True
+    return value_name.startswith("epoch_")
+
+
+def is_plain_rate(name: str) -> bool:
+    """Whether it is a spelling of the one learning rate, and names no group."""
+    return bool(_PLAIN_RATE.fullmatch(_plain(name)))
+
+
+def is_evaluation(name: str) -> bool:
+    """Whether it names something that is measured on held-out data."""
+    return bool(_EVALUATION.search(_metric(name)))
+
+
+def rates(names: Collection[str], schedule: str) -> list[list[str]]:
+    """The names that may hold a schedule's values, in groups from the most likely."""
+    own_name = schedule.lower()
+    if _RATE.search(own_name):
+        found = [name for name in names if _RATE.search(_plain(name)) and _may_be_a_rate(name)]
+    else:
+        found = [name for name in names if own_name in _plain(name)]
+    likely: list[str] = named(names, schedule)
+    by_epoch: list[str] = []
+    ingredients: list[str] = []
+    for name in found:
+        # Weights & Biases exports the range of each metric beside it.
+        if _plain(name).endswith(("__min", "__max")) or _plain(name) == own_name == name.lower():
+            continue
+        if _INGREDIENT.search(_metric(name)):
+            ingredients.append(name)
+        elif _plain(name).startswith("epoch_"):  # Keras writes these beside any by step.
+            by_epoch.append(name)
+        else:
+            likely.append(name)
+    return [list(dict.fromkeys(likely)), by_epoch, ingredients]
+
+
+def _may_be_a_rate(name: str) -> bool:
+    return not is_evaluation(name) and not _OTHER_SETTING.search(_metric(name))
+
+
+def missing(names: Collection[str], wanted: str | None, what: str, flag: str) -> ConfigError:
+    """The error for a log that has no column for `what`, or none of the name that was asked for."""
     lacking = f"no column {brief(wanted)}" if wanted else f"no column for the {what}"
     hint = guess(wanted, names) if wanted else ""
-    raise ConfigError(f"has {lacking}: {hint}it has {brief(list(names))}. Name one with {flag}")
+    return ConfigError(f"has {lacking}: {hint}it has {brief(list(names))}. Name one with {flag}")
 
 
-def _candidates(names: Sequence[str], wanted: str | None, patterns: list[str]) -> list[str]:
-    for pattern in patterns if wanted is None else [f"^{re.escape(wanted.strip().lower())}$"]:
-        if found := [name for name in names if re.search(pattern, name.strip().lower()[-300:])]:
-            return found
-    return []
+def several(names: list[str], what: str, flag: str) -> ConfigError:
+    """The error for a log whose columns for `what` differ."""
+    problem = f"has several columns that could be the {what}: {brief(names)}"
+    return ConfigError(f"{problem}. Name one with {flag}")

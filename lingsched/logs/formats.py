@@ -1,22 +1,103 @@
 """Tells which kind of log a file is, and gives it to that kind's reader."""
 
 import os
+import re
+from dataclasses import replace
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.errors import reading
-from lingsched.logs import events
+from lingsched.errors import ConfigError, reading
+from lingsched.logs import columns, console, delimited, events, json_logs, mlflow, records
 from lingsched.logs.records import Progress
 from lingsched.logs.table import Table
 
+_UNFINISHED_EXPONENT = re.compile(r"(?<![\w.])\d+([.,]\d*)?e[-+]?\Z", re.IGNORECASE)
+_UNFINISHED_UTF_8 = re.compile(rb"([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
+
 
 def read_table(path: files.PathLike, progress: Progress = lambda _: None) -> Table:
-    """Reads all the columns of a log."""
+    r"""Reads all the columns of a log, of whatever kind its content shows it to be.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "log.csv")
+    ...     _ = path.write_text("step,loss\n10,2.5\n20,\n30,2.1\n")
+    ...     table = read_table(path)
+    >>> list(table.columns), table.numbers("loss").rows.tolist()
+    (['step', 'loss'], [0, 2])
+
+    Args:
+        path: A file or its URL, or a folder with the event files of one run.
+        progress: Called now and then with the share that has been read, from 0 to 1.
+
+    Raises:
+        ConfigError: The file cannot be read, or has a line that its format does not allow.
+        ImportError: It is remote or holds events, and nothing that reads it is installed.
+    """
     source = os.fspath(path)
     with reading(source):
         if events.is_events(source):
             return events.read(source, progress)
-        from lingsched.logs import console
+        text = _without_unfinished_number(source, _read_text(source))
+        if not text or text.isspace():
+            raise ConfigError("is empty")
+        return _with_facts_of_the_run(mlflow.by_key(_parse(source, text, progress)))
 
-        text = files.read_text(source, limits.LOG_BYTES)
-        return Table.from_records(source, console.records(text, progress), has_stray_rows=True)
+
+def _read_text(source: str) -> str:
+    read = files.read_remote_bytes if "://" in source else files.read_bytes
+    data = read(source, limits.LOG_BYTES)
+    # A log that is growing can end inside a character, such as a block of a progress bar.
+    unfinished = _UNFINISHED_UTF_8.search(data[-3:])
+    if unfinished and b"\0" not in data[:4]:
+        data = data[: -len(unfinished[0])]
+    return files.decode(data, source)
+
+
+def _without_unfinished_number(source: str, text: str) -> str:
+    if not _UNFINISHED_EXPONENT.search(text[-100:]):
+        return text
+    line = text.count("\n") + 1
+    records.leave_out_last_line(f"{source}:{line}", "ends in the middle of a number")
+    return text[: text.rfind("\n") + 1]
+
+
+def _parse(source: str, text: str, progress: Progress) -> Table:
+    if mlflow.is_metric_file(text):
+        return mlflow.read_metric_file(source, text, progress)
+    if json_logs.looks_like_json(text):
+        try:
+            return json_logs.read(source, text, progress)
+        except json_logs.OtherTextError:
+            if not console.is_console(text):
+                raise
+    elif delimited.has_sure_header(text) or not console.is_console(text):
+        return delimited.read(source, text, progress)
+    return _read_console(source, text, progress)
+
+
+def _read_console(source: str, text: str, progress: Progress) -> Table:
+    remarks: list[str] = []
+    found = list(console.records(text, progress, remarks.append))
+    open_cell = None
+    if found and found[-1].line > text.count("\n"):
+        last = found[-1].cells
+        at_the_end = [name for name, cell in last.items() if cell and text.endswith(cell)]
+        open_cell = max(at_the_end, key=lambda name: len(last[name]), default=None)
+    return Table.from_records(
+        source, found, remarks=tuple(remarks), open_cell=open_cell, has_stray_rows=True
+    )
+
+
+def _with_facts_of_the_run(table: Table) -> Table:
+    """Adds what transformers and its kin say in columns, whichever format they are saved in."""
+    length = table.stated_length or table.constant("total_steps")
+    has_ended = table.has_ended
+    if length and table.last_number("current_steps") == length:
+        has_ended = True
+    if table.last_number("train_runtime") is not None:
+        # A Trainer logs this when it stops. Any rate after it is of a run that was resumed.
+        summary = table.columns["train_runtime"].rows[-1]
+        rates = [column for name, column in table.columns.items() if columns.is_plain_rate(name)]
+        has_ended |= all(column.rows.max(initial=0) <= summary for column in rates)
+    return replace(table, stated_length=length, has_ended=has_ended)

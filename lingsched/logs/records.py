@@ -1,5 +1,6 @@
 """One row of a log whose rows name their own cells, as JSON and console output do."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -28,3 +29,8 @@ def reporting(items: Sequence[_Item], progress: Progress) -> Iterator[_Item]:
     for start in range(0, len(items), _ITEMS_BETWEEN_REPORTS):
         progress(start / len(items))
         yield from items[start : start + _ITEMS_BETWEEN_REPORTS]
+
+
+def leave_out_last_line(place: str, problem: str) -> None:
+    """Warns of a line that its writer has not finished. `problem` follows the word `it`."""
+    warnings.warn(f"{place}: the last line is left out: it {problem}", stacklevel=3)

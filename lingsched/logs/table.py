@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from lingsched import limits
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import cells, digits
 from lingsched.logs.digits import Digits
@@ -75,25 +77,27 @@ class TextColumn(Column):
         is_filled = [not cells.is_gap(text) for text in texts]
         self.rows = np.fromiter(rows, np.intp)[np.array(is_filled, bool)]
         self.texts = [text for text, filled in zip(texts, is_filled, strict=True) if filled]
-        self._parsed: list[str | None] | None = None
 
     def values(self) -> NDArray[np.float64]:
         """The number in each cell, or NaN if it holds something else."""
-        return np.array([math.nan if text is None else float(text) for text in self._bare()])
+        return self._values
 
     def digits(self) -> Digits:
         """How each number is written."""
-        return digits.of_texts([text or "nan" for text in self._bare()])
+        return digits.of_texts([text or "nan" for text in self._bare])
 
     def non_numbers(self) -> Mapping[int, str]:
         """The text of each cell that is no number, by its row."""
-        indexes = (index for index, text in enumerate(self._bare()) if text is None)
+        indexes = (index for index, text in enumerate(self._bare) if text is None)
         return {int(self.rows[index]): self.texts[index] for index in indexes}
 
+    @cached_property
     def _bare(self) -> list[str | None]:
-        if self._parsed is None:
-            self._parsed = [cells.bare_number(text) for text in self.texts]
-        return self._parsed
+        return [cells.bare_number(text) for text in self.texts]
+
+    @cached_property
+    def _values(self) -> NDArray[np.float64]:
+        return np.array([math.nan if text is None else float(text) for text in self._bare])
 
 
 @dataclass(frozen=True)
@@ -202,6 +206,22 @@ class Table:
         column = self.columns[name]
         if len(column.rows) == len(self):
             return column.values() if len(rows) == len(self) else column.values()[rows]
-        spread = np.full(len(self), np.nan)
-        spread[column.rows] = column.values()
-        return spread[rows]
+        if not len(column.rows):
+            return np.full(len(rows), np.nan)
+        indexes = np.searchsorted(column.rows, rows).clip(max=len(column.rows) - 1)
+        return np.where(column.rows[indexes] == rows, column.values()[indexes], np.nan)
+
+    def last_number(self, name: str) -> float | None:
+        """The number in a column's last cell, if there is such a column and such a number."""
+        if name not in self.columns or not len(self.columns[name].rows):
+            return None
+        number = float(self.columns[name].values()[-1])
+        return number if math.isfinite(number) else None
+
+    def constant(self, name: str) -> int | None:
+        """The count that a column states last, unless it changes from row to row as a counter."""
+        number = self.last_number(name)
+        if number is None or number % 1 or not 0 < number < limits.LAST_STEP:
+            return None
+        values = self.columns[name].values()
+        return int(number) if values[-2:][0] == number else None

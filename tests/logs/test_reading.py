@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from lingsched import ConfigError, Run
-from lingsched.logs import read_log
+from lingsched import ConfigError, Run, load
+from lingsched.logs import read_log, read_logs
 from tests.support import public
 
 ROWS = [(10, 0.5), (20, 0.25), (30, 0.125)]
@@ -98,7 +98,7 @@ def test_every_format_in_every_encoding(write, name, save):
         "Learning rate by step\nDetails,Values\nstep,lr\n10,0.5\n20,0.25\n30,0.125\n",
         "```json\n// exported\n[[0, 10, 0.5], [0, 20, 0.25], [0, 30, 0.125]]\n```\n",
         "step   lr\n10   0.5\n20   0.25\n30   0.125\n",
-        'epoch,step,note,lr\n0,10,"a,\nb",0.5\n0,15,,NaN\n0,20,,0.25\n1,30,,[0.125]\n',
+        'epoch,step,note,lr\n0,10,"a,\nb",0.5\n0,15,,NA\n0,20,,0.25\n1,30,,[0.125]\n',
     ],
 )
 def test_ordinary_tables(write, text):
@@ -167,3 +167,24 @@ def test_a_folder_of_several_runs_is_refused(tmp_path):
 def test_a_column_with_the_schedules_own_name_comes_first(write, schedule, expected):
     path = write("step,learning_rate,muon_lr\n0,0.1,0.2\n", "rates.csv")
     assert read_log(path, schedule=schedule).rates.tolist() == [expected]
+
+
+REAL_LOGS = """nsllm_trainer_state.json nsllm_trainer_log.jsonl mae_pretrain_log.txt
+mmdet2_coco.log.json mmengine_scalars.json ultralytics_results.csv lightning_groups_metrics.csv
+lightning_epoch_metrics.csv mlflow_learning_rate timm_summary.csv"""
+
+
+@pytest.mark.parametrize("name", REAL_LOGS.split())
+def test_real_logs(name):
+    expected = json.loads(public("logs/expected.json").read_text())[name]
+    run = load(public(f"logs/{expected['plan']}")).Instantiate().run
+    [log] = read_logs(public(f"logs/{name}"), run)
+    places = log.epochs.numbers if "first/last are" in str(expected) else log.steps
+    assert len(log.steps) == expected["rows"]
+    assert [places[0], log.rates[0]] == expected["first"]
+    assert [places[-1], log.rates[-1]] == expected["last"]
+
+
+def test_a_real_log_without_a_rate_is_refused():
+    with pytest.raises(ConfigError, match="no column for the learning_rate"):
+        read_log(public("logs/timm_res50_summary.csv"))

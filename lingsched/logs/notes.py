@@ -1,0 +1,22 @@
+"""Collects what each stage of reading leaves out or assumes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Notes:
+    """What must be reported with one column's rows.
+
+    Attributes:
+        left_out: The number of rows with a value that do not count, by the reason.
+        remarks: What else was noticed or assumed.
+    """
+
+    left_out: Counter[str] = field(default_factory=Counter)
+    remarks: list[str] = field(default_factory=list)
+
+    def leave_out(self, count: float, reason: str) -> None:
+        """Counts some rows, if there are any."""
+        if count:
+            self.left_out[reason] += int(count)

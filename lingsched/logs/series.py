@@ -1,0 +1,177 @@
+"""Gives any column of a table as one value for each step."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lingsched.errors import ConfigError
+from lingsched.logs import columns, counters, epochs, ordering, records
+from lingsched.logs.log import Epochs
+from lingsched.logs.notes import Notes
+from lingsched.logs.table import Numbers, Rows, Table
+from lingsched.run import Run
+
+_Floats = NDArray[np.float64]
+_Mask = NDArray[np.bool_]
+
+_ALIKE = 1e-6
+
+
+class Series(NamedTuple):
+    """The rows of a column that count.
+
+    Attributes:
+        steps: They increase, and none occurs twice.
+        values: The value at each. It may be NaN.
+        rows: The table's row for each.
+        epochs: What the rows are numbered by, if that is whole epochs.
+        notes: What was left out or assumed.
+    """
+
+    steps: NDArray[np.int64]
+    values: _Floats
+    rows: Rows
+    epochs: Epochs | None
+    notes: Notes
+
+
+def read(
+    table: Table,
+    names: Sequence[str],
+    run: Run,
+    step_column: str | None = None,
+    what: str = "value",
+) -> Series:
+    """The values of a column by step, without gaps, repeats and abandoned rows.
+
+    Args:
+        table: The log.
+        names: The column. If its name changes in mid-file, each of its names.
+        run: Says how long an epoch is, for a log that counts them.
+        step_column: The log's name for the step, if it is not a usual one.
+        what: What a value is called in a message.
+
+    Raises:
+        ConfigError: A cell is bad, no row has a step, or the length of an epoch is not known.
+    """
+    notes = Notes()
+    for name in names:
+        notes.left_out.update(table.left_out.get(name, {}))
+    found = _joined([table.numbers(name) for name in names])
+    count = counters.choose(table, found.rows, names[0], step_column, notes)
+    counts = _has_step(table, found.rows, count, notes)
+    counts &= ~_is_gap(table, found, count.numbers, names, notes)
+    counts[-1] &= not _has_cut_step(table, found.rows, count)
+    steps = count.numbers
+    if not counts.all():
+        found, steps = found.at(counts), steps[counts]
+    if not len(steps):
+        raise ConfigError(f"has no rows with both a step and a {what}")
+
+    is_by_epoch = count.is_epochs and bool((np.floor(steps) == steps).all())
+    if count.is_epochs:
+        run = epochs.with_epoch_length(table, run, notes)
+        if not is_by_epoch:
+            steps = epochs.of_fractions(table, count.name, found.rows, run, notes)
+    elif (within := epochs.restarting_in(table, found.rows, steps)) is not None:
+        steps = epochs.across_epochs(table, found.rows, within, steps, run, notes)
+
+    if not (steps[1:] > steps[:-1]).all():
+        noun = "epoch" if is_by_epoch else "step"
+        kept = ordering.surviving(steps, noun, notes)
+        several = f"{table.source} has several {what}s for {noun}"
+        kept = kept[_is_last_of_step(steps[kept], found.values[kept], several, noun, notes)]
+        found, steps = found.at(kept), steps[kept]
+
+    by_epoch = None
+    if is_by_epoch:
+        by_epoch = Epochs(steps.astype(np.int64), run)
+        steps = epochs.ends(steps, run)
+        if table.logs_last_update:
+            steps = np.maximum(steps - 1, np.arange(len(steps)))
+    return Series(steps.astype(np.int64), found.values, found.rows, by_epoch, notes)
+
+
+def _joined(parts: list[Numbers]) -> Numbers:
+    if len(parts) == 1:
+        return parts[0]
+    rows = np.concatenate([part.rows for part in parts])
+    return Numbers(rows, np.concatenate([part.values for part in parts])).at(np.argsort(rows))
+
+
+def _has_step(table: Table, rows: Rows, count: counters.Count, notes: Notes) -> _Mask:
+    """Settings above the first step, and an epoch's summary, have none. Any other row must."""
+    has_step = ~np.isnan(count.numbers)
+    if has_step.all():
+        return has_step
+    is_excused = has_step | (np.arange(len(rows)) < has_step.argmax()) | table.has_stray_rows
+    for name in columns.epochs(table.columns)[:1]:
+        is_excused |= ~np.isnan(table.values_at(name, rows))
+    # The last line of a growing log may have come as far as the separator before its step.
+    is_excused[-1] |= table.open_cell == count.name
+    if not is_excused.all():
+        raise counters.bad_step(table, count.name, rows[is_excused.argmin()], None)
+    notes.leave_out(np.count_nonzero(~has_step), "logged without a step")
+    return has_step
+
+
+def _has_cut_step(table: Table, rows: Rows, count: counters.Count) -> bool:
+    """Whether the file ends in a step such as the 19 of 195, which would pass for a rollback."""
+    if table.open_cell != count.name or rows[-1] != len(table) - 1 or len(rows) < 3:
+        return False
+    earlier, previous, last = count.numbers[-3:]
+    if not (earlier <= previous and last < previous):
+        return False
+    records.leave_out_last_line(table.place(rows[-1]), "may end in the middle of its step")
+    return True
+
+
+def _is_gap(
+    table: Table, found: Numbers, steps: _Floats, names: Sequence[str], notes: Notes
+) -> _Mask:
+    """Which NaNs only fill a cell, in a table that has other metrics in rows of their own."""
+    is_nan = np.isnan(found.values)
+    if not is_nan.any() or is_nan.all() or table.is_long:
+        return np.zeros(len(is_nan), bool)
+    is_evaluated = np.zeros(len(table), bool)
+    is_apart = np.zeros(len(table), bool)
+    has_value = np.zeros(len(table), bool)
+    has_value[found.rows[~is_nan]] = True
+    for name, column in table.columns.items():
+        if name not in names:
+            filled = column.rows[~np.isnan(column.values())]
+            is_evaluated[filled] |= columns.is_evaluation(name)
+            is_apart[filled] |= not has_value[filled].any()
+    is_evaluated, is_apart = is_evaluated[found.rows], is_apart[found.rows]
+
+    # Where every row holds an evaluation, as in a log by epochs, having one proves nothing.
+    share_evaluated = is_evaluated[~is_nan].mean()
+    is_gap = np.zeros(len(is_nan), bool)
+    if share_evaluated == 0 or (share_evaluated < 0.5 and is_evaluated[is_nan].all()):
+        is_gap = is_nan & is_evaluated
+    # Lightning gives a step one row for its rate, and the next for its other metrics.
+    is_same_step = steps[1:] == steps[:-1]
+    is_gap[1:] |= is_same_step & is_nan[1:] & is_apart[1:] & ~is_nan[:-1]
+    is_gap[:-1] |= is_same_step & is_nan[:-1] & is_apart[:-1] & ~is_nan[1:]
+    if is_gap.any():
+        notes.remarks.append(
+            f"NaN is taken as a gap in the rows that hold other metrics: {is_gap.sum():,} of them"
+        )
+    return is_gap
+
+
+def _is_last_of_step(
+    steps: _Floats, values: _Floats, several: str, noun: str, notes: Notes
+) -> _Mask:
+    """Of several rows for one step the last counts. Only one with another value is a loss."""
+    is_last = np.append(steps[:-1] != steps[1:], True)
+    counting = values[is_last][np.cumsum(is_last) - is_last]
+    differs = ~np.isclose(values, counting, rtol=_ALIKE, atol=0, equal_nan=True)
+    if differs.any():
+        notes.leave_out(np.count_nonzero(differs), f"replaced by a later row for the same {noun}")
+        message = f"{several} {steps[differs.argmax()]:,.0f}: the last of each {noun} counts"
+        warnings.warn(message, stacklevel=2)
+    return is_last

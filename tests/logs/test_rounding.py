@@ -1,0 +1,99 @@
+"""The rounding that a log's text shows, against the formats that wrote it."""
+
+import numpy as np
+import pytest
+
+from lingsched.logs import read_log
+
+
+def decimals(count):
+    return lambda rates: np.full(len(rates), 0.5 * 10.0**-count)
+
+
+def significant(count):
+    def half_units(rates):
+        powers = np.array([int(f"{rate:.{count - 1}e}".partition("e")[2]) for rate in rates])
+        return 0.5 * 10.0 ** (powers - count + 1)
+
+    return half_units
+
+
+# How each writes a number, and the most by which that moves it.
+FORMATS = {
+    "%.4f": ("{:.4f}".format, decimals(4)),
+    "%.6f": ("{:.6f}".format, decimals(6)),
+    "%.10f": ("{:.10f}".format, decimals(10)),
+    "%.1e": ("{:.1e}".format, significant(2)),
+    "%.3E": ("{:.3E}".format, significant(4)),
+    "%.18e": ("{:.18e}".format, significant(19)),
+    "%.2g": ("{:.2g}".format, significant(2)),
+    "%.3g": ("{:.3g}".format, significant(3)),
+    "%.4g": ("{:.4g}".format, significant(4)),
+    "%g": ("{:g}".format, significant(6)),
+    "%.8g": ("{:.8g}".format, significant(8)),
+    "round 5": (lambda rate: repr(round(rate, 5)), decimals(5)),
+    "round 8": (lambda rate: repr(round(rate, 8)), decimals(8)),
+    "float32": (lambda rate: str(np.float32(rate)), lambda rates: rates * 2.0**-24),
+    "repr": (repr, np.zeros_like),
+}
+
+
+def logged(write, texts):
+    return read_log(write("step,lr\n" + "".join(f"{n},{text}\n" for n, text in enumerate(texts))))
+
+
+def random_rates(rng):
+    rows = rng.integers(30, 300)
+    peak, warmup = 10 ** rng.uniform(-3.3, -1), rng.uniform(0.02, 0.3)
+    x = np.arange(rows) / rows
+    decays = [0.5 + 0.5 * np.cos(np.pi * x), 1 - x, 0.01**x, (1 + 30 * x) ** -0.5]
+    return peak * np.minimum(x / warmup, decays[rng.integers(len(decays))])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_rounding_holds_the_true_value_and_is_no_wider_than_the_formats(write, name):
+    to_text, widest = FORMATS[name]
+    rng = np.random.default_rng(0)
+    undecided = 0
+    for _ in range(40):
+        rates = random_rates(rng)
+        if name == "float32":
+            rates = rates.astype(np.float32).astype(np.float64)
+        log = logged(write, map(to_text, rates.tolist()))
+        if log.remarks:
+            undecided += 1
+            continue
+        assert (np.abs(log.rates - rates) <= log.rounding + np.spacing(rates)).all()
+        assert (log.rounding <= widest(rates) * (1 + 1e-9))[rates > 0].all()
+    assert undecided <= 2
+
+
+@pytest.mark.parametrize(
+    "rates",
+    [
+        [min(n, 10, 40 - n) / 10_000 for n in range(41)],
+        [min(n, 100, (1000 - n) / 2) / 100_000 for n in range(1001)],
+        [n // 8 / 100_000 for n in range(40)],
+        [0.1] * 5 + [0.01] * 7 + [0.001] * 3,
+        [0.001] * 3,
+    ],
+)
+def test_round_values_do_not_pass_for_coarse_rounding(write, rates):
+    log = logged(write, rates)
+    assert (log.rounding <= 1e-5 * log.rates).all()
+    assert "cannot tell round values from rounded ones" in log.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("texts", "bounds"),
+    [
+        (["0.000050", "0.000025", "0.000013"], [5e-7] * 3),
+        (["0.000025", "0.000013"], [5e-7] * 2),
+        (["0.0001", "0.0000", "0.0000"], [5e-5] * 3),
+        (["0.000E+00", "1.000E-04", "nan"], [0, 5e-8, 0]),
+        (["0.0002", "0.0002", "2e-05", "2e-05", "0.0", "0.0"], [5e-5] * 2 + [5e-6] * 4),
+        (["0.000333", "0.000667", "0.001"], [5e-7, 5e-7, 5e-6]),
+    ],
+)
+def test_short_columns(write, texts, bounds):
+    assert logged(write, texts).rounding.tolist() == bounds
