@@ -127,14 +127,16 @@ class _Output:
         if found is None:
             raise ConfigError(
                 "is a Trainer's output, whose rows have no step, and its progress bar and epochs "
-                "leave the steps uncertain. Give the trainer_state.json of a checkpoint, or "
-                "capture the output with `python -u ... > train.log 2>&1`"
+                "leave the steps uncertain. Give the trainer_state.json of a checkpoint, add a "
+                "line such as `logging_steps=10` with the run's own setting, or capture the "
+                "output with `python -u ... > train.log 2>&1`"
             )
         steps, origin = found
         remark(f"The Trainer's rows have no step, so the steps were taken from {origin}")
         total = self.trainer.total_steps
         rows = zip(self.trainer.lines, steps, strict=True)
-        return [_record(line, step, total) for line, step in rows]
+        summary = [self.trainer.summary] if self.trainer.summary else []
+        return [_record(line, step, total) for line, step in rows] + _as_they_are(summary)
 
 
 def _counted_records(rows: Sequence[Counted], remark: Remark) -> list[Record]:

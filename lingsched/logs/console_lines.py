@@ -7,6 +7,7 @@ Every repeat in these patterns is bounded or cannot start twice in one run, so t
 
 import functools
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -106,6 +107,9 @@ def lines(text: str, progress: Callable[[float], None] = lambda _: None) -> Iter
         number += text.count("\n", position, match.start())
         position = match.end()
         shown = _ESCAPE.sub("", match[0])
+        if not shown.isascii():
+            # Text that went through a web page or a chat has other spaces, colons and minus signs.
+            shown = unicodedata.normalize("NFKC", shown).replace("\u2212", "-")
         # A bar ends with no line break, so whatever is printed next continues its line.
         start = 0
         for bar in _BAR.finditer(shown):

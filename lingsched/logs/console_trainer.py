@@ -42,6 +42,11 @@ class TrainerOutput:
         """The lines that hold a dict with a rate."""
         return [printed.line for printed in self._dicts]
 
+    @property
+    def summary(self) -> Line | None:
+        """The line with which the last run ended, if one did."""
+        return self._summary.line if self._summary else None
+
     def see(self, line: Line) -> bool:
         """Takes note of a line that names no step. Gives whether it is one of the dicts."""
         if line.bar:

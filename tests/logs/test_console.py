@@ -27,6 +27,7 @@ def sample(name):
     [
         "step=20 loss=2.5 lr=1.2e-04",
         "Step: 20, loss: 2.5, lr: 1.2e-04.",
+        "step\uff1a20 loss\u00a02.5 lr\u00a01.2e\u221204",
         "s:20 trl:10.4 lr:1.2e-04 norm:8.49",
         "step    20 | loss: 10.9 | lr 1.2e-04 | dt: 30.1ms | tok/sec: 1234.5",
         "step   20/19560 | loss 7.1 (+nanz)| norm 1.5 (+nanz)| lr 1.2e-04 | 33.5% bf16 MFU",
@@ -73,20 +74,28 @@ def test_the_samples_are_read(name, steps, rates):
 
 
 @pytest.mark.parametrize(
-    "name", ["fairseq_hydra_train.log", "llmc_main.log", "trainer_console.out"]
+    ("name", "digits"),
+    [("fairseq_hydra_train.log", 6), ("llmc_main.log", 6), ("trainer_console.out", 4)],
 )
-def test_public_logs_give_the_expected_rows(name):
+def test_public_logs_give_the_expected_rows(name, digits):
     expected = json.loads(public("logs/expected.json").read_text())[name]
     log = read_log(public(f"logs/{name}"))
     assert len(log.steps) == expected["rows"]
-    assert [log.steps[0], log.rates[0]] == expected["first"]
-    assert [log.steps[-1], log.rates[-1]] == expected["last"]
+    for index, (step, rate) in ((0, expected["first"]), (-1, expected["last"])):
+        assert log.steps[index] == step
+        assert log.rates[index] == float(f"{rate:.{digits}g}")  # All that the file prints.
 
 
 def test_a_record_has_its_line_and_the_length_of_the_run():
     records = list(console.records(sample("megatron")))
     assert [record.line for record in records] == [3, 4, 5]
     assert records[0].cells["total_steps"] == "5000"
+
+
+def test_a_trainers_summary_says_that_the_run_has_ended():
+    log = read_log(SAMPLES / "trainer.log")
+    assert log.has_ended
+    assert log.stated_length == 40
 
 
 def test_keras_has_the_epoch_on_the_line_above():

@@ -41,7 +41,8 @@ def output(
 
 
 def steps_of(text):
-    cells = [record.cells for record in console.records(text, remark=lambda _: None)]
+    records = console.records(text, remark=lambda _: None)
+    cells = [record.cells for record in records if "learning_rate" in record.cells]
     assert [row["step"] for row in cells] == [row["learning_rate"] for row in cells]
     return [int(row["step"]) for row in cells]
 
