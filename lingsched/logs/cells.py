@@ -33,6 +33,7 @@ def bare_number(text: str) -> str | None:
     # A spreadsheet marks a number that it keeps as text with an apostrophe.
     text = _WRAPPED.sub(r"\1", text).strip().strip("[]' ")
     text = text.replace("\u2212", "-").replace(",", ".")
+    text = re.sub(r"(\d)(?:_(?=\d))?", lambda match: str(int(match[1])), text)  # As `float` allows.
     return text if BARE_NUMBER.fullmatch(text) else None
 
 

@@ -35,7 +35,7 @@ def candidates(table: Table, wanted: str | None) -> list[list[str]]:
     """The columns that may number the rows, in groups from the most likely. Epochs come last."""
     if wanted is not None:
         return [columns.named(table.columns, wanted)]
-    return [*columns.steps(table.columns), columns.epochs(table.columns)]
+    return [*table.step_names, table.epoch_names]
 
 
 def choose(table: Table, rows: Rows, value_name: str, wanted: str | None, notes: Notes) -> Count:

@@ -68,7 +68,7 @@ def _decimals(
     lengths = (ends - starts).astype(np.int16)
     # Nearly every rate has its point after one digit, so only the others are searched.
     is_found = (data.take(starts + 1, mode="clip") == _POINT) & (lengths > 1)
-    decimals = (lengths - 2) * is_found
+    decimals: NDArray[np.int16] = (lengths - 2) * is_found
     unsure = np.flatnonzero(~is_found)
     offset = 0
     while len(unsure):
@@ -76,7 +76,7 @@ def _decimals(
         offset += 1
         decimals[unsure[is_point]] = lengths[unsure[is_point]] - offset
         unsure = unsure[~is_point & (lengths[unsure] > offset)]
-    return decimals.astype(np.int16, copy=False)
+    return decimals
 
 
 def _exponents(

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lingsched.errors import ConfigError
-from lingsched.logs import columns, counters
+from lingsched.logs import counters
 from lingsched.logs.notes import Notes
 from lingsched.logs.table import Rows, Table
 from lingsched.run import Run
@@ -38,23 +38,24 @@ def with_epoch_length(table: Table, run: Run, notes: Notes, shown: int | None = 
 
 def _length_by_ratio(table: Table) -> int | None:
     """The steps in an epoch, from any rows that have both a step and a fractional epoch."""
-    for epoch_name in columns.epochs(table.columns)[:1]:
-        column = table.columns[epoch_name]
-        epochs = column.values()
-        if not (np.floor(epochs) < epochs).any():
-            return None  # A whole epoch is a label, and does not say how far the run is.
-        steps = np.full(len(epochs), np.nan)
-        for name in [name for group in columns.steps(table.columns) for name in group][:1]:
-            steps = table.values_at(name, column.rows).copy()
-        if table.has_ended and table.stated_length and np.isnan(steps[-1]):
-            steps[-1] = table.stated_length
-        is_known = (steps > 0) & (steps < counters.LARGEST) & (epochs > 1 / counters.LARGEST)
-        steps, epochs = steps[is_known], epochs[is_known]
-        if len(steps) and 1 <= steps[-1] / epochs[-1] < counters.LARGEST:
-            length = round(steps[-1] / epochs[-1])
-            if np.abs(steps / length - epochs).max() <= _TRAINERS_EPOCH_ROUNDING * 1.001:
-                return length
-    return None
+    if not table.epoch_names:
+        return None
+    column = table.columns[table.epoch_names[0]]
+    epochs = column.values()
+    if not (np.floor(epochs) < epochs).any():
+        return None  # A whole epoch is a label, and does not say how far the run is.
+    steps = np.full(len(epochs), np.nan)
+    if table.step_names:
+        steps[:] = table.values_at(table.step_names[0][0], column.rows)
+    if table.has_ended and table.stated_length and np.isnan(steps[-1]):
+        steps[-1] = table.stated_length
+    is_known = (steps > 0) & (steps < counters.LARGEST) & (epochs > 1 / counters.LARGEST)
+    steps, epochs = steps[is_known], epochs[is_known]
+    if not len(steps) or not 1 <= steps[-1] / epochs[-1] < counters.LARGEST:
+        return None
+    length = round(float(steps[-1] / epochs[-1]))
+    fits = np.abs(steps / length - epochs).max() <= _TRAINERS_EPOCH_ROUNDING * 1.001
+    return length if fits else None
 
 
 def _steps_at(epochs: _Floats, run: Run) -> _Floats:
@@ -95,7 +96,8 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
     # Runs log at the multiples of some interval, which gives back what the rounding took.
     interval = round((epochs[-1] - epochs[0]) * length / max(len(epochs) - 1, 1))
     if interval > 0:
-        even = (round(nearest[0] / interval) + np.arange(len(epochs), dtype=np.float64)) * interval
+        first = round(float(nearest[0]) / interval)
+        even: _Floats = (np.arange(len(epochs), dtype=np.float64) + first) * interval
         if np.abs(even - epochs * length).max() <= doubt * 1.001:
             notes.remarks.append(f"the epochs are rounded, and fit a row every {interval:,} steps")
             return even
@@ -105,19 +107,20 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
 
 def restarting_in(table: Table, rows: Rows, steps: _Floats) -> _Floats | None:
     """The epoch of each row, if the steps begin anew in every epoch as mmcv's `iter` does."""
-    for name in columns.epochs(table.columns)[:1]:
-        epochs = table.values_at(name, rows)
-        if not ((epochs >= 0) & (epochs < counters.LARGEST) & (np.floor(epochs) == epochs)).all():
-            return None
-        changes = np.diff(steps)
-        is_new_epoch = np.diff(epochs) > 0
-        if is_new_epoch.any():
-            # In a shuffled file a later epoch has a later step, and in a reversed one none follows.
-            return epochs if (changes[is_new_epoch] <= 0).all() else None
+    if not table.epoch_names:
+        return None
+    epochs = table.values_at(table.epoch_names[0], rows)
+    if not ((epochs >= 0) & (epochs < counters.LARGEST) & (np.floor(epochs) == epochs)).all():
+        return None
+    changes, epoch_changes = np.diff(steps), np.diff(epochs)
+    if (epoch_changes > 0).any():
+        restarts = (changes[epoch_changes > 0] <= 0).all()
+    elif epoch_changes.any():  # The file is sorted the other way.
+        restarts = (changes[epoch_changes < 0] >= 0).all()
+    else:
         # One epoch alone shows it if its steps start too low to have earlier epochs behind them.
-        if len(steps) > 2 and epochs.min() == epochs.max() > 1 and steps[0] <= changes.min():
-            return epochs
-    return None
+        restarts = np.bool_(len(steps) > 2 and epochs[0] > 1 and steps[0] <= changes.min())
+    return epochs if restarts else None
 
 
 def across_epochs(

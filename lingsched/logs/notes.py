@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import SupportsInt
 
 
 @dataclass
@@ -16,7 +17,7 @@ class Notes:
     left_out: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
 
-    def leave_out(self, count: float, reason: str) -> None:
+    def leave_out(self, count: SupportsInt, reason: str) -> None:
         """Counts some rows, if there are any."""
-        if count:
+        if int(count):
             self.left_out[reason] += int(count)

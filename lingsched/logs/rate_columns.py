@@ -131,9 +131,10 @@ def _take_turns(table: Table, earlier: str, later: str) -> bool:
         return True
     if not are_synonyms or np.isin(rows, later_rows).any():
         return False
+    if not table.step_names:
+        return not table.is_long
     # In a long table no two columns share a row, so only their steps can tell.
-    for name in [name for group in columns.steps(table.columns) for name in group][:1]:
-        steps, later_steps = table.values_at(name, rows), table.values_at(name, later_rows)
-        shared = np.count_nonzero(np.isin(steps, later_steps))
-        return bool(2 * shared < min(len(rows), len(later_rows)))
-    return not table.is_long
+    name = table.step_names[0][0]
+    steps, later_steps = table.values_at(name, rows), table.values_at(name, later_rows)
+    shared = np.count_nonzero(np.isin(steps, later_steps))
+    return bool(2 * shared < min(len(rows), len(later_rows)))

@@ -20,7 +20,7 @@ _HALF_UNITS = np.array([float(f"5e{n - 1}") for n in range(_LOWEST_POWER, _HIGHE
 
 _FULL_DIGITS = 16
 _FLOAT32_DIGITS = range(7, 10)
-_FLOAT32_SAMPLE = 200
+_SAMPLE = 200
 _DIGITS_OF_ROUND_VALUES = 6  # As `%g` writes, the shortest format that nobody has to ask for.
 _FEWEST_USUAL_DIGITS = 3
 _EXPONENT_BELOW = 1e-4  # Where `repr` and `%g` change their notation.
@@ -114,21 +114,13 @@ def _of_stripped(values: _Floats, last: _Powers, first: _Powers) -> Rounding:
     if is_zero.all():
         return Rounding(np.zeros(len(values)))
     counts = np.where(is_zero, 0, first - last + 1)
-    most_digits, finest = int(counts.max()), last[~is_zero].min()
+    most_digits = int(counts.max())
     if most_digits >= _FULL_DIGITS:
         return Rounding(np.zeros(len(values)))
 
-    # Either limit may be the format's. Where one is not, the other is the wider at every number.
-    by_digits = np.where(is_zero, 0, _half_unit(first - most_digits + 1))
-    bounds = np.maximum(by_digits, _half_unit(finest))
-    # Numbers of different sizes that are equally long show a limit on digits, not on decimals.
-    if np.ptp(first[counts == most_digits]) > 0:
-        bounds = np.where(is_zero, 0, bounds)
-    if most_digits in _FLOAT32_DIGITS and _is_short_float32(values):
-        spacings = np.spacing(np.abs(values).astype(np.float32)).astype(np.float64)
-        bounds = np.maximum(by_digits, np.minimum(spacings / 2, _half_unit(last)))
+    bounds, doubt = _by_either_limit(values, last, first, counts)
     if most_digits >= _DIGITS_OF_ROUND_VALUES or _shows_rounding(values, bounds, most_digits):
-        return Rounding(bounds)
+        return Rounding(bounds, doubt)
 
     doubt = f"has at most {most_digits} significant digit{'s' if most_digits > 1 else ''}"
     doubt += ", and its text cannot tell round values from rounded ones"
@@ -138,11 +130,43 @@ def _of_stripped(values: _Floats, last: _Powers, first: _Powers) -> Rounding:
     return Rounding(bounds, f"{doubt}. They are taken as exact to {_DIGITS_OF_ROUND_VALUES} digits")
 
 
+def _by_either_limit(values: _Floats, last: _Powers, first: _Powers, counts: _Powers) -> Rounding:
+    """The rounding to as many digits, or else decimals, as the longest numbers have."""
+    is_zero = values == 0
+    most_digits, finest = int(counts.max()), last[~is_zero].min()
+    last_by_digits = first - most_digits + 1
+    bounds, doubt = np.where(is_zero, 0, _half_unit(last_by_digits)), ""
+    is_float32 = most_digits in _FLOAT32_DIGITS and _is_short_float32(values)
+    # Under the other limit, each of these would have had room for one more digit than it has.
+    unlike_decimals = (last_by_digits > finest) & ~is_zero
+    unlike_digits = (last_by_digits < finest) & ~is_zero
+    if is_float32:
+        unlike_decimals |= counts > _FLOAT32_DIGITS[0]  # Few so long are a float32's by chance.
+    if not _are_too_many_for_chance(values[unlike_decimals]):
+        bounds = np.maximum(bounds, _half_unit(finest))
+        if _are_too_many_for_chance(values[unlike_digits]):
+            bounds[:] = _half_unit(finest)
+        elif unlike_decimals.any() or unlike_digits.any():
+            doubt = (
+                f"may be rounded to {most_digits} significant digits or to {-finest} decimals. "
+                "The wider is taken"
+            )
+    if is_float32:
+        spacings = np.spacing(np.abs(values).astype(np.float32)).astype(np.float64)
+        bounds = np.maximum(bounds, np.minimum(spacings / 2, _half_unit(last)))
+    return Rounding(bounds, doubt)
+
+
+def _are_too_many_for_chance(values: _Floats) -> bool:
+    """Seven numbers that all lack their last digit, as one in ten does, are no accident."""
+    return len(np.unique(values[:: len(values) // _SAMPLE + 1])) >= 7
+
+
 def _is_short_float32(values: _Floats) -> bool:
     """Whether each number is the shortest text for some float32, as NumPy and Keras print one."""
     if np.abs(values).max() >= 1e38:
         return False
-    sample = values[:: len(values) // _FLOAT32_SAMPLE + 1]
+    sample = values[:: len(values) // _SAMPLE + 1]
     return all(float(str(np.float32(value))) == value for value in sample)
 
 
@@ -176,4 +200,5 @@ def _is_on_long_lines(values: _Floats) -> bool:
     """Whether so many rows lie on exact slopes that rounding would have shown among them."""
     is_sloped = values[2:] != values[1:-1]
     bends = _bends(values)
-    return np.count_nonzero(is_sloped & (bends == 0)) >= 50 and np.count_nonzero(bends) <= 8
+    on_slopes, corners = np.count_nonzero(is_sloped & (bends == 0)), np.count_nonzero(bends)
+    return bool(on_slopes >= 50 and corners <= 8)

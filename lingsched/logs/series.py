@@ -108,7 +108,7 @@ def _has_step(table: Table, rows: Rows, count: counters.Count, notes: Notes) -> 
     if has_step.all():
         return has_step
     is_excused = has_step | (np.arange(len(rows)) < has_step.argmax()) | table.has_stray_rows
-    for name in columns.epochs(table.columns)[:1]:
+    for name in table.epoch_names[:1]:
         is_excused |= ~np.isnan(table.values_at(name, rows))
     # The last line of a growing log may have come as far as the separator before its step.
     is_excused[-1] |= table.open_cell == count.name

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lingsched import limits
 from lingsched.errors import ConfigError, brief
-from lingsched.logs import cells, digits
+from lingsched.logs import cells, columns, digits
 from lingsched.logs.digits import Digits
 from lingsched.logs.records import Record
 
@@ -152,8 +152,8 @@ class Table:
             for name, text in record.cells.items():
                 rows[name].append(row)
                 texts[name].append(text)
-        columns = {name: TextColumn(rows[name], texts[name]) for name in rows}
-        return cls(source, np.array(places, np.int64), columns, **facts)
+        by_name = {name: TextColumn(rows[name], texts[name]) for name in rows}
+        return cls(source, np.array(places, np.int64), by_name, **facts)
 
     @classmethod
     def from_series(
@@ -166,18 +166,28 @@ class Table:
             series: By name, the steps and the values, in the order of writing.
             **facts: Other attributes, such as `left_out`, `unusable` and `remarks`.
         """
-        columns: dict[str, Column] = {}
+        by_name: dict[str, Column] = {}
         all_steps, places = [np.empty(0)], [np.empty(0, np.int64)]
         count = 0
         for name, (steps, values) in series.items():
             all_steps.append(np.asarray(steps, np.float64))
             indexes = np.arange(len(all_steps[-1]))
-            columns[name] = NumberColumn(count + indexes, values)
+            by_name[name] = NumberColumn(count + indexes, values)
             places.append(indexes + 1)
             count += len(indexes)
-        columns["step"] = NumberColumn(np.arange(count), np.concatenate(all_steps))
+        by_name["step"] = NumberColumn(np.arange(count), np.concatenate(all_steps))
         place_of_row = np.concatenate(places)
-        return cls(source, place_of_row, columns, counts_lines=False, is_long=True, **facts)
+        return cls(source, place_of_row, by_name, counts_lines=False, is_long=True, **facts)
+
+    @cached_property
+    def step_names(self) -> list[list[str]]:
+        """The columns that are named as steps, in groups from the most likely. None is empty."""
+        return [group for group in columns.steps(self.columns) if group]
+
+    @cached_property
+    def epoch_names(self) -> list[str]:
+        """The columns that are named as epochs."""
+        return columns.epochs(self.columns)
 
     def __len__(self) -> int:
         return len(self.places)

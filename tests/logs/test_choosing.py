@@ -138,3 +138,8 @@ def test_a_log_can_show_how_long_an_epoch_is(write, text, steps):
     log = read_log(write(text))
     assert log.steps.tolist() == steps
     assert "as the log shows" in log.remarks[0]
+
+
+def test_steps_that_restart_in_each_epoch_may_be_sorted_the_other_way(write):
+    path = write("epoch,iter,lr\n2,8,4\n2,4,3\n1,8,2\n1,4,1\n")
+    assert read_log(path, Run(steps_per_epoch=10)).steps.tolist() == [4, 8, 14, 18]

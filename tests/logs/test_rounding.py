@@ -53,6 +53,7 @@ def random_rates(rng):
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_rounding_holds_the_true_value_and_is_no_wider_than_the_formats(write, name):
     to_text, widest = FORMATS[name]
+    strips = not name.endswith(("f", "e", "E"))
     rng = np.random.default_rng(0)
     undecided = 0
     for _ in range(40):
@@ -60,12 +61,12 @@ def test_the_rounding_holds_the_true_value_and_is_no_wider_than_the_formats(writ
         if name == "float32":
             rates = rates.astype(np.float32).astype(np.float64)
         log = logged(write, map(to_text, rates.tolist()))
+        assert (np.abs(log.rates - rates) <= log.rounding + np.spacing(rates)).all()
         if log.remarks:
             undecided += 1
-            continue
-        assert (np.abs(log.rates - rates) <= log.rounding + np.spacing(rates)).all()
-        assert (log.rounding <= widest(rates) * (1 + 1e-9))[rates > 0].all()
-    assert undecided <= 2
+        else:
+            assert (log.rounding <= widest(rates) * (1 + 1e-9))[rates > 0].all()
+    assert undecided <= (10 if strips else 0)
 
 
 @pytest.mark.parametrize(

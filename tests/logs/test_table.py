@@ -41,7 +41,8 @@ def test_only_a_column_that_is_used_must_hold_numbers(write):
 
 
 def test_the_last_digit_is_where_decimal_finds_it(write):
-    texts = "0 5. .5 -0.250 +12.75 1e5 1E-5 2.50e-05 -1.5e+100 3e-308 1234.5678e2 100".split()
+    written = "0 5. .5 -0.250 +12.75 1e5 1E-5 2.50e-05 -1.5e+100 3e-308 1234.5678e2 100"
+    texts = written.split()
     expected = [decimal.Decimal(text).as_tuple().exponent for text in texts]
     assert digits.of_texts(texts).last.tolist() == expected
     plain = write("step,x\n" + "".join(f"1,{text}\n" for text in texts))
