@@ -55,9 +55,9 @@ def _config(phases: int) -> str:
     return f"schedules:\n  learning_rate:\n    cls: Phases\n    phases:\n{lines}"
 
 
-def _log(rows: int) -> str:
-    """A log that trails its plan by 3 steps, so that an audit tries most kinds of fault."""
-    late_steps = np.maximum(np.arange(rows) - 3, 0)
+def _log(rows: int, lag: int = 3) -> str:
+    """A log that trails its plan by `lag` steps. With 3, an audit tries most kinds of fault."""
+    late_steps = np.maximum(np.arange(rows) - lag, 0)
     rates = contenders.ours()(late_steps).tolist()
     return "step,lr\n" + "".join(f"{step},{rate:.8g}\n" for step, rate in enumerate(rates))
 
@@ -68,6 +68,21 @@ def _load(path: Path) -> object:
 
 def _audit(path: Path) -> object:
     return analysis.audit(contenders.ours(), analysis.read_log(path))
+
+
+def long_logs() -> Iterator[Row]:
+    """An audit should cost little more than reading the numbers."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.csv")
+        for outcome, lag, bar in (("matches", 0, 3), ("lags", 3, 5)):
+            path.write_text(_log(rows=10**6, lag=lag))
+            ours, theirs = interleaved(
+                lambda: _audit(path),
+                lambda: np.loadtxt(path, delimiter=",", skiprows=1),
+                rounds=5,
+            )
+            work = f"Read and audit a CSV of 1e6 rows that {outcome}"
+            yield Row(work, ours=ours, against="numpy.loadtxt", theirs=theirs, bar=bar)
 
 
 def _growth_in_time(work: str, large: Callable[[], object], small: Callable[[], object]) -> Row:
@@ -113,4 +128,4 @@ def growth() -> Iterator[Row]:
         yield _growth_in_time(work, lambda: long.Instantiate()(0), lambda: short.Instantiate()(0))
 
 
-ALL = [unchanged_history, growth]
+ALL = [unchanged_history, long_logs, growth]

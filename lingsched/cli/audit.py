@@ -1,9 +1,11 @@
 """`lingsched audit`."""
 
 import argparse
+from typing import Any
 
 from lingsched import analysis
-from lingsched.cli import inputs, options, output
+from lingsched.analysis.auditing.groups import ColumnAudit, audit_columns
+from lingsched.cli import checkpoints, inputs, options, output
 from lingsched.cli.output import ExitCode
 
 SUMMARY = "Check that the rates a run logged are the config's."
@@ -13,9 +15,14 @@ _FINDINGS_SHOWN = 12
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
-    parser.add_argument("config", help=options.CONFIG_HELP)
     parser.add_argument(
-        "log", help="event files or their folder, CSV, JSON Lines, trainer_state.json"
+        "config",
+        help=f"{options.CONFIG_HELP}; or, with no log, a Trainer's checkpoint or output folder",
+    )
+    parser.add_argument(
+        "log",
+        nargs="?",
+        help="event files or their folder, CSV, JSON Lines, trainer_state.json, console output",
     )
     options.add_log_options(parser)
     options.add_reading(parser)
@@ -25,32 +32,88 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    # Where a history has no records, the audit takes the drops from the log, and says so itself.
-    plan = inputs.load_plan(args.config, args, remark_on_histories=False)
-    name, log = inputs.load_log(args.log, plan, args)
-    result = analysis.audit(plan[name], log)
-    for remark in result.remarks:
-        output.remark(remark)
-    if plan.total_steps is not None and log.steps[-1] > plan.total_steps:
-        output.remark(f"the log goes on past the run's {plan.total_steps:,} steps")
-    if args.format == "json":
-        output.print_json(result)
+    if args.log is None:
+        config, needed, log, remarks = checkpoints.find(args.config)
     else:
-        _print(name, log, result)
-    return ExitCode.OK if result.match else ExitCode.FOUND_SOMETHING
+        config, needed, log, remarks = args.config, [], args.log, []
+    for remark in remarks:
+        output.remark(remark)
+    [(params, file)] = inputs.load_with_files([config], args, [[*needed, *args.set]])
+    # Where a history has no records, the audit takes the drops from the log, and says so itself.
+    plan = inputs.build(params, remark_on_histories=False)
+    name, logs = inputs.load_logs(log, plan, args)
+    columns = audit_columns(plan, name, logs, file)
+
+    if args.format == "json":
+        result = _as_data(columns)
+        for remark in result["remarks"]:
+            output.remark(remark)
+        output.print_json(result | {"remarks": result["remarks"] + remarks})
+    else:
+        _print(name, columns)
+    matches = all(column.audit.match for column in columns)
+    return ExitCode.OK if matches else ExitCode.FOUND_SOMETHING
 
 
-def _print(name: str, log: analysis.Log, result: analysis.Audit) -> None:
-    extent = f"{result.rows:,} rows, from step {log.steps[0]:,} to {log.steps[-1]:,}"
+def _as_data(columns: list[ColumnAudit]) -> dict[str, Any]:
+    """One verdict for the whole log, by its first column that departs, and then each column's."""
+    each = [
+        {"column": column, "against": against, "described": is_described, **vars(audit)}
+        for column, against, is_described, audit in columns
+    ]
+    leading = min((column.audit for column in columns), key=lambda audit: audit.match)
+    whole = vars(leading) | {"columns": each}
+    if len(columns) > 1:
+        whole["findings"] = [
+            finding | {"column": column.column}
+            for column in columns
+            for finding in column.audit.findings
+        ]
+        whole["remarks"] = _remarks(columns) + [
+            _undescribed(column) for column in columns if not column.is_described
+        ]
+    return whole
+
+
+def _remarks(columns: list[ColumnAudit]) -> list[str]:
+    """Those of all columns, which mostly have the same."""
+    return list(dict.fromkeys(remark for column in columns for remark in column.audit.remarks))
+
+
+def _undescribed(column: ColumnAudit) -> str:
+    return (
+        f"the plan describes no group with the rates of {column.column}. Add one to "
+        "optimizer.groups, or choose another column with --rate-column"
+    )
+
+
+def _print(name: str, columns: list[ColumnAudit]) -> None:
+    in_results = {sentence for column in columns for sentence in column.audit.omissions()}
+    for remark in _remarks(columns):
+        if remark not in in_results:
+            output.remark(remark)
+    for column in columns:
+        title = name if len(columns) == 1 else f"{column.column}, against {column.against}"
+        _print_audit(title, column.audit)
+        if not column.is_described:
+            output.say(_undescribed(column), indent=2)
+
+
+def _print_audit(title: str, result: analysis.Audit) -> None:
+    coverage = result.coverage
+    assert coverage is not None
+    extent = f"{result.rows:,} rows, from step {coverage.first_step:,} to {coverage.last_step:,}"
     departure = result.departure
     if departure is None:
-        output.say(f"{name}: the log matches the plan ({extent})")
-        return
-    output.say(f"{name}: the log DEPARTS from the plan ({extent})")
-    values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
-    output.say(f"first at step {departure.step:,}: {values}", indent=2)
+        output.say(f"{title}: the log matches the plan ({extent})")
+    else:
+        output.say(f"{title}: the log DEPARTS from the plan ({extent})")
+        values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
+        output.say(f"first at step {departure.step:,}: {values}", indent=2)
     for finding in result.findings[:_FINDINGS_SHOWN]:
-        title = f"{finding['kind']} from step {finding['from_step']:,}"
-        output.say(f"{title}: {finding['explanation']}", indent=2)
+        heading = f"{finding['kind']} from step {finding['from_step']:,}"
+        output.say(f"{heading}: {finding['explanation']}", indent=2)
     if len(result.findings) > _FINDINGS_SHOWN:
         output.say_list_is_cut_short()
+    for sentence in [coverage.describe_extent(), *result.omissions()]:
+        output.say(sentence, indent=2)

@@ -4,11 +4,12 @@ import argparse
 
 from lingsched import limits
 from lingsched._io import files
+from lingsched.analysis.auditing.variants import ConfigFile
 from lingsched.cli import output
 from lingsched.config import loading
 from lingsched.config.keys import MissingKeyError
 from lingsched.errors import ConfigError, suggest
-from lingsched.logs import Log, read_log
+from lingsched.logs import Log, read_logs
 from lingsched.plan import Conversion, Plan
 
 
@@ -29,6 +30,13 @@ def load_params(
             is itself a plan, as a saved one is, if another file has the key.
         overrides: The overrides for each file, if they are not all those of `--set`.
     """
+    return [params for params, _ in load_with_files(paths, args, overrides)]
+
+
+def load_with_files(
+    paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
+) -> list[tuple[Plan.Params, ConfigFile]]:
+    """`load_params`, and with each Params what it takes to load them again."""
     keys = _for_each(args.key, len(paths), "--key")
     tools = _for_each(args.tools, len(paths), "--from")
     overrides = overrides or [args.set] * len(paths)
@@ -37,21 +45,22 @@ def load_params(
     read_whole = []
     for path, key, tool, changes in zip(paths, keys, tools, overrides, strict=True):
         # Read once, since it may be a pipe.
-        content = files.read_bytes(path, limits.FILE_BYTES)
+        file = ConfigFile(files.read_bytes(path, limits.FILE_BYTES), path, changes, key, tool)
         try:
-            params = loading.load_content(content, path, changes, key, tool)
+            params = file.load()
         except loading.NotNestedError:
             read_whole.append(path)
             if not shares_one_key or len(read_whole) == len(paths):
                 raise
-            params = loading.load_content(content, path, changes, None, tool)
+            file = file._replace(key=None)
+            params = file.load()
         except MissingKeyError as error:
             if shares_one_key:
                 error.problem += ". Each config may have its own --key, with . for its top level"
             raise
         for sentence in describe(params._origin.conversion):
             output.remark(f"{path}: {sentence}")
-        loaded.append(params)
+        loaded.append((params, file))
     for path in read_whole:
         output.remark(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
     return loaded
@@ -132,8 +141,8 @@ def without_repeats(params: Plan.Params) -> Plan.Params:
     return params.Set(schedules=kept)
 
 
-def load_log(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, Log]:
-    """The name of the schedule that was logged, and the log, as `add_log_options` describes it."""
+def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list[Log]]:
+    """The name of the schedule that was logged, and a log for each distinct column of it."""
     followed_rate = None
     if plan.optimizer is not None:
         followed_rate = plan.optimizer.schedule_names.get("learning_rate")
@@ -148,7 +157,7 @@ def load_log(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, Log]
     if name not in plan:
         raise ConfigError(f"must name a schedule of the plan: {suggest(name, plan)}", "--schedule")
     with output.progress(f"reading {path}") as progress:
-        log = read_log(
+        logs = read_logs(
             path,
             plan.run,
             # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
@@ -157,4 +166,4 @@ def load_log(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, Log]
             rate_column=args.rate_column,
             progress=progress,
         )
-    return name, log
+    return name, logs

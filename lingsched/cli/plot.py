@@ -31,8 +31,15 @@ def run(args: argparse.Namespace) -> ExitCode:
     plans = [inputs.build(params, keep_repeats=False) for params in loaded]
     logs = {}
     if args.overlay:
-        name, log = inputs.load_log(args.overlay, plans[0], args)
+        name, [log, *others] = inputs.load_logs(args.overlay, plans[0], args)
         logs[name] = log
+        for remark in log.remarks:
+            output.remark(remark)
+        for reason, count in log.left_out.items():
+            output.remark(f"{count:,} row(s) are not drawn: {reason}")
+        if others:
+            rest = ", ".join(other.column for other in others)
+            output.remark(f"drew {log.column}. For another, give --rate-column: {rest}")
     labels = inputs.with_keys(_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))
     figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)

@@ -30,12 +30,13 @@ def with_logged_drops(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> t
     factors = [1.0]
     earliest_drop = 0.0
     row = fit.first_unexplained(lagging, numbered_from)
-    while 0 < row < fit.row_count and len(drop_steps) <= _MOST_DROPS:
+    while row < fit.row_count and len(drop_steps) <= _MOST_DROPS:
         factor = max(factors[-1] * rule.decay, rule.min_factor)
         if factor >= factors[-1]:
             break
         # The drop came after the row before this one, and at least a window after the last drop.
-        step_before = int(fit.steps[row - 1]) - numbered_from
+        # A log that begins in mid-run may have missed some drops.
+        step_before = int(fit.steps[row - 1]) - numbered_from if row > 0 else 0
         step = int(fit.steps[row]) - numbered_from
         earliest_drop = max(earliest_drop + rule.window, step_before + 1)
         if earliest_drop > step:

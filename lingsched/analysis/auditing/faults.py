@@ -21,6 +21,6 @@ class Explanation(Protocol):
         """
 
 
-def fault(kind: str, from_step: SupportsInt, explanation: str, **numbers: float) -> Fault:
+def fault(kind: str, from_step: SupportsInt, explanation: str, **numbers: object) -> Fault:
     """A fault as plain data, with the numbers that its kind has."""
     return {"kind": kind, "from_step": int(from_step), **numbers, "explanation": explanation}

@@ -2,18 +2,24 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lingsched.analysis import sampling
-from lingsched.analysis.sampling import Mask, Values
+from lingsched.analysis.auditing import tolerance
+from lingsched.analysis.sampling import Mask, Steps, Values
 from lingsched.curves import Curve
 from lingsched.logs import Log
 
 Numbers = NDArray[Any]
 """Candidates for a clock's number: whole lags, or ratios that may be fractions."""
+
+Rows = slice | Steps
+"""Some rows of a log, by their indices."""
+
+F = TypeVar("F", bound="Fit")
 
 Clock = Callable[[Any, Any], ArrayLike]
 """Turns logged steps into the plan's steps, given a number such as a lag or a ratio.
@@ -21,17 +27,8 @@ Clock = Callable[[Any, Any], ArrayLike]
 It is called with many steps and one number, and also with one step and many numbers.
 """
 
-_FLOAT32_EPSILON = 2.0**-23
-_FLOAT32_DIGITS = 7
-_FLOAT32_ERRORS_ALLOWED = 16
-"""A run may have computed its rate in float32, where each operation adds a rounding error."""
-
-_ALMOST_ZERO = 1e-300
-_RATES_EXAMINED = 2000
-_RATES_THAT_SHOW_ROUNDING = 8
-"""With fewer distinct rates, such as 0.1 and 0.01, they may be round because the plan's are."""
-
 _FIRST_BATCH_OF_ROWS = 64
+_LARGEST_BATCH_OF_ROWS = 2**16
 _MOST_NUMBERS_FOLLOWED = 200
 _SCREENING_ROWS = 48
 
@@ -39,59 +36,6 @@ _SCREENING_ROWS = 48
 def lagging(steps: Any, lag: Any) -> ArrayLike:
     """The `Clock` of a run that trails its plan by `lag` steps."""
     return np.asarray(steps - lag)
-
-
-def rounding(rates: Values) -> Values:
-    """How far each logged rate may be from the plan's value, through rounding alone.
-
-    A log may be written with some significant digits, as by `%.3g`, or with some decimals, as by
-    `%.6f`. It is taken to have the fewest of each that hold all its values.
-    """
-    sizes = np.nan_to_num(np.abs(rates), posinf=0)
-    # The second term is for a rate near 0 that is the difference of two large terms.
-    from_float32 = (
-        _FLOAT32_ERRORS_ALLOWED * _FLOAT32_EPSILON * sizes + _FLOAT32_EPSILON * sizes.max()
-    )
-    distinct = np.unique(sizes[sizes > _ALMOST_ZERO])
-    if len(distinct) == 0:
-        return np.asarray(from_float32)
-    examined = distinct[:: len(distinct) // _RATES_EXAMINED + 1]
-    if len(distinct) >= _RATES_THAT_SHOW_ROUNDING:
-        digits = _significant_digits(examined, at_least=2)
-        last_decimal = _last_decimal_place(examined, largest=distinct[-1])
-    else:
-        digits = _significant_digits(examined, at_least=3)
-        last_decimal = 0
-    last_digit = _leading_place(sizes) / 10 ** (digits - 1)
-    return np.asarray(from_float32 + np.maximum(last_digit, last_decimal) / 2)
-
-
-def _leading_place(sizes: Values | float) -> Values:
-    """The worth of each number's first digit, which is 0.001 for 0.0042."""
-    # The nudge keeps a power of ten that float32 has rounded down in its own decade.
-    nudged = np.maximum(sizes, _ALMOST_ZERO) * (1 + _FLOAT32_EPSILON)
-    return np.asarray(10 ** np.floor(np.log10(nudged)))
-
-
-def _are_multiples(sizes: Values, unit: Values) -> bool:
-    nearest = np.round(sizes / unit) * unit
-    return bool(np.all(np.abs(nearest - sizes) <= _FLOAT32_EPSILON * sizes))
-
-
-def _significant_digits(sizes: Values, at_least: int) -> int:
-    for digits in range(at_least, _FLOAT32_DIGITS):
-        if _are_multiples(sizes, _leading_place(sizes) / 10 ** (digits - 1)):
-            return digits
-    return _FLOAT32_DIGITS
-
-
-def _last_decimal_place(sizes: Values, largest: float) -> float:
-    """The largest power of ten of which all are multiples, or 0 if they show none."""
-    for further_digits in range(_FLOAT32_DIGITS):
-        place = _leading_place(largest) / 10**further_digits
-        if _are_multiples(sizes, place):
-            return float(place)
-    return 0
 
 
 class Fit:
@@ -104,26 +48,60 @@ class Fit:
         rates: The rate of each row.
         slack: How far each rate may be from the curve and still agree with it.
         row_count: The number of rows.
+        curve: What the rows are held against.
+        factor: What the curve is multiplied by, such as a group's `lr_scale`.
     """
+
+    first_batch = _FIRST_BATCH_OF_ROWS
 
     def __init__(self, log: Log, curve: Curve) -> None:
         self.steps = log.steps
         self.rates = log.rates
-        self.slack = rounding(log.rates)
+        self.slack = tolerance.slack(log)
         self.row_count = len(log.steps)
-        self._curve = curve
+        self.curve = curve
+        self.factor = 1.0
 
-    def against(self, curve: Curve) -> "Fit":
+    def against(self: F, curve: Curve) -> F:
         """The same log held against another curve, without working out its rounding again."""
         fit = copy.copy(self)
-        fit._curve = curve
+        fit.curve = curve
+        return fit
+
+    def scaled(self: F, factor: float) -> F:
+        """The same log held against a multiple of the curve."""
+        fit = copy.copy(self)
+        fit.factor *= factor
+        return fit
+
+    def placed(self: F, steps: Steps) -> F:
+        """The same rates at other steps."""
+        fit = copy.copy(self)
+        fit.steps = steps
+        return fit
+
+    def only(self: F, rows: Rows) -> F:
+        """Some of the rows, each with the slack that it has in the whole log."""
+        fit = self.placed(self.steps[rows])
+        fit.rates = self.rates[rows]
+        fit.slack = self.slack[rows]
+        fit.row_count = len(fit.steps)
         return fit
 
     def planned(self, steps: ArrayLike) -> Values:
         """The curve, which holds its first value before step 0."""
-        return sampling.evaluate(self._curve, np.maximum(steps, 0))
+        values = sampling.evaluate(self.curve, np.maximum(steps, 0))
+        return values if self.factor == 1 else values * self.factor
 
-    def agrees(self, rows: int | slice, values: Values | float) -> Mask:
+    def expected(self, rows: Rows, number: float, clock: Clock = lagging) -> Values:
+        """What these rows should hold under a clock, which by default lags by `number`."""
+        return self.planned(clock(self.steps[rows], number))
+
+    def departing(self, lag: float) -> Mask:
+        """Whether each row is one that this lag does not explain."""
+        return ~self.agrees(slice(None), self.expected(slice(None), lag))
+
+    def agrees(self, rows: int | Rows, values: Values | float) -> Mask:
         """Whether each of these values could have been logged as the rate of its row."""
         with np.errstate(invalid="ignore"):
             return np.asarray(np.abs(values - self.rates[rows]) <= self.slack[rows])
@@ -131,14 +109,14 @@ class Fit:
     def first_unexplained(self, clock: Clock, number: float, start: int = 0) -> int:
         """The first row from `start` on that the clock does not explain, or else `row_count`."""
         # Most wrong numbers fail within a few rows, so the batches start small and then double.
-        batch = _FIRST_BATCH_OF_ROWS
+        batch = self.first_batch
         while start < self.row_count:
             rows = slice(start, start + batch)
-            agreed = self.agrees(rows, self.planned(clock(self.steps[rows], number)))
+            agreed = self.agrees(rows, self.expected(rows, number, clock))
             if not agreed.all():
                 return start + int(np.flatnonzero(~agreed)[0])
             start += batch
-            batch *= 2
+            batch = min(2 * batch, _LARGEST_BATCH_OF_ROWS)
         return self.row_count
 
     def explain_most(self, clock: Clock, numbers: Numbers, start: int) -> tuple[float | None, int]:
@@ -170,11 +148,19 @@ class Fit:
 
         A few rows from `screen_from` on are tried first, which cheaply rules out most numbers.
         """
-        screening = np.linspace(screen_from, self.row_count - 1, _SCREENING_ROWS).astype(int)
-        for row in np.unique(screening):
+        for row in self.screening_rows(screen_from):
             numbers = self._those_explaining(clock, numbers, row)
+            if len(numbers) == 0:
+                return None
         best, stop = self.explain_most(clock, numbers, start)
         return best if stop == self.row_count else None
+
+    def screening_rows(self, start: int) -> Steps:
+        """A few rows from `start` on. Some crowd near it, since a long log may end flat."""
+        count = self.row_count - start
+        even = np.linspace(0, count - 1, _SCREENING_ROWS)
+        early = np.geomspace(1, count, _SCREENING_ROWS // 4) - 1
+        return start + np.unique(np.concatenate([even, early]).astype(np.int64))
 
     def _those_explaining(self, clock: Clock, numbers: Numbers, row: int) -> Numbers:
         return numbers[self.agrees(row, self.planned(clock(self.steps[row], numbers)))]

@@ -1,25 +1,24 @@
 """Whether a run followed its plan, and if not, the simplest explanation that fits."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from lingsched.analysis.auditing import wrong_rate, wrong_step
-from lingsched.analysis.auditing.drops import with_logged_drops
-from lingsched.analysis.auditing.faults import Explanation, Fault, fault
-from lingsched.analysis.auditing.fitting import Fit, lagging
+import numpy as np
+
+from lingsched.analysis.auditing import coverage, readings
+from lingsched.analysis.auditing.coverage import Coverage
+from lingsched.analysis.auditing.diagnosis import diagnose
+from lingsched.analysis.auditing.faults import Fault
+from lingsched.analysis.auditing.readings import Reading
+from lingsched.analysis.auditing.variants import ConfigFile, Variants
+from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
+from lingsched.schedule.base import require_schedule
 
-_SIMPLEST_FIRST: list[Explanation] = [
-    wrong_rate.frozen,
-    wrong_rate.scale,
-    wrong_step.restarts,
-    wrong_step.whole_pace,
-    wrong_step.constant_lag,
-    wrong_step.fractional_pace,
-    wrong_rate.late_scale,
-    wrong_step.growing_lag,
-]
+_CUT_OFF = "on a last line that may be cut off, and does not match"
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,16 @@ class Audit:
     """A log held against a schedule, which `audit` returns.
 
     Attributes:
-        match: Whether every row has the schedule's value, within the log's rounding.
+        match: Whether every row that counts has the schedule's value, within the log's rounding.
         findings: What went wrong, or nothing if the log matches. Each is a dict with `kind`,
             `from_step`, `explanation`, and any number of its kind, as `audit` lists them.
         departure: The first row that does not match, with its `step` and the `logged` and
             `planned` values. None if the log matches.
         rows: How many rows were compared.
-        remarks: What was assumed, such as that the log numbers its updates from 1.
+        remarks: What was assumed or noticed, such as that the log numbers its updates from 1.
+        left_out: How many rows were not compared, by the reason.
+        convention: How the log's numbers were taken, such as `updates are numbered from 0`.
+        coverage: How much of the run the rows cover, and whether it ended early.
     """
 
     match: bool
@@ -50,89 +52,159 @@ class Audit:
     departure: Departure | None
     rows: int
     remarks: list[str]
+    left_out: dict[str, int] = field(default_factory=dict)
+    convention: str = ""
+    coverage: Coverage | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle from release 0.1.0 has only the first five attributes.
+        vars(self).update(vars(Audit(**state)))
+
+    def omissions(self) -> list[str]:
+        """Those of the remarks that say which rows were left out, and that the run ended early."""
+        sentences = [
+            f"{count:,} {'row was' if count == 1 else 'rows were'} left out: {reason}"
+            for reason, count in self.left_out.items()
+        ]
+        return sentences + ([] if self.coverage is None else self.coverage.describe_end())
 
 
-class _Reading(NamedTuple):
-    """How far a log follows the plan, if it is taken to number its updates from 0, or from 1."""
-
-    numbered_from: int
-    fit: Fit
-    drop_count: int
-    rows_explained: int
-
-
-def audit(schedule: BaseSchedule, log: Log) -> Audit:
+def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
     """Checks that a run logged a schedule's values, as `lingsched audit` does.
 
-    The log may be rounded, and may number its updates from 0 or from 1. If it departs from the
-    schedule, the findings are of the simplest kind that explains every row:
+    A row agrees within the rounding of its text, and some errors of float32. The log may number its
+    updates or its epochs from 0 or from 1, and a row for an epoch may have its first, last or mean
+    rate. If the log departs, the findings are of the simplest kind that explains every row:
 
     - `frozen`: the value stopped changing, at `rate`.
     - `scale`: it is `factor` times the schedule's.
     - `restart`: the schedule began again.
     - `pace`: the schedule ran at `speed` times its proper pace.
     - `lag`: the run trails by `lag` steps, or leads if that is negative.
-    - `unexplained`: none of these fits.
+    - `field`: the run had another `value` in one `field`. The log matches with the `overrides`,
+      and also with each list in `alternatives`.
+    - `unexplained`: none of these fits, nor do two that are both certain.
 
     >>> import numpy as np
     >>> from lingsched import schedule
-    >>> s = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()
+    >>> p = schedule.Cosine.Params().Set(total_steps=1000)
+    >>> s = p.Instantiate()
     >>> steps = np.arange(0, 1000, 50)
     >>> audit(s, Log(steps, s(steps))).match
     True
     >>> [finding] = audit(s, Log(steps, 8 * s(steps))).findings
     >>> finding["kind"], finding["factor"]
     ('scale', 8.0)
+    >>> with_floor = p.Set(final_value=0.1).Instantiate()
+    >>> audit(s, Log(steps, with_floor(steps))).findings[0]["overrides"]
+    ['schedules.learning_rate.final_value=0.1']
 
     Args:
         schedule: What the run should have followed, such as `plan["learning_rate"]`. If it has one
             `DevBasedSchedule`, and that has no history, the drops are taken from the log.
         log: What the run logged, as `read_log` gives it.
+        plan: The plan that has the schedule. With it, the facts of the run are among the fields
+            that are tried. Without it, overrides take the schedule to be named `learning_rate`.
 
     Returns:
         Whether the log matches and, if not, where it departs and why.
-    """
-    fit = Fit(log, schedule.Replayed().curve)
-    from_zero = _read(fit, schedule, numbered_from=0)
-    from_one = _read(fit, schedule, numbered_from=1)
-    reading = from_one if from_one.rows_explained > from_zero.rows_explained else from_zero
 
+    Raises:
+        ConfigError: The log has no rows, or the schedule is not one of the plan's.
+    """
+    return audit_scaled(require_schedule(schedule), log, plan=plan)
+
+
+def audit_scaled(
+    schedule: BaseSchedule,
+    log: Log,
+    *,
+    plan: Plan | None,
+    file: ConfigFile | None = None,
+    factor: float = 1,
+) -> Audit:
+    """`audit`, against `factor` times the schedule of a plan that was loaded from `file`."""
+    variants = replace(Variants.of(schedule, plan, file), keeps_epochs=log.epochs is not None)
+    counted, found = read_what_counts(schedule, log, factor)
+    if counted is not log:
+        message = f"the last line is left out: it may be cut off, and its {log.rates[-1]:g} departs"
+        warnings.warn(message, stacklevel=3)
+    reading = found[0]
+    faults: list[Fault] = []
+    departure = None
+    remarks: tuple[str, ...] = ()
+    if not reading.matches:
+        faults, reading, remarks = diagnose(found, variants, by_epoch=log.epochs is not None)
+        departure = _departure(reading)
+    length = schedule.run.total_steps
+    result = Audit(
+        match=departure is None,
+        findings=faults,
+        departure=departure,
+        rows=len(counted.steps),
+        remarks=[*_assumptions(reading), *log.remarks, *remarks, *_on_length(counted, length)],
+        left_out=dict(counted.left_out),
+        convention=reading.convention,
+        coverage=coverage.measure(counted, reading, length),
+    )
+    return replace(result, remarks=result.remarks + result.omissions())
+
+
+def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[Log, list[Reading]]:
+    """The log without an unfinished last line that does not match, and its readings."""
+    if len(log.steps) == 0:
+        raise ConfigError("has no rows, so there is nothing to compare", "log")
+    whole = readings.read(schedule, log, factor)
+    if whole[0].matches or not log.ends_in_mid_line or len(log.steps) == 1:
+        return log, whole
+    finished = replace(
+        log,
+        steps=log.steps[:-1],
+        rates=log.rates[:-1],
+        rounding=None if log.rounding is None else log.rounding[:-1],
+        epochs=log.epochs and replace(log.epochs, numbers=log.epochs.numbers[:-1]),
+        left_out={**log.left_out, _CUT_OFF: 1},
+    )
+    # It is read afresh, since `3.0018` for `3.0018e-05` has loosened the slack of every row.
+    found = readings.read(schedule, finished, factor)
+    if not found[0].matches and _last_row_agrees(whole, found[0]):
+        return log, whole
+    return finished, found
+
+
+def _last_row_agrees(whole: list[Reading], like: Reading) -> bool:
+    [reading] = [each for each in whole if each.convention == like.convention]
+    return not reading.fit.only(slice(-1, None)).departing(reading.numbered_from).any()
+
+
+def _departure(reading: Reading) -> Departure:
+    fit = reading.fit
+    row = reading.rows_explained
+    [planned] = fit.expected(np.array([row]), reading.numbered_from)
+    return Departure(step=int(fit.steps[row]), logged=float(fit.rates[row]), planned=float(planned))
+
+
+def _assumptions(reading: Reading) -> list[str]:
     remarks = []
     if reading.drop_count > 0:
         remarks.append(
             f"DevBased has no history, so its {reading.drop_count} drop(s) are taken from the log. "
             "Only their sizes and their spacing are checked"
         )
-    if reading.rows_explained == fit.row_count:
-        if reading.numbered_from == 1:
+    if reading.convention == readings.FROM_ONE:
+        if reading.matches:
             remarks.append("the log trails by exactly 1 step, as when updates are numbered from 1")
-        return Audit(match=True, findings=[], departure=None, rows=fit.row_count, remarks=remarks)
-
-    row = reading.rows_explained
-    step = int(log.steps[row])
-    planned = float(reading.fit.planned(step - reading.numbered_from))
-    return Audit(
-        match=False,
-        findings=_explain(reading.fit, row, reading.numbered_from),
-        departure=Departure(step=step, logged=float(log.rates[row]), planned=planned),
-        rows=fit.row_count,
-        remarks=remarks,
-    )
+    elif reading.convention != readings.FROM_ZERO:
+        remarks.append(f"the log is read as one in which {reading.convention}")
+    return remarks
 
 
-def _read(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> _Reading:
-    fit, drop_count = with_logged_drops(fit, schedule, numbered_from)
-    return _Reading(
-        numbered_from=numbered_from,
-        fit=fit,
-        drop_count=drop_count,
-        rows_explained=fit.first_unexplained(lagging, numbered_from),
-    )
-
-
-def _explain(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
-    for explanation in _SIMPLEST_FIRST:
-        faults = explanation(fit, departure, numbered_from)
-        if faults:
-            return faults
-    return [fault("unexplained", fit.steps[departure], "no known fault fits.")]
+def _on_length(log: Log, planned: int | None) -> list[str]:
+    remarks = []
+    if planned is not None and log.steps[-1] > planned:
+        remarks.append(f"the log goes on past the run's {planned:,} steps")
+    if planned is not None and log.stated_length not in (None, planned):
+        remarks.append(
+            f"the log gives the run {log.stated_length:,} steps, and the plan {planned:,}"
+        )
+    return remarks

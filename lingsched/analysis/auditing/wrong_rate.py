@@ -1,9 +1,11 @@
 """Each `Explanation` in which the rate itself is wrong: frozen, or scaled by a factor."""
 
+from typing import SupportsInt
+
 import numpy as np
 
 from lingsched.analysis.auditing.faults import Fault, fault
-from lingsched.analysis.auditing.fitting import Fit
+from lingsched.analysis.auditing.fitting import Fit, Rows
 
 _FLOAT64_DIGITS = 16
 
@@ -15,7 +17,7 @@ _ROWS_FOR_A_LATE_SCALE = 3
 def frozen(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
     """The rate stays the same from the departure on."""
     rate = float(fit.rates[departure])
-    if not fit.agrees(slice(departure, None), rate).all():
+    if not fit.agrees(-1, rate) or not fit.agrees(slice(departure, None), rate).all():
         return []
     if departure == 0:
         plan_changes = np.ptp(fit.planned(fit.steps)) > 0
@@ -54,39 +56,47 @@ def late_scale(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
 
 
 def _scale_from(fit: Fit, departure: int, numbered_from: int, *, start: int) -> list[Fault]:
-    # A log that is scaled from its first row on gave no evidence of how it numbers its updates.
-    other_numbering = 1 - numbered_from
-    for lag in (numbered_from, other_numbering):
-        factor = _roundest_factor(fit, start=start, lag=lag)
-        if factor is not None:
-            explanation = (
-                f"the rate is {factor:.6g} times the plan's. Was it scaled by the number of "
-                "replicas, or a multiplier taken for a rate?"
-            )
-            return [fault("scale", fit.steps[departure], explanation, factor=factor)]
-    return []
+    factor = _roundest_factor(fit, start=start, lag=numbered_from)
+    return [] if factor is None else [scale_fault(fit.steps[departure], factor)]
+
+
+def scale_fault(from_step: SupportsInt, factor: float) -> Fault:
+    """The finding that the rate is `factor` times the plan's."""
+    explanation = (
+        f"the rate is {factor:.6g} times the plan's. Was it scaled by the number of "
+        "replicas, or a multiplier taken for a rate?"
+    )
+    return fault("scale", from_step, explanation, factor=factor)
 
 
 def _roundest_factor(fit: Fit, *, start: int, lag: int) -> float | None:
     """The roundest factor that turns the plan into the rows from `start` on, if any does."""
+    # A few rows are enough to rule out most logs, at a small part of the cost.
+    low, high = _factors_allowed(fit, fit.screening_rows(start), lag)
+    if not low <= high:
+        return None
     rows = slice(start, None)
-    planned = fit.planned(fit.steps[rows] - lag)
-    rates = fit.rates[rows]
-    slack = fit.slack[rows]
-    # Each row allows a range of factors. Its ends are sorted, since the plan may be negative.
-    with np.errstate(all="ignore"):
-        lows, highs = np.sort([(rates - slack) / planned, (rates + slack) / planned], axis=0)
-    low = lows[planned != 0].max(initial=-np.inf)
-    high = highs[planned != 0].min(initial=np.inf)
+    low, high = _factors_allowed(fit, rows, lag)
     if not np.isfinite([low, high]).all() or low > high:
         return None
     if low <= 0 <= high:
         return None  # A rate of 0 is frozen, and not scaled.
     factor = _roundest_between(low, high)
     # The rows at which the plan is 0 have had no say so far.
-    if factor is None or not fit.agrees(rows, factor * planned).all():
+    if factor is None or not fit.agrees(rows, factor * fit.expected(rows, lag)).all():
         return None
     return factor
+
+
+def _factors_allowed(fit: Fit, rows: Rows, lag: int) -> tuple[float, float]:
+    """The least and the greatest factor that suit all of these rows."""
+    planned = fit.expected(rows, lag)
+    rates = fit.rates[rows]
+    slack = fit.slack[rows]
+    with np.errstate(all="ignore"):
+        middles = (rates / planned)[planned != 0]
+        margins = np.abs(slack / planned)[planned != 0]
+        return (middles - margins).max(initial=-np.inf), (middles + margins).min(initial=np.inf)
 
 
 def _roundest_between(low: float, high: float) -> float | None:

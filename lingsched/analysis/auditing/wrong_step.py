@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from lingsched.analysis.auditing import overrun
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.fitting import Clock, Fit, Numbers, lagging
 
 _MOST_CANDIDATES = 1_000_000
 """The most lags, or steps of a restart, that are tried."""
 
+_USUAL_LAG = 1000
 _MOST_RESTARTS = 1000
+_MOST_LAGS = 5000
 _ROWS_MISSING_BEFORE_A_RESUME = 10
 """A log is that of a resumed run if more than this many rows would fit before its first."""
 
@@ -18,6 +21,9 @@ _ROWS_FOR_A_WHOLE_PACE = 2
 _ROWS_FOR_A_FRACTIONAL_PACE = 8
 _ROWS_FOR_A_CONSTANT_LAG = 3
 _ROWS_FOR_EACH_INEXACT_LAG = 3
+
+_STEPS_FOR_A_FRACTIONAL_PACE = 3
+"""A pace that puts the run fewer steps out than this is a skipped update or two."""
 
 # Mixed precision skips some updates at the start while it finds its loss scale, and few later.
 _SKIPS_AT_THE_START = 32
@@ -86,8 +92,10 @@ def _is_restart(fit: Fit, origin: float, row: int, stop: int) -> bool:
     )
     if not lost_progress and not log_begins_there:
         return False
-    # Any rows between the restart and `row` must fit it too.
-    return fit.first_unexplained(lagging, origin, first_row_after) >= stop
+    # Any rows between the restart and `row` must fit it too. The row at the restart's own step may
+    # have been logged just before the run stopped, with the rate that was to come next.
+    first_row_resumed = int(np.searchsorted(fit.steps, origin, side="right"))
+    return fit.first_unexplained(lagging, origin, first_row_resumed) >= stop
 
 
 def whole_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
@@ -101,19 +109,36 @@ def fractional_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]
     """The schedule runs from 1.05 to 9.99 times too fast or too slowly, from its start."""
     if fit.row_count - departure < _ROWS_FOR_A_FRACTIONAL_PACE:
         return []
-    return _pace(fit, departure, ratios=np.arange(105, 1000) / 100)
+    ratios = np.arange(105, 1000) / 100
+    steps_out = (ratios - 1) * fit.steps[-1]
+    return _pace(fit, departure, ratios=ratios[steps_out >= _STEPS_FOR_A_FRACTIONAL_PACE])
 
 
 def _pace(fit: Fit, departure: int, ratios: Numbers) -> list[Fault]:
+    found = _paces(fit, departure, ratios)
+    if not found:
+        # A run that is too fast outlasts its schedule, and many libraries' cosines then climb.
+        climbing = overrun.continued(fit)
+        if climbing is not None:
+            found = _paces(climbing, departure, ratios)
+    if not found:
+        return []
+    ratio, is_fast = min(found)
+    return [_pace_fault(fit.steps[departure], ratio, is_fast=is_fast)]
+
+
+def _paces(fit: Fit, departure: int, ratios: Numbers) -> list[tuple[float, bool]]:
+    """Each ratio that explains the log under some clock, and whether that clock is fast."""
     found = []
     for clock in _FAST_CLOCKS + _SLOW_CLOCKS:
         ratio = fit.explain_all(clock, ratios, start=0, screen_from=departure)
         if ratio is not None:
             is_fast = clock in _FAST_CLOCKS
             found.append((ratio, is_fast))
-    if not found:
-        return []
-    ratio, is_fast = min(found)
+    return found
+
+
+def _pace_fault(from_step: int, ratio: float, *, is_fast: bool) -> Fault:
     if is_fast:
         speed = ratio
         symptom = "too fast. Is it stepped once per batch or replica?"
@@ -121,7 +146,7 @@ def _pace(fit: Fit, departure: int, ratios: Numbers) -> list[Fault]:
         speed = 1 / ratio
         symptom = "too slowly. Is it stepped once per epoch, or accumulated twice?"
     explanation = f"the schedule runs {ratio:g} times {symptom}"
-    return [fault("pace", fit.steps[departure], explanation, speed=speed)]
+    return fault("pace", from_step, explanation, speed=speed)
 
 
 def constant_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
@@ -129,14 +154,19 @@ def constant_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
     if fit.row_count < _ROWS_FOR_A_CONSTANT_LAG:
         return []
     largest = min(int(fit.steps[-1]), _MOST_CANDIDATES // 2) + 1
-    sizes = np.arange(1, largest + 1)
-    # In the order 1, -1, 2, -2 and so on, so that the smallest lag that fits is the one found.
-    lags = np.stack([sizes, -sizes], axis=1).ravel()
-    lag = fit.explain_all(lagging, lags, start=0, screen_from=departure)
+    lag = _lag_among(fit, departure, sizes=np.arange(1, min(largest, _USUAL_LAG) + 1))
+    if lag is None:
+        lag = _lag_among(fit, departure, sizes=np.arange(_USUAL_LAG + 1, largest + 1))
     if lag is None:
         return []
     question = "Were updates skipped, or is the rate logged at another moment?"
     return [fault("lag", fit.steps[departure], f"{_describe_lag(lag)} {question}", lag=lag)]
+
+
+def _lag_among(fit: Fit, departure: int, sizes: Numbers) -> float | None:
+    # In the order 1, -1, 2, -2 and so on, so that the smallest lag that fits is the one found.
+    lags = np.stack([sizes, -sizes], axis=1).ravel()
+    return fit.explain_all(lagging, lags, start=0, screen_from=departure)
 
 
 def growing_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
@@ -145,6 +175,19 @@ def growing_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
     Any slower curve can be told as some growing lag. So the lag must stay small, and either the
     log fixes it exactly, or it holds for several rows at a time.
     """
+    faults, all_exact = _lags(fit, departure, numbered_from)
+    is_steady = fit.row_count - departure >= _ROWS_FOR_EACH_INEXACT_LAG * len(faults)
+    return faults if all_exact or is_steady else []
+
+
+def exact_growing_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
+    """A growing lag of which the log fixes each step, which makes it certain."""
+    faults, all_exact = _lags(fit, departure, numbered_from)
+    return faults if all_exact else []
+
+
+def _lags(fit: Fit, departure: int, numbered_from: int) -> tuple[list[Fault], bool]:
+    """The lags that explain the log, if any do, and whether it fixes them all exactly."""
     faults: list[Fault] = []
     all_exact = True
     row = departure
@@ -156,8 +199,8 @@ def growing_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
             last_lag + _MOST_SKIPS_BETWEEN_ROWS,
         )
         lag, stop = fit.explain_most(lagging, np.arange(last_lag + 1, too_large), row)
-        if lag is None:
-            return []
+        if lag is None or len(faults) == _MOST_LAGS:
+            return [], False
         if not _fixes_lag_exactly(fit, row, lag):
             all_exact = False
         explanation = _describe_lag(lag)
@@ -166,8 +209,7 @@ def growing_lag(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
         faults.append(fault("lag", step, explanation, lag=lag))
         row = stop
         last_lag = lag
-    is_steady = fit.row_count - departure >= _ROWS_FOR_EACH_INEXACT_LAG * len(faults)
-    return faults if all_exact or is_steady else []
+    return faults, all_exact
 
 
 def _fixes_lag_exactly(fit: Fit, row: int, lag: float) -> bool:

@@ -96,15 +96,13 @@ def test_a_dense_log_with_a_small_lag_is_no_restart():
 @pytest.mark.parametrize(
     "rates",
     [
-        build("WarmupCosineDecay", peak=1e-3, warmup=500, final=1e-4, length=10_000)(T),
-        build("WarmupCosineDecay", peak=1e-3, warmup=500, final=1e-5, length=10_700)(T),
         build("WarmupStableDecay", peak=1e-3, warmup=500, decay=9500, length=10_000)(T),
         PLAN(T) * np.random.default_rng(0).uniform(0.9, 1.1, len(T)),
         np.where(T == 3000, 1e-4, PLAN(T)),
         np.where(T[-1] == T, 5e-4, PLAN(T)),
         np.where(T >= 3000, np.nan, PLAN(T)),
     ],
-    ids=["floor", "length", "shape", "noise", "spike", "last row", "nan"],
+    ids=["shape", "noise", "spike", "last row", "nan"],
 )
 def test_it_does_not_guess(rates, digits):
     rounded = [f"{rate:.{digits}g}" for rate in rates]

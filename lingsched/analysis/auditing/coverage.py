@@ -1,0 +1,81 @@
+"""How much of a run its log covers, and whether the run ended early."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lingsched.analysis import sampling
+from lingsched.analysis.auditing.readings import Reading
+from lingsched.logs import Log
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The part of a run that an audit has seen. It says nothing of the steps outside.
+
+    Attributes:
+        first_step: The step of the first row that was compared.
+        last_step: That of the last.
+        run_length: The plan's number of updates or, if it has none, the log's. None if neither.
+        share: The part of `run_length` that the rows cover, from 0 to 1. Each row is taken to
+            cover the steps since the row before.
+        ended_at: The step at which the run ended, if the log says that it did so early.
+        share_of_peak: For such a run, its last logged rate over the plan's highest.
+    """
+
+    first_step: int
+    last_step: int
+    run_length: int | None = None
+    share: float | None = None
+    ended_at: int | None = None
+    share_of_peak: float | None = None
+
+    def describe_extent(self) -> str:
+        """How much of the run is covered, in words."""
+        if self.share is None:
+            return "neither the plan nor the log says how long the run is"
+        # Rounded down, since 100% is a claim that nothing is missing.
+        percent = int(self.share * 100)
+        share = f"{percent}%" if percent > 0 else "under 1%"
+        return f"the log covers {share} of the run's {self.run_length:,} steps"
+
+    def describe_end(self) -> list[str]:
+        """A sentence if the run ended early, and otherwise none."""
+        if self.ended_at is None:
+            return []
+        sentence = f"the run ended early, at step {self.ended_at:,} of {self.run_length:,}"
+        if self.share_of_peak is not None:
+            sentence += f", with its rate at {self.share_of_peak:.0%} of the peak"
+        return [sentence]
+
+
+def measure(log: Log, reading: Reading, planned_length: int | None) -> Coverage:
+    """The coverage of a log, whose plan has `planned_length` updates or does not say."""
+    first = int(log.steps[0])
+    last = int(log.steps[-1])
+    length = planned_length or log.stated_length
+    if not length:
+        return Coverage(first, last)
+    # The first gaps may be odd ones, as when step 1 is logged besides every hundredth.
+    spacing = int(np.diff(log.steps[-3:]).max(initial=1))
+    # What is too short to have had a row of its own is not missing.
+    begin = first - spacing if first > spacing else 0
+    end = last if last + spacing < length else length
+    share = max(end - begin, 0) / length
+    ended_at = _end_of_run(log, spacing) if log.has_ended else None
+    if ended_at is None or ended_at >= length:
+        return Coverage(first, last, length, share)
+    if ended_at != log.stated_length and end == length:
+        return Coverage(first, last, length, share)
+    fit = reading.fit
+    peak = fit.planned(sampling.sample(fit.curve, length - 1)).max()
+    share_of_peak = float(log.rates[-1] / peak) if peak > 0 else None
+    return Coverage(first, last, length, share, ended_at, share_of_peak)
+
+
+def _end_of_run(log: Log, spacing: int) -> int:
+    """The step at which a finished run ended, as nearly as the log tells."""
+    last = int(log.steps[-1])
+    if log.stated_length is not None and last <= log.stated_length <= last + spacing:
+        return log.stated_length
+    return last

@@ -1,0 +1,88 @@
+"""The conventions by which a log gives one row to a whole epoch."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from lingsched import limits
+from lingsched.analysis.auditing.fitting import Clock, Fit, Rows, lagging
+from lingsched.analysis.sampling import Steps, Values
+from lingsched.logs import Epochs
+from lingsched.run import Run
+from lingsched.units import Amount
+
+_MEAN_TOLERANCE = 1e-5
+"""A run averages over its batches, which may be finer than its updates."""
+
+_MOST_STEPS_AVERAGED = 2**18
+"""The mean of a longer epoch is taken from this many of its steps, evenly spaced."""
+
+
+class MeanFit(Fit):
+    """A log in which each row holds the mean rate of the epoch that begins at its step."""
+
+    first_batch = 1
+
+    def __init__(self, fit: Fit, starts: Steps, stops: Steps) -> None:
+        vars(self).update(vars(fit.placed(starts)))
+        self.slack = fit.slack + _MEAN_TOLERANCE * np.abs(fit.rates)
+        self._lengths = np.maximum(stops - starts, 1)
+
+    def only(self, rows: Rows) -> "MeanFit":
+        fit = super().only(rows)
+        fit._lengths = self._lengths[rows]
+        return fit
+
+    def expected(self, rows: Rows, number: float, clock: Clock = lagging) -> Values:
+        starts = self.steps[rows]
+        lengths = self._lengths[rows]
+        counts = np.minimum(lengths, _MOST_STEPS_AVERAGED)
+        means = np.empty(len(starts))
+        epochs_at_once = _MOST_STEPS_AVERAGED // int(counts.max(initial=1))
+        for first in range(0, len(starts), epochs_at_once):
+            some = slice(first, first + epochs_at_once)
+            count = counts[some]
+            offsets = np.cumsum(count) - count
+            # Each sample stands in the middle of its share of the epoch, which is mostly one step.
+            middles = np.arange(count.sum()) - np.repeat(offsets, count) + 0.5
+            into_epoch = (middles * np.repeat(lengths[some] / count, count)).astype(np.int64)
+            values = self.planned(clock(np.repeat(starts[some], count) + into_epoch, number))
+            means[some] = np.add.reduceat(values, offsets) / count
+        return means
+
+
+def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, int, str]]:
+    """Each way to read the rows, the likeliest first: the fit, its lag, and the way in words."""
+    for first_epoch in _numberings(epochs):
+        starts = _first_steps(epochs.numbers - first_epoch, epochs.run)
+        stops = _first_steps(epochs.numbers - first_epoch + 1, epochs.run)
+        numbering = f"epochs are numbered from {first_epoch}, and each row has"
+        yield fit.placed(stops), 1, f"{numbering} its epoch's last rate"
+        yield fit.placed(starts), 0, f"{numbering} its epoch's first rate"
+        yield fit.placed(stops), 0, f"{numbering} the rate that follows its epoch's last update"
+        yield MeanFit(fit, starts, stops), 0, f"{numbering} its epoch's mean rate"
+
+
+def _numberings(epochs: Epochs) -> list[int]:
+    """The numbers that the run's first epoch may have had."""
+    if epochs.numbers[0] == 0:
+        return [0]
+    total = epochs.run.total_steps
+    before_last, last = _first_steps(epochs.numbers[-1] + np.array([-1, 0]), epochs.run)
+    # Counted from 0, such a log would have skipped its first epoch and added one after the end.
+    if total is not None and before_last < total <= last:
+        return [1]
+    return [1, 0]
+
+
+def _first_steps(epochs: Steps, run: Run) -> Steps:
+    """The first step of each epoch, where they are counted from 0."""
+    if run.params.steps_per_epoch is None and run.batch_changes():
+        times = [run.time_at(Amount(Fraction(epoch), "epochs")) for epoch in epochs.tolist()]
+        steps = [-(-time // 1) for time in times]
+    else:
+        # Whole numbers are as exact as fractions, and far quicker.
+        length, divisor = run.time_at(Amount(Fraction(1), "epochs")).as_integer_ratio()
+        steps = [-(-epoch * length // divisor) for epoch in epochs.tolist()]
+    return np.array([min(step, limits.LAST_STEP) for step in steps], np.int64)
