@@ -95,7 +95,7 @@ def test_a_trainers_checkpoint(cli, tmp_path, has_plan):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*pin_memory")
         if has_plan:
-            rate = {"cls": "WarmupCosineDecay", "peak": 1, "warmup": "25%"}
+            rate = {"cls": "WarmupCosineDecay", "peak": 1, "warmup": 4}
             trainer, _ = hf_trainer.new_trainer(tmp_path, hf_trainer.plan_params(rate), **common)
         else:
             own = {"num_train_epochs": 2, "per_device_train_batch_size": 4, "warmup_steps": 4}

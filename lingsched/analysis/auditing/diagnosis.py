@@ -1,5 +1,6 @@
 """Finds the simplest account of a log that departs: one fault, or two where both are certain."""
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -35,6 +36,7 @@ _IN_MID_RUN: list[Explanation] = [
 ]
 _BESIDE_A_SCALE: list[Explanation] = [wrong_step.whole_pace, wrong_step.constant_lag, *_IN_MID_RUN]
 
+_MANY_LAGS = 5
 _ROWS_FOR_EACH_OF_TWO = 8
 _DIGITS_OF_A_ROUND_FACTOR = 2
 _FIRST_FIELDS_FOLLOWED = 4
@@ -53,6 +55,8 @@ def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> 
     best = readings[0]
     found = _one_fault(readings, _SIMPLEST_FIRST, by_epoch=by_epoch)
     if found is not None:
+        if variants.has_facts and _may_be_a_field(found.faults):
+            return found._replace(remarks=_fields_that_fit_too(readings, variants))
         return found
     search = Search(variants)
     found = _one_field(readings, search)
@@ -68,6 +72,18 @@ def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> 
     if search.is_cut_short:
         return Diagnosis([unexplained], best, ("the plan has too many fields to try them all",))
     return Diagnosis([unexplained], best)
+
+
+def _may_be_a_field(faults: list[Fault]) -> bool:
+    """A longer run looks like a slow pace or many skipped updates, and a floor like a freeze."""
+    kind = faults[0]["kind"]
+    return kind in ("pace", "frozen") or (kind == "lag" and len(faults) >= _MANY_LAGS)
+
+
+def _fields_that_fit_too(readings: list[Reading], variants: Variants) -> tuple[str, ...]:
+    changes = Search(variants).changes(readings)
+    overrides = [shlex.quote(change.setting.override(change.value)) for change in changes]
+    return tuple(f"the log would also match with --set {override}" for override in overrides[:1])
 
 
 def _departure_step(reading: Reading) -> int:
@@ -135,7 +151,7 @@ def _shows_factor(second: Diagnosis, unscaled: Reading) -> bool:
 
 def _likely_factors(readings: list[Reading]) -> list[float]:
     """The factor of the first rows that depart, and round ones near the ratio of the peaks."""
-    factors = set()
+    factors: set[float] = set()
     for head in _heads(readings, readings[0].rows_explained + _ROWS_FOR_EACH_OF_TWO):
         faults = wrong_rate.scale(head.fit, head.rows_explained, head.numbered_from)
         factors.update(finding["factor"] for finding in faults)

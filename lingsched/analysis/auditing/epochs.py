@@ -54,14 +54,16 @@ class MeanFit(Fit):
 
 def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, int, str]]:
     """Each way to read the rows, the likeliest first: the fit, its lag, and the way in words."""
+    unlikely = []
     for first_epoch in _numberings(epochs):
         starts = _first_steps(epochs.numbers - first_epoch, epochs.run)
         stops = _first_steps(epochs.numbers - first_epoch + 1, epochs.run)
         numbering = f"epochs are numbered from {first_epoch}, and each row has"
         yield fit.placed(stops), 1, f"{numbering} its epoch's last rate"
         yield fit.placed(starts), 0, f"{numbering} its epoch's first rate"
-        yield fit.placed(stops), 0, f"{numbering} the rate that follows its epoch's last update"
         yield MeanFit(fit, starts, stops), 0, f"{numbering} its epoch's mean rate"
+        unlikely.append((fit.placed(stops), 0, f"{numbering} the rate that follows its epoch"))
+    yield from unlikely
 
 
 def _numberings(epochs: Epochs) -> list[int]:

@@ -22,9 +22,6 @@ _ROWS_FOR_A_FRACTIONAL_PACE = 8
 _ROWS_FOR_A_CONSTANT_LAG = 3
 _ROWS_FOR_EACH_INEXACT_LAG = 3
 
-_STEPS_FOR_A_FRACTIONAL_PACE = 3
-"""A pace that puts the run fewer steps out than this is a skipped update or two."""
-
 # Mixed precision skips some updates at the start while it finds its loss scale, and few later.
 _SKIPS_AT_THE_START = 32
 _STEPS_PER_LATER_SKIP = 10
@@ -109,9 +106,10 @@ def fractional_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]
     """The schedule runs from 1.05 to 9.99 times too fast or too slowly, from its start."""
     if fit.row_count - departure < _ROWS_FOR_A_FRACTIONAL_PACE:
         return []
-    ratios = np.arange(105, 1000) / 100
-    steps_out = (ratios - 1) * fit.steps[-1]
-    return _pace(fit, departure, ratios=ratios[steps_out >= _STEPS_FOR_A_FRACTIONAL_PACE])
+    # In a short log, a slightly slow clock that rounds down is just one skipped update.
+    if fit.first_unexplained(lagging, numbered_from + 1, departure) == fit.row_count:
+        return []
+    return _pace(fit, departure, ratios=np.arange(105, 1000) / 100)
 
 
 def _pace(fit: Fit, departure: int, ratios: Numbers) -> list[Fault]:

@@ -31,11 +31,9 @@ def findings(log, **fields):
         ({}, cosine(T, length=1200), "run.length=1200"),
         ({}, cosine(T, final=1e-4), f"{RATE}.final=0.0001"),
         (SHARE, cosine(T, warmup=250), f"{RATE}.warmup=25%"),
-        (SHARE, cosine(T, warmup=150, length=1500), "run.length=1500"),
         (SHARE | {"final": 1e-4}, cosine(T, peak=3e-3, final=1e-4), f"{RATE}.peak=0.003"),
         (STEPS, np.select([T < 200, T < 600], [0.1, 0.01], 1e-3), f"{RATE}.boundaries[0]=200"),
         (STEPS, np.select([T < 300, T < 600], [0.1, 0.03], 1e-3), f"{RATE}.values[1]=0.03"),
-        (DECAY, np.maximum(0.1 * 0.9 ** (T / 50), 0.03), f"{RATE}.final=0.03"),
         (DECAY, 0.1 * 0.9 ** (T // 50), f"{RATE}.staircase=true"),
         (TRAPEZOID, np.interp(T, [0, 100, 800, 1000], [0, 1e-3, 1e-3, 0]), f"{RATE}.decay=200"),
     ],
@@ -49,6 +47,20 @@ def test_it_names_the_field_and_the_override_mends_it(
     assert finding["overrides"] == [override]
     for overrides in [finding["overrides"], *finding["alternatives"]]:
         assert audit(plan_of(overrides, **fields)["learning_rate"], log).match
+
+
+@pytest.mark.parametrize(
+    ("fields", "rates", "kind", "override"),
+    [
+        (SHARE, cosine(T, warmup=150, length=1500), "pace", "run.length=1500"),
+        (DECAY, np.maximum(0.1 * 0.9 ** (T / 50), 0.03), "frozen", f"{RATE}.final=0.03"),
+    ],
+)
+def test_a_field_that_fits_as_well_as_a_released_kind_gets_a_remark(fields, rates, kind, override):
+    plan = plan_of(**fields)
+    result = audit(plan["learning_rate"], logged(rates), plan=plan)
+    assert [finding["kind"] for finding in result.findings] == [kind]
+    assert result.remarks == [f"the log would also match with --set {override}"]
 
 
 def test_a_rate_of_decay():

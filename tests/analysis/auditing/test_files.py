@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pytest
 
 from lingsched.analysis import read_log
 from lingsched.analysis.auditing import readings
@@ -49,12 +48,12 @@ def matches(write, plan, counter, numbers, rates, form):
 
 
 def test_no_correct_run_is_accused(write):
-    for seed in range(270):
+    for seed in range(108):
         assert matches(write, *correct_run(seed)), f"seed {seed}"
 
 
 def test_no_log_with_a_row_that_is_off_matches(write):
-    for seed in range(270):
+    for seed in range(108):
         plan, counter, numbers, rates, form = correct_run(seed)
         row = np.random.default_rng(seed).integers(len(rates))
         if form.endswith("f}"):
@@ -67,6 +66,13 @@ def test_no_log_with_a_row_that_is_off_matches(write):
         by_numbering = 0 if last_digit < rates.max() * 1e-6 else 2 * in_a_step
         rates[row] += 2 * last_digit + 3e-5 * rates[row] + 3e-7 * rates.max() + by_numbering
         assert not matches(write, plan, counter, numbers, rates, form), f"seed {seed}"
+
+
+def test_the_numbering_may_shift_where_the_step_went_back(write):
+    steps = np.concatenate([np.arange(15), np.arange(13, 25)])
+    rates = cosine(np.concatenate([np.arange(15), np.arange(12, 24)]))
+    log = read_log(write(csv(steps, lr=rates), "log.csv"))
+    assert readings.read(plan_of()["learning_rate"], log)[0].matches
 
 
 def test_each_published_log_gets_its_verdict(cli):

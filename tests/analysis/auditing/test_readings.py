@@ -77,7 +77,8 @@ def test_the_numbering_may_shift_across_a_resume(before, after):
 @pytest.mark.parametrize("steps", [T, np.arange(24)], ids=["sparse", "short"])
 def test_a_skipped_update_is_no_convention(steps):
     skipped_at = steps[len(steps) // 2 + 1]
-    [finding] = audit(RATE, Log(steps, cosine(steps - (steps >= skipped_at)))).findings
+    log = Log(steps, cosine(steps - (steps >= skipped_at)), rounding=np.zeros(len(steps)))
+    [finding] = audit(RATE, log).findings
     assert (finding["kind"], finding["from_step"], finding["lag"]) == ("lag", skipped_at, 1)
 
 
