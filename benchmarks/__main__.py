@@ -7,7 +7,7 @@ import sys
 
 from tabulate import tabulate
 
-from benchmarks import calls, compiled, inputs, refusals, start_up, torch_optimizers
+from benchmarks import calls, compiled, inferring, inputs, refusals, start_up, torch_optimizers
 from benchmarks.timing import HEADERS, Row
 
 BENCHMARKS = [
@@ -16,6 +16,7 @@ BENCHMARKS = [
     *compiled.ALL,
     *torch_optimizers.ALL,
     *inputs.ALL,
+    *inferring.ALL,
     *refusals.ALL,
 ]
 

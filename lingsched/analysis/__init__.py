@@ -1,6 +1,7 @@
 """Questions about a plan, answered as data. The command line prints the answers."""
 
 from lingsched.analysis.auditing import Audit, audit
+from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
 from lingsched.analysis.catalogue import describe
 from lingsched.analysis.differences import Diff, diff
 from lingsched.analysis.equality import Equality, equality
@@ -16,13 +17,17 @@ __all__ = [
     "Diff",
     "Equality",
     "Finding",
+    "Inference",
     "Landmarks",
     "Log",
+    "NoPlanError",
     "OptimizerOutline",
     "audit",
     "describe",
     "diff",
     "equality",
+    "infer",
+    "inference",
     "landmarks",
     "lint",
     "outline_optimizer",

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from absl.flags import argparse_flags
 
 from lingsched import __version__
-from lingsched.cli import audit, check, convert, diff, listing, output, plot, show, values
+from lingsched.cli import audit, check, convert, diff, infer, listing, output, plot, show, values
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
 
@@ -22,6 +22,7 @@ _COMMANDS = {
     "plot": plot,
     "diff": diff,
     "audit": audit,
+    "infer": infer,
     "convert": convert,
     "list": listing,
 }

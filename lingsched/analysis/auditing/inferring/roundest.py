@@ -1,0 +1,209 @@
+"""Chooses the roundest numbers that the rows permit."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from lingsched.analysis.auditing.inferring import forms
+from lingsched.analysis.auditing.inferring.forms import WarmedDecay
+from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
+from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+
+_MOST_DIGITS = 12
+_COST_OF_A_NUMBER = 4
+"""In digits. So one more number is worth it if it makes the others shorter by more than this."""
+
+_DEFAULTS = {"start": 0, "final": 0, "to": 0, "growth": 1, "decay": 1}
+_HIGHEST_FLOOR = 0.15
+_TIGHTEST = 1 / 16
+"""The share of the audit's slack that one rounding to float32 takes."""
+
+_CHANGES_THAT_SHOW_PRECISION = 20
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of the run: its number of steps, and that of an epoch."""
+
+    length: int | None = None
+    epoch: Fraction | None = None
+
+    def whole_epochs(self, steps: float) -> int | None:
+        """The number of epochs that end at this step, if any do."""
+        if self.epoch is None or self.epoch <= 1:
+            return None
+        count = round(steps / self.epoch)
+        if count > 0 and (math.ceil(count * self.epoch) == steps or steps == float(self.epoch)):
+            return count
+        return None
+
+    def digits(self, steps: float) -> float:
+        """The digits of a number of steps. Whole epochs win a tie."""
+        epochs = self.whole_epochs(steps)
+        if steps == self.length:
+            return 0
+        if epochs is None:
+            return digits(steps)
+        return min(digits(steps), digits(epochs) - 0.5)
+
+    def roundest_step(self, low: float, high: float) -> float:
+        """The roundest whole step above `low` and at most `high`."""
+        for count in range(1, _MOST_DIGITS):
+            for step in self.steps_near(high, count):
+                if low < step <= high:
+                    return step
+        return math.floor(high)
+
+    def steps_near(self, steps: float, count: int) -> list[float]:
+        """The whole steps on either side that have so many digits, in epochs or in steps."""
+        near = [float(step) for step in _neighbours(steps, count, whole=True)]
+        if self.epoch is None or self.epoch <= 1:
+            return near
+        # Whole epochs are a digit ahead, since a run that has them seldom counts in steps.
+        epochs = [
+            *_neighbours(steps / self.epoch, count, whole=True),
+            *_neighbours(steps / self.epoch, count + 1, whole=True),
+        ]
+        return [float(math.ceil(int(each) * self.epoch)) for each in epochs] + near
+
+
+def digits(value: float) -> int:
+    """The number of significant digits."""
+    return len(f"{abs(value):.{_MOST_DIGITS}e}".partition("e")[0].replace(".", "").rstrip("0"))
+
+
+def written_numbers(trial: Trial) -> list[str]:
+    """The names of the numbers that a config must state."""
+    return [name for name, value in trial.numbers.items() if value != _default(name)]
+
+
+def least_cost(trial: Trial) -> float:
+    """The least that `cost` can be after the numbers have been rounded."""
+    needed = [name for name in trial.numbers if _default(name) is None]
+    return _cost_of_form(trial) + _COST_OF_A_NUMBER * len(needed) + len(needed) / 2
+
+
+def cost(trial: Trial, facts: Facts) -> float:
+    """How long a plan is, in digits."""
+    total = _cost_of_form(trial)
+    for name in written_numbers(trial):
+        value = trial.numbers[name]
+        count = max(facts.digits(value), 0.5) if forms.counts_steps(name) else digits(value)
+        total += _COST_OF_A_NUMBER + count
+    return total
+
+
+def rounded(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
+    """The form with round numbers and whole steps, or None if it has no such numbers."""
+    form = trial.form
+    if isinstance(form, WarmedDecay) and form.shape == "one_minus_sqrt" and "begin" in trial.free:
+        # This shape begins upright, so a fit cannot slide its beginning past a row.
+        begin = round(trial.numbers["begin"])
+        trial = solver.settle(trial.pinned("begin", begin)) or trial
+    settled = solver.settle(trial)
+    if settled is None:
+        return None
+    # The audit allows for a run in float32. Rows that are more exact tell more digits apart.
+    worst = float(solver.errors(settled).max())
+    rows = solver.rows
+    if 3 * worst < 1 and rows.widths is None and len(rows.changes) >= _CHANGES_THAT_SHOW_PRECISION:
+        tight = Solver(solver.rows)
+        tight.tighten(max(3 * worst, _TIGHTEST))
+        found = _round_from_any_start(settled, tight, facts)
+        if found is not None:
+            return found
+    return _round_from_any_start(settled, solver, facts)
+
+
+def goes_negative(trial: Trial, solver: Solver) -> bool:
+    """Whether it has a rate below 0, of which the log shows none."""
+    levels = [value for name, value in trial.numbers.items() if forms.is_level(name)]
+    return bool(min(levels) < -solver.rows.slack.min() and solver.rows.rates.min() >= 0)
+
+
+def _cost_of_form(trial: Trial) -> float:
+    """Breaks ties in favour of the plainer and more usual form."""
+    form = trial.form
+    if not isinstance(form, WarmedDecay):
+        return len(form.shapes)
+    unusual = [
+        form.shape in ("one_minus_sqrt", "exponential", "inverse_time"),
+        form.warmup == "logarithmic",
+        form.join not in ("follows", "plateau") and form.shape != "steps",
+        form.held > 0,
+    ]
+    return 0.75 * sum(unusual)
+
+
+def _default(name: str) -> float | None:
+    return _DEFAULTS.get(name.partition(".")[0])
+
+
+def _neighbours(value: float, count: int, *, whole: bool = False) -> list[float]:
+    """The numbers of `count` digits on either side of a value, the nearer first."""
+    if not 1e-300 < abs(value) < 1e300:
+        return []
+    exponent = math.floor(math.log10(abs(value))) - count + 1
+    if whole:
+        exponent = max(exponent, 0)
+    below = math.floor(value / 10.0**exponent)
+    pair = [float(f"{multiple}e{exponent}") for multiple in (below, below + 1)]
+    return sorted(pair, key=lambda each: abs(each - value))
+
+
+def _round_from_any_start(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
+    """A round value for one number may leave another no whole step, so there are several tries."""
+    for starts in _starts(trial, solver, facts):
+        settled = filter(None, map(solver.settle, starts))
+        found = list(filter(None, (_round_all(start, solver, facts) for start in settled)))
+        if found:
+            return min(found, key=lambda each: cost(each, facts))
+    return None
+
+
+def _starts(trial: Trial, solver: Solver, facts: Facts) -> Iterator[list[Trial]]:
+    """The trial with some choices made, from the likeliest on. Those in one list compete."""
+    steps = solver.rows.steps
+    ramp = LastRamp.of(trial)
+    if ramp is not None and facts.length is not None:
+        yield [ramp.ending_at(facts.length)]
+    if ramp is not None and ramp.is_open(steps[-1]) and math.isfinite(ramp.step_of(0)):
+        likely = [ramp.ending_at_level(0)]
+        # Only a ramp that is nearly down is taken to end with the log.
+        if ramp.step_of(_HIGHEST_FLOOR * solver.rows.rates.max()) <= steps[-1]:
+            next_row = 2 * steps[-1] - steps[-2]
+            likely.append(ramp.ending_at(facts.roundest_step(steps[-1], next_row + 1)))
+        yield likely
+        yield [ramp.ending_at(math.floor(ramp.step_of(0)))]
+    yield [trial]
+    for name in filter(forms.counts_steps, trial.free):
+        trial = trial.pinned(name, round(trial.numbers[name]))
+    yield [trial]
+
+
+def _round_all(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
+    """Pins whichever number can have the fewest digits, fits the others again, and so on."""
+    reach = solver.reach(trial)
+    refused: set[tuple[str, float]] = set()
+    for count in range(_MOST_DIGITS + 1):
+        for name in trial.free:
+            for value in _candidates(name, trial.numbers[name], count, facts):
+                if (name, value) in refused or abs(value - trial.numbers[name]) > reach[name]:
+                    continue
+                settled = solver.settle(trial.pinned(name, value))
+                if settled is not None:
+                    trial = settled
+                    reach = solver.reach(trial)
+                    break
+                refused.add((name, value))
+    return None if trial.free or goes_negative(trial, solver) else trial
+
+
+def _candidates(name: str, value: float, count: int, facts: Facts) -> list[float]:
+    if count == 0:
+        default = _default(name)
+        return [] if default is None else [default]
+    if forms.counts_steps(name):
+        return [step for step in facts.steps_near(value, count) if step > 0]
+    return _neighbours(value, count)

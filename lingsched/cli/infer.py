@@ -1,0 +1,108 @@
+"""`lingsched infer`."""
+
+import argparse
+import textwrap
+from pathlib import Path
+
+from lingsched import analysis
+from lingsched.cli import options, output
+from lingsched.cli.output import ExitCode
+from lingsched.config import overrides, saving
+from lingsched.errors import ConfigError, blame, is_within, reading, under
+from lingsched.plan import Plan
+from lingsched.run import Run
+
+SUMMARY = "Write the shortest config that gives every rate in a run's log."
+
+_COMMENT_WIDTH = 98
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the command's arguments."""
+    parser.add_argument("log", help="any log that `lingsched audit` reads")
+    parser.add_argument("-o", "--output", help="a .yaml or .json file (default: print YAML)")
+    options.add_log_options(parser)
+    options.add_set(parser)
+    options.add_format(parser, "yaml")
+
+
+def run(args: argparse.Namespace) -> ExitCode:
+    """Runs the command."""
+    _refuse_to_overwrite(args.log, args.output)
+    facts = _run_facts(args.set)
+    name = args.schedule or "learning_rate"
+    with output.progress(f"reading {args.log}") as progress:
+        log = analysis.read_log(
+            args.log,
+            facts,
+            schedule=name,
+            step_column=args.step_column,
+            rate_column=args.rate_column,
+            progress=progress,
+        )
+    with reading(args.log):
+        result = analysis.inference(log, facts, schedule=name)
+    if result.departure is not None:
+        _print_miss(result, as_json=args.format == "json")
+        return ExitCode.FOUND_SOMETHING
+
+    for remark in (*result.remarks, *result.left_open):
+        output.remark(remark)
+    comments = textwrap.wrap(" ".join(result.left_open), _COMMENT_WIDTH, break_on_hyphens=False)
+    if args.output is None:
+        text = saving.to_text(result.params, as_json=args.format == "json", comments=comments)
+        print(text, end="")
+    else:
+        saving.save_with_comments(result.params, args.output, comments)
+        output.remark(f"wrote {args.output}")
+    return ExitCode.OK
+
+
+def _refuse_to_overwrite(log: str, target: str | None) -> None:
+    if target is None:
+        return
+    try:
+        is_log = Path(target).samefile(log)
+    except (OSError, ValueError):  # One of them is not a local file, or is not there yet.
+        is_log = False
+    if is_log:
+        raise ConfigError("is the log, which would be lost. Name another file", "--output")
+
+
+def _run_facts(settings: list[str]) -> Run:
+    """What `--set` says of the run. There is no schedule to change until one has been inferred."""
+    changes = overrides.parse(settings)
+    for change in changes:
+        if not is_within(change.path, "run"):
+            raise ConfigError(
+                "must be a fact of the run, such as run.length or run.steps_per_epoch. "
+                "Edit anything else in the config that is written",
+                change.path,
+                change.source,
+            )
+    params = Plan.Params()
+    sources = overrides.apply(params, changes, {})
+    try:
+        with under("run"):
+            return Run(**vars(params.run))
+    except ConfigError as error:
+        blame(error, sources)
+        raise
+
+
+def _print_miss(result: analysis.Inference, *, as_json: bool) -> None:
+    """No file is written, so that a plan which is known to be wrong is not trained with."""
+    departure = result.departure
+    assert departure is not None
+    if as_json:
+        best = saving.to_dict(result.params)
+        output.print_json({"match": False, "departure": departure, "best": best})
+        return
+    # As comments, so that what is printed is still YAML.
+    comments = [
+        "NO SHORT PLAN gives every row of the log. This one comes nearest.",
+        f"It departs at step {departure.step:,}: "
+        f"logged {departure.logged:.7g}, planned {departure.planned:.7g}",
+    ]
+    print(saving.to_text(result.params, comments=comments), end="")
+    output.remark(f"no short plan fits: the best departs at step {departure.step:,}")
