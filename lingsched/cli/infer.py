@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> ExitCode:
     with reading(args.log):
         result = analysis.inference(log, facts, schedule=name)
     if result.departure is not None:
+        for remark in log.remarks:
+            output.remark(remark)
         _print_miss(result, as_json=args.format == "json")
         return ExitCode.FOUND_SOMETHING
 

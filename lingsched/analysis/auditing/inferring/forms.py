@@ -95,9 +95,8 @@ class WarmedDecay:
         if self.holds_warmup:
             steps = held_steps
         start, length = numbers["start"], numbers["warmup"]
-        if self.warmup == "linear":
-            done = steps / length
-        else:
+        done = steps / length
+        if self.warmup == "logarithmic":
             done = np.log1p(steps) / np.log1p(length)
         if self.join == "product":
             return np.asarray(decay * (start + (1 - start) * np.minimum(done, 1)))

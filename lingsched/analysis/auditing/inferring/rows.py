@@ -141,7 +141,7 @@ def readings(log: Log, slack: Values) -> Iterator[Rows]:
         if np.all(stop - first <= 1):
             continue
         yield Rows(stop - 1, rates, slack, None, "last", base)[counts]
-        wider = np.maximum(slack, _MEAN_ALLOWANCE * np.abs(rates))
+        wider = slack + _MEAN_ALLOWANCE * np.abs(rates)
         yield Rows((first + stop - 1) / 2, rates, wider, stop - first, "mean", base)[counts]
     # The scheduler may have moved on before the row was written. From 1, this is the same as the
     # first rates of epochs that are numbered from 0.

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lingsched import curves
-from lingsched.analysis.auditing.fitting import Fit
+from lingsched.analysis.auditing import tolerance
 from lingsched.analysis.auditing.inferring import (
     forms,
     guessing,
@@ -20,7 +19,7 @@ from lingsched.analysis.auditing.inferring import (
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import readings, steps_per_epoch
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.auditing.verdict import Departure, audit
+from lingsched.analysis.auditing.verdict import Departure, audit, read_what_counts
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, plain
 from lingsched.logs import Log
@@ -32,6 +31,9 @@ _ROWS_FOR_EACH_NUMBER = 3
 
 _NEAR = 4
 """The largest misfit of a first fit that is worth refining."""
+
+_READINGS_WITH_PHASES = 3
+"""Another numbering of the epochs would only move the phases."""
 
 _DIGITS_OF_A_MISS = 4
 _MISSES_WRITTEN = 8
@@ -142,7 +144,7 @@ class _Search:
         self._run = run
         self._name = name
         self._facts = Facts(length=run.total_steps or log.stated_length, epoch=steps_per_epoch(run))
-        slack = np.maximum(Fit(log, curves.Constant(0)).slack, 1e-300)
+        slack = np.maximum(tolerance.slack(log), 1e-300)
         self._solvers = [Solver(rows) for rows in readings(log, slack)]
         self._most_numbers = len(self._solvers[0].rows) // _ROWS_FOR_EACH_NUMBER
         self._best: _Candidate | None = None
@@ -165,13 +167,13 @@ class _Search:
         loose = open_points.loose_numbers(trial, solver, self._facts)
         facts = self._with_length(trial, loose)
         params = self._params(trial, facts)
-        remarks = audit(params.Instantiate()[self._name], self._log).remarks
+        verdict = audit(params.Instantiate()[self._name], self._log)
         left_open = open_points.sentences(trial, solver, facts, loose)
-        return Inference(params, None, tuple(left_open), tuple(remarks))
+        return Inference(params, verdict.departure, tuple(left_open), tuple(verdict.remarks))
 
     def _try_phases(self) -> None:
         proposal = None
-        for solver in self._solvers:
+        for solver in self._solvers[:_READINGS_WITH_PHASES]:
             # The numbering moves each boundary by a step, which a fit follows by itself.
             if proposal is None or solver.rows.convention != "step" or _has_jump(proposal):
                 proposal = phases.proposal(solver.sample, self._facts)
@@ -202,7 +204,14 @@ class _Search:
             schedule = params.Instantiate()[self._name]
         except ConfigError:
             return None
-        return Inference(params, audit(schedule, self._log).departure)
+        # This is the audit without its search for the cause of a departure, which takes long.
+        _, [reading, *_] = read_what_counts(schedule, self._log, factor=1)
+        if reading.matches:
+            return Inference(params, None)
+        fit, row = reading.fit, reading.rows_explained
+        [planned] = fit.expected(np.array([row]), reading.numbered_from)
+        departure = Departure(int(fit.steps[row]), float(fit.rates[row]), float(planned))
+        return Inference(params, departure)
 
     def _nearest_miss(self) -> Inference:
         """The short plan that follows the log furthest, or else comes nearest to it."""
@@ -219,7 +228,7 @@ class _Search:
         ]
         for trial, solver, _ in sorted(short, key=rank)[:_MISSES_WRITTEN]:
             judged = self._judged(self._tidied(trial, solver))
-            if judged is not None:
+            if judged is not None and judged.departure is not None:
                 return judged
         level = float(f"{np.median(self._solvers[0].rows.rates):.{_DIGITS_OF_A_MISS}g}")
         judged = self._judged(Trial(forms.WarmedDecay("constant"), {"peak": level}, ()))
@@ -234,7 +243,9 @@ class _Search:
             if found is not None:
                 return found
         numbers = {
-            name: round(value) if forms.counts_steps(name) else float(f"{value:.4g}")
+            name: round(value)
+            if forms.counts_steps(name)
+            else float(f"{value:.{_DIGITS_OF_A_MISS}g}")
             for name, value in trial.numbers.items()
         }
         return replace(trial, numbers=numbers)

@@ -1,0 +1,121 @@
+"""`infer` and `inference`."""
+
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+import lingsched
+from lingsched import Run, analysis
+from lingsched.analysis import Log
+from lingsched.errors import ConfigError
+from lingsched.logs.log import Epochs
+from tests.analysis.auditing.inferring.families import NAMES, build, families, random_log, written
+
+COSINE = {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 173, "final": 2.5e-5}
+
+
+def rate(params):
+    return params.Instantiate()["learning_rate"]
+
+
+def config(params):
+    return lingsched.to_dict(params)["schedules"]["learning_rate"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", NAMES)
+def test_the_audit_accepts_the_plan_for_a_rounded_log(name, seed):
+    _, _, log = random_log(name, seed)
+    assert analysis.audit(rate(analysis.infer(log)), log).match
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_step_at_full_precision_gives_the_original_numbers(name):
+    length, schedules = families(random.Random(name))
+    original = build(schedules[name], length)
+    steps = np.arange(length)
+    found = rate(analysis.infer(Log(steps, original(steps)), Run(length=length)))
+    np.testing.assert_allclose(found(steps), original(steps), rtol=1e-11)
+
+
+@pytest.mark.parametrize("base", [0, 1])
+def test_the_numbering_is_the_one_with_rounder_numbers(base):
+    steps = np.arange(10, 7813, 10)
+    plan = analysis.infer(written(steps, build(COSINE, 7813)(steps - base), ".7g"))
+    assert lingsched.to_dict(plan)["run"] == {"length": 7813}
+    assert config(plan) == COSINE
+
+
+@pytest.mark.parametrize("length", [10_000, 78_125, 143_051])
+@pytest.mark.parametrize("name", ["cosine", "line", "inverse root"])
+def test_the_first_45_percent_predict_the_rest(name, length):
+    rise = {"start": 0, "to": 6e-4, "length": 715}
+    fall = {
+        "cosine": {"to": 6e-5, "shape": "cosine"},
+        "line": {"to": 0},
+        "inverse root": {"shape": "inverse_sqrt"},
+    }[name]
+    original = build({"cls": "Phases", "phases": [rise, fall]}, length)
+    steps = np.arange(10, int(0.45 * length), 10)
+    found = rate(analysis.infer(written(steps, original(steps), ".7g")))
+    rest = np.arange(steps[-1], length)
+    np.testing.assert_allclose(found(rest), original(rest), rtol=1e-3)
+
+
+def test_a_line_leaves_its_end_open_unless_the_log_states_the_length():
+    line = build({"cls": "Linear", "start": [0, 1e-3], "limit": [9000, 1e-4]}, 9000)
+    steps = np.arange(0, 4000, 10)
+    [sentence] = analysis.inference(Log(steps, line(steps))).left_open
+    assert "slope" in sentence
+    result = analysis.inference(Log(steps, line(steps), stated_length=9000))
+    assert result.left_open == ()
+    assert config(result.params)["limit"] == [9000, 1e-4]
+
+
+@pytest.mark.parametrize(("stop", "words"), [(600, "cooldown"), (80, "ends in the warm-up")])
+def test_a_plateau_or_a_warmup_says_nothing_of_the_rest(stop, words):
+    steps = np.arange(0, stop, 2)
+    log = Log(steps, 1e-3 * np.minimum(steps / 100, 1))
+    assert words in " ".join(analysis.inference(log).left_open)
+
+
+@pytest.mark.parametrize("pick", [np.mean, lambda rates: rates[-1]], ids=["mean", "last"])
+def test_a_log_by_epoch(pick):
+    cosine = {"cls": "WarmupCosineDecay", "peak": 2e-3, "warmup": "5 epochs"}
+    rates = build(cosine | {"warmup": 5 * 37}, 90 * 37)(np.arange(90 * 37)).reshape(90, 37)
+    epochs = Epochs(np.arange(90), Run(steps_per_epoch=37))
+    log = Log(37 * np.arange(1, 91), np.array([pick(each) for each in rates]), epochs=epochs)
+    plan = analysis.infer(log)
+    assert (plan.run.length, config(plan)) == ("90 epochs", cosine)
+
+
+@pytest.mark.parametrize("count", [5, 12, 2000])
+def test_noise_has_no_plan(count):
+    log = Log(np.arange(count), np.random.default_rng(count).uniform(0, 1e-3, count))
+    with pytest.raises(analysis.NoPlanError, match="departs at step") as caught:
+        analysis.infer(log)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.departure.step == 0
+    assert not analysis.audit(rate(error.best), log).match
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf, 2.2e-4])
+def test_one_wrong_row_is_where_the_best_plan_departs(fault):
+    steps = np.arange(5000)
+    rates = build(COSINE, 5000)(steps)
+    rates[3001] = fault
+    assert analysis.inference(Log(steps, rates)).departure.step == 3001
+
+
+@pytest.mark.parametrize("value", [0, 1e-300, -0.5, 1e30])
+def test_a_constant(value):
+    plan = analysis.infer(Log(np.arange(9), np.full(9, float(value))))
+    assert rate(plan)(4) == value
+
+
+@pytest.mark.parametrize("rates", [[], [0.1, 0.1], [np.nan] * 9])
+def test_too_few_rows_are_refused(rates):
+    with pytest.raises(ConfigError, match="even a constant needs 3"):
+        analysis.infer(Log(np.arange(len(rates)), np.array(rates)))
