@@ -19,6 +19,7 @@ _STRETCHES = np.array([1, 1.01, 1.05, 1.15, 1.3, 1.6, 2, 2.5, 3.3, 5, 10, 30])
 _POWERS = np.array([0.5, 0.9, 1.5, 2, 3])
 _GROWTHS = np.array([1, 1.5, 2, 3, 4])
 _JOINS: tuple[Join, ...] = ("follows", "plateau", "product", "spliced", "spliced_to_top")
+_JOINS_OF_RESTARTS: tuple[Join, ...] = ("follows", "product", "spliced")
 _MOST_DROPS = 10
 _ROWS_THAT_TELL = 10
 _LEAST_RESTART = 0.1
@@ -55,7 +56,7 @@ def proposals(solver: Solver, facts: Facts) -> Iterator[Trial]:
             continue
         for decay, misfit in _likely_decays(plain, tail, rows.steps[settled], rows.rates[settled]):
             # A shape that misses can still be right if the warm-up goes on past the peak.
-            joins = _JOINS if misfit <= _PROMISING else ("follows", "product")
+            joins = _JOINS if misfit <= _PROMISING else _JOINS[:3]
             if "rate" in decay.numbers:
                 decay = _with_round_period(decay, tail, facts)
             for warmup in warmups:
@@ -82,8 +83,8 @@ def _decay_guesses(shape: str, rows: Rows, begin: float, peak: float) -> dict[st
         row = np.count_nonzero(rows.rates > peak / 10) - 1
         return {"rate": np.divide(rows.rates[row], peak), "every": max(rows.steps[row] - begin, 1)}
     if shape == "inverse_time":
-        power = np.array([0.5, 0.75, 1, 2])
-        return {"every": span / (ratio ** (-1 / power) - 1), "power": power}
+        powers = np.array([0.5, 0.75, 1, 2])
+        return {"every": span / (ratio ** (-1 / powers) - 1), "power": powers}
     if shape == "exponential":
         return {"final": rows.rates[end], "length": begin + span}
     if shape not in forms.RAMPS:
@@ -215,8 +216,8 @@ def _free(numbers: dict[str, Any], shape: str) -> tuple[str, ...]:
 
 def _with_round_period(decay: Trial, tail: Rows, facts: Facts) -> Trial:
     """Any period has a rate that gives the same curve. This takes the pair with fewest digits."""
-    assert isinstance(decay.form, WarmedDecay)
     decay, _ = solving.fit(decay, tail)
+    assert isinstance(decay.form, WarmedDecay)
     log_rate = np.log(decay.numbers["rate"]) / decay.numbers["every"]
     periods = np.append(_ROUND_PERIODS, float(facts.epoch or 1))
     if decay.form.held:
@@ -286,7 +287,7 @@ def _restarts(
     ends = np.array([fitted_end, Facts().roundest_step(low - 1, high)])[:, None, None, None]
     height = (rows.rates[restart] - final) / (peak - final)
     for warmup in warmups:
-        for join in ("follows",) if warmup is None else ("follows", "product", "spliced"):
+        for join in _JOINS[:1] if warmup is None else _JOINS_OF_RESTARTS:
             form = replace(plain, shape="restarts", warmup=warmup, join=join)
             numbers: dict[str, Any] = {"peak": peak, "final": final}
             if warmup is not None:

@@ -45,7 +45,7 @@ class LastRamp:
         """Whether it falls, and rows up to this step cannot tell how far it goes on."""
         if self.shape not in _POWERS_OF_TIME:
             return False
-        return self.trial.numbers[self.length] >= last_step - 1 and self._fall() > 0
+        return bool(self.trial.numbers[self.length] >= last_step - 1 and self._fall() > 0)
 
     def step_of(self, level: float) -> float:
         """Where an open ramp would reach a level."""

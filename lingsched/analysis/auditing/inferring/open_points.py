@@ -78,7 +78,7 @@ def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> l
     shape = form.shape if isinstance(form, WarmedDecay) else form.shapes[-1]
     said = []
     if isinstance(form, WarmedDecay):
-        if shape == "constant" and "warmup" in loose and len(rows.changes) > 0:
+        if shape == "constant" and numbers.get("warmup", -1) + form.held >= last:
             said.append(
                 "The log ends in the warm-up: it fixes the slope, not the peak or the rest."
             )

@@ -84,6 +84,12 @@ class Rows:
         after = np.searchsorted(edges, top, side="right")
         return int(edges[after - 1]), int(edges[after]) - 1
 
+    def sharpest_bend(self) -> int:
+        """The row after the peak that is least in line with its neighbours, or else 0."""
+        skipped = self.summit[1] + 2
+        bends = np.abs(np.diff(self.rates[skipped:], 2))
+        return skipped + int(np.argmax(bends)) + 1 if len(bends) else 0
+
     def sample(self) -> NDArray[np.int64]:
         """A few rows that show the curve: some of all, and more near its ends, peak and bends."""
         count = len(self)
@@ -119,7 +125,7 @@ class Rows:
         periods = np.arange(shortest, longest + 1)
         for low, high in zip(before, after, strict=True):
             periods = periods[high // periods > low // periods]
-        return periods[periods >= 0.9 * periods.max(initial=0)]
+        return np.asarray(periods[periods >= 0.9 * periods.max(initial=0)])
 
 
 def readings(log: Log, slack: Values) -> Iterator[Rows]:

@@ -162,6 +162,7 @@ class _Search:
         if self._best is None:
             self._try_phases()
         if self._best is None:
+            self._miss_at_the_sharpest_bend()
             return self._nearest_miss()
         trial, solver, _ = self._best
         loose = open_points.loose_numbers(trial, solver, self._facts)
@@ -212,6 +213,20 @@ class _Search:
         [planned] = fit.expected(np.array([row]), reading.numbered_from)
         departure = Departure(int(fit.steps[row]), float(fit.rates[row]), float(planned))
         return Inference(params, departure)
+
+    def _miss_at_the_sharpest_bend(self) -> None:
+        """A spike or a resume spoils every fit to the whole log, so this fits what comes before."""
+        for solver in self._solvers[:2]:
+            stop = solver.rows.sharpest_bend()
+            if stop < len(solver.rows) / 10 + _ROWS_FOR_EACH_NUMBER:
+                continue
+            early = Solver(solver.rows[:stop])
+            for trial in sorted(guessing.proposals(early, self._facts), key=roundest.least_cost):
+                trial, misfit = solving.approach(trial, early.sample)
+                settled = early.settle(trial) if misfit <= _NEAR else None
+                if settled is not None and not roundest.goes_negative(settled, early):
+                    self._misses.append(_Candidate(settled, solver, 0))
+                    return
 
     def _nearest_miss(self) -> Inference:
         """The short plan that follows the log furthest, or else comes nearest to it."""

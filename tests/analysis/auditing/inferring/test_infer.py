@@ -67,9 +67,10 @@ def test_the_first_45_percent_predict_the_rest(name, length):
 def test_a_line_leaves_its_end_open_unless_the_log_states_the_length():
     line = build({"cls": "Linear", "start": [0, 1e-3], "limit": [9000, 1e-4]}, 9000)
     steps = np.arange(0, 4000, 10)
-    [sentence] = analysis.inference(Log(steps, line(steps))).left_open
+    exact = np.zeros(len(steps))
+    [sentence] = analysis.inference(Log(steps, line(steps), exact)).left_open
     assert "slope" in sentence
-    result = analysis.inference(Log(steps, line(steps), stated_length=9000))
+    result = analysis.inference(Log(steps, line(steps), exact, stated_length=9000))
     assert result.left_open == ()
     assert config(result.params)["limit"] == [9000, 1e-4]
 
