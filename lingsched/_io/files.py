@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lingsched import limits
+from lingsched._io import storage
 from lingsched.errors import ConfigError, reading
 
 PathLike = str | os.PathLike[str]
@@ -30,6 +31,23 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
     """As `read_text`, for a file that may be no text."""
     with reading(path):
         return _unzipped(_read_bytes(path, limit), limit)
+
+
+def read_remote_bytes(url: str, limit: int) -> bytes:
+    """As `read_bytes`, for a file that fsspec or TensorFlow reaches."""
+    store = storage.store_for(url)
+    with reading(url):
+        try:
+            if (store.stat(url).size or 0) > limit:
+                raise _too_large(limit)
+            data = store.read(url, 0, limit + 1)
+        except FileNotFoundError:
+            raise ConfigError("cannot be read: No such file or directory") from None
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {error.strerror or error}") from None
+        if len(data) > limit:
+            raise _too_large(limit)
+        return _unzipped(data, limit)
 
 
 def decode(data: bytes, path: PathLike) -> str:

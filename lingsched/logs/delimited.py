@@ -144,6 +144,8 @@ def _read_cell_by_cell(source: str, text: str, header: _Line, progress: Progress
                 records.leave_out_last_line(f"{source}:{number}", problem)
                 continue
             hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove the row"
+            if row[0].startswith("<<<<<<<"):
+                problem, hint = "marks a merge conflict", "Keep the rows of one side"
             raise ConfigError(f"{problem}. {hint}", source=f"{source}:{number}")
         if _name(row[0]) != names[0] or [*map(_name, row[:width])] != names[:width]:
             places.append(number)

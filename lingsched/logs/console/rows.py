@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lingsched.errors import ConfigError
-from lingsched.logs import console_lines, console_steps
-from lingsched.logs.console_lines import Line
-from lingsched.logs.console_steps import Counted
-from lingsched.logs.console_trainer import TrainerOutput
+from lingsched.logs.console import counting, scanning
+from lingsched.logs.console.counting import Counted
+from lingsched.logs.console.scanning import Line
+from lingsched.logs.console.trainer import TrainerOutput
 from lingsched.logs.records import Progress, Record
 
 Remark = Callable[[str], None]
@@ -43,7 +43,7 @@ def is_console(text: str) -> bool:
     numeric_lines = len(_TABLE_ROW.findall(sample))
     if 2 * numeric_lines > sample.count("\n"):
         return False
-    rows = filter(_is_evidence, console_steps.under_headings(console_lines.lines(text)))
+    rows = filter(_is_evidence, counting.under_headings(scanning.lines(text)))
     needed = _RECURS if numeric_lines else 1
     return len(list(itertools.islice(rows, needed))) == needed
 
@@ -53,7 +53,7 @@ def _is_evidence(line: Line) -> bool:
         return False
     if line.bar or line.batch:
         return True
-    has_place = console_steps.counter_of(line) or console_steps.epoch_name(line)
+    has_place = counting.counter_of(line) or counting.epoch_name(line)
     return len(line.cells) > 1 and bool(has_place)
 
 
@@ -78,7 +78,7 @@ def records(
         ConfigError: It has rates, and their steps cannot be known for certain.
     """
     output = _Output()
-    for line in console_steps.under_headings(console_lines.lines(text, progress)):
+    for line in counting.under_headings(scanning.lines(text, progress)):
         output.sort(line)
     return iter(sorted(output.records(remark), key=lambda record: record.line))
 
@@ -92,14 +92,14 @@ class _Output:
     others: list[Line] = field(default_factory=list)
 
     def sort(self, line: Line) -> None:
-        counted = console_steps.counter_of(line)
+        counted = counting.counter_of(line)
         if counted is None and self.trainer.see(line):
             return
         if not line.cells or _lists_settings(line):
             return
         if counted:
             self.counted.append(counted)
-        elif line.rate_names or console_steps.epoch_name(line):
+        elif line.rate_names or counting.epoch_name(line):
             self.others.append(line)
 
     def records(self, remark: Remark) -> list[Record]:
@@ -111,8 +111,8 @@ class _Output:
             return self._trainer_records(remark)
         if not rated and any(line.bar for line in stepless):
             remark("The steps are the counts of the progress bar that shows the rates")
-            return _counted_records(console_steps.from_bars(stepless), remark)
-        by_epoch = [line for line in stepless if console_steps.epoch_name(line)]
+            return _counted_records(counting.from_bars(stepless), remark)
+        by_epoch = [line for line in stepless if counting.epoch_name(line)]
         if rated and (len(rated) >= _RECURS or len(by_epoch) <= len(rated)):
             _report_garbled(self.counted, rated[0].line, remark)
             return _counted_records(rated, remark) + _strays(stepless, rated[0].line)
@@ -140,12 +140,12 @@ class _Output:
 
 
 def _counted_records(rows: Sequence[Counted], remark: Remark) -> list[Record]:
-    if not console_steps.restarts_each_epoch(rows):
+    if not counting.restarts_each_epoch(rows):
         # Beside an epoch, a total is the run's only if the counter is seen to go on through them.
         epochs = {row.epoch for row in rows}
         is_whole_run = epochs == {None} or len(epochs) > 1
         return [_record(row.line, row.done, row.total if is_whole_run else None) for row in rows]
-    starts = console_steps.epoch_starts(rows, remark)
+    starts = counting.epoch_starts(rows, remark)
     made = []
     for row in rows:
         if row.epoch is None:
@@ -169,7 +169,7 @@ def _record(line: Line, step: int, total: int | None) -> Record:
 def _without_step(line: Line) -> dict[str, str]:
     """`Step` and `Epoch` would be second columns beside the `step` and `epoch` that are given."""
     cells = {name: text for name, text in line.cells.items() if name.lower() != "step"}
-    if name := console_steps.epoch_name(line):
+    if name := counting.epoch_name(line):
         cells["epoch"] = cells.pop(name)
     return cells
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from lingsched.logs.console_lines import Line, Position
+from lingsched.logs.console.scanning import Line, Position
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lingsched.errors import ConfigError
-from lingsched.logs.console_lines import Line
+from lingsched.logs.console.scanning import Line
 
 # In the order of preference. The first are never reset, and the last are no steps without an epoch.
 _GLOBAL = r"global.?(?:steps?|iter(?:ation)?)|(?:num|total)_updates|g_?step"
