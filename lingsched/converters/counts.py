@@ -6,8 +6,11 @@ from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
 from lingsched.hyperparams.fields import Kind
 
+# Beyond this, the floats that tools count in no longer tell one whole number from the next.
+_MOST = 2**53
 
-def whole(least: int, most: int) -> Kind:
+
+def whole(least: int, most: int = _MOST) -> Kind:
     """A whole number within these bounds, for use with `Annotated`."""
     expected = f"a whole number from {least} to {most:,}"
 

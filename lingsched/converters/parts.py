@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 from lingsched import curves, schedule
 from lingsched.converters.tables import Params
@@ -51,9 +51,9 @@ def swinging(first: float, last: float, steps: float) -> Params:
     """A cosine that climbs back after its end."""
     if 2 * steps % 1:
         return schedule.Triangular.Params().Set(low=first, high=last, up=steps, shape="cosine")
-    return cosine(first, last, int(steps) if steps % 1 == 0 else steps).Set(
-        cyclical=True, half_cycle=False
-    )
+    if steps % 1 == 0:
+        steps = int(steps)
+    return cosine(first, last, steps).Set(cyclical=True, half_cycle=False)
 
 
 def exponential(initial: float, rate: float, every: float = 1, **more: Any) -> Params:
@@ -99,12 +99,17 @@ def chained(boundaries: Sequence[float], schedules: Sequence[Params]) -> Params:
 
 def warmed(start: float, peak: float, steps: float, rest: Any) -> Params:
     """A straight warm-up, if it has any steps, and then `rest`: as one class if possible."""
+    if not steps:
+        return cast(Params, rest)
     line = polynomial(start, peak, steps)
-    if not steps or rest == constant(peak):
-        return line if steps else rest
+    if rest == constant(peak):
+        return line
     if rest.cls is schedule.Cosine and rest.initial_value == peak and not rest.cyclical:
-        fields = {"final": rest.final_value, "length": steps + rest.total_steps}
         return schedule.WarmupCosineDecay.Params().Set(
-            start=start, peak=peak, warmup=steps, **fields
+            start=start,
+            peak=peak,
+            warmup=steps,
+            final=rest.final_value,
+            length=steps + rest.total_steps,
         )
     return chained([steps], [line, rest])

@@ -60,10 +60,21 @@ class Table(dict[str, Row]):
 
     def nested(self, spec: Any, /, *args: Any) -> Params:
         """Converts `{"name": ..., "kwargs": ...}`."""
-        is_spec = isinstance(spec, Mapping) and {"name"} <= spec.keys() <= {"name", "kwargs"}
-        if not is_spec or not isinstance(spec.get("kwargs", {}), Mapping):
+        if not _is_spec(spec):
             raise InvalidValueError('a mapping {"name": ..., "kwargs": {...}}', spec)
         return self.convert(spec["name"], *args, **spec.get("kwargs", {}))
+
+
+def _is_spec(spec: Any) -> bool:
+    if not isinstance(spec, Mapping) or "name" not in spec:
+        return False
+    return spec.keys() <= {"name", "kwargs"} and isinstance(spec.get("kwargs", {}), Mapping)
+
+
+def _written(parameter: inspect.Parameter) -> str:
+    if parameter.default is parameter.empty:
+        return parameter.name
+    return f"{parameter.name}={parameter.default!r}"
 
 
 def bind(row: Row, title: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,13 +84,13 @@ def bind(row: Row, title: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        takes = (p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in parameters)
-        raise ConfigError(f"{title} takes ({', '.join(takes)}): {error}") from None
+        takes = ", ".join(_written(parameter) for parameter in parameters)
+        raise ConfigError(f"{title} takes ({takes}): {error}") from None
     bound.apply_defaults()
     arguments = {}
-    for p in parameters:
-        with under(p.name):
-            arguments[p.name] = checking.conform(
-                bound.arguments[p.name], p.annotation, from_file=True
-            )
+    for parameter in parameters:
+        name = parameter.name
+        with under(name):
+            value = bound.arguments[name]
+            arguments[name] = checking.conform(value, parameter.annotation, from_file=True)
     return arguments

@@ -57,10 +57,14 @@ def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
 
 
 def _from_instance(scheduler: Any, group: int | None) -> Params:
-    first, *others = (_of_group(scheduler, i) for i in torch_live.group_indices(scheduler, group))
+    indices = torch_live.group_indices(scheduler, group)
+    first, *others = (_of_group(scheduler, index) for index in indices)
     if any(other != first for other in others):
         problem = "must say which parameter group to convert, since their rates differ: group=0"
         raise ConfigError(problem, "group")
+    start = float(first.Instantiate()(0))
+    for index in indices:
+        torch_live.warn_unless_it_starts_at(start, scheduler, index)
     return first
 
 
@@ -114,7 +118,8 @@ def ConstantLR(lr: float, factor: Share = 1 / 3, total_iters: Count = 5) -> Para
 def LinearLR(
     lr: float, start_factor: Share = 1 / 3, end_factor: Share = 1.0, total_iters: Count = 5
 ) -> Params:
-    first, last = parts.tidy(lr * start_factor), parts.tidy(lr * end_factor)
+    first = parts.tidy(lr * start_factor)
+    last = parts.tidy(lr * end_factor)
     return parts.warmed(first, last, total_iters, parts.constant(last))
 
 
@@ -158,12 +163,15 @@ def CyclicLR(
     wave = schedule.Triangular.Params().Set(up=step_size_up, down=step_size_down)
     if scale_fn is None and mode != "exp_range":
         return wave.Set(low=base_lr, high=max_lr, decay=0.5 if mode == "triangular2" else 1.0)
-    scale, period = parts.exponential(1.0, gamma), step_size_up + (step_size_down or step_size_up)
-    if scale_fn is not None:
-        scale = parts.Function.Params().Set(
-            function=lambda t: scale_fn(int(1 + t / period) if scale_mode == "cycle" else t)
-        )
-    scaled = schedule.Product.Params().Set(schedules=[wave.Set(high=max_lr - base_lr), scale])
+    period = step_size_up + (step_size_down or step_size_up)
+    if scale_fn is None:
+        scale = parts.exponential(1.0, gamma)
+    elif scale_mode == "cycle":
+        scale = parts.Function.Params().Set(function=lambda step: scale_fn(int(1 + step / period)))
+    else:
+        scale = parts.Function.Params().Set(function=scale_fn)
+    wave.Set(high=max_lr - base_lr)
+    scaled = schedule.Product.Params().Set(schedules=[wave, scale])
     return schedule.Sum.Params().Set(schedules=[parts.constant(base_lr), scaled])
 
 
@@ -183,12 +191,20 @@ def OneCycleLR(
     final_div_factor: Positive = 1e4,
     three_phase: bool = False,
 ) -> Params:
-    steps = total_steps or (epochs or 0) * (steps_per_epoch or 0)
-    if not steps:
+    if total_steps:
+        steps = total_steps
+    elif epochs and steps_per_epoch:
+        steps = epochs * steps_per_epoch
+    else:
         raise ConfigError("must be set, or else both epochs and steps_per_epoch", "total_steps")
-    first, turn = parts.tidy(max_lr / div_factor), parts.tidy(pct_start * steps) - 1
-    points = [(0, first)] * (turn > 0) + [(turn, max_lr)]
-    points += [(max(turn, 2 * turn), first)] * three_phase
+    first = parts.tidy(max_lr / div_factor)
+    turn = parts.tidy(pct_start * steps) - 1
+    points: list[tuple[float, float]] = []
+    if turn > 0:
+        points.append((0, first))
+    points.append((turn, max_lr))
+    if three_phase:
+        points.append((max(turn, 2 * turn), first))
     # With `pct_start=1` the rise takes every step, and leaves none for the fall.
     if turn < steps - 1 or three_phase:
         points.append((steps - 1, parts.tidy(first / final_div_factor)))

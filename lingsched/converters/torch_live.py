@@ -1,5 +1,7 @@
 """Reads the arguments back out of one of PyTorch's scheduler objects, without importing PyTorch."""
 
+import math
+import warnings
 from typing import Any, NamedTuple
 
 from lingsched.errors import ConfigError, InvalidValueError, under
@@ -53,6 +55,21 @@ def group_indices(scheduler: Any, group: Any) -> range:
 def initial_rate(scheduler: Any, group: int) -> float:
     """The group's `initial_lr`. A `OneCycleLR` that was built later may have replaced it."""
     return float(scheduler.optimizer.param_groups[group]["initial_lr"])
+
+
+def warn_unless_it_starts_at(rate: float, scheduler: Any, group: int) -> None:
+    """Warns if a scheduler has made no step, and its group's rate is not this one."""
+    # A `ChainedScheduler` leaves the counting to its parts.
+    counter = scheduler if hasattr(scheduler, "last_epoch") else scheduler._schedulers[0]
+    actual = float(scheduler.optimizer.param_groups[group]["lr"])
+    # The rate may be a tensor of single precision.
+    if counter.last_epoch == 0 and not math.isclose(actual, rate, rel_tol=1e-6):
+        warnings.warn(
+            f"This {class_name(scheduler)} is converted to start at {rate:g}, but its optimizer is "
+            f"at {actual:g}: another scheduler or an assignment has changed the rate. Convert the "
+            "SequentialLR or ChainedScheduler that holds them all, or use a fresh optimizer.",
+            stacklevel=4,
+        )
 
 
 def call_for(scheduler: Any, group: int) -> Call:

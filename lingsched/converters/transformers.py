@@ -60,9 +60,11 @@ def _after_warmup(warmup: int, total: int) -> int:
 
 
 def _floor(lr: float, min_lr: float | None, min_lr_rate: float | None) -> float:
-    if (min_lr is None) == (min_lr_rate is None):
-        raise ConfigError("or min_lr_rate must be set, and not both", "min_lr")
-    return parts.tidy(lr * (min_lr_rate or 0)) if min_lr is None else min_lr
+    if min_lr is not None and min_lr_rate is None:
+        return min_lr
+    if min_lr_rate is not None and min_lr is None:
+        return parts.tidy(lr * min_lr_rate)
+    raise ConfigError("or min_lr_rate must be set, and not both", "min_lr")
 
 
 def _phases(first: float, *phases: dict[str, Any]) -> Params:
@@ -70,9 +72,10 @@ def _phases(first: float, *phases: dict[str, Any]) -> Params:
     kept: list[dict[str, Any]] = []
     for index, phase in enumerate(phases, start=1):
         if phase["length"] or index == len(phases):
-            kept.append(phase if kept else {"start": first, **phase})
+            kept.append(phase)
         elif not kept:
             first = phase.get("to", first)
+    kept[0] = {"start": first, **kept[0]}
     return schedule.Phases.Params().Set(phases=[schedule.Phase.Params().Set(**p) for p in kept])
 
 
@@ -123,9 +126,8 @@ def cosine_with_min_lr(
 ) -> Params:
     floor = _floor(lr, min_lr, min_lr_rate)
     steps = _after_warmup(num_warmup_steps, num_training_steps) or 1
-    return parts.warmed(
-        0.0, lr, num_warmup_steps, parts.swinging(lr, floor, steps / num_cycles / 2)
-    )
+    waves = parts.swinging(lr, floor, steps / num_cycles / 2)
+    return parts.warmed(0.0, lr, num_warmup_steps, waves)
 
 
 @TRANSFORMERS.row
@@ -143,7 +145,10 @@ def cosine_warmup_with_min_lr(
     # This one counts from 1: the peak is at the last step of the warm-up, or else before step 0.
     if not num_warmup_steps:
         return _wave_from_step_1(lr, floor, steps, num_cycles)
-    first = parts.tidy(lr / num_warmup_steps if warmup_lr_rate is None else lr * warmup_lr_rate)
+    if warmup_lr_rate is None:
+        first = parts.tidy(lr / num_warmup_steps)
+    else:
+        first = parts.tidy(lr * warmup_lr_rate)
     if num_warmup_steps == 1 and first != lr:
         rest = _wave_from_step_1(lr, floor, steps, num_cycles)
         return parts.chained([1], [constant(first), rest])
@@ -200,15 +205,15 @@ def warmup_stable_decay(
             raise ConfigError(f"{problem}, got {num_training_steps}", "num_training_steps")
         num_stable_steps = num_training_steps - least
     floor = parts.tidy(lr * min_lr_ratio)
-    shape = (
-        {"shape": "polynomial", "power": 0.5} if warmup_type == "1-sqrt" else {"shape": warmup_type}
-    )
-    rise = {"to": lr, "length": num_warmup_steps, **shape}, {"length": num_stable_steps}
+    rise: dict[str, Any] = {"to": lr, "length": num_warmup_steps, "shape": warmup_type}
+    if warmup_type == "1-sqrt":
+        rise |= {"shape": "polynomial", "power": 0.5}
+    plateau = {"length": num_stable_steps}
     if decay_type != "cosine" or num_cycles == 0.5 or not num_decay_steps:
-        fall = decay_type.replace("1-", "one_minus_")
-        return _phases(floor, *rise, {"to": floor, "length": num_decay_steps, "shape": fall})
+        shape = decay_type.replace("1-", "one_minus_")
+        fall = {"to": floor, "length": num_decay_steps, "shape": shape}
+        return _phases(floor, rise, plateau, fall)
     begin = num_warmup_steps + num_stable_steps
+    opening = _phases(floor, rise, plateau)
     waves = parts.swinging(lr, floor, num_decay_steps / num_cycles / 2)
-    return parts.chained(
-        [begin, begin + num_decay_steps], [_phases(floor, *rise), waves, constant(floor)]
-    )
+    return parts.chained([begin, begin + num_decay_steps], [opening, waves, constant(floor)])

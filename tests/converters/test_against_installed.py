@@ -280,6 +280,19 @@ def test_pytorch_in_a_chain(torch):
         assert_same(c.from_torch(scheduler), expected, specs)
 
 
+def test_a_rate_that_another_scheduler_has_changed_is_warned_of(torch):
+    classes = torch.optim.lr_scheduler
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    warmup = classes.LinearLR(optimizer, 0.1, 1, 4)
+    decay = classes.StepLR(optimizer, 10)
+    with pytest.warns(UserWarning, match=r"start at 0.1, but its optimizer is at 0.01"):
+        c.from_torch(decay)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        chain = c.from_torch(classes.ChainedScheduler([warmup, decay]))
+    assert chain.Instantiate()(0) == pytest.approx(0.01)
+
+
 def test_a_live_scheduler_that_has_no_one_formula_is_refused(torch):
     classes = torch.optim.lr_scheduler
     groups = [{"params": [torch.zeros(1)], "lr": lr} for lr in (0.1, 0.5)]

@@ -7,10 +7,9 @@ from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 
 from lingsched import limits
+from lingsched.converters import counts
 from lingsched.converters.tools.source import Source
-from lingsched.errors import InvalidValueError, brief, under
-from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
+from lingsched.errors import brief, under
 from lingsched.run import Run
 
 _MOST_STAGES = limits.PARTS // 10
@@ -18,22 +17,8 @@ _AMOUNT = r"(\d{1,19}\.?\d{0,19}(?:E[+-]?\d)?)([KMBT]?)"
 _STAGE = re.compile(f"{_AMOUNT}:{_AMOUNT}", re.ASCII)
 _SCALES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
-
-def _whole_number(least: int) -> Kind:
-    expected = f"a whole number from {least} to 2^53"
-
-    def conform(value: Any) -> Any:
-        number = checking.conform(value, int, from_file=True)
-        # Beyond that, Megatron's floats no longer tell one sample from the next.
-        if not least <= number <= 2**53:
-            raise InvalidValueError(expected, value)
-        return number
-
-    return Kind(expected, conform)
-
-
-Size = Annotated[int, _whole_number(1)]
-Count = Annotated[int, _whole_number(0)]
+Size = Annotated[int, counts.whole(1)]
+Count = Annotated[int, counts.whole(0)]
 _Ramp = tuple[Size, Size, Size]
 
 

@@ -2,36 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from lingsched import schedule
-from lingsched.converters import parts
+from lingsched.converters import counts, parts
 from lingsched.converters.tables import Params
-from lingsched.errors import InvalidValueError
-from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
 
 Shape = Literal["linear", "cosine", "one_minus_sqrt"]
 
-# The tools multiply counts by shares, and up to here a float holds every whole number.
-_MOST = 2**53
-
-
-def _whole_from(least: int) -> Kind:
-    expected = f"a whole number from {least} to {_MOST:.0e}"
-
-    def conform(value: Any) -> int:
-        number: int = checking.conform(value, int, from_file=True)
-        if not least <= number <= _MOST:
-            raise InvalidValueError(expected, value)
-        return number
-
-    return Kind(expected, conform)
-
-
-Whole = Annotated[int, _whole_from(0)]
-Size = Annotated[int, _whole_from(1)]
-WholeOrAuto = Annotated[int, _whole_from(-1)]
+Whole = Annotated[int, counts.whole(0)]
+Size = Annotated[int, counts.whole(1)]
+WholeOrAuto = Annotated[int, counts.whole(-1)]
 """A count that may be -1, to leave it to the tool."""
 
 
