@@ -64,7 +64,8 @@ def test_what_the_trainer_saves_is_read(tmp_path, options):
     data = parse(path.read_bytes()).data
     assert data["optim"] == args.optim.value
     assert data["accelerator_config"]["even_batches"] is True
-    assert not [key for key in data if key.startswith("_") or key == "distributed_state"]
+    assert [key for key in data if key.startswith("_") or key == "distributed_state"] == ["_n_gpu"]
+    assert data["world_size"] == 1
     rate = lingsched.load(path).Instantiate()["learning_rate"]
     assert rate([5, 10, 60]).tolist() == pytest.approx([5e-4, 1e-3, 6e-4])
 
@@ -126,6 +127,25 @@ def test_a_subclass_cannot_change_the_rate_in_silence(tmp_path):
     path.write_bytes(arguments("__main__", {"max_steps": 10, "min_lr_ratio": 0.1}))
     with pytest.raises(ConfigError, match="min_lr_ratio may bear on the rate"):
         lingsched.load(path)
+
+
+@pytest.mark.parametrize(
+    ("more", "processes", "steps"),
+    [
+        ({"_n_gpu": 4}, 1, 100),
+        ({"_n_gpu": 1}, 8, 50),
+        ({"parallelism_config": {"tp_size": 2}}, 8, 100),
+        ({"accelerator_config": {"split_batches": True}}, 8, 400),
+        ({"accelerator_config": {"gradient_accumulation_kwargs": {"num_steps": 8}}}, 1, 50),
+    ],
+)
+def test_the_devices_and_the_accumulation_are_counted(tmp_path, more, processes, steps):
+    state = instance("accelerate.state", "PartialState", {"num_processes": processes})
+    path = tmp_path / "training_args.bin"
+    path.write_bytes(arguments(more=more | {"num_train_epochs": 1}, distributed_state=state))
+    plan = lingsched.load(path, ["run.examples_per_epoch=3200"]).Instantiate()
+    assert plan.run.total_steps == steps
+    assert not [text for text in plan.conversion.assumed if "one device" in text]
 
 
 DOUBLING = b"Nq\x63" + b"h\x63\x86q\x63" * 60

@@ -44,6 +44,21 @@ def parse(text):
         "export A='run --lr 5'; srun bash -c 'cd x && $A'",
         'A="run --lr 5 &> log"; eval $A',
         "run --lr 5 `# a remark` --x $(a \"$(b ')')\")",
+        "W=1; run --lr 1 --bf16 ${W:+--lr 5}",
+        "W=; run --lr 5 --bf16 ${W:+--lr 1}",
+        "L=1; size_7b() { L=5; }; S=7b; size_$S; run --lr $L",
+        "L=1; f() { declare -gx L=5; }; f; run --lr $L",
+        "L=1; f() { L=5; local L=2; }; f; run --lr $L",
+        "L=1; f() { local L; run --lr ${L:-5}; }; f",
+        "L=5; g() { L=2; }; f() { local L; g; }; f; run --lr $L",
+        "L=5; declare -x L; f() { :; }; L=1 f; run --lr $L",
+        "L=1; bash -c 'run --lr ${L:-5}'",
+        "export L=1; export -n L; bash -c 'run --lr ${L:-5}'",
+        "L=1; f() { :; }; L=2 f; bash -c 'run --lr ${L:-5}'",
+        "export L; L=5; bash -c 'run --lr ${L:-2}'",
+        "set -ea; L=5; set +a; bash -c 'run --lr ${L:-2}'",
+        "L=5 bash -c 'run --lr ${L:-2}'",
+        "env L=5 bash -c 'run --lr ${L:-2}'",
         "DATA=<your path>\n[[ $A =~ ^(a|b)$ ]] && x; run --lr 5",
     ],
 )
@@ -71,6 +86,13 @@ def test_what_is_certain(text):
         ("A=1; read A; run --lr $A", "`read`"),
         ("A=1; ((A++)); run --lr $A", "a sum"),
         ("A=(--lr 1); A[1]=2; run ${A[@]}", "an item"),
+        ("run --bf16 ${W:+--lr 2}", "$W is not set"),
+        ("run --bf16 $(echo --lr 2)", "a command's output"),
+        ("A='--lr 10'; run --bf16 ${A//10/20}", "worked out by the shell"),
+        ("A='--lr 10'; B=${A%0}; run --lr 1 ${B%0}", "worked out by the shell"),
+        ("L=1; size_7b() { L=2; }; size_$1; run --lr $L", "the function size_$1"),
+        ("L=1; f() { if x; then local L; else L=3; fi; }; f; run --lr $L", "may be local"),
+        ("L=1; x && export L; bash -c 'run --lr ${L:-2}'", "may not be exported"),
         ("run --lr 1; run --lr 2", "2 commands"),
         ("run --lr 1 --min-lr 0; run --min-lr 0", "2 commands"),
         ("run --x 1 \\\n# remark\n--lr 1", "line 3 begins with a flag"),
@@ -104,6 +126,15 @@ def test_a_default_is_taken_and_reported(text):
         ("run --lr 5 ${MORE:-}", "$MORE"),
         ("run --lr 5 --bf16 $EXTRA_ARGS", "$EXTRA_ARGS"),
         ('run --lr 5 "$@"', "$@"),
+        ("run --lr 5 --bf16 $SCHEDULE", "$SCHEDULE"),
+        ('run --lr 5 --bf16 "${MORE[@]}"', "$MORE"),
+        ("run --lr 5 --bf16 $(cat more.txt)", "$(cat more.txt)"),
+        ("L=5; export $(cat hp.env | xargs); run --lr $L", "`export $(cat hp.env | xargs)`"),
+        ('L=5; for kv in "$@"; do eval "$kv"; done; run --lr $L', '`eval "$kv"`'),
+        ('L=5; declare "$1=$2"; run --lr $L', '`declare "$1=$2"`'),
+        ("L=5; declare -n R=L; R=2; run --lr $L", "`declare -n R=L`"),
+        ("L=5; printf -v $1 2; run --lr $L", "`printf -v $1 2`"),
+        ("L=5; f() { L=2; }; $1; run --lr $L", "`$1`"),
         (". env.sh; run --lr 5", "`source env.sh`"),
     ],
 )
@@ -111,6 +142,58 @@ def test_what_may_hold_more_flags_is_reported(text, unseen):
     document = parse(text)
     assert document.data["lr"] == 5
     assert document.doubts[""] == f"no flag is added or changed by {unseen}"
+
+
+def test_what_can_only_be_a_value_is_not_reported():
+    assert not parse('export A=$B; python t.py --lr 5 --save $TO --name "$NAME"').doubts
+
+
+def test_a_default_may_choose_the_function():
+    document = parse("LR=1e-3; size_7b() { LR=3e-4; }; size_${SIZE:-7b}; run --lr $LR")
+    assert document.data == {"lr": 3e-4}
+    assert document.doubts[""] == "$SIZE is not set, so it has its default '7b'"
+
+
+@pytest.mark.parametrize(
+    ("tool", "command"),
+    [
+        ("TRL", "trl sft --config recipe.yaml"),
+        ("TRL", "accelerate launch --config_file a.yaml sft.py --config=$1"),
+        ("timm", "python train.py --amp -c recipe.yaml"),
+        ("timm", "python train.py -c $1"),
+        ("axolotl", "accelerate launch -m axolotl.cli.train recipe.yml"),
+        ("LLaMA-Factory", "llamafactory-cli train recipe.yaml"),
+        ("ms-swift", "swift sft recipe.json"),
+        ("torchtitan", "torchrun -m torchtitan.train --job.config_file recipe.toml"),
+        ("nanotron", "torchrun run_train.py --config-file recipe.yaml"),
+        ("OLMo", "torchrun train.py recipe.yaml"),
+        ("MaxText", "python -m MaxText.train recipe.yml"),
+    ],
+)
+def test_a_config_file_is_not_dropped(tmp_path, tool, command):
+    path = tmp_path / "a.sh"
+    path.write_text(f"#!/bin/bash\n{command} --learning_rate 1")
+    with pytest.raises(ConfigError, match=r"Give lingsched that file.*source.config=null"):
+        lingsched.load(path, tool=tool)
+
+
+def test_the_flags_alone_may_be_read(tmp_path):
+    path = tmp_path / "a.sh"
+    path.write_text("#!/bin/bash\ntrl sft --config a.yaml --learning_rate 1 --max_steps 10")
+    plan = lingsched.load(path, ["source.config=null"], tool="TRL").Instantiate()
+    assert plan["learning_rate"](5) == 0.5
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "accelerate launch --config_file a.yaml t.py",
+        "accelerate launch --config_file a.yaml $PROGRAM",
+        "srun -c $CPUS python t.py --data a.json b.json",
+    ],
+)
+def test_other_files_are_no_config_of_the_trainer(command):
+    assert "config" not in parse(f"{command} --lr 1").data
 
 
 def test_nothing_is_run(tmp_path):

@@ -63,7 +63,7 @@ def parse(content: bytes, file: str) -> Document:
             if not name.startswith("_") and name not in _LIVE_STATE
         }
         copier = _Copier()
-        data = copier.mapping(public | _deepspeed(root), depth=0)
+        data = copier.mapping(public | _deepspeed(root) | _devices(attributes), depth=0)
     tool = _tool(root.maker, data)
     doubts = {}
     if tool == "LLaMA-Factory":
@@ -150,6 +150,15 @@ def _deepspeed(root: Record) -> dict[str, Any]:
         if isinstance(value, Record):
             return {"deepspeed": value}
     return {}
+
+
+def _devices(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The GPUs of one process and the number of processes, which multiply the batch."""
+    counts = {
+        "_n_gpu": attributes.get("_n_gpu"),
+        "world_size": _attributes(attributes.get("distributed_state")).get("num_processes"),
+    }
+    return {key: count for key, count in counts.items() if count is not None}
 
 
 def _tool(cls: Name, data: dict[str, Any]) -> str:

@@ -83,8 +83,11 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
         lines[key] = f"{file}:{flag.line}"
         if flag.doubt:
             doubts[key] = flag.doubt
+    assumed = list(dict.fromkeys(trace.doubts))
     if unseen := _unseen(launches, trace):
-        doubts[""] = f"no flag is added or changed by {accounting.listed(unseen)}"
+        assumed.append(f"no flag is added or changed by {accounting.listed(unseen)}")
+    if assumed:
+        doubts[""] = "; ".join(assumed)
     return Document(
         data,
         lines,
@@ -130,5 +133,7 @@ def _put(data: dict[str, Any], key: str, value: Any) -> None:
 def _unseen(launches: list[Flags], trace: Trace) -> list[str]:
     """What may give the commands more flags than the script shows."""
     unknown = [name for launch in launches for name in launch.unknown]
-    sourced = [f"`source {file[:80]}`" for file in trace.sourced.values()]
-    return list(dict.fromkeys(unknown + sourced))
+    unfollowed = [f"`{command}`" for command in trace.unfollowed]
+    # These come last, since only the first few are shown.
+    perhaps_values = [name for launch in launches for name in launch.perhaps_values]
+    return list(dict.fromkeys(unknown + unfollowed + perhaps_values))

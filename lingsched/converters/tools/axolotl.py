@@ -8,7 +8,7 @@ from lingsched.converters import axolotl, parts
 from lingsched.converters.tables import NonNegative, Params, Share
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
-from lingsched.converters.tools.trainer import axolotl_groups, curves, length
+from lingsched.converters.tools.trainer import axolotl_adamw, axolotl_groups, curves, length
 from lingsched.converters.tools.trainer.arguments import Arguments
 from lingsched.converters.torch import from_torch
 from lingsched.plan import Plan
@@ -37,6 +37,7 @@ class _Made(Arguments):
 
     own_schedulers = ("one_cycle", "rex")
     uncountable: tuple[str, ...] = (*length.UNCOUNTABLE, "sample_packing")
+    freezing = ("unfrozen_parameters", "lisa_n_layers", "freeze_mm_modules")
     harmless = (
         *("embedding_lr", "embedding_lr_scale", "lr_groups", "loraplus_lr_*"),
         *("dion_lr", "dion_learning_rate", "diffusion", "lr_div_factor"),
@@ -151,6 +152,9 @@ class _Made(Arguments):
 
     def optimizer(self) -> dict[str, Any]:
         section = super().optimizer()
+        name = self.source.peek("optimizer")
+        if name in axolotl_adamw.NAMES:
+            section |= axolotl_adamw.settings(self.source, name)
         # These two set one rate for all groups.
         has_one_rate = "one_cycle" in (
             self.source.peek(self.scheduler_key),
@@ -189,6 +193,14 @@ class _Config(_Made):
 
     def default_rate(self) -> float:
         raise self.source.missing("learning_rate", "is not set, and axolotl has no default")
+
+    def accumulated(self) -> int:
+        source = self.source
+        if source.has("gradient_accumulation_steps") or not source.has("batch_size"):
+            return super().accumulated()
+        # Despite its name, this is the batch of one device.
+        per_update = length.whole(source, "batch_size", least=self.device_batch()) or 1
+        return per_update // self.device_batch()
 
     def max_steps(self) -> int | None:
         return super().max_steps() if self.source.find("max_steps", int) else None

@@ -32,6 +32,7 @@ _HARMLESS = (
 )
 _TOTAL = "scheduler.params.total_num_steps"
 _LR = "optimizer.params.lr"
+_BATCHES = ("train_batch_size", "train_micro_batch_size_per_gpu")
 _ONE_FOR_EACH_GROUP = ("_lr", "_mom")
 _ONLY_FOR_MOMENTUM = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
 _ADAM_KEYS = {"lr", "betas", "eps", "weight_decay", "bias_correction", "amsgrad", "adam_w_mode"}
@@ -281,7 +282,26 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 
 
 def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
-    return optimizer(source, {}, plan.schedules)
+    section = optimizer(source, {}, plan.schedules)
+    if section is None or "accumulate" in section or not all(map(source.has, _BATCHES)):
+        return section
+    if any(source.peek(key) == "auto" for key in _BATCHES):
+        source.assume("gradient_accumulation_steps: 1")
+    else:
+        section["accumulate"] = _implied_accumulation(source)
+    return section
+
+
+def _implied_accumulation(source: Source) -> int:
+    """DeepSpeed divides the whole batch by what all the devices take at a time."""
+    whole, micro = (source.get(key, deepspeed.Length) for key in _BATCHES)
+    if whole % micro:
+        problem = f"must be a multiple of train_micro_batch_size_per_gpu ({micro}), got {whole}"
+        raise source.error("train_batch_size", problem)
+    steps: int = whole // micro
+    if steps > 1:
+        source.assume(f"gradient_accumulation_steps: {steps}, as on one device")
+    return steps
 
 
 DEEPSPEED = Tool(

@@ -4,9 +4,10 @@ from typing import Any
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative
+from lingsched.converters.tools import config_files
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool, keys_of
-from lingsched.converters.tools.trainer import length
+from lingsched.converters.tools.trainer import length, optimizers
 from lingsched.converters.tools.trainer.arguments import Arguments
 from lingsched.plan import Plan
 
@@ -32,11 +33,9 @@ class _Arguments(Arguments):
                 if length.is_on(source.peek(key)):
                     raise source.error(key, "is set and do_train is not, so nothing is trained")
         if source.find("stage", str) == "ppo":
-            raise source.error(
-                "stage",
-                "is ppo, which makes several updates for each step of its scheduler, and that is "
-                "not converted. `lingsched infer LOG` makes a plan from a log",
-            )
+            raise self.ppo_error("stage", "is ppo")
+        if source.peek("finetuning_type") == "freeze":
+            optimizers.leave_out_freezing(source, "finetuning_type: freeze")
         for key in _OF_MEGATRON:
             if length.is_on(source.peek(key)):
                 raise source.error(
@@ -92,6 +91,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     if not _is_v1(keys_of(source.peek())):
         _Arguments.read_rate(source, plan)
         return
+    config_files.require_none(source)
     source.assume("the v1 trainer, whose rate is constant")
     source.require_off("lr_scheduler_config", "names a plugin", off=None)
     source.ignore("optim_config")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params
-from lingsched.converters.tools import facts, megatron_rates, megatron_run
+from lingsched.converters.tools import config_files, facts, megatron_rates, megatron_run
 from lingsched.converters.tools.megatron_rates import Shape
 from lingsched.converters.tools.megatron_run import Size, Timeline
 from lingsched.converters.tools.source import Source
@@ -36,6 +36,7 @@ _NOT_CONVERTED = {
     "warmup": "is from Megatron-LM 1, whose decay had another formula",
 }
 _CHANGE_THE_TOKENS = ("curriculum_learning", "data_efficiency_curriculum_learning", "random_ltd")
+_EXITS = ("exit_interval", "phase_transition_iterations", "exit_duration_in_mins")
 _FOR_SOME_WEIGHTS = ("use_mup", "head_lr_mult", "lr_mult_router")
 
 
@@ -44,6 +45,7 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
+    config_files.require_none(source)
     source.ignore(*_NO_BEARING)
     for key, effect in _NOT_CONVERTED.items():
         source.require_off(key, effect)
@@ -137,6 +139,9 @@ def _report_the_rest(source: Source) -> None:
     source.ignore("deepspeed_config")
     if source.has("deepspeed_config"):
         source.assume("deepspeed_config has no scheduler, optimizer or clipping of its own")
+    for key in _EXITS:
+        if source.peek(key):
+            source.assume(f"the run is resumed wherever {key} makes it exit early")
     for key in _FOR_SOME_WEIGHTS:
         source.ignore(key)
         if source.has(key):

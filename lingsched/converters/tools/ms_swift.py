@@ -34,6 +34,10 @@ class _Arguments(Arguments):
     default_weight_decay = 0.1
     default_beta2 = 0.95
     built_in_deepspeed = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
+    freezing = (
+        *("freeze_parameters", "freeze_parameters_regex", "freeze_parameters_ratio"),
+        "lisa_activated_layers",
+    )
     # These schedule rewards and the weights of losses.
     harmless = (
         *("cosine_min_len_*", "cosine_max_len*", "chord_mu_*", "rlsd_lambda_*", "fipo_decay_rate"),
@@ -58,11 +62,7 @@ class _Arguments(Arguments):
                 )
         super().require_readable()
         if source.find("rlhf_type", str) == "ppo":
-            raise source.error(
-                "rlhf_type",
-                "is ppo, which makes several updates for each step of its scheduler, and that is "
-                "not converted. `lingsched infer LOG` makes a plan from a log",
-            )
+            raise self.ppo_error("rlhf_type", "is ppo")
         if source.find("optimizer", str) not in (None, *_OPTIMIZER_PLUGINS):
             source.require_off("optimizer", "is a plugin that may bring a scheduler", off=None)
         if source.has("sft_type"):

@@ -1,12 +1,12 @@
 """The `args.yaml` that timm's `train.py` writes, or a config for its `--config`."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from lingsched import limits
 from lingsched.converters import counts, parts, timm
 from lingsched.converters.tables import NonNegative, Params, Positive, Share
-from lingsched.converters.tools import facts, timm_optimizers
+from lingsched.converters.tools import config_files, facts, timm_optimizers
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.errors import brief, under
@@ -47,6 +47,7 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
+    config_files.require_none(source)
     _refuse_deit(source)
     source.ignore(*_KNOWN, *_HARMLESS)
     source.assume("timm's own train.py, and no fork that scales the rate")
@@ -64,6 +65,12 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
             "layer_decay is left out, since timm asks the model which weights make a layer. "
             "The rate is the last layer's. For the rest, add layer_decay to optimizer.groups."
         )
+
+    if source.peek("resume"):
+        if source.find("start_epoch", Epochs) is not None:
+            source.assume("start_epoch is where the run that is resumed had stopped")
+    else:
+        source.require_off("start_epoch", "skips the first epochs of the schedule", off=0)
 
     lr = _peak(source, plan.run)
     epochs = source.get("epochs", AtLeastOne, default=300)
@@ -124,7 +131,8 @@ def _epoch_steps(source: Source, run: Run.Params) -> int:
     if run.steps_per_epoch or not run.examples_per_epoch:
         return facts.epoch_steps(run)
     is_repeated = source.find("aug_repeats", float) or source.find("epoch_repeats", float)
-    if is_repeated or not run.batch_size:
+    has_many_sizes = source.find("train_batch_sizes", Any) or source.find("naflex_loader", bool)
+    if is_repeated or has_many_sizes or not run.batch_size:
         return facts.epoch_steps(Run.Params())  # This asks for the steps themselves.
     known = Run(**vars(run))
     examples = known.batch_size_at(0) / known.consumed(1, "epochs")

@@ -45,11 +45,7 @@ class _Arguments(Arguments):
         super().require_readable()
         for key in _OF_PPO:
             if self.source.has(key):
-                raise self.source.error(
-                    key,
-                    "is a key of PPO, which makes several updates for each step of its scheduler, "
-                    "and that is not converted. `lingsched infer LOG` makes a plan from a log",
-                )
+                raise self.ppo_error(key, "is a key of PPO")
 
     def default_rate(self) -> float:
         has = self.source.has

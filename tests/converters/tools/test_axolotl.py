@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import lingsched
 from tests.converters.tools.trainers import exactly, rates, read, refusal
 
 RECORDED = json.loads((Path(__file__).parents[2] / "data" / "axolotl.json").read_text())["cases"]
@@ -88,3 +89,30 @@ def test_the_arguments_that_it_hands_to_the_trainer():
     made |= {"lr_quadratic_warmup": False, "loraplus_lr_embedding": 1e-6}
     assert rates(made, [5, 60]) == exactly([0.5, 0.75])
     assert read(made).optimizer.name == "sgd"
+
+
+def test_batch_size_gives_the_accumulation():
+    config = CONFIG | {"max_steps": 10, "batch_size": 32, "micro_batch_size": 2}
+    assert read(config).optimizer.accumulate == 16
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({"optim_args": {"betas": [0.5, 0.6], "eps": 0.1}, "adam_epsilon": 0.2}, (0.5, 0.6, 0.1)),
+        ({"adam_beta1": 0.7, "adam_beta2": 0.8}, (0.7, 0.8, 1e-6)),
+        ({"adam_beta2": 0.8}, (0.9, 0.99, 1e-6)),
+    ],
+)
+def test_an_adamw_of_its_own(more, expected):
+    config = CONFIG | {"max_steps": 10, "optimizer": "optimi_adamw"} | more
+    section = lingsched.from_dict(config).optimizer
+    assert (section.beta1 or 0.9, section.beta2, section.epsilon) == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("unfrozen_parameters", ["lm_head"]), ("lisa_n_layers", 4)]
+)
+def test_frozen_weights_are_reported(key, value):
+    [sentence] = read(CONFIG | {"max_steps": 10, key: value}).conversion.left_out
+    assert sentence.startswith(f"{key} is left out")

@@ -183,3 +183,9 @@ def test_bad_values_are_refused_by_their_key(kind):
         for bad in ("-1", ".nan", "many", "{a: 1}", "[]"):
             with pytest.raises(ConfigError, match=key):
                 plan(data, "run.length=100", f"source.scheduler.params.{key}={bad}")
+
+
+def test_the_two_batch_sizes_imply_the_accumulation():
+    read = plan(config() | {"train_batch_size": 64, "train_micro_batch_size_per_gpu": 4})
+    assert read.optimizer.accumulate == 16
+    assert "gradient_accumulation_steps: 16, as on one device" in read.conversion.assumed

@@ -154,3 +154,17 @@ def test_other_trainers_scripts_are_refused(script, command):
 def test_another_tool_reads_a_script_when_it_is_named(script):
     path = script("--learning_rate 2e-5 --max_steps 100 --bf16 True", "python run_clm.py")
     assert rate(path, tool="transformers")(50) == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize("key", ["exit_interval", "phase_transition_iterations"])
+def test_an_early_exit_is_reported(script, key):
+    built = plan(script(f"{ITERS} --{key.replace('_', '-')} 50"))
+    assert f"the run is resumed wherever {key} makes it exit early" in built.conversion.assumed
+
+
+def test_a_warm_up_that_depends_on_a_variable(script):
+    flags = ITERS + " --bf16 ${W:+--lr-warmup-iters 10}"
+    assert rate(script(flags, "W=1; python pretrain_gpt.py"))(5) == pytest.approx(5e-4)
+    with pytest.raises(ConfigError, match=r"lr_warmup_iters cannot be read \(\$W is not set"):
+        rate(script(flags))
+    assert rate(script(flags), "source.W=1")(5) == pytest.approx(5e-4)

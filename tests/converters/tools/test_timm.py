@@ -154,3 +154,20 @@ def test_the_flags_of_its_scheduler_alone_are_no_evidence():
 def test_bad_values_are_refused_by_their_key(key, bad):
     with pytest.raises(ConfigError, match=f"^{key}"):
         plan(**{key: bad})
+
+
+def test_start_epoch_is_refused_unless_the_run_is_resumed():
+    with pytest.raises(ConfigError, match="start_epoch is 5, which skips the first epochs"):
+        plan(start_epoch=5, resume="")
+    assert plan(start_epoch=5, resume="last.pth.tar").run.total_steps == 100
+    assert plan(start_epoch=0).run.total_steps == 100
+
+
+@pytest.mark.parametrize("more", [{"train_batch_sizes": [64, 32]}, {"naflex_loader": True}])
+def test_batches_of_many_sizes_are_not_counted(more):
+    with pytest.raises(ConfigError, match=r"--set run.steps_per_epoch="):
+        plan("run.examples_per_epoch=640", "run.batch_size=64", **more)
+
+
+def test_saved_arguments_have_the_values_of_their_config_already():
+    assert plan(config="recipe.yaml").run.total_steps == 100

@@ -297,3 +297,11 @@ def test_a_real_trainer_applies_the_plans_rates(tmp_path, more):
     transformers.Trainer(Slope(), arguments, train_dataset=examples(30), callbacks=[moves]).train()
     planned = found["learning_rate"](range(found.run.total_steps)).tolist()
     assert planned == pytest.approx(moves.head, rel=1e-6)
+
+
+def test_accelerates_accumulation():
+    accelerator = {"gradient_accumulation_kwargs": {"num_steps": 8}}
+    config = ARGUMENTS | {"max_steps": 10, "accelerator_config": accelerator}
+    assert read(config).optimizer.accumulate == 8
+    [sentence] = read(config | {"gradient_accumulation_steps": 2}).conversion.left_out
+    assert "takes only one" in sentence

@@ -6,11 +6,17 @@ from typing import Any
 
 from lingsched.config.syntaxes.shell import values
 from lingsched.config.syntaxes.shell.values import UNKNOWN, Value
+from lingsched.converters.tools import accounting, config_files
 from lingsched.converters.unresolved import Unreadable
 
 _FLAG = re.compile(r"--(?P<name>[A-Za-z][\w.-]{0,200})(?P<equals>=|$)", re.ASCII)
 _SHORT_FLAG = re.compile(r"-(?!inf)[A-Za-z-]")
 _NAME_OF_FLAGS = re.compile(r"args|opts|options|flags|params|extra|[@*]$", re.IGNORECASE)
+_FLAG_IN_TEXT = re.compile(r"(?<![\w-])--([A-Za-z][\w.-]{0,200})", re.ASCII)
+# No switch has such a name, so what follows it is its value.
+_TAKES_A_VALUE = re.compile(r"save|load|nnodes|(?!overwrite).*(path|file|dir|port|addr|rank|node)")
+_NAME_A_CONFIG = ("config", "config_file", "config_path", "cfg", "job.config_file")
+_CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 _WORDS = {"true": True, "false": False}
 # torchrun's, which a trainer's reader would take for restarts of the schedule.
 _OF_THE_LAUNCHER = {"max_restarts"}
@@ -20,6 +26,7 @@ _OF_THE_LAUNCHER = {"max_restarts"}
 class Flag:
     """One flag of a command, and the words that follow it."""
 
+    key: str
     word: Value
     arguments: list[Value] = field(default_factory=list)
 
@@ -53,10 +60,12 @@ class Flags:
     Attributes:
         by_key: Each flag, under a name such as `min_lr`. Of two, the later wins, as in argparse.
         unknown: The variables and the like that may hold further flags.
+        perhaps_values: Those that may too, but may as well be the value of the flag before them.
     """
 
     by_key: dict[str, Flag] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
+    perhaps_values: list[str] = field(default_factory=list)
 
 
 def read(words: list[Value]) -> Flags:
@@ -67,14 +76,12 @@ def read(words: list[Value]) -> Flags:
         text = values.text_of(word)
         if match := _FLAG.match(text):
             key = match["name"].replace("-", "_")
-            current = flags.by_key[key] = Flag(word)
+            current = flags.by_key[key] = Flag(key, word)
             if match["equals"]:
                 current.arguments.append(values.after_equals(word))
                 current = None
         elif _may_be_flags(word, text, current):
-            flags.unknown += [piece.name for piece in word if piece.name]
-            if current is not None and not current.arguments and text:
-                current.arguments.append(word)
+            _add_unknown(flags, word, current)
         elif _SHORT_FLAG.match(text) or text.endswith(".py"):
             current = None
         # A blank or a backslash is what a space after the `\` of a line leaves behind.
@@ -82,6 +89,9 @@ def read(words: list[Value]) -> Flags:
             current.arguments.append(word)
     for key in _OF_THE_LAUNCHER:
         flags.by_key.pop(key, None)
+    if file := _config_file(words):
+        cause = f"it is the file {values.text_of(file)[:80]}"
+        flags.by_key[config_files.KEY] = Flag(config_files.KEY, values.uncertain(file, cause))
     return flags
 
 
@@ -91,10 +101,50 @@ def _may_be_flags(word: Value, text: str, current: Flag | None) -> bool:
     name = "".join(piece.name for piece in word)
     if not name or text.strip(UNKNOWN):
         return False
-    # Only its name tells `--bf16 $EXTRA_ARGS` from `--save $FOLDER`.
-    if current is not None and not current.arguments:
-        return bool(_NAME_OF_FLAGS.search(name))
-    return True
+    if current is None or current.arguments or _NAME_OF_FLAGS.search(name):
+        return True
+    return any(piece.may_split for piece in word) and not _TAKES_A_VALUE.fullmatch(current.key)
+
+
+def _add_unknown(flags: Flags, word: Value, current: Flag | None) -> None:
+    names = [piece.name for piece in word if piece.name]
+    if current is not None and not current.arguments and values.text_of(word):
+        current.arguments.append(word)
+        flags.perhaps_values += names
+    else:
+        flags.unknown += names
+    # In `$(echo --lr 1)`, the flag is to be seen although its value is not.
+    for piece in word:
+        for name in _FLAG_IN_TEXT.findall(piece.made_of):
+            key = name.replace("-", "_")
+            if key in flags.by_key or accounting.may_bear_on_rate(key):
+                flags.by_key[key] = Flag(key, word)
+
+
+def _config_file(words: list[Value]) -> Value:
+    """The word that names a file with more of the trainer's arguments, if there is one."""
+    texts = [values.text_of(word) for word in words]
+    # What comes before the program is the launcher's.
+    start = next((i for i, text in enumerate(texts) if text.endswith(".py") or text == "-m"), 0)
+    is_accelerates = not start and "accelerate" in texts
+    follows_a_flag = False
+    for index in range(start + 1, len(words)):
+        text, before = texts[index], texts[index - 1]
+        if match := _FLAG.match(text):
+            key = match["name"].replace("-", "_")
+            follows_a_flag = not match["equals"]
+            if key in _NAME_A_CONFIG and not (key == "config_file" and is_accelerates):
+                if match["equals"]:
+                    return values.after_equals(words[index])
+                if any(texts[index + 1 : index + 2]):
+                    return words[index + 1]
+        elif before == "-c" and start and UNKNOWN in text:
+            return words[index]
+        elif _SHORT_FLAG.match(text):
+            follows_a_flag = False
+        elif text.endswith(_CONFIG_ENDINGS) and "=" not in text and not follows_a_flag:
+            return words[index]
+    return ()
 
 
 def _scalar(text: str) -> Any:

@@ -6,7 +6,7 @@
 import re
 from typing import NamedTuple, TypeAlias
 
-from lingsched.config.syntaxes.shell.values import Budget, Code, Value, unknown
+from lingsched.config.syntaxes.shell.values import Budget, Code, Piece, Value, unknown
 from lingsched.errors import ConfigError
 
 _SKIPPED = re.compile(r"(?:[ \t]+|\\\n)*(?:#.*)?")
@@ -14,7 +14,9 @@ _PLACEHOLDER = re.compile(r"<[A-Za-z][^<>\n]{0,200}(?<!\s)>")
 _REDIRECTION = re.compile(r"\d{0,3}(<<<|<<-?|&>>?|[<>]&|>[>|]|<>|[<>](?!\())")
 _OPERATOR = re.compile(r"&&|\|[|&]?|;;&?|;&?|[&()\n]")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
-_BRACED = re.compile(r"(\w+|[@*])(?:\[([@*]|\d{1,9})\])?(:?[-=?]|(?=\}))", re.ASCII)
+_BRACED = re.compile(r"(\w+|[@*])(?:\[([@*]|\d{1,9})\])?(:?[-=?+]|(?=\}))", re.ASCII)
+_EDITED = re.compile(r"\$\{(\w+)", re.ASCII)
+_MOST_KEPT = 2000
 # By what ends the text: a run of characters that stand for themselves.
 _PLAIN = {
     "": re.compile(r"""[^ \t\n;&|()<>"'`$\\]+"""),
@@ -41,6 +43,13 @@ class Variable(NamedTuple):
     argument: "tuple[Part, ...]" = ()
 
 
+class Edited(NamedTuple):
+    """Such as `${name//old/new}`, which is not worked out. `result` stands for it."""
+
+    name: str
+    result: Piece
+
+
 class Arithmetic(NamedTuple):
     """`$((parts))`."""
 
@@ -54,7 +63,7 @@ class Quoted(NamedTuple):
     parts: "tuple[Part, ...]"
 
 
-Part: TypeAlias = Text | Variable | Arithmetic | Quoted
+Part: TypeAlias = Text | Variable | Edited | Arithmetic | Quoted
 
 
 class Token(NamedTuple):
@@ -199,7 +208,9 @@ class Lexer:
             match = self._take(_BRACED)
             argument = self._parts("}", in_quotes=in_quotes)
             if match is None:
-                return self._unknown(start, "is worked out by the shell")
+                result = self._unknown(start, "is worked out by the shell")
+                edited = _EDITED.match(self._text, start)
+                return Edited(edited[1], result.value[0]) if edited else result
             return Variable(match[1], line, match[2] or "", match[3], argument)
         match = self._take(_NAME)
         return Variable(match[0], line) if match else self._literal(start, self._at)
@@ -226,4 +237,7 @@ class Lexer:
         written = " ".join(self._text[start : min(self._at, start + 40)].split())
         if self._at > start + 40:
             written += "..."
-        return Text(unknown(written, why, self._code.line(start)))
+        [piece] = unknown(written, why, self._code.line(start))
+        made_of = self._text[start : min(self._at, start + _MOST_KEPT)]
+        self._budget.spend(piece.line, characters=len(made_of))
+        return Text((piece._replace(made_of=made_of),))

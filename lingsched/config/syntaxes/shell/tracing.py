@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from lingsched.config.syntaxes.shell import arithmetic, grammar, values
+from lingsched.config.syntaxes.shell.assigning import DECLARERS, Assigner, Scope, assignment
 from lingsched.config.syntaxes.shell.grammar import Array, Block, Choice, Command, Function, Loop
 from lingsched.config.syntaxes.shell.lexer import Token
-from lingsched.config.syntaxes.shell.values import Budget, Code, Value
+from lingsched.config.syntaxes.shell.values import UNKNOWN, Budget, Code, Value
 from lingsched.config.syntaxes.shell.variables import ARGUMENTS, Variables
 
-_DECLARERS = {"export", "declare", "typeset", "local", "readonly"}
 _ASSIGN_THEIR_ARGUMENTS = {"read", "readarray", "mapfile", "getopts", "let"}
+_RUN_CODE = {"eval", "source", "."}
 _RUN_NOTHING = {"echo", "printf", ":", "[", "test", "(("}
+_ALL_EXPORT = re.compile(r"[-+][b-zA-Z]*a[b-zA-Z]*|allexport")
 # What comes before an argument that is itself shell code.
 _TAKES_CODE = re.compile(r"(^|[ /])((ba|da|z|k)?sh( -\S+)* -[a-z]*c|--wrap)$")
 
@@ -21,18 +24,20 @@ class Trace:
 
     Attributes:
         commands: The words of each command that it may run.
-        sourced: The line of each `source`, and the file as it is written.
+        unfollowed: The commands that may assign to any variable, such as `source`, as written.
+        doubts: What was assumed for the names of the functions that it calls.
         variables: Its variables, as they are at its end.
     """
 
     def __init__(self, code: Code, given: Mapping[str, str], budget: Budget) -> None:
         self.commands: list[list[Value]] = []
-        self.sourced: dict[int, str] = {}
+        self.unfollowed: list[str] = []
+        self.doubts: list[str] = []
         self.variables = Variables(given, budget)
         self._budget = budget
         self._functions: dict[str, list[Block]] = {}
-        self._locals: set[str] = set()
-        self._may_return = False
+        self._assigner = Assigner(self.variables, budget)
+        self._eval: Sequence[Token] = ()
         self._run(grammar.parse(code, budget), 1)
 
     def _run(self, block: Block, line: int) -> bool:
@@ -86,28 +91,60 @@ class Trace:
 
     def _command(self, command: Command) -> bool:
         line = command.line
-        count = 0
-        while count < len(command.words) and _assignment(command.words[count]):
-            count += 1
-        assignments, rest = command.words[:count], command.words[count:]
+        assignments = list(takewhile(assignment, command.words))
+        rest = command.words[len(assignments) :]
         if not rest:
-            for assignment in assignments:
-                self._assign(assignment)
+            for each in assignments:
+                self._assigner.assign(each)
             return True
         tokens = [word for word in rest if isinstance(word, Token)]
         name = tokens[0].text
-        if name in _DECLARERS:
-            self._declare(name, rest[1:], line)
+        if name in DECLARERS:
+            if not self._assigner.declare(name, rest[1:], line):
+                self._cannot_follow(tokens)
             return True
         words = self._words(tokens)
-        if name in self._functions:
-            return self._call(name, assignments, words[1:], line)
+        program = words[0] if words else ()
+        text = values.text_of(program)
+        if values.cause_of(program):
+            self._call_unknown(tokens, assignments, words, line)
+        elif text in self._functions:
+            if doubt := values.doubts_of(program):
+                self.doubts.append(doubt)
+            return self._call(text, self._functions[text], assignments, words[1:], line)
+        elif text != name and (text in DECLARERS or text in _RUN_CODE):
+            self._cannot_follow(tokens)
         if name.startswith("--") and self.commands:
             cause = f"line {line} begins with a flag, so the `\\` before it is missing or broken"
             self.commands[-1] += [values.uncertain(word, cause) for word in words]
         elif not self._builtin(tokens, words[1:], line):
             self._launch(assignments, words, line)
         return name != "exit"
+
+    def _cannot_follow(self, tokens: Sequence[Token]) -> None:
+        written = " ".join(token.text for token in tokens).split()
+        if written[0] == ".":
+            written[0] = "source"
+        self.unfollowed.append(" ".join(written)[:80])
+
+    def _call_unknown(
+        self,
+        tokens: Sequence[Token],
+        assignments: Sequence[Token | Array],
+        words: list[Value],
+        line: int,
+    ) -> None:
+        """For a command such as `size_$1`, which may be a function, or in `eval` an assignment."""
+        start = values.text_of(tuple(takewhile(lambda piece: not piece.cause, words[0])))
+        self._budget.spend(line, len(self._functions))
+        names = [name for name in self._functions if name.startswith(start)]
+        if start and names:
+            bodies = [body for name in names for body in self._functions[name]]
+            self._call(tokens[0].text[:80], [*bodies, []], assignments, words[1:], line)
+        elif self._eval:
+            self._cannot_follow(self._eval)
+        elif names:
+            self._cannot_follow(tokens[:1])
 
     def _words(self, tokens: Sequence[Token]) -> list[Value]:
         return [word for each in tokens for word in self.variables.words(each.parts, each.line)]
@@ -119,21 +156,33 @@ class Trace:
         if name in _ASSIGN_THEIR_ARGUMENTS or (name == "printf" and texts[:1] == ["-v"]):
             assigned = " ".join(texts[1:2] if name == "printf" else texts)
             self.variables.forget(arithmetic.NAME.findall(assigned), f"is set by `{name}`", line)
+            if UNKNOWN in assigned:
+                self._cannot_follow(tokens)
         elif name == "unset":
             for text in texts:
                 variable, is_item, _ = text.partition("[")
                 kept = values.uncertain(self.variables.get(variable), f"line {line} unsets {text}")
                 self.variables.set(variable, self._budget.take(kept, line) if is_item else ())
+                if UNKNOWN in variable:
+                    self._cannot_follow(tokens)
+                elif not is_item:
+                    self.variables.export(variable, on=False)
         elif name == "shift":
             self.variables.forget([ARGUMENTS], "is shifted", line)
         elif name == "set" and texts[:1] == ["--"]:
             self.variables.set(ARGUMENTS, values.joined(arguments[1:]))
+        elif name == "set":
+            for text in texts:
+                if _ALL_EXPORT.fullmatch(text):
+                    self.variables.export_all(on="+o" not in texts and text[0] != "+")
         elif name in ("source", ".") and texts:
-            self.sourced[line] = tokens[1].text
-        elif name == "return":
-            self._may_return = True
+            self._cannot_follow(tokens[:2])
+        elif name == "return" and self._assigner.scope:
+            self._assigner.scope.may_return = True
         elif name == "eval":
+            outer, self._eval = self._eval, self._eval or tokens
             self._run_code(values.joined(arguments), line)
+            self._eval = outer
         else:
             return name in _RUN_NOTHING
         return True
@@ -144,73 +193,49 @@ class Trace:
             before = " ".join(texts[max(index - 4, 0) : index])
             if " " in values.text_of(words[index]) and _TAKES_CODE.search(before):
                 with self.variables.aside():
-                    for assignment in assignments:
-                        self._assign(assignment)
+                    self._start_shell(assignments, words[:index], line)
                     self.variables.set(ARGUMENTS, values.joined(words[index + 2 :]))
                     self._run_code(words[index], line)
                 return
         self.commands.append(words)
 
+    def _start_shell(
+        self, assignments: Sequence[Token | Array], launcher: list[Value], line: int
+    ) -> None:
+        for each in assignments:
+            self.variables.export(self._assigner.assign(each))
+        # As in `env LR=1e-4 bash -c`.
+        for word in launcher:
+            if match := grammar.ASSIGNMENT.match(values.text_of(word)):
+                self.variables.set(match["name"], values.after_equals(word))
+                self.variables.export(match["name"])
+        self.variables.keep_only_exported(line)
+
     def _run_code(self, code: Value, line: int) -> None:
         self._run(grammar.parse(Code(code), self._budget), line)
 
     def _call(
-        self, name: str, assignments: Sequence[Token | Array], arguments: list[Value], line: int
+        self,
+        name: str,
+        bodies: list[Block],
+        assignments: Sequence[Token | Array],
+        arguments: list[Value],
+        line: int,
     ) -> bool:
-        callers = self._locals, self._may_return
-        self._locals, self._may_return = {ARGUMENTS}, False
+        callers = self._assigner.scope
         place = f"the function {name}"
         with self.variables.aside() as changes:
-            self._locals.update(self._assign(assignment) for assignment in assignments)
+            # `_one_of` opens one more block.
+            scope = Scope(self.variables.depth + 1, hidden={ARGUMENTS: None})
+            for each in assignments:
+                variable = self._assigner.assign(each)
+                self.variables.export(variable)
+            # What is assigned before the function's name holds only for the call.
+            scope.hidden |= dict.fromkeys(changes)
             self.variables.set(ARGUMENTS, values.joined(arguments))
-            goes_on = self._one_of(list(self._functions[name]), place, line) or self._may_return
-        lasting = {key: value for key, value in changes.items() if key not in self._locals}
-        self.variables.merge([lasting, {}] if self._may_return else [lasting], place, line)
-        self._locals, self._may_return = callers
+            self._assigner.scope = scope
+            goes_on = self._one_of(list(bodies), place, line) or scope.may_return
+        lasting = scope.lasting(changes, place)
+        self.variables.merge([lasting, {}] if scope.may_return else [lasting], place, line)
+        self._assigner.scope = callers
         return goes_on
-
-    def _declare(self, declarer: str, words: Sequence[Token | Array], line: int) -> None:
-        options = [word.text for word in words if isinstance(word, Token) and word.text[0] == "-"]
-        is_local = declarer in ("local", "declare", "typeset") and "-g" not in options
-        # These make a reference, a number or a mapping, or change the letter case.
-        is_plain = not any(set(option) & set("niAlu") for option in options)
-        for word in words:
-            if _assignment(word):
-                name = self._assign(word)
-            elif isinstance(word, Token) and word.text.isidentifier():
-                name = word.text
-            else:
-                self._declare_expanded(word, line)
-                continue
-            if is_local:
-                self._locals.add(name)
-            if not is_plain:
-                self.variables.forget([name], "is declared with an option", line)
-
-    def _declare_expanded(self, word: Token | Array, line: int) -> None:
-        """For such as `export "LR=1e-4"`."""
-        for expanded in self._words([word] if isinstance(word, Token) else []):
-            if match := grammar.ASSIGNMENT.match(values.text_of(expanded)):
-                self.variables.forget([match["name"]], "is set in quotes", line)
-
-    def _assign(self, word: Token | Array) -> str:
-        """Makes an assignment, and gives the variable's name."""
-        match = _assignment(word)
-        assert match is not None
-        name = match["name"]
-        line = word.head.line if isinstance(word, Array) else word.line
-        before = self.variables.get(name) if match["adds"] or match["index"] else ()
-        self._budget.spend(line, len(before))
-        if isinstance(word, Array):
-            value = values.joined(filter(None, [before, *self._words(word.items)]))
-        else:
-            value = before + values.after_equals(self.variables.whole(word.parts, line))
-        if match["index"]:
-            items = values.joined([before, value[len(before) :]])
-            value = values.uncertain(items, f"line {line} sets an item of ${name}")
-        self.variables.set(name, value)
-        return name
-
-
-def _assignment(word: Token | Array) -> re.Match[str] | None:
-    return grammar.ASSIGNMENT.match(word.head.text if isinstance(word, Array) else word.text)

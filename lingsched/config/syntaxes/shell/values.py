@@ -27,6 +27,8 @@ class Piece(NamedTuple):
         doubt: What was assumed for them, such as a variable's default.
         name: For `UNKNOWN`, the variable or command that it stands for, as it is written.
         is_input: Whether it is unknown because it comes from whoever runs the script.
+        made_of: For `UNKNOWN`, the text that it is worked out from, as far as that is known.
+        may_split: For `UNKNOWN`, whether it may be several words, as it may outside quotes.
     """
 
     text: str
@@ -35,6 +37,8 @@ class Piece(NamedTuple):
     doubt: str = ""
     name: str = ""
     is_input: bool = False
+    made_of: str = ""
+    may_split: bool = False
 
 
 Value: TypeAlias = tuple[Piece, ...]
@@ -120,7 +124,10 @@ def split_at_blanks(value: Value) -> Iterator[Piece]:
         if piece.doubt and not piece.text:
             yield piece
         for run in _RUNS.finditer(piece.text):
-            yield BREAK if run["blank"] else piece._replace(text=run[0])
+            if run["blank"]:
+                yield BREAK
+            else:
+                yield piece._replace(text=run[0], may_split=UNKNOWN in run[0])
 
 
 class Code:

@@ -6,12 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from lingsched.config.syntaxes.shell import arithmetic, values
-from lingsched.config.syntaxes.shell.lexer import Arithmetic, Part, Quoted, Text, Variable
+from lingsched.config.syntaxes.shell.lexer import Arithmetic, Edited, Part, Quoted, Text, Variable
 from lingsched.config.syntaxes.shell.values import BREAK, Budget, Piece, Value
 from lingsched.errors import brief
 
 ARGUMENTS = "@"
 """The name under which `$1`, `$2` and the rest are held, as one array."""
+
+# Whether a name is exported is held as a variable too, so that it can depend on a branch.
+_EXPORT = "export "
+_ALL = "*"
+_YES: Value = (Piece("yes", 0),)
 
 _ASSIGNS = re.compile(r"\+\+|--|(?<![=!<>])=(?!=)|<<=|>>=")
 
@@ -40,6 +45,41 @@ class Variables:
     def set(self, name: str, value: Value) -> None:
         """Assigns."""
         self._values[name] = value
+
+    def is_assigned(self, name: str) -> bool:
+        """Whether the script has given it a value, be that an empty one."""
+        return name in self._values
+
+    @property
+    def depth(self) -> int:
+        """How many blocks of `aside` are open."""
+        return len(self._values.maps)
+
+    def export(self, name: str, *, on: bool = True) -> None:
+        """Says whether the programs that the script starts get this variable."""
+        self.set(_EXPORT + name, _YES if on else ())
+
+    def export_all(self, *, on: bool) -> None:
+        """As `set -a` and `set +a`."""
+        self.export(_ALL, on=on)
+
+    def assign(self, name: str, value: Value) -> None:
+        """As `set`, but under `set -a` it exports too."""
+        self.set(name, value)
+        mark = self.get(_EXPORT + _ALL)
+        if mark and self.get(_EXPORT + name) != _YES:
+            self.set(_EXPORT + name, mark)
+
+    def keep_only_exported(self, line: int) -> None:
+        """Leaves what a new shell would begin with."""
+        self._budget.spend(line, len(self._values))
+        for name in list(filter(str.isidentifier, self._values)):
+            mark = self.get(_EXPORT + name)
+            if not mark:
+                self.set(name, values.unknown(f"${name}", "is not exported", line, is_input=True))
+            elif values.cause_of(mark):
+                self.forget([name], "may not be exported to the shell", line)
+        self.export_all(on=False)
 
     def forget(self, names: Iterable[str], why: str, line: int) -> None:
         """Assigns what cannot be known. `why` follows the name, as in `is read from a file`."""
@@ -91,7 +131,20 @@ class Variables:
             return self._joined(part.parts, 0) or (Piece("", 0),)
         if isinstance(part, Arithmetic):
             return self._calculate(part)
-        return self._substitute(part)
+        if isinstance(part, Edited):
+            return self._edit(part)
+        value = self._substitute(part)
+        if "@" in (part.name, part.item):
+            # Even in quotes, each item of an array is a word.
+            return tuple(_as_items(piece) for piece in value)
+        return value
+
+    def _edit(self, part: Edited) -> Value:
+        result = part.result
+        before = self._look_up(part.name, "@", result.line)
+        texts = [result.made_of, values.text_of(before), *(piece.made_of for piece in before)]
+        self._budget.spend(result.line, characters=sum(map(len, texts)))
+        return (result._replace(made_of=" ".join(texts), may_split="[@]" in result.made_of),)
 
     def _look_up(self, name: str, index: str, line: int) -> Value:
         self.used.add(name)
@@ -119,6 +172,8 @@ class Variables:
     def _substitute(self, variable: Variable) -> Value:
         name, line = variable.name, variable.line
         value = self._look_up(name, variable.item, line)
+        if variable.operator.endswith("+"):
+            return self._alternative(variable, value)
         if not variable.operator.endswith(("-", "=")):
             return value
         is_input = len(value) == 1 and value[0].is_input
@@ -137,8 +192,22 @@ class Variables:
         else:
             value = default
         if variable.operator.endswith("="):
-            self.set(name, value)
+            self.assign(name, value)
         return value
+
+    def _alternative(self, variable: Variable, value: Value) -> Value:
+        """`${name:+text}` is the text if the variable has a `value`, and otherwise nothing."""
+        line = variable.line
+        text = self._joined(variable.argument, line)
+        doubt = values.doubts_of(value)
+        if any(piece.text and not piece.cause for piece in value):
+            return tuple(each if each is BREAK else _doubted(each, doubt) for each in text)
+        cause = values.cause_of(value)
+        if not cause and variable.operator == "+":
+            cause = f"${variable.name} may be empty or not set"
+        if not cause and doubt:
+            cause = f"${variable.name} is empty only by default"
+        return values.uncertain(text, cause) if cause else ()
 
     def _calculate(self, part: Arithmetic) -> Value:
         line = part.line
@@ -159,6 +228,10 @@ class Variables:
             cause = f"the sum {brief(expression.strip())} is not worked out"
             return (Piece(values.UNKNOWN, line, cause),)
         return (Piece(str(number), line, doubt=values.doubts_of(pieces)),)
+
+
+def _as_items(piece: Piece) -> Piece:
+    return piece._replace(may_split=True) if piece.text == values.UNKNOWN else piece
 
 
 def _doubted(piece: Piece, doubt: str) -> Piece:

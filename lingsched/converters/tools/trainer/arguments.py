@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 
 from lingsched import limits
 from lingsched.converters.tables import NonNegative, Params, Share
-from lingsched.converters.tools import facts
+from lingsched.converters.tools import config_files, facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.trainer import curves, engine, keys, length, optimizers
-from lingsched.errors import brief
+from lingsched.errors import ConfigError, brief
 from lingsched.plan import Plan
+
+_ACCELERATES_STEPS = "accelerator_config.gradient_accumulation_kwargs.num_steps"
 
 
 class Arguments:
@@ -39,6 +41,8 @@ class Arguments:
     """Patterns for further keys that do not bear on the rate, whatever their names suggest."""
     uncountable: tuple[str, ...] = length.UNCOUNTABLE
     """The switches under which the examples of an epoch do not tell its updates."""
+    freezing: tuple[str, ...] = ()
+    """The keys that keep some weights from being trained."""
 
     def __init__(self, source: Source, plan: Plan.Params) -> None:
         self.source = source
@@ -48,10 +52,14 @@ class Arguments:
     @classmethod
     def read_rate(cls, source: Source, plan: Plan.Params) -> None:
         """Fills in the plan's `learning_rate` and `run`."""
+        config_files.require_none(source)
         known = keys.ALL - keys.OF_THE_SCHEDULE - {"deepspeed"}
         source.ignore(*filter(source.has, known), *cls.harmless)
         arguments = cls(source, plan)
         arguments.require_readable()
+        for key in cls.freezing:
+            if length.is_on(source.peek(key)):
+                optimizers.leave_out_freezing(source, key)
         plan.schedules["learning_rate"] = arguments._rate()
 
     @classmethod
@@ -71,6 +79,14 @@ class Arguments:
         if isinstance(written, str):
             optimizer = curves.plain_name(written)
             optimizers.require_no_own_rate(self.source, self.optimizer_key, optimizer)
+
+    def ppo_error(self, key: str, state: str) -> ConfigError:
+        """The refusal of PPO, whose sentence begins with `key` and goes on with `state`."""
+        return self.source.error(
+            key,
+            f"{state}, which makes several updates for each step of its scheduler, and that is "
+            "not converted. `lingsched infer LOG` makes a plan from a log",
+        )
 
     def default_rate(self) -> float:
         """The rate if the file has none."""
@@ -103,8 +119,7 @@ class Arguments:
                 raise length.uncountable(self.source, key)
         accumulated = self.accumulated()
         if not run.batch_size:
-            self.source.assume("one device (for more, give run.batch_size)")
-            run.batch_size = self.device_batch() * accumulated
+            run.batch_size = length.replicas(self.source) * self.device_batch() * accumulated
         epoch = length.count_epoch(self.source, run, accumulated)
         if accumulated > 1:
             self.source.assume("an epoch may end on a partial update (it did not in 4.46)")
@@ -120,7 +135,17 @@ class Arguments:
 
     def accumulated(self) -> int:
         """The batches in one update."""
-        return length.whole(self.source, "gradient_accumulation_steps", least=1) or 1
+        steps = length.whole(self.source, "gradient_accumulation_steps", least=1) or 1
+        of_accelerate = 1
+        if self.source.has(_ACCELERATES_STEPS):
+            of_accelerate = length.whole(self.source, _ACCELERATES_STEPS, least=1) or 1
+        elif isinstance(self.source.peek("accelerator_config"), str):
+            self.source.assume("no gradient accumulation in accelerator_config")
+        # Once it is built, the Trainer has copied the second into the first, or swapped them.
+        if steps != of_accelerate and min(steps, of_accelerate) > 1:
+            problem = "is set beside gradient_accumulation_steps. The Trainer takes only one"
+            raise self.source.error(_ACCELERATES_STEPS, problem)
+        return max(steps, of_accelerate)
 
     def max_steps(self) -> int | None:
         """The updates that the file asks for, unless it counts epochs."""

@@ -6,15 +6,13 @@ from typing import Any
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative
 from lingsched.converters.tools.source import Source
-from lingsched.converters.tools.trainer import optimizers
+from lingsched.converters.tools.trainer import axolotl_adamw, optimizers
 from lingsched.converters.tools.trainer.arguments import Arguments
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
 
 _EMBEDDINGS = r"embed_tokens|lm_head|modules_to_save\.default\.weight$"
 _KEYS = ("embedding_lr_scale", "embedding_lr", "lr_groups")
-# With these optimizers axolotl builds the groups itself, even if none has its own rate.
-_OWN_ADAMW = ("optimi_adamw", "ao_adamw_fp8", "flash_adamw")
 
 
 def read(arguments: Arguments, *, has_one_rate: bool) -> list[dict[str, Any]]:
@@ -32,7 +30,8 @@ def read(arguments: Arguments, *, has_one_rate: bool) -> list[dict[str, Any]]:
         )
         return []
     given = [key for key in _KEYS if source.has(key)]
-    if not given and source.peek("optimizer") not in _OWN_ADAMW:
+    # With these optimizers axolotl builds the groups itself, even if none has its own rate.
+    if not given and source.peek("optimizer") not in axolotl_adamw.NAMES:
         return []
     if given and (has_one_rate or not arguments.peak):
         raise source.error(given[0], "is not converted with this scheduler and rate")

@@ -17,11 +17,12 @@ UNCOUNTABLE = (
     "neat_packing",
     "streaming",
     "num_generations",
-    "accelerator_config.gradient_accumulation_kwargs.num_steps",
     "deepspeed.elasticity.enabled",
 )
 # These take examples away before training.
 _SHRINKING = ("max_samples", "max_train_samples", "val_size", "val_set_size", "split_dataset_ratio")
+# The processes of each of these groups share one batch.
+_SHARING = tuple(f"parallelism_config.{kind}_size" for kind in ("tp", "cp", "sp"))
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,23 @@ def uncountable(source: Source, key: str) -> ConfigError:
         "an epoch has. Give those with --set run.steps_per_epoch=..., in the place of "
         "run.examples_per_epoch",
     )
+
+
+def replicas(source: Source) -> int:
+    """The devices that each take a batch of their own. Only saved arguments say how many."""
+    # This is 0 on a CPU, and -1 until the devices are set up.
+    gpus = max(1, whole(source, "_n_gpu", least=-1) or 1)
+    # The second is ms-swift's name.
+    processes = whole(source, "world_size", least=1) or whole(source, "global_world_size", least=1)
+    if processes is None and gpus == 1:
+        source.assume("one device (for more, give run.batch_size)")
+    is_split = any(is_on(source.peek(f"{at}split_batches")) for at in ("", "accelerator_config."))
+    if processes is None or processes == 1 or is_split:
+        return gpus
+    sharing = math.prod(whole(source, key, least=1) or 1 for key in _SHARING)
+    count = gpus * max(1, processes // sharing)
+    source.assume(f"{count} devices with a batch each (for others, give run.batch_size)")
+    return count
 
 
 def count_epoch(source: Source, run: Run.Params, accumulated: int) -> Epoch:

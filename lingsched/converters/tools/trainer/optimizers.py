@@ -89,6 +89,14 @@ def decay(source: Source, weight_decay: float) -> dict[str, Any]:
     return {"weight_decay": weight_decay, "exclude": [SPARED]}
 
 
+def leave_out_freezing(source: Source, setting: str) -> None:
+    """Warns of a setting that keeps some weights from being trained."""
+    source.leave_out(
+        f"{setting} is left out: the plan's optimizer trains all the weights that it is given. "
+        "Freeze the others in your own code."
+    )
+
+
 def _from_extra_arguments(source: Source, **fields: str) -> dict[str, Any]:
     """Those of `optim_args` that are numbers, under the names of their `fields`; and `nesterov`."""
     given: dict[str, Any] = {}
