@@ -55,6 +55,7 @@ def parse(text):
         "L=1; bash -c 'run --lr ${L:-5}'",
         "export L=1; export -n L; bash -c 'run --lr ${L:-5}'",
         "L=1; f() { :; }; L=2 f; bash -c 'run --lr ${L:-5}'",
+        "L=1; f() { local -x L=3; }; f; bash -c 'run --lr ${L:-5}'",
         "export L; L=5; bash -c 'run --lr ${L:-2}'",
         "set -ea; L=5; set +a; bash -c 'run --lr ${L:-2}'",
         "L=5 bash -c 'run --lr ${L:-2}'",

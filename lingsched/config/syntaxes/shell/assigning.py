@@ -8,7 +8,7 @@ from lingsched.config.syntaxes.shell import grammar, values
 from lingsched.config.syntaxes.shell.grammar import Array
 from lingsched.config.syntaxes.shell.lexer import Token
 from lingsched.config.syntaxes.shell.values import UNKNOWN, Budget, Value
-from lingsched.config.syntaxes.shell.variables import Variables
+from lingsched.config.syntaxes.shell.variables import Variables, export_mark
 
 DECLARERS = {"export", "declare", "typeset", "local", "readonly"}
 
@@ -126,9 +126,10 @@ class Assigner:
         if scope is None or (name in scope.hidden and name not in scope.in_branches):
             return
         if name not in scope.hidden:
-            scope.hidden[name] = variables.get(name) if variables.is_assigned(name) else None
-            if variables.depth > scope.depth:
-                scope.in_branches.add(name)
+            for key in (name, export_mark(name)):
+                scope.hidden[key] = variables.get(key) if variables.is_assigned(key) else None
+                if variables.depth > scope.depth:
+                    scope.in_branches.add(key)
         if is_emptied:
             variables.set(name, ())
 

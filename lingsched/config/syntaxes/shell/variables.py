@@ -21,6 +21,11 @@ _YES: Value = (Piece("yes", 0),)
 _ASSIGNS = re.compile(r"\+\+|--|(?<![=!<>])=(?!=)|<<=|>>=")
 
 
+def export_mark(name: str) -> str:
+    """The variable that holds whether `name` is exported."""
+    return _EXPORT + name
+
+
 class Variables:
     """The variables at one point of a script.
 
@@ -57,7 +62,7 @@ class Variables:
 
     def export(self, name: str, *, on: bool = True) -> None:
         """Says whether the programs that the script starts get this variable."""
-        self.set(_EXPORT + name, _YES if on else ())
+        self.set(export_mark(name), _YES if on else ())
 
     def export_all(self, *, on: bool) -> None:
         """As `set -a` and `set +a`."""
@@ -66,15 +71,15 @@ class Variables:
     def assign(self, name: str, value: Value) -> None:
         """As `set`, but under `set -a` it exports too."""
         self.set(name, value)
-        mark = self.get(_EXPORT + _ALL)
-        if mark and self.get(_EXPORT + name) != _YES:
-            self.set(_EXPORT + name, mark)
+        mark = self.get(export_mark(_ALL))
+        if mark and self.get(export_mark(name)) != _YES:
+            self.set(export_mark(name), mark)
 
     def keep_only_exported(self, line: int) -> None:
         """Leaves what a new shell would begin with."""
         self._budget.spend(line, len(self._values))
         for name in list(filter(str.isidentifier, self._values)):
-            mark = self.get(_EXPORT + name)
+            mark = self.get(export_mark(name))
             if not mark:
                 self.set(name, values.unknown(f"${name}", "is not exported", line, is_input=True))
             elif values.cause_of(mark):
