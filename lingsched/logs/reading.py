@@ -82,6 +82,14 @@ def read_logs(
 ) -> list[Log]:
     """As `read_log`, for a log that may have different rates for several groups of parameters.
 
+    Args:
+        path: The file or its URL, or a folder with the event files of one run.
+        run: Needed for a log that counts epochs, unless it shows how long one is.
+        schedule: The name of the values to look for.
+        step_column: The log's name for the step, if it is not a usual one.
+        rate_column: The one column to read, if `schedule` finds too many or none.
+        progress: Called now and then with the share that has been read, from 0 to 1.
+
     Returns:
         A `Log` for each distinct column of rates, in the log's order. There is at least one.
     """
