@@ -6,7 +6,8 @@ import math
 import pytest
 
 from lingsched import ConfigError, Run
-from lingsched.logs import digits, read_table, series
+from lingsched.logs import digits, series
+from lingsched.logs.formats import read_table
 
 
 def test_a_gap_is_absent_and_a_nan_is_present(write):
