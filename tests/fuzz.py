@@ -221,6 +221,22 @@ def console_seeds():
     return [path.read_text(encoding="utf-8") for path in sorted(CONSOLE_LOGS.glob("*.log"))]
 
 
+def read_events(text, folder):
+    """The text stands for bytes, one a character, so that the same mangling serves."""
+    path = folder / "events.out.tfevents.0"
+    path.write_bytes(text.encode("latin-1", "replace"))
+    log = logs.read_log(path)
+    assert (log.steps[1:] > log.steps[:-1]).all()
+    assert set(log.rates.tolist()) <= {0.5}, "Damage must lose a value, and never change one"
+
+
+def event_seeds():
+    from tests.logs.test_events import rates, restart
+
+    files = [rates(range(12)), rates(range(8)) + restart(4) + rates(range(4, 9))]
+    return [data.decode("latin-1") for data in files]
+
+
 class Parser(NamedTuple):
     """`read` takes a text and a scratch folder. `seeds` gives the valid texts to start from."""
 
@@ -240,6 +256,7 @@ PARSERS = {
     "json_logs": Parser(read_log, json_log_seeds),
     "mlflow_logs": Parser(read_log, mlflow_seeds),
     "console_logs": Parser(read_log, console_seeds),
+    "event_files": Parser(read_events, event_seeds),
 }
 
 

@@ -246,3 +246,13 @@ def test_our_configs_are_no_scripts():
 def test_broken_and_runaway_scripts_are_refused(text, problem):
     with pytest.raises(ConfigError, match=problem):
         parse(text)
+
+
+def test_a_loop_that_parses_many_options_stays_within_the_limits():
+    names = [f"V{index}" for index in range(20)]
+    defaults = "".join(f"{name}=1\n" for name in names)
+    branches = "".join(f"--{name.lower()}) shift; {name}=$1;;\n" for name in names)
+    loop = f'while [[ "$1" != "" ]]; do\ncase $1 in\n{branches}esac\nshift\ndone\n'
+    data = parse(f"{defaults}{loop}run --lr 5 --seed $V3").data
+    assert data["lr"] == 5
+    assert isinstance(data["seed"], Unreadable)

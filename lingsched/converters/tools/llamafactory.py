@@ -4,7 +4,6 @@ from typing import Any
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative
-from lingsched.converters.tools import config_files
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool, keys_of
 from lingsched.converters.tools.trainer import length, optimizers
@@ -91,7 +90,6 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     if not _is_v1(keys_of(source.peek())):
         _Arguments.read_rate(source, plan)
         return
-    config_files.require_none(source)
     source.assume("the v1 trainer, whose rate is constant")
     source.require_off("lr_scheduler_config", "names a plugin", off=None)
     source.ignore("optim_config")

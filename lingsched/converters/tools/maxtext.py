@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params, Share
-from lingsched.converters.tools import config_files, facts
+from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.converters.tools.trapezoid import Size, Trapezoid, WholeOrAuto
@@ -120,7 +120,6 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     config = _Config(source)
     _require_main_trainer(config)
     config.ignore(*_NOT_THE_RATE)

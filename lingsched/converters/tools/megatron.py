@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params
-from lingsched.converters.tools import config_files, facts, megatron_rates, megatron_run
+from lingsched.converters.tools import facts, megatron_rates, megatron_run
 from lingsched.converters.tools.megatron_rates import Shape
 from lingsched.converters.tools.megatron_run import Size, Timeline
 from lingsched.converters.tools.source import Source
@@ -45,7 +45,6 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     source.ignore(*_NO_BEARING)
     for key, effect in _NOT_CONVERTED.items():
         source.require_off(key, effect)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params, Positive
-from lingsched.converters.tools import config_files, facts
+from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.converters.tools.trapezoid import Shape, Size, Trapezoid, Whole
@@ -26,7 +26,6 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     source.ignore("data_stages", "lighteval", "checkpoints.load_lr_scheduler")
     run = plan.run
     _read_batch(source, run)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from lingsched import units
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Positive, Share
-from lingsched.converters.tools import config_files, facts
+from lingsched.converters.tools import facts
 from lingsched.converters.tools.olmo_schedulers import ROWS, WITHOUT_AN_END, Scheduler
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
@@ -54,7 +54,6 @@ def _get(source: Source, key: str, hint: Any, default: Any) -> Any:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     source.ignore("data", "evaluators", "wandb", "optimizer.*decay_norm_and_bias")
     source.ignore("optimizer.decay_embeddings", "scheduler.grad_clip_warmup_*")
     run = plan.run

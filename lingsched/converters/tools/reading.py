@@ -2,7 +2,7 @@
 
 import warnings
 
-from lingsched.converters.tools import accounting
+from lingsched.converters.tools import accounting, config_files
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Tool
 from lingsched.errors import ConfigError
@@ -18,6 +18,7 @@ def read(tool: Tool, source: Source, plan: Plan.Params) -> Conversion:
     Raises:
         ConfigError: The rate cannot be known. The path is that of the config's key.
     """
+    config_files.require_none(source)
     tool.read_rate(source, plan)
     account = source.account
     asked_for_rate = set(account.asked)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from lingsched import limits
 from lingsched.converters import counts, parts, timm
 from lingsched.converters.tables import NonNegative, Params, Positive, Share
-from lingsched.converters.tools import config_files, facts, timm_optimizers
+from lingsched.converters.tools import facts, timm_optimizers
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.errors import brief, under
@@ -47,7 +47,6 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     _refuse_deit(source)
     source.ignore(*_KNOWN, *_HARMLESS)
     source.assume("timm's own train.py, and no fork that scales the rate")

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Share
-from lingsched.converters.tools import config_files, facts
+from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.converters.tools.trapezoid import Shape, Size, Trapezoid, Whole, WholeOrAuto
@@ -19,7 +19,6 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    config_files.require_none(source)
     source.ignore("profiling", "*.pipeline_parallel_schedule*", "training.local_batch_size")
     run = plan.run
     run.tokens_per_example = run.tokens_per_example or source.find("training.seq_len", Size)

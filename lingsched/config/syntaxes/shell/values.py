@@ -77,6 +77,8 @@ def uncertain(value: Iterable[Piece], cause: str) -> Value:
 
 def one_of(options: Sequence[Value], cause: str) -> Value:
     """A value that is one of several. What they all begin and end with stays certain."""
+    # Most branches of a `case` leave a variable as it was, and each copy would multiply its size.
+    options = list(dict.fromkeys(options))
     head = _shared(options)
     tail = _shared([option[len(head) :][::-1] for option in options])[::-1]
     middles = [option[len(head) : len(option) - len(tail)] for option in options]

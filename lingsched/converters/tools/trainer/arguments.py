@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from lingsched import limits
 from lingsched.converters.tables import NonNegative, Params, Share
-from lingsched.converters.tools import config_files, facts
+from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.trainer import curves, engine, keys, length, optimizers
 from lingsched.errors import ConfigError, brief
@@ -52,7 +52,6 @@ class Arguments:
     @classmethod
     def read_rate(cls, source: Source, plan: Plan.Params) -> None:
         """Fills in the plan's `learning_rate` and `run`."""
-        config_files.require_none(source)
         known = keys.ALL - keys.OF_THE_SCHEDULE - {"deepspeed"}
         source.ignore(*filter(source.has, known), *cls.harmless)
         arguments = cls(source, plan)
