@@ -26,6 +26,11 @@ _PLAIN_RATE = re.compile(rf"(\w+/|train(ing)?_)?{_LR}")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
 # Lightning logs these under its rates' names, as `lr-AdamW-momentum`.
 _OTHER_SETTING = re.compile(r"(?<![a-z])(?<!no_)(momentum|weight.?decay|wd|betas?)(?![a-z])")
+# A group that is named for its decay, as in `lr-AdamW/weight_decay`, and the group beside it.
+_DECAYED_GROUP = re.compile(r".*/(weight.?decay|wd)")
+_SPARED_GROUP = re.compile(r".*/no.?(weight.?decay|decay|wd)")
+# Megatron-LM logs each value again, with the samples or tokens consumed as its step.
+_BY_AMOUNT = re.compile(r" vs (samples|tokens)$")
 # What a rate is worked out from, such as `base_lr` or `lr_scale`.
 _INGREDIENT = re.compile(
     rf"(?<![a-z])(base|init|initial|start|peak|max|min|end|final|warmup)[_ ]{_LR}"
@@ -85,27 +90,44 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
     """The names that may hold a schedule's values, in groups from the most likely."""
     own_name = schedule.lower()
     if _RATE.search(own_name):
-        found = [name for name in names if _RATE.search(_plain(name)) and _may_be_a_rate(name)]
+        found = _rate_names(names)
     else:
         found = [name for name in names if own_name in _plain(name)]
     likely: list[str] = named(names, schedule)
     by_epoch: list[str] = []
-    ingredients: list[str] = []
+    unlikely: list[str] = []
     for name in found:
         # Weights & Biases exports the range of each metric beside it.
         if _plain(name).endswith(("__min", "__max")) or _plain(name) == own_name == name.lower():
             continue
-        if _INGREDIENT.search(_metric(name)):
-            ingredients.append(name)
+        if _BY_AMOUNT.search(_plain(name)):
+            continue
+        if _INGREDIENT.search(_metric(name)) or is_evaluation(name):
+            unlikely.append(name)
         elif _plain(name).startswith("epoch_"):  # Keras writes these beside any by step.
             by_epoch.append(name)
         else:
             likely.append(name)
-    return [list(dict.fromkeys(likely)), by_epoch, ingredients]
+    return [list(dict.fromkeys(likely)), by_epoch, unlikely]
 
 
-def _may_be_a_rate(name: str) -> bool:
-    return not is_evaluation(name) and not _OTHER_SETTING.search(_metric(name))
+def _rate_names(names: Collection[str]) -> list[str]:
+    """Those that name a rate, and no other setting that is logged under a rate's name."""
+    with_rate = [name for name in names if _RATE.search(_plain(name))]
+    has_spared_group = any(_SPARED_GROUP.fullmatch(_plain(name)) for name in with_rate)
+    return [
+        name
+        for name in with_rate
+        if not _OTHER_SETTING.search(_metric(name))
+        or (has_spared_group and _DECAYED_GROUP.fullmatch(_plain(name)))
+    ]
+
+
+def decays_or_groups(names: Collection[str]) -> list[str]:
+    """Names such as `lr/wd` that are taken for a weight decay, but might be a group's rate."""
+    unsure = [name for name in names if _DECAYED_GROUP.fullmatch(_plain(name))]
+    taken = _rate_names(names)
+    return [name for name in unsure if _RATE.search(_plain(name)) and name not in taken]
 
 
 def missing(names: Collection[str], wanted: str | None, what: str, flag: str) -> ConfigError:

@@ -12,10 +12,12 @@ class Notes:
     Attributes:
         left_out: The number of rows with a value that do not count, by the reason.
         remarks: What else was noticed or assumed.
+        rollbacks: The steps that the log went back to.
     """
 
     left_out: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
+    rollbacks: list[int] = field(default_factory=list)
 
     def leave_out(self, count: SupportsInt, reason: str) -> None:
         """Counts some rows, if there are any."""

@@ -84,6 +84,7 @@ def _without_abandoned(steps: _Steps, falls: _Indexes, noun: str, notes: Notes) 
         losses.append(lost)
         stretches.append(range(start, end))
 
+    notes.rollbacks += steps[falls].astype(np.int64).tolist()
     for start, lost in zip(falls, losses[:_ROLLBACKS_NAMED], strict=False):
         went_back = f"the {noun} went back from {steps[start - 1]:,.10g} to {steps[start]:,.10g}"
         notes.leave_out(lost, f"abandoned when {went_back}")

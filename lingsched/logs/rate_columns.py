@@ -62,12 +62,15 @@ def choose(table: Table, schedule: str, wanted: str | None, step_column: str | N
     names, *passed_over = [names for names in (logged if any(logged) else ranked) if names]
 
     groups = _by_renaming(table, names)
-    # A plan with groups logs several rates, each by the name of its schedule.
-    own = set(columns.named(names, schedule))
-    groups = [group for group in groups if own.intersection(group)] or groups
+    # A schedule such as `muon_lr` is logged by its name. Beside the plain rate, any other may be
+    # that of a group which follows the same schedule.
+    if not columns.is_plain_rate(schedule):
+        own = set(columns.named(names, schedule))
+        groups = [group for group in groups if own.intersection(group)] or groups
     remarks = []
     if wanted is None:
         others = [name for rest in passed_over for name in rest if name.lower() != "value"]
+        others += columns.decays_or_groups(table.columns)
         if others:
             remarks.append(f"the {schedule} is taken from {brief(names)}, not {brief(others)}")
         if names[0].lower() == "value":

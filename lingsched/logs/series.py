@@ -18,6 +18,7 @@ _Floats = NDArray[np.float64]
 _Mask = NDArray[np.bool_]
 
 _ALIKE = 1e-6
+_USUAL_GAPS_IN_A_SILENCE = 5
 
 
 class Series(NamedTuple):
@@ -70,6 +71,7 @@ def read(
         found, steps = found.at(counts), steps[counts]
     if not len(steps):
         raise ConfigError(f"has no rows with both a step and a {what}")
+    _note_silences(table, found.rows, count.name, what, notes)
 
     is_by_epoch = count.is_epochs and bool((np.floor(steps) == steps).all())
     if count.is_epochs:
@@ -116,6 +118,20 @@ def _has_step(table: Table, rows: Rows, count: counters.Count, notes: Notes) -> 
         raise counters.bad_step(table, count.name, rows[is_excused.argmin()], None)
     notes.leave_out(np.count_nonzero(~has_step), "logged without a step")
     return has_step
+
+
+def _note_silences(table: Table, rows: Rows, step_name: str, what: str, notes: Notes) -> None:
+    """Counts the rows that go on without the value for long. JavaScript writes a NaN as null."""
+    if len(rows) == len(table) or len(rows) < 2:
+        return
+    gaps = np.diff(rows, append=len(table))
+    is_long = gaps > _USUAL_GAPS_IN_A_SILENCE * np.median(gaps[:-1])
+    silent = np.flatnonzero(np.repeat(is_long, gaps)) + rows[0]
+    steps = table.values_at(step_name, np.setdiff1d(silent, rows))
+    # An evaluation may fill many rows, but all at one step.
+    steps = np.unique(steps[~np.isnan(steps)])
+    if not table.is_long and len(steps) > _USUAL_GAPS_IN_A_SILENCE * np.count_nonzero(is_long):
+        notes.leave_out(len(steps), f"logged without a {what}, from {step_name} {steps[0]:,.10g}")
 
 
 def _has_cut_step(table: Table, rows: Rows, count: counters.Count) -> bool:
