@@ -99,12 +99,15 @@ def _print_miss(result: analysis.Inference, *, as_json: bool) -> None:
     if as_json:
         best = saving.to_dict(result.params)
         output.print_json({"match": False, "departure": departure, "best": best})
+        for sentence in result.left_open:
+            output.remark(sentence)
         return
     # As comments, so that what is printed is still YAML.
     comments = [
         "NO SHORT PLAN gives every row of the log. This one comes nearest.",
         f"It departs at step {departure.step:,}: "
         f"logged {departure.logged:.7g}, planned {departure.planned:.7g}",
+        *textwrap.wrap(" ".join(result.left_open), _COMMENT_WIDTH),
     ]
     print(saving.to_text(result.params, comments=comments), end="")
     output.remark(f"no short plan fits: the best departs at step {departure.step:,}")

@@ -74,7 +74,7 @@ def loose_numbers(trial: Trial, solver: Solver, facts: Facts) -> list[str]:
 def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> list[str]:
     """A short sentence on each thing that is open."""
     rows, form, numbers = solver.rows, trial.form, trial.numbers
-    last = int(rows.steps[-1])
+    last = int(rows.steps[-1] + rows.delay)
     shape = form.shape if isinstance(form, WarmedDecay) else form.shapes[-1]
     said = []
     if isinstance(form, WarmedDecay):
@@ -85,9 +85,8 @@ def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> l
             loose = [name for name in loose if name not in ("warmup", "peak")]
             shape = "warmup"
         if form.warmup is None and rows.steps[0] > 1 and rows.convention == "step":
-            said.append(
-                f"The log begins at step {rows.steps[0]:,.0f}, and shows no warm-up before."
-            )
+            first = rows.steps[0] + rows.numbered_from
+            said.append(f"The log begins at step {first:,.0f}, and shows no warm-up before.")
     ramp = LastRamp.of(trial)
     if ramp is not None and ramp.is_open(last) and ramp.length in loose:
         curve = "A line fixes only its slope" if shape == "linear" else "The decay shows no end"

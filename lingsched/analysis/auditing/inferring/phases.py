@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms, guessing, solving
+from lingsched.analysis.auditing.inferring import decays, forms, solving
 from lingsched.analysis.auditing.inferring.forms import Numbers, Phased, WarmedDecay
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
@@ -129,7 +129,7 @@ def _piece(shape: str, rows: Rows, first: int, stop: int) -> _Piece | None:
     part = rows[first:stop]
     # The piece began after the row before, or else with the run.
     begin = (rows.steps[first - 1] + part.steps[0]) / 2 if first > 0 else part.steps[0]
-    trial, misfit = guessing.fit_decay(WarmedDecay(shape), part, begin, part.rates[0])
+    trial, misfit = decays.fit(WarmedDecay(shape), part, begin, part.rates[0])
     if misfit > 1:
         return None
     trial, worst = solving.fit(trial, part)

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
+import numpy as np
+
 from lingsched.analysis.auditing.inferring import forms
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
+from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.auditing.round_numbers import digits, neighbours
 
 _MOST_DIGITS = 12
 _COST_OF_A_NUMBER = 4
 """In digits. So one more number is worth it if it makes the others shorter by more than this."""
+
+_COST_OF_THE_UNLIKELY = 3 * _COST_OF_A_NUMBER
+_NEAR_THE_END = 0.05
+"""A ramp that is fitted to end within this share of the log's end may well end just there."""
 
 _DEFAULTS = {"start": 0, "final": 0, "to": 0, "growth": 1, "decay": 1}
 _HIGHEST_FLOOR = 0.15
@@ -24,10 +32,17 @@ _CHANGES_THAT_SHOW_PRECISION = 20
 
 @dataclass(frozen=True)
 class Facts:
-    """What is known of the run: its number of steps, and that of an epoch."""
+    """What is known of the run.
+
+    Attributes:
+        length: Its number of steps.
+        epoch: That of an epoch.
+        log_end: If its length is not known, the length that it has if the log is complete.
+    """
 
     length: int | None = None
     epoch: Fraction | None = None
+    log_end: float | None = None
 
     def whole_epochs(self, steps: float) -> int | None:
         """The number of epochs that end at this step, if any do."""
@@ -41,7 +56,7 @@ class Facts:
     def digits(self, steps: float) -> float:
         """The digits of a number of steps. Whole epochs win a tie."""
         epochs = self.whole_epochs(steps)
-        if steps == self.length:
+        if steps in (self.length, self.log_end):
             return 0
         if epochs is None:
             return digits(steps)
@@ -57,20 +72,15 @@ class Facts:
 
     def steps_near(self, steps: float, count: int) -> list[float]:
         """The whole steps on either side that have so many digits, in epochs or in steps."""
-        near = [float(step) for step in _neighbours(steps, count, whole=True)]
+        near = [float(step) for step in neighbours(steps, count, whole=True)]
         if self.epoch is None or self.epoch <= 1:
             return near
         # Whole epochs are a digit ahead, since a run that has them seldom counts in steps.
         epochs = [
-            *_neighbours(steps / self.epoch, count, whole=True),
-            *_neighbours(steps / self.epoch, count + 1, whole=True),
+            *neighbours(steps / self.epoch, count, whole=True),
+            *neighbours(steps / self.epoch, count + 1, whole=True),
         ]
         return [float(math.ceil(int(each) * self.epoch)) for each in epochs] + near
-
-
-def digits(value: float) -> int:
-    """The number of significant digits."""
-    return len(f"{abs(value):.{_MOST_DIGITS}e}".partition("e")[0].replace(".", "").rstrip("0"))
 
 
 def written_numbers(trial: Trial) -> list[str]:
@@ -84,9 +94,11 @@ def least_cost(trial: Trial) -> float:
     return _cost_of_form(trial) + _COST_OF_A_NUMBER * len(needed) + len(needed) / 2
 
 
-def cost(trial: Trial, facts: Facts) -> float:
-    """How long a plan is, in digits."""
+def cost(trial: Trial, rows: Rows, facts: Facts) -> float:
+    """How long a plan is, in digits. One that is unlikely counts as longer."""
     total = _cost_of_form(trial)
+    if _just_outlasts_the_run(trial, facts) or _ignores_a_change(trial, rows):
+        total += _COST_OF_THE_UNLIKELY
     for name in written_numbers(trial):
         value = trial.numbers[name]
         count = max(facts.digits(value), 0.5) if forms.counts_steps(name) else digits(value)
@@ -107,7 +119,8 @@ def rounded(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     # The audit allows for a run in float32. Rows that are more exact tell more digits apart.
     worst = float(solver.errors(settled).max())
     rows = solver.rows
-    if 3 * worst < 1 and rows.widths is None and len(rows.changes) >= _CHANGES_THAT_SHOW_PRECISION:
+    is_exact = rows.widths is None and not rows.is_blurred
+    if 3 * worst < 1 and is_exact and len(rows.changes) >= _CHANGES_THAT_SHOW_PRECISION:
         tight = Solver(solver.rows)
         tight.tighten(max(3 * worst, _TIGHTEST))
         found = _round_from_any_start(settled, tight, facts)
@@ -120,6 +133,20 @@ def goes_negative(trial: Trial, solver: Solver) -> bool:
     """Whether it has a rate below 0, of which the log shows none."""
     levels = [value for name, value in trial.numbers.items() if forms.is_level(name)]
     return bool(min(levels) < -solver.rows.slack.min() and solver.rows.rates.min() >= 0)
+
+
+def _just_outlasts_the_run(trial: Trial, facts: Facts) -> bool:
+    """A decay that ends a step after the run has been read with the wrong numbering."""
+    return facts.length is not None and trial.numbers.get("length") == facts.length + 1
+
+
+def _ignores_a_change(trial: Trial, rows: Rows) -> bool:
+    """5e-6 is within the rounding of both 0.00001 and 0.00000, but is written as only one."""
+    changes = rows.changes
+    if len(changes) >= _CHANGES_THAT_SHOW_PRECISION:
+        return False
+    before = forms.predict(trial.form, trial.numbers, rows[changes - 1])
+    return bool(np.any(before == forms.predict(trial.form, trial.numbers, rows[changes])))
 
 
 def _cost_of_form(trial: Trial) -> float:
@@ -140,25 +167,13 @@ def _default(name: str) -> float | None:
     return _DEFAULTS.get(name.partition(".")[0])
 
 
-def _neighbours(value: float, count: int, *, whole: bool = False) -> list[float]:
-    """The numbers of `count` digits on either side of a value, the nearer first."""
-    if not 1e-300 < abs(value) < 1e300:
-        return []
-    exponent = math.floor(math.log10(abs(value))) - count + 1
-    if whole:
-        exponent = max(exponent, 0)
-    below = math.floor(value / 10.0**exponent)
-    pair = [float(f"{multiple}e{exponent}") for multiple in (below, below + 1)]
-    return sorted(pair, key=lambda each: abs(each - value))
-
-
 def _round_from_any_start(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     """A round value for one number may leave another no whole step, so there are several tries."""
     for starts in _starts(trial, solver, facts):
         settled = filter(None, map(solver.settle, starts))
         found = list(filter(None, (_round_all(start, solver, facts) for start in settled)))
         if found:
-            return min(found, key=lambda each: cost(each, facts))
+            return min(found, key=lambda each: cost(each, solver.rows, facts))
     return None
 
 
@@ -176,7 +191,11 @@ def _starts(trial: Trial, solver: Solver, facts: Facts) -> Iterator[list[Trial]]
             likely.append(ramp.ending_at(facts.roundest_step(steps[-1], next_row + 1)))
         yield likely
         yield [ramp.ending_at(math.floor(ramp.step_of(0)))]
-    yield [trial]
+    end = facts.log_end
+    if ramp is not None and end and abs(trial.numbers[ramp.length] / end - 1) < _NEAR_THE_END:
+        yield [ramp.ending_at(end), trial]
+    else:
+        yield [trial]
     for name in filter(forms.counts_steps, trial.free):
         trial = trial.pinned(name, round(trial.numbers[name]))
     yield [trial]
@@ -206,4 +225,4 @@ def _candidates(name: str, value: float, count: int, facts: Facts) -> list[float
         return [] if default is None else [default]
     if forms.counts_steps(name):
         return [step for step in facts.steps_near(value, count) if step > 0]
-    return _neighbours(value, count)
+    return neighbours(value, count)

@@ -40,6 +40,8 @@ class Rows:
         widths: For means, the number of steps in each.
         convention: Which rate a row holds.
         numbered_from: The log's number for the first update, or for the first epoch.
+        delay: The steps for which the run waits at its first rate. `steps` count from after them.
+        is_blurred: Whether the slack allows for a doubt about the steps too.
     """
 
     steps: Values
@@ -48,6 +50,8 @@ class Rows:
     widths: Values | None = None
     convention: Convention = "step"
     numbered_from: int = 0
+    delay: float = 0
+    is_blurred: bool = False
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -153,6 +157,19 @@ def readings(log: Log, slack: Values) -> Iterator[Rows]:
     # first rates of epochs that are numbered from 0.
     if numbers[0] == 0:
         yield Rows(stop, rates, slack, None, "first", 0)[counts]
+
+
+def an_epoch_late(rows: Rows) -> Rows | None:
+    """The rows of a warm-up that spends two epochs at its first rate, on the scheduler's clock.
+
+    DeiT's loop does that: it ends each epoch by setting the rate for the epoch that is just over.
+    """
+    if rows.convention != "first" or rows.steps[0] != 0 or rows.summit[0] == 0:
+        return None
+    if rows.changes[0] != 2:
+        return None
+    delay = float(rows.steps[1])
+    return replace(rows[1:], steps=rows.steps[1:] - delay, delay=delay)
 
 
 def steps_per_epoch(run: Run) -> Fraction | None:

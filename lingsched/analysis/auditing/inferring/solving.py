@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from lingsched.analysis.auditing.inferring import forms, minimax
-from lingsched.analysis.auditing.inferring.forms import Batch, Form, Numbers
+from lingsched.analysis.auditing.inferring.forms import Batch, Form, Numbers, WarmedDecay
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.sampling import Values
 
@@ -124,22 +125,59 @@ class _Problem:
 
     def errors(self, points: Values) -> Values:
         """A row of errors for each row of `points`."""
-        free = {name: points[:, index, None] for index, name in enumerate(self._trial.free)}
-        rates = forms.predict(self._trial.form, self._trial.numbers | free, self._rows)
+        rates = forms.predict(self._trial.form, self._numbers(points.T[:, :, None]), self._rows)
         errors = np.atleast_2d((rates - self._rows.rates) / self._scale)
         # `fmin` and `fmax` drop a NaN, so numbers that make no sense get a huge, finite error.
         return np.asarray(np.fmax(np.fmin(errors, 1e50), -1e50))
 
     def at(self, point: Values) -> Trial:
         """The trial with these values for its free numbers."""
-        moved = dict(zip(self._trial.free, point.tolist(), strict=True))
-        return replace(self._trial, numbers=self._trial.numbers | moved)
+        numbers = self._numbers(point)
+        moved = {name: float(numbers[name]) for name in self._trial.free}
+        return replace(self._trial, numbers=numbers | moved)
 
     def linearised(self, point: Values) -> tuple[Values, Values]:
         """The errors at a point, and a row of their slopes for each number."""
         nudges = _NUDGE * np.maximum(np.abs(point), np.maximum(self._units, 1e-100))
         errors = self.errors(np.vstack([point, point + np.diag(nudges)]))
         return errors[0], (errors[1:] - errors[0]) / nudges[:, None]
+
+    def _numbers(self, free: Values) -> dict[str, Any]:
+        return self._trial.numbers | dict(zip(self._trial.free, free, strict=True))
+
+
+class _UnfinishedCosine(_Problem):
+    """Has the rate at the last row in the vector, in place of the floor.
+
+    The early part of a cosine looks much the same with a later end and a lower floor. Those pairs
+    lie along a narrow, bent valley in which a fit stalls, and this makes the valley straight.
+    """
+
+    def __init__(self, trial: Trial, rows: Rows, scale: Values) -> None:
+        super().__init__(trial, rows, scale)
+        peak, final = trial.numbers["peak"], trial.numbers["final"]
+        self.start[trial.free.index("final")] = peak - (peak - final) * self._fallen(trial.numbers)
+
+    def _numbers(self, free: Values) -> dict[str, Any]:
+        numbers = super()._numbers(free)
+        fall = (numbers["peak"] - numbers["final"]) / self._fallen(numbers)
+        return numbers | {"final": numbers["peak"] - fall}
+
+    def _fallen(self, numbers: Batch) -> Any:
+        """The share of the cosine's height that is gone at the last row."""
+        form = self._trial.form
+        assert isinstance(form, WarmedDecay)
+        begin = form.begin(numbers)
+        done = np.clip((self._rows.steps[-1] - begin) / (numbers["length"] - begin), 1e-4, 1)
+        return 1 - forms.share_left(form.shape, done, power=None)
+
+
+def _problem(trial: Trial, rows: Rows, scale: Values) -> _Problem:
+    form = trial.form
+    is_cosine = isinstance(form, WarmedDecay) and form.shape == "cosine"
+    if is_cosine and {"final", "length"} <= set(trial.free):
+        return _UnfinishedCosine(trial, rows, scale)
+    return _Problem(trial, rows, scale)
 
 
 def _broad_scale(rows: Rows) -> Values:
@@ -149,7 +187,7 @@ def _broad_scale(rows: Rows) -> Values:
 
 def _descend(trial: Trial, rows: Rows, scale: Values, good_enough: float) -> tuple[Trial, Values]:
     """Lessens the sum of the squares of the errors. Gives the errors too."""
-    problem = _Problem(trial, rows, scale)
+    problem = _problem(trial, rows, scale)
     point = problem.start
     if not trial.free:
         return trial, problem.errors(point[None])[0]
@@ -180,7 +218,7 @@ def _descend(trial: Trial, rows: Rows, scale: Values, good_enough: float) -> tup
 
 def _level(trial: Trial, rows: Rows) -> tuple[Trial, Values]:
     """Lessens the largest error, until it is within its row's slack. Gives the errors too."""
-    problem = _Problem(trial, rows, rows.slack)
+    problem = _problem(trial, rows, rows.slack)
     point = problem.start
     for _ in range(_MOST_LEVELLINGS):
         errors, slopes = problem.linearised(point)

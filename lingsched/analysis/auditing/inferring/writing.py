@@ -1,22 +1,33 @@
 """Writes a form and its numbers as the catalogue's schedules."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from lingsched.analysis.auditing.inferring import forms
 from lingsched.analysis.auditing.inferring.forms import Numbers, Phased, WarmedDecay
-from lingsched.analysis.auditing.inferring.roundest import Facts, digits
+from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.auditing.round_numbers import digits, nearest
 
 Config = dict[str, Any]
+
+_DIGITS_WITHOUT_NOISE = 12
 
 
 def schedule_config(trial: Trial, facts: Facts, rows: Rows) -> Config:
     """The schedule as plain data. It leaves to the run a length that is the run's."""
+    if rows.delay:
+        undelayed = schedule_config(trial, replace(facts, length=None), replace(rows, delay=0))
+        wait = {"cls": "Constant", "value": _first_rate(trial)}
+        boundaries = [amount(rows.delay, facts)]
+        return {"cls": "Piecewise", "boundaries": boundaries, "schedules": [wait, undelayed]}
+    # Step 1 is step 0 under another numbering, which the audit may choose.
     writer = _Writer(
-        trial.numbers, facts, has_step_zero=rows.steps[0] == 0 or rows.widths is not None
+        trial.numbers, facts, has_step_zero=rows.steps[0] <= 1 or rows.widths is not None
     )
     if isinstance(trial.form, Phased):
         return writer.phases(trial.form)
@@ -29,6 +40,11 @@ def amount(steps: float, facts: Facts) -> float | str:
     if epochs is not None:
         return "1 epoch" if epochs == 1 else f"{epochs} epochs"
     return int(steps) if steps % 1 == 0 else steps
+
+
+def _first_rate(trial: Trial) -> float:
+    [rate] = trial.form.at(np.zeros(1), trial.numbers)
+    return nearest(rate, _DIGITS_WITHOUT_NOISE)
 
 
 @dataclass
@@ -151,7 +167,7 @@ class _Writer:
             fields = {name: numbers[name] for name in ("peak", "final", "growth", "decay")}
             return {"cls": "CosineRestarts", "period": self._amount(numbers["period"]), **fields}
         if shape == "inverse_sqrt":
-            multiplier = float(f"{peak * math.sqrt(form.begin(numbers)):.12g}")
+            multiplier = nearest(peak * math.sqrt(form.begin(numbers)), _DIGITS_WITHOUT_NOISE)
             if digits(multiplier) <= digits(peak) + 2:
                 return {"cls": "SqrtDecay", "warmup_steps": begin, "multiplier": multiplier}
             root = {"begin": begin, "every": begin, "rate": 1, "power": 0.5}

@@ -1,5 +1,6 @@
 """`infer` and `inference`."""
 
+import dataclasses
 import pickle
 import random
 
@@ -120,3 +121,89 @@ def test_a_constant(value):
 def test_too_few_rows_are_refused(rates):
     with pytest.raises(ConfigError, match="even a constant needs 3"):
         analysis.infer(Log(np.arange(len(rates)), np.array(rates)))
+
+
+def cosine(done, peak, final):
+    return final + (peak - final) * (1 + np.cos(np.pi * np.clip(done, 0, 1))) / 2
+
+
+def test_the_first_5_percent_of_a_cosine_at_4_digits():
+    steps = np.arange(1, 50)
+    rates = np.minimum(1.5e-4 * steps / 8, cosine((steps - 8) / 792, 1.5e-4, 1e-5))
+    result = analysis.inference(written(steps, rates, ".4g"))
+    assert result.departure is None
+    assert (config(result.params)["cls"], config(result.params)["warmup"]) == (COSINE["cls"], 8)
+    assert "the length" in " ".join(result.left_open)
+
+
+def test_the_first_third_of_a_cosine_after_a_plateau():
+    steps = np.arange(4200)
+    rates = np.minimum(4e-3 * steps / 1000, cosine((steps - 3150) / 3150, 4e-3, 2e-4))
+    plan = analysis.infer(written(steps, rates, ".5g"))
+    assert (plan.run.length, config(plan)["decay"], config(plan)["final"]) == (6300, 3150, 2e-4)
+
+
+def test_a_scheduler_that_is_an_epoch_late():
+    late = np.maximum(np.arange(60) - 1, 0)
+    rates = np.where(late < 5, 1e-6 + (2e-3 - 1e-6) * late / 5, cosine(late / 60, 2e-3, 1e-5))
+    epochs = Epochs(np.arange(60), Run(steps_per_epoch=37))
+    plan = analysis.infer(Log(37 * np.arange(1, 61), rates, epochs=epochs))
+    assert plan.run.length == "60 epochs"
+    np.testing.assert_allclose(rate(plan)(np.arange(60 * 37)), rates.repeat(37), rtol=1e-11)
+
+
+def test_coarse_rows_get_the_decay_that_ends_with_the_log():
+    steps = np.arange(50, 40_001, 50)
+    rates = 1e-6 + (2e-4 - 1e-6) * (1 - (steps - 1) / 40_000) ** 0.9
+    found = config(analysis.infer(written(steps, rates, ".5f")))
+    assert (found["power"], found["limit"]) == (0.9, [40_000, 1e-6])
+
+
+def test_a_decay_does_not_end_a_step_after_the_run():
+    done = np.arange(1956)
+    rates = np.minimum(6e-4 * (done + 1) / 70, cosine((done - 70) / 1886, 6e-4, 0))
+    log = dataclasses.replace(written(done + 1, rates, ".3g"), stated_length=1956)
+    found = config(analysis.infer(log))
+    assert "length" not in found
+    assert found["decay"] == 1886
+
+
+def test_rows_that_are_written_differently_get_different_rates():
+    steps = np.arange(50, 12_000, 50)
+    rates = 1e-4 * np.minimum(steps / 500, 0.1 ** np.digitize(steps, [8000, 11_000]))
+    log = Log(steps, rates.round(5), np.full(len(steps), 5e-6))
+    assert rate(analysis.infer(log))(np.array([9000, 11_500])).tolist() == [1e-5, 1e-6]
+
+
+def lags_behind_the_best_plan(log):
+    result = analysis.inference(log)
+    assert result.departure is not None
+    assert "trails" in " ".join(result.left_open)
+    return [fault["lag"] for fault in analysis.audit(rate(result.params), log).findings]
+
+
+@pytest.mark.parametrize("shape", ["line", "cosine"])
+def test_the_audit_shows_skipped_updates_against_the_best_plan(shape):
+    steps = np.arange(100, 20_000, 100)
+    updates = steps - steps // 1700
+    rates = {
+        "line": 3e-4 * (1 - updates / 20_000),
+        "cosine": np.minimum(3e-4 * updates / 500, cosine((updates - 500) / 19_500, 3e-4, 0)),
+    }[shape]
+    assert lags_behind_the_best_plan(written(steps, rates, ".9g")) == list(range(1, 12))
+
+
+def test_the_audit_shows_updates_that_were_skipped_at_the_start():
+    steps = np.arange(10, 201, 10)
+    updates = np.maximum(steps - 18, 0)
+    rates = np.minimum(1.5e-4 * updates / 8, cosine((updates - 8) / 792, 1.5e-4, 1e-5))
+    log = Log(steps, written(steps, rates, ".4g").rates, np.full(20, 5e-8))
+    assert lags_behind_the_best_plan(log) == [18]
+
+
+def test_the_audit_shows_that_a_rate_was_logged_before_its_epoch_ended():
+    ends = 2000 * np.arange(1, 51)
+    at = ends - 68
+    rates = np.where(at < 20_000, 5e-5 * at / 20_000, cosine(at / 100_000, 5e-5, 2.5e-6))
+    log = Log(ends, rates, epochs=Epochs(np.arange(50), Run(steps_per_epoch=2000)))
+    assert lags_behind_the_best_plan(log) == [68]

@@ -1,0 +1,74 @@
+"""Chooses the plan to show for a log that no short plan gives."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lingsched.analysis.auditing.inferring import (
+    forms,
+    guessing,
+    roundest,
+    solving,
+)
+from lingsched.analysis.auditing.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
+from lingsched.analysis.auditing.inferring.roundest import Facts
+from lingsched.analysis.auditing.inferring.search import NEAR
+from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.auditing.round_numbers import nearest
+
+_DIGITS = 4
+_MOST_JUDGED = 8
+
+
+def nearest_miss(tried: list[Candidate], solvers: list[Solver], judge: Judge) -> Candidate:
+    """The short plan that follows the log furthest, or else comes nearest to it."""
+    tried = [*tried, *_before_the_sharpest_bend(solvers, judge.facts)]
+    short = [miss for miss in tried if judge.is_short(miss.trial)]
+    for trial, solver, score in sorted(short, key=_rank)[:_MOST_JUDGED]:
+        trial = _tidied(trial, solver, judge.facts)
+        found = judge.audit_readings(trial, solver.rows)
+        if found and not found[0].matches:
+            return Candidate(trial, solver, score)
+    level = nearest(float(np.median(solvers[0].rows.rates)), _DIGITS)
+    return Candidate(
+        Trial(forms.WarmedDecay("constant"), {"peak": level}, ()), solvers[0], math.inf
+    )
+
+
+def _before_the_sharpest_bend(solvers: list[Solver], facts: Facts) -> list[Candidate]:
+    """A spike or a resume spoils every fit to the whole log, so this fits what comes before."""
+    for solver in solvers[:2]:
+        stop = solver.rows.sharpest_bend()
+        if stop < len(solver.rows) / 10 + ROWS_FOR_EACH_NUMBER:
+            continue
+        early = Solver(solver.rows[:stop])
+        for trial in sorted(guessing.proposals(early, facts), key=roundest.least_cost):
+            trial, misfit = solving.approach(trial, early.sample)
+            settled = early.settle(trial) if misfit <= NEAR else None
+            if settled is not None and not roundest.goes_negative(settled, early):
+                return [Candidate(settled, solver, 0)]
+    return []
+
+
+def _rows_followed(trial: Trial, solver: Solver) -> int:
+    return int(np.argmin(np.append(solver.errors(trial) <= 1, False)))
+
+
+def _rank(miss: Candidate) -> tuple[int, float]:
+    evidence = ROWS_FOR_EACH_NUMBER * len(miss.trial.numbers)
+    return -max(_rows_followed(miss.trial, miss.solver) - evidence, 0), miss.score
+
+
+def _tidied(trial: Trial, solver: Solver, facts: Facts) -> Trial:
+    """A miss with the roundest numbers for the rows that it does follow, or else with few."""
+    followed = _rows_followed(trial, solver)
+    if followed >= ROWS_FOR_EACH_NUMBER * len(trial.numbers):
+        found = roundest.rounded(trial, Solver(solver.rows[:followed]), facts)
+        if found is not None:
+            return found
+    numbers = {
+        name: round(value) if forms.counts_steps(name) else nearest(value, _DIGITS)
+        for name, value in trial.numbers.items()
+    }
+    return replace(trial, numbers=numbers)

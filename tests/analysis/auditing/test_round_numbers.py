@@ -1,0 +1,15 @@
+"""`round_numbers`."""
+
+import pytest
+
+from lingsched.analysis.auditing.round_numbers import digits, neighbours
+
+
+@pytest.mark.parametrize(("value", "count"), [(0, 0), (0.009, 1), (9.3, 2), (-40_150, 4)])
+def test_digits_are_those_that_one_writes(value, count):
+    assert digits(value) == count
+
+
+def test_the_nearer_neighbour_comes_first():
+    assert neighbours(0.898, 1) == [0.9, 0.8]
+    assert neighbours(12.3, 3, whole=True) == [12, 13]
