@@ -16,7 +16,7 @@ from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 
 ADVICE = (
     "The run trails this plan, as when updates are skipped. "
-    "Save it, and `lingsched audit` shows the lags."
+    "Save it, and `lingsched audit` shows the lags. Few rows may permit other numbers too."
 )
 
 _LATER_LAGS = (0, 2, 16, 128)

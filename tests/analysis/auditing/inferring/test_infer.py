@@ -100,7 +100,8 @@ def test_noise_has_no_plan(count):
         analysis.infer(log)
     error = pickle.loads(pickle.dumps(caught.value))
     assert error.departure.step == 0
-    assert not analysis.audit(rate(error.best), log).match
+    assert rate(error.best)(0) == pytest.approx(error.departure.planned)
+    assert error.departure.logged == log.rates[0] != error.departure.planned
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf, 2.2e-4])
