@@ -42,7 +42,7 @@ def read_metric_file(source: str, text: str, progress: Progress) -> Table:
                 raise ConfigError(f"{problem}. Mend or remove it", source=f"{source}:{number}")
             records.leave_out_last_line(f"{source}:{number}", problem)
     table = Table.from_records(source, found, open_cell=open_cell)
-    if "metrics" in path.parts[-3:-1]:
+    if "metrics" in path.parts[-3:-1] or not found:
         return table
     # A copy can have any name, so that its name no longer says which metric it is.
     return replace(table, columns={**table.columns, "value": table.columns[name]})

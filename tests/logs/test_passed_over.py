@@ -1,7 +1,10 @@
 """No column of rates, and no stretch of rows, is passed over in silence."""
 
+import warnings
+
 import pytest
 
+from lingsched import ConfigError
 from lingsched.logs import read_log, read_logs
 
 
@@ -42,3 +45,10 @@ def test_rows_that_go_on_without_a_rate_are_counted(write, resumes_at):
 def test_a_rate_that_is_logged_less_often_than_the_loss_leaves_nothing_out(write):
     rows = [f"{step},1,{'' if step % 20 else 0.5}\n" for step in range(100)]
     assert read_log(write("step,loss,lr\n" + "".join(rows), "log.csv")).left_out == {}
+
+
+def test_a_metric_file_whose_only_line_is_unfinished_is_refused(write):
+    path = write("1700000000000 1e-3 01700000000001 5e-05 5 0.1 10", "learning_rate")
+    with pytest.raises(ConfigError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        read_log(path)
