@@ -59,7 +59,7 @@ def _as_data(columns: list[ColumnAudit]) -> dict[str, Any]:
     """One verdict for the whole log, by its first column that departs, and then each column's."""
     each = [
         {"column": column, "against": against, "described": is_described, **vars(audit)}
-        for column, against, is_described, audit in columns
+        for column, against, is_described, audit, _ in columns
     ]
     leading = min((column.audit for column in columns), key=lambda audit: audit.match)
     whole = vars(leading) | {"columns": each}
@@ -70,7 +70,7 @@ def _as_data(columns: list[ColumnAudit]) -> dict[str, Any]:
             for finding in column.audit.findings
         ]
         whole["remarks"] = _remarks(columns) + [
-            _undescribed(column) for column in columns if not column.is_described
+            sentence for column in columns for sentence in _on_groups(column)
         ]
     return whole
 
@@ -80,29 +80,45 @@ def _remarks(columns: list[ColumnAudit]) -> list[str]:
     return list(dict.fromkeys(remark for column in columns for remark in column.audit.remarks))
 
 
-def _undescribed(column: ColumnAudit) -> str:
-    return (
-        f"the plan describes no group with the rates of {column.column}. Add one to "
-        "optimizer.groups, or choose another column with --rate-column"
-    )
+def _on_groups(column: ColumnAudit) -> list[str]:
+    """A sentence if the log has a group that the plan lacks, or the other way round."""
+    if column.is_stand_in:
+        return [
+            f"no column has the rate of {column.against}. Did the optimizer get the plan's "
+            "groups? To check one column alone, give --rate-column"
+        ]
+    if not column.is_described:
+        return [
+            f"the plan describes no group with the rates of {column.column}. Add one to "
+            "optimizer.groups, or choose another column with --rate-column"
+        ]
+    return []
 
 
 def _print(name: str, columns: list[ColumnAudit]) -> None:
-    in_results = {sentence for column in columns for sentence in column.audit.omissions()}
+    in_results = {
+        sentence
+        for column in columns
+        for sentence in column.audit.mostly_abandoned() + column.audit.omissions()
+    }
     for remark in _remarks(columns):
         if remark not in in_results:
             output.remark(remark)
     for column in columns:
         title = name if len(columns) == 1 else f"{column.column}, against {column.against}"
         _print_audit(title, column.audit)
-        if not column.is_described:
-            output.say(_undescribed(column), indent=2)
+        for sentence in _on_groups(column):
+            output.say(sentence, indent=2)
 
 
 def _print_audit(title: str, result: analysis.Audit) -> None:
     coverage = result.coverage
     assert coverage is not None
     extent = f"{result.rows:,} rows, from step {coverage.first_step:,} to {coverage.last_step:,}"
+    if result.rows == 1:
+        extent = f"1 row, at step {coverage.first_step:,}"
+    for sentence in result.mostly_abandoned():
+        output.say(f"{title}: {sentence}")
     departure = result.departure
     if departure is None:
         output.say(f"{title}: the log matches the plan ({extent})")

@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 LONGEST_NUMBER = 400
 """Characters. It is room for any float64 without an exponent, and it bounds the search below."""
 
+Powers = NDArray[np.int16]
+
+_LOWEST_POWER, _HIGHEST_POWER = -330, 308
+_HALF_UNITS = np.array([float(f"5e{n - 1}") for n in range(_LOWEST_POWER, _HIGHEST_POWER + 1)])
+
 _LONGEST_EXPONENT = len("e-308")
 _ZERO, _POINT, _MINUS, _PLUS, _E = b"0.-+e"
 _TO_LOWER_CASE = 0x20
@@ -30,6 +35,11 @@ class Digits(NamedTuple):
     def at(self, chosen: NDArray[Any] | slice) -> "Digits":
         """Those of some of the numbers."""
         return Digits(self.last[chosen], self.has_exponent[chosen], self.is_padded[chosen])
+
+
+def half_unit(powers: Powers | np.int16) -> NDArray[np.float64]:
+    """The most that rounding moves a number whose last digit has each of these powers of ten."""
+    return _HALF_UNITS.take(powers - _LOWEST_POWER, mode="clip")
 
 
 def of_texts(texts: Sequence[str]) -> Digits:

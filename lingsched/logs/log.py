@@ -45,6 +45,9 @@ class Log:
         ends_in_mid_line: Whether the last row's value may be cut off, as in a log that is growing.
         stated_length: The run's number of updates, if the log says.
         has_ended: Whether the log says that the run is over.
+        possible_rounding: If the values may be round or may be rounded, what `rounding` is in the
+            second case. `audit` accuses no log that matches within this.
+        equal_columns: The columns of other groups of parameters that have these same rates.
     """
 
     steps: NDArray[np.int64]
@@ -57,3 +60,5 @@ class Log:
     ends_in_mid_line: bool = False
     stated_length: int | None = None
     has_ended: bool = False
+    possible_rounding: NDArray[np.float64] | None = None
+    equal_columns: tuple[str, ...] = ()

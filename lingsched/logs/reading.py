@@ -105,6 +105,10 @@ def read_logs(
             if key not in distinct:
                 log = _log(choice.table, names, found)
                 distinct[key] = replace(log, remarks=(*choice.remarks, *log.remarks))
+            elif not all(map(columns.is_plain_rate, (distinct[key].column, names[0]))):
+                # Two spellings of `lr` are one rate logged twice, and not two groups.
+                equal = (*distinct[key].equal_columns, names[0])
+                distinct[key] = replace(distinct[key], equal_columns=equal)
     return list(distinct.values())
 
 
@@ -114,7 +118,7 @@ def _log(table: Table, names: list[str], found: Series) -> Log:
         place = table.place(table.columns[name].rows[0])
         remarks.append(f"{name} takes the place of {names[0]} at {place}")
     is_open = table.open_cell in names and bool(found.rows[-1] == len(table) - 1)
-    bounds, doubts = _rounding(table, names, found, is_open=is_open)
+    bounds, possible, doubts = _rounding(table, names, found, is_open=is_open)
     return Log(
         steps=found.steps,
         rates=found.values,
@@ -126,27 +130,30 @@ def _log(table: Table, names: list[str], found: Series) -> Log:
         ends_in_mid_line=is_open,
         stated_length=table.stated_length,
         has_ended=table.has_ended,
+        possible_rounding=possible if (possible > bounds).any() else None,
     )
 
 
 def _rounding(
     table: Table, names: list[str], found: Series, *, is_open: bool
-) -> tuple[NDArray[np.float64], list[str]]:
+) -> tuple[NDArray[np.float64], NDArray[np.float64], list[str]]:
     """Each name has its own format, since other code wrote it."""
-    bounds, doubts = np.zeros(len(found.rows)), []
+    bounds, possible, doubts = np.zeros(len(found.rows)), np.zeros(len(found.rows)), []
     for name in names:
         column = table.columns[name]
-        digits = column.digits()
-        if digits is None:
-            continue
-        if is_open and name == table.open_cell and digits.last[-2:][0] != digits.last[-1]:
-            digits.is_padded[-1] = False  # The `0.000` of `0.000125` is no format of its own.
         own: NDArray[np.bool_] | slice = slice(None)
         if len(names) > 1:
             own = np.isin(found.rows, column.rows)
-        if not np.array_equal(found.rows[own], column.rows):
-            digits = digits.at(np.searchsorted(column.rows, found.rows[own]))
-        bounds[own], doubt = rounding.of_column(found.values[own], digits, table.decimals)
+        digits = column.digits()
+        if digits is None:
+            bounds[own], doubt, possible[own] = rounding.of_binary(found.values[own])
+        else:
+            if is_open and name == table.open_cell and digits.last[-2:][0] != digits.last[-1]:
+                digits.is_padded[-1] = False  # The `0.000` of `0.000125` is no format of its own.
+            if not np.array_equal(found.rows[own], column.rows):
+                digits = digits.at(np.searchsorted(column.rows, found.rows[own]))
+            written = rounding.of_column(found.values[own], digits, table.decimals)
+            bounds[own], doubt, possible[own] = written
         if doubt:
             doubts.append(f"{name} {doubt}")
-    return bounds, doubts
+    return bounds, np.maximum(possible, bounds), doubts

@@ -128,3 +128,10 @@ def test_a_folder_that_is_no_checkpoint(cli, write, tmp_path):
     code, _, err = cli("audit", tmp_path)
     assert code == 2
     assert "has neither lingsched.yaml nor training_args.bin" in err
+
+
+def test_a_log_that_is_mostly_abandoned_says_so_first(cli, write):
+    log = write(csv(T, lr=3 * cosine(T)) + "0,0.0\n", "log.csv")
+    _, out, _ = cli("audit", write(CONFIG, "plan.yaml"), log)
+    assert out.startswith("learning_rate: MOST OF THE LOG IS NOT CHECKED: the run abandoned 100 ")
+    assert "(1 row, at step 0)" in out

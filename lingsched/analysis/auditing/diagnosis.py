@@ -20,6 +20,7 @@ _SIMPLEST_FIRST: list[Explanation] = [
     wrong_step.restarts,
     wrong_step.whole_pace,
     wrong_step.constant_lag,
+    wrong_step.climbing_pace,
     wrong_step.fractional_pace,
     wrong_rate.late_scale,
     wrong_step.growing_lag,
@@ -34,7 +35,12 @@ _IN_MID_RUN: list[Explanation] = [
     wrong_rate.late_scale,
     wrong_step.exact_growing_lag,
 ]
-_BESIDE_A_SCALE: list[Explanation] = [wrong_step.whole_pace, wrong_step.constant_lag, *_IN_MID_RUN]
+_BESIDE_A_SCALE: list[Explanation] = [
+    wrong_step.whole_pace,
+    wrong_step.constant_lag,
+    wrong_step.climbing_pace,
+    *_IN_MID_RUN,
+]
 
 _MANY_LAGS = 5
 _ROWS_FOR_EACH_OF_TWO = 8
@@ -55,7 +61,12 @@ def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> 
     best = readings[0]
     found = _one_fault(readings, _SIMPLEST_FIRST, by_epoch=by_epoch)
     if found is not None:
-        if variants.has_facts and _may_be_a_field(found.faults):
+        kind = found.faults[0]["kind"]
+        # Any slower curve can be told as many lags, each with its own number. A field has one.
+        if kind == "lag" and len(found.faults) >= _MANY_LAGS:
+            return _one_field(readings, Search(variants)) or found
+        # A longer run looks like a slow pace, and a floor like a freeze.
+        if variants.has_facts and kind in ("pace", "frozen"):
             return found._replace(remarks=_fields_that_fit_too(readings, variants))
         return found
     search = Search(variants)
@@ -72,12 +83,6 @@ def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> 
     if search.is_cut_short:
         return Diagnosis([unexplained], best, ("the plan has too many fields to try them all",))
     return Diagnosis([unexplained], best)
-
-
-def _may_be_a_field(faults: list[Fault]) -> bool:
-    """A longer run looks like a slow pace or many skipped updates, and a floor like a freeze."""
-    kind = faults[0]["kind"]
-    return kind in ("pace", "frozen") or (kind == "lag" and len(faults) >= _MANY_LAGS)
 
 
 def _fields_that_fit_too(readings: list[Reading], variants: Variants) -> tuple[str, ...]:

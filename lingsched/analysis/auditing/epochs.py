@@ -18,6 +18,9 @@ _MEAN_TOLERANCE = 1e-5
 _MOST_STEPS_AVERAGED = 2**18
 """The mean of a longer epoch is taken from this many of its steps, evenly spaced."""
 
+_STEPS_IN_A_ROUGH_MEAN = 61
+"""A prime, so that the samples are unlikely to keep time with a cycle."""
+
 
 class MeanFit(Fit):
     """A log in which each row holds the mean rate of the epoch that begins at its step."""
@@ -33,6 +36,19 @@ class MeanFit(Fit):
         fit = super().only(rows)
         fit._lengths = self._lengths[rows]
         return fit
+
+    def misfit(self, lag: float) -> float:
+        # Most curves of a search are so far off that a few steps of each epoch show it.
+        if self._lengths.min() > _STEPS_IN_A_ROUGH_MEAN:
+            shares = (np.arange(_STEPS_IN_A_ROUGH_MEAN) + 0.5) / _STEPS_IN_A_ROUGH_MEAN
+            steps = self.steps[:, None] + np.outer(self._lengths, shares).astype(np.int64)
+            values = self.planned(steps.ravel() - lag).reshape(steps.shape)
+            with np.errstate(all="ignore"):
+                excess = self._excess(values.mean(axis=1))
+                # A sample is off from its share of the epoch by about its step to the next.
+                if (excess > 2 * np.abs(np.diff(values)).mean(axis=1)).any():
+                    return float(excess.sum())
+        return super().misfit(lag)
 
     def expected(self, rows: Rows, number: float, clock: Clock = lagging) -> Values:
         starts = self.steps[rows]
@@ -62,8 +78,16 @@ def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, int, str]]:
         yield fit.placed(stops), 1, f"{numbering} its epoch's last rate"
         yield fit.placed(starts), 0, f"{numbering} its epoch's first rate"
         yield MeanFit(fit, starts, stops), 0, f"{numbering} its epoch's mean rate"
-        unlikely.append((fit.placed(stops), 0, f"{numbering} the rate that follows its epoch"))
+        # Each of these two conventions moves a row on by an epoch. Together they excuse a fault.
+        if first_epoch == 1 or not _seems_to_count_from_one(epochs.numbers):
+            unlikely.append((fit.placed(stops), 0, f"{numbering} the rate that follows its epoch"))
     yield from unlikely
+
+
+def _seems_to_count_from_one(numbers: Steps) -> bool:
+    """Whether they begin at 1, or are such as 5, 10, 15."""
+    spacings = np.diff(numbers)
+    return bool(numbers[0] == 1 or (len(spacings) > 0 and (spacings == numbers[0]).all()))
 
 
 def _numberings(epochs: Epochs) -> list[int]:

@@ -101,6 +101,15 @@ class Fit:
         """Whether each row is one that this lag does not explain."""
         return ~self.agrees(slice(None), self.expected(slice(None), lag))
 
+    def misfit(self, lag: float) -> float:
+        """The sum of how far the rows are outside their slack, which is 0 only if all agree."""
+        expected = self.expected(slice(None), lag)
+        with np.errstate(all="ignore"):
+            return float(self._excess(expected).sum())
+
+    def _excess(self, expected: Values) -> Values:
+        return np.asarray(np.maximum(np.abs(expected - self.rates) - self.slack, 0))
+
     def agrees(self, rows: int | Rows, values: Values | float) -> Mask:
         """Whether each of these values could have been logged as the rate of its row."""
         with np.errstate(invalid="ignore"):

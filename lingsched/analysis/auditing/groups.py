@@ -8,20 +8,31 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing.variants import ConfigFile
-from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_what_counts
+from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
 _MOST_LAYERS = 1000
+_MATCHING_ALL = ("", ".", ".*", ".+", "^", "^.*$")
 
 
 class _Rate(NamedTuple):
-    """A rate that the plan gives to some weights, and whose it is in words."""
+    """A rate that the plan gives to some weights.
+
+    Attributes:
+        owner: Whose it is, in words.
+        schedule: What it follows.
+        factor: What the schedule is multiplied by.
+        group: Its index in `optimizer.groups`, or None for the weights that are in no group.
+        depth: How many layers it is below its group's highest.
+    """
 
     owner: str
     schedule: BaseSchedule
     factor: float = 1
+    group: int | None = None
+    depth: int = 0
 
 
 class ColumnAudit(NamedTuple):
@@ -33,29 +44,80 @@ class ColumnAudit(NamedTuple):
         is_described: Whether the column begins as a rate of the plan does. If not, it is of a group
             that the plan does not describe, or its rate was wrong from the start.
         audit: The result.
+        is_stand_in: Whether no column has the rate, and this one shows how far the log is from it.
     """
 
     column: str
     against: str
     is_described: bool
     audit: Audit
+    is_stand_in: bool = False
 
 
 def audit_columns(
     plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None
 ) -> list[ColumnAudit]:
     """Audits each of a log's columns, where `name` is the schedule that was logged."""
-    if len(logs) == 1:
-        return [_only_column(plan, name, logs[0], file)]
-    results = []
-    for log in logs:
-        rates = list(_rates(plan, name, log))
-        explained = [_share_explained(rate, log) for rate in rates]
-        rate = rates[int(np.argmax(explained))]
-        result = _audit(rate, plan, log, file)
-        is_described = result.match or not _departs_at_once(result, log)
-        results.append(ColumnAudit(log.column, rate.owner, is_described, result))
+    column_audit = _only_column if len(logs) == 1 else _one_of_several
+    results = [column_audit(plan, name, log, file) for log in logs]
+    if not all(result.audit.match for result in results):
+        return results
+    column_count = sum(1 + len(log.equal_columns) for log in logs)
+    # A rate that was lost has mostly become the same as another.
+    nearest = max(logs, key=lambda log: len(log.equal_columns))
+    unchecked = []
+    for rate in _not_shown(plan, name, logs):
+        if _must_be_shown(rate, plan, column_count):
+            result = _audit(rate, plan, nearest, file)
+            results.append(ColumnAudit(nearest.column, rate.owner, True, result, is_stand_in=True))
+        else:
+            unchecked.append(rate.owner)
+    if unchecked:
+        remark = f"the log does not show, so nothing checks, the rate of {'; '.join(unchecked)}"
+        first = results[0].audit
+        results[0] = results[0]._replace(audit=replace(first, remarks=[*first.remarks, remark]))
     return results
+
+
+def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
+    """A rate for each of the plan's groups that no column matches."""
+    missing = []
+    for rate, decay in _of_groups(plan, name):
+        if rate.group is None and len(logs) == 1:
+            continue  # The one column was held against it.
+        # The highest layer has the same rate with or without a decay, so it shows none.
+        shown = (
+            _share_explained(each, log) == 1
+            for log in logs
+            for each in _of_layers(rate, decay, log)
+            if decay == 1 or each.depth > 0
+        )
+        if not any(shown):
+            missing.append(rate if decay == 1 else _below(rate, decay, depth=1))
+    return missing
+
+
+def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
+    """Whether a log with so many columns has one for this rate, if the run followed the plan."""
+    if column_count == 1 or rate.factor == 0:  # Frozen weights are often kept from the optimizer.
+        return False
+    if rate.group is not None:
+        return True
+    # The groups may have left no weights over. A column more than there are groups says otherwise.
+    assert plan.optimizer is not None
+    groups = plan.optimizer.groups
+    is_by_layer = any(group.layer_decay not in (None, 1) for group in groups)
+    takes_all = any(group.match in _MATCHING_ALL for group in groups)
+    return column_count == len(groups) + 1 and not is_by_layer and not takes_all
+
+
+def _one_of_several(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> ColumnAudit:
+    rates = list(_rates(plan, name, log))
+    explained = [_share_explained(rate, log) for rate in rates]
+    rate = rates[int(np.argmax(explained))]
+    result = _audit(rate, plan, log, file)
+    is_described = result.match or not _departs_at_once(result, log)
+    return ColumnAudit(log.column, rate.owner, is_described, result)
 
 
 def _only_column(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> ColumnAudit:
@@ -81,7 +143,7 @@ def _audit(rate: _Rate, plan: Plan, log: Log, file: ConfigFile | None) -> Audit:
 
 
 def _share_explained(rate: _Rate, log: Log) -> float:
-    _, [reading, *_] = read_what_counts(rate.schedule, log, rate.factor)
+    _, [reading, *_], _ = read_at_either_rounding(rate.schedule, log, rate.factor)
     return reading.rows_explained / reading.fit.row_count
 
 
@@ -93,20 +155,32 @@ def _departs_at_once(result: Audit, log: Log) -> bool:
 
 
 def _rates(plan: Plan, name: str, log: Log) -> Iterator[_Rate]:
-    """The schedule itself and, if it is the optimizer's rate, what each group makes of that."""
-    yield _Rate(name, plan[name])
+    """Each of the plan's rates that a column may have."""
+    for rate, decay in _of_groups(plan, name):
+        yield from _of_layers(rate, decay, log)
+
+
+def _of_groups(plan: Plan, name: str) -> Iterator[tuple[_Rate, float]]:
+    """The schedule and, if it is the optimizer's rate, each group's, with its decay by layer."""
+    yield _Rate(name, plan[name]), 1
     section = plan.optimizer
     if section is None or section.schedule_names.get("learning_rate", name) != name:
         return
     for index, group in enumerate(section.groups):
         owner = f"optimizer.groups[{index}] ({group.match})"
-        rate = _Rate(owner, group.schedules["learning_rate"], group.lr_scale)
-        if group.layer_decay is None or group.layer_decay == 1:
-            yield rate
-            continue
-        for depth in _likely_depths(rate, group.layer_decay, log):
-            factor = rate.factor * group.layer_decay**depth
-            yield _Rate(f"{owner}, {depth} below its highest layer", rate.schedule, factor)
+        rate = _Rate(owner, group.schedules["learning_rate"], group.lr_scale, index)
+        yield rate, 1 if group.layer_decay is None else group.layer_decay
+
+
+def _of_layers(highest: _Rate, decay: float, log: Log) -> list[_Rate]:
+    if decay == 1:
+        return [highest]
+    return [_below(highest, decay, depth) for depth in _likely_depths(highest, decay, log)]
+
+
+def _below(highest: _Rate, decay: float, depth: int) -> _Rate:
+    owner = f"{highest.owner}, {depth} below its highest layer"
+    return highest._replace(owner=owner, factor=highest.factor * decay**depth, depth=depth)
 
 
 def _likely_depths(highest: _Rate, decay: float, log: Log) -> list[int]:

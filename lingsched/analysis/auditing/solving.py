@@ -82,11 +82,9 @@ def _misfit(reading: Reading, trial: Trial, rows: list[int]) -> Callable[[float]
             curve = trial(value)
             known[value] = math.inf
             if curve is not None:
-                expected = few.against(curve).expected(slice(None), reading.numbered_from)
-                with np.errstate(all="ignore"):
-                    excess = np.maximum(np.abs(expected - few.rates) - few.slack, 0).sum()
-                if not np.isnan(excess):
-                    known[value] = float(excess)
+                excess = few.against(curve).misfit(reading.numbered_from)
+                if not math.isnan(excess):
+                    known[value] = excess
         return known[value]
 
     return misfit

@@ -19,6 +19,8 @@ from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
 _CUT_OFF = "on a last line that may be cut off, and does not match"
+_ABANDONED = ("abandoned", "purged")
+"""How the reasons in `Log.left_out` begin that tell of a rollback."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,16 @@ class Audit:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle from release 0.1.0 has only the first five attributes.
         vars(self).update(vars(Audit(**state)))
+
+    def mostly_abandoned(self) -> list[str]:
+        """A sentence if the run abandoned more rows than were compared, and otherwise none."""
+        count = sum(rows for reason, rows in self.left_out.items() if reason.startswith(_ABANDONED))
+        if count <= self.rows:
+            return []
+        return [
+            f"MOST OF THE LOG IS NOT CHECKED: the run abandoned {count:,} rows, and kept only "
+            f"{self.rows:,}. To check those, cut the log where it goes back"
+        ]
 
     def omissions(self) -> list[str]:
         """Those of the remarks that say which rows were left out, and that the run ended early."""
@@ -110,7 +122,8 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
         Whether the log matches and, if not, where it departs and why.
 
     Raises:
-        ConfigError: The log has no rows, or the schedule is not one of the plan's.
+        ConfigError: The log has no rows, its rounding has left nothing but zeros, or the schedule
+            is not one of the plan's.
     """
     return audit_scaled(require_schedule(schedule), log, plan=plan)
 
@@ -125,15 +138,16 @@ def audit_scaled(
 ) -> Audit:
     """`audit`, against `factor` times the schedule of a plan that was loaded from `file`."""
     variants = replace(Variants.of(schedule, plan, file), keeps_epochs=log.epochs is not None)
-    counted, found = read_what_counts(schedule, log, factor)
-    if counted is not log:
+    counted, found, remarks = read_at_either_rounding(schedule, log, factor)
+    if len(counted.steps) < len(log.steps):
         message = f"the last line is left out: it may be cut off, and its {log.rates[-1]:g} departs"
         warnings.warn(message, stacklevel=3)
     reading = found[0]
     faults: list[Fault] = []
     departure = None
-    remarks: tuple[str, ...] = ()
-    if not reading.matches:
+    if reading.matches:
+        _require_more_than_zeros(schedule, counted, factor)
+    else:
         faults, reading, remarks = diagnose(found, variants, by_epoch=log.epochs is not None)
         departure = _departure(reading)
     length = schedule.run.total_steps
@@ -147,7 +161,37 @@ def audit_scaled(
         convention=reading.convention,
         coverage=coverage.measure(counted, reading, length),
     )
-    return replace(result, remarks=result.remarks + result.omissions())
+    return replace(result, remarks=result.remarks + result.mostly_abandoned() + result.omissions())
+
+
+def read_at_either_rounding(
+    schedule: BaseSchedule, log: Log, factor: float
+) -> tuple[Log, list[Reading], tuple[str, ...]]:
+    """`read_what_counts`, with the possible rounding and a remark if the log matches only so."""
+    counted, found = read_what_counts(schedule, log, factor)
+    if found[0].matches or log.possible_rounding is None:
+        return counted, found, ()
+    as_rounded = replace(log, rounding=log.possible_rounding)
+    rounded, found_rounded = read_what_counts(schedule, as_rounded, factor)
+    if not found_rounded[0].matches:
+        return counted, found, ()
+    remark = (
+        "taken as exact, the rates would depart. They match as rounded, by up to "
+        f"{log.possible_rounding.max():.0e}. Log more digits to be sure"
+    )
+    return rounded, found_rounded, (remark,)
+
+
+def _require_more_than_zeros(schedule: BaseSchedule, log: Log, factor: float) -> None:
+    """Refuses a log that matches only since its format writes every planned rate as 0."""
+    if log.rates.any() or log.rounding is None:
+        return
+    if not readings.read(schedule, replace(log, rounding=None), factor)[0].matches:
+        raise ConfigError(
+            f"is 0 in every row, and its rounding, by up to {log.rounding.max():.0e}, cannot tell "
+            "the plan's rates from 0. Log the rate with more digits, as by %.3e",
+            log.column or "log",
+        )
 
 
 def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[Log, list[Reading]]:
@@ -162,6 +206,7 @@ def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[L
         steps=log.steps[:-1],
         rates=log.rates[:-1],
         rounding=None if log.rounding is None else log.rounding[:-1],
+        possible_rounding=None if log.possible_rounding is None else log.possible_rounding[:-1],
         epochs=log.epochs and replace(log.epochs, numbers=log.epochs.numbers[:-1]),
         left_out={**log.left_out, _CUT_OFF: 1},
     )

@@ -102,6 +102,15 @@ def whole_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
     return _pace(fit, departure, ratios=np.arange(2, 20_000))
 
 
+def climbing_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
+    """`whole_pace`, in a run that outlasts its schedule, as many libraries' cosines then climb.
+
+    A clock that gains a whole swing between two rows looks like a lag, so that is tried first.
+    """
+    climbing = overrun.continued(fit)
+    return [] if climbing is None else whole_pace(climbing, departure, numbered_from)
+
+
 def fractional_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]:
     """The schedule runs from 1.05 to 9.99 times too fast or too slowly, from its start."""
     if fit.row_count - departure < _ROWS_FOR_A_FRACTIONAL_PACE:
@@ -109,16 +118,14 @@ def fractional_pace(fit: Fit, departure: int, numbered_from: int) -> list[Fault]
     # In a short log, a slightly slow clock that rounds down is just one skipped update.
     if fit.first_unexplained(lagging, numbered_from + 1, departure) == fit.row_count:
         return []
-    return _pace(fit, departure, ratios=np.arange(105, 1000) / 100)
+    ratios = np.arange(105, 1000) / 100
+    faults = _pace(fit, departure, ratios)
+    climbing = None if faults else overrun.continued(fit)
+    return faults if climbing is None else _pace(climbing, departure, ratios)
 
 
 def _pace(fit: Fit, departure: int, ratios: Numbers) -> list[Fault]:
     found = _paces(fit, departure, ratios)
-    if not found:
-        # A run that is too fast outlasts its schedule, and many libraries' cosines then climb.
-        climbing = overrun.continued(fit)
-        if climbing is not None:
-            found = _paces(climbing, departure, ratios)
     if not found:
         return []
     ratio, is_fast = min(found)

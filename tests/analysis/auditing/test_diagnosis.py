@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lingsched.analysis import Log, audit
+from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
 
 RATE = "schedules.learning_rate"
@@ -135,3 +136,20 @@ def test_noise_and_spikes_are_never_explained(seed):
     else:
         rates[rng.integers(1, 95)] *= 1.5
     assert [finding["kind"] for finding in findings(logged(rates, 4))] == ["unexplained"]
+
+
+def test_one_field_beats_many_lags():
+    line = {"cls": "WarmupStableDecay", "peak": 1e-3, "warmup": 100, "decay": 900}
+    [finding] = findings(logged(np.interp(T, [0, 100, 1000], [0, 1e-3, 1e-4])), **line)
+    assert finding["overrides"] == [f"{RATE}.final=0.0001"]
+
+
+def test_a_field_is_found_from_the_means_of_long_epochs():
+    plan = plan_of(
+        run={"length": 10_000, "steps_per_epoch": 500}, cls="WarmupCosineDecay", peak=1, warmup=700
+    )
+    rates = cosine(np.arange(10_000), peak=1, warmup=1234, length=10_000)
+    epochs = Epochs(np.arange(20), plan.run)
+    log = Log(np.arange(1, 21) * 500, rates.reshape(20, 500).mean(axis=1), epochs=epochs)
+    [finding] = audit(plan["learning_rate"], log).findings
+    assert finding["overrides"] == [f"{RATE}.warmup=1234"]

@@ -130,3 +130,22 @@ def test_an_audit_that_was_pickled_without_the_later_attributes():
     for name in ("left_out", "convention", "coverage"):
         del vars(old)[name]
     assert pickle.loads(pickle.dumps(old)) == Audit(True, [], None, 3, [])
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_two_conventions_by_epoch_do_not_add_up_to_excuse_a_lead(every):
+    plan = plan_of(run={"length": "20 epochs", "steps_per_epoch": 50})
+    numbers = np.arange(every, 13, every)
+    log = Log(numbers * 50, cosine((numbers + 1) * 50), epochs=Epochs(numbers, plan.run))
+    [finding] = audit(plan["learning_rate"], log).findings
+    assert finding["kind"] == "lag"
+    assert finding["lag"] < 0
+
+
+@pytest.mark.parametrize("first", [0, 5])
+def test_epochs_from_0_may_have_the_rate_that_follows(first):
+    plan = plan_of(run={"length": "20 epochs", "steps_per_epoch": 50})
+    numbers = np.arange(first, 13)
+    ends = (numbers + 1) * 50
+    log = Log(ends, cosine(ends), epochs=Epochs(numbers, plan.run))
+    assert audit(plan["learning_rate"], log).match
