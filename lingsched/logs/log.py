@@ -42,6 +42,7 @@ class Log:
         left_out: The number of rows with a value that do not count, by the reason, such as
             `abandoned when the step went back from 590 to 0`.
         remarks: What else was noticed or assumed while it was read.
+        rollbacks: The steps that the log went back to, in the order in which it did.
         ends_in_mid_line: Whether the last row's value may be cut off, as in a log that is growing.
         stated_length: The run's number of updates, if the log says.
         has_ended: Whether the log says that the run is over.
@@ -57,6 +58,7 @@ class Log:
     column: str = ""
     left_out: Mapping[str, int] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
+    rollbacks: tuple[int, ...] = ()
     ends_in_mid_line: bool = False
     stated_length: int | None = None
     has_ended: bool = False

@@ -65,6 +65,12 @@ def read_log(
         rate_column=rate_column,
         progress=progress,
     )
+    # A plan with groups logs several rates, each by the name of its schedule.
+    own = [log for log in logs if columns.named([log.column], schedule)]
+    if len(logs) > 1 and len(own) == 1:
+        [log] = own
+        others = ", ".join(other.column for other in logs if other is not log)
+        return replace(log, remarks=(*log.remarks, f"the other rates are not read: {others}"))
     if len(logs) > 1:
         with reading(path):
             raise columns.several([log.column for log in logs], schedule, "--rate-column")
@@ -127,6 +133,7 @@ def _log(table: Table, names: list[str], found: Series) -> Log:
         column=names[0],
         left_out=dict(found.notes.left_out),
         remarks=(*remarks, *doubts),
+        rollbacks=() if found.epochs else tuple(found.notes.rollbacks),
         ends_in_mid_line=is_open,
         stated_length=table.stated_length,
         has_ended=table.has_ended,

@@ -1,6 +1,5 @@
 """The ways in which a log's numbers may stand for the plan's steps, and how far each one holds."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,8 +18,6 @@ _ROWS_FOR_A_NUMBERING = 2
 """Across a resume, each numbering must be needed by this many rows, so that no spike passes."""
 
 _MOST_RESUMES = 100
-_ROLLBACK = re.compile(r"went back from [\d,]+ to ([\d,]+)")
-"""How a reason in `Log.left_out` names the step at which a run began again."""
 
 
 class Reading(NamedTuple):
@@ -111,8 +108,7 @@ def _shows_resume(log: Log, before: int, after: int) -> bool:
     """Whether the log itself shows that the run was resumed between these two rows."""
     gaps = np.diff(log.steps)
     skips_a_number = (gaps[before:after] == np.median(gaps) + 1).any()
-    rollbacks = [int(step.replace(",", "")) for step in _ROLLBACK.findall(" ".join(log.left_out))]
-    went_back = any(log.steps[before] < step <= log.steps[after] for step in rollbacks)
+    went_back = any(log.steps[before] < step <= log.steps[after] for step in log.rollbacks)
     return bool(skips_a_number or went_back)
 
 

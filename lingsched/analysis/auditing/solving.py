@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from lingsched.analysis.auditing import round_numbers
 from lingsched.analysis.auditing.fitting import lagging
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.curves import Curve
@@ -27,7 +28,6 @@ _FLAT_BOTTOM = 0.8
 """Near a value that fits, the misfit is a V that reaches 0, so its lowest sample is at most half
 of a neighbour. One that is above this share lies in a valley that never gets to 0."""
 
-_FLOAT64_DIGITS = 16
 _EARLIER_ROWS_HELD = 8
 
 
@@ -59,11 +59,6 @@ def solve(reading: Reading, trial: Trial, guesses: list[float], *, whole: bool) 
         values.add(value)
         values.update(_tidy(value * (1 + shift), whole) for shift in (-0.03, -1e-3, 1e-3, 0.03))
     return None
-
-
-def digits(value: float) -> int:
-    """How many significant digits it takes to write a number."""
-    return len(f"{abs(value):.15e}".partition("e")[0].replace(".", "").strip("0"))
 
 
 def _rows_near(row: int, row_count: int) -> list[int]:
@@ -128,14 +123,7 @@ def _tidy(value: float, whole: bool) -> float:
 def _roundest_first(value: float, *, whole: bool) -> Iterator[float]:
     """The round numbers on either side of `value`, with ever more digits, and then itself."""
     yield 0
-    if value != 0:
-        leading = math.floor(math.log10(abs(value)))
-        for place in range(leading, leading - _FLOAT64_DIGITS, -1):
-            if (whole and place < 0) or abs(place) > 300:
-                break
-            units = value / 10.0**place
-            for count in sorted(
-                {math.floor(units), math.ceil(units)}, key=lambda n: abs(n - units)
-            ):
-                yield _tidy(float(f"{count}e{place}"), whole)
+    for count in range(1, round_numbers.MOST_DIGITS + 1):
+        for each in round_numbers.neighbours(value, count, whole=whole):
+            yield _tidy(each, whole)
     yield value

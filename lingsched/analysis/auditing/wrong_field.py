@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing import settings, solving
+from lingsched.analysis.auditing import round_numbers, settings, solving
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.settings import Setting
@@ -35,7 +35,7 @@ class Change(NamedTuple):
     @property
     def digits(self) -> int:
         """The fewer there are, the likelier it is that someone wrote the value."""
-        return 0 if isinstance(self.value, str) else solving.digits(self.value)
+        return 0 if isinstance(self.value, str) else round_numbers.digits(self.value)
 
 
 class Search:

@@ -4,10 +4,9 @@ from typing import SupportsInt
 
 import numpy as np
 
+from lingsched.analysis.auditing import round_numbers
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.fitting import Fit, Rows
-
-_FLOAT64_DIGITS = 16
 
 # Some factor fits any one row. A factor that may also begin at any row needs more evidence yet.
 _ROWS_FOR_A_SCALE = 2
@@ -102,9 +101,9 @@ def _factors_allowed(fit: Fit, rows: Rows, lag: int) -> tuple[float, float]:
 def _roundest_between(low: float, high: float) -> float | None:
     """The number in a range that has the fewest digits, or whose inverse has, as 1/3's does."""
     middle = (low + high) / 2
-    for digits in range(1, _FLOAT64_DIGITS + 1):
-        rounded = float(f"{middle:.{digits}g}")
-        rounded_inverse = float(f"{1 / middle:.{digits}g}")
+    for digits in range(1, round_numbers.MOST_DIGITS + 1):
+        rounded = round_numbers.nearest(middle, digits)
+        rounded_inverse = round_numbers.nearest(1 / middle, digits)
         for candidate in (rounded, 1 / rounded_inverse):
             if low <= candidate <= high:
                 return candidate
