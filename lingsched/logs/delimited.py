@@ -36,8 +36,35 @@ class _Line(NamedTuple):
 
 
 def has_sure_header(text: str) -> bool:
-    """Whether a line near the top names a step, and the next one has as many cells."""
-    return _sure_header(_top_lines(text)) is not None
+    """Whether a line near the top names a step, and the next one is a row that fits it."""
+    top = _top_lines(text)
+    header = _sure_header(top)
+    return header is not None and _fits(header, top[top.index(header) + 1])
+
+
+def has_any_header(text: str) -> bool:
+    """Whether a line near the top could be the header of a table, even of a damaged one."""
+    top = _top_lines(text)
+    for line, below in itertools.zip_longest(top, top[1:]):
+        if line.has_numbers:
+            continue
+        if _names_step_and_more(line) or all(map(_is_usual_name, line.cells)):
+            return True
+        if below and _fits(line, below):
+            return True
+    return not top
+
+
+def _fits(header: _Line, below: _Line) -> bool:
+    row = _split(below.text, header.delimiter)
+    numbers = sum(cells.bare_number(cell) is not None for cell in row)
+    # Two lines of prose may well have as many words.
+    needed = len(row) // 2 + 1 if header.delimiter == " " else 1
+    return len(row) == len(header.cells) and numbers >= needed
+
+
+def _is_usual_name(name: str) -> bool:
+    return columns.is_counter(name) or columns.is_plain_rate(name)
 
 
 def read(source: str, text: str, progress: Progress) -> Table:

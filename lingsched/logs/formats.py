@@ -13,9 +13,15 @@ from lingsched.logs.table import Table
 
 _UNFINISHED_EXPONENT = re.compile(r"(?<![\w.])\d+([.,]\d*)?e[-+]?\Z", re.IGNORECASE)
 _UNFINISHED_UTF_8 = re.compile(rb"([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
+_NO_ROWS = (
+    "has no line with both a step and a rate, such as `step 10 lr 0.001`. "
+    "Print those, or give the run's event files or trainer_state.json"
+)
 
 
-def read_table(path: files.PathLike, progress: Progress = lambda _: None) -> Table:
+def read_table(
+    path: files.PathLike, progress: Progress = lambda _: None, step_column: str | None = None
+) -> Table:
     r"""Reads all the columns of a log, of whatever kind its content shows it to be.
 
     >>> import pathlib, tempfile
@@ -29,6 +35,7 @@ def read_table(path: files.PathLike, progress: Progress = lambda _: None) -> Tab
     Args:
         path: A file or its URL, or a folder with the event files of one run.
         progress: Called now and then with the share that has been read, from 0 to 1.
+        step_column: The user's name for the step. In console output it decides which lines count.
 
     Raises:
         ConfigError: The file cannot be read, or has a line that its format does not allow.
@@ -41,7 +48,7 @@ def read_table(path: files.PathLike, progress: Progress = lambda _: None) -> Tab
         text = _without_unfinished_number(source, _read_text(source))
         if not text or text.isspace():
             raise ConfigError("is empty")
-        return _with_facts_of_the_run(mlflow.by_key(_parse(source, text, progress)))
+        return _with_facts_of_the_run(mlflow.by_key(_parse(source, text, progress, step_column)))
 
 
 def _read_text(source: str) -> str:
@@ -62,7 +69,7 @@ def _without_unfinished_number(source: str, text: str) -> str:
     return text[: text.rfind("\n") + 1]
 
 
-def _parse(source: str, text: str, progress: Progress) -> Table:
+def _parse(source: str, text: str, progress: Progress, step_column: str | None) -> Table:
     if mlflow.is_metric_file(text):
         return mlflow.read_metric_file(source, text, progress)
     if json_logs.looks_like_json(text):
@@ -71,16 +78,30 @@ def _parse(source: str, text: str, progress: Progress) -> Table:
         except json_logs.OtherTextError:
             if not console.is_console(text):
                 raise
-    elif delimited.has_sure_header(text) or not console.is_console(text):
+    elif delimited.has_sure_header(text):
         return delimited.read(source, text, progress)
-    return _read_console(source, text, progress)
+    elif not console.is_console(text):
+        if delimited.has_any_header(text):
+            return delimited.read(source, text, progress)
+        if not console.shows_rates(text):
+            return _read_unlikely_table(source, text, progress)
+    return _read_console(source, text, progress, step_column)
 
 
-def _read_console(source: str, text: str, progress: Progress) -> Table:
+def _read_unlikely_table(source: str, text: str, progress: Progress) -> Table:
+    try:
+        return delimited.read(source, text, progress)
+    except ConfigError as error:
+        raise ConfigError(f"is no table with a header, and {_NO_ROWS}") from error
+
+
+def _read_console(source: str, text: str, progress: Progress, step_column: str | None) -> Table:
     remarks: list[str] = []
-    found = list(console.records(text, progress, remarks.append))
+    found = list(console.records(text, progress, remarks.append, step_column))
+    if not found:
+        raise ConfigError(_NO_ROWS)
     open_cell = None
-    if found and found[-1].line > text.count("\n"):
+    if found[-1].line > text.count("\n"):
         last = found[-1].cells
         at_the_end = [name for name, cell in last.items() if cell and text.endswith(cell)]
         open_cell = max(at_the_end, key=lambda name: len(last[name]), default=None)

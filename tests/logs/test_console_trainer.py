@@ -94,3 +94,45 @@ def test_no_step_is_ever_wrong():
             continue
         read += 1
     assert read > 250
+
+
+def captured(done, total, *, speed=None, ending=""):
+    """A run that logs every 30 steps, in a capture that keeps only the last state of its bar."""
+    lines = [f" 50%|# | {done}/{total} [00:01<00:02]{ending}"]
+    for step in range(30, done + 1, 30):
+        lines.append({"learning_rate": step, "epoch": round(step / 1950, 2)})
+    if speed:
+        summary = {"train_runtime": 1000.0, "train_steps_per_second": speed}
+        lines += [{**summary, "epoch": round(done / 1950, 2)}, "100%|#| 200/200 [00:01<00:00]"]
+    return "".join(f"{line}\n" for line in lines)
+
+
+@pytest.mark.parametrize("stated", ["", "logging_steps=30\n"])
+def test_the_final_bar_gives_the_interval(stated):
+    assert steps_of(stated + captured(760, 760, speed=0.76)) == list(range(30, 751, 30))
+
+
+def test_a_bar_that_does_not_fit_the_summary_is_not_the_runs():
+    with pytest.raises(ConfigError, match="uncertain"):
+        steps_of(captured(760, 760, speed=0.5))
+
+
+@pytest.mark.parametrize(
+    ("interval", "text"),
+    [
+        (10, captured(760, 760, speed=0.76)),
+        (31, captured(760, 760, speed=0.76)),
+        (100, captured(829, 1954)),
+        (10, captured(829, 1954, ending="Traceback (most recent call last):")),
+    ],
+    ids=["short", "long", "beyond the run", "crashed"],
+)
+def test_an_interval_that_the_bar_contradicts_is_refused(interval, text):
+    with pytest.raises(ConfigError, match=f"logging_steps={interval}`.*bar ends at"):
+        steps_of(f"logging_steps={interval}\n{text}")
+
+
+def test_a_bar_far_ahead_of_a_run_under_way_is_pointed_out():
+    remarks = []
+    console.records("logging_steps=10\n" + captured(829, 1954), remark=remarks.append)
+    assert "The bar is at 829" in remarks[0]

@@ -2,3 +2,4 @@
 
 from lingsched.logs.console.rows import is_console as is_console
 from lingsched.logs.console.rows import records as records
+from lingsched.logs.console.rows import shows_rates as shows_rates

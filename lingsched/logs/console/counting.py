@@ -9,19 +9,26 @@ from lingsched.errors import ConfigError
 from lingsched.logs.console.scanning import Line
 
 # In the order of preference. The first are never reset, and the last are no steps without an epoch.
+# Where batches are accumulated, `step` counts updates and `iter` batches.
 _GLOBAL = r"global.?(?:steps?|iter(?:ation)?)|(?:num|total)_updates|g_?step"
-_PLAIN = r"step|iter|iteration|itr|current_steps?"
+_STEP = r"step|current_steps?"
+_ITERATION = r"iter|iteration|itr"
 _PLURAL = r"steps|iters|iterations|updates?|it"
 _BATCH = r"batch|batch_idx|batches"
 _COUNTER = re.compile(
-    rf"(?:train(?:ing|er)?[/_])?(?:({_GLOBAL})|({_PLAIN})|({_PLURAL})|({_BATCH}))", re.IGNORECASE
+    rf"(?:train(?:ing|er)?[/_])?(?:({_GLOBAL})|({_STEP})|({_ITERATION})|({_PLURAL})|({_BATCH}))",
+    re.IGNORECASE,
 )
-_GLOBAL_RANK, _BATCH_RANK = 1, 4
+_GLOBAL_RANK, _ITERATION_RANK, _BATCH_RANK = 1, 3, 5
+
+IN_BRACKETS = "[batch/batches]"
+"""The name of a counter that has none, as in `Epoch [1][50/7330]`."""
 
 # fairseq writes its millionth update as `1e+06`.
 _WHOLE = re.compile(r"\d{1,15}|\d(\.\d{1,9})?e\+0\d")
 
 _HEADING = re.compile(r"[-=*#\[ ]{0,80}epoch:? ?(\d{1,9})( ?/ ?\d{1,9})?[-=*#\]: ]{0,80}", re.I)
+_UNNAMED = re.compile(r"(?:^|[-|\]] ) {0,20}\[ {0,20}(\d{1,12}) ?/ {0,20}(\d{1,12})\]")
 _KERAS_BAR = re.compile(r" {0,20}(\d{1,12})/(\d{1,12}) ")
 
 
@@ -34,6 +41,7 @@ class Counted(NamedTuple):
         total: What it counts up to, if the line says.
         epoch: The line's epoch, if that is a whole number and the counter may start anew with it.
         is_batch: Whether the counter's name or form says that it does.
+        name: The counter's name.
     """
 
     line: Line
@@ -41,6 +49,7 @@ class Counted(NamedTuple):
     total: int | None
     epoch: int | None
     is_batch: bool = False
+    name: str = IN_BRACKETS
 
 
 def epoch_name(line: Line) -> str | None:
@@ -61,24 +70,65 @@ def under_headings(lines: Iterator[Line]) -> Iterator[Line]:
         yield line
 
 
-def counter_of(line: Line) -> Counted | None:
-    """The line's best counter, apart from a progress bar's."""
-    rank, name = _BATCH_RANK + 1, ""
-    for candidate, text in line.cells.items():
-        match = _COUNTER.fullmatch(candidate)
-        if match and match.lastindex and match.lastindex < rank and _whole(text) is not None:
-            rank, name = match.lastindex, candidate
-    if not name and line.text.startswith("s:") and _whole(line.cells.get("s", "")) is not None:
-        name, rank = "s", _GLOBAL_RANK  # llm.c.
+def keras_epoch_length(lines: Sequence[Line]) -> int | None:
+    """The batches in an epoch, if Keras's bars show the rates and agree on it.
+
+    The releases whose bars count examples show no rate in them, or else give the time per sample.
+    """
+    bars = (_KERAS_BAR.match(line.text) for line in lines if "/sample" not in line.text)
+    lengths = {int(bar[2]) for bar in bars if bar}
+    return lengths.pop() if len(lengths) == 1 else None
+
+
+def counters_of(line: Line, wanted: str | None = None) -> list[Counted]:
+    """The line's counters from the likeliest on, apart from a progress bar's.
+
+    Args:
+        line: The line.
+        wanted: The user's name for the step, which comes first.
+    """
     epoch = _epoch(line)
-    if line.batch and rank != _GLOBAL_RANK:
-        return Counted(line, *line.batch, epoch, is_batch=True)
-    if not name or (rank == _BATCH_RANK and epoch is None):
-        return None
-    done = int(float(line.cells[name]))
-    if rank == _GLOBAL_RANK:
-        epoch = None
-    return Counted(line, done, line.totals.get(name), epoch, is_batch=rank == _BATCH_RANK)
+    ranked: list[tuple[float, Counted]] = []
+    for name, text in line.cells.items():
+        match = _COUNTER.fullmatch(name)
+        rank = match.lastindex if match else None
+        if name == "s" and line.text.startswith("s:"):
+            rank = _GLOBAL_RANK  # llm.c.
+        is_wanted = wanted is not None and name.lower() == wanted.lower()
+        if not is_wanted and (rank is None or (rank == _BATCH_RANK and epoch is None)):
+            continue
+        if (done := _whole(text)) is not None:
+            own_epoch = None if rank == _GLOBAL_RANK else epoch
+            row = Counted(line, done, line.totals.get(name), own_epoch, rank == _BATCH_RANK, name)
+            ranked.append((0 if is_wanted or rank is None else rank, row))
+    if line.batch:
+        ranked.append((_ITERATION_RANK + 0.5, Counted(line, *line.batch, epoch, is_batch=True)))
+    return [row for _, row in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def unnamed_counter(line: Line) -> Counted | None:
+    """The counter of a line such as `[10/400] loss 2.5`."""
+    match = _UNNAMED.search(line.text)
+    return Counted(line, int(match[1]), int(match[2]), _epoch(line), True) if match else None
+
+
+def from_brackets(lines: Sequence[Line]) -> list[Counted]:
+    """The unnamed counters, unless they only repeat the epoch.
+
+    Raises:
+        ConfigError: They go back, and no epoch says why.
+    """
+    rows = [row for line in lines if (row := unnamed_counter(line))]
+    epochs = {row.epoch for row in rows}
+    if 2 * len(rows) <= len(lines) or (None not in epochs and len(epochs) == len(rows)):
+        return []
+    for before, row in itertools.pairwise(rows):
+        if row.epoch == before.epoch and row.done < before.done:
+            raise ConfigError(
+                f"has a count in brackets that goes back from {before.done:,} to {row.done:,} in "
+                f"line {row.line.number:,}, so it may not be the step. Print `step N` by the rate"
+            )
+    return rows
 
 
 def _epoch(line: Line) -> int | None:

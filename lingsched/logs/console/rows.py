@@ -3,34 +3,24 @@
 import itertools
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lingsched.errors import ConfigError
-from lingsched.logs.console import counting, scanning
+from lingsched.logs import columns
+from lingsched.logs.console import counting, rivals, scanning, sifting
 from lingsched.logs.console.counting import Counted
 from lingsched.logs.console.scanning import Line
+from lingsched.logs.console.sifting import Remark
 from lingsched.logs.console.trainer import TrainerOutput
 from lingsched.logs.records import Progress, Record
-
-Remark = Callable[[str], None]
 
 _FIRST_LINE = re.compile(r"^(?![ \t]*(?:$|#|//|```)).+", re.MULTILINE)
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[{\]"]|\[\s*(?:[\d"]|$)|$))')
 _TABLE_ROW = re.compile(r'^[ "]{0,40}[\d.]{1,40}[ "]{0,40}[,;\t| ][-+\d.e,;\t| "]{1,2000}$', re.M)
 _CHARACTERS_SAMPLED = 4000
 
-_ARGUMENTS = re.compile(r"\b(?:Namespace|\w{0,40}Arguments|\w{0,40}Config)\(")
-_SETTING = re.compile(
-    r"""\b(?:seed|(?:output|save|data|log|work)_(?:dir|path)|resume|(?:num_)?workers|optimizer
-    |warm_?up_\w{1,20}|(?:num_|max_|train_)epochs|min_lr|lr_scheduler\w{0,9}|log_interval
-    )["']?[ ]?[:=]""",
-    re.VERBOSE,
-)
-
-# A kind of line that has this many different contents is printed as the run goes on.
-_RECURS = 3
+_ABBREVIATED = re.compile(r"\b(?:step|iter|iteration)s?[ :=]{1,20}[\d.]{1,20}[kmb]\b", re.I)
 
 
 def is_console(text: str) -> bool:
@@ -44,8 +34,14 @@ def is_console(text: str) -> bool:
     if 2 * numeric_lines > sample.count("\n"):
         return False
     rows = filter(_is_evidence, counting.under_headings(scanning.lines(text)))
-    needed = _RECURS if numeric_lines else 1
+    needed = sifting.RECURS if numeric_lines else 1
     return len(list(itertools.islice(rows, needed))) == needed
+
+
+def shows_rates(text: str) -> bool:
+    """Whether a line near the top has a rate after its name, with or without a step."""
+    lines = scanning.lines(text[: 25 * _CHARACTERS_SAMPLED])
+    return any(line.rate_names and not line.text.startswith(("#", "//")) for line in lines)
 
 
 def _is_evidence(line: Line) -> bool:
@@ -53,7 +49,7 @@ def _is_evidence(line: Line) -> bool:
         return False
     if line.bar or line.batch:
         return True
-    has_place = counting.counter_of(line) or counting.epoch_name(line)
+    has_place = counting.counters_of(line) or counting.epoch_name(line)
     return len(line.cells) > 1 and bool(has_place)
 
 
@@ -62,7 +58,10 @@ def _warn(remark: str) -> None:
 
 
 def records(
-    text: str, progress: Progress = lambda _: None, remark: Remark = _warn
+    text: str,
+    progress: Progress = lambda _: None,
+    remark: Remark = _warn,
+    step_column: str | None = None,
 ) -> Iterator[Record]:
     r"""The lines that are rows, with the step of each as the cell `step`.
 
@@ -73,11 +72,13 @@ def records(
         text: The output.
         progress: Is told the share that has been read.
         remark: Is told what was assumed or skipped.
+        step_column: The name of the counter to take, if the user gave one.
 
     Raises:
         ConfigError: It has rates, and their steps cannot be known for certain.
     """
-    output = _Output()
+    is_step = step_column is not None and not columns.counts_epochs(step_column, "")
+    output = _Output(step_column if is_step else None)
     for line in counting.under_headings(scanning.lines(text, progress)):
         output.sort(line)
     return iter(sorted(output.records(remark), key=lambda record: record.line))
@@ -87,15 +88,16 @@ def records(
 class _Output:
     """The lines that have numbers, by how they show their place in the run."""
 
-    counted: list[Counted] = field(default_factory=list)
+    wanted: str | None
+    counted: list[list[Counted]] = field(default_factory=list)
     trainer: TrainerOutput = field(default_factory=TrainerOutput)
     others: list[Line] = field(default_factory=list)
 
     def sort(self, line: Line) -> None:
-        counted = counting.counter_of(line)
-        if counted is None and self.trainer.see(line):
+        counted = counting.counters_of(line, self.wanted)
+        if not counted and self.trainer.see(line):
             return
-        if not line.cells or _lists_settings(line):
+        if not line.cells or sifting.lists_settings(line):
             return
         if counted:
             self.counted.append(counted)
@@ -104,23 +106,40 @@ class _Output:
 
     def records(self, remark: Remark) -> list[Record]:
         """The rows of the most exact kind that has rates."""
-        rated = _without_echoes([row for row in self.counted if row.line.rate_names], remark)
-        rated = rated[_preamble([row.line for row in rated], remark) :]
+        with_rates = [counters for counters in self.counted if counters[0].line.rate_names]
+        rated = sifting.without_echoes(rivals.choose(with_rates, self.wanted, remark), remark)
+        sifting.unify_fairseq_names(rated)
+        rated = rated[sifting.preamble([row.line for row in rated], remark) :]
         stepless = [line for line in self.others if line.rate_names]
         if self.trainer.lines and len(rated) < len(self.trainer.lines):
             return self._trainer_records(remark)
         if not rated and any(line.bar for line in stepless):
             remark("The steps are the counts of the progress bar that shows the rates")
             return _counted_records(counting.from_bars(stepless), remark)
+        if not rated and self.wanted is None and (unnamed := counting.from_brackets(stepless)):
+            remark("The count in brackets has no name, and is taken to count updates, not epochs")
+            strays = [line for line in stepless if not counting.unnamed_counter(line)]
+            return _counted_records(unnamed, remark) + _strays(strays, unnamed[0].line)
         by_epoch = [line for line in stepless if counting.epoch_name(line)]
-        if rated and (len(rated) >= _RECURS or len(by_epoch) <= len(rated)):
-            _report_garbled(self.counted, rated[0].line, remark)
-            return _counted_records(rated, remark) + _strays(stepless, rated[0].line)
+        if rated and (len(rated) >= sifting.RECURS or len(by_epoch) <= len(rated)):
+            _report_garbled([counters[0] for counters in self.counted], rated[0].line, remark)
+            return self._numbered(rated, remark) + _strays(stepless, rated[0].line)
         if by_epoch:
-            return _as_they_are(by_epoch[_preamble(by_epoch, remark) :])
-        # The caller may look for another value, or know another name for the step.
-        rest = _as_they_are(_recurring(self.others))
-        return rest + (_counted_records(self.counted, remark) if self.counted else [])
+            return _epoch_records(sifting.announced_or_shown(by_epoch), remark)
+        _refuse_abbreviated(stepless)
+        # The caller may look for another value.
+        rest = _as_they_are(sifting.recurring(self.others))
+        counted = rivals.choose(self.counted, self.wanted, remark)
+        return rest + (self._numbered(counted, remark) if counted else [])
+
+    def _numbered(self, rows: Sequence[Counted], remark: Remark) -> list[Record]:
+        """The rows, with the step also under the name that the caller will look for."""
+        made = _counted_records(rows, remark)
+        if self.wanted is not None:
+            for row, record in zip(rows, made, strict=True):
+                if row.name.lower() == self.wanted.lower():
+                    record.cells[row.name] = record.cells.get("step", str(row.done))
+        return made
 
     def _trainer_records(self, remark: Remark) -> list[Record]:
         found = self.trainer.steps()
@@ -128,7 +147,7 @@ class _Output:
             raise ConfigError(
                 "is a Trainer's output, whose rows have no step, and its progress bar and epochs "
                 "leave the steps uncertain. Give the trainer_state.json of a checkpoint, add a "
-                "line such as `logging_steps=10` with the run's own setting, or capture the "
+                "line `logging_steps=N` with the run's own setting, or capture the "
                 "output with `python -u ... > train.log 2>&1`"
             )
         steps, origin = found
@@ -137,6 +156,22 @@ class _Output:
         rows = zip(self.trainer.lines, steps, strict=True)
         summary = [self.trainer.summary] if self.trainer.summary else []
         return [_record(line, step, total) for line, step in rows] + _as_they_are(summary)
+
+
+def _epoch_records(lines: Sequence[Line], remark: Remark) -> list[Record]:
+    lines = lines[sifting.preamble(lines, remark) :]
+    length = counting.keras_epoch_length(lines)
+    facts = {"steps_per_epoch": str(length)} if length else {}
+    return [Record(line.number, {**facts, **line.cells}) for line in lines]
+
+
+def _refuse_abbreviated(stepless: Sequence[Line]) -> None:
+    for line in stepless:
+        if step := _ABBREVIATED.search(line.text):
+            raise ConfigError(
+                f"has rounded steps, such as `{step[0]}` in line {line.number:,}. "
+                "Print them in full, or give the run's event files"
+            )
 
 
 def _counted_records(rows: Sequence[Counted], remark: Remark) -> list[Record]:
@@ -167,8 +202,10 @@ def _record(line: Line, step: int, total: int | None) -> Record:
 
 
 def _without_step(line: Line) -> dict[str, str]:
-    """`Step` and `Epoch` would be second columns beside the `step` and `epoch` that are given."""
-    cells = {name: text for name, text in line.cells.items() if name.lower() != "step"}
+    """`Step`, `time/step` and `Epoch` would be rivals of the given `step` and `epoch`."""
+    cells = {
+        name: text for name, text in line.cells.items() if name.lower().rpartition("/")[2] != "step"
+    }
     if name := counting.epoch_name(line):
         cells["epoch"] = cells.pop(name)
     return cells
@@ -199,44 +236,3 @@ def _report_garbled(rows: Sequence[Counted], first_row: Line, remark: Remark) ->
             f"Lines with a step and no number after `{name}` are left out: {len(lines):,}, "
             f"from line {lines[0].number:,} on"
         )
-
-
-def _without_echoes(rows: list[Counted], remark: Remark) -> list[Counted]:
-    """DeepSpeed prints the rate too, but with a count and a timing of its own."""
-    own = [row for row in rows if not ("skipped" in row.line.cells and "mom=" in row.line.text)]
-    if not own or len(own) == len(rows):
-        return rows
-    remark(f"DeepSpeed's own lines are left out for the trainer's: {len(rows) - len(own):,}")
-    return own
-
-
-def _lists_settings(line: Line) -> bool:
-    if "(" in line.text and _ARGUMENTS.search(line.text):
-        return True
-    return len(line.cells) > 2 and len(set(_SETTING.findall(line.text))) > 2
-
-
-def _recurring(lines: Sequence[Line]) -> list[Line]:
-    """The lines whose names also stand in others, with other values."""
-    contents: dict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-    for line in lines:
-        seen = contents[tuple(line.cells)]
-        if len(seen) < _RECURS:
-            seen.add(tuple(line.cells.values()))
-    return [line for line in lines if len(contents[tuple(line.cells)]) >= _RECURS]
-
-
-def _preamble(lines: Sequence[Line], remark: Remark) -> int:
-    """How many lines at the top only announce settings, as `decay: step=30, lr=0.1` does."""
-    recurring = _recurring(lines)
-    if not recurring:
-        return 0
-    for count, line in enumerate(lines):
-        if line is recurring[0] or "loss" in line.text.lower():
-            if count:
-                remark(
-                    f"The rates above line {line.number:,} were taken for settings: their lines "
-                    "have no loss, and are not like those that follow"
-                )
-            return count
-    return 0

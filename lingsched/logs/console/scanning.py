@@ -25,17 +25,18 @@ _PAIR = re.compile(
     rf"""
     (?<![\w/.@-])
     (?P<name>(?:(?:{_QUALIFIER})[ ]){{0,2}}[a-z_][\w/.@-]{{0,80}})
-    (?:\(train\))?
+    (?:\(train\)|(?<=setting[ ]learning[ ]rate)[ ]to)?
     (?P<separator>["']?[ ]{{0,40}}[:=][ \t]{{0,40}}|[ \t]{{1,40}})
     (?:
         (?P<list>[\[(][ ]?{_NUMBER}(?:,[ ]?{_NUMBER}){{1,999}},?[ ]?[\])])
-      | (?:["'\[]|[a-z][\w.]{{0,20}}\(\[?)?[ ]{{0,20}}
+      | (?:["'\[]|\((?={_NUMBER},[ ]?\))|[a-z][\w.]{{0,20}}\(\[?)?[ ]{{0,20}}
         (?:
             (?P<grouped>[1-9]\d{{0,2}}(?:,\d{{3}}){{1,5}})
           | (?P<number>\d{{1,9}},\d{{1,40}}(?:e[-+]?\d{{1,3}})?|{_NUMBER})
         )
         (?![\w%]|[.:-]\d|\.\w)
         (?:[ ]{{0,20}}(?:/|of[ ])[ ]{{0,20}}(?P<total>{_COUNT})(?![\w.]))?
+        (?P<unit>[ ](?:[mu\u03bc]?s|m?secs?|seconds)(?![\w/]|[ ]?[:=]|[ ]\d))?
     )
     """,
     re.IGNORECASE | re.VERBOSE | re.ASCII,
@@ -125,6 +126,8 @@ def _read(number: int, text: str) -> Line:
     totals: dict[str, int] = {}
     for match in _PAIR.finditer(text):
         name = match["name"]
+        if match["unit"]:
+            name += f" in{match['unit']}"  # `step 400 ms` is no step.
         pairs.append((name, match["list"] or match["number"] or match["grouped"].replace(",", "")))
         if match["total"]:
             totals.setdefault(name, int(match["total"].replace(",", "")))

@@ -8,12 +8,16 @@ multiples of one interval, and steps are in proportion to epochs, so both are ch
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from lingsched.errors import ConfigError
 from lingsched.logs.console.scanning import Line, Position
+
+_UNLABELLED_BAR = re.compile(r" {0,20}\d{1,3}%\|")
 
 
 @dataclass
@@ -36,6 +40,8 @@ class TrainerOutput:
     _stated_interval: int | None = None
     _summary: _Dict | None = None
     _last_bar: Position | None = None
+    _unlabelled: dict[int, Position] = field(default_factory=dict)
+    _has_crashed: bool = False
 
     @property
     def lines(self) -> list[Line]:
@@ -51,13 +57,17 @@ class TrainerOutput:
         """Takes note of a line that names no step. Gives whether it is one of the dicts."""
         if line.bar:
             self._see_bar(line.bar)
+            if _UNLABELLED_BAR.match(line.text):
+                self._unlabelled[line.bar.total] = line.bar
+        elif line.text.startswith("Traceback (most recent call last)"):
+            self._has_crashed = True
         elif line.text.isspace():
             self._was_wiped = True
         cells = line.cells
         interval = cells.get("logging_steps", "")
         if interval.isdigit() and int(interval) > 0:
             self._stated_interval = int(interval)
-        if "'epoch': " not in line.text or not _is_epoch(cells.get("epoch", "")):
+        if "'epoch': " not in line.text or not _is_amount(cells.get("epoch", "")):
             return False
         printed = _Dict(line, float(cells["epoch"]), _rounding(cells["epoch"]))
         if "train_runtime" in cells:
@@ -87,17 +97,21 @@ class TrainerOutput:
     @property
     def total_steps(self) -> int | None:
         """The length of the run, if the bars agree on it."""
+        if final := self._final_bar():
+            return final.total
         bars = [printed.next_bar for printed in self._dicts if printed.next_bar]
         totals = {bar.total for bar in bars}
         return totals.pop() if len(totals) == 1 else None
 
     def steps(self) -> tuple[list[int], str] | None:
-        """The step of each of `lines` and what it was taken from, or None if that is uncertain."""
+        """The step of each of `lines` and what it was taken from, or None if that is uncertain.
+
+        Raises:
+            ConfigError: The progress bar contradicts the interval that the output states.
+        """
         if steps := self._from_bars():
             return steps, "the progress bar after each"
-        if steps := self._from_interval():
-            return steps, "their epochs and the interval between them"
-        return None
+        return self._from_interval()
 
     def _from_bars(self) -> list[int] | None:
         shown = [printed.next_bar.done if printed.next_bar else None for printed in self._dicts]
@@ -123,7 +137,7 @@ class TrainerOutput:
             return None
         return steps if self._epochs_per(steps, slack=1) else None
 
-    def _from_interval(self) -> list[int] | None:
+    def _from_interval(self) -> tuple[list[int], str] | None:
         """Finds which multiples of the interval the dicts are, and then the interval."""
         first, last = self._dicts[0], self._dicts[-1]
         count = len(self._dicts)
@@ -136,22 +150,83 @@ class TrainerOutput:
         )
         if bounds is None or lower or higher:
             return None
-        interval = self._interval_of_ended_run(*bounds) or self._interval_of_wipes()
-        interval = interval or self._stated_interval
+        multiples = range(start, start + count)
+        final = self._final_bar()
+        origin = "their epochs and the interval between them"
+        interval = self._interval_of_wipes()
+        if final:
+            permitted = self._permitted_intervals(final, multiples[-1])
+            if self._stated_interval and self._stated_interval not in permitted:
+                raise self._contradiction(final, multiples[-1])
+            interval = self._interval_of_ended_run(final, permitted, *bounds) or interval
+        if interval is None and self._stated_interval:
+            interval = self._stated_interval
+            origin = f"their epochs and `logging_steps={interval}`"
+            origin += "" if final else self._check_run_under_way(interval, multiples[-1])
         if interval is None:
             return None
-        return [interval * multiple for multiple in range(start, start + count)]
+        steps = [interval * multiple for multiple in multiples]
+        if final:
+            steps[-1] = min(steps[-1], final.done)
+        return steps, origin
 
-    def _interval_of_ended_run(self, least: float, most: float) -> int | None:
-        """The last bar and the summary give the steps in an epoch."""
-        if self._summary is None or self._last_bar is None:
+    def _final_bar(self) -> Position | None:
+        """Where the run's own bar stood when it printed its summary, and so all of its dicts."""
+        if self._summary is None or self._summary.line.number < self._dicts[-1].line.number:
             return None
+        if self._last_bar:
+            return self._last_bar
+        # A capture may keep only each bar's last state. The summary's speed tells whose it is.
+        cells = self._summary.line.cells
+        runtime, speed = cells["train_runtime"], cells.get("train_steps_per_second", "")
+        if not _is_amount(runtime) or not _is_amount(speed):
+            return None
+        length = float(runtime) * float(speed)
+        doubt = 0.0005 * float(runtime) + 0.001 * length  # Three decimals, or four digits.
+        fitting = [bar for bar in self._unlabelled.values() if abs(bar.total - length) <= doubt]
+        return fitting[0] if len(fitting) == 1 and fitting[0].done == fitting[0].total else None
+
+    def _permitted_intervals(self, final: Position, multiple: int) -> range:
+        """Those for which the last dict, which is this multiple, is the last before the end."""
+        assert self._summary is not None
+        longest = final.done // multiple
+        if self._summary.epoch == self._dicts[-1].epoch:  # Some releases log the last step too.
+            longest = (final.done - 1) // (multiple - 1)
+        return range(final.done // (multiple + 1) + 1, longest + 1)
+
+    def _interval_of_ended_run(
+        self, final: Position, permitted: range, least: float, most: float
+    ) -> int | None:
+        """The last bar and the summary also give the steps in an epoch."""
+        assert self._summary is not None
         epoch, rounding = self._summary.epoch, self._summary.rounding
         if epoch <= rounding:
             return None
-        shortest = math.ceil(least * self._last_bar.done / (epoch + rounding))
-        longest = math.floor(most * self._last_bar.done / (epoch - rounding))
-        return shortest if shortest == longest > 0 else None
+        shortest = max(math.ceil(least * final.done / (epoch + rounding)), permitted.start)
+        longest = min(math.floor(most * final.done / (epoch - rounding)), permitted.stop - 1)
+        return shortest if shortest == longest else None
+
+    def _check_run_under_way(self, interval: int, multiple: int) -> str:
+        """Holds a stated interval against the unfinished bar, and gives any doubt as a clause."""
+        unfinished = [bar for bar in self._unlabelled.values() if bar.done < bar.total]
+        bar = self._last_bar or max(unfinished, key=lambda bar: bar.total, default=None)
+        if bar is None:
+            return ""
+        is_ahead = bar.done > interval * (multiple + 1)
+        # A buffer may hold dicts back, but not once the process has ended.
+        if interval * (multiple - 1) >= bar.total or (is_ahead and self._has_crashed):
+            raise self._contradiction(bar, multiple)
+        if is_ahead:
+            return f". The bar is at {bar.done:,}, so rows are held back or that interval is wrong"
+        return ""
+
+    def _contradiction(self, bar: Position, multiple: int) -> ConfigError:
+        assert self._stated_interval is not None
+        return ConfigError(
+            f"states `logging_steps={self._stated_interval}`, which puts its last row at step "
+            f"{self._stated_interval * multiple:,}, but its progress bar ends at "
+            f"{bar.done}/{bar.total}. Correct or remove that line, or give the trainer_state.json"
+        )
 
     def _interval_of_wipes(self) -> int | None:
         """The bar is wiped for each dict on time, also when the dict itself is held back."""
@@ -177,7 +252,7 @@ class TrainerOutput:
         return (least, most) if least <= most else None
 
 
-def _is_epoch(text: str) -> bool:
+def _is_amount(text: str) -> bool:
     try:
         return text[-1:].isdigit() and (float(text) == 0 or 1e-12 < float(text) < 1e9)
     except ValueError:
