@@ -99,7 +99,7 @@ def read_logs(
     Returns:
         A `Log` for each distinct column of rates, in the log's order. There is at least one.
     """
-    table = read_table(path, progress)
+    table = read_table(path, progress, step_column)
     with reading(path):
         choice = rate_columns.choose(table, schedule, rate_column, step_column)
         distinct: dict[tuple[bytes, bytes] | None, Log] = {}

@@ -135,3 +135,15 @@ def test_a_log_that_is_mostly_abandoned_says_so_first(cli, write):
     _, out, _ = cli("audit", write(CONFIG, "plan.yaml"), log)
     assert out.startswith("learning_rate: MOST OF THE LOG IS NOT CHECKED: the run abandoned 100 ")
     assert "(1 row, at step 0)" in out
+
+
+def test_columns_that_bear_the_names_of_schedules_are_held_against_those(cli, write):
+    plan = write(
+        "schedules: {learning_rate: {cls: Constant}, head_lr: {cls: Constant, value: 3}}\n"
+        "optimizer:\n  name: sgd\n"
+        "  groups: [{match: a, lr_scale: 9}, {match: b, learning_rate: head_lr}]"
+    )
+    for head_rate, expected in [(3, 0), (9, 1)]:
+        rows = "".join(f"{step},1,{head_rate}\n" for step in range(5))
+        code, out, _ = cli("audit", plan, write("step,learning_rate,head_lr\n" + rows, "log.csv"))
+        assert code == expected, out

@@ -58,6 +58,9 @@ def audit_columns(
     plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None
 ) -> list[ColumnAudit]:
     """Audits each of a log's columns, where `name` is the schedule that was logged."""
+    # Our own callbacks log each schedule under its name, without any group's scale.
+    if len(logs) > 1 and all(log.column in plan for log in logs):
+        return [_of_own_schedule(plan, log, file) for log in logs]
     column_audit = _only_column if len(logs) == 1 else _one_of_several
     results = [column_audit(plan, name, log, file) for log in logs]
     if not all(result.audit.match for result in results):
@@ -77,6 +80,11 @@ def audit_columns(
         first = results[0].audit
         results[0] = results[0]._replace(audit=replace(first, remarks=[*first.remarks, remark]))
     return results
+
+
+def _of_own_schedule(plan: Plan, log: Log, file: ConfigFile | None) -> ColumnAudit:
+    result = _audit(_Rate(log.column, plan[log.column]), plan, log, file)
+    return ColumnAudit(log.column, log.column, is_described=True, audit=result)
 
 
 def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
