@@ -13,6 +13,8 @@ from tests.support import params
 
 @pytest.mark.parametrize("name", PARSERS)
 def test_mangled_input_gives_a_value_or_a_config_error(name):
+    if name == "event_files":
+        pytest.importorskip("tensorboard")
     results = list(itertools.islice(attempts(name, seed=0), 200))
     assert [(text, error) for text, error in results if is_fault(error)] == []
     # If all were refused, the code behind the parser would have gone untested.
