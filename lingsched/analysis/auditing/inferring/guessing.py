@@ -43,6 +43,8 @@ def proposals(solver: Solver, facts: Facts) -> Iterator[Trial]:
         if len(restarts) > 0:
             yield from _restarts(plain, rows, int(restarts[0]), sample, warmup_kinds)
             continue
+        if not held and rows.rates[-1] > rows.rates[last] / 2:
+            yield from _early_cosines(rows, sample, warmup_kinds)
         for decay, misfit in decays.likely(plain, tail, rows.steps[settled], rows.rates[settled]):
             # A shape that misses can still be right if the warm-up goes on past the peak.
             joins = _JOINS if misfit <= decays.PROMISING else _JOINS[:3]
@@ -105,6 +107,26 @@ def _joined(
             numbers |= warmups.guesses(form, rows, numbers.get("top", numbers["peak"]))
         trial = solving.best_guess(form, numbers, sample)
         yield replace(trial, free=_free(trial.numbers, shape))
+
+
+def _early_cosines(rows: Rows, sample: Rows, warmup_kinds: list[str | None]) -> Iterator[Trial]:
+    """A cosine that has not fallen far, guessed from the peak and the last row alone.
+
+    The rows after the peak may be too few or too coarse for a fit of their own.
+    """
+    first, _ = rows.summit
+    peak = float(rows.rates[first])
+    for warmup in warmup_kinds if first > 0 else [None]:
+        form = WarmedDecay("cosine", warmup)
+        begin = rows.steps[first] if warmup else 0
+        done = np.arccos(2 * rows.rates[-1] / peak - 1) / np.pi
+        numbers = {"peak": peak, "final": 0, "length": begin + (rows.steps[-1] - begin) / done}
+        if warmup is not None:
+            numbers |= warmups.guesses(form, rows, peak)
+        # With both of these free, a fit would wander off along the curves that look alike.
+        trial = solving.best_guess(form, numbers, sample, ["final"])
+        trial, _ = solving.approach(trial, sample)
+        yield replace(trial, free=tuple(trial.numbers))
 
 
 def _free(numbers: dict[str, Any], shape: str) -> tuple[str, ...]:

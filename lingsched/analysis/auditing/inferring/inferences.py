@@ -30,7 +30,8 @@ class Inference:
         departure: None if the audit accepts the plan. Or else the first row that it does not give,
             with its `step` and the `logged` and `planned` values.
         left_open: A sentence on each thing that the log does not settle. If the plan departs,
-            a sentence says when the run only trails it.
+            a sentence says when the run only trails it, or when the log is too short for a plan
+            that does fit.
         remarks: The audit's, such as that the log numbers its updates from 1.
     """
 
@@ -78,10 +79,12 @@ def infer(log: Log, run: Run | None = None, *, schedule: str = "learning_rate") 
     result = inference(log, run, schedule=schedule)
     if result.departure is None:
         return result.params
+    advice = " ".join(result.left_open).removesuffix(".")
     error = NoPlanError(
         f"no short plan gives every row of the log. The best departs at step "
         f"{result.departure.step:,}: logged {result.departure.logged:.7g}, planned "
-        f"{result.departure.planned:.7g}. Check the column, or give only the rows before that step"
+        f"{result.departure.planned:.7g}. "
+        + (advice or "Check the column, or give only the rows before that step")
     )
     error.best = result.params
     error.departure = result.departure
@@ -125,8 +128,18 @@ def _inference(judge: Judge) -> Inference:
     trial, solver, _ = lagging or misses.nearest_miss(search.misses, solvers, judge)
     params = judge.params(trial, solver.rows)
     reading, *_ = judge.audit_readings(trial, solver.rows)
-    left_open = () if lagging is None else (lags.ADVICE,)
-    return Inference(params, _departure(reading), left_open)
+    left_open = [] if lagging is None else [lags.ADVICE]
+    if search.fewest_numbers is not None:
+        left_open.append(_too_few_rows(search.fewest_numbers, len(judge.readings[0])))
+    return Inference(params, _departure(reading), tuple(left_open))
+
+
+def _too_few_rows(numbers: int, rows: int) -> str:
+    return (
+        f"A plan of {numbers} numbers does give every row, but the limit is one number for every "
+        f"{ROWS_FOR_EACH_NUMBER} rows: it needs {ROWS_FOR_EACH_NUMBER * numbers}, and the log has "
+        f"{rows}. Wait for more, or log more often."
+    )
 
 
 def _match(best: Candidate, judge: Judge) -> Inference:

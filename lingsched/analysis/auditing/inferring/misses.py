@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from lingsched.analysis.auditing.inferring import (
+    evidence,
     forms,
     guessing,
     roundest,
     solving,
 )
 from lingsched.analysis.auditing.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
+from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.search import NEAR
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
@@ -30,7 +32,8 @@ def nearest_miss(tried: list[Candidate], solvers: list[Solver], judge: Judge) ->
         found = judge.audit_readings(trial, solver.rows)
         if found and not found[0].matches:
             return Candidate(trial, solver, score)
-    level = nearest(float(np.median(solvers[0].rows.rates)), _DIGITS)
+    # The mean of the two middle rows could lie on the edge between two roundings.
+    level = nearest(float(np.quantile(solvers[0].rows.rates, 0.5, method="lower")), _DIGITS)
     return Candidate(
         Trial(forms.WarmedDecay("constant"), {"peak": level}, ()), solvers[0], math.inf
     )
@@ -43,10 +46,11 @@ def _before_the_sharpest_bend(solvers: list[Solver], facts: Facts) -> list[Candi
         if stop < len(solver.rows) / 10 + ROWS_FOR_EACH_NUMBER:
             continue
         early = Solver(solver.rows[:stop])
+        allowance = float(early.rows.slack.min())
         for trial in sorted(guessing.proposals(early, facts), key=roundest.least_cost):
             trial, misfit = solving.approach(trial, early.sample)
             settled = early.settle(trial) if misfit <= NEAR else None
-            if settled is not None and not roundest.goes_negative(settled, early):
+            if settled is not None and not evidence.goes_negative(settled, early.rows, allowance):
                 return [Candidate(settled, solver, 0)]
     return []
 
@@ -67,8 +71,14 @@ def _tidied(trial: Trial, solver: Solver, facts: Facts) -> Trial:
         found = roundest.rounded(trial, Solver(solver.rows[:followed]), facts)
         if found is not None:
             return found
+    ramp = LastRamp.of(trial)
+    is_negative = evidence.goes_negative(trial, solver.rows)
+    if is_negative and ramp is not None and ramp.is_open(0) and trial.numbers[ramp.final] < 0:
+        trial = ramp.ending_at_level(0) if math.isfinite(ramp.step_of(0)) else trial
     numbers = {
         name: round(value) if forms.counts_steps(name) else nearest(value, _DIGITS)
         for name, value in trial.numbers.items()
     }
+    if is_negative:
+        numbers |= {name: 0 for name in filter(forms.is_level, numbers) if numbers[name] < 0}
     return replace(trial, numbers=numbers)

@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms
+from lingsched.analysis.auditing.inferring import evidence, forms
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
-from lingsched.analysis.auditing.inferring.roundest import Facts, goes_negative
+from lingsched.analysis.auditing.inferring.roundest import Facts
+from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 
 _NOTICEABLE = 0.01
 """A number is open if the rows let it move by this share of itself."""
 
 _NOTICEABLE_SHARE_OF_PEAK = 1e-3
+_TICKS_THAT_SHOW_A_SHAPE = 5
 
 _WORDS = {
     "peak": "the peak",
@@ -54,6 +56,7 @@ def loose_numbers(trial: Trial, solver: Solver, facts: Facts) -> list[str]:
     freed = replace(trial, free=tuple(name for name in trial.numbers if name not in known))
     reach = solver.reach(freed)
     highest = float(np.abs(solver.rows.rates).max())
+    allowance = float(solver.rows.slack.min())
     for name in freed.free:
         value = trial.numbers[name]
         move = _NOTICEABLE * abs(value)
@@ -66,8 +69,13 @@ def loose_numbers(trial: Trial, solver: Solver, facts: Facts) -> list[str]:
             continue
         others = [other for other in (value + move, value - move) if other >= 0]
         moved = (solver.settle(freed.pinned(name, other)) for other in others)
-        if any(each is not None and not goes_negative(each, solver) for each in moved):
+        if any(each and not evidence.goes_negative(each, solver.rows, allowance) for each in moved):
             loose.append(name)
+    # Until a cosine ends, each other floor has its own length.
+    if ramp is not None and ramp.shape == "cosine" and ramp.final in loose:
+        is_under_way = (1 - _NOTICEABLE) * trial.numbers[ramp.length] > solver.rows.steps[-1]
+        if is_under_way and ramp.length not in known + loose:
+            loose.append(ramp.length)
     return loose
 
 
@@ -101,7 +109,16 @@ def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> l
             said.append("The curve has no end, so it does not show the run's length.")
     if rows.convention == "first" and isinstance(form, WarmedDecay) and form.held:
         said.append("The log has one rate for each epoch, which is taken to hold throughout it.")
+    if evidence.has_doubtful_stairs(trial, rows):
+        said.append("The stairs are no larger than the log's rounding, but no smooth decay fits.")
+    elif shape not in ("constant", "steps", "warmup") and _has_barely_fallen(rows):
+        said.append("The rate has fallen by only a few units of rounding, so the shape is open.")
     words = list(dict.fromkeys(_WORDS[name.partition(".")[0]] for name in loose if name in numbers))
     if words:
         said.append(f"The rows permit other values of {', '.join(words)}.")
     return said
+
+
+def _has_barely_fallen(rows: Rows) -> bool:
+    decay = rows[rows.summit[1] :]
+    return len(decay.leaps) == 0 and 0 < len(decay.ticks) < _TICKS_THAT_SHOW_A_SHAPE

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms
+from lingsched.analysis.auditing.inferring import evidence, forms
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
 from lingsched.analysis.auditing.inferring.rows import Rows
@@ -97,8 +97,13 @@ def least_cost(trial: Trial) -> float:
 def cost(trial: Trial, rows: Rows, facts: Facts) -> float:
     """How long a plan is, in digits. One that is unlikely counts as longer."""
     total = _cost_of_form(trial)
-    if _just_outlasts_the_run(trial, facts) or _ignores_a_change(trial, rows):
+    if _just_outlasts_the_run(trial, facts):
         total += _COST_OF_THE_UNLIKELY
+    form = trial.form
+    # A period that the log alone suggests is one more number. A geometric decay has it already.
+    is_held = isinstance(form, WarmedDecay) and form.held > 0 and form.shape != "geometric"
+    if is_held and isinstance(form, WarmedDecay) and form.held != float(facts.epoch or 0):
+        total += _COST_OF_A_NUMBER + facts.digits(form.held)
     for name in written_numbers(trial):
         value = trial.numbers[name]
         count = max(facts.digits(value), 0.5) if forms.counts_steps(name) else digits(value)
@@ -108,6 +113,38 @@ def cost(trial: Trial, rows: Rows, facts: Facts) -> float:
 
 def rounded(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     """The form with round numbers and whole steps, or None if it has no such numbers."""
+    found = _rounded_together(trial, solver, facts)
+    if found is not None:
+        return found
+    warmed = _with_round_warmup(trial, solver.rows, facts)
+    return None if warmed is None else _rounded_together(warmed, solver, facts)
+
+
+def _with_round_warmup(trial: Trial, rows: Rows, facts: Facts) -> Trial | None:
+    """The trial with a warm-up that is settled for good by its own rows.
+
+    A round slope puts rows halfway between two roundings, as 112.5 is. That leaves so thin a sliver
+    of numbers that a fit of the whole curve may miss it.
+    """
+    form, (first, _) = trial.form, rows.summit
+    if not isinstance(form, WarmedDecay) or form.warmup is None or first == 0:
+        return None
+    if form.join not in ("follows", "plateau") or form.shape == "constant":
+        return None
+    numbers = {name: trial.numbers[name] for name in ("peak", "start", "warmup")}
+    rise = Solver(rows[: first + 1])
+    settled = rise.settle(
+        Trial(replace(form, shape="constant", join="follows"), numbers, (*numbers,))
+    )
+    found = None if settled is None else _round_all(settled, rise, facts)
+    if found is None:
+        return None
+    for name, value in found.numbers.items():
+        trial = trial.pinned(name, value)
+    return trial
+
+
+def _rounded_together(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     form = trial.form
     if isinstance(form, WarmedDecay) and form.shape == "one_minus_sqrt" and "begin" in trial.free:
         # This shape begins upright, so a fit cannot slide its beginning past a row.
@@ -129,24 +166,9 @@ def rounded(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     return _round_from_any_start(settled, solver, facts)
 
 
-def goes_negative(trial: Trial, solver: Solver) -> bool:
-    """Whether it has a rate below 0, of which the log shows none."""
-    levels = [value for name, value in trial.numbers.items() if forms.is_level(name)]
-    return bool(min(levels) < -solver.rows.slack.min() and solver.rows.rates.min() >= 0)
-
-
 def _just_outlasts_the_run(trial: Trial, facts: Facts) -> bool:
     """A decay that ends a step after the run has been read with the wrong numbering."""
     return facts.length is not None and trial.numbers.get("length") == facts.length + 1
-
-
-def _ignores_a_change(trial: Trial, rows: Rows) -> bool:
-    """5e-6 is within the rounding of both 0.00001 and 0.00000, but is written as only one."""
-    changes = rows.changes
-    if len(changes) >= _CHANGES_THAT_SHOW_PRECISION:
-        return False
-    before = forms.predict(trial.form, trial.numbers, rows[changes - 1])
-    return bool(np.any(before == forms.predict(trial.form, trial.numbers, rows[changes])))
 
 
 def _cost_of_form(trial: Trial) -> float:
@@ -190,12 +212,15 @@ def _starts(trial: Trial, solver: Solver, facts: Facts) -> Iterator[list[Trial]]
             next_row = 2 * steps[-1] - steps[-2]
             likely.append(ramp.ending_at(facts.roundest_step(steps[-1], next_row + 1)))
         yield likely
+        yield ramp.round_ends(steps[-1], float(solver.rows.slack[-1]))
         yield [ramp.ending_at(math.floor(ramp.step_of(0)))]
     end = facts.log_end
     if ramp is not None and end and abs(trial.numbers[ramp.length] / end - 1) < _NEAR_THE_END:
         yield [ramp.ending_at(end), trial]
     else:
         yield [trial]
+    if ramp is not None and ramp.shape == "cosine" and trial.numbers[ramp.length] > steps[-1]:
+        yield ramp.usual_floors(steps[-1])
     for name in filter(forms.counts_steps, trial.free):
         trial = trial.pinned(name, round(trial.numbers[name]))
     yield [trial]
@@ -211,12 +236,21 @@ def _round_all(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
                 if (name, value) in refused or abs(value - trial.numbers[name]) > reach[name]:
                     continue
                 settled = solver.settle(trial.pinned(name, value))
-                if settled is not None:
+                if settled is not None and not _is_worse(settled, trial, name, solver.rows):
                     trial = settled
                     reach = solver.reach(trial)
                     break
                 refused.add((name, value))
-    return None if trial.free or goes_negative(trial, solver) else trial
+    if trial.free or evidence.goes_negative(trial, solver.rows):
+        return None
+    return None if evidence.sits_on_an_edge(trial, solver.rows) else trial
+
+
+def _is_worse(pinned: Trial, before: Trial, name: str, rows: Rows) -> bool:
+    """Whether pinning a number has made a rate negative, or put the plan on an edge."""
+    if forms.is_level(name) and pinned.numbers[name] < 0 <= rows.rates.min():
+        return True
+    return evidence.sits_on_an_edge(pinned, rows) and not evidence.sits_on_an_edge(before, rows)
 
 
 def _candidates(name: str, value: float, count: int, facts: Facts) -> list[float]:

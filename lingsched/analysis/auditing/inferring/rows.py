@@ -27,6 +27,9 @@ _MOST_FLICKERS = 20
 _MEAN_ALLOWANCE = 1e-5
 _MOST_PERIODS_TRIED = 100_000
 _CHANGES_EXAMINED = 40
+_TICKS_EXAMINED = 200
+_LEAST_TICK = 0.8
+"""A smaller change, as a share of the slack, may be float32's and not the rounding's."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,25 @@ class Rows:
         if np.count_nonzero(moves[~is_moved]) > _MOST_FLICKERS:
             is_moved = moves > 0  # They are the small steps of a long decay.
         return np.flatnonzero(is_moved) + 1
+
+    @cached_property
+    def leaps(self) -> NDArray[np.int64]:
+        """The changes that are larger than one unit of the log's rounding."""
+        return self.changes[self._sizes_of_changes > 1]
+
+    @cached_property
+    def ticks(self) -> NDArray[np.int64]:
+        """The changes by one unit of the log's rounding, or a sample of them."""
+        sizes = self._sizes_of_changes
+        ticks = self.changes[(sizes > _LEAST_TICK) & (sizes <= 1)]
+        return ticks[:: len(ticks) // _TICKS_EXAMINED + 1]
+
+    @cached_property
+    def _sizes_of_changes(self) -> Values:
+        """Each as a share of the slack of its two rows."""
+        after, before = self.changes, self.changes - 1
+        moves = np.abs(self.rates[after] - self.rates[before])
+        return np.asarray(moves / (self.slack[after] + self.slack[before]))
 
     def rises(self) -> NDArray[np.int64]:
         """Each row after the peak whose rate is above that of the row before."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from lingsched.analysis.auditing.inferring import (
+    evidence,
     forms,
     guessing,
     phases,
@@ -29,6 +30,7 @@ class Search:
     Attributes:
         best: The shortest so far.
         misses: All that were tried.
+        fewest_numbers: Those of the shortest trial that failed only by having too many for the log.
     """
 
     def __init__(self, judge: Judge, accepts: Callable[[Trial, Rows], bool]) -> None:
@@ -36,6 +38,7 @@ class Search:
         self._accepts = accepts
         self.best: Candidate | None = None
         self.misses: list[Candidate] = []
+        self.fewest_numbers: int | None = None
 
     def try_decays(self, solvers: list[Solver]) -> None:
         """Tries the forms with one decay."""
@@ -44,6 +47,16 @@ class Search:
             for solver in solvers
             for trial in guessing.proposals(solver, self._judge.facts)
         ]
+        smooth: list[Candidate] = []
+        doubtful: list[Candidate] = []
+        for each in proposed:
+            is_doubtful = evidence.has_doubtful_stairs(each.trial, each.solver.rows)
+            (doubtful if is_doubtful else smooth).append(each)
+        self._try_shortest_first(smooth)
+        if self.best is None:
+            self._try_shortest_first(doubtful)
+
+    def _try_shortest_first(self, proposed: list[Candidate]) -> None:
         for trial, solver, least_cost in sorted(proposed, key=lambda each: each.score):
             if self.best is None or least_cost < self.best.score:
                 self._try(trial, solver)
@@ -66,9 +79,14 @@ class Search:
         trial, misfit = solving.approach(trial, solver.sample)
         self.misses.append(Candidate(trial, solver, misfit))
         found = roundest.rounded(trial, solver, facts) if misfit <= NEAR else None
-        if found is None or not self._judge.is_short(found):
+        if found is None or _is_held_since_before_the_run(found):
             return
-        if _is_held_since_before_the_run(found):
+        if not self._judge.is_short(found):
+            # With a number for each row, any noise has a plan.
+            count = len(roundest.written_numbers(found))
+            is_fewer = count < (self.fewest_numbers or len(solver.rows))
+            if is_fewer and self._accepts(found, solver.rows):
+                self.fewest_numbers = count
             return
         cost = roundest.cost(found, solver.rows, facts)
         if self.best is not None and cost >= self.best.score:

@@ -140,7 +140,9 @@ class _Problem:
         """The errors at a point, and a row of their slopes for each number."""
         nudges = _NUDGE * np.maximum(np.abs(point), np.maximum(self._units, 1e-100))
         errors = self.errors(np.vstack([point, point + np.diag(nudges)]))
-        return errors[0], (errors[1:] - errors[0]) / nudges[:, None]
+        slopes = (errors[1:] - errors[0]) / nudges[:, None]
+        # A number that is not finite has no slope, and LAPACK would raise on it.
+        return errors[0], np.where(np.isfinite(slopes), slopes, 0)
 
     def _numbers(self, free: Values) -> dict[str, Any]:
         return self._trial.numbers | dict(zip(self._trial.free, free, strict=True))
@@ -222,12 +224,16 @@ def _level(trial: Trial, rows: Rows) -> tuple[Trial, Values]:
     point = problem.start
     for _ in range(_MOST_LEVELLINGS):
         errors, slopes = problem.linearised(point)
-        move = minimax.best_move(errors, slopes)
+        # A row that no number moves would set the level, and leave the others at their edges.
+        moves = slopes.any(axis=0)
+        if not moves.any():
+            break
+        move = minimax.best_move(errors[moves], slopes[:, moves])
         if np.abs(errors + move @ slopes).max() > 1:
             break
         points = point + move * _SHARES_OF_A_MOVE
         tried = problem.errors(points)
-        best = np.abs(tried).max(axis=1).argmin()
+        best = np.abs(tried[:, moves]).max(axis=1).argmin()
         point, errors = points[best], tried[best]
         if np.abs(errors).max() <= 1:
             break
