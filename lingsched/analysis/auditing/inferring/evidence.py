@@ -7,6 +7,8 @@ from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Trial
 
+_MOST_STEPS = 1e10
+
 
 def sits_on_an_edge(trial: Trial, rows: Rows) -> bool:
     """Whether the log moves by a unit of its rounding where the plan does not move that way.
@@ -32,6 +34,12 @@ def has_doubtful_stairs(trial: Trial, rows: Rows) -> bool:
         return False
     first = 0 if form.holds_warmup or form.warmup is None else rows.summit[0]
     return not np.any(rows.leaps > first)
+
+
+def has_run_away(trial: Trial, rows: Rows) -> bool:
+    """Whether a fit has pushed a step further than any run goes, to make a curve flat."""
+    steps = [abs(value) for name, value in trial.numbers.items() if forms.counts_steps(name)]
+    return bool(max(steps, default=0) > max(_MOST_STEPS, 100 * rows.steps[-1]))
 
 
 def goes_negative(trial: Trial, rows: Rows, allowance: float = 0) -> bool:

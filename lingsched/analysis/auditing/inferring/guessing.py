@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import decays, solving, warmups
+from lingsched.analysis.auditing.inferring import decays, forms, solving, warmups
 from lingsched.analysis.auditing.inferring.forms import Join, WarmedDecay
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
@@ -15,6 +15,7 @@ from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 _GROWTHS = np.array([1, 1.5, 2, 3, 4])
 _JOINS: tuple[Join, ...] = ("follows", "plateau", "product", "spliced", "spliced_to_top")
 _JOINS_OF_RESTARTS: tuple[Join, ...] = ("follows", "product", "spliced")
+_LENGTHS_IN_WARMUPS = np.array([3, 10, 30, 100])
 _MOST_DROPS = 10
 _LEAST_RESTART = 0.1
 """The share of the whole fall that a restart must climb in one row."""
@@ -137,10 +138,19 @@ def _only_rising(
     plain: WarmedDecay, rows: Rows, sample: Rows, warmup_kinds: list[str | None]
 ) -> Iterator[Trial]:
     """A warm-up that is under way or held, which `_stairs` does not cover."""
+    peak = float(rows.rates[-1])
     for warmup in warmup_kinds:
         form = replace(plain, shape="constant", warmup=warmup)
-        peak = float(rows.rates[-1])
         yield solving.best_guess(form, {"peak": peak} | warmups.guesses(form, rows, peak), sample)
+    if plain.held:
+        return
+    # The rise bends if it multiplies a decay, of which it shows only how fast that begins.
+    for shape in ("linear", "cosine"):
+        form = WarmedDecay(shape, "linear", "product")
+        rise = {"start": max(rows.rates[0] / peak, 0), "warmup": rows.steps[-1] + 1}
+        left = forms.share_left(shape, 1 / _LENGTHS_IN_WARMUPS, power=None)
+        fall = {"peak": peak / left, "final": 0, "length": rise["warmup"] * _LENGTHS_IN_WARMUPS}
+        yield solving.best_guess(form, fall | rise, sample, ["final", "warmup"])
 
 
 def _stairs(rows: Rows, sample: Rows, warmup: str | None, facts: Facts) -> Iterator[Trial]:

@@ -153,6 +153,7 @@ def _match(best: Candidate, judge: Judge) -> Inference:
         facts = replace(facts, length=int(length))
     params = judge.params(trial, solver.rows, facts)
     verdict = audit(params.Instantiate()[judge.name], judge.log)
+    loose = open_points.with_paired_length(trial, solver.rows, judge.facts, loose)
     left_open = open_points.sentences(trial, solver, facts, loose)
     return Inference(params, verdict.departure, tuple(left_open), tuple(verdict.remarks))
 

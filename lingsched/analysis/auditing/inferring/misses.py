@@ -29,6 +29,8 @@ def nearest_miss(tried: list[Candidate], solvers: list[Solver], judge: Judge) ->
     short = [miss for miss in tried if judge.is_short(miss.trial)]
     for trial, solver, score in sorted(short, key=_rank)[:_MOST_JUDGED]:
         trial = _tidied(trial, solver, judge.facts)
+        if evidence.has_run_away(trial, solver.rows):
+            continue
         found = judge.audit_readings(trial, solver.rows)
         if found and not found[0].matches:
             return Candidate(trial, solver, score)
@@ -60,8 +62,8 @@ def _rows_followed(trial: Trial, solver: Solver) -> int:
 
 
 def _rank(miss: Candidate) -> tuple[int, float]:
-    evidence = ROWS_FOR_EACH_NUMBER * len(miss.trial.numbers)
-    return -max(_rows_followed(miss.trial, miss.solver) - evidence, 0), miss.score
+    listed = ROWS_FOR_EACH_NUMBER * len(miss.trial.numbers)
+    return -max(_rows_followed(miss.trial, miss.solver) - listed, 0), miss.score
 
 
 def _tidied(trial: Trial, solver: Solver, facts: Facts) -> Trial:
@@ -76,7 +78,7 @@ def _tidied(trial: Trial, solver: Solver, facts: Facts) -> Trial:
     if is_negative and ramp is not None and ramp.is_open(0) and trial.numbers[ramp.final] < 0:
         trial = ramp.ending_at_level(0) if math.isfinite(ramp.step_of(0)) else trial
     numbers = {
-        name: round(value) if forms.counts_steps(name) else nearest(value, _DIGITS)
+        name: float(np.round(value)) if forms.counts_steps(name) else nearest(value, _DIGITS)
         for name, value in trial.numbers.items()
     }
     if is_negative:

@@ -71,12 +71,17 @@ def loose_numbers(trial: Trial, solver: Solver, facts: Facts) -> list[str]:
         moved = (solver.settle(freed.pinned(name, other)) for other in others)
         if any(each and not evidence.goes_negative(each, solver.rows, allowance) for each in moved):
             loose.append(name)
-    # Until a cosine ends, each other floor has its own length.
-    if ramp is not None and ramp.shape == "cosine" and ramp.final in loose:
-        is_under_way = (1 - _NOTICEABLE) * trial.numbers[ramp.length] > solver.rows.steps[-1]
-        if is_under_way and ramp.length not in known + loose:
-            loose.append(ramp.length)
     return loose
+
+
+def with_paired_length(trial: Trial, rows: Rows, facts: Facts, loose: list[str]) -> list[str]:
+    """Until a cosine ends, each other floor has its own length, though that moves less."""
+    ramp = LastRamp.of(trial)
+    if ramp is None or ramp.shape != "cosine" or ramp.final not in loose:
+        return loose
+    length = trial.numbers[ramp.length]
+    is_open = length != facts.length and (1 - _NOTICEABLE) * length > rows.steps[-1]
+    return [*loose, ramp.length] if is_open else loose
 
 
 def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> list[str]:
@@ -86,7 +91,8 @@ def sentences(trial: Trial, solver: Solver, facts: Facts, loose: list[str]) -> l
     shape = form.shape if isinstance(form, WarmedDecay) else form.shapes[-1]
     said = []
     if isinstance(form, WarmedDecay):
-        if shape == "constant" and numbers.get("warmup", -1) + form.held >= last:
+        is_rising = shape == "constant" or form.join == "product"
+        if is_rising and numbers.get("warmup", -1) + form.held >= last:
             said.append(
                 "The log ends in the warm-up: it fixes the slope, not the peak or the rest."
             )

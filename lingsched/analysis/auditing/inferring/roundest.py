@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-import numpy as np
-
-from lingsched.analysis.auditing.inferring import evidence, forms
+from lingsched.analysis.auditing.inferring import evidence, forms, warmups
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
 from lingsched.analysis.auditing.inferring.rows import Rows
@@ -99,11 +97,13 @@ def cost(trial: Trial, rows: Rows, facts: Facts) -> float:
     total = _cost_of_form(trial)
     if _just_outlasts_the_run(trial, facts):
         total += _COST_OF_THE_UNLIKELY
+    if facts.length is not None and trial.numbers.get("length", 0) > facts.length:
+        total += _COST_OF_A_NUMBER  # A decay seldom outlasts its run.
     form = trial.form
     # A period that the log alone suggests is one more number. A geometric decay has it already.
-    is_held = isinstance(form, WarmedDecay) and form.held > 0 and form.shape != "geometric"
-    if is_held and isinstance(form, WarmedDecay) and form.held != float(facts.epoch or 0):
-        total += _COST_OF_A_NUMBER + facts.digits(form.held)
+    held = form.held if isinstance(form, WarmedDecay) and form.shape != "geometric" else 0
+    if held not in (0, float(facts.epoch or 0)):
+        total += _COST_OF_A_NUMBER + facts.digits(held)
     for name in written_numbers(trial):
         value = trial.numbers[name]
         count = max(facts.digits(value), 0.5) if forms.counts_steps(name) else digits(value)
@@ -214,6 +214,7 @@ def _starts(trial: Trial, solver: Solver, facts: Facts) -> Iterator[list[Trial]]
         yield likely
         yield ramp.round_ends(steps[-1], float(solver.rows.slack[-1]))
         yield [ramp.ending_at(math.floor(ramp.step_of(0)))]
+    yield from warmups.open_ends(trial, steps[-1])
     end = facts.log_end
     if ramp is not None and end and abs(trial.numbers[ramp.length] / end - 1) < _NEAR_THE_END:
         yield [ramp.ending_at(end), trial]
@@ -243,7 +244,9 @@ def _round_all(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
                 refused.add((name, value))
     if trial.free or evidence.goes_negative(trial, solver.rows):
         return None
-    return None if evidence.sits_on_an_edge(trial, solver.rows) else trial
+    if evidence.sits_on_an_edge(trial, solver.rows) or evidence.has_run_away(trial, solver.rows):
+        return None
+    return trial
 
 
 def _is_worse(pinned: Trial, before: Trial, name: str, rows: Rows) -> bool:

@@ -36,6 +36,8 @@ class Trial:
     def pinned(self, name: str, value: float) -> "Trial":
         """The same, with one number set for good."""
         free = tuple(other for other in self.free if other != name)
+        # NumPy raises on a Python int beyond 64 bits, and a fit may run that far.
+        value = float(value) if forms.counts_steps(name) else value
         return Trial(self.form, self.numbers | {name: value}, free)
 
 

@@ -1,12 +1,19 @@
 """Guesses at the warm-up, from the rows before the peak."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.rows import Rows
+from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.auditing.round_numbers import neighbours
 from lingsched.analysis.sampling import Values
+
+_PEAKS_TRIED = 5
 
 
 def kinds(rise: Rows) -> list[str | None]:
@@ -45,3 +52,21 @@ def guesses(form: WarmedDecay, rows: Rows, peak: float) -> dict[str, Any]:
     lengths = np.array([reached, at, (before + at + 1) / 2, (at + after + 1) / 2, last_rise])
     start = start / peak if form.join == "product" else start
     return {"start": start, "warmup": np.maximum(np.nan_to_num(lengths, nan=at, posinf=at), 1)}
+
+
+def open_ends(trial: Trial, last_step: float) -> Iterator[list[Trial]]:
+    """A line that is still rising: with each peak of one digit, and then with the least peak."""
+    form, numbers = trial.form, trial.numbers
+    if form != WarmedDecay("constant", "linear") or not numbers["warmup"] >= last_step - 1:
+        return
+    start, peak = numbers["start"], numbers["peak"]
+    if not 0 < peak > start:
+        return
+    ends = []
+    level = peak
+    for _ in range(_PEAKS_TRIED):
+        level = max(neighbours(level * (1 + 1e-9), 1), default=level)
+        end = {"warmup": numbers["warmup"] * (level - start) / (peak - start)}
+        ends.append(replace(trial, numbers=numbers | end).pinned("peak", level))
+    yield [trial, *ends]
+    yield [trial.pinned("warmup", math.ceil(last_step))]
