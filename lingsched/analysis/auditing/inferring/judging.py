@@ -57,7 +57,8 @@ class Judge:
 
     def is_short(self, trial: Trial) -> bool:
         """Whether the log has enough rows for each of a trial's numbers."""
-        return ROWS_FOR_EACH_NUMBER * len(roundest.written_numbers(trial)) <= len(self.readings[0])
+        count = roundest.count_of_numbers(trial, self.facts)
+        return ROWS_FOR_EACH_NUMBER * count <= len(self.readings[0])
 
     def params(self, trial: Trial, rows: Rows, facts: Facts | None = None) -> Plan.Params:
         """The plan of a trial that was fitted to these rows."""

@@ -86,6 +86,11 @@ def written_numbers(trial: Trial) -> list[str]:
     return [name for name, value in trial.numbers.items() if value != _default(name)]
 
 
+def count_of_numbers(trial: Trial, facts: Facts) -> int:
+    """How many numbers were taken from the log."""
+    return len(written_numbers(trial)) + (_own_period(trial, facts) > 0)
+
+
 def least_cost(trial: Trial) -> float:
     """The least that `cost` can be after the numbers have been rounded."""
     needed = [name for name in trial.numbers if _default(name) is None]
@@ -99,11 +104,8 @@ def cost(trial: Trial, rows: Rows, facts: Facts) -> float:
         total += _COST_OF_THE_UNLIKELY
     if facts.length is not None and trial.numbers.get("length", 0) > facts.length:
         total += _COST_OF_A_NUMBER  # A decay seldom outlasts its run.
-    form = trial.form
-    # A period that the log alone suggests is one more number. A geometric decay has it already.
-    held = form.held if isinstance(form, WarmedDecay) and form.shape != "geometric" else 0
-    if held not in (0, float(facts.epoch or 0)):
-        total += _COST_OF_A_NUMBER + facts.digits(held)
+    if period := _own_period(trial, facts):
+        total += _COST_OF_A_NUMBER + facts.digits(period)
     for name in written_numbers(trial):
         value = trial.numbers[name]
         count = max(facts.digits(value), 0.5) if forms.counts_steps(name) else digits(value)
@@ -164,6 +166,13 @@ def _rounded_together(trial: Trial, solver: Solver, facts: Facts) -> Trial | Non
         if found is not None:
             return found
     return _round_from_any_start(settled, solver, facts)
+
+
+def _own_period(trial: Trial, facts: Facts) -> float:
+    """The period of holding, or 0 if it is an epoch or is among a geometric decay's numbers."""
+    form = trial.form
+    held = form.held if isinstance(form, WarmedDecay) and form.shape != "geometric" else 0
+    return 0 if held == float(facts.epoch or 0) else held
 
 
 def _just_outlasts_the_run(trial: Trial, facts: Facts) -> bool:

@@ -86,7 +86,7 @@ class Search:
             return
         if not self._judge.is_short(found):
             # With a number for each row, any noise has a plan.
-            count = len(roundest.written_numbers(found))
+            count = roundest.count_of_numbers(found, facts)
             is_fewer = count < (self.fewest_numbers or len(solver.rows))
             if is_fewer and self._accepts(found, solver.rows):
                 self.fewest_numbers = count
