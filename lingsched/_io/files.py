@@ -64,10 +64,13 @@ def decode(data: bytes, path: PathLike) -> str:
 
 def _read_bytes(path: PathLike, limit: int) -> bytes:
     try:
-        if os.path.getsize(path) > limit:
+        size = os.path.getsize(path)
+        if size > limit:
             raise _too_large(limit)
+        # `read` reserves all that it is asked for, so it gets the size if that is known.
+        is_known = size > 0 and os.path.isfile(path)
         with open(path, "rb") as file:
-            data = file.read(limit + 1)
+            data = file.read(size if is_known else limit + 1)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}") from None
     # A pipe has no size until it has been read.
