@@ -13,10 +13,10 @@ from lingsched.logs import Log, read_logs
 from lingsched.plan import Conversion, Plan
 
 
-def load_plan(path: str, args: argparse.Namespace, *, remark_on_histories: bool = True) -> Plan:
+def load_plan(path: str, args: argparse.Namespace) -> Plan:
     """The plan in a command's one config, as its options describe it. See also `build`."""
     [params] = load_params([path], args)
-    return build(params, remark_on_histories=remark_on_histories)
+    return build(params)
 
 
 def load_params(

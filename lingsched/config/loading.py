@@ -126,14 +126,14 @@ def load_content(
         with under("key"):
             raise InvalidValueError(f"a path such as train.plan, or {keys.TOP} for the top", key)
     is_nested = key is not None and key != keys.TOP
-    document = choosing.parse_unless_yaml(content, file)
-    if document is not None:
+    parsed = choosing.parse_or_decode(content, file)
+    if isinstance(parsed, Document):
         if is_nested:
             problem = "is neither YAML nor JSON, so it is read whole. Leave the key out"
             raise NotNestedError(problem, source=file)
-        return _read(document, edits, tool)
+        return _read(parsed, edits, tool)
 
-    text = files.decode(content, file)
+    text = parsed
     if key is not None and is_nested:
         return _load_nested(text, file, edits, key, tool)
     if tool == recognition.LINGVO or (_is_params_text(text) and not _holds_a_plan(text, file)):
@@ -171,7 +171,7 @@ def _read(
         return plans.read(document, edits, allows_placeholders=allows_placeholders)
     if document.syntax == "script":
         # Before it is recognised, since a variable may hold the flags that show whose it is.
-        document, edits = source_edits.supply_variables(document, edits)
+        document, edits = source_edits.for_script(document, edits)
     name = tool or document.tool
     with under(document.key), blaming(document.lines):
         if name == recognition.LINGVO:

@@ -20,9 +20,6 @@ def read(tool: Tool, document: Document, edits: list[Override]) -> Plan.Params:
     the reader has them, and the rest to the plan that it has made.
     """
     to_source, others = source_edits.split(edits)
-    if document.syntax == "script":
-        # A script's `--min-lr` is the key `min_lr`, and the user may write either.
-        to_source = [edit._replace(path=_as_key(edit.path)) for edit in to_source]
     to_run = [edit for edit in others if is_within(edit.path, "run")]
     to_plan = [edit for edit in others if not is_within(edit.path, "run")]
 
@@ -39,10 +36,6 @@ def read(tool: Tool, document: Document, edits: list[Override]) -> Plan.Params:
     with plans.relative_to(document.key, to_plan):
         sources = changes.apply(plan, to_plan, sources)
     return plans.with_origin(plan, sources, conversion=conversion)
-
-
-def _as_key(flag: str) -> str:
-    return flag.lstrip("-").replace("-", "_")
 
 
 def _edited(document: Document, edits: list[Override], tool: Tool) -> Document:

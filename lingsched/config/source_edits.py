@@ -30,13 +30,22 @@ def refuse(edits: list[Override], what: str) -> None:
         raise ConfigError(problem, source=to_source[0].source)
 
 
-def supply_variables(document: Document, edits: list[Override]) -> tuple[Document, list[Override]]:
+def for_script(document: Document, edits: list[Override]) -> tuple[Document, list[Override]]:
     """A script with the edits that name its variables, such as `source.LR`; and the other edits."""
     names = {_PREFIX + name: name for name in document.variables}
     given = {names[edit.path]: _as_text(edit.value) for edit in edits if edit.path in names}
-    if not given or document.with_variables is None:
-        return document, edits
-    return document.with_variables(given), [edit for edit in edits if edit.path not in names]
+    if given and document.with_variables is not None:
+        document = document.with_variables(given)
+        edits = [edit for edit in edits if edit.path not in names]
+    return document, [_with_flag_as_key(edit) for edit in edits]
+
+
+def _with_flag_as_key(edit: Override) -> Override:
+    """A script's `--min-lr` is the key `min_lr`, and the user may write either."""
+    if not edit.path.startswith(_PREFIX):
+        return edit
+    flag = edit.path.removeprefix(_PREFIX)
+    return edit._replace(path=_PREFIX + flag.lstrip("-").replace("-", "_"))
 
 
 def _as_text(value: Any) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from lingsched._io import files
 from lingsched.analysis.auditing import settings
 from lingsched.analysis.auditing.settings import Setting
 from lingsched.config import keys, loading, overrides
@@ -38,9 +37,9 @@ class ConfigFile(NamedTuple):
         """The keys and values that are written in the file, if the plan is the whole of it."""
         if self.key not in (None, keys.TOP):
             return {}
-        document = choosing.parse_unless_yaml(self.content, self.path)
-        if document is None:
-            document = choosing.parse_yaml(files.decode(self.content, self.path), self.path)
+        document = choosing.parse_or_decode(self.content, self.path)
+        if isinstance(document, str):
+            document = choosing.parse_yaml(document, self.path)
         return document.data
 
 

@@ -2,20 +2,23 @@
 
 from lingsched._io import files
 from lingsched.config import documents
-from lingsched.config.syntaxes import pickles, scripts, toml
 from lingsched.config.syntaxes.document import Document
 from lingsched.errors import ConfigError
 
 
-def parse_unless_yaml(content: bytes, file: str) -> Document | None:
-    """The document in a file that is evidently in another syntax than YAML, JSON or Params text."""
+def parse_or_decode(content: bytes, file: str) -> Document | str:
+    """The document in a pickle, TOML or a script. For any other file, its text."""
+    from lingsched.config.syntaxes import pickles, scripts, toml  # Keeps `import lingsched` quick.
+
     if pickles.is_pickle(content):
         return pickles.parse(content, file)
     text = files.decode(content, file)
     document = toml.parse_if_toml(text, file)
-    if document is None and scripts.is_script(text):
+    if document is not None:
+        return document
+    if scripts.is_script(text):
         return scripts.parse(text, file)
-    return document
+    return text
 
 
 def parse_yaml(text: str, file: str) -> Document:
