@@ -55,6 +55,30 @@ class Hold(Curve):
             yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.BEND)
 
 
+@dataclass(frozen=True, eq=False)
+class Frozen(Curve):
+    """A curve that is stopped at one step. Its `Live` nodes go on changing.
+
+    Attributes:
+        curve: The curve.
+        at: The step that it sees, whatever the run's.
+    """
+
+    curve: Curve
+    at: int
+
+    @property
+    def children(self) -> Sequence[Curve]:
+        return (self.curve,)
+
+    def parts(self, start: float, stop: float, repeats: int) -> list[Part]:
+        return []  # None of the curve's bends shows.
+
+    def evaluate(self, xp: Backend, step: Array) -> Array:
+        at = xp.grid(step).up(self.at)
+        return self.curve.evaluate(xp, xp.clip(step, at, at))
+
+
 class Stretch(NamedTuple):
     """From `step` on, when `consumed` is behind it, each step consumes `size`."""
 

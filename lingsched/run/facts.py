@@ -168,6 +168,19 @@ class Run:
         """
         return sorted({stage.step for stage in self._stages} - {0})
 
+    def listed_stage_starts(self) -> list[int]:
+        """The step at which each entry of `batch_size` begins, or nothing if that is no list.
+
+        >>> stages = [{"size": 10, "until": "500 examples"}, {"size": 40}]
+        >>> Run(batch_size=stages).listed_stage_starts()
+        [0, 50]
+        """
+        listed = self.params.batch_size
+        if not isinstance(listed, list):
+            return []
+        # The stages of a ramp come before these.
+        return [stage.step for stage in self._stages[-len(listed) :]]
+
     def is_steady(self, unit: str, step: int) -> bool:
         """Whether every update from a step to the end of the run consumes the same amount.
 

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from lingsched import curves
 from lingsched.backends import PYTHON
+from lingsched.curves.retimed import Frozen
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
-from lingsched.run import Clock
-from lingsched.schedule import checks, ramps
+from lingsched.run import Clock, Run
+from lingsched.schedule import checks, original_run, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.layout import Phase, lay_out
 from lingsched.units import Steps
@@ -44,6 +46,10 @@ class Phases(BaseSchedule):
 class Branch(BaseSchedule):
     """Exactly `schedule` before step `at`, and then `phases`, which start from its value there.
 
+    `lingsched branch` writes one. With `delay` in place of `phases`, the value holds for that long,
+    and then `schedule` goes on from where it was. If `schedule` has a `DevBased` in it, `phases`
+    give the values for a factor of 1, and its drops scale them, unless the first has `start`.
+
     >>> from lingsched.schedule import Constant
     >>> p = Branch.Params().Set(schedule=Constant.Params(), at=500)
     >>> p.Set(phases=[{"to": 0, "length": 20}]).Instantiate()([500, 510]).tolist()
@@ -52,52 +58,108 @@ class Branch(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         schedule: BaseSchedule.Params = required(doc="The original schedule.")
-        at: Steps = required(ge=0, doc="The step of the checkpoint to go on from.")
-        phases: list[Phase.Params] = required(doc="What follows it.")
         original_length: Steps | None = field(
             None, gt=0, doc="The run length that `schedule` was planned for, if it has changed."
         )
+        original_run: Run.Params | None = field(
+            None, doc="In place of `original_length`: the whole `run` that it was planned for."
+        )
+        at: Steps = required(ge=0, doc="The step of the checkpoint to go on from.")
+        phases: list[Phase.Params] = field([], doc="What follows it.")
+        delay: Steps | None = field(
+            None, ge=0, doc="In place of `phases`: how much later the rest of `schedule` comes."
+        )
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-            if self.original_length is not None:
-                with under("original_length"):
-                    if _batch_size_follows_length(clock):
-                        raise ConfigError(
-                            "the batch size changes at a % of run.length, so the new length has "
-                            "moved the past. Write those places as they were, without %"
-                        )
-                    clock = replace(clock, end=clock.at(self.original_length).time)
             # The run leaves the original, so that need not end with the run.
-            return [replace(clock, must_fit=False)]
+            return [replace(self._OriginalClock(clock), must_fit=False)]
+
+        def _OriginalClock(self, clock: Clock) -> Clock:
+            if self.original_run is not None:
+                with under("original_run"):
+                    if self.original_length is not None:
+                        raise ConfigError("has a length of its own. Remove original_length")
+                    return original_run.in_run(clock, self.original_run)
+            with under("at"):
+                fork = clock.after(self.at)
+            clock = original_run.without_new_batch_size(clock, fork.step)
+            if self.original_length is None:
+                return clock
+            return original_run.with_length(clock, self.original_length)
 
         def _Place(self, clock: Clock) -> None:
             with under("at"):
                 fork = clock.after(self.at)
             lay_out(self.phases, fork)
             self.at = fork.step - clock.step
+            if self.delay is not None:
+                checks.not_a_share("delay", self.delay)
+                with under("delay"):
+                    self.delay = math.ceil(fork.steps(self.delay))
+            # The facts of another run are no amounts of this one, so they stay as they are written.
+            facts, self.original_run = self.original_run, None
             super()._Place(clock)
+            self.original_run = facts
 
     def Curve(self, p: Params) -> curves.Curve:
         [original] = self.ChildCurves("schedule")
         at = math.ceil(p.at)
-        value = None
-        if not original.externals:
-            value = float(original.evaluate(PYTHON, at))
-        elif p.phases and p.phases[0].start is None:
+        if p.delay is not None:
+            if p.phases:
+                raise ConfigError("takes the place of phases. Remove one of the two", "delay")
+            rest = _delayed(original, at, int(p.delay))
+        elif not p.phases:
+            raise ConfigError("must have at least one entry, unless delay is set", "phases")
+        elif p.phases[0].start is not None:
+            rest = _follow(p.phases, at, None)
+        else:
+            rest = _continued(original, at, p.phases)
+        return curves.Switch([at], [original, rest], "at", curves.Role.BRANCH)
+
+    @property
+    def theta(self) -> Any:
+        """The original's TensorFlow variables, in the places where its checkpoints have them."""
+        phases = self.params.phases
+        if phases and phases[0].start is not None:
+            return super().theta  # Checkpoints of 0.1.0 have them under `schedule`.
+        return self.children["schedule"].theta
+
+
+def _delayed(original: curves.Curve, at: int, delay: int) -> curves.Curve:
+    """The value at step `at` for `delay` steps, and then the rest of `original`."""
+    parts = [Frozen(original, at), curves.Shift(original, delay)]
+    return curves.Switch([at + delay], parts, "delay", curves.Role.BRANCH)
+
+
+def _continued(original: curves.Curve, at: int, phases: Sequence[Phase.Params]) -> curves.Curve:
+    """The phases, from the value that `original` has at step `at`."""
+    planned = _follow(phases, at, planned_value(original, at))
+    if not original.externals:
+        return planned
+    # The phases are scaled by as much as the dev metric has lowered the original, so there is no
+    # jump whatever its factor is. A value of 0 cannot tell how much that is, but the highest can.
+    measured_at = at
+    if planned_value(original, at) == 0:
+        bends = [math.ceil(mark.step) for mark in original.breakpoints()]
+        measured_at = max([0, *bends], key=lambda step: abs(planned_value(original, step)))
+    unlowered = planned_value(original, measured_at)
+    if unlowered == 0:
+        return planned
+    lowered = Frozen(original, measured_at)
+    return curves.Combination("mul", [planned, lowered, curves.Constant(1 / unlowered)])
+
+
+def planned_value(curve: curves.Curve, step: float) -> float:
+    """The value at a step, if the factor of each `DevBased` is 1."""
+    factors = {}
+    for node in curve.externals:
+        if not isinstance(node, curves.Live):
             raise ConfigError(
-                "must be set, since the value at the branch depends on a dev metric or on raw "
-                "framework code. Or branch the rest, and take its Product with the DevBased",
+                "must be set, since the value at the branch comes from raw framework code",
                 "phases[0].start",
             )
-        branch = _follow(p.phases, at, value)
-        return curves.Switch([at], [original, branch], "at", curves.Role.BRANCH)
-
-
-def _batch_size_follows_length(clock: Clock) -> bool:
-    """Whether the batch size changes at a place that is written as a share of the run."""
-    run = clock.run.params
-    # The places lie at several depths of these two fields. Only a share prints with a `%`.
-    return "%" in repr((run.batch_size, run.batch_ramp))
+        factors[node.source] = 1.0
+    return float(curve.evaluate(PYTHON.giving(factors), step))
 
 
 def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) -> curves.Curve:

@@ -19,6 +19,16 @@ _SHAPES = {
 }
 
 
+def name_of(shape: curves.Shape) -> tuple[str, float | None] | None:
+    """The fields `shape` and `power` that ask for a shape, or None if none do."""
+    if shape.from_end and shape.power != 1:
+        return ("cosine" if shape.kind == "cosine" else "polynomial"), shape.power
+    for name, known in _SHAPES.items():
+        if shape._replace(from_end=False) == known:
+            return name, None
+    return None
+
+
 def check_power(shape: str, power: float | None) -> None:
     """A polynomial needs `power`, a cosine may have one, and no other shape does."""
     if shape == "polynomial" and power is None:

@@ -231,7 +231,8 @@ CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
             Run(length=20, batch_size=9, batch_ramp={"start": 1, "increment": 1, "over": "50%"}),
             "the new length has moved the past",
         ),
-        (spec("Branch", schedule=spec("DevBased"), at=5, phases=[{}]), None, "on a dev metric"),
+        (spec("Branch", schedule=constant(1), at=5), None, "phases must have at least one entry"),
+        (spec("Branch", schedule=constant(1), at=5, phases=[{}], delay=1), None, "takes the place"),
         (constant(1), {"length": 5}, "run must be a lingsched.Run"),
     ],
 )
