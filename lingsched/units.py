@@ -17,6 +17,7 @@ In `ExponentialDecay`, `begin` is `Steps` and `every` is a `Period`:
 
 import math
 import re
+from decimal import Decimal
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
 
@@ -65,6 +66,25 @@ class Amount(NamedTuple):
             return f"{float(self.size):,.6g} {unit}"
         suffix = _largest_suffix(float(self.size))
         return f"{float(self.size / _PRINTED_SCALES[suffix]):,.9g}{suffix} {unit}"
+
+
+def to_text(amount: Amount) -> int | str:
+    """An amount as a config would have it, exactly. Its size must be a finite decimal.
+
+    >>> to_text(parse("0.25T tokens")), to_text(parse("45000")), to_text(parse("1251"))
+    ('250B tokens', '45k', 1251)
+    """
+    spellings = []
+    for suffix, scale in _PRINTED_SCALES.items():
+        size = amount.size / scale
+        # 1251 is not 1.251k, but 14.8T needs its decimal.
+        if not suffix or (size >= 1 and (10 * size).denominator == 1):
+            spellings.append(f"{Decimal(size.numerator) / size.denominator:f}{suffix}")
+    number = min(spellings, key=len)
+    if amount.unit == "steps":
+        return int(number) if number.isdigit() else number
+    unit = amount.unit.removesuffix("s") if amount.size == 1 else amount.unit
+    return f"{number}%" if unit == "%" else f"{number} {unit}"
 
 
 def short(number: float) -> str:
