@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing.variants import ConfigFile
 from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
+from lingsched.config.config_file import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule

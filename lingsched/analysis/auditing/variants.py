@@ -1,14 +1,12 @@
 """A plan with other values in some fields, made just as `--set` would make it."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 from lingsched.analysis.auditing import settings
 from lingsched.analysis.auditing.settings import Setting
-from lingsched.config import keys, loading, overrides
-from lingsched.config.syntaxes import choosing
+from lingsched.config import overrides
+from lingsched.config.config_file import ConfigFile
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
@@ -17,30 +15,6 @@ from lingsched.schedule import BaseSchedule
 
 # A schedule in Lingvo's way refuses a value with an assertion, or in its own arithmetic.
 _REFUSALS = (ConfigError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
-
-
-class ConfigFile(NamedTuple):
-    """What a plan was loaded from, so that it can be loaded again with more overrides."""
-
-    content: bytes
-    path: str
-    overrides: Sequence[str] = ()
-    key: str | None = None
-    tool: str | None = None
-
-    def load(self, more: Sequence[str] = ()) -> Plan.Params:
-        """The plan's Params, after its own overrides and then these."""
-        changes = [*self.overrides, *more]
-        return loading.load_content(self.content, self.path, changes, self.key, self.tool)
-
-    def data(self) -> Any:
-        """The keys and values that are written in the file, if the plan is the whole of it."""
-        if self.key not in (None, keys.TOP):
-            return {}
-        document = choosing.parse_or_decode(self.content, self.path)
-        if isinstance(document, str):
-            document = choosing.parse_yaml(document, self.path)
-        return document.data
 
 
 @dataclass(frozen=True)
