@@ -24,14 +24,16 @@ def new_process() -> Iterator[Row]:
     """From its start to its exit."""
     # As pip has done for NumPy. Under PYTHONDONTWRITEBYTECODE, each start would compile us anew.
     compileall.compile_dir(_ROOT / "lingsched", quiet=1)
-    first_value, show, numpy = interleaved(
+    first_value, show, lint, numpy = interleaved(
         lambda: _python("-c", _FIRST_VALUE),
         lambda: _python("-m", "lingsched", "show", str(_CONFIG)),
+        lambda: _python("-m", "lingsched", "check", "--lint-only", str(_CONFIG)),
         lambda: _python("-c", "import numpy"),
     )
     against = "`import numpy`"
     yield Row("Import, build, first value", ours=first_value, against=against, theirs=numpy, bar=2)
     yield Row("`lingsched show`", ours=show, against=against, theirs=numpy, bar=6)
+    yield Row("`lingsched check --lint-only`", ours=lint, against=against, theirs=numpy, bar=4)
 
 
 ALL = [new_process]

@@ -1,7 +1,8 @@
 """Questions about a plan, answered as data. The command line prints the answers."""
 
-from lingsched.analysis.auditing import Audit, audit
-from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
+import importlib
+from typing import TYPE_CHECKING
+
 from lingsched.analysis.catalogue import describe
 from lingsched.analysis.differences import Diff, diff
 from lingsched.analysis.equality import Equality, equality
@@ -9,8 +10,36 @@ from lingsched.analysis.frameworks import values
 from lingsched.analysis.groups import OptimizerOutline, outline_optimizer
 from lingsched.analysis.landmarks import Landmarks, landmarks
 from lingsched.analysis.lint import Finding, lint
-from lingsched.analysis.plots import plot
-from lingsched.logs import Log, read_log
+
+# All that needs the readers of logs is imported on first use, so that other commands start sooner.
+# A name that is also a submodule's, as `lint` is, cannot wait: importing that module would take it.
+_ON_FIRST_USE = {
+    "Audit": "lingsched.analysis.auditing",
+    "audit": "lingsched.analysis.auditing",
+    "Inference": "lingsched.analysis.auditing.inferring",
+    "NoPlanError": "lingsched.analysis.auditing.inferring",
+    "infer": "lingsched.analysis.auditing.inferring",
+    "inference": "lingsched.analysis.auditing.inferring",
+    "plot": "lingsched.analysis.plots",
+    "Log": "lingsched.logs",
+    "read_log": "lingsched.logs",
+}
+
+if TYPE_CHECKING:
+    from lingsched.analysis.auditing import Audit, audit
+    from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
+    from lingsched.analysis.plots import plot
+    from lingsched.logs import Log, read_log
+else:
+    # Hidden from type checkers, which would otherwise accept any misspelt name.
+    def __getattr__(name: str) -> object:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_ON_FIRST_USE[name]), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_ON_FIRST_USE})
+
 
 __all__ = [
     "Audit",

@@ -1,16 +1,19 @@
 """Loads the plans and logs that a command's arguments name."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.analysis.auditing.variants import ConfigFile
 from lingsched.cli import output
 from lingsched.config import loading
+from lingsched.config.config_file import ConfigFile
 from lingsched.config.keys import MissingKeyError
 from lingsched.errors import ConfigError, suggest
-from lingsched.logs import Log, read_logs
 from lingsched.plan import Conversion, Plan
+
+if TYPE_CHECKING:
+    from lingsched.logs import Log
 
 
 def load_plan(path: str, args: argparse.Namespace) -> Plan:
@@ -141,8 +144,11 @@ def without_repeats(params: Plan.Params) -> Plan.Params:
     return params.Set(schedules=kept)
 
 
-def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list[Log]]:
+def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
     """The name of the schedule that was logged, and a log for each distinct column of it."""
+    # Imported here, so that a command that reads no log starts sooner.
+    from lingsched.logs import read_logs
+
     followed_rate = None
     if plan.optimizer is not None:
         followed_rate = plan.optimizer.schedule_names.get("learning_rate")

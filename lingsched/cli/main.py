@@ -1,34 +1,36 @@
 """Parses the arguments, runs a command, and turns bad input into exit code 2."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from absl.flags import argparse_flags
 
 from lingsched import __version__
-from lingsched.cli import audit, check, convert, diff, infer, listing, output, plot, show, values
+from lingsched.cli import output
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
 
-# Each command is a module with `SUMMARY`, `add_arguments(parser)` and `run(args)`.
+# Each command, and its module in this folder, with `SUMMARY`, `add_arguments` and `run`.
 _COMMANDS = {
-    "show": show,
-    "values": values,
-    "check": check,
-    "plot": plot,
-    "diff": diff,
-    "audit": audit,
-    "infer": infer,
-    "convert": convert,
-    "list": listing,
+    "show": "show",
+    "values": "values",
+    "check": "check",
+    "plot": "plot",
+    "diff": "diff",
+    "audit": "audit",
+    "infer": "infer",
+    "convert": "convert",
+    "list": "listing",
 }
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """A parser for these commands, whose modules it imports."""
     # Without `inherited_absl_flags=None`, absl adds the flags of every library that is imported.
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
         prog="lingsched",
@@ -38,7 +40,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"lingsched {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
+    for name in names:
+        module = importlib.import_module(f"lingsched.cli.{_COMMANDS[name]}")
         command = commands.add_parser(
             name, help=module.SUMMARY, description=module.SUMMARY, inherited_absl_flags=None
         )
@@ -65,11 +68,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> ExitCode:
-    parser = _parser()
     if not argv:
-        parser.print_help(sys.stderr)
+        _parser().print_help(sys.stderr)
         return ExitCode.BAD_INPUT
-    args = parser.parse_args(argv)
+    # A command loads only its own module. The help, and a misspelt command, need them all.
+    names = [argv[0]] if argv[0] in _COMMANDS else _COMMANDS
+    args = _parser(names).parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A config may hold names that the terminal's encoding cannot.
         sys.stdout.reconfigure(errors="replace")

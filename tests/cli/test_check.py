@@ -8,7 +8,7 @@ import pytest
 
 from lingsched import curves, schedule
 from tests.cli.plans import TRIANGLE
-from tests.support import CONFIGS
+from tests.support import CONFIGS, python
 
 
 class Disagreeing(schedule.BaseSchedule):
@@ -79,3 +79,36 @@ def test_check_is_free_of_start_up_noise(write, tf, jax):
     done = subprocess.run(command, capture_output=True, text=True, env={}, timeout=300)
     assert done.stderr == ""
     assert done.returncode == 0
+
+
+NEGATIVE = "run: {length: 100}\nschedules: {lr: {cls: Cosine, total_steps: 100, final_value: -1}}"
+
+
+def test_lint_only_has_the_same_findings_and_keys(cli, write):
+    code, out, _ = cli("check", "--lint-only", write(NEGATIVE), "--format=json")
+    assert code == 1
+    [report] = json.loads(out)["configs"]
+    assert list(report) == ["file", "findings", "equality"]
+    assert "negative" in [finding["code"] for finding in report["findings"]]
+    assert report["equality"] == {}
+
+
+def test_all_findings_are_in_the_pipe_before_a_framework_starts(write):
+    code = """
+import os, sys
+from lingsched.cli import frameworks, main
+frameworks.start = lambda *packages: os._exit(0)  # Which flushes nothing.
+main(["check", *sys.argv[1:]])
+"""
+    out = python(code, write(TRIANGLE, "good.yaml"), write(NEGATIVE, "bad.yaml"), env={})
+    assert "no mistakes found" in out
+    assert "error [negative]" in out
+
+
+def test_a_terminal_shows_progress_while_the_frameworks_are_compared(cli, write, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    monkeypatch.setitem(sys.modules, "jax", None)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    _, _, err = cli("check", write(TRIANGLE))
+    assert "comparing TensorFlow and JAX" in err
+    assert "67%" in err

@@ -1,5 +1,5 @@
 """Other tools' config files, in a file for each tool: how to recognise one, and what it means.
 
-Each file ends with its `Tool`, which `recognition.TOOLS` lists. A tool reads its keys through a
+Each file ends with its `Tool`, which `recognition.py` lists. A tool reads its keys through a
 `Source`, which keeps account of them.
 """

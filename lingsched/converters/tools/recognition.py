@@ -1,49 +1,34 @@
 """Says which tool a config is from, on positive evidence, or why that cannot be said."""
 
+import importlib
 import re
 from typing import Any
 
-from lingsched.converters.tools import (
-    accounting,
-    axolotl,
-    deepspeed,
-    keras,
-    llamafactory,
-    maxtext,
-    mead,
-    megatron,
-    ms_swift,
-    nanotron,
-    olmo,
-    others,
-    timm,
-    torchtitan,
-    transformers,
-    trl,
-)
+from lingsched.converters.tools import accounting, others
 from lingsched.converters.tools.tool import Keys, Syntax, Tool, keys_of
 from lingsched.errors import ConfigError, brief, suggest
 
-TOOLS = (
-    transformers.TRANSFORMERS,
-    trl.TRL,
-    llamafactory.LLAMA_FACTORY,
-    axolotl.AXOLOTL,
-    ms_swift.MS_SWIFT,
-    deepspeed.DEEPSPEED,
-    megatron.MEGATRON,
-    torchtitan.TORCHTITAN,
-    nanotron.NANOTRON,
-    maxtext.MAXTEXT,
-    olmo.OLMO,
-    timm.TIMM,
-    mead.MEAD,
-    keras.KERAS,
-)
+# Each tool's name, and where in this folder its `Tool` is. A plan of our own loads none of them.
+_TOOLS = {
+    "transformers": "transformers.TRANSFORMERS",
+    "TRL": "trl.TRL",
+    "LLaMA-Factory": "llamafactory.LLAMA_FACTORY",
+    "axolotl": "axolotl.AXOLOTL",
+    "ms-swift": "ms_swift.MS_SWIFT",
+    "DeepSpeed": "deepspeed.DEEPSPEED",
+    "Megatron-LM": "megatron.MEGATRON",
+    "torchtitan": "torchtitan.TORCHTITAN",
+    "nanotron": "nanotron.NANOTRON",
+    "MaxText": "maxtext.MAXTEXT",
+    "OLMo": "olmo.OLMO",
+    "timm": "timm.TIMM",
+    "mead": "mead.MEAD",
+    "Keras": "keras.KERAS",
+}
 
 OWN = "lingsched"
 LINGVO = "Lingvo"
-NAMES = (*(tool.name for tool in TOOLS), LINGVO, OWN)
+NAMES = (*_TOOLS, LINGVO, OWN)
 """All that `--from` takes. The last two have no `Tool`, since their files are Params already."""
 
 _KINDS = {
@@ -67,7 +52,8 @@ def proper_name(written: object) -> str:
 
 def named(name: str) -> Tool:
     """The tool with this proper name."""
-    [tool] = [tool for tool in TOOLS if tool.name == name]
+    module, variable = _TOOLS[name].split(".")
+    tool: Tool = getattr(importlib.import_module(f"{__package__}.{module}"), variable)
     return tool
 
 
@@ -75,7 +61,8 @@ def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
     """The tools that recognise a config, without any that another of them is built on."""
     if others.seems_to_be(keys) is not None:
         return []
-    found = [tool for tool in TOOLS if syntax in tool.syntaxes and tool.recognises(keys)]
+    tools = map(named, _TOOLS)
+    found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognises(keys)]
     bases = {tool.built_on for tool in found}
     return [tool for tool in found if tool.name not in bases]
 
