@@ -1,11 +1,13 @@
 """Text files that grow by lines. A last line with no newline is unfinished, and never counts."""
 
 import codecs
+import errno
 import json
 import os
 import sys
 import threading
 import warnings
+from typing import BinaryIO
 
 from lingsched._io import storage
 from lingsched._io.tail import Tail
@@ -15,7 +17,17 @@ from lingsched.errors import brief
 _ENCODING_BYTES = 4
 
 # Threads take turns through this. Processes do so through a lock on the file, if it is local.
-_appending = threading.Lock()
+_appending = threading.RLock()
+if sys.platform != "win32":
+    # A fork waits for an append to end. The child would hold both locks, and never release them.
+    os.register_at_fork(
+        before=_appending.acquire,
+        after_in_parent=_appending.release,
+        after_in_child=_appending.release,
+    )
+
+# How a file system says that it has no locks, as Lustre, NFS and FUSE mounts may.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 def consume(tail: Tail, data: bytes) -> list[str]:
@@ -34,7 +46,7 @@ def append(path: str, line: str) -> None:
     """Adds a line in the file's own encoding, and makes the file and its folders if need be.
 
     In a local file the line is whole or absent, and on the disk when this returns. A remote file
-    is rewritten, and so must have a single writer.
+    is rewritten, and so must have a single writer. So must one on a file system that has no locks.
 
     An unfinished last line is removed, with a warning: a crash cut it off, and ending it would
     make it count.
@@ -59,10 +71,7 @@ def _append_remotely(store: storage.RemoteStore, path: str, line: str) -> None:
 def _append_locally(path: str, line: str) -> None:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path, "a+b") as file:
-        if sys.platform != "win32":
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)  # Closing the file releases it.
+        _lock_if_possible(file)
         file.seek(0)
         encoding = _encoding_of_pieces(file.read(_ENCODING_BYTES))
         newline = "\n".encode(encoding)
@@ -75,6 +84,19 @@ def _append_locally(path: str, line: str) -> None:
         file.write(f"{line}\n".encode(encoding))
         file.flush()
         os.fsync(file.fileno())
+
+
+def _lock_if_possible(file: BinaryIO) -> None:
+    """Waits until no other process appends. Closing the file releases the lock."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
 
 
 def _without_unfinished_line(data: bytes, encoding: str, path: str) -> bytes:

@@ -2,6 +2,8 @@
 
 import os
 import posixpath
+import sys
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
@@ -83,7 +85,7 @@ class MetricHistory:
         """The file, or the pattern of the event files."""
         p = self.params
         name = "events.out.tfevents*" if p.tfevent_file else f"{p.metric}.history.txt"
-        return posixpath.join(p.logdir, p.jobname, name)
+        return posixpath.join(os.path.expanduser(p.logdir), p.jobname, name)
 
     @property
     def metric(self) -> str:
@@ -146,6 +148,7 @@ class MetricHistory:
         # The Params may have been changed since the last read.
         source = (p.logdir, p.jobname, p.metric, p.tfevent_file)
         if self._reader is None or source != self._reader_made_for:
+            self._warn_of_a_folder_named_tilde()
             if p.tfevent_file:
                 self._reader = records.EventReader(posixpath.dirname(self.hist_file), p.metric)
             else:
@@ -155,6 +158,16 @@ class MetricHistory:
             return self._reader.read()
         except FileNotFoundError:
             return None
+
+    def _warn_of_a_folder_named_tilde(self) -> None:
+        """Release 0.1.0 took `~` for a folder's name, and a run that resumes has records there."""
+        written = posixpath.join(self.params.logdir, self.params.jobname)
+        meant = os.path.expanduser(written)
+        if meant != written and os.path.isdir(written):
+            message = (
+                f"./{written} is not read, since ~ is the home folder. Move its files to {meant}"
+            )
+            warnings.warn(message, stacklevel=3)
 
     @classmethod
     def ConditionalAppend(cls, jobname: str, metric: str, global_step: Any, value: Any) -> bool:
@@ -194,6 +207,16 @@ class MetricHistory:
         for _, node in tree.nodes(params):
             if isinstance(node, MetricHistory.Params):
                 node.logdir = os.fspath(logdir)
+
+
+def _read_afresh_after_fork() -> None:
+    """Another thread may have been half way through a read, which it never finishes in a child."""
+    for history in MetricHistory._alive:
+        history._reader = None
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_read_afresh_after_fork)
 
 
 def as_record(step: object, metric: object) -> records.Record:

@@ -7,6 +7,8 @@ origin of the new file's records. A checkpoint holds both the state and its orig
 restart can replay that file from the same origin.
 """
 
+import os
+import sys
 import threading
 import warnings
 import weakref
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from lingsched.dev_metric.tf_variables import Variables
 
 _FRESH = State()
+_trackers: "weakref.WeakSet[Tracker]" = weakref.WeakSet()
 
 
 class Tracker:
@@ -68,9 +71,10 @@ class Tracker:
         self._rule = rule
         self._precision = precision
         self._lock = threading.RLock()
+        _trackers.add(self)
 
         self._origin = _FRESH
-        # The states from a checkpoint, or from before the file went missing, the latest first.
+        # The states from a checkpoint, or from before there was a `logdir`, the latest first.
         self._possible_origins: Sequence[State] = ()
         # The records that lead from the origin to the state, how many of them have been applied,
         # and what must stay the same for the next ones to be applied on top.
@@ -274,8 +278,13 @@ class Tracker:
             self._is_unreadable = True
             return
         self._is_unreadable = False
-        if records is None:
+        if not self.reads_files:
             self._await_records()
+            return
+        if records is None:
+            # The state holds, but is no origin for the next file. If it were, the factor would
+            # depend on whether anyone had looked while the file was missing.
+            self._records = None
             return
         rewrites_and_direction = (records.rewrites, self.history.minimize)
         if (
@@ -312,6 +321,16 @@ class Tracker:
         # the whole run, and its version of that record is the one that counts.
         after_one_record = self.rule.observe(PYTHON, _FRESH, records.steps[0], state.best_metric)
         return not _identical(state, after_one_record)
+
+
+def _unlock_after_fork() -> None:
+    """A thread that held a lock does not exist in the child, and would hold it for ever."""
+    for tracker in _trackers:
+        tracker._lock = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 def _as_state(numbers: Sequence[float]) -> State:

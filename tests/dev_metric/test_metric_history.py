@@ -1,5 +1,6 @@
 """Which histories get a record."""
 
+import errno
 import gc
 from pathlib import Path
 
@@ -43,3 +44,14 @@ def test_a_record_with_nowhere_to_go_is_refused():
 def test_what_no_path_can_hold_is_refused(name, text):
     with pytest.raises(ConfigError, match=f"{name} must be text that a path can hold"):
         MetricHistory(MetricHistory.Params().Set(**{name: text}))
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_gets_its_records(tmp_path, monkeypatch, code):
+    def flock(*args):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    history = history_in(tmp_path)
+    history.Append(1, 2.5)
+    assert records_of(history) == [(1, 2.5)]

@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 from tests.dev_metric.support import FLAT, dev, evaluator
+from tests.support import python
 
 
 @pytest.mark.parametrize("every", [1, 2, 3, 6])
@@ -60,8 +61,67 @@ def test_a_replaced_file_decides_and_a_deleted_one_changes_nothing(tmp_path):
     assert s(0) == 0.5
     os.remove(path)
     assert s(0) == 0.5
-    s.Observe(120, 1)
-    assert s(0) == 0.25
+
+
+@pytest.mark.parametrize("is_read_in_between", [False, True])
+def test_a_history_that_is_begun_again_gives_what_a_new_process_gets(tmp_path, is_read_in_between):
+    s = dev(tmp_path, window=10).Instantiate()
+    for record in FLAT[:3]:
+        s.Observe(*record)
+    os.remove(s._metric_history.hist_file)
+    if is_read_in_between:
+        assert s(0) == 0.25
+    for record in FLAT[3:5]:
+        evaluator(tmp_path)(*record)
+    assert s(0) == 0.5  # The new file's best at step 40, and one drop at 50.
+    assert dev(tmp_path, window=10).Instantiate()(0) == 0.5
+
+
+FORK_DURING = """
+import os, signal, sys, threading
+from lingsched._io import lines
+from tests.dev_metric.support import FLAT, dev, evaluator
+
+logdir, action = sys.argv[1:]
+s = dev(logdir, window=10).Instantiate()
+append = evaluator(logdir)
+append(*FLAT[0])
+s(0)
+append(*FLAT[1])
+
+# The thread stops once it has taken new lines from the file, or has locked it to append.
+name = {"read": "consume", "append": "_encoding_of_pieces"}[action]
+original = getattr(lines, name)
+has_stopped, may_go_on = threading.Event(), threading.Event()
+def stopping(*args):
+    setattr(lines, name, original)
+    result = original(*args)
+    has_stopped.set()
+    may_go_on.wait()
+    return result
+setattr(lines, name, stopping)
+if action == "read":
+    threading.Thread(target=lambda: s(0)).start()
+else:
+    os.register_at_fork(before=may_go_on.set)
+    threading.Thread(target=lambda: append(*FLAT[1])).start()
+has_stopped.wait()
+
+if os.fork() == 0:
+    signal.alarm(10)  # Ends a child that hangs.
+    before = s(0)
+    s.Observe(*FLAT[2])
+    print(before, s(0), flush=True)
+    os._exit(0)
+os.wait()
+may_go_on.set()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("action", ["read", "append"])
+def test_a_child_that_is_forked_while_a_thread_is_at_the_file_works(tmp_path, action):
+    assert python(FORK_DURING, tmp_path, action) == "0.5 0.25\n"
 
 
 def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
