@@ -1,8 +1,11 @@
 """Reads text as people save it, and writes files whole or not at all."""
 
+import errno
 import io
 import json
 import os
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +16,15 @@ from lingsched.errors import ConfigError, reading
 
 PathLike = str | os.PathLike[str]
 
+# These lead to a file that the process has open, and which it would not find under a new one.
+_OPEN_DESCRIPTORS = ("/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/")
+
 
 def read_text(path: PathLike, limit: int) -> str:
     """The text of a local file, compressed or not, with plain line ends.
 
     Args:
-        path: The file.
+        path: The file, where `~` is the home folder.
         limit: The most bytes that it may have, before and after unzipping.
 
     Raises:
@@ -30,7 +36,7 @@ def read_text(path: PathLike, limit: int) -> str:
 def read_bytes(path: PathLike, limit: int) -> bytes:
     """As `read_text`, for a file that may be no text."""
     with reading(path):
-        return _unzipped(_read_bytes(path, limit), limit)
+        return _unzipped(_read_bytes(os.path.expanduser(path), limit), limit)
 
 
 def read_remote_bytes(url: str, limit: int) -> bytes:
@@ -118,25 +124,79 @@ def _with_plain_line_ends(text: str) -> str:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives a scratch path to write to, which takes the place of `path` if the block succeeds.
+    """Gives a scratch path to write to, whose content `path` gets if the block succeeds.
 
-    Missing folders are made. An existing file keeps its permissions, and a symbolic link goes on
-    pointing to it. If the block fails, the file stays as it was and the scratch file is removed.
+    The outcome is that of a shell's `>`: a read-only file is refused, a file keeps its owner, its
+    permissions and its links, and a pipe or a device is written to. But missing folders are made,
+    and if the block fails or the disk is full, the file stays as it was.
 
     Raises:
         ConfigError: The file cannot be written.
     """
+    target = os.path.expanduser(path)
+    try:
+        if os.path.isdir(target) or not os.path.basename(target):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory. Name a file in it")
+        write = _by_renaming if _may_be_renamed_over(target) else _in_place
+        with write(target) as scratch:
+            yield scratch
+    except OSError as error:
+        raise ConfigError(f"cannot be written: {error.strerror}", source=str(path)) from None
+
+
+def _may_be_renamed_over(path: str) -> bool:
+    """Whether a new file can take this name, with nobody the wiser."""
+    if os.path.abspath(path).startswith(_OPEN_DESCRIPTORS):
+        return False
+    try:
+        info = os.stat(path)
+    except FileNotFoundError:
+        return True
+    folder = os.path.dirname(os.path.realpath(path))
+    return (
+        stat.S_ISREG(info.st_mode)
+        and info.st_nlink == 1
+        and (sys.platform == "win32" or info.st_uid == os.geteuid())
+        and os.access(path, os.W_OK)
+        and os.access(folder, os.W_OK)
+    )
+
+
+@contextmanager
+def _by_renaming(path: str) -> Iterator[Path]:
     import safer  # Here, to keep `import lingsched` quick.
 
     target = Path(os.path.realpath(path))
     # With a scratch file of safer's own choosing, only its owner could read a new file. This name
     # also keeps the suffix, from which matplotlib takes the format.
-    scratch = target.parent / f".{os.urandom(4).hex()}.{target.name}"
-    try:
-        with safer.open(target, "wb", temp_file=scratch, make_parents=True):
-            yield scratch
-            # safer does not sync, and a power cut could then leave an empty file under the name.
-            with open(scratch, "rb+") as written:
-                os.fsync(written.fileno())
-    except OSError as error:
-        raise ConfigError(f"cannot be written: {error.strerror}", source=str(path)) from None
+    scratch = target.parent / f".{os.urandom(8).hex()}{target.suffix}"
+    with safer.open(target, "wb", temp_file=scratch, make_parents=True):
+        yield scratch
+        # safer does not sync, and a power cut could then leave an empty file under the name.
+        with open(scratch, "rb+") as written:
+            os.fsync(written.fileno())
+
+
+@contextmanager
+def _in_place(path: str) -> Iterator[Path]:
+    import tempfile  # Here, to keep `import lingsched` quick.
+
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder, f"scratch{Path(path).suffix}")
+        yield scratch
+        data = scratch.read_bytes()
+    if not os.path.isfile(path):
+        Path(path).write_bytes(data)
+        return
+    # The file grows to its new size first, so that a full disk is met before any of it is changed.
+    old_size = os.path.getsize(path)
+    with open(path, "rb+") as file:
+        try:
+            with open(path, "ab") as end:
+                end.write(data[old_size:])
+        except OSError:
+            file.truncate(old_size)
+            raise
+        file.write(data[:old_size])
+        file.truncate(len(data))
+        os.fsync(file.fileno())

@@ -27,6 +27,7 @@ class Checkpoint(NamedTuple):
 
 def find(folder: str) -> Checkpoint:
     """The checkpoint that is this folder, or else the latest one in it."""
+    folder = os.path.expanduser(folder)
     remarks = []
     if not _holds(folder, _STATE_FILE) or not _holds(folder, PLAN_FILE, _ARGUMENTS_FILE):
         latest = _latest_in(folder)

@@ -4,10 +4,8 @@ import argparse
 import textwrap
 from pathlib import Path
 
-from lingsched.cli import inputs, options, output
+from lingsched.cli import destination, inputs, options, output
 from lingsched.cli.output import ExitCode
-from lingsched.config import saving
-from lingsched.errors import ConfigError
 from lingsched.plan import Conversion
 
 SUMMARY = "Write another tool's file, or a Lingvo dump, as a short config."
@@ -18,10 +16,9 @@ _COMMENT_WIDTH = 98
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("file", help=options.CONFIG_HELP)
-    parser.add_argument("-o", "--output", help="a .yaml or .json file (default: print YAML)")
+    destination.add_config_options(parser)
     options.add_reading(parser)
     options.add_set(parser)
-    options.add_format(parser, "yaml")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
@@ -30,14 +27,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     params = inputs.without_repeats(params)
     plan = params.Instantiate()  # A plan that cannot be built is refused, and not written.
     comments = _comments(args.file, plan.conversion)
-    if args.output is None:
-        print(saving.to_text(params, as_json=args.format == "json", comments=comments), end="")
-        return ExitCode.OK
-    target = Path(args.output)
-    if target.exists() and target.samefile(args.file):
-        raise ConfigError("is the file to convert, which would be lost. Name another", "--output")
-    saving.save_with_comments(params, args.output, comments)
-    output.remark(f"wrote {args.output}")
+    destination.write_config(params, args, inputs=[args.file], comments=comments)
     return ExitCode.OK
 
 

@@ -2,10 +2,9 @@
 
 import argparse
 import textwrap
-from pathlib import Path
 
 from lingsched import analysis
-from lingsched.cli import options, output
+from lingsched.cli import destination, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.config import overrides, saving
 from lingsched.errors import ConfigError, blame, is_within, reading, under
@@ -20,15 +19,14 @@ _COMMENT_WIDTH = 98
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("log", help="any log that `lingsched audit` reads")
-    parser.add_argument("-o", "--output", help="a .yaml or .json file (default: print YAML)")
+    destination.add_config_options(parser)
     options.add_log_options(parser)
     options.add_set(parser)
-    options.add_format(parser, "yaml")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    _refuse_to_overwrite(args.log, args.output)
+    destination.refuse_to_overwrite([args.log], args.output)  # Before the work, which takes long.
     facts = _run_facts(args.set)
     name = args.schedule or "learning_rate"
     with output.progress(f"reading {args.log}") as progress:
@@ -51,24 +49,8 @@ def run(args: argparse.Namespace) -> ExitCode:
     for remark in (*result.remarks, *result.left_open):
         output.remark(remark)
     comments = textwrap.wrap(" ".join(result.left_open), _COMMENT_WIDTH, break_on_hyphens=False)
-    if args.output is None:
-        text = saving.to_text(result.params, as_json=args.format == "json", comments=comments)
-        print(text, end="")
-    else:
-        saving.save_with_comments(result.params, args.output, comments)
-        output.remark(f"wrote {args.output}")
+    destination.write_config(result.params, args, inputs=[args.log], comments=comments)
     return ExitCode.OK
-
-
-def _refuse_to_overwrite(log: str, target: str | None) -> None:
-    if target is None:
-        return
-    try:
-        is_log = Path(target).samefile(log)
-    except (OSError, ValueError):  # One of them is not a local file, or is not there yet.
-        is_log = False
-    if is_log:
-        raise ConfigError("is the log, which would be lost. Name another file", "--output")
 
 
 def _run_facts(settings: list[str]) -> Run:

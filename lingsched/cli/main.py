@@ -2,8 +2,6 @@
 
 import argparse
 import importlib
-import io
-import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -11,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from absl.flags import argparse_flags
 
 from lingsched import __version__
-from lingsched.cli import output
+from lingsched.cli import output, streams
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
 
@@ -35,7 +33,7 @@ def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
         prog="lingsched",
         description="See a training schedule before launch, and check it.",
-        epilog="Exit codes: 0 fine; 1 a check found something; 2 bad input.",
+        epilog="Exit codes: 0 fine; 1 a check found something; 2 bad input or a failed write.",
         inherited_absl_flags=None,
     )
     parser.add_argument("--version", action="version", version=f"lingsched {__version__}")
@@ -58,13 +56,27 @@ def main(argv: Sequence[str] | None = None) -> int:
             those of the process.
 
     Returns:
-        The exit code: 0 if all is well, 1 if a check found something, 2 for bad input, and 130
-        after Ctrl-C.
+        The exit code: 0 if all is well, 1 if a check found something, 2 for bad input or a result
+        that cannot be written, and 130 after Ctrl-C.
 
     Raises:
         SystemExit: After `--help` or `--version`, and for arguments that cannot be parsed.
     """
-    return int(_run(sys.argv[1:] if argv is None else argv))
+    with streams.guarded():
+        return int(_run_and_report(sys.argv[1:] if argv is None else argv))
+
+
+def _run_and_report(argv: Sequence[str]) -> ExitCode:
+    try:
+        return _run(argv)
+    except (ConfigError, MissingExtraError, streams.StdoutError) as error:
+        output.remark(f"error: {error}")
+        return ExitCode.BAD_INPUT
+    except MemoryError:
+        output.remark("error: the input does not fit in memory. Shorten it, or ask for fewer steps")
+        return ExitCode.BAD_INPUT
+    except KeyboardInterrupt:
+        return ExitCode.INTERRUPTED
 
 
 def _run(argv: Sequence[str]) -> ExitCode:
@@ -73,28 +85,15 @@ def _run(argv: Sequence[str]) -> ExitCode:
         return ExitCode.BAD_INPUT
     # A command loads only its own module. The help, and a misspelt command, need them all.
     names = [argv[0]] if argv[0] in _COMMANDS else _COMMANDS
-    args = _parser(names).parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A config may hold names that the terminal's encoding cannot.
-        sys.stdout.reconfigure(errors="replace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            code: ExitCode = args.run(args)
-        # If the pipe is closed, this finds out while the error can still be handled.
-        sys.stdout.flush()
-    except (ConfigError, MissingExtraError) as error:
-        output.remark(f"error: {error}")
-        return ExitCode.BAD_INPUT
-    except MemoryError:
-        output.remark("error: the input does not fit in memory. Shorten it, or ask for fewer steps")
-        return ExitCode.BAD_INPUT
-    except BrokenPipeError:
-        # The reader, such as `head`, has what it wanted. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return ExitCode.OK
-    except KeyboardInterrupt:
-        return ExitCode.INTERRUPTED
+        args = _parser(names).parse_args(argv)
+    finally:
+        sys.stdout.flush()  # `--help` and `--version` print, and then raise `SystemExit`.
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        code: ExitCode = args.run(args)
+    # If the disk is full, this finds out while the exit code can still say so.
+    sys.stdout.flush()
     return code
 
 

@@ -1,12 +1,15 @@
 """`lingsched plot`."""
 
 import argparse
+import os
+import sys
 from pathlib import Path
 
 from lingsched import analysis
 from lingsched.analysis import plots
-from lingsched.cli import inputs, options, output
+from lingsched.cli import destination, inputs, options, output
 from lingsched.cli.output import ExitCode
+from lingsched.errors import ConfigError
 
 SUMMARY = "Draw configs on shared axes, as PNG, SVG or PDF."
 
@@ -14,7 +17,15 @@ SUMMARY = "Draw configs on shared axes, as PNG, SVG or PDF."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("configs", nargs="+", metavar="config", help=options.CONFIG_HELP)
-    parser.add_argument("-o", "--output", required=True, help="a .png, .svg or .pdf file")
+    parser.add_argument(
+        "-o", "--output", required=True, help="a .png, .svg or .pdf file, or - for stdout"
+    )
+    parser.add_argument(
+        "--format",
+        choices=plots.FORMATS,
+        type=str.lower,
+        help="for an output whose name does not say (default: png)",
+    )
     units = ["steps", "tokens", "examples", "epochs"]
     parser.add_argument("--x", choices=units, default="steps", type=str.lower, help="the x axis")
     parser.add_argument("--log-x", action="store_true", help="make that axis logarithmic")
@@ -27,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
+    file_format = _format(args.output, args.format)
     loaded = inputs.load_params(args.configs, args)
     plans = [inputs.build(params, keep_repeats=False) for params in loaded]
     logs = {}
@@ -43,9 +55,25 @@ def run(args: argparse.Namespace) -> ExitCode:
     labels = inputs.with_keys(_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))
     figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
-    plots.save(figure, args.output)
-    output.remark(f"wrote {args.output}")
+    read = [*args.configs, args.overlay] if args.overlay else args.configs
+    destination.write(plots.render(figure, file_format), args.output, inputs=read)
     return ExitCode.OK
+
+
+def _format(target: str, asked: str | None) -> str:
+    """The format that the name ends in, or else the one that is asked for."""
+    suffix = Path(target).suffix.lower().removeprefix(".")
+    if suffix in plots.FORMATS:
+        return suffix
+    if destination.is_stdout(target):
+        if sys.stdout.isatty() and asked != "svg":
+            problem = "is a terminal, which cannot show a picture. Name a file, or use `show`"
+            raise ConfigError(problem, "--output")
+    elif asked is None:
+        is_pipe_or_device = os.path.exists(target) and not os.path.isfile(target)
+        if not is_pipe_or_device:
+            raise ConfigError("must end in .png, .svg or .pdf. Or give --format", source=target)
+    return asked or "png"
 
 
 def _labels(paths: list[str]) -> list[str]:

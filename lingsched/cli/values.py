@@ -6,19 +6,20 @@ import sys
 
 import numpy as np
 
-from lingsched import analysis, limits
+from lingsched import analysis
 from lingsched.analysis import sampling
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS
-from lingsched.cli import frameworks, inputs, options, output
+from lingsched.cli import frameworks, inputs, options, output, streams
 from lingsched.cli.output import ExitCode
-from lingsched.errors import InvalidValueError, under
+from lingsched.cli.step_lists import parse_steps
+from lingsched.errors import under
 from lingsched.plan import Plan
-from lingsched.run import Run
 
 SUMMARY = "Print each schedule's value at some steps, as CSV or JSON."
 
 _STARTS_OF_A_FORMULA = ("=", "+", "-", "@")
+_ROWS_AT_ONCE = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,11 +69,14 @@ def _tenths_of_the_run(plan: Plan) -> Steps:
 
 
 def _print_csv(steps: Steps, columns: dict[str, Values]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["step", *map(_header, columns)])
-    # There may be millions of rows, so they become Python numbers one by one, and not as lists.
-    floats = [map(float, column) for column in columns.values()]
-    writer.writerows(zip(map(int, steps), *floats, strict=True))
+    csv.writer(sys.stdout, lineterminator="\n").writerow(["step", *map(_header, columns)])
+    # There may be millions of rows, of which `head` wants ten.
+    for start in range(0, len(steps), _ROWS_AT_ONCE):
+        if streams.reader_has_gone():
+            return
+        cells = [array[start : start + _ROWS_AT_ONCE] for array in (steps, *columns.values())]
+        rows = zip(*(map(str, array.tolist()) for array in cells), strict=True)
+        print("\n".join(map(",".join, rows)))
 
 
 def _header(name: str) -> str:
@@ -81,27 +85,3 @@ def _header(name: str) -> str:
     if name.lstrip().startswith(_STARTS_OF_A_FORMULA):
         return f"'{name}"
     return name
-
-
-def parse_steps(text: str, run: Run) -> Steps:
-    """The steps that a list such as `0,10,100:1000:100` names, in its order."""
-    spans = [_parse_span(item, run) for item in text.split(",")]
-    count = sum(len(span) for span in spans)
-    if count > limits.STEPS_ASKED:
-        raise InvalidValueError(
-            f"at most {limits.STEPS_ASKED:,} steps", count, "Use a larger stride"
-        )
-    # `np.arange(start, stop, step)` works out its length in floats, which miscounts huge steps.
-    arrays = [span.start + span.step * np.arange(len(span), dtype=np.int64) for span in spans]
-    return np.concatenate(arrays)
-
-
-def _parse_span(item: str, run: Run) -> range:
-    match [options.whole_step(part, run) for part in item.split(":")]:
-        case [step]:
-            return range(step, step + 1)
-        case [start, stop] if stop > start:
-            return range(start, stop)
-        case [start, stop, stride] if stop > start and stride > 0:
-            return range(start, stop, stride)
-    raise InvalidValueError("START:STOP[:STRIDE], with STOP above START and STRIDE above 0", item)

@@ -39,7 +39,9 @@ def expand(document: Document, keys: tuple[str, ...], depth: int = 0) -> Documen
 
 def _find(name: str, config: str | None) -> str | None:
     """A tool finds the file from where it is launched: most often a folder above the config."""
-    folders = [] if config is None else list(Path(os.path.abspath(config)).parents)
+    folders: list[Path] = []
+    if config is not None:
+        folders += Path(os.path.abspath(os.path.expanduser(config))).parents
     for folder in [*folders, Path.cwd()]:
         # Unlike `Path.is_file`, this is false for a name that no file can have.
         if os.path.isfile(folder / name):

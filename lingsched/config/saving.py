@@ -41,29 +41,35 @@ def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> Non
 
     Args:
         params: A plan's Params, or one schedule's, which become a plan's `learning_rate`.
-        path: A local file. It is JSON if its name ends in `.json`, and else YAML. A further `.gz`
-            compresses it.
+        path: A local file, where `~` is the home folder. It is JSON if its name ends in `.json`,
+            and else YAML. A further `.gz` compresses it.
 
     Raises:
         ConfigError: A field holds something that a config cannot, such as a function; the config
             would be too large to load; or the file cannot be written.
     """
-    save_with_comments(params, path, comments=())
-
-
-def save_with_comments(
-    params: Plan.Params | BaseSchedule.Params, path: files.PathLike, comments: Sequence[str]
-) -> None:
-    """`save`, with these lines of comment at the top of YAML."""
-    name = Path(path).name.lower()
-    as_json = name.removesuffix(".gz").endswith(".json")
-    text = to_text(params, as_json=as_json, comments=comments)
-    documents.check_size(text, str(path))
-    data = text.encode()
-    if name.endswith(".gz"):
-        data = gzip.compress(data)
+    data = to_file_content(params, path)
     with files.replacing(path) as scratch:
         scratch.write_bytes(data)
+
+
+def to_file_content(
+    params: Plan.Params | BaseSchedule.Params,
+    path: files.PathLike,
+    comments: Sequence[str] = (),
+    *,
+    prefers_json: bool = False,
+) -> bytes:
+    """What `save` writes to `path`. `prefers_json` counts only if the name has no known suffix."""
+    name = Path(path).name.lower()
+    unzipped = name.removesuffix(".gz")
+    is_named_yaml = unzipped.endswith((".yaml", ".yml"))
+    as_json = unzipped.endswith(".json") or (prefers_json and not is_named_yaml)
+    text = to_text(params, as_json=as_json, comments=comments)
+    documents.check_size(text, str(path))
+    if name.endswith(".gz"):
+        return gzip.compress(text.encode())
+    return text.encode()
 
 
 def to_dict(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def test_it_never_overwrites_the_log(cli, line):
     before = line.read_text()
     code, _, err = cli("infer", line, "-o", line)
     assert code == 2
-    assert "is the log" in err
+    assert f"is the input {line}, which would be lost" in err
     assert line.read_text() == before
 
 

@@ -1,9 +1,14 @@
 """`lingsched values`."""
 
+import bisect
+import itertools
 import json
+import math
 
 import pytest
 
+from lingsched import Run
+from lingsched.cli.values import parse_steps
 from tests.cli.plans import TRIANGLE
 
 
@@ -46,3 +51,34 @@ def test_bad_steps_exit_2_with_one_message(cli, write, steps):
     assert out == ""
     assert err.count("\n") == 1
     assert err.startswith("lingsched: error: --steps must be")
+
+
+def test_a_stride_of_epochs_does_not_drift():
+    run = Run(batch_size=4096, examples_per_epoch=50_000)
+    steps = parse_steps("0:90 epochs:1 epoch", run).tolist()
+    assert steps == [math.ceil(epoch * 50_000 / 4096) for epoch in range(90)]
+    assert steps[80] == 977
+
+
+@pytest.mark.parametrize("stride", [1, 7, 10, 25, 30, 64, 1000, 10_000])
+@pytest.mark.parametrize("start", [0, 15, 50, 190])
+def test_a_stride_of_examples_follows_a_changing_batch(start, stride):
+    run = Run(batch_size=30, batch_ramp={"start": 10, "increment": 10, "over": 10})
+    before_each_step = list(itertools.accumulate([0] + [10] * 5 + [20] * 5 + [30] * 100))
+    reaching = {bisect.bisect_left(before_each_step, mark) for mark in range(start, 3000, stride)}
+    steps = parse_steps(f"{start} examples:80:{stride} examples", run)
+    assert steps.tolist() == sorted(step for step in reaching if step < 80)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0:100%:25%", [0, 3, 5, 8]),
+        ("0:100%:1e-30%", list(range(10))),
+        ("15%:9:3", [2, 5, 8]),
+        ("1:3k:1k", [1, 1001, 2001]),
+        ("4e18:4000000000000000003:2", [4 * 10**18, 4 * 10**18 + 2]),
+    ],
+)
+def test_other_strides(text, expected):
+    assert parse_steps(text, Run(length=10)).tolist() == expected

@@ -1,0 +1,77 @@
+"""Where `-o` sends a command's result: to a file, or for `-` to stdout."""
+
+import argparse
+import os
+from collections.abc import Iterable, Sequence
+
+from lingsched._io import files
+from lingsched.cli import output, streams
+from lingsched.config import saving
+from lingsched.errors import ConfigError
+from lingsched.plan import Plan
+
+# To open one of the paths would empty a file that the shell has opened with `>>`.
+_STDOUT = (None, "-", "/dev/stdout", "/dev/fd/1")
+
+
+def add_config_options(parser: argparse.ArgumentParser) -> None:
+    """Adds `-o` and `--format`, for `write_config`."""
+    parser.add_argument("-o", "--output", help="a .yaml or .json file (default: -, to print it)")
+    parser.add_argument(
+        "--format",
+        choices=["yaml", "json"],
+        default="yaml",
+        type=str.lower,
+        help="how to print, or to write a file whose name does not say",
+    )
+
+
+def write_config(
+    params: Plan.Params,
+    args: argparse.Namespace,
+    *,
+    inputs: Iterable[str],
+    comments: Sequence[str] = (),
+) -> None:
+    """Writes a plan where `-o` says, and tells the user if that is a file.
+
+    Args:
+        params: The plan.
+        args: The options that `add_config_options` added.
+        inputs: The files that the command has read, which it must not overwrite.
+        comments: Lines for the top of YAML.
+    """
+    as_json = args.format == "json"
+    if is_stdout(args.output):
+        data = saving.to_text(params, as_json=as_json, comments=comments).encode()
+    else:
+        data = saving.to_file_content(params, args.output, comments, prefers_json=as_json)
+    write(data, args.output, inputs=inputs)
+
+
+def write(data: bytes, target: str | None, *, inputs: Iterable[str]) -> None:
+    """As `write_config`, for any content."""
+    if target is None or is_stdout(target):
+        streams.write_bytes(data)
+        return
+    refuse_to_overwrite(inputs, target)
+    with files.replacing(target) as scratch:
+        scratch.write_bytes(data)
+    output.remark(f"wrote {target}")
+
+
+def is_stdout(target: str | None) -> bool:
+    """Whether this value of `-o` means stdout. A command's other results must then keep off it."""
+    return target in _STDOUT
+
+
+def refuse_to_overwrite(inputs: Iterable[str], target: str | None) -> None:
+    """Raises `ConfigError` if `target` is one of the inputs, by whatever name or link."""
+    if target is None or is_stdout(target):
+        return
+    target = os.path.expanduser(target)
+    for path in map(os.path.expanduser, inputs):
+        # A terminal or a device may be both read and written.
+        if os.path.isfile(path) and os.path.isfile(target) and os.path.samefile(path, target):
+            problem = f"is the input {path}, which would be lost. Name another file"
+            raise ConfigError(problem, "--output")
