@@ -41,7 +41,7 @@ def read_table(
         ConfigError: The file cannot be read, or has a line that its format does not allow.
         ImportError: It is remote or holds events, and nothing that reads it is installed.
     """
-    source = os.fspath(path)
+    source = os.path.expanduser(path)
     with reading(source):
         if events.is_events(source):
             return events.read(source, progress)

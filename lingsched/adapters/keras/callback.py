@@ -58,7 +58,7 @@ class ScheduleCallback(keras.callbacks.Callback):
     def __init__(self, monitor: str = "val_loss", log: PathLike | None = None) -> None:
         super().__init__()
         self.monitor = monitor
-        self._log = None if log is None else Path(log)
+        self._log = None if log is None else Path(log).expanduser()
         self._logged = 0
         # Unless every callback says this, Keras waits for each batch before it begins the next.
         # What a subclass does after a batch is not known.
