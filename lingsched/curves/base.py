@@ -29,6 +29,8 @@ class Role(enum.Enum):
         SEAM: One part ends and the next begins. The value may jump.
         BRANCH: A seam at which the run leaves a curve that was planned to go on.
         RESTART: A cycle begins again, so a jump is intended.
+        REBOUND: A decay has ended, and the curve climbs back the way it came.
+        HOLD: The user has asked for the value to stay as it is from here on.
         BEND: The formula changes in some other way.
     """
 
@@ -38,6 +40,8 @@ class Role(enum.Enum):
     SEAM = "next part"
     BRANCH = "the run leaves its original schedule"
     RESTART = "restart"
+    REBOUND = "the decay swings back"
+    HOLD = "the value is held"
     BEND = "the formula changes"
 
 
@@ -91,6 +95,13 @@ class Placement(NamedTuple):
         for step, field, role in own:
             finite = min(step + self.offset, sys.float_info.max)  # A product may have overflowed.
             yield Breakpoint(finite, join(self.path, field), role)
+
+    def ancestors(self) -> Iterator["Placement"]:
+        """The placements that this one is inside, nearest first."""
+        outer = self.parent
+        while outer is not None:
+            yield outer
+            outer = outer.parent
 
     def walk(self) -> Iterator["Placement"]:
         """This placement and all inside it, parents first. An unreached node is not entered."""

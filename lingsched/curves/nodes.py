@@ -32,10 +32,12 @@ class Combination(Curve):
     Attributes:
         operation: `minimum`, `maximum`, `mul` or `add`.
         curves: One or more curves, which all see the same step.
+        listed: Whether the user listed the curves, and so could remove one that never counts.
     """
 
     operation: Operation
     curves: Sequence[Curve]
+    listed: bool = True
 
     @property
     def children(self) -> Sequence[Curve]:

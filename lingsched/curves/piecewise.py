@@ -52,6 +52,9 @@ class Ramp(Flattening):
         shape: How the value travels between them.
         end_field: The field of the Params that sets the step of `end`, for messages to name.
         start_field: The one that sets the step of `start`, if it is another.
+        start_role: What happens at `start`.
+        decay_fields: For a ramp that is meant to be a decay, the fields that set its two values.
+            Any other ramp is a warm-up if it rises, and a decay if it falls.
 
     Raises:
         OverflowError: One of the numbers is too large for a float.
@@ -63,6 +66,8 @@ class Ramp(Flattening):
     shape: Shape = LINEAR
     end_field: str = ""
     start_field: str = ""
+    start_role: Role = Role.START
+    decay_fields: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
         # A product of valid fields may be too large for a float, or so small that it has become 0.
@@ -91,9 +96,11 @@ class Ramp(Flattening):
         if first_step == last_step:
             yield Breakpoint(last_step, self.end_field, Role.SEAM)
             return
-        yield Breakpoint(first_step, self.start_field or self.end_field, Role.START)
-        role = Role.WARMUP_END if last > first else Role.DECAY_END
-        yield Breakpoint(last_step, self.end_field, role)
+        yield Breakpoint(first_step, self.start_field or self.end_field, self.start_role)
+        is_warmup = last > first and self.decay_fields is None
+        yield Breakpoint(
+            last_step, self.end_field, Role.WARMUP_END if is_warmup else Role.DECAY_END
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +118,16 @@ class Switch(Flattening):
         curves: One more than there are boundaries.
         field: The field of the Params behind each boundary. Its index replaces any `{}`.
         role: What happens at the boundaries.
+        listed: Whether the user listed the parts, and so could remove one that never applies.
+        may_be_empty: Whether giving a part no steps is the way to turn it off.
     """
 
     boundaries: Sequence[float]
     curves: Sequence[Curve]
     field: str = "boundaries[{}]"
     role: Role = Role.SEAM
+    listed: bool = True
+    may_be_empty: bool = False
 
     @property
     def children(self) -> Sequence[Curve]:

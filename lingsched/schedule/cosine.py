@@ -41,8 +41,9 @@ class CosineSchedule(BaseSchedule):
             (2 * steps, p.initial_value),
             curves.COSINE,
             end_field="cyclical",
+            start_role=curves.Role.REBOUND,
         )
-        wave = curves.Switch([steps], [there, back], field="total_steps")
+        wave = curves.Switch([steps], [there, back], field="total_steps", listed=False)
         return curves.Cycle([wave], [2 * steps], field="total_steps")
 
 

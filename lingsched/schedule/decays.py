@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from lingsched import curves
 from lingsched.backends import Array, Backend
+from lingsched.curves.nodes import Operation
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock
 from lingsched.schedule import amounts
@@ -65,7 +66,9 @@ class ExponentialDecay(BaseSchedule):
         if p.final is None:
             return curve
         bound = curves.Constant(p.final).within("final")
-        return curves.Combination("maximum" if p.rate < 1 else "minimum", [curve, bound])
+        # The bound need not be reached.
+        operation: Operation = "maximum" if p.rate < 1 else "minimum"
+        return curves.Combination(operation, [curve, bound], listed=False)
 
 
 class InverseTimeDecay(BaseSchedule):

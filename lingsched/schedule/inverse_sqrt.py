@@ -30,7 +30,7 @@ def _capped_step(xp: Backend, step: Array, decay_end: float | None) -> Array:
 
 
 def _cap_breakpoints(decay_end: float | None) -> list[Breakpoint]:
-    return [] if decay_end is None else [Breakpoint(decay_end, "decay_end", Role.BEND)]
+    return [] if decay_end is None else [Breakpoint(decay_end, "decay_end", Role.HOLD)]
 
 
 class TransformerSchedule(BaseSchedule):

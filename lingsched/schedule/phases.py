@@ -181,9 +181,9 @@ def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) ->
         ends.append(end)
         step = end
     if step == math.inf:
-        return curves.Switch(ends[:-1], parts, "phases[{}]")
+        return curves.Switch(ends[:-1], parts, "phases[{}]", may_be_empty=True)
     assert value is not None  # There is at least one phase.
-    return curves.Switch(ends, [*parts, curves.Constant(value)], "phases[{}]")
+    return curves.Switch(ends, [*parts, curves.Constant(value)], "phases[{}]", may_be_empty=True)
 
 
 def _travel(

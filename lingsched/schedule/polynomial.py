@@ -87,4 +87,4 @@ class Interpolated(BaseSchedule):
         ]
         values = [value for _, value in p.points]
         parts = [curves.Constant(values[0]), *legs, curves.Constant(values[-1])]
-        return curves.Switch(steps, parts, field="points[{}]")
+        return curves.Switch(steps, parts, field="points[{}]", listed=False)

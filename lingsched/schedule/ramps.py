@@ -70,7 +70,7 @@ def warmed_up(
     if steps == 0:
         return rest
     line = curves.Ramp((0, first), (steps, peak), end_field=field)
-    return curves.Switch([steps], [line, rest], field=field)
+    return curves.Switch([steps], [line, rest], field=field, listed=False)
 
 
 def ramp_then_table(boundaries: list[float], values: list[float]) -> curves.Curve:

@@ -238,7 +238,8 @@ def replayed(schedule: S, drops: list[Drops]) -> S:
         # The first entry is the factor at the start, and no boundary.
         boundaries = [step for step, _ in own_drops[1:]]
         factors = [curves.Constant(factor) for _, factor in own_drops]
-        pasts[tracker] = curves.Switch(boundaries, factors, join(path, "metric_history"))
+        field = join(path, "metric_history")
+        pasts[tracker] = curves.Switch(boundaries, factors, field, listed=False)
     view = object.__new__(type(schedule))
     vars(view).update(vars(schedule))
     view.curve = curves.Replay(schedule.curve, pasts)

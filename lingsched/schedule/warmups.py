@@ -1,5 +1,7 @@
 """A warm-up, and a decay that ends with the run."""
 
+from dataclasses import replace
+
 from lingsched import curves
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
@@ -7,6 +9,8 @@ from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Steps
+
+_DECAY_FIELDS = ("peak", "final")
 
 
 class _Params(BaseSchedule.Params):
@@ -63,6 +67,7 @@ class WarmupCosineDecay(BaseSchedule):
             curves.COSINE,
             start_field="warmup",
             end_field="length",
+            decay_fields=_DECAY_FIELDS,
         )
         return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
 
@@ -103,4 +108,5 @@ class WarmupStableDecay(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         end = p.length or 0  # `_Place` has set it.
         decay = ramps.ramp((end - p.decay, p.peak), (end, p.final), p.shape, p.power, "decay")
+        decay = replace(decay, decay_fields=_DECAY_FIELDS)
         return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
