@@ -8,6 +8,7 @@ from lingsched.hyperparams import InstantiableParams, TypedParams, checking, fie
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
+from lingsched.schedule.purpose import Purpose
 
 __all__ = ["Conversion", "Plan"]
 
@@ -21,7 +22,24 @@ LintCode = Literal[
     "decay-cut-short",
     "cosine-climbs",
     "unreached",
+    "out-of-range",
+    "decay-rises",
+    "decay-ends-early",
+    "under-one-step",
+    "past-may-move",
+    "drives-nothing",
 ]
+
+RoleName = Literal["rate", "decay", "momentum", "probability", "other"]
+
+PURPOSE_OF_FIELD = {
+    "learning_rate": Purpose.RATE,
+    "weight_decay": Purpose.DECAY,
+    "momentum": Purpose.MOMENTUM,
+    "beta1": Purpose.MOMENTUM,
+    "beta2": Purpose.MOMENTUM,
+}
+"""What a schedule is for, by the field of the optimizer that follows it."""
 
 
 class Conversion(NamedTuple):
@@ -67,6 +85,9 @@ class Plan(Mapping[str, BaseSchedule]):
         schedules: dict[str, BaseSchedule.Params] = field({}, doc="The schedules, by name.")
         optimizer: Optimizer.Params | None = field(None, doc="What the schedules drive.")
         accept: list[LintCode] = field([], doc="The findings of `lingsched check` that are meant.")
+        roles: dict[str, RoleName] = field(
+            {}, doc="What a schedule is for, by its name, where the optimizer does not say."
+        )
 
     def __init__(self, params: Params) -> None:
         try:
@@ -91,6 +112,29 @@ class Plan(Mapping[str, BaseSchedule]):
             with under(f"schedules.{name}"):
                 self._schedules[name] = schedule.Instantiate(run=self.run)
         self.optimizer = self._build_optimizer()
+        self._check_roles()
+
+    def _check_roles(self) -> None:
+        for name, role in self.params.roles.items():
+            path = f"roles.{name}"
+            if name not in self._schedules:
+                raise ConfigError(f"is not a schedule: {suggest(name, self._schedules)}", path)
+            fields = self.fields_driven_by(name)
+            if fields and role not in [PURPOSE_OF_FIELD[each].value for each in fields]:
+                raise ConfigError(
+                    f"is {role}, but the optimizer follows it as {fields[0]}. Remove the role", path
+                )
+
+    def fields_driven_by(self, name: str) -> list[str]:
+        """The fields of the optimizer or its groups that follow the schedule `name`, rate first."""
+        if self.optimizer is None:
+            return []
+        everyone = [self.optimizer, *self.optimizer.groups]
+        return [
+            each
+            for each in PURPOSE_OF_FIELD
+            if any(settings.schedule_names.get(each) == name for settings in everyone)
+        ]
 
     def _build_optimizer(self) -> Optimizer | None:
         if self.params.optimizer is None:

@@ -1,7 +1,7 @@
 """`BaseSchedule`: from resolved Params to a curve, and a curve's value in each framework."""
 
 import contextlib
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import PYTHON, Array, untraced
@@ -12,6 +12,7 @@ from lingsched.py_utils import GetGlobalStep, context_step
 from lingsched.run import Clock, Run
 from lingsched.schedule import amounts, lingvo_style
 from lingsched.schedule.evaluation import AnyStep, ManySteps, OneStep, Tensor, Values, evaluate
+from lingsched.schedule.purpose import Purpose
 from lingsched.schedule.resolve import Resolvable, Resolved, resolve
 from lingsched.schedule.stateful import Stateful, replayed
 
@@ -34,7 +35,10 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         written: The amounts such as `5 epochs` that those numbers stand for, by path.
         children: The sub-schedules, or lists of them, by name.
         curve: What the schedule computes.
+        purpose: What the values are for, in a class that is made for one use.
     """
+
+    purpose: ClassVar[Purpose | None] = None
 
     class Params(Resolvable, InstantiableParams["BaseSchedule"]):
         """The fields that every schedule has."""

@@ -6,6 +6,7 @@ from lingsched import curves
 from lingsched.backends import Array, Backend
 from lingsched.hyperparams import field, required
 from lingsched.schedule.base import BaseSchedule
+from lingsched.schedule.purpose import Purpose
 
 
 class InverseSigmoid(BaseSchedule):
@@ -14,6 +15,8 @@ class InverseSigmoid(BaseSchedule):
     >>> round(InverseSigmoid.Params().Set(k=3).Instantiate()(0), 6)
     0.75
     """
+
+    purpose = Purpose.PROBABILITY
 
     class Params(BaseSchedule.Params):
         k: float = required(ge=1, doc="Larger values decay more slowly.")
@@ -35,6 +38,8 @@ class EmaDecaySchedule(BaseSchedule):
     >>> EmaDecaySchedule.Params().Set(ema_decay=0.99).Instantiate()([0, 10000]).tolist()
     [0.1, 0.99]
     """
+
+    purpose = Purpose.MOMENTUM
 
     class Params(BaseSchedule.Params):
         ema_decay: float = field(0.9999, doc="The decay in the long run.")
