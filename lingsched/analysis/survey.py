@@ -39,6 +39,12 @@ class Survey:
         """Whether the plan gives the run's length."""
         return self.run_end < math.inf
 
+    @property
+    def is_one_update_late(self) -> bool:
+        """Whether the warm-up's first value comes twice, as under all of DeepSpeed's schedulers."""
+        first, second, third = self.at([0, 1, 2])
+        return bool(first == second < third) and self.run_end > 2
+
     def lasts_to_run_end(self, place: Placement) -> bool:
         """Whether it is the end of the run that stops this node, and not another node."""
         return place.stop == self.run_end
@@ -65,6 +71,14 @@ class Survey:
             for mark in place.marks():
                 if mark.role is role:
                     yield place, mark
+
+
+def label_of(part: curves.Curve) -> str:
+    """A part's path within its parent. It is empty for one that a schedule added itself."""
+    # `PiecewiseSchedule` puts a `Shift` around each part.
+    if isinstance(part, curves.Shift):
+        return part.curve.label
+    return part.label
 
 
 def _may_be_cut_short(place: Placement) -> bool:

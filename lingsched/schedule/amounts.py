@@ -15,12 +15,19 @@ _MOST_AMOUNTS_IN_A_MESSAGE = 6
 
 def find(params: tree.Node) -> dict[str, Slot]:
     """The fields of `params` that hold text such as `5 epochs`, by path. Children keep theirs."""
-    return dict(_amounts_in(Slot.root(params), ""))
+    amounts = _amounts_in(Slot.root(params), "")
+    return {path: slot for path, slot in amounts if isinstance(slot.value, str)}
+
+
+def bare_fractions(params: tree.Node) -> dict[str, float]:
+    """The amounts in `params` that are floats with no unit, by path. Children keep theirs."""
+    amounts = _amounts_in(Slot.root(params), "")
+    return {path: slot.value for path, slot in amounts if isinstance(slot.value, float)}
 
 
 def _amounts_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
     for inner_path, inner in _possible_amounts(slot, path):
-        if isinstance(inner.value, str):
+        if isinstance(inner.value, str | float):
             if kind_of(inner.hint) in (units.STEPS, units.PERIOD):
                 yield inner_path, inner
         elif inner.hint is not None and not isinstance(inner.value, InstantiableParams):
@@ -28,12 +35,12 @@ def _amounts_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
 
 
 def _possible_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
-    """The slots directly inside Params or a list that hold text, or may have some further in."""
+    """The slots directly inside Params or a list that hold text or a float, or may further in."""
     holder = slot.value
     is_params = isinstance(holder, tree.Node)
     items = vars(holder).items() if is_params else enumerate(holder)
     for key, value in items:
-        if isinstance(value, str | list | tuple | tree.Node):
+        if isinstance(value, str | float | list | tuple | tree.Node):
             inner_path = join(path, str(key)) if is_params else f"{path}[{key}]"
             yield inner_path, slot.child(Key(key, bracketed=not is_params), inner_path)
 

@@ -45,8 +45,37 @@ def growth(rate):
     return spec("ExponentialDecay", rate=rate)
 
 
-def branch(original):
-    return spec("Branch", schedule=original, at=500, phases=[{"to": 0}])
+def branch(original, **fields):
+    return spec("Branch", **({"schedule": original, "at": 500, "phases": [{"to": 0}]} | fields))
+
+
+def product(*schedules):
+    return spec("Product", schedules=list(schedules))
+
+
+def greatest(*schedules):
+    return spec("CombinedMaximum", schedules=list(schedules))
+
+
+def phases(*entries):
+    return spec("Phases", phases=list(entries))
+
+
+def warm_cosine(**fields):
+    return spec("WarmupCosineDecay", **({"peak": 1e-3, "warmup": 100} | fields))
+
+
+def plan_of(schedules, length=1000, **sections):
+    return lingsched.from_dict(
+        {"run": {"length": length}, "schedules": schedules, **sections}
+    ).Instantiate()
+
+
+def summary(plan):
+    return [(each.code, each.severity, each.step, each.field) for each in analysis.lint(plan)]
+
+
+HALF_A_DECAY = {"start": 1, "to": 0.1, "length": 500}
 
 
 class Case(typing.NamedTuple):
@@ -179,6 +208,139 @@ CASES = [
         trips=spec("Continuous", start_step=2000),
         near_miss=spec("Continuous", start_step=500),
     ),
+    Case(
+        code="warmup-too-long",
+        step=2000,
+        field=".schedules[0].limit",
+        trips=product(warm(2000), cosine(1000)),
+        near_miss=product(warm(100), cosine(1000)),
+    ),
+    Case(
+        code="warmup-too-long",
+        step=2000,
+        field=".schedules[0].limit",
+        trips=least(warm(2000), cosine(1000)),
+        near_miss=product(line((0, 0.9), (2000, 1)), cosine(1000)),
+    ),
+    Case(
+        code="decay-rises",
+        step=100,
+        field=".final",
+        trips=warm_cosine(peak=3e-5, final=1e-4),
+        near_miss=warm_cosine(peak=1e-4, final=1e-4),
+    ),
+    Case(
+        code="decay-rises",
+        step=800,
+        field=".final",
+        trips=spec("WarmupStableDecay", peak=1e-3, final=0.1, decay=200),
+        near_miss=spec("WarmupStableDecay", peak=1e-3, final=1e-4, decay=200),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".total_steps",
+        trips=cosine(500, 1e-3, 1e-5),
+        near_miss=cosine(850, 1e-3, 1e-5),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".length",
+        trips=warm_cosine(final=1e-5, length=500),
+        near_miss=pieces([500], warm_cosine(final=1e-5, length=500), constant(1e-5)),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".phases[0]",
+        trips=phases(HALF_A_DECAY),
+        near_miss=phases(HALF_A_DECAY, {}),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".points[1]",
+        trips=spec("Interpolated", points=[(0, 1), (500, 0.1)]),
+        near_miss=spec("Interpolated", points=[(0, 1), (500, 0.1), (1000, 0.1)]),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".schedules[0].limit",
+        trips=greatest(line((0, 1), (1000, 0)), constant(0.5)),
+        near_miss=greatest(line((0, 1), (1000, 0)), constant(0.1)),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=500,
+        field=".schedule.total_steps",
+        trips=spec("Held", schedule=cosine(450, 1, 0.1), every=100),
+        near_miss=table([100, 200], [1, 0.1, 0.01]),
+    ),
+    Case(
+        code="decay-ends-early",
+        step=200,
+        field=".min",
+        trips=spec("Continuous", start_step=0, half_life_steps=100, min=0.25),
+        near_miss=spec("Transformer", warmup_steps=100, decay_end=200),
+    ),
+    Case(
+        code="under-one-step",
+        step=0,
+        field=".at",
+        trips=branch(constant(1), at=0.9),
+        near_miss=branch(constant(1), at="90%"),
+    ),
+    Case(
+        code="under-one-step",
+        step=0,
+        field=".warmup_steps",
+        trips=spec("Transformer", warmup_steps=0.1),
+        near_miss=spec("Transformer", warmup_steps=1.0),
+    ),
+    Case(
+        code="under-one-step",
+        step=0,
+        field=".schedules[1].boundaries[0]",
+        trips=product(constant(1), table([0.5], [2, 1])),
+        near_miss=product(constant(1), table([1.5], [0.5, 0.25])),
+    ),
+    Case(
+        code="past-may-move",
+        step=500,
+        field=".original_length",
+        trips=branch(warm_cosine()),
+        near_miss=branch(warm_cosine(), original_length=800),
+    ),
+    Case(
+        code="past-may-move",
+        step=500,
+        field=".original_length",
+        trips=branch(cosine("100%")),
+        near_miss=branch(cosine(800)),
+    ),
+    Case(
+        code="past-may-move",
+        step=500,
+        field=".original_length",
+        trips=branch(spec("WarmupStableDecay", peak=1, decay=100)),
+        near_miss=branch(phases({"start": 1, "length": 600}, {"to": 0})),
+    ),
+    Case(
+        code="past-may-move",
+        step=500,
+        field=".schedules[1].original_length",
+        trips=product(spec("DevBased"), branch(warm_cosine())),
+        near_miss=branch(branch(warm_cosine(), at=300), original_length=800),
+    ),
+    Case(
+        code="unreached",
+        step=0,
+        field=".schedules[1]",
+        trips=greatest(spec("DevBased"), constant(0.01), constant(0.1)),
+        near_miss=greatest(spec("DevBased"), constant(0.1)),
+    ),
 ]
 
 
@@ -189,7 +351,104 @@ def test_a_mistake_and_its_near_miss(case):
 
 
 def test_every_code_is_tripped():
-    assert {case.code for case in CASES} == set(typing.get_args(LintCode))
+    of_whole_plans = {"out-of-range", "drives-nothing"}  # Their tests follow.
+    assert {case.code for case in CASES} | of_whole_plans == set(typing.get_args(LintCode))
+
+
+@pytest.mark.parametrize(
+    ("name", "optimizer", "step", "trips", "near_miss"),
+    [
+        # The first line passes 1 at 1,000 * 0.1 / 0.6 steps, and the second 0 at half of the run.
+        ("beta2", "adamw", 167, line((0, 0.9), (1000, 1.5)), line((0, 0.9), (1000, 0.999))),
+        ("weight_decay", "adamw", 501, line((0, 0.1), (1000, -0.1)), line((0, 0.1), (500, 0))),
+        ("weight_decay", "sgd", 0, constant(-0.1), constant(2)),
+        ("momentum", "sgd", 0, constant(1), constant(0)),
+    ],
+)
+def test_a_scheduled_value_keeps_the_bounds_of_its_field(name, optimizer, step, trips, near_miss):
+    def found(value):
+        schedules = {"learning_rate": constant(1), name: value}
+        return summary(plan_of(schedules, optimizer={"name": optimizer}))
+
+    assert found(trips) == [("out-of-range", "error", step, f"schedules.{name}")]
+    assert found(near_miss) == []
+
+
+def test_the_bounds_follow_a_group_and_not_the_name():
+    section = {"name": "adamw", "groups": [{"match": "head", "beta2": "head_lr"}]}
+    plan = plan_of({"learning_rate": constant(1), "head_lr": constant(1.5)}, optimizer=section)
+    [found] = analysis.lint(plan)
+    assert found.problem == "the value reaches 1.5, and beta2 must be at least 0, below 1"
+
+
+@pytest.mark.parametrize(
+    ("role", "outside", "inside"), [("probability", 1.1, 1), ("momentum", 1.1, 1), ("decay", -1, 2)]
+)
+def test_a_role_has_bounds(role, outside, inside):
+    def found(value):
+        return summary(plan_of({"x": constant(value)}, roles={"x": role}))
+
+    assert found(outside) == [("out-of-range", "error", 0, "schedules.x")]
+    assert found(inside) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("beta_2", "beta2"),
+        ("wd", "weight_decay"),
+        ("weight-decay", "weight_decay"),
+        ("wieght_decay", "weight_decay"),
+    ],
+)
+def test_a_schedule_that_was_meant_for_the_optimizer(name, meant):
+    schedules = {"learning_rate": constant(1), name: constant(0.5)}
+    [found] = analysis.lint(plan_of(schedules, optimizer={"name": "adamw"}))
+    assert (found.code, found.field) == ("drives-nothing", f"schedules.{name}")
+    assert found.fix.startswith(f"Did you mean {meant}?")
+    assert summary(plan_of(schedules, optimizer={"name": "adamw", meant: name})) == []
+    assert summary(plan_of(schedules, optimizer={"name": "adamw"}, roles={name: "other"})) == []
+
+
+@pytest.mark.parametrize("name", ["beta", "kl_beta", "ema_decay", "disc_lr", "ema_momentum"])
+def test_a_schedule_for_the_training_loop_may_drive_nothing(name):
+    schedules = {"learning_rate": constant(1), name: constant(0.5)}
+    for optimizer in ("adamw", "sgd"):
+        assert summary(plan_of(schedules, optimizer={"name": optimizer})) == []
+
+
+def test_the_messages_name_the_cure():
+    [share] = analysis.lint(plan_of({"lr": branch(constant(1), at=0.9)}))
+    assert share.fix == "For a share of the run, write 90%."
+    [rises] = analysis.lint(plan_of({"lr": warm_cosine(peak=3e-5, final=1e-4, warmup=4)}, 24))
+    assert rises.problem.startswith("final (0.0001) is above peak (3e-05)")
+
+
+def test_lingvos_default_length_is_only_a_cap():
+    rate = cosine(100_000, 1, 0.01)
+    assert findings(rate, length=4_000_000) == []
+    assert [code for code, _, _ in findings(rate, length=3_000_000)] == ["decay-ends-early"]
+
+
+class Renamed(schedule.BaseSchedule):
+    """What `Transformer`, `Piecewise` and `CombinedMinimum` declare, under other names."""
+
+    def Curve(self, p):
+        bends = [
+            curves.Breakpoint(200, "climb", curves.Role.WARMUP_END),
+            curves.Breakpoint(100, "freeze", curves.Role.HOLD),
+        ]
+        held = curves.Formula(lambda xp, step: xp.minimum(xp.to_float(step) + 1, 101.0), bends)
+        capped = curves.Combination("minimum", [held, curves.Constant(500).within("cap")])
+        return curves.Switch([2000], [capped, curves.Constant(1).within("tail")], field="turn")
+
+
+def test_no_rule_goes_by_the_name_of_a_field():
+    assert findings(Renamed.Params()) == [
+        ("unreached", 0, "learning_rate.cap"),
+        ("peak-missed", 200, "learning_rate.climb"),
+        ("unreached", 2000, "learning_rate.tail"),
+    ]
 
 
 def test_a_value_that_is_no_rate_may_jump_and_rest_on_0():
@@ -205,10 +464,10 @@ def test_the_shipped_configs_are_clean(path):
     assert analysis.lint(lingsched.load(path).Instantiate()) == []
 
 
-def test_real_dumps_raise_no_error():
+def test_real_dumps_are_clean():
     for dump in public("lingvo_dumps").glob("*.txt*"):
         found = analysis.lint(lingsched.load(dump).Instantiate())
-        assert "error" not in {finding.severity for finding in found}
+        assert found == []
 
 
 class LateDecay(schedule.BaseSchedule):

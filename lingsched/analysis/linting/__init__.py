@@ -1,0 +1,1 @@
+"""The rules of `lint`, in a file for each thing that they look at."""
