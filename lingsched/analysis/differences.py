@@ -22,7 +22,6 @@ TOLERANCE = 1e-9
 _CANCELLATION = 1e-15
 """Where terms cancel to about 0, rounding leaves up to this share of the curve's highest value."""
 
-_SAMPLES = 250_000
 _HORIZONS_COMPARED = 10
 """With no run length, the comparison goes well past the last breakpoint, as tails may part late."""
 
@@ -44,11 +43,14 @@ class CurveDiff:
         steps: The comparison covers the steps before this one.
         first: Where they first differ, or None if they never do.
         largest: Where they differ most, or None if they never do.
+        sampled: Whether there were too many steps to compare every one. A difference that was found
+            is real, but an earlier or a larger one may have been missed.
     """
 
     steps: int
     first: Gap | None
     largest: Gap | None
+    sampled: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Diff:
             is at its default, or that the plan does not have.
         curves: By name, the comparison of each schedule that both have. It covers the steps before
             its `steps`. Its `first` and `largest` difference each have a `step` and the values `a`
-            and `b`, or are None if the values are the same.
+            and `b`, or are None if the values are the same. It is `sampled` if not every step was
+            compared.
         only_in_a: The names of the schedules that only the first plan has.
         only_in_b: The names of the schedules that only the second plan has.
         optimizer: What the schedules alone do not tell, or None if there is nothing of the kind, as
@@ -110,7 +113,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     """Compares two plans, field by field and step by step, as `lingsched diff` does.
 
     Values are the same within 1e-9 relative, however the plans spell them. Up to a million steps,
-    every one is compared. Beyond that, 250,000 are, and those around each breakpoint.
+    every one is compared. Beyond that, a sample is, and the comparison is marked as `sampled`.
 
     >>> from lingsched import Plan, schedule
     >>> def plan(drop_at):
@@ -210,29 +213,35 @@ def _compare(a: Curve, b: Curve, until: int | None) -> CurveDiff:
     if until is None:
         until = _HORIZONS_COMPARED * max(sampling.horizon(a, None), sampling.horizon(b, None))
     length = min(until, limits.LAST_STEP)
-    samples = np.union1d(
-        sampling.sample(a, length - 1, count=_SAMPLES),
-        sampling.sample(b, length - 1, count=_SAMPLES),
-    )
-    sizes = np.abs([sampling.evaluate(a, samples), sampling.evaluate(b, samples)])
-    rounding_near_zero = _CANCELLATION * np.nan_to_num(sizes, posinf=0).max(initial=0)
+    sample = sampling.Sample([a, b], length)
+    sampled = not sample.is_complete
+    values_a = sampling.evaluate(a, sample.steps)
+    values_b = sampling.evaluate(b, sample.steps)
+    rounding_near_zero = _CANCELLATION * max(_largest_size(values_a), _largest_size(values_b))
 
-    def gap_sizes(steps: Steps) -> Values:
+    def gaps_between(in_a: Values, in_b: Values) -> Values:
         """0 where the values are the same. A NaN on one side only is the largest of all gaps."""
-        in_a = sampling.evaluate(a, steps)
-        in_b = sampling.evaluate(b, steps)
         with np.errstate(all="ignore"):
             same = np.isclose(in_a, in_b, rtol=TOLERANCE, atol=rounding_near_zero, equal_nan=True)
             return np.where(same, 0, np.nan_to_num(np.abs(in_a - in_b), nan=np.inf))
+
+    def gap_sizes(steps: Steps) -> Values:
+        return gaps_between(sampling.evaluate(a, steps), sampling.evaluate(b, steps))
 
     def gap_at(step: int) -> Gap:
         in_a = sampling.evaluate(a, [step]).item()
         in_b = sampling.evaluate(b, [step]).item()
         return Gap(step=step, a=in_a, b=in_b)
 
-    differing = np.flatnonzero(gap_sizes(samples))
+    gaps = gaps_between(values_a, values_b)
+    differing = sample.steps[gaps > 0]
     if len(differing) == 0:
-        return CurveDiff(steps=length, first=None, largest=None)
-    first = sampling.first(lambda steps: gap_sizes(steps) > 0, samples, differing[0])
-    largest = sampling.highest(gap_sizes, samples)
-    return CurveDiff(steps=length, first=gap_at(first), largest=gap_at(largest))
+        return CurveDiff(steps=length, first=None, largest=None, sampled=sampled)
+    largest = sample.highest(gap_sizes, gaps)
+    seen = sampling.distinct(differing, np.array([largest]))
+    first = sample.first(lambda steps: gap_sizes(steps) > 0, seen)
+    return CurveDiff(steps=length, first=gap_at(first), largest=gap_at(largest), sampled=sampled)
+
+
+def _largest_size(values: Values) -> float:
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from lingsched.analysis import sampling
+from lingsched.analysis.profiles import Profile, profile
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve, Role
 from lingsched.errors import join
@@ -57,6 +58,8 @@ class Landmarks:
             before its `stop`, and from the value `first` to `last`. Its `trend` is `rises`,
             `falls`, `holds` or `varies`. `field` names the field that ends it, and `written` is
             that field's amount, such as `5 epochs`; either may be empty.
+        sampled: Whether the run is too long to look at every step. Then `mean` is an estimate, and
+            `peak` and each `trend` are what a sample and a search from it found.
     """
 
     steps: int
@@ -66,12 +69,13 @@ class Landmarks:
     last: float
     mean: float
     phases: list[Stretch]
+    sampled: bool = False
 
 
 def landmarks(schedule: BaseSchedule, total_steps: int | None = None) -> Landmarks:
     """Outlines a schedule by its main values and its phases, as `lingsched show` does.
 
-    Up to 80,000 steps, every one is looked at. Beyond that, the result comes from a sample.
+    Up to a million steps, every one is looked at. Beyond that, the result is marked as `sampled`.
 
     >>> from lingsched import schedule
     >>> s = schedule.LinearRampupDecay.Params().Set(peak=20, end=100).Instantiate()
@@ -90,28 +94,22 @@ def landmarks(schedule: BaseSchedule, total_steps: int | None = None) -> Landmar
         The first, peak, last and mean values, and the stretches between breakpoints.
     """
     schedule = schedule.Replayed()
-    curve = schedule.curve
-    length = sampling.horizon(curve, total_steps)
-    steps = sampling.sample(curve, length - 1, count=20_000)
-    values = sampling.evaluate(curve, steps)
-    peak_step = sampling.highest(lambda some_steps: sampling.evaluate(curve, some_steps), steps)
+    length = sampling.horizon(schedule.curve, total_steps)
+    return landmarks_of(schedule, profile(schedule.curve, length))
+
+
+def landmarks_of(schedule: BaseSchedule, seen: Profile) -> Landmarks:
+    """The same for a replayed schedule, whose profile is at hand."""
     return Landmarks(
-        steps=length,
-        first=float(values[0]),
-        peak=schedule(peak_step),
-        peak_step=peak_step,
-        last=float(values[-1]),
-        mean=_sum_over_all_steps(steps, values) / length,
-        phases=_stretches(schedule, steps, values, length),
+        steps=seen.length,
+        first=float(seen.values[0]),
+        peak=schedule(seen.peak_step),
+        peak_step=seen.peak_step,
+        last=float(seen.values[-1]),
+        mean=seen.mean,
+        phases=_stretches(schedule, seen.steps, seen.values, seen.length),
+        sampled=not seen.sample.is_complete,
     )
-
-
-def _sum_over_all_steps(steps: Steps, values: Values) -> float:
-    """Takes the steps between two samples to lie on a straight line."""
-    with np.errstate(all="ignore"):
-        trapezoids = np.sum((values[1:] + values[:-1]) * np.diff(steps)) / 2
-        # Trapezoids count only half of the first step and half of the last.
-        return float(trapezoids + (values[0] + values[-1]) / 2)
 
 
 def _stretches(schedule: BaseSchedule, steps: Steps, values: Values, length: int) -> list[Stretch]:

@@ -13,9 +13,10 @@ import numpy as np
 
 from lingsched import units
 from lingsched._io import files
-from lingsched.analysis import sampling
+from lingsched.analysis import sampling, tracing
 from lingsched.analysis.group_lines import GroupLine, group_lines
-from lingsched.analysis.landmarks import Stretch, landmarks
+from lingsched.analysis.landmarks import Stretch, landmarks_of
+from lingsched.analysis.profiles import Profile, profile
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.logs import Log
 from lingsched.plan import Plan
@@ -34,6 +35,8 @@ _WIDTH = 8
 _AXIS_HEIGHT = 0.9
 _PANEL_HEIGHT = 2.6
 _MOST_FULL_PANELS = 40
+
+_BAND_OPACITY = 0.5
 
 _MOST_PHASE_ENDS = 16
 """With more, such as those of a cycle, their lines would hide the curve, and none is drawn."""
@@ -64,7 +67,8 @@ def plot(
     Each name of a schedule gets a panel, with a line for each plan that has it. Single schedules
     share a panel named `value`. A group of the optimizer whose rate is scaled or fixed gets a
     dashed line. With `layer_decay`, that is the rate of its highest layer, and the layer below
-    always gets one. No window is opened.
+    always gets one. Where waves are too close to tell apart, a band shows their lowest and highest
+    values. A panel says so if it rests on a sample. No window is opened.
 
     >>> from lingsched import schedule
     >>> short = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()
@@ -96,6 +100,8 @@ def plot(
     figure: Figure = figure_class(figsize=(_WIDTH, height), layout="constrained")
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for name, axes in zip(names, panels, strict=True):
+        # The scales come first, since a curve is traced to suit them.
+        _style(axes, log_x=log_x, log_y=log_y)
         lines = {}
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
             groups = groups_by_label[label].get(name, [])
@@ -117,7 +123,6 @@ def plot(
         if len(lines) > 1 or len(plans) > 1:
             _add_legend(axes, lines)
         axes.set_ylabel(_printable(name), parse_math=False)
-        _style(axes, log_x=log_x, log_y=log_y)
     panels[-1].set_xlabel(x)
     return figure
 
@@ -148,17 +153,18 @@ def _draw_schedule(
     axes: Axes, schedule: BaseSchedule, unit: str, *, colour: str, label_phases: bool
 ) -> Line2D:
     """Draws the curve, and a dotted line where each of its phases ends."""
-    curve = schedule.Replayed().curve
+    schedule = schedule.Replayed()
     run = schedule.run
-    length = sampling.horizon(curve, run.total_steps)
-    steps, values = sampling.trace(curve, length)
-    [line] = axes.plot(_amounts(steps, run, unit), values, color=colour, linewidth=1.6)
+    length = sampling.horizon(schedule.curve, run.total_steps)
+    seen = profile(schedule.curve, length)
+    line = _draw_curve(axes, seen, run, unit, colour)
+    line.set_linewidth(1.6)
 
     # The last phase ends with the run, at the edge of the panel.
-    phases = landmarks(schedule, run.total_steps).phases[:-1]
+    phases = landmarks_of(schedule, seen).phases[:-1]
     if len(phases) > _MOST_PHASE_ENDS:
         return line
-    half_height = float(np.nanmax(values, initial=0)) / 2
+    half_height = float(np.nanmax(seen.values, initial=0)) / 2
     last_labelled_step = -math.inf
     for phase in phases:
         [position] = _amounts([phase.stop], run, unit)
@@ -168,6 +174,18 @@ def _draw_schedule(
             # The label goes to the edge that the curve is further from.
             _label_phase(axes, phase, position, at_bottom=phase.last > half_height)
             last_labelled_step = phase.stop
+    return line
+
+
+def _draw_curve(axes: Axes, seen: Profile, run: Run, unit: str, colour: str) -> Line2D:
+    """Draws a line, which gives way to a band wherever the waves are crowded."""
+    steps, values, bands = tracing.line_and_bands(seen, log_x=axes.get_xscale() == "log")
+    [line] = axes.plot(_amounts(steps, run, unit), values, color=colour)
+    for band in bands:
+        positions = _amounts(band.steps, run, unit)
+        axes.fill_between(positions, band.lows, band.highs, color=colour, alpha=_BAND_OPACITY)
+    if not seen.sample.is_complete:
+        axes.set_title("from a sample of the steps", loc="right", fontsize=7, color="0.4")
     return line
 
 
@@ -182,14 +200,14 @@ def _draw_groups(
     """Draws each in dashes, in `colour` or else in one of its own. Gives the legend's entries."""
     entries = {}
     for index, (group, dashes) in enumerate(zip(groups, itertools.cycle(_DASHES))):
-        steps, values = sampling.trace(group.curve, group.length)
-        positions = _amounts(steps, run, unit)
-        [line] = axes.plot(positions, values, dashes=dashes, linewidth=1.3)
+        seen = profile(group.curve, group.length)
         if index < _MOST_GROUPS_LABELLED:
-            line.set_color(colour or f"C{index + 1}")
+            line = _draw_curve(axes, seen, run, unit, colour or f"C{index + 1}")
+            line.set(dashes=dashes, linewidth=1.3)
             entries[prefix + group.label] = line
         else:
-            line.set(color=colour or "0.6", linestyle="-", linewidth=0.5)
+            line = _draw_curve(axes, seen, run, unit, colour or "0.6")
+            line.set_linewidth(0.5)
             entries[f"{prefix}{len(groups) - _MOST_GROUPS_LABELLED} more"] = line
     return entries
 

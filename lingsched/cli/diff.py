@@ -82,7 +82,8 @@ def _print_optimizer(result: OptimizerDiff) -> None:
             _print_curve(name, curve)
     if result.equal:
         steps = min(curve.steps for curve in result.curves.values())
-        output.say(f"optimizer: the same rates before step {steps:,}")
+        basis = _basis(*result.curves.values())
+        output.say(f"optimizer: the same rates before step {steps:,}{basis}")
 
 
 def _field_text(path: str, value: object) -> str:
@@ -96,12 +97,18 @@ def _field_text(path: str, value: object) -> str:
 
 def _print_curve(name: str, curve: CurveDiff) -> None:
     if curve.first is None or curve.largest is None:
-        output.say(f"{name}: the same values before step {curve.steps:,}")
+        output.say(f"{name}: the same values before step {curve.steps:,}{_basis(curve)}")
         return
-    output.say(f"{name}: DIFFERENT")
+    output.say(f"{name}: DIFFERENT{_basis(curve)}")
     output.say(f"first at {_gap_text(curve.first)}", indent=2)
     size = abs(curve.largest.a - curve.largest.b)
     output.say(f"largest gap {size:.4g} at {_gap_text(curve.largest)}", indent=2)
+
+
+def _basis(*curves: CurveDiff) -> str:
+    if any(curve.sampled for curve in curves):
+        return " (from a sample of the steps)"
+    return ""
 
 
 def _gap_text(gap: Gap) -> str:

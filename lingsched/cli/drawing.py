@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 
-from lingsched.analysis import sampling
+from lingsched.analysis import tracing
+from lingsched.analysis.profiles import Profile
 from lingsched.analysis.sampling import Values
-from lingsched.curves import Curve
 
 # In characters. With the labels to its left, a drawing fits in 80 columns.
 _COLUMNS = 66
@@ -19,11 +19,14 @@ _DOTS_UP = 4 * _ROWS
 _BLANK_BRAILLE = "\u2800"
 
 
-def draw(curve: Curve, length: int) -> str:
-    """The first `length` steps of a curve, with axes. The range of the values includes 0."""
-    last_step = length - 1
-    steps = sampling.sample(curve, last_step, count=2 * _DOTS_ACROSS)
-    values = sampling.evaluate(curve, steps)
+def draw(seen: Profile) -> str:
+    """A curve with axes. The range of the values includes 0, and crowded waves fill their range."""
+    last_step = seen.length - 1
+    # A step is rounded to the nearest dot, so each column of dots begins half a dot early.
+    edges = (np.arange(_DOTS_ACROSS) - 0.5) * last_step / (_DOTS_ACROSS - 1)
+    kept = tracing.outline(seen, edges)
+    steps = seen.steps[kept]
+    values = seen.values[kept]
     finite = values[np.isfinite(values)]
     low = finite.min(initial=0)
     high = finite.max(initial=0)

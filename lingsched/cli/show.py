@@ -3,9 +3,11 @@
 import argparse
 
 from lingsched import analysis, units
+from lingsched.analysis import sampling
 from lingsched.analysis.group_text import describe_optimizer
 from lingsched.analysis.groups import groups_of
-from lingsched.analysis.landmarks import Stretch
+from lingsched.analysis.landmarks import Stretch, landmarks_of
+from lingsched.analysis.profiles import profile
 from lingsched.cli import drawing, inputs, options, output
 from lingsched.cli.output import Alignment, ExitCode
 from lingsched.hyperparams import registry
@@ -27,9 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     plan = inputs.load_plan(args.config, args)
-    outlines = {
-        name: analysis.landmarks(schedule, plan.total_steps) for name, schedule in plan.items()
-    }
+    outlines = {}
+    drawings = {}
+    for name, schedule in plan.items():
+        replayed = schedule.Replayed()
+        seen = profile(replayed.curve, sampling.horizon(replayed.curve, plan.total_steps))
+        outlines[name] = landmarks_of(replayed, seen)
+        if args.format != "json":
+            drawings[name] = drawing.draw(seen)
     optimizer = analysis.outline_optimizer(plan) if groups_of(plan) else None
     if args.format == "json":
         result: dict[str, object] = {"total_steps": plan.total_steps, "schedules": outlines}
@@ -45,7 +52,7 @@ def run(args: argparse.Namespace) -> ExitCode:
             print()
         output.say(f"{name}: {registry.config_name(type(schedule))}")
         print()
-        print(drawing.draw(schedule.Replayed().curve, outline.steps))
+        print(drawings[name])
         print()
         _print_main_values(outline)
         print()
@@ -70,6 +77,8 @@ def _print_main_values(outline: analysis.Landmarks) -> None:
         ("mean", f"{outline.mean:.4g}", ""),
     ]
     output.table(rows, align=["left", "left", "left"])
+    if outline.sampled:
+        output.say("The drawing, the peak and the mean rest on a sample of the steps.", indent=2)
 
 
 def _print_phases(phases: list[Stretch], run: Run) -> None:
