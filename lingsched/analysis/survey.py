@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from lingsched import curves
 from lingsched.analysis import sampling
+from lingsched.analysis.profiles import profile
 from lingsched.analysis.sampling import Mask, Values
 from lingsched.curves import Breakpoint, Placement, Role
 
@@ -17,7 +18,8 @@ class Survey:
     Attributes:
         run_end: The run's length, which is infinite if the plan gives none.
         length: How many steps were surveyed, which is always finite.
-        steps: A sample of those steps.
+        sample: What chose `steps`. It says whether they are all, and can search on from them.
+        steps: Those steps, or a sample of them as `Profile` describes it.
         values: The curve at `steps`.
         marks: The curve's breakpoints, in order.
         places: Each node that applies somewhere in the run.
@@ -28,8 +30,10 @@ class Survey:
         self._curve = curve
         self.run_end = math.inf if total_steps is None else total_steps
         self.length = sampling.horizon(curve, total_steps)
-        self.steps = sampling.sample(curve, self.length - 1, count=5000)
-        self.values = sampling.evaluate(curve, self.steps)
+        seen = profile(curve, self.length)
+        self.sample = seen.sample
+        self.steps = seen.steps
+        self.values = seen.values
         self.marks = curve.breakpoints(self.length)
         self.places = [place for place in curve.walk(self.run_end) if place.start < place.stop]
         self.binding_places = [place for place in self.places if not _may_be_cut_short(place)]
