@@ -11,8 +11,9 @@ from unittest import mock
 
 from lingsched import analysis
 from lingsched._io import files
-from lingsched.analysis import sampling
+from lingsched.analysis import tracing
 from lingsched.analysis.catalogue import FieldInfo, ScheduleInfo, describe_fields
+from lingsched.analysis.profiles import profile
 from lingsched.curves import Curve
 from lingsched.hyperparams import registry
 from lingsched.run import Run
@@ -145,7 +146,7 @@ def _draw_gallery() -> None:
         length = schedule.run.total_steps
         if length is None:
             length = _length_to_draw(curve, asked)
-        steps, values = sampling.trace(curve, length)
+        steps, values = tracing.line(profile(curve, length))
         axes = figure.add_subplot(rows, _COLUMNS, number, xticks=[], yticks=[])
         axes.plot(steps, values, linewidth=1.3)
         axes.update_datalim([(0, 0)])  # With no ticks, a height means something only from 0.
