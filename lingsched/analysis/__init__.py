@@ -11,7 +11,7 @@ from lingsched.analysis.groups import OptimizerOutline, outline_optimizer
 from lingsched.analysis.landmarks import Landmarks, landmarks
 from lingsched.analysis.lint import Finding, lint
 
-# All that needs the readers of logs is imported on first use, so that other commands start sooner.
+# What only some commands need is imported on first use, so that the others start sooner.
 # A name that is also a submodule's, as `lint` is, cannot wait: importing that module would take it.
 _ON_FIRST_USE = {
     "Audit": "lingsched.analysis.auditing",
@@ -20,6 +20,7 @@ _ON_FIRST_USE = {
     "NoPlanError": "lingsched.analysis.auditing.inferring",
     "infer": "lingsched.analysis.auditing.inferring",
     "inference": "lingsched.analysis.auditing.inferring",
+    "branch": "lingsched.analysis.branching",
     "plot": "lingsched.analysis.plots",
     "Log": "lingsched.logs",
     "read_log": "lingsched.logs",
@@ -28,6 +29,7 @@ _ON_FIRST_USE = {
 if TYPE_CHECKING:
     from lingsched.analysis.auditing import Audit, audit
     from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
+    from lingsched.analysis.branching import branch
     from lingsched.analysis.plots import plot
     from lingsched.logs import Log, read_log
 else:
@@ -52,6 +54,7 @@ __all__ = [
     "NoPlanError",
     "OptimizerOutline",
     "audit",
+    "branch",
     "describe",
     "diff",
     "equality",

@@ -141,7 +141,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
         lengths = [plan.total_steps for plan in (a, b) if plan.total_steps is not None]
         until = max(lengths, default=None)
     curves = {
-        name: _compare(a[name].Replayed().curve, b[name].Replayed().curve, until)
+        name: compare_curves(a[name].Replayed().curve, b[name].Replayed().curve, until)
         for name in a
         if name in b
     }
@@ -172,7 +172,7 @@ def _compare_optimizers(a: Plan, b: Plan, until: int | None) -> OptimizerDiff | 
     if not (compared or groups_a or groups_b):
         return None
     return OptimizerDiff(
-        curves={pair.name: _compare(pair.a, pair.b, until) for pair in compared},
+        curves={pair.name: compare_curves(pair.a, pair.b, until) for pair in compared},
         only_in_a=_unpaired(groups_a, paired=pairs.keys()),
         only_in_b=_unpaired(groups_b, paired=pairs.values()),
         reordered=list(pairs.values()) != sorted(pairs.values()),
@@ -209,7 +209,8 @@ def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
         yield path, value
 
 
-def _compare(a: Curve, b: Curve, until: int | None) -> CurveDiff:
+def compare_curves(a: Curve, b: Curve, until: int | None) -> CurveDiff:
+    """Compares the values before step `until`, or else to well past the last breakpoint."""
     if until is None:
         until = _HORIZONS_COMPARED * max(sampling.horizon(a, None), sampling.horizon(b, None))
     length = min(until, limits.LAST_STEP)

@@ -58,7 +58,7 @@ def profile(curve: Curve, length: int) -> Profile:
         steps, values = _with(extremes, curve, steps, values)
         found = [
             *_onset(_is_negative, curve, sample, steps[_is_negative(values)]),
-            *_onset(_is_not_finite, curve, sample, steps[_is_not_finite(values)]),
+            *_onset(is_not_finite, curve, sample, steps[is_not_finite(values)]),
         ]
         steps, values = _with(np.array(found, np.int64), curve, steps, values)
         steps, values = _with_zeros_in_full(curve, sample, steps, values)
@@ -78,12 +78,13 @@ def _is_negative(values: Values) -> Mask:
     return values < 0
 
 
-def _is_not_finite(values: Values) -> Mask:
+def is_not_finite(values: Values) -> Mask:
+    """Where a value is NaN, or beyond float32."""
     return np.asarray(~(np.abs(values) <= _FLOAT32.max))
 
 
-def _is_zero(values: Values) -> Mask:
-    # Accelerators flush a smaller float32 to 0.
+def is_zero(values: Values) -> Mask:
+    """Where a value is 0, or so small a float32 that accelerators flush it to 0."""
     return np.asarray(np.abs(values) < _FLOAT32.tiny)
 
 
@@ -99,20 +100,20 @@ def _with_zeros_in_full(
     curve: Curve, sample: Sample, steps: Steps, values: Values
 ) -> tuple[Steps, Values]:
     def is_zero_at(some: Steps) -> Mask:
-        return _is_zero(sampling.evaluate(curve, some))
+        return is_zero(sampling.evaluate(curve, some))
 
     def begins_two_zeros(some: Steps) -> Mask:
         # The first steps are always in a sample, and zeros there must not hide later ones.
         return is_zero_at(some) & is_zero_at(some + 1) & (some > 0) & (some < sample.length - 1)
 
-    zeros = steps[_is_zero(values)]
+    zeros = steps[is_zero(values)]
     steps, values = _with(zeros[zeros < sample.length - 1] + 1, curve, steps, values)
     seen = zeros[begins_two_zeros(zeros)]
     if len(seen) == 0:
         return steps, values
     start = sample.first(begins_two_zeros, seen)
     found = [start - 1, start, start + 1]
-    later = steps[(steps > start) & ~_is_zero(values)]
+    later = steps[(steps > start) & ~is_zero(values)]
     if len(later) > 0:
         found.append(sample.first(lambda some: (some > start) & ~is_zero_at(some), later))
     return _with(np.array(found), curve, steps, values)

@@ -61,6 +61,13 @@ class Survey:
         """The step at which a condition on the values begins, as first seen in `values[index]`."""
         return sampling.first(lambda steps: holds(self.at(steps)), self.steps, index)
 
+    def first(self, holds: Callable[[Values], Mask]) -> int | None:
+        """The first step whose value meets a condition, or None if none is seen to."""
+        seen = self.steps[holds(self.values)]
+        if len(seen) == 0:
+            return None
+        return self.sample.first(lambda steps: holds(self.at(steps)), seen)
+
     def field_behind(self, step: int) -> str:
         """The field of a breakpoint on or just before `step`, or else the innermost part there."""
         for mark in reversed(self.marks):
@@ -89,14 +96,14 @@ def _may_be_cut_short(place: Placement) -> bool:
     """Whether it is by design that the run may leave this node unfinished.
 
     A run has to end somewhere in a series of repeats, and a `Branch` is there to leave its
-    original schedule.
+    original schedule, or to take up only the rest of it.
     """
     while place.parent is not None:
         parent = place.parent.curve
         if isinstance(parent, curves.Cycle):
             return True
         if isinstance(parent, curves.Switch):
-            if parent.role is Role.RESTART:
+            if parent.role in (Role.RESTART, Role.RESUME):
                 return True
             if parent.role is Role.BRANCH and place.curve is parent.curves[0]:
                 return True

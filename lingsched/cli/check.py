@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lingsched import analysis
 from lingsched.analysis.equality import TOLERANCE
+from lingsched.analysis.profiles import sampled_schedules
 from lingsched.cli import frameworks, inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.plan import Plan
@@ -26,6 +27,7 @@ class _Report:
     file: str
     findings: list[analysis.Finding]
     equality: dict[str, analysis.Equality]
+    sampled: list[str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +48,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     names = inputs.with_keys(args.configs, args.key)
     plans = {name: inputs.build(params) for name, params in zip(names, loaded, strict=True)}
     findings = {}
+    sampled = {path: sampled_schedules(plan) for path, plan in plans.items()}
     for path, plan in plans.items():
         if plan.total_steps is None:
             output.remark(f"{path} has no run.length, so nothing is checked against the run's end")
@@ -53,6 +56,8 @@ def run(args: argparse.Namespace) -> ExitCode:
         if args.format == "text":
             output.say(path)
             _print_findings(findings[path])
+            if sampled[path]:
+                output.say("That rests on a sample of the steps, since the run is long.", indent=2)
     # The findings can be read while the frameworks take their seconds, also through a pipe.
     sys.stdout.flush()
 
@@ -60,7 +65,9 @@ def run(args: argparse.Namespace) -> ExitCode:
     if args.format == "text":
         _print_equalities(equalities)
     _remark_on_skipped(equalities)
-    reports = [_Report(path, findings[path], equalities.get(path, {})) for path in plans]
+    reports = [
+        _Report(path, findings[path], equalities.get(path, {}), sampled[path]) for path in plans
+    ]
     ok = all(_passes(report, strict=args.strict) for report in reports)
     if args.format == "json":
         output.print_json({"ok": ok, "configs": reports})

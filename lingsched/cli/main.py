@@ -20,6 +20,7 @@ _COMMANDS = {
     "check": "check",
     "plot": "plot",
     "diff": "diff",
+    "branch": "branch",
     "audit": "audit",
     "infer": "infer",
     "convert": "convert",

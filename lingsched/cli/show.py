@@ -2,20 +2,18 @@
 
 import argparse
 
-from lingsched import analysis, units
+from lingsched import analysis
 from lingsched.analysis import sampling
 from lingsched.analysis.group_text import describe_optimizer
 from lingsched.analysis.groups import groups_of
-from lingsched.analysis.landmarks import Stretch, landmarks_of
+from lingsched.analysis.landmarks import landmarks_of
 from lingsched.analysis.profiles import profile
 from lingsched.cli import drawing, inputs, options, output
-from lingsched.cli.output import Alignment, ExitCode
+from lingsched.cli.output import ExitCode
+from lingsched.cli.phases import print_phases
 from lingsched.hyperparams import registry
-from lingsched.run import Run
 
 SUMMARY = "Draw each schedule in the terminal, with its landmarks."
-
-_PHASES_SHOWN = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +54,7 @@ def run(args: argparse.Namespace) -> ExitCode:
         print()
         _print_main_values(outline)
         print()
-        _print_phases(outline.phases, plan.run)
+        print_phases(outline.phases, plan.run)
     if optimizer is not None:
         _print_optimizer(optimizer)
     return ExitCode.OK
@@ -79,45 +77,3 @@ def _print_main_values(outline: analysis.Landmarks) -> None:
     output.table(rows, align=["left", "left", "left"])
     if outline.sampled:
         output.say("The drawing, the peak and the mean rest on a sample of the steps.", indent=2)
-
-
-def _print_phases(phases: list[Stretch], run: Run) -> None:
-    unit = _unit_of_data(phases, run)
-    columns: dict[str, Alignment] = {"until step": "right"}
-    if unit is not None:
-        columns[unit] = "right"
-    columns |= {"value": "left", "ended by": "left"}
-    rows = []
-    for phase in phases[:_PHASES_SHOWN]:
-        row = [f"{phase.stop:,}"]
-        if unit is not None:
-            row.append(units.short(float(run.consumed(phase.stop, unit))))
-        row += [_course(phase), _ended_by(phase)]
-        rows.append(row)
-    output.table(rows, align=list(columns.values()), headers=list(columns))
-    if len(phases) > _PHASES_SHOWN:
-        output.say_list_is_cut_short()
-
-
-def _unit_of_data(phases: list[Stretch], run: Run) -> str | None:
-    """The first of epochs, examples or tokens that the config is written in, if any."""
-    amounts = [run.params.length] + [phase.written for phase in phases]
-    for amount in amounts:
-        if amount:
-            unit = units.parse(amount).unit
-            if unit not in ("steps", "%"):
-                return unit
-    return None
-
-
-def _course(phase: Stretch) -> str:
-    if phase.trend == "holds":
-        return f"holds {phase.first:.3g}"
-    return f"{phase.trend} {phase.first:.3g} to {phase.last:.3g}"
-
-
-def _ended_by(phase: Stretch) -> str:
-    cause = phase.field or "the run"
-    if phase.written:
-        return f"{cause} ({phase.written})"
-    return cause

@@ -28,6 +28,7 @@ class Role(enum.Enum):
         DECAY_END: A fall ends.
         SEAM: One part ends and the next begins. The value may jump.
         BRANCH: A seam at which the run leaves a curve that was planned to go on.
+        RESUME: A curve that a branch has held up goes on, from the middle.
         RESTART: A cycle begins again, so a jump is intended.
         REBOUND: A decay has ended, and the curve climbs back the way it came.
         HOLD: The user has asked for the value to stay as it is from here on.
@@ -39,6 +40,7 @@ class Role(enum.Enum):
     DECAY_END = "decay ends"
     SEAM = "next part"
     BRANCH = "the run leaves its original schedule"
+    RESUME = "the original schedule goes on"
     RESTART = "restart"
     REBOUND = "the decay swings back"
     HOLD = "the value is held"

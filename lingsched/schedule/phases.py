@@ -128,7 +128,7 @@ class Branch(BaseSchedule):
 def _delayed(original: curves.Curve, at: int, delay: int) -> curves.Curve:
     """The value at step `at` for `delay` steps, and then the rest of `original`."""
     parts = [Frozen(original, at), curves.Shift(original, delay)]
-    return curves.Switch([at + delay], parts, "delay", curves.Role.BRANCH)
+    return curves.Switch([at + delay], parts, "delay", curves.Role.RESUME)
 
 
 def _continued(original: curves.Curve, at: int, phases: Sequence[Phase.Params]) -> curves.Curve:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lingsched.analysis.auditing import round_numbers
+from lingsched.analysis import round_numbers
 from lingsched.analysis.auditing.fitting import lagging
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.curves import Curve

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing import round_numbers, settings, solving
+from lingsched.analysis import round_numbers
+from lingsched.analysis.auditing import settings, solving
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.settings import Setting

@@ -4,7 +4,7 @@ from typing import SupportsInt
 
 import numpy as np
 
-from lingsched.analysis.auditing import round_numbers
+from lingsched.analysis import round_numbers
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.fitting import Fit, Rows
 

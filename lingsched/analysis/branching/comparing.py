@@ -1,6 +1,6 @@
 """Whether two schedules would give the same values, whatever a dev metric does."""
 
-from lingsched.analysis.differences import _compare as compare_curves
+from lingsched.analysis.differences import compare_curves
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.stateful import replayed
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from lingsched import curves
 from lingsched.analysis import sampling
-from lingsched.analysis.auditing.round_numbers import nearest
 from lingsched.analysis.branching.comparing import with_factor
 from lingsched.analysis.landmarks import landmarks
+from lingsched.analysis.round_numbers import nearest
 from lingsched.curves import Placement, Role
 from lingsched.schedule import BaseSchedule, ramps
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lingsched.analysis.auditing.round_numbers import nearest
 from lingsched.analysis.branching.course import Course
 from lingsched.analysis.branching.new_run import in_steps
 from lingsched.analysis.branching.request import Request
+from lingsched.analysis.round_numbers import nearest
 from lingsched.errors import ConfigError, under
 from lingsched.run import Clock
 
@@ -51,6 +51,16 @@ def of_rate(course: Course, fork: Fork, scale: float) -> Fields:
     else:
         start = fork.clock.step if lead_in else _after_warmup(course, fork)
         fields = _extension(course, fork, start, wishes, lead_in)
+        if not lead_in and "phases" in fields and _is_in_trough(course, fork, start, wishes):
+            climb = {"to": course.final(), "until": in_steps(course.end or 0)}
+            fields["phases"] = [climb, {}]
+    highest = lead_in[0]["to"] if lead_in else course.at(start)
+    if wishes.final is not None and wishes.final > highest > 0:
+        raise ConfigError(
+            f"is above the rate that it would decay from, {highest:.4g}. "
+            "Lower it, or ask for a warm-up to a higher peak",
+            "final",
+        )
     if course.at(start) == 0 and not lead_in and "phases" in fields:
         raise ConfigError(
             f"must be given, since the rate is 0 at step {start:,} and has nothing to decay from. "
@@ -88,6 +98,13 @@ class _Wishes:
         return {"to": final or 0, "shape": shape, "power": power}  # `0` reads better than `0.0`.
 
 
+def _is_in_trough(course: Course, fork: Fork, start: int, wishes: _Wishes) -> bool:
+    """Whether the rate is below its final value, as before a restart, and so cannot decay to it."""
+    if wishes.final is not None or course.end is None:
+        return False
+    return start < course.end < fork.end and course.at(start) < course.final()
+
+
 def _after_warmup(course: Course, fork: Fork) -> int:
     """A run that is extended in its warm-up finishes that first."""
     warmed_up = course.end_of_warmup(fork.clock.step)
@@ -107,8 +124,6 @@ def _extension(
             )
         return {"at": at, "phases": [*lead_in, wishes.decay(course.shape_of_decay(start), 0)]}
     decay = wishes.decay(course.shape_of_decay(start), course.final())
-    if decay["shape"] == "inverse_sqrt" and wishes.shape is None and wishes.final is not None:
-        decay["shape"] = "linear"  # That shape can only fall, which the user's value may not.
     if not course.is_on_plateau(start):
         return {"at": at, "phases": [*lead_in, decay]}
     delay = fork.end - max(course.end, start)

@@ -7,7 +7,7 @@ from lingsched.analysis.branching import futures, new_run, spellings
 from lingsched.analysis.branching.comparing import first_difference
 from lingsched.analysis.branching.course import Course
 from lingsched.analysis.branching.request import Request, checked
-from lingsched.analysis.lint import _rate_names
+from lingsched.analysis.purposes import Purpose, purposes
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
@@ -124,10 +124,12 @@ def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
 
 def _scales_of_rates(plan: Plan, courses: dict[str, Course]) -> dict[str, float]:
     """The peak of each schedule that is a rate, in units of the main rate's."""
-    rates = _rate_names(plan)
-    names = [name for name in plan if name in rates or len(plan) == 1]
+    names = [name for name, purpose in purposes(plan).items() if purpose is Purpose.RATE]
+    if len(plan) == 1:
+        names = list(plan)  # Whatever it is for, there is nothing else that the user could mean.
     if not names:
-        raise ConfigError("has no learning rate to change. Name one learning_rate", "schedules")
+        problem = "has no rate to change. Say which is one, as in `roles: {NAME: rate}`"
+        raise ConfigError(problem, "schedules")
     main = "learning_rate"
     if plan.optimizer is not None:
         main = plan.optimizer.schedule_names.get("learning_rate", main)

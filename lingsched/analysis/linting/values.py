@@ -6,13 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingsched.analysis.linting.finding import Finding
+from lingsched.analysis.profiles import is_not_finite, is_zero
 from lingsched.analysis.purposes import Purpose
 from lingsched.analysis.sampling import Mask, Values
 from lingsched.analysis.survey import Survey
 from lingsched.hyperparams.fields import Field
 from lingsched.optim.settings import Fields
-
-_FLOAT32 = np.finfo(np.float32)
 
 _OPTIMIZER_FIELDS = Fields()._fields
 _SHARE = Field(None, doc="", bounds=(("ge", 0), ("le", 1)))
@@ -26,14 +25,9 @@ _BOUNDED_PURPOSES = {
 
 def not_finite(survey: Survey) -> Iterator[Finding]:
     """A NaN, or a value beyond float32."""
-
-    def is_not_finite(values: Values) -> Mask:
-        return np.asarray(np.isnan(values) | (np.abs(values) > _FLOAT32.max))
-
-    indices = np.flatnonzero(is_not_finite(survey.values))
-    if len(indices) == 0:
+    step = survey.first(is_not_finite)
+    if step is None:
         return
-    step = survey.onset(is_not_finite, indices[0])
     [value] = survey.at([step])
     yield Finding(
         code="not-finite",
@@ -47,10 +41,9 @@ def not_finite(survey: Survey) -> Iterator[Finding]:
 
 def negative(survey: Survey) -> Iterator[Finding]:
     """A rate below 0."""
-    indices = np.flatnonzero(survey.values < 0)
-    if len(indices) == 0:
+    step = survey.first(lambda values: values < 0)
+    if step is None:
         return
-    step = survey.onset(lambda values: values < 0, indices[0])
     yield Finding(
         code="negative",
         severity="error",
@@ -76,11 +69,11 @@ def _outside_bounds(survey: Survey, what: str, field: Field) -> Iterator[Finding
         within = [getattr(operator, name)(values, limit) for name, limit in field.bounds]
         return np.asarray(~np.all(within, axis=0) & ~np.isnan(values))
 
-    indices = np.flatnonzero(is_outside(survey.values))
-    if len(indices) == 0:
+    step = survey.first(is_outside)
+    if step is None:
         return
-    step = survey.onset(is_outside, indices[0])
-    furthest = max(survey.values[indices], key=abs)
+    outside = survey.values[is_outside(survey.values)]
+    furthest = outside[np.argmax(np.abs(outside))]
     yield Finding(
         code="out-of-range",
         severity="error",
@@ -93,11 +86,6 @@ def _outside_bounds(survey: Survey, what: str, field: Field) -> Iterator[Finding
 
 def zero_rate(survey: Survey) -> Iterator[Finding]:
     """A rate of 0 for two steps or more."""
-
-    def is_zero(values: Values) -> Mask:
-        # Accelerators flush a smaller float32 to 0.
-        return np.asarray(np.abs(values) < _FLOAT32.tiny)
-
     zero = is_zero(survey.values)
     # It takes two in a row, since a warm-up may begin on 0 and a decay may end on it.
     twice = zero[:-1] & zero[1:]

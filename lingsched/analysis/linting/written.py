@@ -46,7 +46,7 @@ def pasts_that_may_move(plan: Plan, name: str) -> Iterator[Finding]:
     for path, node in tree.nodes(params):
         if not isinstance(node, Branch.Params) or path not in parts or id(node) in pinned:
             continue
-        if node.original_length is not None:
+        if node.original_length is not None or node.original_run is not None:
             # That length also holds for any earlier branch inside this one's original.
             pinned.update(id(inner) for _, inner in tree.nodes(node.schedule))
             continue

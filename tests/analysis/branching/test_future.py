@@ -58,6 +58,12 @@ def written(params):
             {"at": 750, "extend_to": 1750},
             {750: 0.6, 1250: 0.4, 1750: 0.2},
         ),
+        # The old run ends on 0.6, in mid-period, and there is no decay to that from 0.4.
+        (
+            {"cls": "CosineRestarts", "peak": 0.8, "final": 0.4, "period": 400},
+            {"at": 799, "extend_to": 2000},
+            {1000: 0.6, 2000: 0.6},
+        ),
         # 1 / value^2 goes in a straight line, from 400 to 1,000.
         (
             {"cls": "SqrtDecay", "warmup_steps": 100},
@@ -160,6 +166,7 @@ def test_delays_add_up():
         ({"at": 500, "cooldown": 100, "peak": 2}, "warmup must be given too"),
         ({"at": 500, "cooldown": 100, "shape": "exponential"}, "final must be above 0"),
         ({"at": 500, "cooldown": 100, "shape": "cosin"}, "cosine"),
+        ({"at": 500, "cooldown": 100, "final": 2}, "final is above the rate that it would decay"),
         ({"at": 500, "cooldown": 100, "power": 2}, "power has no effect"),
         ({"at": 500, "cooldown": 100, "batch_size": 8}, "needs the old size too"),
     ],

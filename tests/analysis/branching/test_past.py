@@ -73,7 +73,10 @@ def branch_and_compare(old, random, tmp_path):
 def test_every_recipe_twice_over(path, tmp_path):
     random = Random(path.stem)
     once = branch_and_compare(lingsched.load(path), random, tmp_path)
-    branch_and_compare(once, random, tmp_path)
+    twice = branch_and_compare(once, random, tmp_path)
+    # A run that is extended on its floor is rightly told that it has stopped decaying.
+    for params in (once, twice):
+        assert {found.code for found in analysis.lint(params.Instantiate())} <= {"decay-ends-early"}
 
 
 @pytest.mark.parametrize("seed", range(60))

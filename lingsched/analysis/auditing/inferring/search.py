@@ -16,7 +16,7 @@ from lingsched.analysis.auditing.inferring.rows import (
     Rows,
 )
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.auditing.round_numbers import neighbours
+from lingsched.analysis.round_numbers import neighbours
 
 NEAR = 4
 """The largest misfit of a first fit that is worth refining."""

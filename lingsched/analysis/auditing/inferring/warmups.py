@@ -10,7 +10,7 @@ import numpy as np
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Trial
-from lingsched.analysis.auditing.round_numbers import neighbours
+from lingsched.analysis.round_numbers import neighbours
 from lingsched.analysis.sampling import Values
 
 _PEAKS_TRIED = 5
