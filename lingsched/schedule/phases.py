@@ -65,7 +65,7 @@ class Branch(BaseSchedule):
             None, doc="In place of `original_length`: the whole `run` that it was planned for."
         )
         at: Steps = required(ge=0, doc="The step of the checkpoint to go on from.")
-        phases: list[Phase.Params] = field([], doc="What follows it.")
+        phases: list[Phase.Params] | None = field(None, doc="What follows it.")
         delay: Steps | None = field(
             None, ge=0, doc="In place of `phases`: how much later the rest of `schedule` comes."
         )
@@ -90,7 +90,7 @@ class Branch(BaseSchedule):
         def _Place(self, clock: Clock) -> None:
             with under("at"):
                 fork = clock.after(self.at)
-            lay_out(self.phases, fork)
+            lay_out(self.phases or [], fork)
             self.at = fork.step - clock.step
             if self.delay is not None:
                 checks.not_a_share("delay", self.delay)

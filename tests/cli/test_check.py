@@ -88,7 +88,7 @@ def test_lint_only_has_the_same_findings_and_keys(cli, write):
     code, out, _ = cli("check", "--lint-only", write(NEGATIVE), "--format=json")
     assert code == 1
     [report] = json.loads(out)["configs"]
-    assert list(report) == ["file", "findings", "equality"]
+    assert list(report) == ["file", "findings", "equality", "sampled"]
     assert "negative" in [finding["code"] for finding in report["findings"]]
     assert report["equality"] == {}
 
@@ -112,3 +112,9 @@ def test_a_terminal_shows_progress_while_the_frameworks_are_compared(cli, write,
     _, _, err = cli("check", write(TRIANGLE))
     assert "comparing TensorFlow and JAX" in err
     assert "67%" in err
+
+
+def test_it_says_when_it_has_seen_only_a_sample(cli, write):
+    plan = write("schedules: {lr: {cls: Constant}}")
+    assert "sample" not in cli("check", "--lint-only", plan, "--set", "run.length=1M")[1]
+    assert "sample" in cli("check", "--lint-only", plan, "--set", "run.length=2M")[1]

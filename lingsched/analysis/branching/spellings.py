@@ -42,7 +42,7 @@ def _plainer(
             yield _without_shares(original, old)
     if isinstance(original, Branch.Params):
         # A branch that was never taken, or that only waits, is changed and not wrapped.
-        yield checking.typed_copy(original.Copy().Set(**{"phases": [], "delay": None, **future}))
+        yield checking.typed_copy(original.Copy().Set(**{"phases": None, "delay": None, **future}))
         if original.delay is not None and "delay" in future:
             delay = old.step_at(original.delay) + old.step_at(future["delay"])
             yield original.Copy().Set(delay=in_steps(delay))
