@@ -63,8 +63,9 @@ def run(args: argparse.Namespace) -> ExitCode:
         if error.path in _ARGUMENTS:
             error.path = _flag(error.path)
         raise
-    flags = " ".join(f"{_flag(name)} {value}" for name, value in given.items())
-    comment = output.plain(f"Branched from {Path(args.config).name}: {flags}")
+    flags = [f"--set {override}" for override in args.set]
+    flags += [f"{_flag(name)} {value}" for name, value in given.items()]
+    comment = output.plain(f"Branched from {Path(args.config).name}: {' '.join(flags)}")
     destination.write_config(new.params, args, inputs=[args.config], comments=[comment])
     _remark_on_new_findings(old, new)
     if destination.is_stdout(args.output):

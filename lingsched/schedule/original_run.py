@@ -26,8 +26,11 @@ def with_length(clock: Clock, length: float | str) -> Clock:
 
 def _batch_size_follows_length(run: Run) -> bool:
     """Whether the batch size changes at a place that is written as a share of the run."""
-    # The places lie at several depths of these two fields. Only a share prints with a `%`.
-    return "%" in repr((run.params.batch_size, run.params.batch_ramp))
+    facts = run.params
+    places = [] if facts.batch_ramp is None else [facts.batch_ramp.over]
+    if isinstance(facts.batch_size, list):
+        places += [stage.until for stage in facts.batch_size]
+    return any(units.unit_of(place) == "%" for place in places)
 
 
 def without_new_batch_size(clock: Clock, fork: int) -> Clock:

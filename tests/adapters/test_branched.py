@@ -75,3 +75,24 @@ def test_keras_resumes_from_a_tensorflow_checkpoint(tf, tmp_path):
     tf.train.Checkpoint(optimizer=resumed.model.optimizer).restore(path).assert_consumed()
     # Halfway down the cosine, lowered at the second and the third evaluation.
     assert new["learning_rate"](AT) == pytest.approx(0.055 / 4)
+
+
+def test_keras_resumes_from_a_keras_file_by_its_weights(tmp_path):
+    keras = import_keras()
+    from lingsched.adapters.keras import optimizer
+
+    def model_for(params):
+        model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+        model.compile(optimizer(params.Instantiate()), "mse", run_eagerly=True)
+        model.optimizer.build(model.trainable_variables)
+        return model
+
+    old = config(COSINE)
+    first = model_for(old)
+    first.fit(np.ones((AT, 1)), np.ones((AT, 1)), batch_size=1, verbose=0)
+    first.save(tmp_path / "model.keras")
+    resumed = model_for(analysis.branch(old, at=AT, cooldown=4))
+    resumed.load_weights(tmp_path / "model.keras")
+    resumed.fit(np.ones((2, 1)), np.ones((2, 1)), batch_size=1, verbose=0)
+    # Halfway down the cosine, and then halfway down the cooldown.
+    assert float(resumed.optimizer.learning_rate) == pytest.approx(0.055 / 2)

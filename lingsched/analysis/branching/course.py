@@ -12,7 +12,7 @@ from lingsched.analysis.round_numbers import nearest
 from lingsched.curves import Placement, Role
 from lingsched.schedule import BaseSchedule, ramps
 
-_DIGITS = 12
+DIGITS = 12
 """Enough to keep a value, and few enough to drop what rounding has added to `3e-05`."""
 
 
@@ -22,20 +22,21 @@ class Course:
     Attributes:
         end: The step at which the plan ends: the run's length or, without one, the step from which
             the value holds. None if it never does.
+        peak: The highest value.
+        peak_step: The first step with that value.
     """
 
     def __init__(self, schedule: BaseSchedule, total_steps: int | None) -> None:
         self._schedule = with_factor(schedule, 1)
         self._curve = self._schedule.curve
         self.end = self._end_of_change() if total_steps is None else total_steps
+        outline = landmarks(self._schedule, total_steps)
+        self.peak = nearest(outline.peak, DIGITS)
+        self.peak_step = outline.peak_step
 
     def at(self, step: float) -> float:
         """The value at a step."""
         return float(sampling.evaluate(self._curve, [step])[0])
-
-    def peak(self) -> float:
-        """The highest value."""
-        return nearest(landmarks(self._schedule, self.end or None).peak, _DIGITS)
 
     def final(self) -> float:
         """The value that the last steps head for."""
@@ -45,18 +46,30 @@ class Course:
         [almost] = sampling.just_before(np.array([self.end], float))
         last, limit, beyond = self.at(self.end - 1), self.at(almost), self.at(self.end)
         if abs(beyond - limit) <= abs(limit - last):
-            return nearest(beyond, _DIGITS)
+            return nearest(beyond, DIGITS)
         # The value jumps as the run ends, as at a restart. What it was about to reach is known only
         # to some digits of the way that it came, and those of a 0 are all noise.
         if abs(limit) < 1e-5 * abs(last):
             return 0.0
         return nearest(limit, 6)
 
-    def ends_with_run(self) -> bool:
-        """Whether a ramp is timed to end on the plan's last step."""
-        ends = (Role.WARMUP_END, Role.DECAY_END)
-        marks = self._curve.breakpoints()
-        return any(mark.role in ends and math.ceil(mark.step) == self.end for mark in marks)
+    def is_cut_short(self) -> bool:
+        """Whether the value would go on falling after the plan's end."""
+        assert self.end is not None
+        return nearest(self.at(self.end + self._stride(self.end)), DIGITS) < self.final()
+
+    def start_of_last_ramp(self) -> int | None:
+        """Where a ramp begins that is timed to end with the plan, or None if none is."""
+        starts = []
+        for place in self._places():
+            ramp = place.curve
+            if not isinstance(ramp, curves.Ramp) or ramp.start[1] == ramp.end[1]:
+                continue
+            stop = math.ceil(ramp.end[0] + place.offset)
+            # Some libraries' ramps end on the last step, and ours on the one after it.
+            if self.end in (stop, stop + 1) and stop <= place.stop:
+                starts.append(math.ceil(max(ramp.start[0] + place.offset, place.start)))
+        return max(starts, default=None)
 
     def end_of_warmup(self, step: int) -> int:
         """Where the warm-up ends that is under way at `step`, or else `step` itself."""
@@ -89,20 +102,23 @@ class Course:
         return first - 1
 
     def shape_of_decay(self, step: int) -> tuple[str, float | None]:
-        """The fields `shape` and `power` of the first fall that is not over at `step`."""
-        falls = []
+        """The fields `shape` and `power` of the ramp under way at `step`, or of the next fall."""
+        shapes = []
         for place in self._places():
             node = place.curve
-            if isinstance(node, curves.Ramp) and node.end[1] < node.start[1]:
-                falls.append((min(node.end[0] + place.offset, place.stop), node.shape))
-            elif isinstance(node, curves.Waves):
-                falls.append((place.stop, node.shape))
+            if isinstance(node, curves.Waves):
+                shapes.append((place.stop, node.shape))
+            elif isinstance(node, curves.Ramp) and node.start[1] != node.end[1]:
+                start = max(node.start[0] + place.offset, place.start)
+                stop = min(node.end[0] + place.offset, place.stop)
+                if node.end[1] < node.start[1] or start <= step < stop:
+                    shapes.append((stop, node.shape))
         # If all are over, as when a finished run warms up again, the last one serves.
-        to_come = [fall for fall in falls if fall[0] > step]
+        to_come = [(stop, shape) for stop, shape in shapes if stop > step]
         if to_come:
             _, shape = min(to_come)
-        elif falls:
-            _, shape = max(falls)
+        elif shapes:
+            _, shape = max(shapes)
         else:
             return self._likest_shape(step), None
         return ramps.name_of(shape) or ("linear", None)

@@ -7,9 +7,28 @@ from typing import Any
 from lingsched import units
 from lingsched.analysis.branching.request import Request
 from lingsched.errors import ConfigError, under
-from lingsched.run import Clock, Run
+from lingsched.run import Clock, Run, conversion
 from lingsched.run.batches import BatchStage
 from lingsched.units import Amount
+
+
+def remove_shares(request: Request, old: Run) -> None:
+    """Writes out, in place, each `%` of the old run that the user has asked for."""
+    for name in ("at", "cooldown", "warmup"):
+        if request.Get(name) is not None:
+            with under(name):
+                request.Set(**{name: without_share(request.Get(name), old)})
+    with under("extend_to"):
+        request.extend_to = _in_unit_of_length(request.extend_to, old.params)
+
+
+def _in_unit_of_length(amount: Any, facts: Run.Params) -> Any:
+    """A `%` as that share of the run's length, in the length's own unit. Any other stays."""
+    if units.unit_of(amount) != "%":
+        return amount
+    length = conversion.require(facts, "length", "%")
+    size = length.size * units.parse(amount).size / 100
+    return units.to_text(Amount(size, length.unit))
 
 
 def without_share(amount: float | str, old: Run) -> float | str:
@@ -25,7 +44,7 @@ def in_steps(steps: int) -> int | str:
 
 
 def new_run(old: Run, request: Request) -> Run:
-    """The run that `request` asks for. Its amounts must already be `without_share`."""
+    """The run that `request` asks for. Its amounts must have been through `remove_shares`."""
     facts = old.params.Copy()
     _pin_batch_sizes(facts)
     fork = fork_step(old, request)
@@ -87,19 +106,11 @@ def _end_of_cooldown(run: Run, at: float | str, cooldown: float | str) -> float 
 
 def _pin_batch_sizes(facts: Run.Params) -> None:
     """Writes out each `%` at which the batch size changes, since the length is about to."""
-
-    def pinned(place: Any) -> Any:
-        if units.unit_of(place) != "%":
-            return place
-        # Here a `%` is a share of the length in that length's own unit.
-        length = units.parse(facts.Get("length"))
-        return units.to_text(Amount(length.size * units.parse(place).size / 100, length.unit))
-
     if facts.batch_ramp is not None:
-        facts.batch_ramp.over = pinned(facts.batch_ramp.over)
+        facts.batch_ramp.over = _in_unit_of_length(facts.batch_ramp.over, facts)
     if isinstance(facts.batch_size, list):
         for stage in facts.batch_size:
-            stage.until = pinned(stage.until)
+            stage.until = _in_unit_of_length(stage.until, facts)
 
 
 def _change_batch_size(facts: Run.Params, old: Run, request: Request) -> None:
@@ -107,6 +118,8 @@ def _change_batch_size(facts: Run.Params, old: Run, request: Request) -> None:
     if facts.batch_size is None:
         problem = "needs the old size too. Give that with --set run.batch_size=..."
         raise ConfigError(problem, "batch_size")
+    if facts.steps_per_epoch is not None:
+        _count_epochs_in_examples(facts, old)
     fork = old.step_at(request.at)
     if isinstance(facts.batch_size, list):
         stages = facts.batch_size
@@ -124,6 +137,17 @@ def _change_batch_size(facts: Run.Params, old: Run, request: Request) -> None:
         return
     past[-1].until = request.at
     facts.batch_size = [*past, BatchStage().Set(size=request.batch_size)]
+
+
+def _count_epochs_in_examples(facts: Run.Params, old: Run) -> None:
+    """An epoch takes another number of steps with another batch size."""
+    if old.batch_changes() or batch_unit(old) != "examples":
+        raise ConfigError(
+            "would change run.steps_per_epoch. Put run.examples_per_epoch in its place",
+            "batch_size",
+        )
+    examples = old.consumed(old.time_at(units.parse("1 epoch")), "examples")
+    facts.Set(steps_per_epoch=None, examples_per_epoch=units.as_number(examples))
 
 
 def batch_unit(run: Run) -> str:

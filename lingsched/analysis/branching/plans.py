@@ -81,15 +81,13 @@ def branch(
         peak=peak,
         batch_size=batch_size,
     )
-    for name in ("at", "cooldown", "extend_to", "warmup"):
-        if request.Get(name) is not None:
-            with under(name):
-                request.Set(**{name: new_run.without_share(request.Get(name), plan.run)})
+    new_run.remove_shares(request, plan.run)
     _refuse_raw_code(plan)
     run = new_run.new_run(plan.run, request)
     params = _branched(plan, request, run)
     _verify_past(plan, params.Instantiate(), new_run.fork_step(plan.run, request))
     _warn_of_fixed_rates(plan)
+    _warn_of_dev_metrics(plan, request)
     return params
 
 
@@ -104,14 +102,16 @@ def _refuse_raw_code(plan: Plan) -> None:
 
 
 def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
-    assert run.total_steps is not None
-    fork = futures.Fork(request, Clock.of(run).after(request.at), run.total_steps)
+    fork = futures.Fork(request, plan.run, Clock.of(run).after(request.at))
     courses = {name: Course(schedule, plan.total_steps) for name, schedule in plan.items()}
-    scales = _scales_of_rates(plan, courses)
+    main, *other_rates = _rates(plan)
     schedules = {}
     for name, course in courses.items():
-        if name in scales:
-            future = futures.of_rate(course, fork, scales[name])
+        if name == main:
+            future = futures.of_rate(course, fork, scale=1, is_main=True)
+        elif name in other_rates:
+            scale = course.peak / courses[main].peak if courses[main].peak else 1
+            future = futures.of_rate(course, fork, scale, is_main=False)
         else:
             future = futures.of_other(course, fork)
         with under(f"schedules.{name}"):
@@ -122,20 +122,18 @@ def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
     return checking.typed_copy(Plan.Params().Set(**sections))
 
 
-def _scales_of_rates(plan: Plan, courses: dict[str, Course]) -> dict[str, float]:
-    """The peak of each schedule that is a rate, in units of the main rate's."""
-    names = [name for name, purpose in purposes(plan).items() if purpose is Purpose.RATE]
+def _rates(plan: Plan) -> list[str]:
+    """The names of the schedules that are rates, with the optimizer's own first."""
     if len(plan) == 1:
-        names = list(plan)  # Whatever it is for, there is nothing else that the user could mean.
+        return list(plan)  # Whatever it is for, there is nothing else that the user could mean.
+    names = [name for name, purpose in purposes(plan).items() if purpose is Purpose.RATE]
     if not names:
         problem = "has no rate to change. Say which is one, as in `roles: {NAME: rate}`"
         raise ConfigError(problem, "schedules")
     main = "learning_rate"
     if plan.optimizer is not None:
         main = plan.optimizer.schedule_names.get("learning_rate", main)
-    peaks = {name: courses[name].peak() for name in names}
-    main_peak = peaks.get(main, peaks[names[0]])
-    return {name: peak / main_peak if main_peak else 1 for name, peak in peaks.items()}
+    return sorted(names, key=lambda name: name != main)
 
 
 def _verify_past(old: Plan, new: Plan, fork: int) -> None:
@@ -174,5 +172,17 @@ def _warn_of_fixed_rates(plan: Plan) -> None:
             warnings.warn(
                 f"{path}.learning_rate is a fixed number, so it does not decay. "
                 "To have it follow, make it a Constant schedule, and branch that plan.",
+                stacklevel=3,
+            )
+
+
+def _warn_of_dev_metrics(plan: Plan, request: Request) -> None:
+    if request.warmup is None and not request.final:
+        return
+    for name in _rates(plan):
+        if any(plan[name].Trackers()):
+            warnings.warn(
+                f"the new peak and final value of {name} are for a DevBased factor of 1. "
+                "Each drop lowers them, and so do those that the run has had already.",
                 stacklevel=3,
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lingsched import units
 from lingsched.analysis.branching.comparing import first_difference
-from lingsched.analysis.branching.futures import Fields
+from lingsched.analysis.branching.futures import Future
 from lingsched.analysis.branching.new_run import in_steps, without_share
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, tree
@@ -13,7 +13,7 @@ from lingsched.schedule import BaseSchedule, Branch, amounts
 
 
 def plainest(
-    original: BaseSchedule.Params, future: Fields, old: Run, new: Run
+    original: BaseSchedule.Params, future: Future, old: Run, new: Run
 ) -> BaseSchedule.Params:
     """The plainest Params that give `original` as it was in the `old` run, and then `future`."""
     # With the whole old run beside it, the original cannot mean anything else. So this spelling is
@@ -21,7 +21,7 @@ def plainest(
     explicit = _branch(original, future, original_run=old.params.Copy())
     meant = explicit.Instantiate(run=new)
     assert new.total_steps is not None
-    for candidate in _plainer(original, future, old):
+    for candidate in _plainer(original, future, old, new):
         try:
             built = candidate.Instantiate(run=new)
         except ConfigError:
@@ -32,29 +32,31 @@ def plainest(
 
 
 def _plainer(
-    original: BaseSchedule.Params, future: Fields, old: Run
+    original: BaseSchedule.Params, future: Future, old: Run, new: Run
 ) -> Iterator[BaseSchedule.Params]:
     """Spellings that may or may not give the right values, the plainest first."""
     # A schedule that is left alone, or that follows the run's end by itself, needs no `Branch`.
-    if "delay" in future:
+    if future.delay is not None:
         yield original
         if old.total_steps is not None:
             yield _without_shares(original, old)
+    if new.step_at(future.at) in new.listed_stage_starts()[1:]:
+        return  # Only `original_run` says for certain whether the original knew of that stage.
     if isinstance(original, Branch.Params):
         # A branch that was never taken, or that only waits, is changed and not wrapped.
-        yield checking.typed_copy(original.Copy().Set(**{"phases": None, "delay": None, **future}))
-        if original.delay is not None and "delay" in future:
-            delay = old.step_at(original.delay) + old.step_at(future["delay"])
+        yield checking.typed_copy(original.Copy().Set(**future._asdict()))
+        if original.delay is not None and future.delay is not None:
+            delay = old.step_at(original.delay) + old.step_at(future.delay)
             yield original.Copy().Set(delay=in_steps(delay))
     if not _follows_length(original, old):
         yield _branch(original, future)
     yield _branch(original, future, original_length=old.params.length)
 
 
-def _branch(original: BaseSchedule.Params, future: Fields, **more: object) -> BaseSchedule.Params:
+def _branch(original: BaseSchedule.Params, future: Future, **more: object) -> BaseSchedule.Params:
     # The outermost schedule decides the type of the result.
-    branch = Branch.Params().Set(dtype=original.dtype, schedule=original.Copy(), **future, **more)
-    return checking.typed_copy(branch)
+    branch = Branch.Params().Set(dtype=original.dtype, schedule=original.Copy(), **more)
+    return checking.typed_copy(branch.Set(**future._asdict()))
 
 
 def _follows_length(original: BaseSchedule.Params, old: Run) -> bool:

@@ -58,23 +58,66 @@ def written(params):
             {"at": 750, "extend_to": 1750},
             {750: 0.6, 1250: 0.4, 1750: 0.2},
         ),
-        # The old run ends on 0.6, in mid-period, and there is no decay to that from 0.4.
+        # The final value that it has anyway is no wish, and a peak that is yet to come is kept.
+        (STEPS, {"at": 400, "extend_to": 1500, "final": 1}, {1099: 4, 1100: 2, 1400: 1}),
         (
-            {"cls": "CosineRestarts", "peak": 0.8, "final": 0.4, "period": 400},
-            {"at": 799, "extend_to": 2000},
-            {1000: 0.6, 2000: 0.6},
-        ),
-        # 1 / value^2 goes in a straight line, from 400 to 1,000.
-        (
-            {"cls": "SqrtDecay", "warmup_steps": 100},
-            {"at": 400, "extend_to": 1600},
-            {400: 400**-0.5, 1000: 700**-0.5, 1600: 1000**-0.5},
+            {"cls": "Interpolated", "points": [[0, 0.1], [100, 0.1], [200, 1], [1000, 0]]},
+            {"at": 50, "extend_to": 2200, "final": 0.5},
+            {200: 1, 1200: 0.75},
         ),
     ],
 )
 def test_the_rate_from_the_branch_on(rate, request_, expected):
     s = analysis.branch(plan(rate), **request_).Instantiate()["learning_rate"]
     assert s(list(expected)).tolist() == pytest.approx(list(expected.values()), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("rate", "at", "expected"),
+    [
+        # 1 / value^2 goes in a straight line, from 400 to 1,000.
+        ({"cls": "SqrtDecay", "warmup_steps": 100}, 400, {1000: 700**-0.5, 1600: 1000**-0.5}),
+        # The old run ends on 0.6, in mid-period, and there is no decay to that from 0.4.
+        ({"cls": "CosineRestarts", "peak": 0.8, "final": 0.4, "period": 400}, 799, {1600: 0.6}),
+    ],
+)
+def test_a_run_that_ended_in_mid_decay_is_warned_of(rate, at, expected):
+    with pytest.warns(UserWarning, match="the old run ends before its decay does"):
+        s = analysis.branch(plan(rate), at, extend_to=1600).Instantiate()["learning_rate"]
+    assert s(list(expected)).tolist() == pytest.approx(list(expected.values()))
+
+
+def test_a_momentum_keeps_its_dip():
+    phases = [{"start": 0.95, "to": 0.85, "length": "30%"}, {"to": 0.95, "shape": "cosine"}]
+    old = plan(WSD, optimizer={"name": "sgd"}, momentum={"cls": "Phases", "phases": phases})
+    s = analysis.branch(old, at=50, extend_to=1500).Instantiate()["momentum"]
+    assert s([300, 700, 1500]).tolist() == pytest.approx([0.85, 0.875, 0.95])
+
+
+def test_a_frozen_group_stays_frozen():
+    late = {"cls": "PiecewiseConstant", "boundaries": [500], "values": [0, 1]}
+    new = analysis.branch(plan(WSD, backbone_lr=late), at=300, cooldown=300).Instantiate()
+    assert new["backbone_lr"]([300, 550]).tolist() == [0, 0]
+
+
+def test_a_larger_batch_takes_fewer_steps_for_each_epoch_and_for_the_cooldown():
+    run = {"length": "10 epochs", "steps_per_epoch": 100, "batch_size": 10}
+    old = plan({**WSD, "decay": "2 epochs"}, run=run)
+    new = analysis.branch(old, "5 epochs", extend_to="200%", batch_size=40).Instantiate()
+    assert new.run.params.length == "20 epochs"
+    assert new.total_steps == 500 + 15 * 25
+    assert new["learning_rate"]([825, 850]).tolist() == [1, 0.5]
+
+
+def test_several_decays_are_not_made_into_one():
+    with pytest.raises(ConfigError, match="more than one decay to come"):
+        analysis.branch(plan(STEPS), at=400, extend_to=1500, final=0.5)
+
+
+def test_a_dev_metric_lowers_a_chosen_value_too():
+    lowered = {"cls": "Product", "schedules": [WSD, {"cls": "DevBased"}]}
+    with pytest.warns(UserWarning, match="are for a DevBased factor of 1"):
+        analysis.branch(plan(lowered), at=500, cooldown=100, final=0.3)
 
 
 def test_without_a_length_the_plan_ends_where_its_value_settles():
@@ -167,6 +210,7 @@ def test_delays_add_up():
         ({"at": 500, "cooldown": 100, "shape": "exponential"}, "final must be above 0"),
         ({"at": 500, "cooldown": 100, "shape": "cosin"}, "cosine"),
         ({"at": 500, "cooldown": 100, "final": 2}, "final is above the rate that it would decay"),
+        ({"at": 500, "cooldown": 100, "warmup": 5, "peak": 0.5}, "peak is below the rate"),
         ({"at": 500, "cooldown": 100, "power": 2}, "power has no effect"),
         ({"at": 500, "cooldown": 100, "batch_size": 8}, "needs the old size too"),
     ],

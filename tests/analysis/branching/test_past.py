@@ -10,6 +10,8 @@ import lingsched
 from lingsched import analysis
 from tests.analysis.branching import random_plans
 
+pytestmark = pytest.mark.filterwarnings("ignore:the old run ends before", "ignore:the new peak")
+
 RECIPES = sorted((Path(__file__).parents[3] / "configs").glob("*.yaml"))
 
 
@@ -46,7 +48,12 @@ def branch_and_compare(old, random, tmp_path):
     if changes and random.random() < 0.3:
         at = random.choice(changes)
     request = random_request(random, plan, at)
-    lingsched.save(analysis.branch(old, at, **request), tmp_path / "new.yaml")
+    try:
+        branched = analysis.branch(old, at, **request)
+    except lingsched.ConfigError as error:
+        assert "more than one decay to come" in str(error)
+        branched = analysis.branch(old, at, extend_to=request["extend_to"])
+    lingsched.save(branched, tmp_path / "new.yaml")
     new = lingsched.load(tmp_path / "new.yaml")
     built = new.Instantiate()
 
