@@ -126,22 +126,33 @@ def _with_plain_line_ends(text: str) -> str:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives a scratch path to write to, whose content `path` gets if the block succeeds.
 
-    The outcome is that of a shell's `>`: a read-only file is refused, a file keeps its owner, its
-    permissions and its links, and a pipe or a device is written to. But missing folders are made,
-    and if the block fails or the disk is full, the file stays as it was.
+    The outcome is that of a shell's `>`: a read-only file is refused, a file keeps its owner,
+    group, permissions and links, and a pipe or a device is written to. But missing folders are
+    made, and if the block fails or the disk is full, the file stays as it was.
 
     Raises:
         ConfigError: The file cannot be written.
     """
-    target = os.path.expanduser(path)
+    if not os.fspath(path):
+        raise ConfigError("the name of the file to write is empty. Give one")
     try:
-        if os.path.isdir(target) or not os.path.basename(target):
+        target = file_written_as(path)
+        if os.path.isdir(target) or os.path.basename(path) in ("", os.curdir, os.pardir):
             raise IsADirectoryError(errno.EISDIR, "Is a directory. Name a file in it")
         write = _by_renaming if _may_be_renamed_over(target) else _in_place
         with write(target) as scratch:
             yield scratch
     except OSError as error:
         raise ConfigError(f"cannot be written: {error.strerror}", source=str(path)) from None
+
+
+def file_written_as(path: PathLike) -> str:
+    """The file that `replacing(path)` writes. Any check before a write must look at this one."""
+    target = os.path.expanduser(path)
+    if os.path.exists(target) or os.path.abspath(target).startswith(_OPEN_DESCRIPTORS):
+        return target
+    # With no folder `out`, the system finds nothing at `out/../plan.yaml`, but a file may be there.
+    return os.path.realpath(target)
 
 
 def _may_be_renamed_over(path: str) -> bool:
@@ -156,10 +167,17 @@ def _may_be_renamed_over(path: str) -> bool:
     return (
         stat.S_ISREG(info.st_mode)
         and info.st_nlink == 1
-        and (sys.platform == "win32" or info.st_uid == os.geteuid())
+        and _can_give_same_owners(info)
         and os.access(path, os.W_OK)
         and os.access(folder, os.W_OK)
     )
+
+
+def _can_give_same_owners(info: os.stat_result) -> bool:
+    """Whether a new file of this user's can have that file's owner and group."""
+    if sys.platform == "win32":
+        return True
+    return info.st_uid == os.geteuid() and info.st_gid in (os.getegid(), *os.getgroups())
 
 
 @contextmanager
@@ -172,6 +190,8 @@ def _by_renaming(path: str) -> Iterator[Path]:
     scratch = target.parent / f".{os.urandom(8).hex()}{target.suffix}"
     with safer.open(target, "wb", temp_file=scratch, make_parents=True):
         yield scratch
+        if sys.platform != "win32" and target.exists():
+            os.chown(scratch, -1, target.stat().st_gid)  # safer keeps only the permissions.
         # safer does not sync, and a power cut could then leave an empty file under the name.
         with open(scratch, "rb+") as written:
             os.fsync(written.fileno())

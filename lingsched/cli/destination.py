@@ -69,7 +69,7 @@ def refuse_to_overwrite(inputs: Iterable[str], target: str | None) -> None:
     """Raises `ConfigError` if `target` is one of the inputs, by whatever name or link."""
     if target is None or is_stdout(target):
         return
-    target = os.path.expanduser(target)
+    target = files.file_written_as(target)
     for path in map(os.path.expanduser, inputs):
         # A terminal or a device may be both read and written.
         if os.path.isfile(path) and os.path.isfile(target) and os.path.samefile(path, target):

@@ -116,6 +116,38 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(write):
     assert list(path.parent.iterdir()) == [path]
 
 
+@on_posix
+def test_a_missing_folder_in_the_path_does_not_hide_a_hard_link(tmp_path, write):
+    path = write("old")
+    os.link(path, tmp_path / "twin")
+    replace(tmp_path / "missing" / ".." / path.name, "new")
+    assert (tmp_path / "twin").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["new/sub/..", "new/."])
+def test_a_path_that_can_only_be_a_folder_is_refused(tmp_path, name):
+    with pytest.raises(ConfigError, match="Is a directory"):
+        replace(f"{tmp_path}/{name}", "new")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_empty_name_is_called_that():
+    with pytest.raises(ConfigError, match="is empty"):
+        replace("", "new")
+
+
+@on_posix
+def test_a_replaced_file_keeps_its_group(write):
+    path = write("old")
+    usual = path.stat().st_gid
+    others = [usual + 1] if os.geteuid() == 0 else sorted(set(os.getgroups()) - {usual})
+    if not others:
+        pytest.skip("needs a user who is in two groups")
+    os.chown(path, -1, others[0])
+    replace(path, "new")
+    assert (path.read_text(), path.stat().st_gid) == ("new", others[0])
+
+
 def test_two_writers_do_not_share_a_scratch_file(write):
     path = write("old")
     with files.replacing(path) as scratch:

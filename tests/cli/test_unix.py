@@ -157,6 +157,16 @@ def test_a_folder_is_refused(cli, command, target):
     assert f"error: {target}: cannot be written: Is a directory" in err
 
 
+def test_a_missing_folder_in_the_path_does_not_hide_the_input(cli, command, folder):
+    before = (folder / command[1]).read_bytes()
+    code, _, err = cli(*command, "-o", f"missing/../{command[1]}")
+    assert code == 2
+    assert "would be lost" in err
+    assert (folder / command[1]).read_bytes() == before
+    assert cli(*command, "-o", "missing/../other")[0] == 0
+    assert (folder / "other").is_file()
+
+
 def test_the_input_is_never_overwritten(cli, command, folder):
     before = (folder / command[1]).read_bytes()
     os.symlink(command[1], "alias")
