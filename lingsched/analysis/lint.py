@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from lingsched.analysis.linting import decays, seams, unreached, values, warmups, wiring, written
+from lingsched.analysis.linting import (
+    decays,
+    pasts,
+    seams,
+    unreached,
+    values,
+    warmups,
+    wiring,
+    written,
+)
 from lingsched.analysis.linting.finding import Finding
 from lingsched.analysis.purposes import Purpose, purposes
 from lingsched.analysis.survey import Survey
@@ -18,7 +27,6 @@ _RULES_FOR_RATES = [
     warmups.warmups,
     decays.decays_cut_short,
     decays.decays_that_rise,
-    decays.decay_ends_early,
     decays.cosine_climbs,
 ]
 
@@ -49,7 +57,12 @@ def lint(plan: Plan) -> list[Finding]:
         for finding in _in_schedule(plan, name, purpose):
             # A part that repeats makes its mistake in every period. The first one is enough.
             found.setdefault((finding.code, finding.field), finding)
-    findings = [*found.values(), *wiring.shadowed_groups(plan), *wiring.idle_schedules(plan)]
+    findings = [
+        *found.values(),
+        *written.shares_as_steps_in_run(plan),
+        *wiring.shadowed_groups(plan),
+        *wiring.idle_schedules(plan),
+    ]
     kept = [finding for finding in findings if finding.code not in plan.params.accept]
     return sorted(kept, key=lambda finding: (finding.severity != "error", finding.step))
 
@@ -63,7 +76,9 @@ def _in_schedule(plan: Plan, name: str, purpose: Purpose | None) -> Iterator[Fin
     yield from values.not_finite(survey)
     yield from values.out_of_range(survey, purpose, plan.fields_driven_by(name))
     yield from unreached.unreached_parts(survey)
-    yield from written.pasts_that_may_move(plan, name)
+    yield from pasts.pasts_that_may_move(plan, name)
     if purpose is Purpose.RATE:
         for rule in _RULES_FOR_RATES:
             yield from rule(survey)
+        designed = decays.designed_floors(plan[name], f"schedules.{name}")
+        yield from decays.decay_ends_early(survey, designed)

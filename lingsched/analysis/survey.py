@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from numpy.typing import ArrayLike
 
 from lingsched import curves
-from lingsched.analysis import sampling
+from lingsched.analysis import sampling, timelines
 from lingsched.analysis.profiles import profile
 from lingsched.analysis.sampling import Mask, Values
 from lingsched.curves import Breakpoint, Placement, Role
@@ -24,6 +24,7 @@ class Survey:
         marks: The curve's breakpoints, in order.
         places: Each node that applies somewhere in the run.
         binding_places: Those of `places` that are meant to be run to their own end.
+        timed_places: `places` and the nodes inside any `Pace`, each with the time that it keeps.
     """
 
     def __init__(self, curve: curves.Curve, total_steps: int | None) -> None:
@@ -35,8 +36,12 @@ class Survey:
         self.steps = seen.steps
         self.values = seen.values
         self.marks = curve.breakpoints(self.length)
-        self.places = [place for place in curve.walk(self.run_end) if place.start < place.stop]
-        self.binding_places = [place for place in self.places if not _may_be_cut_short(place)]
+        everything = timelines.walk(next(curve.walk(self.run_end)))
+        self.timed_places = [
+            (place, time) for place, time in everything if place.start < place.stop
+        ]
+        self.places = [place for place, timeline in self.timed_places if not timeline.paces]
+        self.binding_places = [place for place in self.places if not may_be_cut_short(place)]
 
     @property
     def knows_run_end(self) -> bool:
@@ -92,7 +97,7 @@ def label_of(part: curves.Curve) -> str:
     return part.label
 
 
-def _may_be_cut_short(place: Placement) -> bool:
+def may_be_cut_short(place: Placement) -> bool:
     """Whether it is by design that the run may leave this node unfinished.
 
     A run has to end somewhere in a series of repeats, and a `Branch` is there to leave its

@@ -159,6 +159,7 @@ class Waves(Curve):
         shape: How it travels, both ways.
         decay: The height of each wave above `low`, as a share of that of the one before.
         field: The field of the Params that sets the lengths.
+        decay_fields: If each wave is meant to be a decay, the fields that set `high` and `low`.
     """
 
     low: float
@@ -168,6 +169,7 @@ class Waves(Curve):
     shape: Shape
     decay: float
     field: str
+    decay_fields: tuple[str, str] | None = None
 
     @cached_property
     def _period(self) -> Fraction:

@@ -131,15 +131,15 @@ class Pace(Flattening):
         return ()
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        last = _stretch_at(self.stretches, stop).amount_at(stop)
+        last = self.amount_at(stop)
         # The first has a cycle's periods up to `stop`, and the second the bends beyond it.
         for mark in dict.fromkeys([*self.curve.breakpoints(last), *self.curve.breakpoints()]):
-            yield mark._replace(step=self._step_at(mark.step))
+            yield mark._replace(step=self.step_at(mark.step))
 
     def pieces(self) -> Iterator[Part]:
         for piece in pieces_of(self.curve, -math.inf, math.inf):
-            start = self._step_at(piece.start)
-            stop = self._step_at(piece.stop)
+            start = self.step_at(piece.start)
+            stop = self.step_at(piece.stop)
             if isinstance(piece.curve, Slope):
                 yield from self._slopes(piece.curve, piece.start, piece.stop)
             elif isinstance(piece.curve, Constant):
@@ -158,13 +158,18 @@ class Pace(Flattening):
         # With `lo=1`, a negative amount falls in the first stretch.
         return bisect_right(self._amounts, amount, lo=1) - 1
 
-    def _step_at(self, amount: float) -> float:
+    def step_at(self, amount: float) -> float:
+        """The step at which the child sees this amount."""
         return self.stretches[self._index_at(amount)].step_at(amount)
+
+    def amount_at(self, step: float) -> float:
+        """The inverse of `step_at`."""
+        return _stretch_at(self.stretches, step).amount_at(step)
 
     def _slopes(self, slope: Slope, start: float, stop: float) -> Iterator[Part]:
         """A slope in steps for each stretch that lies between the amounts `start` and `stop`."""
         stretches = self.stretches[self._index_at(start) : self._index_at(stop) + 1]
-        edges = [self._step_at(start), *(each.step for each in stretches[1:]), self._step_at(stop)]
+        edges = [self.step_at(start), *(each.step for each in stretches[1:]), self.step_at(stop)]
         for index, stretch in enumerate(stretches):
             first_step = stretch.step_at(slope.start)
             last_step = stretch.step_at(slope.end)

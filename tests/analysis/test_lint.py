@@ -281,8 +281,8 @@ CASES = [
     Case(
         code="decay-ends-early",
         step=200,
-        field=".min",
-        trips=spec("Continuous", start_step=0, half_life_steps=100, min=0.25),
+        field=".schedules[0]",
+        trips=greatest(spec("Continuous", start_step=0, half_life_steps=100), constant(0.25)),
         near_miss=spec("Transformer", warmup_steps=100, decay_end=200),
     ),
     Case(
@@ -397,6 +397,9 @@ def test_a_role_has_bounds(role, outside, inside):
     [
         ("beta_2", "beta2"),
         ("wd", "weight_decay"),
+        ("adam_beta2", "beta2"),
+        ("weight_decay_schedule", "weight_decay"),
+        ("wd_schedule", "weight_decay"),
         ("weight-decay", "weight_decay"),
         ("wieght_decay", "weight_decay"),
     ],
@@ -410,7 +413,18 @@ def test_a_schedule_that_was_meant_for_the_optimizer(name, meant):
     assert summary(plan_of(schedules, optimizer={"name": "adamw"}, roles={name: "other"})) == []
 
 
-@pytest.mark.parametrize("name", ["beta", "kl_beta", "ema_decay", "disc_lr", "ema_momentum"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "beta",
+        "kl_beta",
+        "beta_schedule",
+        "ema_decay_schedule",
+        "ema_decay",
+        "disc_lr",
+        "ema_momentum",
+    ],
+)
 def test_a_schedule_for_the_training_loop_may_drive_nothing(name):
     schedules = {"learning_rate": constant(1), name: constant(0.5)}
     for optimizer in ("adamw", "sgd"):
@@ -424,10 +438,140 @@ def test_the_messages_name_the_cure():
     assert rises.problem.startswith("final (0.0001) is above peak (3e-05)")
 
 
-def test_lingvos_default_length_is_only_a_cap():
-    rate = cosine(100_000, 1, 0.01)
-    assert findings(rate, length=4_000_000) == []
-    assert [code for code, _, _ in findings(rate, length=3_000_000)] == ["decay-ends-early"]
+def codes_and_fields(rate, **run):
+    plan = lingsched.from_dict({"run": run, "schedules": {"lr": rate}}).Instantiate()
+    return [(each.code, each.field.removeprefix("schedules.lr.")) for each in analysis.lint(plan)]
+
+
+@pytest.mark.parametrize("length", [3_000_000, 4_000_000])
+def test_only_a_floor_of_lingvos_design_is_exempt_whatever_the_length(length):
+    def codes(rate):
+        return [code for code, _ in codes_and_fields(rate, length=length)]
+
+    assert codes(warm_cosine(final=1e-5, length=100_000)) == ["decay-ends-early"]
+    assert codes(greatest(growth(0.9999), constant(0.1))) == ["decay-ends-early"]
+    assert codes(spec("Continuous")) == []
+    assert codes(spec("LinearRampupExponentialDecay")) == []
+
+
+TOKENS = {"length": "100B tokens", "batch_size": "4M tokens"}
+
+
+@pytest.mark.parametrize(
+    ("code", "step", "field", "trips", "near_miss"),
+    [
+        (
+            "decay-rises",
+            250,
+            "final",
+            warm_cosine(final=0.1, warmup="1B tokens"),
+            warm_cosine(final=1e-4, warmup="1B tokens"),
+        ),
+        (
+            "past-may-move",
+            12_500,
+            "original_length",
+            branch(cosine("100%"), at="50%"),
+            branch(cosine("80B tokens"), at="50%"),
+        ),
+        (
+            "unreached",
+            0,
+            "schedules[1]",
+            least(cosine("100%"), constant(2)),
+            least(cosine("100%"), constant(0.9)),
+        ),
+        ("unreached", 50_000, "values[1]", table(["200%"], [2, 1]), table(["50%"], [2, 1])),
+        (
+            "warmup-too-long",
+            50_000,
+            "schedules[0].schedules[0].limit",
+            greatest(product(warm("200%"), cosine("100%")), constant(1e-6)),
+            greatest(product(warm("2%"), cosine("100%")), constant(1e-6)),
+        ),
+    ],
+)
+def test_the_rules_see_into_paced_and_answer_in_steps(code, step, field, trips, near_miss):
+    def found(rate):
+        plan = {"run": TOKENS, "schedules": {"lr": spec("Paced", schedule=rate)}}
+        return summary(lingsched.from_dict(plan).Instantiate())
+
+    [(found_code, _, found_step, path)] = found(trips)
+    assert (found_code, found_step, path) == (code, step, f"schedules.lr.schedule.{field}")
+    assert found(near_miss) == []
+
+
+@pytest.mark.parametrize(
+    ("field", "ending_on"),
+    [
+        ("final", lambda last: spec("CosineRestarts", peak=3e-5, final=last, period=12)),
+        ("final", lambda last: spec("CosineRestarts", peak=3e-5, final=last, period=8, growth=2)),
+        (
+            "final_value",
+            lambda last: spec(
+                "LinearRampupCosine",
+                initial_value=3e-5,
+                final_value=last,
+                warmup_steps=1,
+                total_steps=24,
+            ),
+        ),
+        (
+            "phases[1]",
+            lambda last: phases(
+                {"start": 0, "to": 3e-5, "length": 4}, {"to": last, "shape": "cosine"}
+            ),
+        ),
+    ],
+)
+def test_an_end_above_the_peak(field, ending_on):
+    assert codes_and_fields(ending_on(1e-4), length=24) == [("decay-rises", field)]
+    assert codes_and_fields(ending_on(1e-5), length=24) == []
+
+
+@pytest.mark.parametrize("cls", ["CombinedMaximum", "Sum"])
+def test_a_low_floor_does_not_hide_a_long_warmup(cls):
+    def found(other):
+        rate = spec(cls, schedules=[product(warm("200%"), cosine("100%", 1e-3)), other])
+        return codes_and_fields(rate, length=1000)
+
+    assert found(constant(1e-6)) == [("warmup-too-long", "schedules[0].schedules[0].limit")]
+    assert found(cosine(1000, 2e-4)) == []
+
+
+def test_a_share_written_as_steps_in_the_run():
+    def found(until, over):
+        stages = [{"size": 4, "until": until}, {"size": 8}]
+        ramp = {"start": 2, "increment": 1, "over": over}
+        return codes_and_fields(constant(1), length=100, batch_size=stages, batch_ramp=ramp)
+
+    assert found(0.5, 0.1) == [
+        ("under-one-step", "run.batch_size[0].until"),
+        ("under-one-step", "run.batch_ramp.over"),
+    ]
+    assert found("50%", "10%") == []
+
+
+@pytest.mark.parametrize(
+    ("length", "fields"), [(None, {}), (70, {}), (70, {"original_length": 90})]
+)
+def test_a_batch_size_that_begins_at_the_branch(length, fields):
+    stages = [{"size": 4, "until": 50}, {"size": 8}]
+
+    def found(total, at=50, **more):
+        rate = branch(
+            cosine(total),
+            at=at,
+            phases=[{"to": 0, "length": 30 if length is None else 70 - at}],
+            **more,
+        )
+        return codes_and_fields(rate, length=length, batch_size=stages)
+
+    # 400 examples are 100 steps without the second stage, and 75 with it.
+    assert found("400 examples", **fields) == [("past-may-move", "original_run")]
+    assert found("400 examples", original_run={"batch_size": stages}) == []
+    assert found("400 examples", at=49, **fields) == []
+    assert found(100, **fields) == []
 
 
 class Renamed(schedule.BaseSchedule):

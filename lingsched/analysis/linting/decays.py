@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lingsched import curves
+from lingsched import curves, schedule
 from lingsched.analysis.linting.finding import Finding
 from lingsched.analysis.survey import Survey, label_of
 from lingsched.curves import Breakpoint, Placement, Role
@@ -14,8 +14,13 @@ from lingsched.errors import join
 _LONG_REST = 1 / 3
 """The share of a run on a floor that is reported. Recipes rest for less: GPT-3 for an eighth."""
 
-_LINGVO_MAX_STEPS = 4_000_000
-"""Lingvo's default length. Its recipes are stopped long before, so no decay is fitted to it."""
+_DESIGNED_FLOORS = {
+    schedule.ContinuousSchedule: "min",
+    schedule.ExponentialSchedule: "limit",
+    schedule.LinearRampupExponentialDecayScaledByNumSplitSchedule: "decay_end",
+}
+"""Lingvo's exponential decays, and the field that ends each. They are made to rest on a floor until
+someone stops the run, whose length is only a cap."""
 
 
 def decays_cut_short(survey: Survey) -> Iterator[Finding]:
@@ -40,28 +45,40 @@ def decays_cut_short(survey: Survey) -> Iterator[Finding]:
 
 def decays_that_rise(survey: Survey) -> Iterator[Finding]:
     """A ramp that is meant to be a decay, and ends above where it began."""
-    for place in survey.places:
-        ramp = place.curve
-        if not isinstance(ramp, curves.Ramp) or ramp.decay_fields is None:
+    for place, timeline in survey.timed_places:
+        node = place.curve
+        if not isinstance(node, curves.Ramp | curves.Waves) or node.decay_fields is None:
             continue
-        first_field, last_field = ramp.decay_fields
-        start, first = ramp.start
-        _, last = ramp.end
+        first_field, last_field = node.decay_fields
+        if isinstance(node, curves.Ramp):
+            (start, first), (_, last) = node.start, node.end
+        else:
+            start, first, last = node.up, node.high, node.low
         if last > first and start + place.offset < place.stop:
             yield Finding(
                 code="decay-rises",
                 severity="error",
-                step=math.ceil(start + place.offset),
+                step=math.ceil(timeline.step_at(start + place.offset)),
                 field=join(place.path, last_field),
                 problem=f"{last_field} ({last:.4g}) is above {first_field} ({first:.4g}), "
-                "so the decay climbs",
+                "so there is no decay",
                 fix=f"Lower {last_field}, which is a rate and not a share of {first_field}.",
             )
 
 
-def decay_ends_early(survey: Survey) -> Iterator[Finding]:
+def designed_floors(rate: schedule.BaseSchedule, path: str) -> set[str]:
+    """The fields that end a decay on a floor by design, in the schedule at `path`."""
+    return {
+        join(join(path, inner_path), field)
+        for inner_path, part in rate.Parts()
+        for cls, field in _DESIGNED_FLOORS.items()
+        if isinstance(part, cls)
+    }
+
+
+def decay_ends_early(survey: Survey, designed: set[str]) -> Iterator[Finding]:
     """A decay that leaves much of the run on its floor, where no such rest was asked for."""
-    if not survey.knows_run_end or survey.run_end == _LINGVO_MAX_STEPS:
+    if not survey.knows_run_end:
         return
     floor = survey.values[-1]
     off_floor = np.flatnonzero(survey.values != floor)
@@ -75,6 +92,9 @@ def decay_ends_early(survey: Survey) -> Iterator[Finding]:
     resting = 1 - step / survey.run_end
     end = _end_of_decay(survey, step)
     if resting < _LONG_REST or end is None or _rest_is_meant(survey, end, step):
+        return
+    # A decay that would go on after this step has met another part's floor, and not its own.
+    if end.field in designed and end.step <= step + 1:
         return
     yield Finding(
         code="decay-ends-early",
@@ -104,25 +124,26 @@ def _rest_is_meant(survey: Survey, end: Breakpoint, rest: int) -> bool:
     for mark in survey.marks:
         if mark.role is Role.HOLD or (mark.role is Role.SEAM and mark.step > end.step):
             return True
-    for place in survey.places:
+    for place, timeline in survey.timed_places:
         if isinstance(place.curve, curves.Switch) and place.curve.listed:
             for part in place.curve.parts():
                 begins = part.start + place.offset
-                if label_of(part.curve) and rest - 1 < begins < place.stop:
+                if label_of(part.curve) and timeline.time_at(rest - 1) < begins < place.stop:
                     return True
     return False
 
 
 def cosine_climbs(survey: Survey) -> Iterator[Finding]:
     """A cosine that rises again after its end."""
-    for place in survey.places:
+    for place, timeline in survey.timed_places:
         for climb in _climbs(place):
-            last_step = place.stop - 1
-            if climb.step < last_step:
+            step = timeline.step_at(climb.step)
+            last_step = timeline.step_at(place.stop) - 1
+            if step < last_step:
                 yield Finding(
                     code="cosine-climbs",
                     severity="warning",
-                    step=math.ceil(climb.step),
+                    step=math.ceil(step),
                     field=climb.field,
                     problem="the cosine climbs again after its end",
                     fix="Set cyclical: false to hold its last value, or end the run there.",

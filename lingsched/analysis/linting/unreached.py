@@ -3,10 +3,13 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from lingsched import curves
 from lingsched.analysis import sampling
 from lingsched.analysis.linting.finding import Finding
-from lingsched.analysis.survey import Survey, label_of
+from lingsched.analysis.survey import Survey, label_of, may_be_cut_short
+from lingsched.analysis.timelines import Timeline
 from lingsched.curves import Placement, Role
 from lingsched.errors import join
 
@@ -24,11 +27,13 @@ def _unreached(step: float, field: str, cause: str) -> Finding:
 
 def unreached_parts(survey: Survey) -> Iterator[Finding]:
     """Each such part, at the step at which it would have begun."""
-    for place in survey.binding_places:
+    for place, timeline in survey.timed_places:
+        if may_be_cut_short(place):
+            continue
         if isinstance(place.curve, curves.Switch):
-            yield from _parts_with_no_steps(survey, place, place.curve)
+            yield from _parts_with_no_steps(survey, place, timeline, place.curve)
         elif isinstance(place.curve, curves.Combination):
-            yield from _parts_that_never_win(survey, place, place.curve)
+            yield from _parts_that_never_win(survey, place, timeline, place.curve)
     for place, mark in survey.binding_marks(Role.START):
         if mark.step >= survey.run_end and survey.lasts_to_run_end(place):
             yield _unreached(step=mark.step, field=mark.field, cause=_after_the_run(survey))
@@ -39,7 +44,7 @@ def _after_the_run(survey: Survey) -> str:
 
 
 def _parts_with_no_steps(
-    survey: Survey, place: Placement, switch: curves.Switch
+    survey: Survey, place: Placement, timeline: Timeline, switch: curves.Switch
 ) -> Iterator[Finding]:
     if switch.role is not Role.SEAM or not switch.listed:
         return
@@ -56,12 +61,13 @@ def _parts_with_no_steps(
             field = switch.field.format(index - 1)
         else:
             continue  # The schedule added this part itself, as when it holds its last value.
-        cause = _after_the_run(survey) if start >= survey.run_end else "it has no steps"
-        yield _unreached(step=start, field=join(place.path, field), cause=cause)
+        step = timeline.step_at(start)
+        cause = _after_the_run(survey) if step >= survey.run_end else "it has no steps"
+        yield _unreached(step=step, field=join(place.path, field), cause=cause)
 
 
 def _parts_that_never_win(
-    survey: Survey, place: Placement, combination: curves.Combination
+    survey: Survey, place: Placement, timeline: Timeline, combination: curves.Combination
 ) -> Iterator[Finding]:
     # In a run with no known end, a part may win after the steps that were surveyed.
     if combination.operation not in ("minimum", "maximum") or not survey.knows_run_end:
@@ -70,14 +76,16 @@ def _parts_that_never_win(
     known = [child for child in combination.curves if not child.externals]
     if not combination.listed or not known:
         return
-    applies = (survey.steps >= place.start) & (survey.steps < place.stop)
-    own_steps = survey.steps[applies] - place.offset
+    times = survey.steps
+    if timeline.paces:
+        times = np.array([timeline.time_at(step) for step in times.tolist()])
+    own_steps = times[(times >= place.start) & (times < place.stop)] - place.offset
     combined = sampling.evaluate(curves.Combination(combination.operation, known), own_steps)
     for child in known:
         # A child with no label is one that the schedule added itself.
         if child.label and (sampling.evaluate(child, own_steps) != combined).all():
             yield _unreached(
-                step=place.start,
+                step=timeline.step_at(place.start),
                 field=join(place.path, child.label),
                 cause=f"it is never the {combination.operation}",
             )

@@ -7,7 +7,7 @@ from lingsched.analysis import groups
 from lingsched.analysis.linting.finding import Finding
 from lingsched.analysis.purposes import declared
 from lingsched.errors import closest
-from lingsched.optim.settings import SCHEDULED
+from lingsched.optim.settings import DEFAULTS, SCHEDULED
 from lingsched.plan import Plan
 
 _SHORT_NAMES = {
@@ -18,6 +18,8 @@ _SHORT_NAMES = {
     "b1": "beta1",
     "b2": "beta2",
 }
+# These leave the meaning of a name as it is: `adam_beta2`, `wd_schedule`.
+_FILLER_WORDS = {*DEFAULTS, "optimizer", "optim", "opt", "schedule", "scheduler", "sched"}
 # One slip in a long name. A short one must be exact, since `beta` is the weight of many a loss.
 _LIKENESS = 0.85
 _LONG_NAME = 7
@@ -62,7 +64,8 @@ def idle_schedules(plan: Plan) -> Iterator[Finding]:
 
 def _field_meant_by(name: str) -> str | None:
     spellings = _SHORT_NAMES | {field.replace("_", ""): field for field in SCHEDULED}
-    bare = re.sub(r"[\W_]", "", name.lower())
+    words = [word.lower() for word in re.split(r"[\W_]|(?<=[a-z\d])(?=[A-Z][a-z])", name)]
+    bare = "".join(word for word in words if word not in _FILLER_WORDS)
     if len(bare) >= _LONG_NAME:
         bare = closest(bare, spellings, likeness=_LIKENESS) or bare
     return spellings.get(bare)
