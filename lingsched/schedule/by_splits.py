@@ -128,7 +128,13 @@ class LinearRampupCosineSchedule(BaseSchedule):
         checks.after("total_steps", p.total_steps, "num_splits", n, or_equal=True)
         peak = p.initial_value * n
         warmup = p.warmup_steps // n
-        decay = cosine(peak, p.final_value * n, p.total_steps // n, cyclical=p.cyclical)
+        decay = cosine(
+            peak,
+            p.final_value * n,
+            p.total_steps // n,
+            cyclical=p.cyclical,
+            decay_fields=("initial_value", "final_value"),
+        )
         if warmup == 0:
             return decay
         line = curves.Ramp((0, p.warmup_init * n), (warmup, peak), end_field="warmup_steps")

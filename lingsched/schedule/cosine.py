@@ -47,9 +47,18 @@ class CosineSchedule(BaseSchedule):
         return curves.Cycle([wave], [2 * steps], field="total_steps")
 
 
-def cosine(first: float, last: float, steps: float, *, cyclical: bool = False) -> curves.Curve:
+def cosine(
+    first: float,
+    last: float,
+    steps: float,
+    *,
+    cyclical: bool = False,
+    decay_fields: tuple[str, str] | None = None,
+) -> curves.Curve:
     """Half a wave from `first` to `last`, for a schedule whose field `total_steps` gave `steps`."""
-    ramp = curves.Ramp((0, first), (steps, last), curves.COSINE, end_field="total_steps")
+    ramp = curves.Ramp(
+        (0, first), (steps, last), curves.COSINE, end_field="total_steps", decay_fields=decay_fields
+    )
     if cyclical:
         return curves.Cycle([ramp], [steps], field="total_steps")
     return ramp

@@ -36,6 +36,7 @@ class CosineRestarts(BaseSchedule):
         decay: float = field(1.0, ge=0, doc=_DECAY_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
+        fields = ("peak", "final")
         if p.growth == 1:
             return curves.Waves(
                 low=p.final,
@@ -45,13 +46,20 @@ class CosineRestarts(BaseSchedule):
                 shape=curves.COSINE,
                 decay=p.decay,
                 field="period",
+                decay_fields=fields,
             )
         starts = _cycle_starts(p.period, p.growth)
         waves = []
         for k, (start, end) in enumerate(pairwise(starts)):
             # At 0, the formula would give `peak` with a rounding error.
             peak = p.peak if k == 0 else p.final + (p.peak - p.final) * p.decay**k
-            wave = curves.Ramp((start, peak), (end, p.final), curves.COSINE, end_field="period")
+            wave = curves.Ramp(
+                (start, peak),
+                (end, p.final),
+                curves.COSINE,
+                end_field="period",
+                decay_fields=fields,
+            )
             waves.append(wave)
         return curves.Switch(starts[1:-1], waves, field="period", role=curves.Role.RESTART)
 
