@@ -23,7 +23,7 @@ Mask = NDArray[np.bool_]
 BUDGET = 1_000_000
 """Up to this many steps, the analyses look at every one. A sample's size is a share of it."""
 
-# For each so many steps of the budget, a sample has one even stratum, and one knot of a repeat.
+# A sample has `budget / 16` even strata, and up to `budget / 32` knots of parts that repeat.
 _BUDGET_PER_STRATUM = 16
 _BUDGET_PER_KNOT = 32
 

@@ -67,6 +67,7 @@ def written(params):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the old run ends before")
 def test_the_rate_from_the_branch_on(rate, request_, expected):
     s = analysis.branch(plan(rate), **request_).Instantiate()["learning_rate"]
     assert s(list(expected)).tolist() == pytest.approx(list(expected.values()), abs=1e-12)
