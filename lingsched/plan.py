@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from lingsched.errors import ConfigError, blame, join, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, blame, join, suggest, under
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
@@ -174,6 +174,16 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
+
+
+def as_plan(plan: object) -> Plan:
+    """What a user has given as a plan."""
+    if isinstance(plan, Plan.Params):
+        return plan.Instantiate()
+    if not isinstance(plan, Plan):
+        with under("plan"):
+            raise InvalidValueError("a plan, or a plan's Params", plan, "Get one from load")
+    return plan
 
 
 class Origin(NamedTuple):

@@ -101,7 +101,7 @@ def plot(
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for name, axes in zip(names, panels, strict=True):
         # The scales come first, since a curve is traced to suit them.
-        _style(axes, log_x=log_x, log_y=log_y)
+        style(axes, log_x=log_x, log_y=log_y)
         lines = {}
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
             groups = groups_by_label[label].get(name, [])
@@ -121,8 +121,8 @@ def plot(
             first_plan = next(iter(plans.values()))
             lines["logged"] = _draw_log(axes, logs[name], first_plan.run, x)
         if len(lines) > 1 or len(plans) > 1:
-            _add_legend(axes, lines)
-        axes.set_ylabel(_printable(name), parse_math=False)
+            add_legend(axes, lines)
+        axes.set_ylabel(printable(name), parse_math=False)
     panels[-1].set_xlabel(x)
     return figure
 
@@ -136,11 +136,17 @@ def render(figure: Figure, file_format: str) -> bytes:
 
 def save(figure: Figure, path: files.PathLike) -> None:
     """Writes the figure, whole or not at all, in the format that its name ends in."""
+    data = render(figure, format_of(path))
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
+def format_of(path: files.PathLike) -> str:
+    """The one of the `FORMATS` that a file's name ends in."""
     file_format = Path(path).suffix.lower().removeprefix(".")
     if file_format not in FORMATS:
         raise ConfigError("must end in .png, .svg or .pdf", source=str(path))
-    with files.replacing(path) as scratch:
-        scratch.write_bytes(render(figure, file_format))
+    return file_format
 
 
 def _named_schedules(subject: Plan | BaseSchedule) -> Mapping[str, BaseSchedule]:
@@ -214,7 +220,7 @@ def _draw_groups(
 
 def _label_phase(axes: Axes, phase: Stretch, position: float, *, at_bottom: bool) -> None:
     axes.annotate(
-        _printable(phase.field),
+        printable(phase.field),
         xy=(position, 0.08 if at_bottom else 0.92),
         xycoords=("data", "axes fraction"),
         xytext=(-2, 0),
@@ -241,11 +247,12 @@ def _draw_log(axes: Axes, log: Log, run: Run, unit: str) -> Line2D:
     return dots
 
 
-def _add_legend(axes: Axes, lines: Mapping[str, Line2D]) -> None:
+def add_legend(axes: Axes, lines: Mapping[str, Line2D]) -> None:
+    """Adds a legend of these lines, whose labels may be any text."""
     # The labels are set afterwards, since a legend drops one that begins with an underscore.
     legend = axes.legend(lines.values(), [" "] * len(lines), frameon=False, fontsize=9)
     for text, label in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=_printable(label), parse_math=False)
+        text.set(text=printable(label), parse_math=False)
 
 
 def _amounts(steps: Iterable[float], run: Run, unit: str) -> list[float]:
@@ -253,7 +260,8 @@ def _amounts(steps: Iterable[float], run: Run, unit: str) -> list[float]:
     return [float(run.consumed(math.ceil(step), unit)) for step in steps]
 
 
-def _style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
+def style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
+    """Gives a panel the scales and the look that all of ours have."""
     if log_x:
         axes.set_xscale("log", nonpositive="mask")
     if log_y:
@@ -266,6 +274,6 @@ def _style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Text from a config, without the control characters that would make an SVG invalid."""
     return "".join(char if char.isprintable() else "?" for char in text)

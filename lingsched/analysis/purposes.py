@@ -2,11 +2,12 @@
 
 import re
 
+from lingsched.errors import ConfigError
 from lingsched.plan import PURPOSE_OF_FIELD, Plan
 from lingsched.schedule import BaseSchedule, Branch, Held, Paced
 from lingsched.schedule.purpose import Purpose
 
-__all__ = ["Purpose", "declared", "purposes"]
+__all__ = ["Purpose", "declared", "purposes", "rate_names"]
 
 _RATE_NAME = re.compile(r"(?<![a-z])(lr|learning_?rate)(?![a-z])", re.IGNORECASE)
 
@@ -35,6 +36,20 @@ def purposes(plan: Plan) -> dict[str, Purpose | None]:
     if plan.optimizer is None and not rates and Purpose.RATE not in found.values():
         rates = unknown
     return found | dict.fromkeys(rates, Purpose.RATE)
+
+
+def rate_names(plan: Plan) -> list[str]:
+    """The names of the schedules that are rates, with the optimizer's own first."""
+    if len(plan) == 1:
+        return list(plan)  # Whatever it is for, there is nothing else that the user could mean.
+    names = [name for name, purpose in purposes(plan).items() if purpose is Purpose.RATE]
+    if not names:
+        problem = "has no learning rate. Say which is one, as in `roles: {NAME: rate}`"
+        raise ConfigError(problem, "schedules")
+    main = "learning_rate"
+    if plan.optimizer is not None:
+        main = plan.optimizer.schedule_names.get("learning_rate", main)
+    return sorted(names, key=lambda name: name != main)
 
 
 def declared(plan: Plan, name: str) -> Purpose | None:

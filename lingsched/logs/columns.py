@@ -43,8 +43,8 @@ def _plain(name: str) -> str:
     return re.sub(r" \(\d+\)$", "", name.strip().lower()[-_LONGEST_NAME:])
 
 
-def _metric(name: str) -> str:
-    """Weights & Biases puts the run's name first, and a run can be called `test-3`."""
+def metric(name: str) -> str:
+    """The name in lower case, without the run's name, which Weights & Biases puts first."""
     return _plain(name).rpartition(" - ")[2]
 
 
@@ -83,7 +83,7 @@ def is_plain_rate(name: str) -> bool:
 
 def is_evaluation(name: str) -> bool:
     """Whether it names something that is measured on held-out data."""
-    return bool(_EVALUATION.search(_metric(name)))
+    return bool(_EVALUATION.search(metric(name)))
 
 
 def rates(names: Collection[str], schedule: str) -> list[list[str]]:
@@ -102,7 +102,7 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
             continue
         if _BY_AMOUNT.search(_plain(name)):
             continue
-        if _INGREDIENT.search(_metric(name)) or is_evaluation(name):
+        if _INGREDIENT.search(metric(name)) or is_evaluation(name):
             unlikely.append(name)
         elif _plain(name).startswith("epoch_"):  # Keras writes these beside any by step.
             by_epoch.append(name)
@@ -118,7 +118,7 @@ def _rate_names(names: Collection[str]) -> list[str]:
     return [
         name
         for name in with_rate
-        if not _OTHER_SETTING.search(_metric(name))
+        if not _OTHER_SETTING.search(metric(name))
         or (has_spared_group and _DECAYED_GROUP.fullmatch(_plain(name)))
     ]
 

@@ -101,20 +101,27 @@ def read_logs(
     """
     table = read_table(path, progress, step_column)
     with reading(path):
-        choice = rate_columns.choose(table, schedule, rate_column, step_column)
-        distinct: dict[tuple[bytes, bytes] | None, Log] = {}
-        for names in choice.groups:
-            found = series.read(choice.table, names, run or Run(), step_column, "rate")
-            key = None
-            if len(choice.groups) > 1:
-                key = found.steps.tobytes(), found.values.tobytes()
-            if key not in distinct:
-                log = _log(choice.table, names, found)
-                distinct[key] = replace(log, remarks=(*choice.remarks, *log.remarks))
-            elif not all(map(columns.is_plain_rate, (distinct[key].column, names[0]))):
-                # Two spellings of `lr` are one rate logged twice, and not two groups.
-                equal = (*distinct[key].equal_columns, names[0])
-                distinct[key] = replace(distinct[key], equal_columns=equal)
+        return logs_in(table, run or Run(), schedule, step_column, rate_column)
+
+
+def logs_in(
+    table: Table, run: Run, schedule: str, step_column: str | None, rate_column: str | None
+) -> list[Log]:
+    """`read_logs`, for a log that has been read already."""
+    choice = rate_columns.choose(table, schedule, rate_column, step_column)
+    distinct: dict[tuple[bytes, bytes] | None, Log] = {}
+    for names in choice.groups:
+        found = series.read(choice.table, names, run, step_column, "rate")
+        key = None
+        if len(choice.groups) > 1:
+            key = found.steps.tobytes(), found.values.tobytes()
+        if key not in distinct:
+            log = _log(choice.table, names, found)
+            distinct[key] = replace(log, remarks=(*choice.remarks, *log.remarks))
+        elif not all(map(columns.is_plain_rate, (distinct[key].column, names[0]))):
+            # Two spellings of `lr` are one rate logged twice, and not two groups.
+            equal = (*distinct[key].equal_columns, names[0])
+            distinct[key] = replace(distinct[key], equal_columns=equal)
     return list(distinct.values())
 
 

@@ -7,10 +7,10 @@ from lingsched.analysis.branching import futures, new_run, spellings
 from lingsched.analysis.branching.comparing import first_difference
 from lingsched.analysis.branching.course import Course
 from lingsched.analysis.branching.request import Request, checked
-from lingsched.analysis.purposes import Purpose, purposes
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.analysis.purposes import rate_names
+from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
-from lingsched.plan import Plan
+from lingsched.plan import Plan, as_plan
 from lingsched.run import Clock, Run
 
 
@@ -65,11 +65,7 @@ def branch(
         ConfigError: An argument is wrong, a schedule is written in raw framework code, or the past
             could not be kept.
     """
-    if isinstance(plan, Plan.Params):
-        plan = plan.Instantiate()
-    if not isinstance(plan, Plan):
-        with under("plan"):
-            raise InvalidValueError("a plan, or a plan's Params", plan, "Get one from load")
+    plan = as_plan(plan)
     request = checked(
         at=at,
         cooldown=cooldown,
@@ -104,7 +100,7 @@ def _refuse_raw_code(plan: Plan) -> None:
 def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
     fork = futures.Fork(request, plan.run, Clock.of(run).after(request.at))
     courses = {name: Course(schedule, plan.total_steps) for name, schedule in plan.items()}
-    main, *other_rates = _rates(plan)
+    main, *other_rates = rate_names(plan)
     schedules = {}
     for name, course in courses.items():
         if name == main:
@@ -120,20 +116,6 @@ def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
     sections = {name: value for name, value in vars(plan.params.Copy()).items() if name != "cls"}
     sections |= {"run": run.params.Copy(), "schedules": schedules}
     return checking.typed_copy(Plan.Params().Set(**sections))
-
-
-def _rates(plan: Plan) -> list[str]:
-    """The names of the schedules that are rates, with the optimizer's own first."""
-    if len(plan) == 1:
-        return list(plan)  # Whatever it is for, there is nothing else that the user could mean.
-    names = [name for name, purpose in purposes(plan).items() if purpose is Purpose.RATE]
-    if not names:
-        problem = "has no rate to change. Say which is one, as in `roles: {NAME: rate}`"
-        raise ConfigError(problem, "schedules")
-    main = "learning_rate"
-    if plan.optimizer is not None:
-        main = plan.optimizer.schedule_names.get("learning_rate", main)
-    return sorted(names, key=lambda name: name != main)
 
 
 def _verify_past(old: Plan, new: Plan, fork: int) -> None:
@@ -179,7 +161,7 @@ def _warn_of_fixed_rates(plan: Plan) -> None:
 def _warn_of_dev_metrics(plan: Plan, request: Request) -> None:
     if request.warmup is None and not request.final:
         return
-    for name in _rates(plan):
+    for name in rate_names(plan):
         if any(plan[name].Trackers()):
             warnings.warn(
                 f"the new peak and final value of {name} are for a DevBased factor of 1. "

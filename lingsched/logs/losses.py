@@ -1,0 +1,115 @@
+"""Finds the loss in a log."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lingsched.errors import ConfigError
+from lingsched.logs import columns, series
+from lingsched.logs.table import Table
+from lingsched.run import Run
+
+_LOSS = re.compile(r"(?<![a-z])loss(?![a-z])")
+# Numbers about the loss, such as fp16's `loss_scale`, and the copies that some tools log beside it.
+_NOT_A_LOSS = re.compile(
+    r"loss.?(scale|weight|coef|factor|ppl)|(?<![a-z])(best|min|max|std)(?![a-z])"
+    r"| vs (samples|tokens)"
+)
+# The name of the whole loss has no other words. `aux_loss` is only a part of it.
+_PLAIN_WORDS = re.compile(
+    r"loss|train(ing)?|val(id(ation)?)?|eval(uation)?|dev|lm|value|step|epoch|batch|[\W_]"
+)
+_HELD_BACK = re.compile(r"(?<![a-z])test(?![a-z])")
+
+
+@dataclass(frozen=True)
+class Losses:
+    """One column of losses.
+
+    Attributes:
+        column: Its name in the log.
+        steps: They increase.
+        values: The loss at each. All are finite and above 0.
+        remarks: What was assumed or left out.
+    """
+
+    column: str
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+    remarks: list[str]
+
+
+def names(table: Table, *, validation: bool) -> list[str]:
+    """The likeliest names for the validation loss, or for the training loss. There may be none."""
+    found = []
+    for name, column in table.columns.items():
+        metric = columns.metric(name)
+        is_loss = _LOSS.search(metric) and not _NOT_A_LOSS.search(metric)
+        has_numbers = len(column.rows) > len(column.non_numbers())
+        if is_loss and has_numbers and columns.is_evaluation(name) == validation:
+            found.append(name)
+    found = [name for name in found if not _HELD_BACK.search(columns.metric(name))] or found
+    plain = [name for name in found if not _PLAIN_WORDS.sub("", columns.metric(name))]
+    if not plain:
+        return found
+    # Beside its `loss`, a Trainer logs one `train_loss`, and Lightning a mean for each epoch.
+    most_rows = max(len(table.columns[name].rows) for name in plain)
+    return [name for name in plain if len(table.columns[name].rows) == most_rows]
+
+
+def named(table: Table, wanted: str) -> list[str]:
+    """The column that the user has asked for."""
+    found = columns.named(table.columns, wanted)
+    if not found:
+        raise columns.missing(table.columns, wanted, "loss", "--loss-column")
+    return found
+
+
+def read(table: Table, candidates: list[str], run: Run, step_column: str | None) -> Losses:
+    """The losses in the one column of `candidates`, or in several that are all the same.
+
+    Raises:
+        ConfigError: The columns differ, or a loss is NaN, infinite, or not above 0.
+    """
+    name, *others = candidates
+    found = series.read(table, [name], run, step_column, "loss")
+    for other in others:
+        twin = series.read(table, [other], run, step_column, "loss")
+        if not np.array_equal(found.values, twin.values, equal_nan=True):
+            raise columns.several(candidates, "loss", "--loss-column")
+    remarks = [*table.remarks, *found.notes.remarks]
+    remarks += [
+        f"{count:,} row(s) were left out: {why}" for why, count in found.notes.left_out.items()
+    ]
+    counts = np.ones(len(found.steps), bool)
+    if columns.is_evaluation(name) and _nans_fill_gaps(found.values):
+        counts = ~np.isnan(found.values)
+        remarks.append(f"NaN in {name} is taken as a row with no evaluation")
+    is_bad = counts & ~((found.values > 0) & np.isfinite(found.values))
+    if is_bad.any():
+        index = int(is_bad.argmax())
+        raise ConfigError(
+            _fault(found.values[index], found.steps[index]), name, table.place(found.rows[index])
+        )
+    return Losses(name, found.steps[counts], found.values[counts], remarks)
+
+
+def _fault(value: float, step: int) -> str:
+    if np.isfinite(value):
+        return f"is {value:g} at step {step:,}, and must be above 0. Is it the right column?"
+    return (
+        f"is {value} at step {step:,}. If the run diverged, leave it out. "
+        "If it recovered, remove those rows"
+    )
+
+
+def _nans_fill_gaps(values: NDArray[np.float64]) -> bool:
+    """Whether the numbers come at regular intervals between NaNs, all the way to the end."""
+    numbers = np.flatnonzero(~np.isnan(values))
+    if len(numbers) < 3:
+        return False
+    usual = np.median(np.diff(numbers))
+    longest = np.diff(numbers, append=len(values) - 1).max()
+    return bool(usual > 1 and longest < 2 * usual)
