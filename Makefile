@@ -1,7 +1,7 @@
 # Every target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= tf,jax,torch,plot,logs
+EXTRAS ?= tf,jax,torch,plot,logs,forecast
 COMMA := ,
 BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
@@ -16,9 +16,10 @@ demo: $(VENV)/.demo
 test: lint $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-# LINGVO=path/to/python adds Lingvo to the comparison.
+# LINGVO=path/to/python adds Lingvo to the comparison, and LOSS_CURVES=folder the forecasts.
 bench: $(VENV)/.test $(VENV)/.tools
-	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO))
+	$(BIN)/python -m benchmarks $(if $(LINGVO),--lingvo $(LINGVO)) \
+		$(if $(LOSS_CURVES),--loss-curves $(LOSS_CURVES))
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz
@@ -26,6 +27,7 @@ fuzz: $(VENV)/.test
 docs: $(VENV)/.test
 	$(BIN)/python -m docs.generate
 	$(BIN)/$$(grep '^lingsched plot' README.md)
+	$(BIN)/$$(grep '^lingsched forecast' docs/forecast.md)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

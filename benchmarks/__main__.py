@@ -4,10 +4,20 @@ import argparse
 import os
 import platform
 import sys
+from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks import calls, compiled, inferring, inputs, refusals, start_up, torch_optimizers
+from benchmarks import (
+    calls,
+    compiled,
+    forecasting,
+    inferring,
+    inputs,
+    refusals,
+    start_up,
+    torch_optimizers,
+)
 from benchmarks.timing import HEADERS, Row
 
 BENCHMARKS = [
@@ -26,12 +36,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="*", help="the names of benchmark functions (default: all)")
     parser.add_argument("--lingvo", metavar="PYTHON", help="an interpreter that has Lingvo")
+    parser.add_argument(
+        "--loss-curves", metavar="FOLDER", type=Path, help="published runs, to test forecasts on"
+    )
     args = parser.parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Silences TensorFlow's start-up log.
 
     rows: list[Row] = []
     if args.lingvo:
         rows.extend(calls.lingvo(args.lingvo))
+    if args.loss_curves:
+        rows.extend(forecasting.on_published_runs(args.loss_curves))
     for benchmark in BENCHMARKS:
         if not args.only or benchmark.__name__ in args.only:
             print(f"{benchmark.__name__} ...", file=sys.stderr)

@@ -27,7 +27,7 @@ class Row:
         against: What it is compared with.
         theirs: The result of that.
         bar: The largest ratio of ours to theirs that is good enough.
-        unit: `s` for seconds, `B` for bytes, or nothing for a count.
+        unit: `s` for seconds, `B` for bytes, `loss`, or nothing for a count.
     """
 
     work: str
@@ -61,6 +61,8 @@ class Row:
 
 
 def _format_amount(amount: float, unit: str) -> str:
+    if unit == "loss":
+        return f"{amount:.4f}"
     for prefix, scale in _PREFIXES.items():
         if amount >= scale:
             return f"{amount / scale:.3g} {prefix}{unit}".strip()
@@ -69,7 +71,7 @@ def _format_amount(amount: float, unit: str) -> str:
 
 def _format_ratio(ratio: float) -> str:
     """A small ratio reads better as `1/40` than as `0.025`."""
-    if ratio <= 0.5:
+    if 0 < ratio <= 0.5:
         return f"1/{1 / ratio:.3g}"
     return f"{ratio:.3g}"
 

@@ -14,9 +14,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 OPTIONAL_IMPORT = re.compile(
-    r"(?:import|from) (tensorflow|jax|optax|flax|keras|torch|lightning|accelerate|matplotlib)"
+    r"(?:import|from) (tensorflow|jax|optax|flax|keras|torch|lightning|accelerate|matplotlib|scipy)"
 )
-PACKAGES_FOR_COMMAND = {"check": ["tensorflow", "jax"], "plot": ["matplotlib"]}
+PACKAGES_FOR_COMMAND = {
+    "check": ["tensorflow", "jax"],
+    "plot": ["matplotlib"],
+    "forecast": ["scipy", "matplotlib"],
+}
 ANY_OUTPUT = "..."
 
 

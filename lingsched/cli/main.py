@@ -23,6 +23,7 @@ _COMMANDS = {
     "branch": "branch",
     "audit": "audit",
     "infer": "infer",
+    "forecast": "forecast",
     "convert": "convert",
     "list": "listing",
 }

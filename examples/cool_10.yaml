@@ -1,0 +1,5 @@
+version: 1
+run: {length: 12k, batch_size: 256}
+schedules:
+  learning_rate: {cls: WarmupStableDecay, peak: 0.01, warmup: 100, decay: 10%}
+optimizer: {name: adamw, weight_decay: 0.01}
