@@ -1,7 +1,6 @@
 """`lingsched forecast`."""
 
 import argparse
-from collections import Counter
 
 import numpy as np
 
@@ -84,9 +83,7 @@ def _as_data(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) 
             "points": len(run.steps),
             "first_step": int(run.steps[0]),
             "last_step": int(run.steps[-1]),
-            "mean_miss": float(
-                np.abs(forecaster.unchecked_loss(run.rates, run.steps) - run.losses).mean()
-            ),
+            "mean_miss": float(np.abs(forecaster.fitted(run) - run.losses).mean()),
             "remarks": run.remarks,
         }
         for run in forecaster.runs
@@ -105,10 +102,9 @@ def _print(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) ->
         extent = f"{len(run.steps)} points from step {run.steps[0]:,} to {run.steps[-1]:,}"
         output.say(f"fitted to {run.column} of {run.log} ({extent})")
     print()
-    sharing = Counter(outcome.rank for outcome in outcomes)
     rows = [
         (
-            f"{outcome.rank} (tie)" if sharing[outcome.rank] > 1 else outcome.rank,
+            f"{outcome.rank} (tie)" if outcome.ties else outcome.rank,
             f"{outcome.loss:.3f}",
             f"+{outcome.gap:.3f}" if index > 0 else "",
             f"{outcome.steps:,}",
@@ -118,11 +114,12 @@ def _print(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) ->
     ]
     headers = ["rank", "final loss", "gap", "steps", "config"]
     output.table(rows, align=["left", "right", "right", "right", "left"], headers=headers)
-    if max(sharing.values()) > 1:
+    if any(outcome.ties for outcome in outcomes):
         print()
-        output.say(f"A gap under {TIE} is too small to call.")
+        output.say(f"A tie is a gap of under {TIE} to another, which is too small to call.")
     for doubt in forecaster.overruled:
         output.say(f"FORCED: {doubt}.")
     for outcome in outcomes:
-        for doubt in outcome.overruled[len(forecaster.overruled) :]:
-            output.say(f"FORCED: {outcome.name}: {doubt}.")
+        for doubt in outcome.overruled:
+            if doubt not in forecaster.overruled:
+                output.say(f"FORCED: {outcome.name}: {doubt}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,15 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lingsched.analysis import plots
+from lingsched.analysis.sampling import Steps
 from lingsched.errors import import_extra
 from lingsched.forecast.forecaster import Forecaster
-from lingsched.forecast.rates import Rates
-from lingsched.plan import Plan
+from lingsched.forecast.rates import schedule_name
+from lingsched.plan import Plan, as_plan
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
 
 _POINTS = 600
 _GREYS = ("0.15", "0.45", "0.65")
@@ -53,12 +53,24 @@ def plot(
         grey = _GREYS[index % len(_GREYS)]
         [dots] = loss_axes.plot(run.steps, run.losses, ".", color=grey, markersize=3)
         lines[f"{log}: measured"] = dots
-        lines[f"{log}: fitted"] = _draw(forecaster, run.rates, int(run.steps[0]), panels, grey, "-")
+        [lines[f"{log}: fitted"]] = loss_axes.plot(
+            run.steps, forecaster.fitted(run), color=grey, linewidth=1.2
+        )
+        steps = _spread(0, run.rates.length)
+        rate_axes.plot(steps, run.rates.values[steps], color=grey, linewidth=1.2)
     for index, outcome in enumerate(outcomes):
-        rates = forecaster.whole_run(plans[outcome.name])
+        plan = as_plan(plans[outcome.name])
+        look = {"color": f"C{index}", "linestyle": "--", "linewidth": 1.2}
+        steps = _spread(0, outcome.steps)
+        rate = plan[schedule_name(plan, forecaster.schedule)].Replayed()
+        rate_axes.plot(steps, rate(steps), **look)
+        steps = _spread(min(first_step, outcome.steps), outcome.steps)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The outcomes have those doubts.
+            losses = forecaster.loss(plan, steps, force=force)
         kind = "FORCED guess" if outcome.overruled else "predicted"
         label = f"{outcome.name}: {kind}, to {outcome.loss:.3f}"
-        lines[label] = _draw(forecaster, rates, first_step, panels, f"C{index}", "--")
+        [lines[label]] = loss_axes.plot(steps, losses, **look)
     for axes in panels:
         plots.style(axes, log_x=False, log_y=False)
     plots.add_legend(loss_axes, lines)
@@ -67,18 +79,5 @@ def plot(
     return figure
 
 
-def _draw(
-    forecaster: Forecaster,
-    rates: Rates,
-    first_step: int,
-    panels: list[Axes],
-    colour: str,
-    dash: str,
-) -> Line2D:
-    loss_axes, rate_axes = panels
-    steps = np.unique(np.linspace(0, rates.length, _POINTS).astype(np.int64))
-    rate_axes.plot(steps, rates.values[steps], dash, color=colour, linewidth=1.2)
-    steps = steps[steps >= min(first_step, rates.length)]
-    losses = forecaster.unchecked_loss(rates, steps)
-    [line] = loss_axes.plot(steps, losses, dash, color=colour, linewidth=1.2)
-    return line
+def _spread(first: int, last: int) -> Steps:
+    return np.unique(np.linspace(first, last, _POINTS).astype(np.int64))

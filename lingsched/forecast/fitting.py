@@ -41,7 +41,7 @@ def fit_law(law: Law, histories: Sequence[History], losses: Values) -> FittedLaw
         return np.asarray(np.log(np.maximum(predicted / losses, 1e-9)))
 
     def residuals(x: Values, pull: float) -> Values:
-        return np.concatenate([misses(x), pull * (x[4:] - usual)])
+        return np.concatenate([_huber(misses(x)), pull * (x[4:] - usual)])
 
     ranges = [_EXPONENT_BOUNDS, *((number.lowest, number.highest) for number in law.numbers)]
     lowest, highest = np.log(ranges).T
@@ -55,8 +55,6 @@ def fit_law(law: Law, histories: Sequence[History], losses: Values) -> FittedLaw
             start,
             args=(pull,),
             bounds=bounds,
-            loss="huber",
-            f_scale=_HUBER_DELTA,
             x_scale="jac",
             max_nfev=_MOST_EVALUATIONS,
         )
@@ -66,6 +64,13 @@ def fit_law(law: Law, histories: Sequence[History], losses: Values) -> FittedLaw
     free = solved(cautious, pull=0)
     pull = _PULL_PER_MISFIT * float(np.sqrt(np.mean(misses(free) ** 2)))
     return with_numbers(cautious if pull >= _STRONGEST_PULL else solved(free, pull))
+
+
+def _huber(misses: Values) -> Values:
+    """Residuals whose squares are the Huber loss. SciPy's own would also weaken the pull."""
+    sizes = np.abs(misses)
+    beyond = np.sqrt(_HUBER_DELTA * (2 * np.maximum(sizes, _HUBER_DELTA) - _HUBER_DELTA))
+    return np.asarray(np.sign(misses) * np.minimum(sizes, beyond))
 
 
 def _usual_terms(law: Law, histories: Sequence[History], unit: float) -> Values:

@@ -34,7 +34,8 @@ class Outcome:
         name: The plan's label.
         steps: Its number of updates.
         loss: The loss after the last of them.
-        rank: 1 for the best. Plans within 0.01 of the best of their rank share it.
+        rank: 1 more than the number of plans whose loss is lower by 0.01 or more.
+        ties: The labels of the plans that are within 0.01 of it, which is too close to call.
         gap: How much higher `loss` is than the lowest.
         other_laws: The same loss by the momentum law and the convex law. They are no error bar.
         warnings: Reasons for doubt, such as that the laws disagree.
@@ -45,6 +46,7 @@ class Outcome:
     steps: int
     loss: float
     rank: int
+    ties: list[str]
     gap: float
     other_laws: dict[str, float]
     warnings: list[str]
@@ -62,11 +64,12 @@ class Forecaster:
     Attributes:
         runs: The runs, with the points that were fitted.
         overruled: The refusals to fit them that `force` has set aside.
+        schedule: As given.
     """
 
     def __init__(self, runs: list[MeasuredRun], schedule: str | None, *, force: bool) -> None:
         self.runs = runs
-        self._schedule = schedule
+        self.schedule = schedule
         self._peak = runs[0].rates.peak
         histories = [self._history(run.rates, run.steps) for run in runs]
         losses = np.concatenate([run.losses for run in runs])
@@ -125,7 +128,9 @@ class Forecaster:
         holds_from = max(candidate.peak_step, min(int(run.steps[0]) for run in self.runs) // 2)
         if asked.min() < holds_from:
             warnings.warn(f"the law does not hold before step {holds_from:,}", stacklevel=2)
-        return self.unchecked_loss(candidate, asked.ravel()).reshape(asked.shape)
+        batches = np.array_split(asked.ravel(), max(1, asked.size // _STEPS_AT_ONCE))
+        losses = [self._law.loss(self._history(candidate, batch)) for batch in batches]
+        return np.concatenate(losses).reshape(asked.shape)
 
     def compare(
         self, plans: Mapping[str, Plan | Plan.Params], *, force: bool = False
@@ -142,29 +147,28 @@ class Forecaster:
         Raises:
             ConfigError: As for `loss`. The message names the plan.
         """
+        if not isinstance(plans, Mapping):
+            raise ConfigError("must be a dict of plans by their labels: {'a': plan, ...}", "plans")
         outcomes = []
         for name, plan in plans.items():
             with reading(name):
-                candidate = self.whole_run(plan)
+                candidate = self._whole_run(as_plan(plan))
                 overruled = _settle(ground.of_candidate(candidate, self.runs), force=force)
             outcomes.append(self._outcome(name, candidate, candidate.length, overruled))
         return _ranked(outcomes)
 
-    def whole_run(self, plan: Plan | Plan.Params) -> Rates:
-        """For `unchecked_loss`: the rates of `plan`, which must have a `run.length`."""
-        plan = as_plan(plan)
+    def fitted(self, run: MeasuredRun) -> Values:
+        """What the law gives at the points of `run`, which is one of `runs`."""
+        return self._law.loss(self._history(run.rates, run.steps))
+
+    def _whole_run(self, plan: Plan) -> Rates:
         if plan.total_steps is None:
             problem = "must be set, to say where the final loss is. Try --set run.length=..."
             raise ConfigError(problem, "run.length")
         return self._candidate(plan, plan.total_steps)
 
-    def unchecked_loss(self, of: Rates, steps: Steps) -> Values:
-        """What the law gives for the rates `of` a run at `steps`, with no refusal or warning."""
-        batches = np.array_split(steps, max(1, len(steps) // _STEPS_AT_ONCE))
-        return np.concatenate([self._law.loss(self._history(of, batch)) for batch in batches])
-
     def _candidate(self, plan: Plan, length: int) -> Rates:
-        return rates.of_plan(plan, rates.schedule_name(plan, self._schedule), length)
+        return rates.of_plan(plan, rates.schedule_name(plan, self.schedule), length)
 
     def _history(self, of: Rates, steps: Steps) -> History:
         return History(of.values[: steps.max(initial=0) + 1] / self._peak, steps)
@@ -188,6 +192,7 @@ class Forecaster:
             steps=candidate.length,
             loss=loss,
             rank=1,
+            ties=[],
             gap=0,
             other_laws=others,
             warnings=doubts,
@@ -249,7 +254,9 @@ def _settle(doubts: Iterable[str], *, force: bool) -> list[str]:
     """Raises for the doubts or, with `force`, gives them back."""
     found = list(doubts)
     if found and not force:
-        raise ConfigError(f"{'. Also, '.join(found)}. To have a guess anyway, use --force")
+        raise ConfigError(
+            f"{'. Also, '.join(found)}. For a guess anyway, use --force, or in Python force=True"
+        )
     return found
 
 
@@ -265,12 +272,16 @@ def _whole_steps(steps: ArrayLike, length: int | None) -> Steps:
 
 
 def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
-    ranked: list[Outcome] = []
-    best_of_rank = -np.inf
-    rank = 0
+    ranked = []
     in_order = sorted(outcomes, key=lambda outcome: outcome.loss)
-    for place, outcome in enumerate(in_order, start=1):
-        if outcome.loss - best_of_rank >= TIE:
-            best_of_rank, rank = outcome.loss, place
-        ranked.append(replace(outcome, rank=rank, gap=outcome.loss - in_order[0].loss))
+    for outcome in in_order:
+        gaps = {other.name: outcome.loss - other.loss for other in in_order if other is not outcome}
+        ranked.append(
+            replace(
+                outcome,
+                rank=1 + sum(gap >= TIE for gap in gaps.values()),
+                ties=[name for name, gap in gaps.items() if abs(gap) < TIE],
+                gap=outcome.loss - in_order[0].loss,
+            )
+        )
     return ranked

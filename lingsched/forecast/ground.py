@@ -16,11 +16,21 @@ from lingsched.hyperparams import plain
 from lingsched.run import Run
 
 _DECAYED_TO = 0.2
+_LOGGED_DOWN_TO = 0.5
+"""A log's last evaluation is often some way before the end of a steep cooldown."""
+
 _LEAST_SEPARATION = 0.35
 _SAME_PEAK_WITHIN = 0.02
 _MOST_TIMES_LONGER = 4
 _LARGEST_MISFIT = 0.003
-"""As a share of the loss, beyond its noise. The published runs are fitted five times as well."""
+"""As a share of the loss, beyond its noise."""
+
+_PLATEAU_LEVEL = 0.99
+_SHORTEST_PLATEAU = 0.1
+"""As a share of a run's length, among its fitted points. The top of a cosine is shorter."""
+
+_MOST_NOISE = 0.003
+_USUAL_LOSSES = (1, 10)
 
 _TRAPEZOID = "holds its peak for half of its steps or more, and then decays to under 20% of it"
 
@@ -31,7 +41,7 @@ def of_runs(runs: Sequence[MeasuredRun], separation: float) -> Iterator[str]:
     for run in runs:
         if run.departure:
             yield (
-                f"{run.log} did not follow its plan: {run.departure}. Give the plan that it did "
+                f"{run.log} did not follow its plan ({run.departure}). Give the plan that it did "
                 "follow, which `lingsched audit` and `lingsched infer` help to find"
             )
         if (step := run.rates.second_warmup()) is not None:
@@ -44,16 +54,22 @@ def of_runs(runs: Sequence[MeasuredRun], separation: float) -> Iterator[str]:
                 f"{run.log} has {difference} of {first.log}, and one law fits only runs that "
                 "differ in nothing but their decay and length. Leave one of them out"
             )
-    lowest = min(_lowest_share(run) for run in runs)
-    if lowest > _DECAYED_TO * (1 + 1e-9):
-        yield (
-            f"no fitted run has decayed: the lowest logged point is at {lowest:.0%} of the peak. "
+    lowest_logged = min(_lowest_share(run) for run in runs)
+    if not any(_has_decayed(run) for run in runs):
+        cure = (
             f"Add a run that {_TRAPEZOID}. `lingsched branch --cooldown` makes one of a checkpoint"
         )
-    elif separation < _LEAST_SEPARATION:
+        if any(_ends_low(run) for run in runs):
+            cure = "Add an evaluation at the last step of the run that cools down"
+        yield (
+            f"no fitted run has decayed: the lowest logged point is at {lowest_logged:.0%} of the "
+            f"peak. {cure}"
+        )
+    elif separation < _LEAST_SEPARATION or not any(_shows_plateau(run) for run in runs):
         yield (
             "the fitted runs cannot separate the law's terms: their rate is falling nearly all the "
-            f"time, so the gain from that looks like progress. Add a run that {_TRAPEZOID}"
+            f"time, so the gain from that looks like progress. Add a run that {_TRAPEZOID}. "
+            "If a log begins at a branch, add the run that it branched from"
         )
 
 
@@ -63,7 +79,7 @@ def of_fit(run: MeasuredRun, fitted: Values) -> Iterator[str]:
     if np.mean(misses / run.losses) > _LARGEST_MISFIT + 2 * run.noise():
         yield (
             f"the law misses {run.log} by {misses.mean():.3g} on average, which is more than "
-            "noise. Fit only runs of one model on one data set, with no spike or change of data"
+            "noise. Are all runs of one model and data set? If so, leave this one out"
         )
 
 
@@ -111,9 +127,31 @@ def assumptions(candidate: Rates, runs: Sequence[MeasuredRun]) -> Iterator[str]:
             f"its warm-up of {candidate.peak_step:,} steps is unlike those of the fitted runs, "
             "and the law knows little of warm-ups"
         )
+    noise = max(run.noise() for run in runs)
+    if noise > _MOST_NOISE:
+        yield f"the fitted points scatter by {noise:.1%} of the loss. Log more, or evaluate on more"
+    lowest, highest = _USUAL_LOSSES
+    if not lowest <= runs[0].losses[-1] <= highest:
+        yield (
+            f"a loss of {runs[0].losses[-1]:.3g} is unlike a language model's in nats, for which "
+            "the limits of a tie and of the laws' agreement were found"
+        )
     others = [name for name in candidate.plan if name != candidate.name]
     if others:
         yield f"the law sees only {candidate.name}, and not {', '.join(others)}"
+
+
+def _ends_low(run: MeasuredRun) -> bool:
+    return bool(run.rates.values[-1] <= _DECAYED_TO * run.rates.peak * (1 + 1e-9))
+
+
+def _has_decayed(run: MeasuredRun) -> bool:
+    return _ends_low(run) and _lowest_share(run) <= _LOGGED_DOWN_TO
+
+
+def _shows_plateau(run: MeasuredRun) -> bool:
+    held = run.steps[run.rates.values[run.steps] >= _PLATEAU_LEVEL * run.rates.peak]
+    return len(held) > 0 and bool(held[-1] - held[0] >= _SHORTEST_PLATEAU * run.rates.length)
 
 
 def _lowest_share(run: MeasuredRun) -> float:
@@ -138,18 +176,22 @@ def _differences(one: Rates, other: Rates) -> Iterator[str]:
                 yield f"a batch of {size:,} {unit} at step {step:,} in place of the {other_size:,}"
                 break
     sections = [rates.plan.params.optimizer for rates in (one, other)]
-    if None not in sections and _settings(one) != _settings(other):
-        yield "other optimizer settings than those"
+    if None not in sections:
+        own, theirs = _settings(one), _settings(other)
+        differing = [key for key in own | theirs if own.get(key) != theirs.get(key)]
+        if differing:
+            yield f"other optimizer settings ({', '.join(differing)}) than those"
 
 
-def _settings(rates: Rates) -> object:
+def _settings(rates: Rates) -> dict[str, object]:
     """What the optimizer does, however the section spells its defaults."""
     optimizer = rates.plan.require_optimizer()
     fixed = {
         key: value for key, value in optimizer.values.items() if key not in optimizer.schedules
     }
     groups = plain.to_plain(rates.plan.params.optimizer.groups)
-    return optimizer.name, fixed, optimizer.clip_norm or None, groups
+    clip_norm = optimizer.clip_norm or None
+    return {"name": optimizer.name, **fixed, "clip_norm": clip_norm, "groups": groups}
 
 
 def _unit_of_batches(one: Run, other: Run) -> str | None:

@@ -1,6 +1,7 @@
 """Reads the runs to fit: audits their rates, and chooses and tidies their losses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,11 +101,23 @@ def _read_all(
 ) -> list[MeasuredRun]:
     measured = []
     for plan, table in zip(plans, tables, strict=True):
-        with reading(table.source):
+        with reading(table.source), _set_does_not_apply():
+            losses.refuse_diverged_training(table)
             names = _loss_names(table, wanted.loss, validation=validation)
             found = losses.read(table, names, plan.run, wanted.step)
             measured.append(_measure(plan, table, found, wanted))
     return measured
+
+
+@contextmanager
+def _set_does_not_apply() -> Iterator[None]:
+    """The readers of logs suggest `--set`, which here changes only the candidates."""
+    try:
+        yield
+    except ConfigError as error:
+        if "--set" in error.problem:
+            error.problem += ". For a fitted run, write that in its config: --set does not reach it"
+        raise
 
 
 def _loss_names(table: Table, wanted: str | None, *, validation: bool) -> list[str]:
@@ -125,6 +138,12 @@ def _measure(plan: Plan, table: Table, found: Losses, wanted: Columns) -> Measur
     name = rates.schedule_name(plan, wanted.schedule)
     _require_known_drops(plan, name)
     own_rates = rates.of_plan(plan, name, _length(plan, found))
+    if own_rates.peak_step >= found.steps[-1] - 1 and plan.total_steps is not None:
+        raise ConfigError(
+            f"ends at step {found.steps[-1]:,} of {plan.total_steps:,}, in the warm-up. If its "
+            "steps count something else, such as calls of a logger, name the updates "
+            "with --step-column"
+        )
     first = max(own_rates.peak_step + 1, int(own_rates.length * _SHARE_SKIPPED))
     is_late = found.steps >= first
     if is_late.sum() < _FEWEST_POINTS:
@@ -136,6 +155,9 @@ def _measure(plan: Plan, table: Table, found: Losses, wanted: Columns) -> Measur
         )
     steps, values = _averaged(found.steps[is_late], found.values[is_late])
     remarks = list(found.remarks)
+    passed_over = losses.partial_validation_names(table)
+    if passed_over and wanted.loss is None and not columns.is_evaluation(found.column):
+        remarks.append(f"to fit one of {', '.join(passed_over)} instead, give --loss-column")
     if len(steps) < is_late.sum():
         remarks.append(
             f"{is_late.sum():,} rows of {found.column} are averaged to {len(steps)} points"

@@ -26,6 +26,8 @@ def fit(tmp_path):
     ("chosen", "others"),
     [
         ("val_loss", ["loss", "test_loss", "val_aux_loss", "best_val_loss"]),
+        ("train/loss", ["val/aux_loss", "val/ce"]),
+        ("train/CrossEntropyLoss", ["train/z_loss"]),
         ("eval/loss", ["train/loss"]),
         ("lm loss validation", ["lm loss", "lm loss validation ppl", "loss-scale"]),
         ("Loss", ["loss_scale", "z_loss", "val_accuracy"]),
@@ -40,7 +42,7 @@ def test_it_prefers_the_whole_validation_loss(fit, chosen, others):
 
 def test_two_validation_sets_need_a_choice(fit):
     columns = {"eval_wiki_loss": TRUTH, "eval_code_loss": TRUTH - 1}
-    with pytest.raises(ConfigError, match=r"several columns that could be the loss.*--loss-column"):
+    with pytest.raises(ConfigError, match=r"no column for the loss.*eval_wiki_loss.*--loss-column"):
         fit(**columns)
     assert fit(options={"loss_column": "eval_code_loss"}, **columns).numbers["L0"] < 2
 
@@ -90,7 +92,16 @@ def test_runs_are_fitted_by_one_kind_of_loss(tmp_path):
     ("columns", "message"),
     [
         ({"accuracy": TRUTH}, "has no column for the loss.*--loss-column"),
-        ({"loss": np.where(STEPS >= 8000, np.nan, TRUTH)}, r"log\.csv:21.*is nan at step 8,000"),
+        ({"loss": np.where(STEPS >= 8000, np.nan, TRUTH)}, r"log\.csv:21.*the run diverged"),
+        (
+            {
+                "loss": np.where(STEPS > 23_000, np.nan, TRUTH),
+                "val_loss": [*TRUTH[:57], "", "", ""],
+            },
+            "loss is not finite from here to the end",
+        ),
+        ({"loss": TRUTH, "mode": ["train", "val"] * 30}, "both training and validation losses"),
+        ({"steps": np.arange(60), "loss": TRUTH}, "ends at step 59 of 24,000, in the warm-up"),
         ({"loss": np.where(STEPS == 8000, np.inf, TRUTH)}, "is inf at step 8,000"),
         ({"loss": -TRUTH}, "must be above 0"),
         ({"loss": np.where(STEPS >= 20_000, 7, TRUTH)}, "to 7 at the end, so the run diverged"),

@@ -46,7 +46,7 @@ CANDIDATES = {
     "later batch": (staged(20_000), "a batch of 128 examples at step 20,000", staged(24_000)),
     "optimizer": (
         candidate(optimizer={"name": "adamw", "weight_decay": 0.1}),
-        "other optimizer settings",
+        r"other optimizer settings \(weight_decay\)",
         candidate(optimizer={"name": "adamw", "beta1": 0.9}),
     ),
     "warm-up again": (with_bump(0.1), "warms up again at step 12,05", with_bump(0.005)),
@@ -88,6 +88,11 @@ RUNS = {
         "cannot separate the law's terms.*Add a run that holds its peak",
         [plan(cosine()), plan(trapezoid(decay=0, final=PEAK))],
     ),
+    "a cosine after a long warm-up": (
+        [plan({**cosine(), "warmup": "10%"})],
+        "cannot separate",
+        [plan(trapezoid(warmup="10%"))],
+    ),
     "a short plateau": ([plan(trapezoid("90%"))], "cannot separate", [plan(trapezoid("50%"))]),
     "two peaks": (
         [plan(trapezoid()), plan(trapezoid(peak=2 * PEAK))],
@@ -124,9 +129,26 @@ def test_a_run_counts_only_as_far_as_its_log_goes(tmp_path):
         law.loss(begun[0], 240_000)
 
 
+def test_the_last_evaluation_may_be_some_way_before_the_end(tmp_path):
+    steep = plan(trapezoid(decay=2000, final=PEAK / 10))
+    assert forecast.fit([made_up.run(steep, tmp_path, until=23_600)]).overruled == []
+    steeper = plan(trapezoid(decay=500, final=PEAK / 10))
+    with pytest.raises(ConfigError, match="Add an evaluation at the last step"):
+        forecast.fit([made_up.run(steeper, tmp_path, until=23_600)])
+
+
+def test_a_rank_counts_only_the_plans_that_are_clearly_better(law):
+    lengths = [24_000, 23_000, 22_000]
+    plans = {str(length): candidate(length=length) for length in lengths}
+    first, second, third = (made_up.losses(each, [each.total_steps])[0] for each in plans.values())
+    assert max(second - first, third - second) < 0.01 < third - first
+    ranks = [(outcome.rank, outcome.ties) for outcome in law.compare(plans)]
+    assert ranks == [(1, ["23000"]), (1, ["24000", "22000"]), (2, ["23000"])]
+
+
 def test_a_run_that_did_not_follow_its_plan(tmp_path):
     _, log = made_up.run(plan(trapezoid("40%")), tmp_path)
-    with pytest.raises(ConfigError, match=r"run\.csv did not follow its plan: from step .*decay"):
+    with pytest.raises(ConfigError, match=r"run\.csv did not follow its plan \(from step .*decay"):
         forecast.fit([(plan(trapezoid("20%")), log)])
 
 
