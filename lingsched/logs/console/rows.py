@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from lingsched.errors import ConfigError
 from lingsched.logs import columns
-from lingsched.logs.console import counting, rivals, scanning, sifting
+from lingsched.logs.console import counting, rivals, scanning, sifting, validation
 from lingsched.logs.console.counting import Counted
 from lingsched.logs.console.scanning import Line
 from lingsched.logs.console.sifting import Remark
-from lingsched.logs.console.trainer import TrainerOutput
+from lingsched.logs.console.trainer import TrainerOutput, is_same_step
 from lingsched.logs.records import Progress, Record
 
 _FIRST_LINE = re.compile(r"^(?![ \t]*(?:$|#|//|```)).+", re.MULTILINE)
@@ -62,6 +62,7 @@ def records(
     progress: Progress = lambda _: None,
     remark: Remark = _warn,
     step_column: str | None = None,
+    loss_remark: Remark | None = None,
 ) -> Iterator[Record]:
     r"""The lines that are rows, with the step of each as the cell `step`.
 
@@ -73,6 +74,7 @@ def records(
         progress: Is told the share that has been read.
         remark: Is told what was assumed or skipped.
         step_column: The name of the counter to take, if the user gave one.
+        loss_remark: Is told in place of `remark` what concerns only the losses.
 
     Raises:
         ConfigError: It has rates, and their steps cannot be known for certain.
@@ -81,7 +83,8 @@ def records(
     output = _Output(step_column if is_step else None)
     for line in counting.under_headings(scanning.lines(text, progress)):
         output.sort(line)
-    return iter(sorted(output.records(remark), key=lambda record: record.line))
+    found = output.with_validation(output.records(remark), loss_remark or remark)
+    return iter(sorted(found, key=lambda record: record.line))
 
 
 @dataclass
@@ -92,8 +95,12 @@ class _Output:
     counted: list[list[Counted]] = field(default_factory=list)
     trainer: TrainerOutput = field(default_factory=TrainerOutput)
     others: list[Line] = field(default_factory=list)
+    evaluations: list[validation.Evaluation] = field(default_factory=list)
 
     def sort(self, line: Line) -> None:
+        validation.name_training_loss(line)
+        if (found := validation.find(line)) and not sifting.lists_settings(line):
+            self.evaluations.append(found)
         counted = counting.counters_of(line, self.wanted)
         if not counted and self.trainer.see(line):
             return
@@ -132,6 +139,24 @@ class _Output:
         counted = rivals.choose(self.counted, self.wanted, remark)
         return rest + (self._numbered(counted, remark) if counted else [])
 
+    def with_validation(self, made: list[Record], remark: Remark) -> list[Record]:
+        """The rows, and those of the evaluations between them."""
+        if not self.evaluations:
+            return made
+        steps = {record.line: record.cells.get("step", "") for record in made}
+        # A rate makes a line a row of training, whatever else it holds.
+        apart = {each.line.number for each in self.evaluations if not each.line.rate_names}
+        lines: list[tuple[Line, list[Counted]]] = [(each[0].line, each) for each in self.counted]
+        lines += [(line, []) for line in (*self.trainer.lines, *self.others)]
+        by_number = {
+            line.number: validation.Row(line, int(steps[line.number]), counters)
+            for line, counters in lines
+            if steps.get(line.number, "").isdigit() and line.number not in apart
+        }
+        rows = [by_number[number] for number in sorted(by_number)]
+        is_at_step_of = _is_at_trainers_step if self.trainer.lines else None
+        return validation.merged(made, self.evaluations, rows, is_at_step_of, remark)
+
     def _numbered(self, rows: Sequence[Counted], remark: Remark) -> list[Record]:
         """The rows, with the step also under the name that the caller will look for."""
         made = _counted_records(rows, remark)
@@ -156,6 +181,10 @@ class _Output:
         rows = zip(self.trainer.lines, steps, strict=True)
         summary = [self.trainer.summary] if self.trainer.summary else []
         return [_record(line, step, total) for line, step in rows] + _as_they_are(summary)
+
+
+def _is_at_trainers_step(line: Line, row: validation.Row) -> bool:
+    return is_same_step(line, row.line, row.step)
 
 
 def _epoch_records(lines: Sequence[Line], remark: Remark) -> list[Record]:

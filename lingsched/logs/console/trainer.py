@@ -252,6 +252,15 @@ class TrainerOutput:
         return (least, most) if least <= most else None
 
 
+def is_same_step(line: Line, row: Line, step: int) -> bool:
+    """Whether a dict has the epoch of the row at `step`, in digits that tell steps apart."""
+    epoch = row.cells.get("epoch", "")
+    if not _is_amount(epoch) or line.cells.get("epoch") != epoch:
+        return False
+    rounding = _rounding(epoch)
+    return 2 * rounding * step < float(epoch) - rounding
+
+
 def _is_amount(text: str) -> bool:
     try:
         return text[-1:].isdigit() and (float(text) == 0 or 1e-12 < float(text) < 1e9)
