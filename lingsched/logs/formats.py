@@ -97,7 +97,8 @@ def _read_unlikely_table(source: str, text: str, progress: Progress) -> Table:
 
 def _read_console(source: str, text: str, progress: Progress, step_column: str | None) -> Table:
     remarks: list[str] = []
-    found = list(console.records(text, progress, remarks.append, step_column))
+    loss_remarks: list[str] = []
+    found = list(console.records(text, progress, remarks.append, step_column, loss_remarks.append))
     if not found:
         raise ConfigError(_NO_ROWS)
     open_cell = None
@@ -106,7 +107,12 @@ def _read_console(source: str, text: str, progress: Progress, step_column: str |
         at_the_end = [name for name, cell in last.items() if cell and text.endswith(cell)]
         open_cell = max(at_the_end, key=lambda name: len(last[name]), default=None)
     return Table.from_records(
-        source, found, remarks=tuple(remarks), open_cell=open_cell, has_stray_rows=True
+        source,
+        found,
+        remarks=tuple(remarks),
+        loss_remarks=tuple(loss_remarks),
+        open_cell=open_cell,
+        has_stray_rows=True,
     )
 
 

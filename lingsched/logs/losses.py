@@ -107,7 +107,7 @@ def read(table: Table, candidates: list[str], run: Run, step_column: str | None)
         twin = series.read(table, [other], run, step_column, "loss value")
         if not np.array_equal(found.values, twin.values, equal_nan=True):
             raise columns.several(candidates, "loss", "--loss-column")
-    remarks = [*table.remarks, *found.notes.remarks]
+    remarks = [*table.remarks, *table.loss_remarks, *found.notes.remarks]
     remarks += [
         f"{count:,} row(s) were left out: {why}" for why, count in found.notes.left_out.items()
     ]

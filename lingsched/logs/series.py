@@ -127,6 +127,8 @@ def _note_silences(table: Table, rows: Rows, step_name: str, what: str, notes: N
     gaps = np.diff(rows, append=len(table))
     is_long = gaps > _USUAL_GAPS_IN_A_SILENCE * np.median(gaps[:-1])
     silent = np.flatnonzero(np.repeat(is_long, gaps)) + rows[0]
+    if table.has_stray_rows and "val_loss" in table.columns:
+        silent = np.setdiff1d(silent, table.columns["val_loss"].rows)  # Such lines have no rate.
     steps = table.values_at(step_name, np.setdiff1d(silent, rows))
     # An evaluation may fill many rows, but all at one step.
     steps = np.unique(steps[~np.isnan(steps)])

@@ -117,6 +117,7 @@ class Table:
         left_out: By column and then by reason, the number of cells that the reader dropped.
         unusable: By column, why it is refused if it is chosen, such as `holds several runs`.
         remarks: What the reader noticed or assumed.
+        loss_remarks: Such remarks as concern only the losses.
         open_cell: The column whose cell in the last row ends the file, and so may be cut off.
         stated_length: The run's number of updates, if the log says.
         has_ended: Whether the log says that the run is over.
@@ -140,6 +141,7 @@ class Table:
     has_stray_rows: bool = False
     decimals: int | None = None
     logs_last_update: bool = False
+    loss_remarks: tuple[str, ...] = ()
 
     @classmethod
     def from_records(cls, source: str, records: Iterable[Record], **facts: Any) -> "Table":
