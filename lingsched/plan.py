@@ -105,7 +105,7 @@ class Plan(Mapping[str, BaseSchedule]):
         if "step" in self.params.schedules:
             raise ConfigError("has the name of the column of steps. Rename it", "schedules.step")
         with under("run"):
-            self.run = Run(**vars(self.params.run))
+            self.run = Run.from_params(self.params.run)
         self.total_steps = self.run.total_steps
         self._schedules: dict[str, BaseSchedule] = {}
         for name, schedule in self.params.schedules.items():

@@ -68,7 +68,7 @@ def _run_facts(settings: list[str]) -> Run:
     sources = overrides.apply(params, changes, {})
     try:
         with under("run"):
-            return Run(**vars(params.run))
+            return Run.from_params(params.run)
     except ConfigError as error:
         blame(error, sources)
         raise

@@ -79,6 +79,15 @@ class Run:
         # A copy, since the caller may go on to change a `BatchStage` that it passed.
         self._derive_from(params.Copy())
 
+    @classmethod
+    def from_params(cls, params: Params) -> "Run":
+        """The run that some `params` describe, such as a plan's `run` section.
+
+        >>> Run.from_params(Run.Params().Set(length="10k")).total_steps
+        10000
+        """
+        return cls(**vars(params))
+
     def batch_size_at(self, step: int, unit: str = "examples") -> float:
         """The size of the batch that the input pipeline must give to one update.
 

@@ -9,7 +9,7 @@ from lingsched.run import Clock, Run
 
 def in_run(clock: Clock, facts: Run.Params) -> Clock:
     """The same place, in a run with other facts."""
-    run = Run(**vars(facts))
+    run = Run.from_params(facts)
     return replace(clock, run=run, end=run.end)
 
 
@@ -46,7 +46,7 @@ def without_new_batch_size(clock: Clock, fork: int) -> Clock:
     facts = run.params.Copy()
     stages = facts.Get("batch_size")[: starts.index(fork, 1)]
     stages[-1].until = None
-    earlier = Run(**vars(facts.Set(batch_size=stages)))
+    earlier = Run.from_params(facts.Set(batch_size=stages))
     if clock.end is None:
         return replace(clock, run=earlier)
     unit = units.unit_of(facts.length)

@@ -97,7 +97,7 @@ def schedule_from_config(config: Mapping[str, Any]) -> BaseSchedule:
     facts = checking.from_plain(config.get("run", {}), Run.Params)  # 0.1.0 stored no run.
     params = checking.from_plain(config["schedule"], BaseSchedule.Params)
     try:
-        schedule: BaseSchedule = params.Instantiate(run=Run(**vars(facts)))
+        schedule: BaseSchedule = params.Instantiate(run=Run.from_params(facts))
     except ConfigError as error:
         # A part that was taken out of a `Branch` may outlast the run. Its values need no run.
         schedule = params.Instantiate()

@@ -74,7 +74,7 @@ class Variants:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 params = self._changed(setting, value)
-                run = Run(**vars(params.run)) if self._is_upstream(setting) else self.run
+                run = Run.from_params(params.run) if self._is_upstream(setting) else self.run
                 if self.keeps_epochs and run.step_at("1k epochs") != self.run.step_at("1k epochs"):
                     return None
                 schedule: BaseSchedule = params.schedules[self.name].Instantiate(run=run)
@@ -88,7 +88,7 @@ class Variants:
             warnings.simplefilter("ignore")
             params = self._changed(setting, value)
         made = (*self.made, setting.override(value))
-        return replace(self, params=params, run=Run(**vars(params.run)), made=made)
+        return replace(self, params=params, run=Run.from_params(params.run), made=made)
 
     def _is_upstream(self, setting: Setting) -> bool:
         return not setting.path.startswith("schedules.")

@@ -52,15 +52,15 @@ def new_run(old: Run, request: Request) -> Run:
         _change_batch_size(facts, old, request)
     # The batches come first, since they say how many steps an amount of tokens takes.
     with under("batch_size"):
-        endless = Run(**vars(facts.Set(length=None)))
+        endless = Run.from_params(facts.Set(length=None))
     if request.cooldown is not None:
         facts.length = _end_of_cooldown(endless, request.at, request.cooldown)
-        return Run(**vars(facts))
+        return Run.from_params(facts)
     assert request.extend_to is not None
     with under("extend_to"):
         steps = endless.step_at(request.extend_to)
     _check_extension(old, fork, request.extend_to, steps)
-    return Run(**vars(facts.Set(length=request.extend_to)))
+    return Run.from_params(facts.Set(length=request.extend_to))
 
 
 def fork_step(old: Run, request: Request) -> int:

@@ -62,7 +62,7 @@ def _branch(original: BaseSchedule.Params, future: Future, **more: object) -> Ba
 def _follows_length(original: BaseSchedule.Params, old: Run) -> bool:
     """Whether the schedule needs the run's length. It may have the same past without it by luck."""
     try:
-        original.Instantiate(run=Run(**vars(old.params.Copy().Set(length=None))))
+        original.Instantiate(run=Run.from_params(old.params.Copy().Set(length=None)))
     except ConfigError:
         return True
     return False

@@ -48,7 +48,7 @@ class _Fork:
         changed = self.root.Copy()
         dict(tree.nodes(changed))[self.path].Set(**fields)
         try:
-            other = self._original(changed, Run(**vars(run_facts)))
+            other = self._original(changed, Run.from_params(run_facts))
         except ConfigError:
             return False  # The original cannot have been planned for that.
         # Built anew like the other, so that no dev metric has moved it.

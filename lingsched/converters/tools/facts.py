@@ -7,7 +7,7 @@ from lingsched.run import Run
 def total_steps(run: Run.Params) -> int | None:
     """The run's number of updates, if the user or the reader has set its length."""
     with under("run"):
-        return Run(**vars(run)).total_steps
+        return Run.from_params(run).total_steps
 
 
 def knows_epoch(run: Run.Params) -> bool:
@@ -22,4 +22,4 @@ def epoch_steps(run: Run.Params) -> int:
             "counts epochs, and the file does not say how many steps one has. "
             "Give that with --set run.steps_per_epoch=..."
         )
-    return Run(**vars(run)).step_at("1 epoch")
+    return Run.from_params(run).step_at("1 epoch")

@@ -52,7 +52,7 @@ def read(source: Source, run: Run.Params) -> Timeline:
     counted = "samples" if by_samples else "iters"
     _read_batches(source, run, by_samples=by_samples)
     with under("run"):
-        facts = Run(**vars(run))
+        facts = Run.from_params(run)
         is_steady = not facts.batch_changes()
         batch = int(facts.batch_size_at(0)) if run.batch_size and is_steady else None
         given = facts.total_steps
@@ -139,7 +139,7 @@ def _read_ramp(source: Source, run: Run.Params) -> None:
     key = "rampup_batch_size"
     start, increment, over = source.get(key, _Ramp)
     with under("run"):
-        top = int(Run(**vars(run)).batch_size_at(0))
+        top = int(Run.from_params(run).batch_size_at(0))
     count, remainder = divmod(top - start, increment)
     if remainder or not 0 <= count <= _MOST_STAGES:
         raise source.error(

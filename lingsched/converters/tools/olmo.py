@@ -114,7 +114,7 @@ def _in_steps(amount: int, per_step: float) -> float:
 def _tokens_per_step(source: Source, run: Run.Params, key: str) -> float:
     """For `key`, which counts tokens."""
     with under("run"):
-        known = Run(**vars(run))
+        known = Run.from_params(run)
     if not known.is_steady("tokens", 0):
         problem = "counts tokens, and OLMo has one batch size for a run. Give run.batch_size as one"
         raise source.error(key, problem)
@@ -125,7 +125,7 @@ def _duration(source: Source, run: Run.Params, *, is_needed: bool) -> float | No
     """`max_duration` in steps, not rounded. None if it is in unknown epochs, and not needed."""
     if run.length:
         with under("run"):
-            return float(Run(**vars(run)).end or 0)
+            return float(Run.from_params(run).end or 0)
     written = _get(source, "max_duration", Any, 10_000)
     with under("max_duration"):
         parsed = _DURATION.fullmatch(written.strip()) if isinstance(written, str) else None
@@ -143,7 +143,7 @@ def _duration(source: Source, run: Run.Params, *, is_needed: bool) -> float | No
     with under("max_duration"):
         facts.epoch_steps(run)  # Only to ask for the length of an epoch.
     # OLMo drops what is left after an epoch's last whole batch.
-    batches = math.floor(Run(**vars(run)).time_at(units.parse("1 epoch")))
+    batches = math.floor(Run.from_params(run).time_at(units.parse("1 epoch")))
     if not batches:
         raise source.error("max_duration", "counts epochs, and one is less than a batch")
     return count * batches

@@ -122,7 +122,7 @@ def _global_batch(source: Source, run: Run.Params, key: str, cause: str) -> floa
             "times the devices times grad_accum_steps, with --set run.batch_size=...",
         )
     with under("run"):
-        return Run(**vars(run)).batch_size_at(0)
+        return Run.from_params(run).batch_size_at(0)
 
 
 def _epoch_steps(source: Source, run: Run.Params) -> int:
@@ -133,7 +133,7 @@ def _epoch_steps(source: Source, run: Run.Params) -> int:
     has_many_sizes = source.find("train_batch_sizes", Any) or source.find("naflex_loader", bool)
     if is_repeated or has_many_sizes or not run.batch_size:
         return facts.epoch_steps(Run.Params())  # This asks for the steps themselves.
-    known = Run(**vars(run))
+    known = Run.from_params(run)
     examples = known.batch_size_at(0) / known.consumed(1, "epochs")
     accumulate = source.find("grad_accum_steps", AtLeastOne) or 1
     per_device = source.get("batch_size", AtLeastOne, default=128)

@@ -110,7 +110,7 @@ def count_epoch(source: Source, run: Run.Params, accumulated: int) -> Epoch:
     if run.batch_ramp is not None or isinstance(run.batch_size, list):
         raise ConfigError("must be one size: the Trainer's does not change", "run.batch_size")
     with under("run"):
-        batch_size = int(Run(**vars(run) | {"length": None}).batch_size_at(0))
+        batch_size = int(Run.from_params(run.Copy().Set(length=None)).batch_size_at(0))
         # At one example to an update, the steps of an epoch are its examples.
         examples = Run(examples_per_epoch=run.examples_per_epoch, batch_size=1).step_at("1 epoch")
     shrinking = [key for key in _SHRINKING if is_on(source.peek(key))]
