@@ -12,6 +12,10 @@ from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# The tutorial's blocks build on each other, so test_tutorial.py runs them, in their order.
+every_page_but_the_tutorial = pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name != "tutorial.md"], ids=lambda page: page.name
+)
 
 OPTIONAL_IMPORT = re.compile(
     r"(?:import|from) (tensorflow|jax|optax|flax|keras|torch|lightning|accelerate|matplotlib|scipy)"
@@ -53,7 +57,7 @@ def scratch_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@every_page
+@every_page_but_the_tutorial
 def test_python_examples_run(page):
     examples = blocks(page, "python")
     assert all(example.startswith(">>>") for example in examples)
@@ -68,13 +72,13 @@ def test_python_examples_run(page):
     assert results.failed == 0
 
 
-@every_page
+@every_page_but_the_tutorial
 def test_configs_load(page, write):
     for example in blocks(page, "yaml"):
         assert len(lingsched.load(write(example)).Instantiate()) >= 1
 
 
-@every_page
+@every_page_but_the_tutorial
 def test_commands_run_and_print_what_is_shown(page, cli, write):
     for log in blocks(page, "csv"):
         write(log, "rates.csv")
@@ -93,7 +97,7 @@ def test_commands_run_and_print_what_is_shown(page, cli, write):
         assert doctest.OutputChecker().check_output(shown, out, doctest.ELLIPSIS), out
 
 
-@every_page
+@every_page_but_the_tutorial
 def test_every_block_is_of_a_kind_that_runs_or_is_no_code(page):
     kinds = re.findall(r"^```(.*)\n(?s:.*?)^```", page.read_text(), re.MULTILINE)
     assert set(kinds) <= {"python", "yaml", "sh", "console", "csv", "text"}
