@@ -26,7 +26,8 @@ _FIRST_STEP = 2000
 _Run = tuple[Plan, Path]
 
 
-def _runs(logs: Path, plans: Path) -> dict[str, _Run]:
+def runs_in(logs: Path, plans: Path) -> dict[str, _Run]:
+    """Each log in the folder `logs`, with the plan of the same name in `plans`."""
     return {
         log.stem: (lingsched.load(plans / f"{log.stem}.yaml").Instantiate(), log)
         for log in sorted(logs.glob("*.csv"))
@@ -57,7 +58,7 @@ def _absolute(work: str, ours: float, limit: float) -> Row:
 def papers_runs(folder: Path) -> Iterator[Row]:
     """Fitted on the paper's three runs, against its other six."""
     for size, published in _PAPERS_ERRORS.items():
-        runs = _runs(folder / "mpl" / size, folder / "mpl" / "plans")
+        runs = runs_in(folder / "mpl" / size, folder / "mpl" / "plans")
         law = forecast.fit(runs[name] for name in _PAPERS_RUNS)
         error = _held_out_error(law, runs, _PAPERS_RUNS)
         yield _absolute(f"Forecast error, {size} (published: {published})", error, 0.0065)
@@ -67,7 +68,7 @@ def second_source(folder: Path) -> Iterator[Row]:
     """Fitted on a cosine and a trapezoid, against all other runs of that peak."""
     finals = json.loads((folder / "schaipp" / "final_loss.json").read_text())
     for peak in sorted((folder / "schaipp").glob("peak_*")):
-        runs = _runs(peak, peak)
+        runs = runs_in(peak, peak)
         law = forecast.fit(runs[name] for name in _SECOND_RUNS)
         error = _held_out_error(law, runs, _SECOND_RUNS)
         yield _absolute(f"Forecast error, 124M, {peak.name}", error, 0.010)
@@ -81,7 +82,7 @@ def second_source(folder: Path) -> Iterator[Row]:
 
 def speed(folder: Path) -> Iterator[Row]:
     """A fit, with the reading and auditing of its logs, and a forecast of a long run."""
-    runs = _runs(folder / "mpl" / "400M", folder / "mpl" / "plans")
+    runs = runs_in(folder / "mpl" / "400M", folder / "mpl" / "plans")
     law = forecast.fit(runs[name] for name in _PAPERS_RUNS)
 
     def forecast_of(length: int) -> None:

@@ -16,8 +16,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {python: "3.10", extras: "tf,jax,torch,plot,logs"}
-          - {python: "3.13", extras: "tf,jax,torch,plot,logs"}
+          - {python: "3.10", extras: "tf,jax,torch,plot,logs,forecast"}
+          - {python: "3.13", extras: "tf,jax,torch,plot,logs,forecast"}
           - {python: "3.12", extras: tf}
           - {python: "3.12", extras: jax}
           - {python: "3.12", extras: ""}

@@ -39,10 +39,16 @@ def _escaped(char: str) -> str:
 def say(text: str, indent: int = 0) -> None:
     """Prints a paragraph of the result, indented by that many spaces."""
     margin = " " * indent
+    # A flag stays on one line with its value, so that the two can be copied. `plain` leaves no NUL.
     paragraph = textwrap.fill(
-        plain(text), WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
+        plain(text).replace("--set ", "--set\0"),
+        WIDTH,
+        initial_indent=margin,
+        subsequent_indent=margin,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
-    print(paragraph)
+    print(paragraph.replace("\0", " "))
 
 
 def say_list_is_cut_short() -> None:

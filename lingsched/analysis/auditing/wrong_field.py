@@ -140,10 +140,10 @@ def as_fault(changes: list[Change], from_step: int, made: tuple[str, ...] = ()) 
     first, *others = changes
     override = first.setting.override(first.value)
     alternatives = [other.setting.override(other.value) for other in others]
-    explanation = f"the run followed the plan with --set {shlex.quote(override)}."
+    explanation = f"the run followed the plan with --set {shlex.quote(override)}"
     if alternatives:
         listed = " or ".join(shlex.quote(each) for each in alternatives)
-        explanation += f" The log cannot tell that from {listed}."
+        explanation += f" (the log cannot tell that from {listed})"
     return fault(
         "field",
         from_step,
