@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+from docs.latex import with_formulas
 from lingsched import analysis
 from lingsched._io import files
 from lingsched.analysis import tracing
@@ -35,9 +36,9 @@ _LINE_OF_A_TITLE = re.compile(r".{1,28}(?=[A-Z]|$)")
 _HEAD = """\
 # Schedules
 
-<!-- `make docs` writes this page from the classes. Edit them, not it. -->
+<!-- `make generate` writes this page from the classes. Edit them, not it. -->
 
-`t` is the step, and step 0 is the first update. A boundary belongs to the later part. A field of
+$t$ is the step, and step 0 is the first update. A boundary belongs to the later part. A field of
 the type `steps` or `period` also takes [an amount](units.md), such as `2%` or `5 epochs`. A name
 may drop its word `Schedule`. `lingsched list NAME` prints the same entries.
 
@@ -62,9 +63,9 @@ def page() -> str:
         " ·\n".join(_link(info) for info in schedules),
     ]
     for info in schedules:
-        blocks += [f"## {info.name}", info.summary]
+        blocks += [f"## {info.name}", with_formulas(info.summary)]
         if info.details:
-            blocks.append(info.details)
+            blocks.append(with_formulas(info.details))
         blocks += [_table(info.fields), _example_block(info)]
     blocks += ["## The fields of a run", _table(describe_fields(Run.Params()))]
     return "\n\n".join(blocks) + "\n"
@@ -95,13 +96,14 @@ def _table(fields: list[FieldInfo]) -> str:
         kind = field.type
         if field.bounds:
             kind += f", {field.bounds}"
-        cells = [f"`{field.name}`", kind, _default(field), field.doc]
+        cells = [f"`{field.name}`", kind, default_in_words(field), field.doc]
         escaped = [cell.replace("|", r"\|") for cell in cells]
         lines.append("| " + " | ".join(escaped) + " |")
     return "\n".join(lines)
 
 
-def _default(field: FieldInfo) -> str:
+def default_in_words(field: FieldInfo) -> str:
+    """The default of `field`, or that it is required or unset."""
     if field.required:
         return "required"
     # A section, such as `metric_history`, comes as an empty mapping if none of its fields is set.

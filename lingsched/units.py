@@ -182,7 +182,9 @@ if TYPE_CHECKING:
     StepCount: TypeAlias = float | str
 else:
     Steps = Annotated[float, STEPS]
+    """The type of a field that takes a number of steps, or an amount such as `2%`."""
     Period = Annotated[float, PERIOD]
+    """Like `Steps`, for a length that repeats. It keeps any fraction of a step."""
     # The facts of a run. These stay as they were written.
     BatchSize = Annotated[float, _positive_amount_of(*BATCH_UNITS)]
     Tokens = Annotated[float, _positive_amount_of("tokens")]

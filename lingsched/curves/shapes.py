@@ -85,5 +85,8 @@ class Shape(NamedTuple):
 
 
 LINEAR = Shape("linear")
+"""A straight line."""
 COSINE = Shape("cosine")
+"""Half a cosine wave."""
 GEOMETRIC = Shape("geometric")
+"""The same factor each step."""

@@ -211,7 +211,7 @@ def fit(
 ) -> Forecaster:
     r"""Fits the multi-power law to runs of one model, so that it can predict other schedules.
 
-    One run is enough if it holds its peak and then decays. The law is
+    One run is enough if it holds its peak and then decays. The law is::
 
         L(t) = L0 + A * S(t)^-a - B * sum_k d[k] * (1 - (1 + C * lr[k]^-g * (S(t) - S(k-1)))^-b)
 

@@ -11,6 +11,9 @@ from lingsched.units import Period
 class CosineSchedule(BaseSchedule):
     """Half a cosine wave from `initial_value` to `final_value`, which then holds.
 
+    It is `final_value + (initial_value - final_value) * (1 + cos(pi * t / total_steps)) / 2`
+    until `total_steps`.
+
     >>> p = CosineSchedule.Params().Set(initial_value=2, total_steps=100)
     >>> p.Instantiate()([0, 50, 150]).round(6).tolist()
     [2.0, 1.0, 0.0]

@@ -16,6 +16,8 @@ from lingsched.units import Period, Steps
 class ExponentialSchedule(BaseSchedule):
     """From `start` to `limit` by the same factor each step; their values hold outside them.
 
+    Between the points `(s, a)` and `(e, b)`, it is `a * (b / a)^((t - s) / (e - s))`.
+
     >>> p = ExponentialSchedule.Params().Set(start=(0, 1), limit=(100, 0.01))
     >>> round(p.Instantiate()(50), 6)
     0.1

@@ -40,6 +40,8 @@ class PolynomialSchedule(BaseSchedule):
 class LinearSchedule(PolynomialSchedule):
     """A straight line from `start` to `limit`, whose values hold outside them.
 
+    Between the points `(s, a)` and `(e, b)`, it is `a + (b - a) * (t - s) / (e - s)`.
+
     >>> LinearSchedule.Params().Set(start=(0, 0), limit=(100, 1)).Instantiate()(25)
     0.25
     """
@@ -47,6 +49,8 @@ class LinearSchedule(PolynomialSchedule):
 
 class LinearRampupDecaySchedule(BaseSchedule):
     """Straight lines from 0 up to 1 at `peak`, and down to 0 at `end`.
+
+    It is `t / peak` on the way up, and `(end - t) / (end - peak)` on the way down.
 
     >>> LinearRampupDecaySchedule.Params().Set(peak=10, end=110).Instantiate()([5, 60]).tolist()
     [0.5, 0.5]

@@ -51,6 +51,9 @@ class _Params(BaseSchedule.Params):
 class WarmupCosineDecay(BaseSchedule):
     """A straight line from `start` to `peak`, and half a cosine wave to `final` at `length`.
 
+    The line is `start + (peak - start) * t / warmup`. The wave is
+    `final + (peak - final) * (1 + cos(pi * r)) / 2`, with `r = (t - warmup) / (length - warmup)`.
+
     >>> p = WarmupCosineDecay.Params().Set(peak=1, warmup=20, length=100)
     >>> p.Instantiate()([10, 20, 60, 100]).round(6).tolist()
     [0.5, 1.0, 0.5, 0.0]
@@ -74,6 +77,9 @@ class WarmupCosineDecay(BaseSchedule):
 
 class WarmupStableDecay(BaseSchedule):
     """A straight line from `start` to `peak`, which holds until the last `decay` steps.
+
+    The line is `start + (peak - start) * t / warmup`. With the default `shape`, the decay is
+    `final + (peak - final) * (length - t) / decay`.
 
     >>> p = WarmupStableDecay.Params().Set(peak=1, warmup=10, decay=20, length=100)
     >>> p.Instantiate()([5, 80, 90, 100]).tolist()

@@ -35,7 +35,7 @@ def lars(
 ) -> Any:
     """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
 
-    For a weight `w` with the gradient `g` and the momentum `m`:
+    For a weight `w` with the gradient `g` and the momentum `m`::
 
         ratio = trust_coefficient * |w| / (|g| + weight_decay * |w| + eps)
         step = learning_rate * ratio * (g + weight_decay * w)
@@ -86,7 +86,7 @@ def lamb(
 ) -> Any:
     """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
 
-    For a weight `w`, with Adam's `mean` and `variance` of its gradient:
+    For a weight `w`, with Adam's `mean` and `variance` of its gradient::
 
         u = mean / (sqrt(variance) + epsilon) + weight_decay * w
         ratio = clip(|w|, lower_bound, upper_bound) / |u|

@@ -119,7 +119,7 @@ def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_st
 class LARS(_Layerwise):
     """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`.
 
-    For a weight `w` with the gradient `g` and the momentum `m`:
+    For a weight `w` with the gradient `g` and the momentum `m`::
 
         ratio = trust_coefficient * |w| / (|g| + weight_decay * |w| + eps)
         step = learning_rate * ratio * (g + weight_decay * w)
@@ -172,7 +172,7 @@ class LARS(_Layerwise):
 class LAMB(_Layerwise):
     """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
 
-    For a weight `w`, with Adam's `mean` and `variance` of its gradient:
+    For a weight `w`, with Adam's `mean` and `variance` of its gradient::
 
         u = mean / (sqrt(variance) + epsilon) + weight_decay * w
         ratio = clip(|w|, lower_bound, upper_bound) / |u|
