@@ -1,27 +1,12 @@
 """Each public module declares its names, and each name can be used from its docstring."""
 
 import inspect
-import pkgutil
 import re
 
 import pytest
 
-import lingsched
+from docs.public import PUBLIC_MODULES
 from tests.test_released import import_or_skip
-
-TOP_LEVEL = [info.name for info in pkgutil.iter_modules(lingsched.__path__, "lingsched.")]
-PUBLIC_MODULES = [
-    "lingsched",
-    *(name for name in TOP_LEVEL if "._" not in name),
-    "lingsched.adapters.keras",
-    "lingsched.adapters.lightning",
-    "lingsched.adapters.torch",
-    "lingsched.adapters.transformers",
-    "lingsched.converters.mead",
-    "lingsched_jax",
-    "lingsched_jax.optimizers",
-    "lingsched_jax.schedules",
-]
 
 
 def is_ours(thing):

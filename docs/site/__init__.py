@@ -1,0 +1,1 @@
+"""Builds the docs site with Sphinx: `python -m docs.site`."""
