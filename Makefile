@@ -7,13 +7,13 @@ BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench fuzz docs lint format
+.PHONY: demo test bench fuzz docs generate lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
 	$(BIN)/lingsched check configs/transformer_base.yaml
 
-test: lint $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
+test: lint docs $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # LINGVO=path/to/python adds Lingvo to the comparison, and LOSS_CURVES=folder the forecasts.
@@ -24,7 +24,12 @@ bench: $(VENV)/.test $(VENV)/.tools
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.fuzz
 
+# The site, in build/site. A broken link or reference fails it.
 docs: $(VENV)/.test
+	$(BIN)/python -m docs.site
+
+# The tracked files that are made from the code: the page of schedules, and the pictures.
+generate: $(VENV)/.test
 	$(BIN)/python -m docs.generate
 	$(BIN)/$$(grep '^lingsched plot' README.md)
 	$(BIN)/$$(grep '^lingsched forecast' docs/forecast.md)
@@ -47,7 +52,7 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))$(BESIDE:%=test-%$(COMMA))test,lint]' \
+	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))$(BESIDE:%=test-%$(COMMA))test,lint,docs]' \
 		$(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
 	touch $@
 
