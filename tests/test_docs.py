@@ -115,5 +115,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_reference_is_what_the_classes_say():
-    assert generate.PAGE.read_text() == generate.page(), "Run: make docs"
-    assert generate.stamp().encode() in generate.GALLERY.read_bytes(), "Run: make docs"
+    assert generate.PAGE.read_text() == generate.page(), "Run: make generate"
+    assert generate.stamp().encode() in generate.GALLERY.read_bytes(), "Run: make generate"
