@@ -31,7 +31,10 @@ class Driver:
         rates: Each group's rate as last written. It is empty if another scheduler has taken over.
         is_auto: Whether the optimizer's updates move the step. If not, the scheduler does.
         looks_ahead: Whether an update is at once followed by writing the next one's values.
+        own_rate: The very number or tensor that the last writing left as the first group's rate.
     """
+
+    own_rate: object = None
 
     def __init__(self, schedule_links: Links) -> None:
         self.links = schedule_links
@@ -74,6 +77,7 @@ class Driver:
             links.write_rate(group, rate)
             for name in link.others:
                 links.write(name, group, values[link.others[name]])
+        self.own_rate = groups[0]["lr"]
 
     def link_new_groups(self, optimizer: Any) -> None:
         """Catches up with groups that were added to an optimizer which does not tell of them."""
@@ -148,7 +152,7 @@ class Driver:
         self._weights_with_state = len(optimizer.state)
         if self._is_routine and self._is_as_written(optimizer):
             return
-        self._is_dry_run = void_steps.is_dry_run(optimizer)
+        self._is_dry_run = void_steps.is_dry_run(optimizer, self.own_rate)
         if self._is_dry_run:
             return
         is_capturable = optimizer.param_groups[0].get("capturable")

@@ -23,6 +23,7 @@ class Driven(torch.optim.Optimizer):
         super().__setstate__(state)
         if driver is not None:
             attach(driver, self)
+            driver.own_rate = self.param_groups[0]["lr"]  # Pickling makes two floats of one.
 
 
 def driver_of(optimizer: Any) -> Driver | None:

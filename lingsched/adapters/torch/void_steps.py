@@ -7,14 +7,15 @@ import torch
 from lingsched.adapters.torch import links
 
 
-def is_dry_run(optimizer: Any) -> bool:
+def is_dry_run(optimizer: Any, own_rate: object) -> bool:
     """Whether this step only makes the state, as `torch.distributed.checkpoint` has it do.
 
-    It steps an optimizer that has no state yet with every rate and every gradient set to 0.
+    It steps an optimizer that has no state yet with every rate and every gradient set to 0. So may
+    a warm-up, but only a dry run replaces `own_rate`, the object that we left in the first group.
     """
-    if optimizer.state:
-        return False
     groups = optimizer.param_groups
+    if optimizer.state or groups[0]["lr"] is own_rate:
+        return False
     for group in groups:
         if not links.is_on_host(group["lr"]) or group["lr"] != 0:
             return False
