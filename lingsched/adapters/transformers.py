@@ -49,7 +49,8 @@ def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
 
     Each evaluation during training reaches any `DevBased`, with `metric_for_best_model` or else the
     loss. The logged rate is the applied one. Each checkpoint gets the plan, as `lingsched.yaml`.
-    The plan's `clip_norm`, if it is set, becomes the `max_grad_norm`.
+    The plan's `clip_norm`, if it is set, becomes the `max_grad_norm`. Training warns of a replaced
+    argument that has changed since, as `learning_rate` does in a `hyperparameter_search`.
 
     Args:
         trainer: A `transformers.Trainer`, or one of a subclass.
@@ -69,9 +70,12 @@ def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
             "This trainer hands its optimizer to DeepSpeed, which a plan cannot drive. Remove "
             "`deepspeed` from its arguments, and shard with FSDP instead."
         )
-    if trainer.pop_callback(PlanCallback) is None:
-        _warn_of_replaced(trainer, params)
     callback = PlanCallback(trainer, plan if isinstance(plan, Plan) else params)
+    earlier = trainer.pop_callback(PlanCallback)
+    if earlier is None:
+        _warn_of_replaced(trainer, params)
+    else:
+        callback.attached_arguments = earlier.attached_arguments
     trainer.add_callback(callback)
     # These are the methods that a subclass would override.
     trainer.train = callback.train
@@ -81,18 +85,43 @@ def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
     trainer.save_model = callback.save_model
 
 
+def _replaced_names(args: Any, clip_norm: float | None) -> list[str]:
+    """The training arguments that have no effect under a plan with this `clip_norm`."""
+    names = list(_REPLACED)
+    if clip_norm not in (None, args.max_grad_norm):
+        names.append("max_grad_norm")
+    return names
+
+
+def _setting(name: str, value: Any) -> str:
+    """An argument as a user writes it, and so an enum by its value."""
+    return f"{name}={getattr(value, 'value', value)}"
+
+
+def _warn_of_changed(args: Any, attached: dict[str, Any], clip_norm: float | None) -> None:
+    """Warns of each replaced argument that is no longer as it was when the plan was `attached`."""
+    changed = []
+    for name in _replaced_names(args, clip_norm):
+        value = getattr(args, name, None)
+        if value != attached[name] and value not in _PLAIN_ADAMW:
+            changed.append(_setting(name, value))
+    if changed:
+        warnings.warn(
+            f"The trainer has been given {', '.join(changed)} since attach(), to no effect: the "
+            "plan replaces that. Change the plan instead, and attach it again.",
+            stacklevel=2,
+        )
+
+
 def _warn_of_replaced(trainer: Any, params: Any) -> None:
     """Warns of what the user has set on the trainer, and the plan now decides."""
     args = trainer.args
-    names = list(_REPLACED)
-    if params.optimizer.clip_norm not in (None, args.max_grad_norm):
-        names.append("max_grad_norm")
     defaults = {field.name: field.default for field in dataclasses.fields(args)}
     replaced = []
-    for name in names:
+    for name in _replaced_names(args, params.optimizer.clip_norm):
         value = getattr(args, name, None)
         if value and value != defaults[name] and value not in _PLAIN_ADAMW:
-            replaced.append(f"{name}={getattr(value, 'value', value)}")
+            replaced.append(_setting(name, value))
     given = trainer.optimizer, trainer.lr_scheduler, trainer.optimizer_cls_and_kwargs
     is_overridden = any(
         getattr(type(trainer), method) is not getattr(transformers.Trainer, method)
@@ -130,11 +159,19 @@ class _AppliedScheduler(Scheduler):
 
 
 class PlanCallback(transformers.TrainerCallback):
-    """Stands in for some of a trainer's methods, and hears of its evaluations."""
+    """Stands in for some of a trainer's methods, and hears of its evaluations.
+
+    Attributes:
+        attached_arguments: Those that a plan may replace, as they were at the first `attach`.
+    """
 
     def __init__(self, trainer: Any, plan: Plan | Plan.Params) -> None:
         self._trainer = trainer
         self._given = plan
+        self.attached_arguments = {
+            name: copy.deepcopy(getattr(trainer.args, name, None))
+            for name in (*_REPLACED, "max_grad_norm")
+        }
         # Each call of `train` sets the rest anew.
         self._plan: Plan | None = None
         self._can_save_plan = False
@@ -176,6 +213,7 @@ class PlanCallback(transformers.TrainerCallback):
         _check_evaluations(plan, args)
         self._can_save_plan = _can_be_saved(plan)
         clip_norm = plan.require_optimizer().clip_norm
+        _warn_of_changed(args, self.attached_arguments, clip_norm)
         if clip_norm is not None:
             args.max_grad_norm = clip_norm
         self._steps_per_epoch = facts.steps_per_epoch

@@ -274,3 +274,24 @@ def test_the_example_learns_and_passes_its_audit(tmp_path, monkeypatch, cli):
     checkpoint = tmp_path / "checkpoint-64"
     code, out, _ = cli("audit", checkpoint / "lingsched.yaml", checkpoint / "trainer_state.json")
     assert code == 0, out
+
+
+def test_a_first_batch_without_gradients_counts_as_an_update(tmp_path):
+    data = {"train_dataset": [{"x": 0.0, "labels": 0}] * 30}
+    rate = {"cls": "Linear", "start": [0, 0], "limit": [4, 1]}
+    trainer, _ = new_trainer(tmp_path, plan_params(rate, name="adamw"), data, max_steps=4)
+    trainer.train()
+    assert logged_rates(trainer) == [0, 0.25, 0.5, 0.75]
+
+
+@pytest.mark.parametrize("attaches_again", [False, True])
+@pytest.mark.parametrize("name", ["learning_rate", "weight_decay", "max_grad_norm"])
+def test_an_argument_that_changes_after_attaching_is_warned_of(tmp_path, name, attaches_again):
+    trainer, _ = new_trainer(tmp_path, plan_params(ONE), max_steps=2)
+    trainer.train()
+    setattr(trainer.args, name, 0.125)
+    if attaches_again:
+        attach(trainer, plan_params(ONE))
+    with pytest.warns(UserWarning, match=f"given {name}=0.125 since attach"):
+        trainer.train()
+    assert logged_rates(trainer) == [1, 1]
