@@ -25,6 +25,10 @@ def _cosine(lr: float, steps: Positive, alpha: float) -> Params:
     return keras.CosineDecay(lr, steps, alpha)
 
 
+def _step(lr: float, step_size: Positive, gamma: NonNegative = 0.1) -> Params:
+    return torch.convert("StepLR", lr, step_size=step_size, gamma=gamma)
+
+
 def _paddle(lr: float, gamma: NonNegative) -> Params:
     return parts.inverse_time(lr, gamma)
 
@@ -44,7 +48,7 @@ _BACKENDS: dict[str, dict[str, Row]] = {
         "inverse time": _inverse_time,
         "cosine": torch.CosineAnnealingLR,
         "exponential": torch.ExponentialLR,
-        "step": torch.StepLR,
+        "step": _step,
         "lambda": _lambda,
     },
     "paddle": {"inverse time": _paddle},

@@ -6,9 +6,12 @@ from typing import Any
 from lingsched import schedule
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params, Positive, Table
-from lingsched.errors import InvalidValueError
+from lingsched.errors import ConfigError, InvalidValueError, brief
 
 KERAS = Table("Keras")
+
+# The packages that have held Keras's own schedules.
+_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
 
 
 def from_keras(name: Any, /, **kwargs: Any) -> Params:
@@ -25,18 +28,36 @@ def from_keras(name: Any, /, **kwargs: Any) -> Params:
         The Params of a schedule that gives the same rate at every step.
 
     Raises:
-        ConfigError: The name is unknown, or an argument is missing, unknown or out of range.
+        ConfigError: The name is unknown; the class is not Keras's own; or an argument is missing,
+            unknown or out of range.
 
     >>> from_keras("PiecewiseConstantDecay", boundaries=[10], values=[1, 0.1]).boundaries
     [11]
     """
     if hasattr(name, "get_config"):
-        name = {"class_name": type(name).__name__, "config": name.get_config()}
+        cls = type(name)
+        require_own_class(cls.__name__, cls.__module__)
+        name = {"class_name": cls.__name__, "config": name.get_config()}
     if isinstance(name, Mapping):
         if not isinstance(name.get("config"), Mapping):
             raise InvalidValueError("a serialised schedule, with class_name and config", name)
+        require_own_class(name.get("class_name"), name.get("module"), name.get("registered_name"))
         name, kwargs = name.get("class_name"), {**name["config"], **kwargs}
     return KERAS.convert(name, **{k: _unwrapped(v) for k, v in kwargs.items() if k != "name"})
+
+
+def require_own_class(name: object, module: object, registered_name: object = None) -> None:
+    """Raises if a class is a user's, which may have the name of Keras's and another formula."""
+    if module is None:  # Keras 2 wrote neither a module nor a registered name.
+        is_own = registered_name is None
+    else:
+        is_own = str(module).partition(".")[0] in _PACKAGES and registered_name in (None, name)
+    if not is_own:
+        origin = "" if module is None else f" of the module {brief(module)}"
+        raise ConfigError(
+            f"{brief(registered_name or name)}{origin} is not one of Keras's own schedules, so its "
+            "formula is unknown. Log its rates, and `lingsched infer LOG` makes a plan of them"
+        )
 
 
 def _unwrapped(value: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from lingsched import schedule
-from lingsched.converters import parts, torch_live
+from lingsched.converters import parts, torch_lengths, torch_live
 from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table, bind
 from lingsched.converters.torch_live import Call
 from lingsched.errors import ConfigError, under
@@ -19,6 +19,8 @@ TORCH = Table("PyTorch")
 _MULTIPLYING = ("StepLR", "MultiStepLR", "ConstantLR", "LinearLR", "ExponentialLR", "PolynomialLR")
 # These work from the group's last rate, and not from the one that they were built with.
 _RECURSIVE = (*_MULTIPLYING, "CosineAnnealingLR")
+# These hold other schedulers.
+_HOLDING = ("SequentialLR", "ChainedScheduler")
 
 
 def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
@@ -39,8 +41,8 @@ def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
         The Params of a schedule that gives the same rate at every step.
 
     Raises:
-        ConfigError: The name is unknown; an argument is missing, unknown or out of range; or
-            `last_epoch` is not -1.
+        ConfigError: The name is unknown; an argument is missing, unknown or out of range; a
+            fractional length takes PyTorch off its formula; or `last_epoch` is not -1.
 
     >>> from_torch("StepLR", lr=0.1, step_size=30, gamma=0.5).Instantiate()(30)
     0.05
@@ -53,7 +55,22 @@ def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
         return _from_instance(name, group)
     if kwargs.pop("last_epoch", -1) != -1:
         raise ConfigError("is no part of a schedule. Give it to the Scheduler", "last_epoch")
-    return TORCH.convert(name, lr, **kwargs)
+    return convert(name, lr, **kwargs)
+
+
+def convert(name: str, lr: float | None, /, **kwargs: Any) -> Params:
+    """The Params of a scheduler that runs by itself, from the first step on."""
+    params = TORCH.convert(name, lr, **kwargs)
+    call = _call(name, lr, kwargs)
+    torch_lengths.refuse_fraction(call)
+    torch_lengths.warn_if_stuck(call)
+    return params
+
+
+def _call(name: str, lr: float | None, kwargs: dict[str, Any]) -> Call:
+    """A call with all of its defaults, and each argument in its own type."""
+    arguments = bind(TORCH[name], name, [lr], kwargs)
+    return Call(name, arguments.pop("lr"), arguments)
 
 
 def _from_instance(scheduler: Any, group: int | None) -> Params:
@@ -64,23 +81,34 @@ def _from_instance(scheduler: Any, group: int | None) -> Params:
         raise ConfigError(problem, "group")
     start = float(first.Instantiate()(0))
     for index in indices:
-        torch_live.warn_unless_it_starts_at(start, scheduler, index)
+        # A stuck scheduler starts at another rate by itself, and has had its own warning.
+        if not any(map(torch_lengths.is_stuck, _opening_calls(scheduler, index))):
+            torch_live.warn_unless_it_starts_at(start, scheduler, index)
     return first
+
+
+def _opening_calls(scheduler: Any, group: int) -> list[Call]:
+    """The calls for the schedulers that have a say in step 0."""
+    name = torch_live.class_name(scheduler)
+    if name == "SequentialLR":
+        opening = [scheduler._schedulers[bisect_right(scheduler._milestones, 0)]]
+    elif name == "ChainedScheduler":
+        opening = scheduler._schedulers
+    else:
+        opening = [scheduler]
+    return [torch_live.call_for(part, group) for part in opening]
 
 
 def _of_group(scheduler: Any, group: int) -> Params:
     name = torch_live.class_name(scheduler)
-    if name not in ("SequentialLR", "ChainedScheduler"):
-        return _converted(torch_live.call_for(scheduler, group))
+    if name not in _HOLDING:
+        call = torch_live.call_for(scheduler, group)
+        return convert(name, call.lr, **call.kwargs)
     calls = [torch_live.call_for(part, group) for part in scheduler._schedulers]
     if name == "SequentialLR":
         return _in_sequence(calls, scheduler._milestones, torch_live.initial_rate(scheduler, group))
     specs = [{"name": call.name, "kwargs": call.kwargs} for call in calls]
     return TORCH.convert(name, calls[0].lr, specs)
-
-
-def _converted(call: Call) -> Params:
-    return TORCH.convert(call.name, call.lr, **call.kwargs)
 
 
 @dataclass(frozen=True)
@@ -147,7 +175,7 @@ def CosineAnnealingWarmRestarts(
 
 @TORCH.row
 def CyclicLR(
-    lr: float,
+    lr: float | None,
     base_lr: float,
     max_lr: float,
     step_size_up: Positive = 2000,
@@ -177,7 +205,7 @@ def CyclicLR(
 
 @TORCH.row
 def OneCycleLR(
-    lr: float,
+    lr: float | None,
     max_lr: float,
     total_steps: Positive | None = None,
     epochs: Positive | None = None,
@@ -223,9 +251,14 @@ def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> P
     for index, spec in enumerate(schedulers):
         with under(f"schedulers[{index}]"):
             TORCH.nested(spec, lr)
-        name = spec["name"]
-        kwargs = bind(TORCH[name], name, [lr], spec.get("kwargs", {}))
-        del kwargs["lr"]
+            name = spec["name"]
+            if name in _HOLDING:
+                raise ConfigError(
+                    f"is a {name}, which is not converted inside a SequentialLR: PyTorch steps it "
+                    "once too often at the start, and fails on a later one. Convert the parts, and "
+                    "join them with schedule.Piecewise"
+                )
+        kwargs = _call(name, lr, spec.get("kwargs", {})).kwargs
         if name == "OneCycleLR":
             initial = parts.tidy(kwargs["max_lr"] / kwargs["div_factor"])
         elif initial is None:
@@ -261,7 +294,14 @@ def _in_sequence(calls: list[Call], milestones: list[int], initial_lr: float) ->
             "climbs to its own. That is not converted: end the cosine at T_max",
             "schedulers",
         )
-    return parts.chained(milestones, [_converted(call) for call in calls])
+    children = []
+    for index, (part, start, end) in enumerate(zip(calls, [0, *milestones], ends, strict=True)):
+        with under(f"schedulers[{index}]"):
+            children.append(TORCH.convert(part.name, part.lr, **part.kwargs))
+            torch_lengths.refuse_fraction(part, end - start)
+    # PyTorch starts any later part from its closed form, which does not get stuck.
+    torch_lengths.warn_if_stuck(calls[first])
+    return parts.chained(milestones, children)
 
 
 @TORCH.row
@@ -276,4 +316,7 @@ def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
                     f"{spec['name']} does not just multiply the rate, so a chain with it is not "
                     f"converted. These are: {', '.join(_MULTIPLYING)}"
                 )
+            call = _call(spec["name"], lr, spec.get("kwargs", {}))
+            torch_lengths.refuse_fraction(call)
+            torch_lengths.warn_if_stuck(call)
     return schedule.Product.Params().Set(schedules=factors)

@@ -84,6 +84,7 @@ def test_a_python_function_runs_in_every_framework(mode):
     assert evaluate(s, [4, 5], mode).tolist() == [2, 0.5]
 
 
+@pytest.mark.filterwarnings("ignore:With warmup_steps=0")
 def test_no_warm_up_and_no_decay():
     empty = {"init_value": 0, "end_value": 2, "transition_steps": 0}
     parts = [

@@ -10,6 +10,7 @@ from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.converters.torch import TORCH
+from lingsched.converters.torch import convert as convert_torch
 from lingsched.errors import ConfigError, brief, suggest, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
@@ -187,7 +188,7 @@ def _torch_rate(section: Source, auto: Mapping[str, Any], name: str) -> Params:
     if name in ("CyclicLR", "OneCycleLR") and arguments.get("cycle_momentum", True):
         section.leave_out(f"The momentum that {name} moves is left out.")
     with under(section.path("scheduler.params")):
-        return TORCH.convert(name, lr, **arguments)
+        return convert_torch(name, lr, **arguments)
 
 
 def _report_releases(section: Source, name: str, arguments: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """A schedule as `keras.optimizers.schedules.serialize` gives it."""
 
-from lingsched.converters.keras import from_keras
+from lingsched.converters.keras import from_keras, require_own_class
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.errors import under
@@ -12,8 +12,11 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
+    name = source.get("class_name", str)
+    with under("class_name"):
+        require_own_class(name, source.peek("module"), source.peek("registered_name"))
     # The converter itself refuses an argument that the class does not take.
-    serialised = {"class_name": source.get("class_name", str), "config": source.get("config", dict)}
+    serialised = {"class_name": name, "config": source.get("config", dict)}
     with under("config"):
         plan.schedules["learning_rate"] = from_keras(serialised)
 

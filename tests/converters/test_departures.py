@@ -1,0 +1,139 @@
+"""Where a library departs from its own formula, its converter refuses or warns."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+
+from lingsched import ConfigError
+from lingsched import converters as c
+from tests.converters.test_against_installed import STEPS, applied, assert_same
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:lingsched")
+
+
+def spec(name, **kwargs):
+    return {"name": name, "kwargs": kwargs}
+
+
+def sequence(first, milestone, second):
+    return spec("SequentialLR", schedulers=[first, second], milestones=[milestone])
+
+
+def chain(*parts):
+    return spec("ChainedScheduler", schedulers=list(parts))
+
+
+def built(described, optimizer):
+    classes = pytest.importorskip("torch").optim.lr_scheduler
+    kwargs = dict(described["kwargs"])
+    if "schedulers" in kwargs:
+        kwargs["schedulers"] = [built(part, optimizer) for part in kwargs["schedulers"]]
+    return getattr(classes, described["name"])(optimizer=optimizer, **kwargs)
+
+
+def pytorchs(described):
+    return applied(functools.partial(built, described), lr=2.0)[0]
+
+
+@pytest.fixture(params=["by name", "live"])
+def convert(request, torch):
+    def converted(described):
+        if request.param == "by name":
+            return c.from_torch(described["name"], 2.0, **described["kwargs"])
+        return c.from_torch(built(described, torch.optim.SGD([torch.zeros(1)], lr=2.0)))
+
+    return converted
+
+
+DECAY = spec("ExponentialLR", gamma=0.9)
+STAIRS = spec("StepLR", step_size=22.5)
+POLYNOMIAL = spec("PolynomialLR", total_iters=22.5)
+EMPTY_CONSTANT = spec("ConstantLR", factor=0.1, total_iters=0)
+EMPTY_LINE = spec("LinearLR", start_factor=0.1, total_iters=0)
+
+
+@pytest.mark.parametrize("part", [STAIRS, POLYNOMIAL, spec("StepLR", step_size=67 / 3)])
+def test_a_fraction_that_pytorch_misses_is_refused(convert, part):
+    # By the formula, the rate falls from step 22 to step 23.
+    rates = pytorchs(part)
+    assert rates[23] == rates[22]
+    for whole in (part, chain(DECAY, part), sequence(part, 24, DECAY), sequence(DECAY, 5, part)):
+        with pytest.raises(ConfigError, match=r"(step_size|total_iters) must be a whole number"):
+            convert(whole)
+
+
+def test_deepxdes_steps_are_pytorchs():
+    with pytest.raises(ConfigError, match="step_size must be a whole number"):
+        c.from_deepxde(1, ("step", 22.5, 0.5), "pytorch")
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        spec("StepLR", step_size=30.0),
+        spec("StepLR", step_size=22.5, gamma=1),
+        spec("PolynomialLR", total_iters=0.1 * 3 * 100),
+        spec("CosineAnnealingLR", T_max=22.5),
+        spec("CosineAnnealingLR", T_max=22.37),
+        spec("CyclicLR", base_lr=0.1, max_lr=1, step_size_up=7.3, step_size_down=2.4),
+        spec("ConstantLR", factor=1, total_iters=0),
+        sequence(STAIRS, 23, DECAY),
+        sequence(POLYNOMIAL, 23, DECAY),
+        sequence(EMPTY_LINE, 0, DECAY),
+        sequence(DECAY, 5, EMPTY_CONSTANT),
+    ],
+)
+def test_an_odd_length_that_pytorch_follows_is_converted_in_silence(convert, described):
+    assert_same(convert(described), pytorchs(described), described)
+
+
+@pytest.mark.parametrize("part", [EMPTY_CONSTANT, EMPTY_LINE])
+def test_an_empty_warm_up_warns_of_pytorchs_rate(convert, part):
+    for whole in (part, chain(part), sequence(part, 200, DECAY), sequence(DECAY, 0, part)):
+        assert pytorchs(whole) == pytest.approx([0.2] * len(STEPS))
+        with pytest.warns(UserWarning, match=r"holds a rate of 2 at 0\.2\.") as caught:
+            assert_same(convert(whole), [2] * len(STEPS), whole)
+        assert len(caught) == 1
+
+
+def test_an_empty_warm_up_warns_of_optaxs_rate(jax):
+    kwargs = {"init_value": 0.25, "peak_value": 2, "warmup_steps": 0}
+    assert pytest.importorskip("optax").warmup_constant_schedule(**kwargs)(9) == 0.25
+    with pytest.warns(UserWarning, match=r"stays at 0\.25 for ever"):
+        assert c.from_optax("warmup_constant_schedule", **kwargs).Instantiate()(9) == 2
+
+
+@pytest.mark.parametrize("inner", [sequence(DECAY, 4, DECAY), chain(DECAY)])
+def test_a_nest_in_a_sequence_is_refused(convert, inner):
+    first = sequence(inner, 10, DECAY)
+    later = sequence(DECAY, 10, inner)
+    assert not np.allclose(pytorchs(first)[:10], pytorchs(inner)[:10])
+    with pytest.raises((NotImplementedError, AttributeError)):
+        pytorchs(later)
+    for whole in (first, later):
+        with pytest.raises(ConfigError, match=f"{inner['name']}.* is not converted"):
+            convert(whole)
+
+
+@pytest.mark.parametrize(
+    "described",
+    [spec("OneCycleLR", max_lr=1, total_steps=200), spec("CyclicLR", base_lr=0.1, max_lr=1)],
+)
+def test_a_cycle_needs_no_lr(described):
+    ours = c.from_torch(described["name"], **described["kwargs"])
+    assert_same(ours, pytorchs(described), described)
+
+
+def test_a_users_class_with_the_name_of_keras_own_is_refused(tf):
+    schedules = pytest.importorskip("keras").optimizers.schedules
+
+    class CosineDecay(schedules.CosineDecay):
+        def __call__(self, step):
+            return super().__call__(step) / 2
+
+    mine = CosineDecay(1.0, 100)
+    for given in (mine, json.loads(json.dumps(schedules.serialize(mine)))):
+        with pytest.raises(ConfigError, match="not one of Keras's own"):
+            c.from_keras(given)
