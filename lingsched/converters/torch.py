@@ -230,9 +230,11 @@ def OneCycleLR(
     points: list[tuple[float, float]] = []
     if turn > 0:
         points.append((0, first))
-    points.append((turn, max_lr))
+    # A rise of less than a step ends before step 0, and the second phase ends earlier still.
+    if turn >= 0 or not three_phase:
+        points.append((turn, max_lr))
     if three_phase:
-        points.append((max(turn, 2 * turn), first))
+        points.append((2 * turn, first))
     # With `pct_start=1` the rise takes every step, and leaves none for the fall.
     if turn < steps - 1 or three_phase:
         points.append((steps - 1, parts.tidy(first / final_div_factor)))
