@@ -17,7 +17,7 @@ from lingsched.plan import Plan
 
 __all__ = ["PLAN_FILE", "attach"]
 
-PLAN_FILE = "lingsched.yaml"
+PLAN_FILE = saving.PLAN_FILE
 """The name of the config that is saved beside each checkpoint's `training_args.bin`."""
 
 _SETTINGS = {
@@ -120,7 +120,8 @@ def _warn_of_replaced(trainer: Any, params: Any) -> None:
     replaced = []
     for name in _replaced_names(args, params.optimizer.clip_norm):
         value = getattr(args, name, None)
-        if value and value != defaults[name] and value not in _PLAIN_ADAMW:
+        is_set = value not in (None, {}) and value != defaults[name]
+        if is_set and value not in _PLAIN_ADAMW:
             replaced.append(_setting(name, value))
     given = trainer.optimizer, trainer.lr_scheduler, trainer.optimizer_cls_and_kwargs
     is_overridden = any(

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from lingsched import limits
 from lingsched._io import files, storage
+from lingsched.config.saving import PLAN_FILE
 from lingsched.errors import ConfigError
 
-# `adapters.transformers.PLAN_FILE`, which cannot be imported without transformers.
-PLAN_FILE = "lingsched.yaml"
 _ARGUMENTS_FILE = "training_args.bin"
 _STATE_FILE = "trainer_state.json"
 _NUMBERED = re.compile(r"checkpoint-(\d+)$")

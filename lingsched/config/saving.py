@@ -16,6 +16,9 @@ from lingsched.hyperparams import checking, plain, tree
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
+PLAN_FILE = "lingsched.yaml"
+"""The name under which a trainer's checkpoint has its plan."""
+
 _LINE_WIDTH = 100
 _NEVER_FOLD = 2**30
 # A mapping in a list goes on one line if it is shorter than this, which leaves room to indent it.

@@ -6,7 +6,6 @@ import warnings
 import numpy as np
 import pytest
 
-from lingsched.cli import checkpoints
 from tests.analysis.auditing.formulas import CONFIG, T, cosine, csv
 
 GROUPS = r"""
@@ -87,10 +86,8 @@ def test_the_overrides_for_a_converted_config_make_it_match(cli, write, warmup, 
 @pytest.mark.parametrize("has_plan", [True, False])
 def test_a_trainers_checkpoint(cli, tmp_path, has_plan):
     transformers = pytest.importorskip("transformers")
-    from lingsched.adapters.transformers import PLAN_FILE
     from tests.adapters import hf_trainer
 
-    assert checkpoints.PLAN_FILE == PLAN_FILE
     common = {"save_strategy": "epoch", "eval_strategy": "no", "logging_steps": 1}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*pin_memory")
