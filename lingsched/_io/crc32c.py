@@ -10,7 +10,7 @@ _ALL_BITS = 0xFFFFFFFF
 
 
 def masked(data: bytes) -> int:
-    """The CRC32C of `data`, rotated and shifted as TensorFlow stores it."""
+    """The CRC32C of `data`, rotated and with a constant added, as TensorFlow stores it."""
     crc = _implementation()(data)
     return ((crc >> 15 | crc << 17) + _MASK) & _ALL_BITS
 

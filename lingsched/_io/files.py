@@ -16,7 +16,8 @@ from lingsched.errors import ConfigError, reading
 
 PathLike = str | os.PathLike[str]
 
-# These lead to a file that the process has open, and which it would not find under a new one.
+# Each of these names a file that the process has open. It must be written in place, since the
+# descriptor would stay with the old file if a new one were renamed over it.
 _OPEN_DESCRIPTORS = ("/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/")
 
 
@@ -156,7 +157,7 @@ def file_written_as(path: PathLike) -> str:
 
 
 def _may_be_renamed_over(path: str) -> bool:
-    """Whether a new file can take this name, with nobody the wiser."""
+    """Whether renaming a new file over this one has the same outcome as writing into it."""
     if os.path.abspath(path).startswith(_OPEN_DESCRIPTORS):
         return False
     try:

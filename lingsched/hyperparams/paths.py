@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from lingsched import limits
 from lingsched.errors import ConfigError, UnknownFieldError, brief, join
 from lingsched.hyperparams.fields import item_hint
+from lingsched.hyperparams.literals import QUOTED
 from lingsched.hyperparams.tree import Node, is_named_params
 
-_SINGLE_QUOTED = r"'(?:[^'\\]|\\.)*'"
-_DOUBLE_QUOTED = r'"(?:[^"\\]|\\.)*"'
 _BARE = r"""[^\[\]'"][^\[\]]*"""
-INDEX = f"{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}|{_BARE}"
+INDEX = f"{QUOTED.pattern}|{_BARE}"
 """The pattern of what stands in brackets: a key as `repr` quotes it, a number or a bare name."""
 
 _SEGMENT = re.compile(rf"\.(?P<name>[^.\[\]]+)|\[(?P<index>{INDEX})\]")

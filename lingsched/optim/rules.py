@@ -44,7 +44,7 @@ class Arithmetic:
         return beta * moment + (1 - beta) * array
 
     def average_square(self, moment: Array, array: Array, beta: Array) -> Array:
-        """As `average`, with `moment` and `beta`, but of the squared sizes in `array`."""
+        """The running mean `moment`, with the same `beta` as `average`, of `|array|^2`."""
         conjugate = self.ops.conj(array) if _is_complex(array) else array
         return beta * moment + (1 - beta) * array * conjugate
 

@@ -50,6 +50,7 @@ class Optimizer(Settings):
     """
 
     class Params(Fields):
+        # With an empty doc, these two keep the one that `Fields` gives them.
         name: Name = required(doc="")
         exclude: list[str] | str = field([], doc="")
         clip_norm: float | None = field(

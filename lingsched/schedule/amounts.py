@@ -35,7 +35,7 @@ def _amounts_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
 
 
 def _possible_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
-    """The slots directly inside Params or a list that hold text or a float, or may further in."""
+    """The slots directly inside Params or a list that may hold an amount, at any depth."""
     holder = slot.value
     is_params = isinstance(holder, tree.Node)
     items = vars(holder).items() if is_params else enumerate(holder)

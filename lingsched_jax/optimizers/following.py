@@ -156,6 +156,7 @@ def _is_own(node: Any) -> bool:
 
 
 def _own_states(state: Any) -> list[ScheduledState]:
-    if found := list(filter(_is_own, jax.tree.leaves(state, is_leaf=_is_own))):
-        return found
-    raise ConfigError("must come from scheduled(...) or optimizer(plan)", "state")
+    found = [node for node in jax.tree.leaves(state, is_leaf=_is_own) if _is_own(node)]
+    if not found:
+        raise ConfigError("must come from scheduled(...) or optimizer(plan)", "state")
+    return found

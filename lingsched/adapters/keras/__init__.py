@@ -12,5 +12,5 @@ from lingsched.adapters.keras.schedules import LearningRate  # noqa: E402
 
 __all__ = ["LAMB", "LARS", "LearningRate", "ScheduleCallback", "optimizer"]
 
-# A callback that 0.1.0 pickled is looked for there.
+# A pickle from 0.1.0 looks for the callback in `schedules`.
 schedules.ScheduleCallback = ScheduleCallback  # type: ignore[attr-defined]

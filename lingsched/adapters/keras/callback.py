@@ -34,8 +34,8 @@ class ScheduleCallback(keras.callbacks.Callback):
     `LearningRate` as its rate. Otherwise `fit` raises a `ConfigError`.
 
     A metric of validation is given as soon as it is known, so the epoch's checkpoint has it in any
-    order of callbacks. For any other metric, list this callback before those that save. So too in
-    a subclass that overrides `on_epoch_end`, where only that method gives the metric.
+    order of callbacks. For any other metric, list this callback before those that save. Do the same
+    with a subclass that overrides `on_epoch_end`, since only that method then gives the metric.
 
     Args:
         monitor: The name, in an epoch's logs, of the metric for `DevBased`.
@@ -114,9 +114,8 @@ class ScheduleCallback(keras.callbacks.Callback):
         if type(self).on_epoch_end is not ScheduleCallback.on_epoch_end:
             return
         name = self.monitor.removeprefix(_VALIDATION)
-        if not (
-            self._is_in_epoch and self.monitor.startswith(_VALIDATION) and name in (logs or {})
-        ):
+        has_metric = self.monitor.startswith(_VALIDATION) and name in (logs or {})
+        if not (self._is_in_epoch and has_metric):
             return
         schedules, updates = self._now()
         if evaluations.stateful(schedules):

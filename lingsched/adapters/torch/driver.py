@@ -209,10 +209,10 @@ class Driver:
             return False
         for index, rate in enumerate(self.rates):
             held = groups[index]["lr"]
-            # A rate of 0 may be a dry run's. A rate on a GPU is quicker written again than read.
-            if rate == 0 or not (
-                held is rate or (links.is_on_host(held) and links.same(held, rate))
-            ):
+            if rate == 0:
+                return False  # This may be a dry run, which sets every rate to 0.
+            # A rate on a GPU is quicker written again than read.
+            if held is not rate and not (links.is_on_host(held) and links.same(held, rate)):
                 return False
         return True
 
@@ -225,21 +225,18 @@ class Driver:
         return any(schedule(self.step) != value for schedule, value in self._values.items())
 
     def _warn_of_rival(self, optimizer: Any) -> None:
-        if len(optimizer.param_groups) < len(self.rates):
+        if self._has_warned_of_rival or len(optimizer.param_groups) < len(self.rates):
             return
         for group, rate in zip(optimizer.param_groups, self.rates, strict=False):
             held = group["lr"]
-            if (
-                links.is_on_host(held)
-                and not links.same(held, rate)
-                and not self._has_warned_of_rival
-            ):
+            if links.is_on_host(held) and not links.same(held, rate):
                 self._has_warned_of_rival = True
                 warnings.warn(
                     f"Something has set the rate to {float(held):.6g}, and the schedule's "
                     f"{rate:.6g} replaces it. Remove any other scheduler of this optimizer.",
                     stacklevel=2,
                 )
+                return
 
     def _refuse_capture(self) -> None:
         """A CUDA graph replays kernels, and so runs no hook and reads no Python number again."""
@@ -251,7 +248,8 @@ class Driver:
                 "and call scheduler.step() after each replay."
             )
         for link in self.links.each:
-            for name in link.others:
+            if link.others:
+                name = next(iter(link.others))
                 raise ConfigError(
                     f"A CUDA graph would freeze the scheduled {name}. Only the rate can follow a "
                     f"schedule there: set optimizer.{name} to a number."
@@ -260,6 +258,8 @@ class Driver:
     def _settle_loads(self, optimizer: Any, loads: Loads) -> None:
         awaits_other_rates = loads.has_scheduler and not self.rates and self.step >= 0
         if awaits_other_rates and not loads.has_optimizer:
-            self.write(optimizer)  # They have not come, and ours are better than those of step 0.
+            # The scheduler's checkpoint left the rates to the optimizer's, which was never loaded.
+            # Ours are better than those of step 0, which the groups still hold.
+            self.write(optimizer)
         loads.warn(optimizer, self.step, self.rates, is_auto=self.is_auto)
         self._loads = None

@@ -2,11 +2,13 @@
 
 from lingsched.backends import Array
 
+# The two limits below are for each window of this many updates.
 _WINDOW = 30
-# Nothing makes a right loop miss a step, but a few updates may come before the loop, as they do
-# to warm up a CUDA graph.
+# A correct loop never misses a call of the scheduler's `step()`. But a few updates may come before
+# the loop, as they do to warm up a CUDA graph.
 _MOST_MISSED = 4
-# A right loop does step after an update that `GradScaler` skipped. A run of those counts as one.
+# A correct loop also calls `step()` after an update that `GradScaler` skipped. Consecutive skips
+# count once.
 _MOST_SURPLUS = 9
 
 

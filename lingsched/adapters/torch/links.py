@@ -17,7 +17,10 @@ from lingsched.schedule.base import require_schedule
 ParamGroup = dict[str, Any]
 
 PLAN_GROUP = "plan_group"
-"""In a parameter group of a plan with groups: the index of its group, or -1 for the section."""
+"""In a parameter group of a plan with groups: the index of its group, or `SECTION`."""
+
+SECTION = -1
+"""The `PLAN_GROUP` of weights that no group takes, and that follow the optimizer section."""
 
 DECAYS = "decays"
 """False in a parameter group whose decay no schedule may replace."""
@@ -61,10 +64,10 @@ class Links:
             named = source if isinstance(source, Mapping) else {"learning_rate": source}
             self.followed = {"learning_rate": require_schedule(named["learning_rate"])}
             self.followed |= {n: require_schedule(named[n]) for n in SCHEDULED if n in named}
-            self._by_plan_group = {-1: self.followed}
+            self._by_plan_group = {SECTION: self.followed}
         else:
             self.followed = section.followed
-            self._by_plan_group = {-1: section.schedules}
+            self._by_plan_group = {SECTION: section.schedules}
             self._by_plan_group |= {i: group.schedules for i, group in enumerate(section.groups)}
         self.each: list[Link] = []
         everywhere = [s for named in self._by_plan_group.values() for s in named.values()]
@@ -88,7 +91,7 @@ class Links:
             self._link(groups[: index + 1], scale, keeps_decay[index])
         if is_planned:
             return
-        for name in self._by_plan_group[-1]:
+        for name in self._by_plan_group[SECTION]:
             if name != "learning_rate" and not any(key_of(name, group) for group in groups):
                 raise ConfigError("is not used by this optimizer. Remove it", f"schedules.{name}")
         self._warn_of_unlike_values(groups)
@@ -122,8 +125,9 @@ class Links:
     def _link(self, groups: Sequence[ParamGroup], scale: float | None, keeps_decay: bool) -> Link:
         *earlier, group = groups
         _give_own_rate(group, earlier)
-        # A schedule that knows no groups drives those of a plan's optimizer alike.
-        named = self._by_plan_group.get(group.get(PLAN_GROUP, -1), self._by_plan_group[-1])
+        plan_group = group.get(PLAN_GROUP, SECTION)
+        # If the optimizer has a plan's groups and these schedules have none, all follow the same.
+        named = self._by_plan_group.get(plan_group, self._by_plan_group[SECTION])
         others = {
             name: schedule
             for name, schedule in named.items()
@@ -135,7 +139,7 @@ class Links:
         return self.each[-1]
 
     def _warn_of_unlike_values(self, groups: Sequence[ParamGroup]) -> None:
-        for name in self._by_plan_group[-1]:
+        for name in self._by_plan_group[SECTION]:
             pairs = zip(groups, self.each, strict=True)
             values = {read(name, group) for group, link in pairs if name in link.others}
             if len(values) > 1:

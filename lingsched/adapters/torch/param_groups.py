@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lingsched.adapters.torch import links
-from lingsched.adapters.torch.links import DECAYS, PLAN_GROUP, ParamGroup
+from lingsched.adapters.torch.links import DECAYS, PLAN_GROUP, SECTION, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Assignment, Optimizer
@@ -52,7 +52,7 @@ def first_values(settings: Settings) -> ParamGroup:
 
 def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
     """Those of the plan's values in a parameter group that follow no schedule, by field."""
-    settings = _settings_of(section, group.get(PLAN_GROUP, -1))
+    settings = _settings_of(section, group.get(PLAN_GROUP, SECTION))
     keys = _keys(settings)
     scheduled = set(settings.schedules)
     if group.get(DECAYS) is False:
@@ -67,7 +67,7 @@ def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
 
 def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any) -> None:
     """Sets one of the `fixed_values`."""
-    settings = _settings_of(section, group.get(PLAN_GROUP, -1))
+    settings = _settings_of(section, group.get(PLAN_GROUP, SECTION))
     keys = _keys(settings)
     if keys[name] in group:
         group[keys[name]] = value
@@ -76,12 +76,12 @@ def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any
 
 
 def _keys(settings: Settings) -> dict[str, str]:
-    """The key in a parameter group for each field, but that `beta1` and `beta2` may share one."""
+    """The key in a parameter group for each field. `beta1` and `beta2` may be in `betas`."""
     return dict(zip(settings.values, settings.arguments(**spellings(settings.name)), strict=True))
 
 
 def _settings_of(section: Optimizer, index: int) -> Settings:
-    return section if index == -1 else section.groups[index]
+    return section if index == SECTION else section.groups[index]
 
 
 def split(
@@ -98,7 +98,7 @@ def split(
     members: dict[tuple[int, float, bool], Named] = defaultdict(list)
     for (path, weight), assignment in zip(named, assigned, strict=True):
         assignment.settings.check_shape(path, weight.shape)
-        index = -1 if assignment.group is None else assignment.group
+        index = SECTION if assignment.group is None else assignment.group
         is_spared = assignment.excluded and assignment.settings.name not in LAYERWISE
         members[index, assignment.lr_scale, is_spared].append((path, weight))
 

@@ -10,8 +10,9 @@ from lingsched.adapters.torch import links
 def is_dry_run(optimizer: Any, own_rate: object) -> bool:
     """Whether this step only makes the state, as `torch.distributed.checkpoint` has it do.
 
-    It steps an optimizer that has no state yet with every rate and every gradient set to 0. So may
-    a warm-up, but only a dry run replaces `own_rate`, the object that we left in the first group.
+    That library steps an optimizer that has no state yet, with every rate and gradient set to 0.
+    The first update of a warm-up may look the same. But only a dry run replaces `own_rate`, the
+    object that we left as the first group's rate.
     """
     groups = optimizer.param_groups
     if optimizer.state or groups[0]["lr"] is own_rate:
