@@ -131,7 +131,9 @@ def _print_equalities(equalities: _Equalities) -> None:
 
 def _print_equality(name: str, result: analysis.Equality) -> None:
     if result.equal is None:
-        output.say(f"{name}: not compared, since no installed TensorFlow or JAX can run it", indent=2)
+        output.say(
+            f"{name}: not compared, since no installed TensorFlow or JAX can run it", indent=2
+        )
         return
     verdict = "equal" if result.equal else "DIFFERENT"
     output.say(f"{name}: {verdict} in {', '.join(result.compared)}", indent=2)

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 from lingsched.backends import Array, Backend
-from lingsched.curves.base import Breakpoint, Curve, Part, Role
+from lingsched.curves.base import Breakpoint, Curve, External, Part, Role
 from lingsched.curves.lookup import Lookup
 from lingsched.curves.piecewise import Ramp, Switch
 from lingsched.curves.shapes import Shape
@@ -132,6 +132,11 @@ class Stairs(Curve):
     @cached_property
     def _period(self) -> Fraction:
         return as_fraction(self.length)
+
+    @cached_property
+    def externals(self) -> tuple[External, ...]:
+        # The curve counts periods and not steps, so it is not among the `children` that are walked.
+        return self.curve.externals
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         count, _ = xp.divide(step, self._period)

@@ -1,5 +1,6 @@
 """Schedules that give another one a different sense of time."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
@@ -81,10 +82,14 @@ def _clock_by_amount(clock: Clock, unit: str) -> Clock:
         raise ConfigError(
             "is counted inside a cycle while the batch size changes. Put the cycle inside Paced"
         )
+    epoch = run.params.examples_per_epoch
+    if run.params.steps_per_epoch is not None and not run.batch_changes():
+        with contextlib.suppress(ConfigError):  # The batch may be in tokens of unknown examples.
+            epoch = float(run.consumed(run.step_at("1 epoch"), "examples"))
     by_amount = Run(
         batch_size=f"1 {unit}",
         tokens_per_example=run.params.tokens_per_example,
-        examples_per_epoch=run.params.examples_per_epoch,
+        examples_per_epoch=epoch,
     )
     end = None if clock.end is None else run.consumed(clock.end, unit)
     return replace(clock, run=by_amount, time=run.consumed(clock.step, unit), end=end)

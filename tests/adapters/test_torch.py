@@ -1,6 +1,7 @@
 """What is particular to PyTorch."""
 
 import copy
+import warnings
 
 import pytest
 
@@ -119,3 +120,15 @@ def test_a_compiled_step_moves_each_of_many_like_weights(rule, rate):
     compiled = trained(torch.compile(backend="aot_eager", fullgraph=is_one_graph))
     eager = trained(lambda step: step)
     torch.testing.assert_close(compiled, eager, rtol=1e-6, atol=0)
+
+
+def test_settings_that_an_optimizer_of_ones_own_ignores_are_warned_of():
+    def attach(**section):
+        own = torch.optim.AdamW(torch.nn.Linear(2, 1).parameters())
+        adapter.Scheduler(own, plan_of({"cls": "Constant"}, {"name": "adamw", **section}))
+
+    with pytest.warns(UserWarning, match="The plan's beta2, exclude, clip_norm cannot be applied"):
+        attach(exclude="bias", clip_norm=1, beta2=0.9)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        attach()

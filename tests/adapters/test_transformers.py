@@ -171,7 +171,7 @@ def test_what_is_replaced_or_cannot_work_is_warned_of(tmp_path):
             tmp_path, plan_params(), learning_rate=0.1, lr_scheduler_type="cosine", max_grad_norm=5
         )
     with pytest.warns(UserWarning, match="adam_beta1=0, max_grad_norm=0"):
-        new_trainer(tmp_path, plan_params(), adam_beta1=0, max_grad_norm=0)
+        new_trainer(tmp_path, plan_params(clip_norm=1), adam_beta1=0, max_grad_norm=0)
     trainer, _ = new_trainer(tmp_path, plan_params(), eval_strategy="no")
     with pytest.warns(UserWarning, match="the trainer never evaluates"):
         trainer.train()

@@ -1,6 +1,6 @@
 import numpy as np
 
-from lingsched.curves import Role
+from lingsched.curves import Role, Stairs
 from tests.cases import NOAM, cosine, line, spec
 from tests.support import build
 
@@ -45,3 +45,8 @@ def test_long_arrays_are_evaluated_in_blocks_without_seams():
 def test_a_branch_marks_the_step_at_which_it_leaves_the_original():
     s = build("Branch", schedule=spec("Constant"), at=500, phases=[{"to": 0, "length": 20}])
     assert (500, "at", Role.BRANCH) in s.curve.breakpoints()
+
+
+def test_stairs_know_of_a_dev_metric_inside_them():
+    live = build("DevBased").curve
+    assert Stairs(live, length=10, field="every").externals == (live,)

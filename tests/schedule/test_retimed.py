@@ -99,3 +99,9 @@ def test_the_stairs_of_a_held_warm_up_are_no_jumps():
 
     assert found(peak=1) == []
     assert found(peak=2) == ["jump"]
+
+
+def test_paced_counts_an_epoch_that_is_given_in_steps():
+    inner = {"cls": "Linear", "start": [0, 0], "limit": ["1 epoch", 1]}
+    p = params({"cls": "Paced", "schedule": inner, "unit": "examples"})
+    assert p.Instantiate(run=Run(batch_size=10, steps_per_epoch=100))(25) == 0.25

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from lingsched.errors import ConfigError
+from lingsched.hyperparams import plain
 from lingsched.optim.settings import SCHEDULED
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
@@ -49,6 +50,12 @@ class Link(NamedTuple):
         return float(group.get("lr_scale", 1)) if self.fixed_scale is None else self.fixed_scale
 
 
+def _fixed_fields(plan: Any) -> list[str]:
+    """What a plan's optimizer section sets, beside its name and what follows a schedule."""
+    chosen = plain.changed_fields(plan.params.optimizer)
+    return [name for name in chosen if name != "name" and name not in plan.optimizer.schedules]
+
+
 class Links:
     """A `Link` for each parameter group. They come from the code, so no checkpoint changes them.
 
@@ -69,6 +76,7 @@ class Links:
             self.followed = section.followed
             self._by_plan_group = {SECTION: section.schedules}
             self._by_plan_group |= {i: group.schedules for i, group in enumerate(section.groups)}
+        self._fixed = [] if section is None else _fixed_fields(source)
         self.each: list[Link] = []
         everywhere = [s for named in self._by_plan_group.values() for s in named.values()]
         self.schedules = list(dict.fromkeys(everywhere))
@@ -95,6 +103,13 @@ class Links:
             if name != "learning_rate" and not any(key_of(name, group) for group in groups):
                 raise ConfigError("is not used by this optimizer. Remove it", f"schedules.{name}")
         self._warn_of_unlike_values(groups)
+        if self._fixed:
+            warnings.warn(
+                f"The plan's {', '.join(self._fixed)} cannot be applied to an optimizer of your "
+                "own, which follows only the schedules. Build it with optimizer(plan, "
+                "model.named_parameters()), or pass plan['learning_rate'].",
+                stacklevel=3,
+            )
 
     def link_added(self, groups: Sequence[ParamGroup], own: ParamGroup, step: int) -> None:
         """Links the last of the `groups`, which was added at `step` with its `own` settings."""
