@@ -217,7 +217,7 @@ class _Builder:
             return self._alias(event, path, depth)
         if event.tag is not None:
             problem = f"has the YAML tag {event.tag}. A config holds plain data: remove it"
-            self._object(ConfigError(problem, path, self._source(event)))
+            self._raise_or_collect(ConfigError(problem, path, self._source(event)))
 
         # Measure this value apart from what came before it, in case it has an anchor.
         count_before = self._value_count
@@ -280,7 +280,7 @@ class _Builder:
             key_path = join(path, key)
             if key in mapping:
                 problem = f"is given twice, first at {self.sources[key_path]}. Keep one"
-                self._object(ConfigError(problem, key_path, source))
+                self._raise_or_collect(ConfigError(problem, key_path, source))
             if is_merge_key(key_event):
                 has_merge = True
             self.sources[key_path] = source
@@ -295,7 +295,7 @@ class _Builder:
             return self._merged(mapping, path)
         return mapping
 
-    def _object(self, fault: ConfigError) -> None:
+    def _raise_or_collect(self, fault: ConfigError) -> None:
         if self._faults is None:
             raise fault
         self._faults.append(fault)

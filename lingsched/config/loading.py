@@ -237,9 +237,9 @@ def _load_nested(
 
 def _holds_a_plan(content: str, file: str) -> bool:
     """Whether text that looks like Params text is a larger YAML file with a plan in it."""
-    return bool(_NESTED_SCHEDULES_KEY.search(content[: limits.CONFIG_BYTES])) and bool(
-        nested.where_plans_are(_outline_if_any(content, file))
-    )
+    if not _NESTED_SCHEDULES_KEY.search(content[: limits.CONFIG_BYTES]):
+        return False
+    return bool(nested.where_plans_are(_outline_if_any(content, file)))
 
 
 def _outline_if_any(content: str, file: str) -> list[Part]:

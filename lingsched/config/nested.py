@@ -101,11 +101,11 @@ def _is_plan(value: Any, children: Children) -> bool:
 
 def _is_foreign(value: Any, children: Children) -> bool:
     """Whether its keys show `value` to be another tool's config."""
-    keys = _keys(value, children)
+    names = _keys(value, children)
     # Keras serialises layers and initializers in the same form as its schedules.
-    if "class_name" in keys and "config.initial_learning_rate" not in keys:
+    if "class_name" in names and "config.initial_learning_rate" not in names:
         return False
-    return bool(recognition.candidates(keys))
+    return bool(recognition.candidates(names))
 
 
 def _keys(value: Any, children: Children) -> Keys:

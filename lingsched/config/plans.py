@@ -29,9 +29,9 @@ def read(document: Document, edits: list[Override], *, allows_placeholders: bool
 
     With `allows_placeholders`, a field of text may hold `${...}` or `???`, and gets a warning.
     """
-    with under(document.key):
-        for fault in document.faults:
-            raise fault
+    if document.faults:
+        with under(document.key):
+            raise document.faults[0]
     source_edits.refuse(edits, "a plan")
     data = unresolved.without_overridden(document.data, [edit.path for edit in edits])
     gaps = list(unresolved.gaps(data))

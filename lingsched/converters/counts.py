@@ -1,6 +1,6 @@
-"""The kind of an argument that counts steps, epochs or cycles."""
+"""The kinds of argument that count steps, epochs or cycles."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
@@ -21,3 +21,9 @@ def whole(least: int, most: int = _MOST) -> Kind:
         return number
 
     return Kind(expected, conform)
+
+
+Whole = Annotated[int, whole(0)]
+Size = Annotated[int, whole(1)]
+WholeOrAuto = Annotated[int, whole(-1)]
+"""A count that may be -1, to leave it to the tool."""

@@ -147,9 +147,12 @@ def _cycle(
     after: Params,
 ) -> Params:
     """From `base` to `turn` and back, and then `after`. The way back defaults to the way there."""
-    up, down = sizes[0], sizes[0] if sizes[1] is None else sizes[1]
-    stairs_up = stair_counts[0]
-    stairs_down = stairs_up if stair_counts[1] is None else stair_counts[1]
+    up, down = sizes
+    if down is None:
+        down = up
+    stairs_up, stairs_down = stair_counts
+    if stairs_down is None:
+        stairs_down = stairs_up
     if not (stairs_up or stairs_down) and after == parts.constant(base):
         points = [(0, base), (up, turn), (up + down, base)]
         return schedule.Interpolated.Params().Set(points=points)

@@ -115,10 +115,10 @@ def CosineDecay(
     warmup_target: float | None = None,
     warmup_steps: NonNegative = 0,
 ) -> Params:
+    peak, steps = initial_learning_rate, 0.0
     # Without a target, Keras ignores `warmup_steps`.
-    peak, steps = (
-        (initial_learning_rate, 0) if warmup_target is None else (warmup_target, warmup_steps)
-    )
+    if warmup_target is not None:
+        peak, steps = warmup_target, warmup_steps
     decay = parts.cosine(peak, parts.tidy(peak * alpha), decay_steps)
     return parts.warmed(initial_learning_rate, peak, steps, decay)
 

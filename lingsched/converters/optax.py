@@ -162,7 +162,9 @@ def warmup_cosine_decay_schedule(
     if decay_steps <= warmup_steps:
         problem = f"includes the warm-up, so it must be above warmup_steps ({warmup_steps})"
         raise ConfigError(f"{problem}, got {decay_steps}", "decay_steps")
-    decay = parts.cosine(peak_value, peak_value and end_value, decay_steps - warmup_steps, exponent)
+    # optax holds the end as a share of the peak, so a peak of 0 stays at 0.
+    final = end_value if peak_value else peak_value
+    decay = parts.cosine(peak_value, final, decay_steps - warmup_steps, exponent)
     return parts.warmed(init_value, peak_value, warmup_steps, decay)
 
 

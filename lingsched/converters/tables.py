@@ -33,8 +33,8 @@ Share = Annotated[float, _number(float, "from 0 to 1", lambda x: 0 <= x <= 1)]
 class Table(dict[str, Row]):
     """A library's schedules by name. A row's annotations check its arguments."""
 
-    def __init__(self, library: str, *rows: Row) -> None:
-        super().__init__({row.__name__: row for row in rows})
+    def __init__(self, library: str) -> None:
+        super().__init__()
         self.library = library
 
     def row(self, function: Row) -> Row:

@@ -1,6 +1,5 @@
 """mead's two ways of training with a scheduler. Each imports its framework when it is used."""
 
-import importlib
 from typing import Any
 
 from lingsched.converters import parts
@@ -9,12 +8,12 @@ from lingsched.converters.mead.schedulers import create_lr_scheduler
 from lingsched.errors import ConfigError, import_extra
 from lingsched.plan import Plan
 
-_RATE = 0.01
+_DEFAULT_RATE = 0.01
 
 
 def _prepare(config: dict[str, Any]) -> tuple[Plan, float, Any]:
     """A plan for the optimizer's settings, the base rate, and the scheduler."""
-    rate = table.rate(config, _RATE)
+    rate = table.rate(config, _DEFAULT_RATE)
     kind = config.get("lr_scheduler_type") or "default"
     scheduler = config.get("lr_function") or create_lr_scheduler(
         **config | {"lr": rate, "lr_scheduler_type": kind}
@@ -49,7 +48,8 @@ class OptimizerManager:
     """
 
     def __init__(self, model_or_params: Any, global_step: int = 0, **config: Any) -> None:
-        building = importlib.import_module("lingsched.adapters.torch.building")
+        from lingsched.adapters.torch import building  # Here, since it imports PyTorch.
+
         plan, _, self.lr_function = _prepare(config)
         if hasattr(model_or_params, "named_parameters"):
             named = list(model_or_params.named_parameters())
@@ -96,22 +96,26 @@ def optimizer(loss: Any, **config: Any) -> tuple[Any, Any]:
     """
     tf = import_extra("tensorflow", "tf").compat.v1
     plan, base_rate, scheduler = _prepare(config)
-    settings, step = plan.require_optimizer(), tf.train.get_or_create_global_step()
-    rate, v = scheduler(tf.constant(base_rate, tf.float32), step), settings.values
+    settings = plan.require_optimizer()
+    values = settings.values
+    step = tf.train.get_or_create_global_step()
+    rate = scheduler(tf.constant(base_rate, tf.float32), step)
     if settings.name == "sgd":
-        own = tf.train.MomentumOptimizer(rate, v["momentum"], use_nesterov=v["nesterov"])
+        own = tf.train.MomentumOptimizer(rate, values["momentum"], use_nesterov=values["nesterov"])
     elif settings.name == "adadelta":
-        own = tf.train.AdadeltaOptimizer(rate, v["rho"], v["epsilon"])
+        own = tf.train.AdadeltaOptimizer(rate, values["rho"], values["epsilon"])
     elif settings.name == "rmsprop":
-        own = tf.train.RMSPropOptimizer(rate, v["rho"], v["momentum"], v["epsilon"])
+        own = tf.train.RMSPropOptimizer(rate, values["rho"], values["momentum"], values["epsilon"])
     else:
-        own = tf.train.AdamOptimizer(rate, v["beta1"], v["beta2"], v["epsilon"])
+        own = tf.train.AdamOptimizer(rate, values["beta1"], values["beta2"], values["epsilon"])
     pairs = [(g, w) for g, w in own.compute_gradients(loss) if g is not None]
     gradients, weights = [g for g, _ in pairs], [w for _, w in pairs]
     if settings.clip_norm:
         gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm)
-    before, decay = [], v["weight_decay"]
+    decay = values["weight_decay"]
+    before = []
     if decay and settings.name == "adamw":
+        # The weights shrink only once the gradients are known. A sparse one has its `values`.
         with tf.control_dependencies([loss, *(getattr(g, "values", g) for g in gradients)]):
             before = [w.assign_sub(tf.cast(rate, w.dtype.base_dtype) * decay * w) for w in weights]
     elif decay:

@@ -60,15 +60,15 @@ def from_mead(**config: Any) -> Params:
 def type_names(config: Mapping[str, Any]) -> list[str]:
     """The one or two names in `lr_scheduler_type`, or none."""
     written = config.get("lr_scheduler_type")
-    names = [] if written is None else [written] if isinstance(written, str) else written
-    if (
-        not isinstance(names, list | tuple)
-        or len(names) > 2
-        or not all(isinstance(n, str) for n in names)
-    ):
+    if written is None:
+        return []
+    if isinstance(written, str):
+        return [written]
+    is_short_list = isinstance(written, list | tuple) and len(written) <= 2
+    if not is_short_list or not all(isinstance(name, str) for name in written):
         with under("lr_scheduler_type"):
             raise InvalidValueError("a name, or a warm-up's name and another", written)
-    return list(names)
+    return list(written)
 
 
 def rate(config: Mapping[str, Any], default: float = 1.0) -> Any:
@@ -86,9 +86,10 @@ def arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
 
 def optimizer_section(config: Mapping[str, Any]) -> dict[str, Any]:
     """A plan's `optimizer` section, for mead's keys."""
-    name, known = str(config.get("optim", "sgd")).lower(), _OPTIMIZERS
-    if name not in known:
-        raise ConfigError(f"is {name}, which is not converted: {suggest(name, known)}", "optim")
+    name = str(config.get("optim", "sgd")).lower()
+    if name not in _OPTIMIZERS:
+        known = suggest(name, _OPTIMIZERS)
+        raise ConfigError(f"is {name}, which is not converted: {known}", "optim")
     given = {**config, "momentum": config.get("mom", 0.9 if name == "sgd" else None)}
     fields = {key: given.get(key) for key in (*DEFAULTS[name], "weight_decay")}
     fields |= {"name": name, "clip_norm": config.get("clip")}

@@ -102,7 +102,8 @@ class _Made(Arguments):
         if own.get("cycle_momentum", True):
             source.leave_out("The momentum that one_cycle moves is left out.")
         fixed = {"max_lr": self.peak, "total_steps": total}
-        for key in sorted(fixed.keys() & own.keys()):
+        if clashing := fixed.keys() & own.keys():
+            key = min(clashing)
             raise source.error(f"{curves.KWARGS}.{key}", "is set by axolotl itself. Remove it")
         arguments = {"pct_start": warmup / total} | fixed | own
         with curves.blaming_arguments(source):
@@ -155,11 +156,10 @@ class _Made(Arguments):
         name = self.source.peek("optimizer")
         if name in axolotl_adamw.NAMES:
             section |= axolotl_adamw.settings(self.source, name)
-        # These two set one rate for all groups.
-        has_one_rate = "one_cycle" in (
-            self.source.peek(self.scheduler_key),
-            self.source.peek(_ALTERNATE),
-        ) or (self.deepspeed is not None and self.deepspeed.has("scheduler"))
+        schedulers = (self.source.peek(self.scheduler_key), self.source.peek(_ALTERNATE))
+        deepspeed_schedules = self.deepspeed is not None and self.deepspeed.has("scheduler")
+        # Either of these sets one rate for all groups.
+        has_one_rate = "one_cycle" in schedulers or deepspeed_schedules
         return section | {"groups": axolotl_groups.read(self, has_one_rate=has_one_rate) or None}
 
 

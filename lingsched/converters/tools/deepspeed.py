@@ -15,6 +15,9 @@ from lingsched.errors import ConfigError, brief, suggest, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
+LR = "optimizer.params.lr"
+TOTAL = "scheduler.params.total_num_steps"
+
 _ONLY_DEEPSPEEDS = {
     "zero_optimization",
     "zero_allow_untested_optimizer",
@@ -31,8 +34,6 @@ _HARMLESS = (
     *("compression_training", "quantize_training", "curriculum_learning", "data_efficiency"),
     *("progressive_layer_drop", "compile"),
 )
-_TOTAL = "scheduler.params.total_num_steps"
-_LR = "optimizer.params.lr"
 _BATCHES = ("train_batch_size", "train_micro_batch_size_per_gpu")
 _ONE_FOR_EACH_GROUP = ("_lr", "_mom")
 _ONLY_FOR_MOMENTUM = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
@@ -153,7 +154,7 @@ def _arguments(section: Source, auto: Mapping[str, Any], name: str) -> dict[str,
         arguments["warmup_max_lr"] = _optimizer_rate(section, auto)
         section.assume("a warm-up to the optimizer's rate (to 0.001 before DeepSpeed 0.17.2)")
     if name == "LRRangeTest":
-        arguments["run_length"] = auto.get(_TOTAL)
+        arguments["run_length"] = auto.get(TOTAL)
         if arguments["run_length"] is None:
             problem = "is LRRangeTest, which has no end. Give one with --set run.length=..."
             raise section.error("scheduler.type", problem)
@@ -173,11 +174,11 @@ def _arguments(section: Source, auto: Mapping[str, Any], name: str) -> dict[str,
 def _optimizer_rate(section: Source, auto: Mapping[str, Any]) -> float:
     for key in ("muon_lr", "adam_lr"):
         section.require_off(f"optimizer.params.{key}", "sets the rate of some weights", off=None)
-    lr = _find(section, auto, _LR, NonNegative)
+    lr = _find(section, auto, LR, NonNegative)
     if lr is None and not section.has("optimizer.type"):
-        lr = auto.get(_LR)
+        lr = auto.get(LR)
     if lr is None:
-        raise section.missing(_LR, "is not set, and the scheduler takes its peak from it")
+        raise section.missing(LR, "is not set, and the scheduler takes its peak from it")
     return float(lr)
 
 
@@ -270,7 +271,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     # Without a scheduler, it would be in vain to ask the user to mend the batch size.
     if source.has("scheduler") and source.peek("train_batch_size") != "auto":
         run.batch_size = run.batch_size or source.find("train_batch_size", deepspeed.Length)
-    schedule = rate(source, {_TOTAL: facts.total_steps(run)})
+    schedule = rate(source, {TOTAL: facts.total_steps(run)})
     if schedule is None:
         raise ConfigError(
             "Is a config of DeepSpeed with no scheduler, so the rate is up to the training script. "
@@ -278,8 +279,8 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
             "run's log with `lingsched infer LOG`"
         )
     plan.schedules["learning_rate"] = schedule
-    if not run.length and source.has(_TOTAL):
-        run.length = source.find(_TOTAL, deepspeed.Length)
+    if not run.length and source.has(TOTAL):
+        run.length = source.find(TOTAL, deepspeed.Length)
 
 
 def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:

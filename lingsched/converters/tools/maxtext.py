@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from lingsched.converters import parts
+from lingsched.converters.counts import Size, WholeOrAuto
 from lingsched.converters.tables import NonNegative, Params, Share
 from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
-from lingsched.converters.tools.trapezoid import Size, Trapezoid, WholeOrAuto
+from lingsched.converters.tools.trapezoid import Trapezoid
 from lingsched.errors import ConfigError, brief
 from lingsched.plan import Plan
 

@@ -3,10 +3,11 @@
 from typing import Any, Literal
 
 from lingsched.converters import parts
+from lingsched.converters.counts import Size
 from lingsched.converters.tables import NonNegative, Params
 from lingsched.converters.tools import facts, megatron_rates, megatron_run
 from lingsched.converters.tools.megatron_rates import Shape
-from lingsched.converters.tools.megatron_run import Size, Timeline
+from lingsched.converters.tools.megatron_run import Timeline
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
 from lingsched.plan import Plan

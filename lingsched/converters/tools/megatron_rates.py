@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from lingsched import schedule, units
 from lingsched.converters import parts
+from lingsched.converters.counts import Size, Whole
 from lingsched.converters.tables import NonNegative, Params, Share
-from lingsched.converters.tools.megatron_run import Count, Size, Timeline
+from lingsched.converters.tools.megatron_run import Timeline
 from lingsched.converters.tools.source import Source
 
 Style: TypeAlias = Literal["constant", "linear", "cosine", "inverse-square-root", "WSD"]
@@ -78,7 +79,7 @@ def read_shape(source: Source, timeline: Timeline) -> Shape:
     counted = timeline.counted
     other = "samples" if counted == "iters" else "iters"
     for key in (f"lr_decay_{other}", f"lr_warmup_{other}"):
-        if source.find(key, Count):
+        if source.find(key, Whole):
             raise source.error(
                 key,
                 f"does not go with train_{counted}, so Megatron-LM refuses it. "
@@ -87,7 +88,7 @@ def read_shape(source: Source, timeline: Timeline) -> Shape:
     style = source.get("lr_decay_style", Style, default="linear")
     end = source.find(f"lr_decay_{counted}", Size) or timeline.length
     warmup_key = f"lr_warmup_{counted}"
-    warmup = source.find(warmup_key, Count) or 0
+    warmup = source.find(warmup_key, Whole) or 0
     fraction = source.find("lr_warmup_fraction", Share)
     if fraction is not None:
         if warmup:
@@ -145,9 +146,9 @@ def read_shape_in_tokens(source: Source, timeline: Timeline) -> Shape:
         )
     # Given both, that fork passes over the flags that count anything else.
     source.ignore("lr_warmup_fraction", "lr_*_iters", "lr_*_samples")
-    warmup, end = source.get("lr_warmup_tokens", Count), source.get("lr_decay_tokens", Size)
+    warmup, end = source.get("lr_warmup_tokens", Whole), source.get("lr_decay_tokens", Size)
     _require_decay(source, "lr_warmup_tokens", warmup, end)
-    scale = Scale(Fraction(1, tokens_per_step(source, timeline)))
+    scale = Scale(Fraction(1, _tokens_per_step(source, timeline)))
     styles = Literal["constant", "linear", "cosine", "inverse-square-root"]
     return Shape(
         style=source.get("lr_decay_style", styles, default="linear"),
@@ -161,7 +162,7 @@ def read_shape_in_tokens(source: Source, timeline: Timeline) -> Shape:
     )
 
 
-def tokens_per_step(source: Source, timeline: Timeline) -> int:
+def _tokens_per_step(source: Source, timeline: Timeline) -> int:
     """For a batch size that never changes."""
     batch = timeline.batch or source.get("global_batch_size", Size)
     return int(batch * source.get("seq_length", Size))

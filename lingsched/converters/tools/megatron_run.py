@@ -4,10 +4,10 @@ import math
 import re
 from fractions import Fraction
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lingsched import limits
-from lingsched.converters import counts
+from lingsched.converters.counts import Size
 from lingsched.converters.tools.source import Source
 from lingsched.errors import brief, under
 from lingsched.run import Run
@@ -17,8 +17,6 @@ _AMOUNT = r"(\d{1,19}\.?\d{0,19}(?:E[+-]?\d)?)([KMBT]?)"
 _STAGE = re.compile(f"{_AMOUNT}:{_AMOUNT}", re.ASCII)
 _SCALES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
-Size = Annotated[int, counts.whole(1)]
-Count = Annotated[int, counts.whole(0)]
 _Ramp = tuple[Size, Size, Size]
 
 

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from lingsched.converters import parts
+from lingsched.converters.counts import Size, Whole
 from lingsched.converters.tables import NonNegative, Params, Positive
 from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
-from lingsched.converters.tools.trapezoid import Shape, Size, Trapezoid, Whole
+from lingsched.converters.tools.trapezoid import Shape, Trapezoid
 from lingsched.plan import Plan
 from lingsched.run import Run
 

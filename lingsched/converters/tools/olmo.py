@@ -6,12 +6,13 @@ from typing import Any, Literal
 
 from lingsched import units
 from lingsched.converters import parts
+from lingsched.converters.counts import Size, Whole
 from lingsched.converters.tables import NonNegative, Positive, Share
 from lingsched.converters.tools import facts
 from lingsched.converters.tools.olmo_schedulers import ROWS, WITHOUT_AN_END, Scheduler
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
-from lingsched.converters.tools.trapezoid import Size, Trapezoid, Whole
+from lingsched.converters.tools.trapezoid import Trapezoid
 from lingsched.errors import InvalidValueError, brief, suggest, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan

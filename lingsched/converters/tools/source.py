@@ -2,8 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -94,8 +93,7 @@ class Source:
         value = self.peek(key)
         if value is None:
             return None
-        for gap in unresolved.gaps(value, self.path(key)):
-            raise gap.error(override_prefix="source.")
+        _refuse_gap(value, self.path(key))
         for path, doubt in self._doubts.items():
             if is_within(self.path(key), path):
                 self.assume(doubt)
@@ -152,20 +150,6 @@ class Source:
         """The error that asks for a key, with the flag that gives it."""
         return self.error(key, f"{cause}. Give it with --set source.{self.path(key)}=...")
 
-    @contextmanager
-    def spelling(self, **keys: str) -> Iterator[None]:
-        """For a call into a converter's table: an error about an argument gets the file's key.
-
-        Args:
-            **keys: The key for each argument, as in `num_warmup_steps="warmup_steps"`.
-        """
-        try:
-            yield
-        except ConfigError as error:
-            if error.path in keys:
-                error.path = self.path(keys[error.path])
-            raise
-
     def _steps(self, key: str) -> Steps:
         return (*self._above, *key.split(".")) if key else self._above
 
@@ -179,7 +163,13 @@ class Source:
             if value is None:
                 return
             if not isinstance(value, dict):
-                for gap in unresolved.gaps(value, path):
-                    raise gap.error(override_prefix="source.")
+                _refuse_gap(value, path)
                 with under(path):
                     raise InvalidValueError("a section with keys under it", value)
+
+
+def _refuse_gap(value: Any, path: str) -> None:
+    """Raises if any part of the value at `path` is yet to be filled in."""
+    gap = next(unresolved.gaps(value, path), None)
+    if gap is not None:
+        raise gap.error(override_prefix="source.")

@@ -3,11 +3,12 @@
 from typing import Any, Literal
 
 from lingsched.converters import parts
+from lingsched.converters.counts import Size, Whole, WholeOrAuto
 from lingsched.converters.tables import NonNegative, Share
 from lingsched.converters.tools import facts
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.tool import Keys, Tool
-from lingsched.converters.tools.trapezoid import Shape, Size, Trapezoid, Whole, WholeOrAuto
+from lingsched.converters.tools.trapezoid import Shape, Trapezoid
 from lingsched.plan import Plan
 
 _SHAPES: dict[str, Shape] = {"linear": "linear", "sqrt": "one_minus_sqrt", "cosine": "cosine"}

@@ -2,18 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from typing import Literal
 
 from lingsched import schedule
-from lingsched.converters import counts, parts
+from lingsched.converters import parts
 from lingsched.converters.tables import Params
 
 Shape = Literal["linear", "cosine", "one_minus_sqrt"]
-
-Whole = Annotated[int, counts.whole(0)]
-Size = Annotated[int, counts.whole(1)]
-WholeOrAuto = Annotated[int, counts.whole(-1)]
-"""A count that may be -1, to leave it to the tool."""
 
 
 def line(first: float, last: float, steps: float) -> Params:

@@ -16,6 +16,8 @@ _OPERATOR = re.compile(r"&&|\|[|&]?|;;&?|;&?|[&()\n]")
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
 _BRACED = re.compile(r"(\w+|[@*])(?:\[([@*]|\d{1,9})\])?(:?[-=?+]|(?=\}))", re.ASCII)
 _EDITED = re.compile(r"\$\{(\w+)", re.ASCII)
+# Of the text that an unknown value is written as: the characters in its name, and in `made_of`.
+_MOST_SHOWN = 40
 _MOST_KEPT = 2000
 # By what ends the text: a run of characters that stand for themselves.
 _PLAIN = {
@@ -234,8 +236,8 @@ class Lexer:
         return self._unknown(start, "is a command's output")
 
     def _unknown(self, start: int, why: str) -> Text:
-        written = " ".join(self._text[start : min(self._at, start + 40)].split())
-        if self._at > start + 40:
+        written = " ".join(self._text[start : min(self._at, start + _MOST_SHOWN)].split())
+        if self._at > start + _MOST_SHOWN:
             written += "..."
         [piece] = unknown(written, why, self._code.line(start))
         made_of = self._text[start : min(self._at, start + _MOST_KEPT)]

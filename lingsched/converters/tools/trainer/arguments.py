@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from lingsched import limits
 from lingsched.converters.tables import NonNegative, Params, Share
 from lingsched.converters.tools import facts
+from lingsched.converters.tools.deepspeed import LR, TOTAL
 from lingsched.converters.tools.source import Source
 from lingsched.converters.tools.trainer import curves, engine, keys, length, optimizers
 from lingsched.errors import ConfigError, brief
@@ -229,8 +230,8 @@ class Arguments:
             if rate is not None:
                 self.source.assume(f"deepspeed.scheduler wins over {self.scheduler_key}")
                 self.source.ignore(*keys.OF_THE_SCHEDULE, self.scheduler_key)
-                if total is None and self.deepspeed.has(engine.TOTAL):
-                    self.plan.run.length = length.whole(self.deepspeed, engine.TOTAL, least=1)
+                if total is None and self.deepspeed.has(TOTAL):
+                    self.plan.run.length = length.whole(self.deepspeed, TOTAL, least=1)
                 return rate
         return self.schedule()
 
@@ -249,7 +250,7 @@ class Arguments:
             return default if value is None else float(value)
 
         return {
-            engine.LR: lambda: self.peak,
+            LR: lambda: self.peak,
             "optimizer.params.betas": lambda: [
                 given("adam_beta1", 0.9),
                 given("adam_beta2", self.default_beta2 or 0.999),
@@ -261,5 +262,5 @@ class Arguments:
             "scheduler.params.warmup_min_lr": lambda: 0.0,
             "scheduler.params.warmup_max_lr": lambda: self.peak,
             "scheduler.params.warmup_num_steps": lambda: max(1, self.warmup()),
-            engine.TOTAL: lambda: self.total,
+            TOTAL: lambda: self.total,
         }

@@ -5,6 +5,7 @@ from typing import Any
 
 from lingsched.converters.tables import NonNegative, Params
 from lingsched.converters.tools import deepspeed
+from lingsched.converters.tools.deepspeed import LR, TOTAL
 from lingsched.converters.tools.source import Source
 from lingsched.errors import brief
 from lingsched.hyperparams import checking
@@ -13,8 +14,6 @@ Fillers = Mapping[str, Callable[[], Any]]
 """By path in the section, what gives the value of `"auto"`. It is called only if that is needed,
 so that no default is reported, and no fact asked for, in vain."""
 
-LR = "optimizer.params.lr"
-TOTAL = "scheduler.params.total_num_steps"
 # For a key of the section, the argument that the Trainer requires it to agree with.
 _TWINS = {
     LR: "learning_rate",
