@@ -16,7 +16,7 @@ from lingsched.hyperparams.tree import Node
 N = TypeVar("N", bound=Node)
 
 _TRUE_WORDS = ("true", "yes", "on", "1")
-_FALSE_WORDS = ("false", "no", "off", "0")
+FALSE_WORDS = ("false", "no", "off", "0")
 _SCALAR_NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _NUMBER_WITH_COMMA = re.compile(r"\s*[-+]?[\d.]*,[\d.,]+(?:[eE][-+]?\d+)?\s*")
 # A float ends at 2^1024. This leaves room for a little arithmetic.
@@ -185,7 +185,7 @@ def _read_truth(text: str) -> bool | None:
     word = text.strip().lower()
     if word in _TRUE_WORDS:
         return True
-    return False if word in _FALSE_WORDS else None
+    return False if word in FALSE_WORDS else None
 
 
 def _scalar(value: Any, wanted: type, from_file: bool) -> Any:

@@ -256,3 +256,11 @@ def test_a_loop_that_parses_many_options_stays_within_the_limits():
     data = parse(f"{defaults}{loop}run --lr 5 --seed $V3").data
     assert data["lr"] == 5
     assert isinstance(data["seed"], Unreadable)
+
+
+@pytest.mark.parametrize("flags", ["--opt.lr 1 --opt adam", "--opt adam --opt.lr 1"])
+def test_a_flag_and_its_namesake_section_are_both_kept(flags):
+    assert scripts.parse(f"python train.py {flags}", "run.sh", {}).data == {
+        "opt": "adam",
+        "opt.lr": 1,
+    }

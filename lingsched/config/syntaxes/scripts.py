@@ -77,7 +77,9 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
     data: dict[str, Any] = {}
     lines = {"": file}
     doubts = {}
-    for key in dict.fromkeys(key for launch in launches for key in launch.by_key):
+    keys = dict.fromkeys(key for launch in launches for key in launch.by_key)
+    # `--optimizer` comes first, or it would take the place of the section of `--optimizer.lr`.
+    for key in sorted(keys, key=lambda key: key.count(".")):
         flag = next(launch.by_key[key] for launch in launches if key in launch.by_key)
         _put(data, key, _agreed_value(key, launches))
         lines[key] = f"{file}:{flag.line}"

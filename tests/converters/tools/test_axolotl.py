@@ -116,3 +116,9 @@ def test_an_adamw_of_its_own(more, expected):
 def test_frozen_weights_are_reported(key, value):
     [sentence] = read(CONFIG | {"max_steps": 10, key: value}).conversion.left_out
     assert sentence.startswith(f"{key} is left out")
+
+
+@pytest.mark.parametrize("word", [False, "no", "Off"])
+def test_every_way_to_turn_a_switch_off(word):
+    config = CONFIG | {"max_steps": 1000, "warmup_ratio": 0.1, "streaming": word}
+    assert rates(config, [5, 10], "run.steps_per_epoch=100") == exactly([0.5, 1])

@@ -8,6 +8,7 @@ from lingsched import limits
 from lingsched.converters.tables import Positive
 from lingsched.converters.tools.source import Source
 from lingsched.errors import ConfigError, brief, under
+from lingsched.hyperparams import checking
 from lingsched.run import Run
 
 # With these, the size of the training set does not tell how many updates an epoch has.
@@ -58,7 +59,8 @@ def epochs(source: Source, key: str, default: float) -> float:
 
 def is_on(value: Any) -> bool:
     """Whether a switch, as it is written in a file, turns its feature on."""
-    return bool(value) and str(value).lower() != "false"
+    # The tools read YAML 1.1, in which `no` and `off` are false too.
+    return bool(value) and str(value).lower() not in checking.FALSE_WORDS
 
 
 def not_given(source: Source, epochs_key: str) -> ConfigError:
