@@ -1,5 +1,6 @@
 """Whether TensorFlow and JAX give the same numbers for a schedule."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,21 +20,23 @@ NEGLIGIBLE = 1e-12
 """Values up to this size are not compared, since float32 may have rounded them to 0."""
 
 
-class _Mode(NamedTuple):
+class Mode(NamedTuple):
     """One way to evaluate a schedule, as the arguments of `values`."""
 
     backend: str
     compiler: str | None = None
+    one_by_one: bool = False
 
 
-_MODES = {
-    "numpy": _Mode("numpy"),
-    "tf": _Mode("tf"),
-    "tf.function": _Mode("tf", compiler="tf.function"),
-    "tf XLA": _Mode("tf", compiler="xla"),
-    "jax": _Mode("jax"),
-    "jax.jit": _Mode("jax", compiler="jit"),
+MODES = {
+    "numpy": Mode("numpy"),
+    "tf": Mode("tf"),
+    "tf.function": Mode("tf", compiler="tf.function"),
+    "tf XLA": Mode("tf", compiler="xla"),
+    "jax": Mode("jax"),
+    "jax.jit": Mode("jax", compiler="jit"),
 }
+"""The modes that `equality` compares."""
 
 
 @dataclass(frozen=True)
@@ -82,16 +85,9 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
     Returns:
         The worst disagreement, and which modes took part.
     """
-    if schedule.params.dtype in ("float16", "bfloat16"):
-        # In 16 bits, a harmless difference can round to two neighbours 1e-3 or more apart.
-        schedule = schedule.params.Copy().Set(dtype="float32").Instantiate(run=schedule.run)
-    schedule = schedule.Replayed()
-    curve = schedule.curve
-    steps = np.union1d(
-        sampling.sample(curve, sampling.horizon(curve, total_steps)),
-        sampling.around(mark.step for mark in curve.breakpoints()),
-    )
-    results, skipped = _evaluate_in_every_mode(schedule, steps)
+    schedule = comparable(schedule)
+    steps = telling_steps(schedule.curve, total_steps)
+    results, skipped = evaluate_in_modes(schedule, steps, MODES)
     modes = list(results)
     if len(modes) < 2:
         return Equality(
@@ -104,7 +100,7 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
             skipped=skipped,
         )
     table = np.stack(list(results.values()))  # A row for each mode, and a column for each step.
-    spread = _spread(table, _scale(curve, steps, table))
+    spread = relative_spread(schedule.curve, steps, table, NEGLIGIBLE)
     worst = int(np.argmax(spread))
     difference = float(spread[worst])
     # Unlike `argmin` and `argmax`, a sort gives two modes even if all of them agree.
@@ -120,19 +116,35 @@ def equality(schedule: BaseSchedule, total_steps: int | None = None) -> Equality
     )
 
 
-def _evaluate_in_every_mode(
-    schedule: BaseSchedule, steps: Steps
+def comparable(schedule: BaseSchedule) -> BaseSchedule:
+    """The schedule in at least 32 bits, and with the past of any dev metric in its curve."""
+    if schedule.params.dtype in ("float16", "bfloat16"):
+        # In 16 bits, a harmless difference can round to two neighbours 1e-3 or more apart.
+        schedule = schedule.params.Copy().Set(dtype="float32").Instantiate(run=schedule.run)
+    return schedule.Replayed()
+
+
+def telling_steps(curve: Curve, total_steps: int | None) -> Steps:
+    """Steps across the run, and on and either side of every breakpoint, in order."""
+    return np.union1d(
+        sampling.sample(curve, sampling.horizon(curve, total_steps)),
+        sampling.around(mark.step for mark in curve.breakpoints()),
+    )
+
+
+def evaluate_in_modes(
+    schedule: BaseSchedule, steps: Steps, modes: Mapping[str, Mode]
 ) -> tuple[dict[str, Values], dict[str, str]]:
     """The values from each mode that can run, and the reasons why the others cannot."""
     results = {}
     skipped = {}
     calls_python = any(isinstance(place.curve, Callback) for place in schedule.curve.walk())
-    for name, mode in _MODES.items():
+    for name, mode in modes.items():
         if calls_python and mode.compiler == "xla":
             skipped[name] = "XLA cannot call a Python function"
             continue
         try:
-            results[name] = values(schedule, steps, mode.backend, mode.compiler)
+            results[name] = values(schedule, steps, **mode._asdict())
         except (MissingExtraError, BackendError) as error:
             skipped[mode.backend] = str(error)
     return results, skipped
@@ -159,10 +171,18 @@ def _scale(curve: Curve, steps: Steps, table: Values) -> Values:
     return np.asarray(scale)
 
 
-def _spread(table: Values, scale: Values) -> Values:
-    """How far apart the modes are at each step, relative to `scale`."""
+def relative_spread(curve: Curve, steps: Steps, table: Values, negligible: float) -> Values:
+    """How far apart the modes are at each step, relative to the value.
+
+    Args:
+        curve: What was evaluated.
+        steps: Where, in order.
+        table: A row of values for each mode, and a column for each step.
+        negligible: Values up to this size count as equal.
+    """
+    scale = _scale(curve, steps, table)
     with np.errstate(all="ignore"):
-        finite_spread = np.where(scale > NEGLIGIBLE, np.ptp(table, axis=0) / scale, 0)
+        finite_spread = np.where(scale > negligible, np.ptp(table, axis=0) / scale, 0)
     # A NaN or an infinity is no disagreement if every mode has the same one.
     same_as_first_mode = (table == table[0]) | (np.isnan(table) & np.isnan(table[0]))
     other_spread = np.where(same_as_first_mode.all(axis=0), 0, np.inf)

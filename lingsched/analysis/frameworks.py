@@ -19,6 +19,8 @@ def values(
     steps: Sequence[int] | Steps,
     backend: str = "numpy",
     compiler: str | None = None,
+    *,
+    one_by_one: bool = False,
 ) -> Values:
     """Evaluates a schedule at many steps in one framework, as `lingsched values` does.
 
@@ -33,9 +35,11 @@ def values(
     Args:
         schedule: An instantiated schedule.
         steps: Whole steps, in any order.
-        backend: `numpy`, which computes in float64; or `tf`, `jax` or `torch`, which round to the
-            schedule's `dtype`.
+        backend: `numpy` or `python`, which compute in float64; or `tf`, `jax` or `torch`, which
+            round to the schedule's `dtype`.
         compiler: None for eager mode; `tf.function` or `xla` for TensorFlow; `jit` for JAX.
+        one_by_one: Whether TensorFlow and JAX get a scalar for each step, as in training, and not
+            one array. That is slower, but raw code in `Value` or `value` may need it.
 
     Returns:
         A NumPy array of float64, with a value for each step.
@@ -48,14 +52,18 @@ def values(
     steps = np.asarray(steps, np.int64)
     if backend == "numpy":
         return np.asarray(schedule(steps))
+    if backend == "python":
+        return np.array([schedule(step) for step in steps.tolist()], np.float64)
     if backend not in FRAMEWORKS:
-        raise InvalidValueError(f"one of numpy, {', '.join(FRAMEWORKS)}", backend)
+        raise InvalidValueError(f"one of python, numpy, {', '.join(FRAMEWORKS)}", backend)
     framework = import_extra(FRAMEWORKS[backend], backend)
     if backend == "torch":
         return np.asarray(schedule(framework.from_numpy(steps)).double().numpy())
+    if backend == "tf" and one_by_one:
+        return _in_tensorflow_one_by_one(framework, schedule, steps, compiler)
     if backend == "tf":
         return _in_tensorflow(framework, schedule, steps, compiler)
-    return _in_jax(framework, schedule, steps, compiler)
+    return _in_jax(framework, schedule, steps, compiler, one_by_one)
 
 
 def _in_tensorflow(
@@ -73,6 +81,20 @@ def _in_tensorflow(
         return np.asarray(evaluate(tf.constant(steps)).numpy(), np.float64)
 
 
+def _in_tensorflow_one_by_one(
+    tf: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None
+) -> Values:
+    def read(step: Array) -> Array:
+        return schedule(step)
+
+    evaluate = read
+    if compiler:
+        # AutoGraph stays on, as in a training step, since raw code may branch with `if`.
+        evaluate = tf.function(read, jit_compile=compiler == "xla")
+    with _errors_only(tf.get_logger()):
+        return np.array([evaluate(tf.constant(step)).numpy() for step in steps], np.float64)
+
+
 @contextlib.contextmanager
 def _errors_only(logger: logging.Logger) -> Iterator[None]:
     level = logger.level
@@ -83,11 +105,15 @@ def _errors_only(logger: logging.Logger) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _in_jax(jax: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None) -> Values:
+def _in_jax(
+    jax: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None, one_by_one: bool
+) -> Values:
     """Uses JAX as the user has set it up, and turns x64 on only for what 32 bits cannot hold."""
 
     def evaluate(some_steps: Steps) -> Array:
         function = jax.jit(schedule.value) if compiler else schedule.value
+        if one_by_one:
+            return [float(function(jax.numpy.asarray(step))) for step in some_steps]
         return function(jax.numpy.asarray(some_steps))
 
     has_64_bit_result = schedule.params.dtype in ("float64", "int64")
