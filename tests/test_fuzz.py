@@ -12,6 +12,7 @@ from tests.support import params
 
 
 @pytest.mark.parametrize("name", PARSERS)
+@pytest.mark.slow
 def test_mangled_input_gives_a_value_or_a_config_error(name):
     if name == "event_files":
         pytest.importorskip("tensorboard")

@@ -33,6 +33,7 @@ def twins(plan, folder):
 @example(case=CASES[0], name="1_0.", key="<<")
 @example(case=CASES[0], name="\x85" + "long\t " * 40, key="?")
 @given(case=TREES, name=st.text(), key=st.text(min_size=1))
+@pytest.mark.slow
 def test_random_params_survive(case, name, key, tmp_path):
     plan = lingsched.Plan.Params().Set(schedules={key: params(case).Set(name=name)})
     for twin in twins(plan, tmp_path):

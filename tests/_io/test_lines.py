@@ -82,6 +82,7 @@ def kill_writers(logdir):
     print(len(acknowledged))
 
 
+@pytest.mark.slow
 def test_a_writer_killed_200_times_loses_nothing_that_it_acknowledged(tmp_path):
     assert int(in_a_clean_process(kill_writers, tmp_path)) >= 200
 

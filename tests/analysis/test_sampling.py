@@ -142,6 +142,7 @@ def test_diff_agrees_with_every_step(seed, plan_of, small_budget):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_lint_agrees_with_every_step(seed, plan_of, monkeypatch):
     rng, length, rate = random_rate(seed)
     late = rng.randint(length // 2, length - 2000)

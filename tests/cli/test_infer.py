@@ -69,6 +69,7 @@ def test_only_valid_facts_of_the_run_can_be_set(cli, line, setting):
     assert setting.partition("=")[0] in err
 
 
+@pytest.mark.slow
 def test_each_public_log_gets_a_short_plan_that_the_audit_accepts(cli, tmp_path):
     folder = public("logs")
     plan = tmp_path / "plan.yaml"

@@ -1,11 +1,14 @@
 """The accuracy on published runs, where those are at hand."""
 
+import pytest
+
 from benchmarks import forecasting
 from lingsched import forecast, load
 from tests.forecast import made_up
 from tests.support import public
 
 
+@pytest.mark.slow
 def test_the_errors_on_runs_that_were_not_fitted():
     folder = public("loss_curves")
     rows = [*forecasting.papers_runs(folder), *forecasting.second_source(folder)]

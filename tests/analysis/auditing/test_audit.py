@@ -27,6 +27,7 @@ def kinds(findings):
     return [finding["kind"] for finding in findings]
 
 
+@pytest.mark.slow
 def test_200_simulated_runs():
     visible = 0
     diagnosed = 0

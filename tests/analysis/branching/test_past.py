@@ -87,6 +87,7 @@ def test_every_recipe_twice_over(path, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(60))
+@pytest.mark.slow
 def test_random_plans_twice_over(seed, tmp_path):
     random = Random(seed)
     once = branch_and_compare(random_plans.plan(random), random, tmp_path)

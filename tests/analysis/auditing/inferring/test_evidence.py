@@ -38,6 +38,7 @@ def cosine(steps, peak, warmup, length):
         (1e-3, 100, 5000, 1500, 10, ".5f"),
     ],
 )
+@pytest.mark.slow
 def test_an_early_cosine_has_an_open_end(tmp_path, peak, warmup, length, stop, spacing, style):
     steps = np.arange(0, stop, spacing)
     result = analysis.inference(read(tmp_path, steps, cosine(steps, peak, warmup, length), style))

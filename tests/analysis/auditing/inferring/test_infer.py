@@ -27,6 +27,7 @@ def config(params):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_the_audit_accepts_the_plan_for_a_rounded_log(name, seed):
     _, _, log = random_log(name, seed)
     assert analysis.audit(rate(analysis.infer(log)), log).match
