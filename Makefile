@@ -7,14 +7,24 @@ BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test bench fuzz docs generate lint format
+# The tests start hundreds of interpreters, and without bytecode each would compile the package.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick pytest bench fuzz docs generate lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
 	$(BIN)/lingsched check configs/transformer_base.yaml
 
-test: lint docs $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+test: lint docs pytest
+
+# Its own environment has no framework, so each test that needs one skips itself.
+quick:
+	MYPY_CACHE_DIR=$(VENV)-quick/mypy $(MAKE) --no-print-directory --jobs 2 lint pytest \
+		VENV=$(VENV)-quick EXTRAS=plot,logs,forecast PYTEST_FLAGS='-m "not slow"'
+
+pytest: $(VENV)/.test $(if $(findstring torch,$(EXTRAS)),$(VENV)/.tools)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 # LINGVO=path/to/python adds Lingvo to the comparison, and LOSS_CURVES=folder the forecasts.
 bench: $(VENV)/.test $(VENV)/.tools
