@@ -10,8 +10,6 @@ from lingsched.plan import Conversion
 
 SUMMARY = "Write another tool's file, or a Lingvo dump, as a short config."
 
-_COMMENT_WIDTH = 98
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
@@ -47,7 +45,7 @@ def _comments(file: str, conversion: Conversion | None) -> list[str]:
         for paragraph in paragraphs
         for line in textwrap.wrap(
             output.plain(paragraph),
-            _COMMENT_WIDTH,
+            destination.COMMENT_WIDTH,
             subsequent_indent="  ",
             break_on_hyphens=False,
             break_long_words=False,

@@ -10,6 +10,9 @@ from lingsched.config import saving
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 
+COMMENT_WIDTH = 98
+"""The width of a comment's text. With its `# `, a line has 100 columns."""
+
 # To open one of the paths would empty a file that the shell has opened with `>>`.
 _STDOUT = (None, "-", "/dev/stdout", "/dev/fd/1")
 

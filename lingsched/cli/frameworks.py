@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-_STDERR_DESCRIPTOR = 2
+from lingsched.cli.streams import STDERR_DESCRIPTOR
 
 
 def start(*packages: str) -> None:
@@ -24,12 +24,12 @@ def start(*packages: str) -> None:
 def native_messages_hidden() -> Iterator[None]:
     """Discards stderr, to which the frameworks' C++ code writes whatever its log level."""
     sys.stderr.flush()
-    saved = os.dup(_STDERR_DESCRIPTOR)
+    saved = os.dup(STDERR_DESCRIPTOR)
     try:
         with open(os.devnull, "wb") as sink:
-            os.dup2(sink.fileno(), _STDERR_DESCRIPTOR)
+            os.dup2(sink.fileno(), STDERR_DESCRIPTOR)
         yield
     finally:
         sys.stderr.flush()
-        os.dup2(saved, _STDERR_DESCRIPTOR)
+        os.dup2(saved, STDERR_DESCRIPTOR)
         os.close(saved)

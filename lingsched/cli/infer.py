@@ -13,8 +13,6 @@ from lingsched.run import Run
 
 SUMMARY = "Write the shortest config that gives every rate in a run's log."
 
-_COMMENT_WIDTH = 98
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
@@ -48,7 +46,9 @@ def run(args: argparse.Namespace) -> ExitCode:
 
     for remark in (*result.remarks, *result.left_open):
         output.remark(remark)
-    comments = textwrap.wrap(" ".join(result.left_open), _COMMENT_WIDTH, break_on_hyphens=False)
+    comments = textwrap.wrap(
+        " ".join(result.left_open), destination.COMMENT_WIDTH, break_on_hyphens=False
+    )
     destination.write_config(result.params, args, inputs=[args.log], comments=comments)
     return ExitCode.OK
 
@@ -89,7 +89,7 @@ def _print_miss(result: analysis.Inference, *, as_json: bool) -> None:
         "NO SHORT PLAN gives every row of the log. This one comes nearest.",
         f"It departs at step {departure.step:,}: "
         f"logged {departure.logged:.7g}, planned {departure.planned:.7g}",
-        *textwrap.wrap(" ".join(result.left_open), _COMMENT_WIDTH),
+        *textwrap.wrap(" ".join(result.left_open), destination.COMMENT_WIDTH),
     ]
     print(saving.to_text(result.params, comments=comments), end="")
     output.remark(f"no short plan fits: the best departs at step {departure.step:,}")

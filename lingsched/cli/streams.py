@@ -15,7 +15,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO, cast
 
-_STDERR_DESCRIPTOR = 2
+STDERR_DESCRIPTOR = 2
 
 
 class StdoutError(Exception):
@@ -81,7 +81,7 @@ def _unwritable() -> TextIO:
     # A new file gets the lowest free descriptor. The standard ones are filled up first, or else
     # a file that the command opens would receive what a library writes to stderr.
     descriptor = os.open(os.devnull, os.O_RDONLY)
-    while descriptor <= _STDERR_DESCRIPTOR:
+    while descriptor <= STDERR_DESCRIPTOR:
         descriptor = os.open(os.devnull, os.O_RDONLY)
     return open(descriptor, "w", buffering=1, errors="replace", closefd=False)
 

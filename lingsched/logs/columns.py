@@ -21,7 +21,7 @@ _STEPS = [
 _EPOCHS = re.compile(_PREFIX + "epochs?")
 
 _LR = r"(lr|learning.?rate)"
-_RATE = re.compile(rf"(?<![a-z]){_LR}(?![a-z])")
+RATE = re.compile(rf"(?<![a-z]){_LR}(?![a-z])")
 _PLAIN_RATE = re.compile(rf"(\w+/|train(ing)?_)?{_LR}")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
 # Lightning logs these under its rates' names, as `lr-AdamW-momentum`.
@@ -89,7 +89,7 @@ def is_evaluation(name: str) -> bool:
 def rates(names: Collection[str], schedule: str) -> list[list[str]]:
     """The names that may hold a schedule's values, in groups from the most likely."""
     own_name = schedule.lower()
-    if _RATE.search(own_name):
+    if RATE.search(own_name):
         found = _rate_names(names)
     else:
         found = [name for name in names if own_name in _plain(name)]
@@ -113,7 +113,7 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
 
 def _rate_names(names: Collection[str]) -> list[str]:
     """Those that name a rate, and no other setting that is logged under a rate's name."""
-    with_rate = [name for name in names if _RATE.search(_plain(name))]
+    with_rate = [name for name in names if RATE.search(_plain(name))]
     has_spared_group = any(_SPARED_GROUP.fullmatch(_plain(name)) for name in with_rate)
     return [
         name
@@ -127,7 +127,7 @@ def decays_or_groups(names: Collection[str]) -> list[str]:
     """Names such as `lr/wd` that are taken for a weight decay, but might be a group's rate."""
     unsure = [name for name in names if _DECAYED_GROUP.fullmatch(_plain(name))]
     taken = _rate_names(names)
-    return [name for name in unsure if _RATE.search(_plain(name)) and name not in taken]
+    return [name for name in unsure if RATE.search(_plain(name)) and name not in taken]
 
 
 def missing(names: Collection[str], wanted: str | None, what: str, flag: str) -> ConfigError:

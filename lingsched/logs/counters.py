@@ -89,8 +89,10 @@ def bad_step(table: Table, name: str, row: int, written: object) -> ConfigError:
 def _check(table: Table, rows: Rows, count: Count, value_name: str) -> None:
     name, numbers = count.name, count.numbers
     words = table.columns[name].non_numbers()
-    for row in np.intersect1d(list(words), rows) if words else ():
-        raise bad_step(table, name, row, words[row])
+    if words:
+        bad_rows = np.intersect1d(list(words), rows)
+        if len(bad_rows) > 0:
+            raise bad_step(table, name, bad_rows[0], words[bad_rows[0]])
     is_bad = (numbers < 0) | (numbers >= LARGEST)
     if not count.is_epochs:
         is_bad |= np.floor(numbers) < numbers

@@ -6,10 +6,8 @@ from numpy.typing import NDArray
 from lingsched.errors import ConfigError
 from lingsched.logs import counters
 from lingsched.logs.notes import Notes
-from lingsched.logs.table import Rows, Table
+from lingsched.logs.table import Floats, Rows, Table
 from lingsched.run import Run
-
-_Floats = NDArray[np.float64]
 
 _MANY_EPOCHS = 10**6
 _TRAINERS_EPOCH_ROUNDING = 0.005  # transformers long wrote two decimals.
@@ -58,7 +56,7 @@ def _length_by_ratio(table: Table) -> int | None:
     return length if fits else None
 
 
-def _steps_at(epochs: _Floats, run: Run) -> _Floats:
+def _steps_at(epochs: Floats, run: Run) -> Floats:
     """The first step at which each amount of epochs has been consumed."""
     distinct, places = np.unique(epochs, return_inverse=True)
     steps = np.array([run.step_at(f"{epoch:.12f} epochs") for epoch in distinct], np.float64)
@@ -67,19 +65,22 @@ def _steps_at(epochs: _Floats, run: Run) -> _Floats:
     return steps[places]
 
 
-def ends(numbers: _Floats, run: Run) -> _Floats:
-    """The likely end of each whole epoch. Keras counts them from 0, and others from 1."""
+def seems_to_count_from_one(numbers: Floats | NDArray[np.int64]) -> bool:
+    """Whether whole epochs begin at 1, or are such as the 5, 10, 15 of a log of every fifth."""
     spacings = np.diff(numbers)
-    # Epochs 5, 10, 15 are those of a run that logs every fifth, and counts from 1.
     is_every_nth = len(spacings) > 0 and (spacings == numbers[0]).all()
-    is_from_one = numbers[0] == 1 or is_every_nth
-    steps = _steps_at(numbers if is_from_one else numbers + 1, run)
+    return bool(numbers[0] == 1 or is_every_nth)
+
+
+def ends(numbers: Floats, run: Run) -> Floats:
+    """The likely end of each whole epoch. Keras counts them from 0, and others from 1."""
+    steps = _steps_at(numbers if seems_to_count_from_one(numbers) else numbers + 1, run)
     if (np.diff(steps) <= 0).any():
         raise ConfigError("has epochs that are shorter than a step. Check the run's batch size")
     return steps
 
 
-def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) -> _Floats:
+def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) -> Floats:
     """The step that is nearest to each row's amount of epochs."""
     epochs = table.values_at(name, rows)
     length = run.step_at(f"{_MANY_EPOCHS} epochs") / _MANY_EPOCHS
@@ -97,7 +98,7 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
     interval = round((epochs[-1] - epochs[0]) * length / max(len(epochs) - 1, 1))
     if interval > 0:
         first = round(float(nearest[0]) / interval)
-        even: _Floats = (np.arange(len(epochs), dtype=np.float64) + first) * interval
+        even: Floats = (np.arange(len(epochs), dtype=np.float64) + first) * interval
         if np.abs(even - epochs * length).max() <= doubt * 1.001:
             notes.remarks.append(f"the epochs are rounded, and fit a row every {interval:,} steps")
             return even
@@ -105,7 +106,7 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
     return nearest
 
 
-def restarting_in(table: Table, rows: Rows, steps: _Floats) -> _Floats | None:
+def restarting_in(table: Table, rows: Rows, steps: Floats) -> Floats | None:
     """The epoch of each row, if the steps begin anew in every epoch as mmcv's `iter` does."""
     if not table.epoch_names:
         return None
@@ -124,8 +125,8 @@ def restarting_in(table: Table, rows: Rows, steps: _Floats) -> _Floats | None:
 
 
 def across_epochs(
-    table: Table, rows: Rows, epochs: _Floats, steps: _Floats, run: Run, notes: Notes
-) -> _Floats:
+    table: Table, rows: Rows, epochs: Floats, steps: Floats, run: Run, notes: Notes
+) -> Floats:
     """Each row's step in the run, from its epoch and its step in that epoch."""
     first_step = min(steps.min(), 1)
     # Only a log of every step shows where an epoch ends: another may skip the last ones.

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lingsched._io import event_files
 from lingsched.errors import ConfigError, brief
+from lingsched.logs.notes import PURGED
 from lingsched.logs.records import Progress
 from lingsched.logs.table import Table
 
@@ -96,7 +97,7 @@ class _Run:
         is_kept = steps < bounds
         purged_at, counts = np.unique(bounds[~is_kept], return_counts=True)
         left_out = {
-            f"purged when the run was restarted at step {int(step):,}": int(count)
+            f"{PURGED} when the run was restarted at step {int(step):,}": int(count)
             for step, count in zip(purged_at, counts, strict=True)
         }
         return (steps[is_kept], values[is_kept]), left_out

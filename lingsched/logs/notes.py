@@ -4,6 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import SupportsInt
 
+ABANDONED = "abandoned"
+"""Begins the reason for rows that a run went back on, where the log's step falls."""
+
+PURGED = "purged"
+"""Begins the reason for rows that a run went back on, where an event file marks a restart."""
+
 
 @dataclass
 class Notes:

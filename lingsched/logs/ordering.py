@@ -3,15 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.logs.notes import Notes
+from lingsched.logs.notes import ABANDONED, Notes
+from lingsched.logs.table import Floats
 
-_Steps = NDArray[np.float64]
 _Indexes = NDArray[np.intp]
 
 _ROLLBACKS_NAMED = 5
 
 
-def surviving(steps: _Steps, noun: str, notes: Notes) -> _Indexes:
+def surviving(steps: Floats, noun: str, notes: Notes) -> _Indexes:
     """The indexes of the rows that no rollback abandoned, by step and then in the order written.
 
     >>> notes = Notes()
@@ -37,7 +37,7 @@ def surviving(steps: _Steps, noun: str, notes: Notes) -> _Indexes:
     return np.argsort(steps, kind="stable")
 
 
-def _is_only_out_of_order(steps: _Steps, falls: _Indexes) -> bool:
+def _is_only_out_of_order(steps: Floats, falls: _Indexes) -> bool:
     """Whether it is shuffled, sorted as text, or joined from its parts in the wrong order."""
     distinct, counts = np.unique(steps, return_counts=True)
     if counts.min() != counts.max():
@@ -56,7 +56,7 @@ def _is_only_out_of_order(steps: _Steps, falls: _Indexes) -> bool:
     return len(falls) > 1 and bool((as_text[:-1] < as_text[1:]).all())
 
 
-def _is_repeated_by_processes(steps: _Steps, falls: _Indexes) -> bool:
+def _is_repeated_by_processes(steps: Floats, falls: _Indexes) -> bool:
     """Whether every step comes equally often, from writers that trail each other a little."""
     distinct, counts = np.unique(steps, return_counts=True)
     if len(falls) < 2 or counts[0] < 2 or (np.diff(counts) > 0).any():
@@ -68,7 +68,7 @@ def _is_repeated_by_processes(steps: _Steps, falls: _Indexes) -> bool:
     return bool(len(distinct) - complete <= longest_trail + 1 < complete)
 
 
-def _without_abandoned(steps: _Steps, falls: _Indexes, noun: str, notes: Notes) -> _Indexes:
+def _without_abandoned(steps: Floats, falls: _Indexes, noun: str, notes: Notes) -> _Indexes:
     """A row is abandoned by the first later fall that goes to its step or below."""
     # The rows that still count are stretches of rising steps, and a fall cuts the latest short.
     stretches = [range(falls[0])]
@@ -87,13 +87,13 @@ def _without_abandoned(steps: _Steps, falls: _Indexes, noun: str, notes: Notes) 
     notes.rollbacks += steps[falls].astype(np.int64).tolist()
     for start, lost in zip(falls, losses[:_ROLLBACKS_NAMED], strict=False):
         went_back = f"the {noun} went back from {steps[start - 1]:,.10g} to {steps[start]:,.10g}"
-        notes.leave_out(lost, f"abandoned when {went_back}")
+        notes.leave_out(lost, f"{ABANDONED} when {went_back}")
         notes.remarks.append(
             f"{went_back}, as after a rollback or a restart, so the earlier rows from {noun} "
             f"{steps[start]:,.10g} on are abandoned"
         )
     further = losses[_ROLLBACKS_NAMED:]
     notes.leave_out(
-        sum(further), f"abandoned when the {noun} went back {len(further):,} more times"
+        sum(further), f"{ABANDONED} when the {noun} went back {len(further):,} more times"
     )
     return np.concatenate([np.arange(each.start, each.stop) for each in stretches])

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from lingsched.logs import stripped
 from lingsched.logs.digits import Digits, Powers, half_unit
 from lingsched.logs.stripped import Rounding
-
-_Floats = NDArray[np.float64]
-_Mask = NDArray[np.bool_]
+from lingsched.logs.table import Floats, Mask
 
 _EXPONENT_BELOW = 1e-4  # Where `repr` and `%g` change their notation.
 _FEWEST_USUAL_DECIMALS = 4
@@ -21,7 +19,7 @@ _FLOAT32_SIZES = (1e-37, 1e38)
 _SAMPLE = 200
 
 
-def of_column(values: _Floats, digits: Digits, decimals: int | None = None) -> Rounding:
+def of_column(values: Floats, digits: Digits, decimals: int | None = None) -> Rounding:
     """The rounding of numbers that are in the order of their steps.
 
     >>> from lingsched.logs.digits import of_texts
@@ -49,7 +47,7 @@ def of_column(values: _Floats, digits: Digits, decimals: int | None = None) -> R
     return _printed(values, digits, first)
 
 
-def _printed(values: _Floats, digits: Digits, first: Powers) -> Rounding:
+def _printed(values: Floats, digits: Digits, first: Powers) -> Rounding:
     is_fixed = _has_fixed_width(values, digits, first)
     doubt = ""
     if not is_fixed.any():
@@ -69,21 +67,21 @@ def _printed(values: _Floats, digits: Digits, first: Powers) -> Rounding:
     return found._replace(bounds=np.where(rest, found.bounds, bounds))
 
 
-def of_binary(values: _Floats) -> Rounding:
+def of_binary(values: Floats) -> Rounding:
     """The rounding of numbers that were stored in binary, which is mostly none."""
     is_finite = np.isfinite(values)
     found = _before_float32(values[is_finite], printing=0)
     return Rounding(np.zeros(len(values))) if found is None else _spread(found, is_finite)
 
 
-def _spread(part: Rounding, is_in_part: _Mask) -> Rounding:
+def _spread(part: Rounding, is_in_part: Mask) -> Rounding:
     """The rounding of a column whose other numbers are exact."""
     bounds, possible = np.zeros((2, len(is_in_part)))
     bounds[is_in_part], doubt, possible[is_in_part] = part
     return Rounding(bounds, doubt, possible)
 
 
-def _before_float32(values: _Floats, printing: _Floats | float) -> Rounding | None:
+def _before_float32(values: Floats, printing: Floats | float) -> Rounding | None:
     """The rounding of short numbers that became float32, and were then moved by `printing`."""
     sizes = np.abs(values[values != 0])
     if len(sizes) == 0 or sizes.min() < _FLOAT32_SIZES[0] or sizes.max() > _FLOAT32_SIZES[1]:
@@ -103,7 +101,7 @@ def _before_float32(values: _Floats, printing: _Floats | float) -> Rounding | No
     return found
 
 
-def _shortest(stored: NDArray[np.float32]) -> tuple[_Floats, Powers] | None:
+def _shortest(stored: NDArray[np.float32]) -> tuple[Floats, Powers] | None:
     """The shortest number that gives each float32, and its last power. None if any is long."""
     values = stored.astype(np.float64)
     first = np.where(values == 0, np.int16(0), _first_digits(values))
@@ -117,14 +115,14 @@ def _shortest(stored: NDArray[np.float32]) -> tuple[_Floats, Powers] | None:
     return None if np.isnan(short).any() else (short, last)
 
 
-def _first_digits(values: _Floats) -> Powers:
+def _first_digits(values: Floats) -> Powers:
     """The power of ten of each number's first digit."""
     sizes = np.maximum(np.abs(values), np.finfo(np.float64).tiny)
     # Without the nudge, the logarithm of a power of ten could fall just short of its integer.
     return np.floor(np.log10(sizes) + 1e-13).astype(np.int16)
 
 
-def _has_fixed_width(values: _Floats, digits: Digits, first: Powers) -> _Mask:
+def _has_fixed_width(values: Floats, digits: Digits, first: Powers) -> Mask:
     """Which numbers are as wide as one with a trailing zero, in the same notation."""
     is_fixed = np.zeros(len(values), bool)
     if not digits.is_padded.any():
@@ -138,7 +136,7 @@ def _has_fixed_width(values: _Floats, digits: Digits, first: Powers) -> _Mask:
     return is_fixed
 
 
-def _is_bare_zero(values: _Floats, digits: Digits) -> _Mask:
+def _is_bare_zero(values: Floats, digits: Digits) -> Mask:
     """Which are a `0.00` that is shorter than the number before it, and so shows no format."""
     others = np.flatnonzero(values)
     if len(others) in (0, len(values)):
@@ -147,14 +145,14 @@ def _is_bare_zero(values: _Floats, digits: Digits) -> _Mask:
     return np.asarray((values == 0) & ~digits.has_exponent & (digits.last > digits.last[before]))
 
 
-def _may_have_fixed_decimals(values: _Floats, digits: Digits, first: Powers) -> bool:
+def _may_have_fixed_decimals(values: Floats, digits: Digits, first: Powers) -> bool:
     """Whether a usual format such as `%.5f` writes them all, though none has a trailing zero."""
     if not values.any() or digits.has_exponent.any() or np.ptp(digits.last) > 0:
         return False
     return bool(-digits.last[0] >= _FEWEST_USUAL_DECIMALS or first.max() > digits.last[0])
 
 
-def _has_one_unusual_width(values: _Floats, digits: Digits, first: Powers) -> bool:
+def _has_one_unusual_width(values: Floats, digits: Digits, first: Powers) -> bool:
     """Whether all are as wide as `0.000025` or `2.5e-03`, which `repr` would write otherwise."""
     has_exponent = digits.has_exponent.any()
     if has_exponent != digits.has_exponent.all() or not values.any():

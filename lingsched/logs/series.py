@@ -11,11 +11,8 @@ from lingsched.errors import ConfigError
 from lingsched.logs import columns, counters, epochs, ordering, records
 from lingsched.logs.log import Epochs
 from lingsched.logs.notes import Notes
-from lingsched.logs.table import Numbers, Rows, Table
+from lingsched.logs.table import Floats, Mask, Numbers, Rows, Table
 from lingsched.run import Run
-
-_Floats = NDArray[np.float64]
-_Mask = NDArray[np.bool_]
 
 _ALIKE = 1e-6
 _USUAL_GAPS_IN_A_SILENCE = 5
@@ -33,7 +30,7 @@ class Series(NamedTuple):
     """
 
     steps: NDArray[np.int64]
-    values: _Floats
+    values: Floats
     rows: Rows
     epochs: Epochs | None
     notes: Notes
@@ -104,14 +101,14 @@ def _joined(parts: list[Numbers]) -> Numbers:
     return Numbers(rows, np.concatenate([part.values for part in parts])).at(np.argsort(rows))
 
 
-def _has_step(table: Table, rows: Rows, count: counters.Count, notes: Notes) -> _Mask:
+def _has_step(table: Table, rows: Rows, count: counters.Count, notes: Notes) -> Mask:
     """Settings above the first step, and an epoch's summary, have none. Any other row must."""
     has_step = ~np.isnan(count.numbers)
     if has_step.all():
         return has_step
     is_excused = has_step | (np.arange(len(rows)) < has_step.argmax()) | table.has_stray_rows
-    for name in table.epoch_names[:1]:
-        is_excused |= ~np.isnan(table.values_at(name, rows))
+    if table.epoch_names:
+        is_excused |= ~np.isnan(table.values_at(table.epoch_names[0], rows))
     # The last line of a growing log may have come as far as the separator before its step.
     is_excused[-1] |= table.open_cell == count.name
     if not is_excused.all():
@@ -148,8 +145,8 @@ def _has_cut_step(table: Table, rows: Rows, count: counters.Count) -> bool:
 
 
 def _is_gap(
-    table: Table, found: Numbers, steps: _Floats, names: Sequence[str], notes: Notes
-) -> _Mask:
+    table: Table, found: Numbers, steps: Floats, names: Sequence[str], notes: Notes
+) -> Mask:
     """Which NaNs only fill a cell, in a table that has other metrics in rows of their own."""
     is_nan = np.isnan(found.values)
     if not is_nan.any() or is_nan.all() or table.is_long:
@@ -181,10 +178,8 @@ def _is_gap(
     return is_gap
 
 
-def _is_last_of_step(
-    steps: _Floats, values: _Floats, several: str, noun: str, notes: Notes
-) -> _Mask:
-    """Of several rows for one step the last counts. Only one with another value is a loss."""
+def _is_last_of_step(steps: Floats, values: Floats, several: str, noun: str, notes: Notes) -> Mask:
+    """Of several rows for one step the last counts. Others are reported if their value differs."""
     is_last = np.append(steps[:-1] != steps[1:], True)
     counting = values[is_last][np.cumsum(is_last) - is_last]
     differs = ~np.isclose(values, counting, rtol=_ALIKE, atol=0, equal_nan=True)

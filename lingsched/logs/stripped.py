@@ -6,11 +6,9 @@ It shows only in the column as a whole, where the longest numbers reach its limi
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lingsched.logs.digits import Powers, half_unit
-
-_Floats = NDArray[np.float64]
+from lingsched.logs.table import Floats
 
 _FULL_DIGITS = 16
 _FLOAT32_DIGITS = range(7, 10)
@@ -30,12 +28,12 @@ class Rounding(NamedTuple):
         possible: If the numbers may be round or may be rounded, the bounds in the second case.
     """
 
-    bounds: _Floats
+    bounds: Floats
     doubt: str = ""
-    possible: _Floats | float = 0
+    possible: Floats | float = 0
 
 
-def of_column(values: _Floats, last: Powers, first: Powers) -> Rounding:
+def of_column(values: Floats, last: Powers, first: Powers) -> Rounding:
     """The rounding of finite numbers, by the powers of ten of their last and first digits."""
     is_zero = values == 0
     if is_zero.all():
@@ -58,7 +56,7 @@ def of_column(values: _Floats, last: Powers, first: Powers) -> Rounding:
     return Rounding(bounds, doubt, _at_usual_limits(values, last, first, most_digits))
 
 
-def _at_usual_limits(values: _Floats, last: Powers, first: Powers, most_digits: int) -> _Floats:
+def _at_usual_limits(values: Floats, last: Powers, first: Powers, most_digits: int) -> Floats:
     """The widest rounding that writes these numbers, and that someone would choose for them."""
     is_zero = values == 0
     bounds = np.where(is_zero, 0, half_unit(first - max(most_digits, _FEWEST_USUAL_DIGITS) + 1))
@@ -70,7 +68,7 @@ def _at_usual_limits(values: _Floats, last: Powers, first: Powers, most_digits: 
     return bounds
 
 
-def _by_either_limit(values: _Floats, last: Powers, first: Powers, counts: Powers) -> Rounding:
+def _by_either_limit(values: Floats, last: Powers, first: Powers, counts: Powers) -> Rounding:
     """The rounding to as many digits, or else decimals, as the longest numbers have."""
     is_zero = values == 0
     most_digits, finest = int(counts.max()), last[~is_zero].min()
@@ -97,12 +95,12 @@ def _by_either_limit(values: _Floats, last: Powers, first: Powers, counts: Power
     return Rounding(bounds, doubt)
 
 
-def _are_too_many_for_chance(values: _Floats) -> bool:
+def _are_too_many_for_chance(values: Floats) -> bool:
     """Seven numbers that all lack their last digit, as one in ten does, are no accident."""
     return len(np.unique(values[:: len(values) // _SAMPLE + 1])) >= 7
 
 
-def _is_short_float32(values: _Floats) -> bool:
+def _is_short_float32(values: Floats) -> bool:
     """Whether each number is the shortest text for some float32, as NumPy and Keras print one."""
     if np.abs(values).max() >= 1e38:
         return False
@@ -110,14 +108,14 @@ def _is_short_float32(values: _Floats) -> bool:
     return all(float(str(np.float32(value))) == value for value in sample)
 
 
-def _bends(values: _Floats) -> _Floats:
+def _bends(values: Floats) -> Floats:
     """By how much the slope changes at each inner row. It is 0 along an exact line."""
     with np.errstate(over="ignore", invalid="ignore"):
         bends = np.abs(np.diff(values, 2))
     return np.where(bends > 1e-9 * np.abs(values[1:-1]), bends, 0)
 
 
-def _shows_rounding(values: _Floats, bounds: _Floats, most_digits: int) -> bool:
+def _shows_rounding(values: Floats, bounds: Floats, most_digits: int) -> bool:
     """Whether the numbers are such as no plan with round settings gives."""
     # A rate that is held for each epoch has equal treads. A rounded line's first is half as long.
     treads = np.diff(np.flatnonzero(values[1:] != values[:-1]), prepend=-1)
@@ -136,7 +134,7 @@ def _shows_rounding(values: _Floats, bounds: _Floats, most_digits: int) -> bool:
     return bool(drops_to_zero.any() and bounds[values == 0].min() <= 5e-5)
 
 
-def _is_on_long_lines(values: _Floats) -> bool:
+def _is_on_long_lines(values: Floats) -> bool:
     """Whether so many rows lie on exact slopes that rounding would have shown among them."""
     is_sloped = values[2:] != values[1:-1]
     bends = _bends(values)

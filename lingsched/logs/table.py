@@ -20,12 +20,15 @@ from lingsched.logs.records import Record
 Rows = NDArray[np.intp]
 """Indexes of a table's rows, in increasing order."""
 
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
 
 class Numbers(NamedTuple):
     """The numbers of a column. A row with a gap is absent, and a row with NaN is present."""
 
     rows: Rows
-    values: NDArray[np.float64]
+    values: Floats
 
     def at(self, chosen: NDArray[Any] | slice) -> "Numbers":
         """Some of them."""
@@ -42,7 +45,7 @@ class Column(ABC):
     rows: Rows
 
     @abstractmethod
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """The number in each cell, or NaN if it holds something else."""
 
     def digits(self) -> Digits | None:
@@ -61,7 +64,7 @@ class NumberColumn(Column):
         self.rows = np.asarray(rows, np.intp)
         self._values = np.asarray(values, np.float64)
 
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """The numbers."""
         return self._values
 
@@ -78,7 +81,7 @@ class TextColumn(Column):
         self.rows = np.fromiter(rows, np.intp)[np.array(is_filled, bool)]
         self.texts = [text for text, filled in zip(texts, is_filled, strict=True) if filled]
 
-    def values(self) -> NDArray[np.float64]:
+    def values(self) -> Floats:
         """The number in each cell, or NaN if it holds something else."""
         return self._values
 
@@ -96,7 +99,7 @@ class TextColumn(Column):
         return [cells.bare_number(text) for text in self.texts]
 
     @cached_property
-    def _values(self) -> NDArray[np.float64]:
+    def _values(self) -> Floats:
         return np.array([math.nan if text is None else float(text) for text in self._bare])
 
 
@@ -183,7 +186,7 @@ class Table:
 
     @cached_property
     def step_names(self) -> list[list[str]]:
-        """The columns that are named as steps, in groups from the most likely. None is empty."""
+        """The columns with a step's name, in groups from the likeliest. No group is empty."""
         return [group for group in columns.steps(self.columns) if group]
 
     @cached_property
@@ -208,12 +211,14 @@ class Table:
         if name in self.unusable:
             raise ConfigError(self.unusable[name], source=self.source)
         column = self.columns[name]
-        for row, text in column.non_numbers().items():
+        non_numbers = column.non_numbers()
+        if non_numbers:
+            row, text = next(iter(non_numbers.items()))
             problem = f"must be a number, got {brief(text)}. Mend or remove the row"
             raise ConfigError(problem, name, self.place(row))
         return Numbers(column.rows, column.values())
 
-    def values_at(self, name: str, rows: Rows) -> NDArray[np.float64]:
+    def values_at(self, name: str, rows: Rows) -> Floats:
         """A column's number in each of these rows, with NaN wherever it has none."""
         column = self.columns[name]
         if len(column.rows) == len(self):

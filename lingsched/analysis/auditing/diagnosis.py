@@ -13,6 +13,7 @@ from lingsched.analysis.auditing.faults import Explanation, Fault, fault
 from lingsched.analysis.auditing.readings import Reading, best_first
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.analysis.auditing.wrong_field import Change, Search
+from lingsched.analysis.round_numbers import nearest
 
 _SIMPLEST_FIRST: list[Explanation] = [
     wrong_rate.frozen,
@@ -87,8 +88,11 @@ def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> 
 
 def _fields_that_fit_too(readings: list[Reading], variants: Variants) -> tuple[str, ...]:
     changes = Search(variants).changes(readings)
-    overrides = [shlex.quote(change.setting.override(change.value)) for change in changes]
-    return tuple(f"the log would also match with --set {override}" for override in overrides[:1])
+    if not changes:
+        return ()
+    likeliest = changes[0]
+    override = shlex.quote(likeliest.setting.override(likeliest.value))
+    return (f"the log would also match with --set {override}",)
 
 
 def _departure_step(reading: Reading) -> int:
@@ -100,8 +104,10 @@ def _one_fault(
 ) -> Diagnosis | None:
     for explanation in kinds:
         is_of_rate = explanation in _OF_THE_RATE_ALONE
-        # The clocks have both numberings of updates in them, but no convention for epochs.
-        for reading in readings if is_of_rate or by_epoch else readings[:1]:
+        # A fault of the clock tries both numberings of updates itself, so the best reading is
+        # enough for it. It does not try the conventions for epochs.
+        tried = readings if is_of_rate or by_epoch else readings[:1]
+        for reading in tried:
             if isinstance(reading.fit, MeanFit) and not is_of_rate:
                 continue
             faults = explanation(reading.fit, reading.rows_explained, reading.numbered_from)
@@ -166,8 +172,8 @@ def _likely_factors(readings: list[Reading]) -> list[float]:
     if logged_peak > 0 and 0 < planned_peak < np.inf:
         ratio = logged_peak / planned_peak
         for digits in range(1, _DIGITS_OF_A_ROUND_FACTOR + 1):
-            factors.add(float(f"{ratio:.{digits}g}"))
-            factors.add(1 / float(f"{1 / ratio:.{digits}g}"))
+            factors.add(nearest(ratio, digits))
+            factors.add(1 / nearest(1 / ratio, digits))
     return sorted(factors - {1})
 
 

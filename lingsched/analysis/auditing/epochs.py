@@ -9,10 +9,11 @@ from lingsched import limits
 from lingsched.analysis.auditing.fitting import Clock, Fit, Rows, lagging
 from lingsched.analysis.sampling import Steps, Values
 from lingsched.logs import Epochs
+from lingsched.logs.epochs import seems_to_count_from_one
 from lingsched.run import Run
 from lingsched.units import Amount
 
-_MEAN_TOLERANCE = 1e-5
+MEAN_TOLERANCE = 1e-5
 """A run averages over its batches, which may be finer than its updates."""
 
 _MOST_STEPS_AVERAGED = 2**18
@@ -29,7 +30,7 @@ class MeanFit(Fit):
 
     def __init__(self, fit: Fit, starts: Steps, stops: Steps) -> None:
         vars(self).update(vars(fit.placed(starts)))
-        self.slack = fit.slack + _MEAN_TOLERANCE * np.abs(fit.rates)
+        self.slack = fit.slack + MEAN_TOLERANCE * np.abs(fit.rates)
         self._lengths = np.maximum(stops - starts, 1)
 
     def only(self, rows: Rows) -> "MeanFit":
@@ -79,15 +80,9 @@ def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, int, str]]:
         yield fit.placed(starts), 0, f"{numbering} its epoch's first rate"
         yield MeanFit(fit, starts, stops), 0, f"{numbering} its epoch's mean rate"
         # Each of these two conventions moves a row on by an epoch. Together they excuse a fault.
-        if first_epoch == 1 or not _seems_to_count_from_one(epochs.numbers):
+        if first_epoch == 1 or not seems_to_count_from_one(epochs.numbers):
             unlikely.append((fit.placed(stops), 0, f"{numbering} the rate that follows its epoch"))
     yield from unlikely
-
-
-def _seems_to_count_from_one(numbers: Steps) -> bool:
-    """Whether they begin at 1, or are such as 5, 10, 15."""
-    spacings = np.diff(numbers)
-    return bool(numbers[0] == 1 or (len(spacings) > 0 and (spacings == numbers[0]).all()))
 
 
 def _numberings(epochs: Epochs) -> list[int]:

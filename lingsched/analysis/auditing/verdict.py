@@ -15,13 +15,12 @@ from lingsched.analysis.auditing.variants import Variants
 from lingsched.config.config_file import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.logs.notes import ABANDONED, PURGED
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
 _CUT_OFF = "on a last line that may be cut off, and does not match"
-_ABANDONED = ("abandoned", "purged")
-"""How the reasons in `Log.left_out` begin that tell of a rollback."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,9 @@ class Audit:
 
     def mostly_abandoned(self) -> list[str]:
         """A sentence if the run abandoned more rows than were compared, and otherwise none."""
-        count = sum(rows for reason, rows in self.left_out.items() if reason.startswith(_ABANDONED))
+        count = sum(
+            rows for reason, rows in self.left_out.items() if reason.startswith((ABANDONED, PURGED))
+        )
         if count <= self.rows:
             return []
         return [
@@ -150,7 +151,7 @@ def audit_scaled(
         _require_more_than_zeros(schedule, counted, factor)
     else:
         faults, reading, remarks = diagnose(found, variants, by_epoch=log.epochs is not None)
-        departure = _departure(reading)
+        departure = departure_of(reading)
     length = schedule.run.total_steps
     result = Audit(
         match=departure is None,
@@ -223,7 +224,8 @@ def _last_row_agrees(whole: list[Reading], like: Reading) -> bool:
     return not reading.fit.only(slice(-1, None)).departing(reading.numbered_from).any()
 
 
-def _departure(reading: Reading) -> Departure:
+def departure_of(reading: Reading) -> Departure:
+    """The first row that the plan does not explain, in a reading that does not match."""
     fit = reading.fit
     row = reading.rows_explained
     [planned] = fit.expected(np.array([row]), reading.numbered_from)

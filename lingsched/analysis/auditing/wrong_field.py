@@ -90,7 +90,8 @@ class Search:
         fit = reading.fit
         steps = np.append(fit.steps[fit.screening_rows(0)], fit.steps[reading.rows_explained])
         value = setting.value or 0
-        for probe in (value * 2, value // 2) if setting.whole else (value / 2 or 0.1, value + 10):
+        probes = (value * 2, value // 2) if setting.whole else (value / 2 or 0.1, value + 10)
+        for probe in probes:
             curve = self._curve(setting, probe)
             if (
                 curve is not None

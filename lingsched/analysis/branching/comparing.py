@@ -20,7 +20,8 @@ def first_difference(a: BaseSchedule, b: BaseSchedule, until: int) -> int | None
     rules_b = [tracker.rule for _, tracker in b.Trackers()]
     if rules_a != rules_b:
         return 0
-    for factor in _FACTORS_TRIED if rules_a else (1,):
+    factors = _FACTORS_TRIED if rules_a else (1,)
+    for factor in factors:
         gap = compare_curves(
             with_factor(a, factor).curve, with_factor(b, factor).curve, until
         ).first

@@ -73,7 +73,7 @@ class Wishes:
 
 
 def of_rate(course: Course, fork: Fork, scale: float, *, is_main: bool) -> Future:
-    """A rate's future. A value that the user gave is for the main rate, and `scale` times here."""
+    """A rate's future. The user's peak and final value are multiplied by `scale` for this rate."""
     request = fork.request
     wishes = _wishes(course, fork, scale)
     start = fork.clock.step
@@ -104,7 +104,11 @@ def of_rate(course: Course, fork: Fork, scale: float, *, is_main: bool) -> Futur
 
 
 def of_other(course: Course, fork: Fork) -> Future:
-    """The future of what is no rate: as planned, but a ramp that ended with the run still does."""
+    """The future of a schedule that is not a rate, such as a momentum.
+
+    It goes on as planned. If the run is extended, a ramp that was timed to end with the old run is
+    stretched or delayed to end with the new one.
+    """
     last_ramp = course.start_of_last_ramp()
     if fork.request.cooldown is not None or last_ramp is None or last_ramp >= fork.end:
         return Future(fork.request.at, delay=0)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from lingsched.errors import ConfigError
 from lingsched.logs.console.scanning import Line
 
-# In the order of preference. The first are never reset, and the last are no steps without an epoch.
+# The names of counters, in the order of preference. A `_GLOBAL` one never restarts with an epoch.
+# A `_BATCH` one always does, so it gives a step only in a line that also shows the epoch.
 # Where batches are accumulated, `step` counts updates and `iter` batches.
 _GLOBAL = r"global.?(?:steps?|iter(?:ation)?)|(?:num|total)_updates|g_?step"
 _STEP = r"step|current_steps?"
@@ -40,7 +41,7 @@ class Counted(NamedTuple):
         done: What the counter shows.
         total: What it counts up to, if the line says.
         epoch: The line's epoch, if that is a whole number and the counter may start anew with it.
-        is_batch: Whether the counter's name or form says that it does.
+        is_batch: Whether the counter's name or form says that it starts anew with each epoch.
         name: The counter's name.
     """
 
@@ -184,7 +185,6 @@ def epoch_starts(rows: Sequence[Counted], remark: Callable[[str], None]) -> dict
         return None
     epochs = sorted({row.epoch for row in rows if row.epoch is not None})
     first = 0 if epochs[0] == 0 else rows[0].line.first_epoch
-
     if first is None:
         first = 1
     sizes = {size for _, size in lengths}

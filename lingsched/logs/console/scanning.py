@@ -12,6 +12,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from lingsched.logs import columns
+
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 
 # A name is one word, with those before it that change its meaning: `skipped iterations` is no step.
@@ -95,7 +97,7 @@ class Line(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _is_rate(name: str) -> bool:
-    return re.search(r"(?<![a-z])(lr|learning.?rate)(?![a-z])", name.lower()) is not None
+    return columns.RATE.search(name.lower()) is not None
 
 
 def lines(text: str, progress: Callable[[float], None] = lambda _: None) -> Iterator[Line]:

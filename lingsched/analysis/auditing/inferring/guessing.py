@@ -11,9 +11,11 @@ from lingsched.analysis.auditing.inferring.forms import Join, WarmedDecay
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.round_numbers import nearest
 
 _GROWTHS = np.array([1, 1.5, 2, 3, 4])
-_JOINS: tuple[Join, ...] = ("follows", "plateau", "product", "spliced", "spliced_to_top")
+_UNSPLICED_JOINS: tuple[Join, ...] = ("follows", "plateau", "product")
+_JOINS: tuple[Join, ...] = (*_UNSPLICED_JOINS, "spliced", "spliced_to_top")
 _JOINS_OF_RESTARTS: tuple[Join, ...] = ("follows", "product", "spliced")
 _LENGTHS_IN_WARMUPS = np.array([3, 10, 30, 100])
 _MOST_DROPS = 10
@@ -48,7 +50,7 @@ def proposals(solver: Solver, facts: Facts) -> Iterator[Trial]:
             yield from _early_cosines(rows, sample, warmup_kinds)
         for decay, misfit in decays.likely(plain, tail, rows.steps[settled], rows.rates[settled]):
             # A shape that misses can still be right if the warm-up goes on past the peak.
-            joins = _JOINS if misfit <= decays.PROMISING else _JOINS[:3]
+            joins = _JOINS if misfit <= decays.PROMISING else _UNSPLICED_JOINS
             if "rate" in decay.numbers:
                 decay = decays.with_round_period(decay, tail, facts)
             for warmup in warmup_kinds:
@@ -117,7 +119,9 @@ def _early_cosines(rows: Rows, sample: Rows, warmup_kinds: list[str | None]) -> 
     """
     first, _ = rows.summit
     peak = float(rows.rates[first])
-    for warmup in warmup_kinds if first > 0 else [None]:
+    if first == 0:
+        warmup_kinds = [None]
+    for warmup in warmup_kinds:
         form = WarmedDecay("cosine", warmup)
         begin = rows.steps[first] if warmup else 0
         done = np.arccos(2 * rows.rates[-1] / peak - 1) / np.pi
@@ -170,7 +174,7 @@ def _stairs(rows: Rows, sample: Rows, warmup: str | None, facts: Facts) -> Itera
         level = float(after.rates[row])
         # A rate that is too small for the log's decimals has likely dropped as the last one did.
         if level == 0 and index > 0 and levels[-1] ** 2 < after.slack[row] * levels[-2]:
-            level = float(f"{levels[-1] ** 2 / levels[-2]:.2g}")
+            level = nearest(levels[-1] ** 2 / levels[-2], 2)
             fixed.append(f"value.{index}")
         numbers[f"value.{index}"] = level
         levels.append(level)
@@ -197,7 +201,8 @@ def _restarts(
     ends = np.array([fitted_end, Facts().roundest_step(low - 1, high)])[:, None, None, None]
     height = (rows.rates[restart] - final) / (peak - final)
     for warmup in warmup_kinds:
-        for join in _JOINS[:1] if warmup is None else _JOINS_OF_RESTARTS:
+        joins: tuple[Join, ...] = ("follows",) if warmup is None else _JOINS_OF_RESTARTS
+        for join in joins:
             form = replace(plain, shape="restarts", warmup=warmup, join=join)
             numbers: dict[str, Any] = {"peak": peak, "final": final}
             if warmup is not None:

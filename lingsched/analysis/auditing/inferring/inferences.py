@@ -4,17 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import (
-    lags,
-    misses,
-    open_points,
-)
+from lingsched.analysis.auditing.inferring import lags, misses, open_points
 from lingsched.analysis.auditing.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
 from lingsched.analysis.auditing.inferring.rows import an_epoch_late
 from lingsched.analysis.auditing.inferring.search import Search
 from lingsched.analysis.auditing.inferring.solving import Solver
-from lingsched.analysis.auditing.readings import Reading
-from lingsched.analysis.auditing.verdict import Departure, audit
+from lingsched.analysis.auditing.verdict import Departure, audit, departure_of
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.plan import Plan
@@ -131,7 +126,8 @@ def _inference(judge: Judge) -> Inference:
     left_open = [] if lagging is None else [lags.ADVICE]
     if search.fewest_numbers is not None:
         left_open.append(_too_few_rows(search.fewest_numbers, len(judge.readings[0])))
-    return Inference(params, _departure(reading), tuple(left_open))
+    departure = None if reading.matches else departure_of(reading)
+    return Inference(params, departure, tuple(left_open))
 
 
 def _too_few_rows(numbers: int, rows: int) -> str:
@@ -156,11 +152,3 @@ def _match(best: Candidate, judge: Judge) -> Inference:
     loose = open_points.with_paired_length(trial, solver.rows, judge.facts, loose)
     left_open = open_points.sentences(trial, solver, facts, loose)
     return Inference(params, verdict.departure, tuple(left_open), tuple(verdict.remarks))
-
-
-def _departure(reading: Reading) -> Departure | None:
-    if reading.matches:
-        return None
-    fit, row = reading.fit, reading.rows_explained
-    [planned] = fit.expected(np.array([row]), reading.numbered_from)
-    return Departure(int(fit.steps[row]), float(fit.rates[row]), float(planned))

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing import tolerance
-from lingsched.analysis.auditing.inferring import (
-    roundest,
-    writing,
-)
+from lingsched.analysis.auditing.inferring import roundest, writing
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows, readings, steps_per_epoch
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
@@ -72,7 +69,7 @@ class Judge:
         return params
 
     def audit_readings(self, trial: Trial, rows: Rows) -> list[Reading]:
-        """The audit's readings of the log, the best first. None if the numbers make no schedule."""
+        """The audit's readings, the best first. It is empty if the numbers make no schedule."""
         try:
             schedule = self.params(trial, rows).Instantiate()[self.name]
         except ConfigError:

@@ -8,9 +8,7 @@ import numpy as np
 from lingsched.analysis.auditing import wrong_step
 from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.auditing.inferring.judging import Candidate, Judge
-from lingsched.analysis.auditing.inferring.rows import (
-    Rows,
-)
+from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.search import Search
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 
@@ -41,7 +39,8 @@ def plan_that_is_trailed(judge: Judge) -> Candidate | None:
     starts = [(rows, first) for rows in usable for first in _first_lags(rows)]
     # Where the rows leave even the first lag open, a wide range of later ones would fit anything.
     is_open = len(starts) > len(usable)
-    for later in (0, 1) if is_open else _LATER_LAGS:
+    later_lags = (0, 1) if is_open else _LATER_LAGS
+    for later in later_lags:
         search.try_decays(
             [
                 Solver(_blurred(rows, first, first + later))

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from lingsched.analysis.auditing.epochs import MEAN_TOLERANCE
 from lingsched.analysis.sampling import Values
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
@@ -24,7 +25,6 @@ _SAME_RATE = 4e-6
 """The share by which two rates may differ through float32 alone."""
 
 _MOST_FLICKERS = 20
-_MEAN_ALLOWANCE = 1e-5
 _MOST_PERIODS_TRIED = 100_000
 _CHANGES_EXAMINED = 40
 _TICKS_EXAMINED = 200
@@ -166,14 +166,15 @@ def readings(log: Log, slack: Values) -> Iterator[Rows]:
             yield Rows(steps, rates, slack, numbered_from=base)[counts]
         return
     numbers = log.epochs.numbers
-    for base in (1, 0) if numbers[0] > 0 else (0,):
+    bases = (1, 0) if numbers[0] > 0 else (0,)
+    for base in bases:
         first = _first_steps(numbers - base, log.epochs.run)
         stop = _first_steps(numbers - base + 1, log.epochs.run)
         yield Rows(first, rates, slack, None, "first", base)[counts]
         if np.all(stop - first <= 1):
             continue
         yield Rows(stop - 1, rates, slack, None, "last", base)[counts]
-        wider = slack + _MEAN_ALLOWANCE * np.abs(rates)
+        wider = slack + MEAN_TOLERANCE * np.abs(rates)
         yield Rows((first + stop - 1) / 2, rates, wider, stop - first, "mean", base)[counts]
     # The scheduler may have moved on before the row was written. From 1, this is the same as the
     # first rates of epochs that are numbered from 0.

@@ -12,9 +12,7 @@ from lingsched.analysis.auditing.inferring import (
     solving,
 )
 from lingsched.analysis.auditing.inferring.judging import Candidate, Judge
-from lingsched.analysis.auditing.inferring.rows import (
-    Rows,
-)
+from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 from lingsched.analysis.round_numbers import neighbours
 

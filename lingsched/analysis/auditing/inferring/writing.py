@@ -54,13 +54,11 @@ class _Writer:
     has_step_zero: bool
 
     def warmed_decay(self, form: WarmedDecay) -> Config:
-        if form.held and (form.holds_warmup or form.warmup is None):
-            if form.warmup is None:
-                return self._held_decay(form)
+        if form.warmup is None:
+            return self._held_decay(form)
+        if form.held and form.holds_warmup:
             unheld = WarmedDecay(form.shape, form.warmup, form.join)
             return self._held(self.warmed_decay(unheld), form.held)
-        if form.warmup is None:
-            return self._decay(form)
         if form.join == "product":
             return {"cls": "Product", "schedules": [self._warmup(form, 1), self._held_decay(form)]}
         if form.join in ("follows", "plateau") and not form.held:
