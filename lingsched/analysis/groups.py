@@ -147,12 +147,13 @@ def shadowed(groups: Sequence[Group]) -> Iterator[Shadowed]:
             if other.match == group.match:
                 yield Shadowed(index, earlier, "has the same pattern")
                 break
-            if _matches_every_path(other.match):
+            if matches_every_path(other.match):
                 yield Shadowed(index, earlier, "matches every weight")
                 break
 
 
-def _matches_every_path(pattern: str) -> bool:
+def matches_every_path(pattern: str) -> bool:
+    """Whether a group with this pattern takes every weight of any model."""
     if pattern in _CATCH_ALLS:
         return True
     # A search ends by trying the empty text after the path. So a pattern that matches empty text,

@@ -134,13 +134,6 @@ def render(figure: Figure, file_format: str) -> bytes:
     return stream.getvalue()
 
 
-def save(figure: Figure, path: files.PathLike) -> None:
-    """Writes the figure, whole or not at all, in the format that its name ends in."""
-    data = render(figure, format_of(path))
-    with files.replacing(path) as scratch:
-        scratch.write_bytes(data)
-
-
 def format_of(path: files.PathLike) -> str:
     """The one of the `FORMATS` that a file's name ends in."""
     file_format = Path(path).suffix.lower().removeprefix(".")

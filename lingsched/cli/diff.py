@@ -92,7 +92,7 @@ def _field_text(path: str, value: object) -> str:
     if path.startswith("optimizer.groups") and isinstance(value, str):
         return value  # JSON would double each backslash of a pattern.
     # Text goes without its quotes, as in a config.
-    return json.dumps(value).strip('"')
+    return json.dumps(value, ensure_ascii=False).strip('"')
 
 
 def _print_curve(name: str, curve: CurveDiff) -> None:

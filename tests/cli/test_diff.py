@@ -27,3 +27,8 @@ def test_the_text_names_the_field_and_both_steps(cli):
         "  first at step 0: 0.01 -> 0.02\n"
         "  largest gap 0.01 at step 0: 0.01 -> 0.02\n"
     )
+
+
+def test_text_is_printed_as_it_is_written(cli, write):
+    plan = write("schedules: {lr: {cls: Constant, name: größe}}")
+    assert "größe -> höhe" in cli("diff", plan, plan, "--set-b", "schedules.lr.name=höhe")[1]

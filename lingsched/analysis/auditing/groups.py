@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
+from lingsched.analysis.groups import matches_every_path
 from lingsched.config.config_file import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 
 _MOST_LAYERS = 1000
-_MATCHING_ALL = ("", ".", ".*", ".+", "^", "^.*$")
 
 
 class _Rate(NamedTuple):
@@ -115,7 +115,7 @@ def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
     assert plan.optimizer is not None
     groups = plan.optimizer.groups
     is_by_layer = any(group.layer_decay not in (None, 1) for group in groups)
-    takes_all = any(group.match in _MATCHING_ALL for group in groups)
+    takes_all = any(matches_every_path(group.match) for group in groups)
     return column_count == len(groups) + 1 and not is_by_layer and not takes_all
 
 

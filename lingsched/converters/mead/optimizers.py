@@ -57,7 +57,8 @@ class OptimizerManager:
             named = [(str(index), weight) for index, weight in enumerate(model_or_params)]
         if any(isinstance(weight, dict) for _, weight in named):
             raise ConfigError("For parameter groups, use lingsched.adapters.torch.Scheduler.")
-        self.optimizer = building.unscheduled(plan.optimizer, named, tensor_rate=False, options={})
+        section = plan.require_optimizer()
+        self.optimizer = building.unscheduled(section, named, tensor_rate=False, options={})
         self.global_step = global_step
         self.update_lr()
 

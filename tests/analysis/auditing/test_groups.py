@@ -52,3 +52,9 @@ def test_one_column_gets_a_remark_on_the_rates_that_it_does_not_show(audited, na
     result = audited(HEAD_AND_EMBEDDING, [1, 1], names)
     assert result["match"]
     assert result["remarks"][-1].endswith(f"the rate of {HEAD}; {EMBEDDING}")
+
+
+@pytest.mark.parametrize("pattern", [".*", "^.*", "emb|", "^.*$"])
+def test_a_catch_all_leaves_no_weight_to_the_section(audited, pattern):
+    groups = f"[{{match: head, lr_scale: 10}}, {{match: '{pattern}', lr_scale: 0.5}}]"
+    assert audited(groups, [10, 0.5, 0.5])["match"]
