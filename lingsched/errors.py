@@ -172,5 +172,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         raise MissingExtraError(
             f"{module} is needed here ({error}). "
-            f"Install it from a lingsched checkout with: pip install '.[{extra}]'"
+            f"It comes with lingsched's extra `{extra}`: in a checkout, pip install '.[{extra}]'"
         ) from error

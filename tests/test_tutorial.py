@@ -8,6 +8,7 @@ import re
 import runpy
 import shlex
 import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +39,9 @@ def run(command, shown):
     with contextlib.redirect_stdout(io.StringIO()) as out, pytest.MonkeyPatch.context() as patch:
         if program == "python":
             patch.setattr(sys, "argv", args)
-            runpy.run_path(args[0], run_name="__main__")
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", UserWarning)  # A reader would see it.
+                runpy.run_path(args[0], run_name="__main__")
             code = 0
         else:
             assert program == "lingsched"

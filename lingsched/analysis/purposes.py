@@ -5,9 +5,7 @@ import re
 from lingsched.errors import ConfigError
 from lingsched.plan import PURPOSE_OF_FIELD, Plan
 from lingsched.schedule import BaseSchedule, Branch, Held, Paced
-from lingsched.schedule.purpose import Purpose
-
-__all__ = ["Purpose", "declared", "purposes", "rate_names"]
+from lingsched.schedule.purpose import Purpose as Purpose
 
 _RATE_NAME = re.compile(r"(?<![a-z])(lr|learning_?rate)(?![a-z])", re.IGNORECASE)
 

@@ -39,5 +39,6 @@ def missing(name: str, needed_by: str) -> ConfigError:
     alternative = " (or run.steps_per_epoch)" if name == "examples_per_epoch" else ""
     return ConfigError(
         f"counting {needed_by} needs run.{name}{alternative}, which is not set. Set it in the "
-        f"config, with --set run.{name}=..., or with Instantiate(run=lingsched.Run({name}=...))"
+        f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. A lone "
+        f"schedule takes Instantiate(run=lingsched.Run({name}=...))"
     )

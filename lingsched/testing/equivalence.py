@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lingsched import limits
+from lingsched.analysis import sampling
 from lingsched.analysis.equality import (
     MODES,
     TOLERANCE,
@@ -24,6 +26,8 @@ from lingsched.testing.tolerance import Tolerance, default_atol, float32_roundin
 
 # The most exact mode comes first, since the first that runs is set against a reference.
 _MODES = {"python": Mode("python"), **MODES, "torch": Mode("torch")}
+
+_HORIZONS = 10
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,10 @@ def assert_equivalent(
         reference: A function that takes a step as an int and gives a number, as optax's and Keras's
             schedules do, or a PyTorch `LambdaLR`. For a plan, a dict of them by schedule name.
         steps: Where to compare. By default, every step of a run of up to 4,000. Of a longer run,
-            a sample and the steps around each breakpoint.
-        rtol: The difference allowed, relative to the value.
+            a sample and the steps around each breakpoint. A reference that gives plain numbers is
+            compared at every step of up to a million. A run with no length is followed for more
+            than ten times as far as its last breakpoint.
+        rtol: The difference allowed, relative to the value, by default 2e-5.
         atol: A difference that is allowed whatever the value. By default it is 1e-12 of the
             schedule's peak, and at most 1e-12. Against a reference that gives float32, it is
             4.8e-7 of the peak.
@@ -123,6 +129,10 @@ def _compare(
 ) -> Compared:
     total_steps = schedule.run.total_steps
     schedule = comparable(schedule)
+    if total_steps is None and function is not None:
+        # The reference may have a drop that the schedule lacks, long after its last breakpoint.
+        total_steps = min(_HORIZONS * sampling.horizon(schedule.curve, None), limits.LAST_STEP)
+    are_steps_given = steps is not None
     if steps is None:
         steps = telling_steps(schedule.curve, total_steps)
         if total_steps is not None:
@@ -139,6 +149,12 @@ def _compare(
     if function is None:
         return Compared(len(steps), list(results), skipped)
     _compare_reference(function, steps, mode, ours, tolerance, may_widen=atol is None)
+    is_sample = not are_steps_given and len(steps) != total_steps
+    if is_sample and "numpy" in results and references.is_quick(function):
+        assert total_steps is not None
+        steps = sampling.Sample([schedule.curve], total_steps).steps
+        ours = sampling.evaluate(schedule.curve, steps)
+        _compare_reference(function, steps, "numpy", ours, tolerance, may_widen=atol is None)
     return Compared(len(steps), [*results, "reference"], skipped)
 
 

@@ -38,6 +38,13 @@ class Answers(NamedTuple):
 def as_function(reference: object) -> Function:
     """What a user has given as the reference for one schedule."""
     if isinstance(reference, LambdaLR):
+        # `MultiplicativeLR` has the same attributes, and multiplies its factors up.
+        if not any(cls.__name__ == "LambdaLR" for cls in type(reference).__mro__):
+            raise ConfigError(
+                f"is a {type(reference).__name__}, and no LambdaLR. Step it to list its rates, and "
+                "pass `rates.__getitem__` with `steps=range(len(rates))`",
+                "reference",
+            )
         groups = list(zip(reference.base_lrs, reference.lr_lambdas, strict=True))
         if any(group != groups[0] for group in groups):
             raise ConfigError(
@@ -76,6 +83,11 @@ def _number(value: SupportsFloat, step: int) -> float:
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             return float(value)
     raise CallError(f"at step {step:,}, the reference gave {brief(value)}, not one number.")
+
+
+def is_quick(function: Function) -> bool:
+    """Whether it computes in plain numbers, so that a million calls take about a second."""
+    return isinstance(function(0), int | float | np.number)
 
 
 def one_step_off(function: Function, steps: Steps, ours: Values, tolerance: Tolerance) -> str:

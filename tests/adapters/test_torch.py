@@ -132,3 +132,5 @@ def test_settings_that_an_optimizer_of_ones_own_ignores_are_warned_of():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         attach()
+        plan = plan_of({"cls": "Constant"}, {"name": "adamw", "clip_norm": 1})
+        adapter.optimizer(plan, torch.nn.Linear(2, 1).named_parameters())

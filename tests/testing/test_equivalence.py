@@ -183,3 +183,24 @@ def test_a_wrong_argument_is_an_error_and_no_verdict(options, message):
 def test_the_import_loads_no_framework_and_no_pytest():
     loaded = python("import sys, lingsched.testing; print(*sys.modules)").split()
     assert not {"tensorflow", "keras", "jax", "optax", "torch", "pytest"} & set(loaded)
+
+
+def test_a_drop_long_after_the_last_breakpoint_is_found():
+    def forgotten(step):
+        return min(step / 100, 1) * (0.1 if step >= 900 else 1)
+
+    with pytest.raises(AssertionError, match="at step 900"):
+        assert_equivalent(RAMP, forgotten)
+
+
+def test_a_plain_reference_is_compared_at_every_step():
+    flat = schedule.Constant.Params().Instantiate(run=lingsched.Run(length=200_000))
+    with pytest.raises(AssertionError, match="at step 123,457"):
+        assert_equivalent(flat, lambda step: 0.0 if step == 123_457 else 1.0)
+
+
+def test_a_multiplicative_scheduler_is_not_taken_for_a_lambda(torch):
+    optimizer = torch.optim.SGD([torch.ones(1)], lr=0.1)
+    theirs = torch.optim.lr_scheduler.MultiplicativeLR(optimizer, lambda step: 0.95)
+    with pytest.raises(ConfigError, match="is a MultiplicativeLR, and no LambdaLR"):
+        assert_equivalent(schedule.Constant.Params().Set(value=0.095), theirs)

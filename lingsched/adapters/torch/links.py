@@ -103,7 +103,7 @@ class Links:
             if name != "learning_rate" and not any(key_of(name, group) for group in groups):
                 raise ConfigError("is not used by this optimizer. Remove it", f"schedules.{name}")
         self._warn_of_unlike_values(groups)
-        if self._fixed:
+        if self._fixed and not getattr(optimizer, "is_built_from_plan", False):
             warnings.warn(
                 f"The plan's {', '.join(self._fixed)} cannot be applied to an optimizer of your "
                 "own, which follows only the schedules. Build it with optimizer(plan, "

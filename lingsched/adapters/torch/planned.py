@@ -22,6 +22,7 @@ from lingsched.optim.patterns import Exclusion
 class Planned(hooks.Driven):
     """Clips as the plan says, and gives weights that are added later their part of the plan."""
 
+    is_built_from_plan = True
     _section: Optimizer
     _rate_dtype: Any
 
