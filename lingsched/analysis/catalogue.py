@@ -8,6 +8,7 @@ from typing import Any, Literal
 from lingsched.errors import under
 from lingsched.hyperparams import Params, TypedParams, plain, registry, tree
 from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
 _FIELDS_OF_EVERY_SCHEDULE = ("name", "dtype")
@@ -111,7 +112,8 @@ def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
             )
         )
         for hint in options(field.hint):
-            if _is_section(hint):
+            # A run's many fields are described with the run, and would bury a schedule's own.
+            if _is_section(hint) and hint is not Run.Params:
                 found += describe_fields(hint(), f"{path}.")
         entry_hint = item_hint(field.hint, 0)
         if _is_section(entry_hint):
