@@ -126,6 +126,8 @@ def test_a_plan(name):
 
 @pytest.mark.parametrize("file", DRIVERS)
 def test_a_checkpoint_with_groups_resumes(file):
+    drivers.skip_without_muon(file)
+
     def fresh():
         return DRIVERS[file](lingsched.load(STORED / "plan.yaml").Instantiate(), WEIGHTS)
 

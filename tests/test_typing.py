@@ -25,7 +25,7 @@ assert_type(s(1.5), float)
 assert_type(s(np.int64(1)), float)
 assert_type(s([1, 2]), NDArray[np.float64])
 assert_type(s(range(5)), NDArray[np.float64])
-assert_type(s(np.arange(5)), NDArray[np.float64])
+assert_type(s(np.zeros(5, np.int64)), NDArray[np.float64])
 s.Value()
 s.value(1)
 s("ten")  # wrong

@@ -114,8 +114,8 @@ def _band(seen: Profile, columns: list[Indices]) -> Band:
 
 def _edges(length: int, count: int, log_x: bool) -> Values:
     if log_x:
-        return np.geomspace(1, length, count, endpoint=False)
-    return np.linspace(0, length, count, endpoint=False)
+        return np.geomspace(1, length, count, endpoint=False, dtype=np.float64)
+    return np.linspace(0, length, count, endpoint=False, dtype=np.float64)
 
 
 def _columns(steps: Steps, edges: Values) -> list[tuple[int, int]]:

@@ -42,7 +42,7 @@ def _length_by_ratio(table: Table) -> int | None:
     epochs = column.values()
     if not (np.floor(epochs) < epochs).any():
         return None  # A whole epoch is a label, and does not say how far the run is.
-    steps = np.full(len(epochs), np.nan)
+    steps: Floats = np.full(len(epochs), np.nan)
     if table.step_names:
         steps[:] = table.values_at(table.step_names[0][0], column.rows)
     if table.has_ended and table.stated_length and np.isnan(steps[-1]):

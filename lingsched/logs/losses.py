@@ -111,7 +111,7 @@ def read(table: Table, candidates: list[str], run: Run, step_column: str | None)
     remarks += [
         f"{count:,} row(s) were left out: {why}" for why, count in found.notes.left_out.items()
     ]
-    counts = np.ones(len(found.steps), bool)
+    counts: NDArray[np.bool_] = np.ones(len(found.steps), bool)
     if columns.is_evaluation(name) and _nans_fill_gaps(found.values):
         counts = ~np.isnan(found.values)
         remarks.append(f"NaN in {name} is taken as a row with no evaluation")

@@ -119,7 +119,7 @@ def _first_digits(values: Floats) -> Powers:
     """The power of ten of each number's first digit."""
     sizes = np.maximum(np.abs(values), np.finfo(np.float64).tiny)
     # Without the nudge, the logarithm of a power of ten could fall just short of its integer.
-    return np.floor(np.log10(sizes) + 1e-13).astype(np.int16)
+    return np.asarray(np.floor(np.log10(sizes) + 1e-13), np.int16)
 
 
 def _has_fixed_width(values: Floats, digits: Digits, first: Powers) -> Mask:

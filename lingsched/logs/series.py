@@ -151,8 +151,8 @@ def _is_gap(
     is_nan = np.isnan(found.values)
     if not is_nan.any() or is_nan.all() or table.is_long:
         return np.zeros(len(is_nan), bool)
-    is_evaluated = np.zeros(len(table), bool)
-    is_apart = np.zeros(len(table), bool)
+    is_evaluated: Mask = np.zeros(len(table), bool)
+    is_apart: Mask = np.zeros(len(table), bool)
     has_value = np.zeros(len(table), bool)
     has_value[found.rows[~is_nan]] = True
     for name, column in table.columns.items():

@@ -172,7 +172,8 @@ class Table:
             **facts: Other attributes, such as `left_out`, `unusable` and `remarks`.
         """
         by_name: dict[str, Column] = {}
-        all_steps, places = [np.empty(0)], [np.empty(0, np.int64)]
+        all_steps: list[Floats] = [np.empty(0)]
+        places: list[NDArray[np.int64]] = [np.empty(0, np.int64)]
         count = 0
         for name, (steps, values) in series.items():
             all_steps.append(np.asarray(steps, np.float64))

@@ -33,6 +33,14 @@ def import_keras():
     return pytest.importorskip("keras")
 
 
+def skip_without_muon(framework):
+    """Older releases of Keras and PyTorch have none that we can use."""
+    if framework == "keras" and not hasattr(import_keras().optimizers.Muon, "lr_adjust"):
+        pytest.skip("this Keras has no usable Muon")
+    if framework.startswith("pytorch") and not hasattr(pytest.importorskip("torch").optim, "Muon"):
+        pytest.skip("this PyTorch has no Muon")
+
+
 class Jax:
     def __init__(self, plan, weights, compiled=False, dtype="float32"):
         self.jax = pytest.importorskip("jax")

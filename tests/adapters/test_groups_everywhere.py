@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lingsched import ConfigError
-from tests.adapters.drivers import DRIVERS, plan_of
+from tests.adapters.drivers import DRIVERS, plan_of, skip_without_muon
 from tests.cases import constant, line
 
 each_framework = pytest.mark.parametrize("framework", DRIVERS)
@@ -84,8 +84,7 @@ def muon_by_its_singular_values(weight, gradients, rate, decay, nesterov):
 @pytest.mark.parametrize("shape", [(4, 16), (16, 4)])
 @pytest.mark.parametrize("nesterov", [None, False])
 def test_muon_has_one_meaning(framework, shape, nesterov):
-    if framework == "pytorch" and not hasattr(pytest.importorskip("torch").optim, "Muon"):
-        pytest.skip("this PyTorch has no Muon")
+    skip_without_muon(framework)
     numbers = np.random.default_rng(1)
     start, *gradients = numbers.normal(size=(5, *shape))
     expected = muon_by_its_singular_values(start, gradients, 0.1, 0.5, nesterov is None)
@@ -103,10 +102,9 @@ def test_muon_has_one_meaning(framework, shape, nesterov):
 @each_framework
 @pytest.mark.parametrize("shape", [(3,), (2, 2, 2)])
 def test_muon_refuses_what_is_no_matrix_by_name(framework, shape):
+    skip_without_muon(framework)
     plan = plan_of(constant(1), {"name": "adamw", "groups": [{"match": "odd", "name": "muon"}]})
-    with pytest.raises(
-        ConfigError, match=r"muon trains only matrices, but the weight \S*odd_one|lacks"
-    ):
+    with pytest.raises(ConfigError, match=r"muon trains only matrices, but the weight \S*odd_one"):
         DRIVERS[framework](plan, {"w": np.ones(2), "odd_one": np.ones(shape)})
 
 

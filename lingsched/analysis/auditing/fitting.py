@@ -169,7 +169,7 @@ class Fit:
         count = self.row_count - start
         even = np.linspace(0, count - 1, _SCREENING_ROWS)
         early = np.geomspace(1, count, _SCREENING_ROWS // 4) - 1
-        return start + np.unique(np.concatenate([even, early]).astype(np.int64))
+        return np.asarray(start + np.unique(np.concatenate([even, early]).astype(np.int64)))
 
     def _those_explaining(self, clock: Clock, numbers: Numbers, row: int) -> Numbers:
         return numbers[self.agrees(row, self.planned(clock(self.steps[row], numbers)))]

@@ -37,7 +37,7 @@ def _exchange(errors: Values, basis: Values) -> Values:
     weights = 1e-9 * np.sqrt(np.arange(2, len(rows) + 2))
     weights[[0, -1]] = 0.5
     system = np.ones((len(rows), len(rows)))
-    move = np.zeros(basis.shape[1])
+    move: Values = np.zeros(basis.shape[1])
     for _ in range(_MOST_EXCHANGES):
         system[:, :-1] = signs[:, None] * basis[rows]
         try:

@@ -145,7 +145,7 @@ def _meeting(piece: _Piece, following: _Piece, rows: Rows, facts: Facts) -> tupl
     is_steep = moves[row - 1] > 3 * beside + 4 * rows.slack[row] / max(high - low, 1)
     if is_steep or piece.shape == following.shape == "constant":
         return facts.roundest_step(low, high), True
-    steps = np.linspace(low, high, _CROSSINGS_TRIED)
+    steps = np.linspace(low, high, _CROSSINGS_TRIED, dtype=np.float64)
     ours, theirs = (each.trial.form.at(steps, each.trial.numbers) for each in (piece, following))
     return float(steps[np.argmin(np.abs(ours - theirs))]), False
 

@@ -135,7 +135,7 @@ class Rows:
             first + np.arange(-2, 3),
             (bends[:, None] + np.arange(3)).ravel(),
         ]
-        return np.unique(np.clip(np.concatenate(picked), 0, count - 1))
+        return np.asarray(np.unique(np.clip(np.concatenate(picked), 0, count - 1)))
 
     def periods(self) -> NDArray[np.int64]:
         """The longest periods that have a multiple wherever the rate changes, if it ever holds."""
