@@ -128,5 +128,4 @@ def _place(written: float | str, facts: Params, path: str) -> Amount:
         return amount
     # The number of steps depends on these very stages, so this `%` is of `length` in its own unit.
     with under(path):
-        length = conversion.require(facts, "length", "%")
-    return Amount(length.size * amount.size / 100, length.unit)
+        return conversion.share_of_length(facts, amount)

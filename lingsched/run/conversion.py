@@ -26,6 +26,12 @@ def rate(facts: Params, unit: str, wanted: str) -> Fraction:
     return examples_in(unit) / examples_in(wanted)
 
 
+def share_of_length(facts: Params, share: Amount) -> Amount:
+    """A `%` of the run's length, in the unit that the length is written in."""
+    length = require(facts, "length", "%")
+    return Amount(length.size * share.size / 100, length.unit)
+
+
 def require(facts: Params, name: str, needed_by: str) -> Amount:
     """The fact `name`, which must be set in order to count `needed_by`."""
     value = getattr(facts, name)

@@ -26,9 +26,7 @@ def _in_unit_of_length(amount: Any, facts: Run.Params) -> Any:
     """A `%` as that share of the run's length, in the length's own unit. Any other stays."""
     if units.unit_of(amount) != "%":
         return amount
-    length = conversion.require(facts, "length", "%")
-    size = length.size * units.parse(amount).size / 100
-    return units.to_text(Amount(size, length.unit))
+    return units.to_text(conversion.share_of_length(facts, units.parse(amount)))
 
 
 def without_share(amount: float | str, old: Run) -> float | str:
@@ -49,7 +47,7 @@ def new_run(old: Run, request: Request) -> Run:
     _pin_batch_sizes(facts)
     fork = fork_step(old, request)
     if request.batch_size is not None:
-        _change_batch_size(facts, old, request)
+        _change_batch_size(facts, old, request, fork)
     # The batches come first, since they say how many steps an amount of tokens takes.
     with under("batch_size"):
         endless = Run.from_params(facts.Set(length=None))
@@ -113,14 +111,13 @@ def _pin_batch_sizes(facts: Run.Params) -> None:
             stage.until = _in_unit_of_length(stage.until, facts)
 
 
-def _change_batch_size(facts: Run.Params, old: Run, request: Request) -> None:
+def _change_batch_size(facts: Run.Params, old: Run, request: Request, fork: int) -> None:
     """Keeps the batch sizes before the branch, and puts the new one in the place of the rest."""
     if facts.batch_size is None:
         problem = "needs the old size too. Give that with --set run.batch_size=..."
         raise ConfigError(problem, "batch_size")
     if facts.steps_per_epoch is not None:
         _count_epochs_in_examples(facts, old)
-    fork = old.step_at(request.at)
     if isinstance(facts.batch_size, list):
         stages = facts.batch_size
         starts = old.listed_stage_starts()
