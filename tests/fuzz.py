@@ -19,8 +19,8 @@ from typing import NamedTuple
 import lingsched
 from lingsched import ConfigError, analysis, logs, schedule
 from lingsched.cli.values import parse_steps
-from lingsched.config.saving import to_text
 from lingsched.dev_metric import records
+from lingsched.plan.file_format.saving import to_text
 from tests.cases import CASES
 from tests.hyperparams.test_text import assorted
 from tests.support import CONFIGS, params

@@ -10,10 +10,10 @@ import transformers
 
 from lingsched.adapters import trainer_facts
 from lingsched.adapters.torch import Scheduler, building
-from lingsched.config import saving
 from lingsched.errors import ConfigError, InvalidValueError, join, suggest, under
 from lingsched.optim import evaluations
 from lingsched.plan import Plan
+from lingsched.plan.file_format import saving
 
 __all__ = ["PLAN_FILE", "attach"]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from lingsched import limits
 from lingsched._io import files, storage
-from lingsched.config.saving import PLAN_FILE
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format.saving import PLAN_FILE
 
 _ARGUMENTS_FILE = "training_args.bin"
 _STATE_FILE = "trainer_state.json"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from lingsched._io import files
 from lingsched.cli import output, streams
-from lingsched.config import saving
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
+from lingsched.plan.file_format import saving
 
 COMMENT_WIDTH = 98
 """The width of a comment's text. With its `# `, a line has 100 columns."""

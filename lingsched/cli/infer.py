@@ -6,9 +6,9 @@ import textwrap
 from lingsched import analysis
 from lingsched.cli import destination, options, output
 from lingsched.cli.output import ExitCode
-from lingsched.config import overrides, saving
 from lingsched.errors import ConfigError, blame, is_within, reading, under
 from lingsched.plan import Plan
+from lingsched.plan.file_format import overrides, saving
 from lingsched.run import Run
 
 SUMMARY = "Write the shortest config that gives every rate in a run's log."

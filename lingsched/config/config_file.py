@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lingsched.config import keys, loading
+from lingsched.config import loading
 from lingsched.config.syntaxes import choosing
 from lingsched.plan import Plan
+from lingsched.plan.file_format import keys
 
 
 class ConfigFile(NamedTuple):

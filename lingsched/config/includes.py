@@ -6,9 +6,9 @@ from pathlib import Path
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.config import documents
-from lingsched.config.syntaxes.document import Document
 from lingsched.errors import ConfigError, join
+from lingsched.plan.file_format import documents
+from lingsched.plan.file_format.document import Document
 
 _LONGEST_CHAIN = 8
 

@@ -6,26 +6,18 @@ from typing import Any
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.config import (
-    documents,
-    keys,
-    mappings,
-    nested,
-    other_tools,
-    outline,
-    plans,
-    source_edits,
-)
-from lingsched.config import overrides as changes
-from lingsched.config.lingvo_dump import Dump
-from lingsched.config.outline import Part
-from lingsched.config.overrides import Override
+from lingsched.config import nested, other_tools, source_edits
 from lingsched.config.syntaxes import choosing
-from lingsched.config.syntaxes.document import Document
 from lingsched.converters.tools import recognition
 from lingsched.converters.tools.tool import keys_of
 from lingsched.errors import ConfigError, InvalidValueError, blaming, brief, under
 from lingsched.plan import Plan
+from lingsched.plan.file_format import documents, keys, mappings, outline, plans
+from lingsched.plan.file_format import overrides as changes
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.lingvo_dump import Dump
+from lingsched.plan.file_format.outline import Part
+from lingsched.plan.file_format.overrides import Override
 
 _CLASS_LINE = re.compile(r"^(?P<indent>[ \t]*)(\S+\.)?cls[ \t]*:[ \t]*type/", re.MULTILINE)
 _NESTED_SCHEDULES_KEY = re.compile(r"^[ \t][ \t-]*schedules:", re.MULTILINE)
@@ -168,6 +160,7 @@ def _read(
 ) -> Plan.Params:
     """Reads a document as a config of the tool with this name, or of the one that it shows."""
     if _is_own(document, tool):
+        source_edits.refuse(edits, "a plan")
         return plans.read(document, edits, allows_placeholders=allows_placeholders)
     if document.syntax == "script":
         # Before it is recognised, since a variable may hold the flags that show whose it is.

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lingsched import limits
-from lingsched.config import keys
-from lingsched.config.outline import Part
 from lingsched.converters.tools import recognition
 from lingsched.converters.tools.tool import Keys
+from lingsched.plan.file_format import keys
+from lingsched.plan.file_format.outline import Part
 
 PLACES_SHOWN = 5
 

@@ -2,15 +2,16 @@
 
 import warnings
 
-from lingsched.config import includes, plans, source_edits
-from lingsched.config import overrides as changes
-from lingsched.config.overrides import Override
-from lingsched.config.syntaxes.document import Document
+from lingsched.config import includes, source_edits
 from lingsched.converters.tools import accounting, reading
 from lingsched.converters.tools.source import Account, Source
 from lingsched.converters.tools.tool import Tool
 from lingsched.errors import ConfigError, blaming, is_within, under
 from lingsched.plan import Plan
+from lingsched.plan.file_format import overrides as changes
+from lingsched.plan.file_format import plans
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.overrides import Override
 
 
 def read(tool: Tool, document: Document, edits: list[Override]) -> Plan.Params:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from lingsched.config.overrides import Override
-from lingsched.config.syntaxes.document import Document
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, brief, is_within, reading
 from lingsched.hyperparams import paths
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.overrides import Override
+from lingsched.plan.file_format.unresolved import Unreadable
 
 _PREFIX = "source."
 

@@ -11,8 +11,8 @@ import pytest
 import lingsched
 from lingsched import limits
 from lingsched.config.syntaxes import pickles
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format.unresolved import Unreadable
 
 ARGUMENTS = {"learning_rate": 0.5, "lr_scheduler_type": "cosine", "per_device_train_batch_size": 8}
 

@@ -5,7 +5,7 @@ import pytest
 import lingsched
 from lingsched import ConfigError, limits
 from lingsched.config.syntaxes import scripts
-from lingsched.converters.unresolved import Unreadable
+from lingsched.plan.file_format.unresolved import Unreadable
 from tests.support import CONFIGS
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from lingsched import limits
 from lingsched.config.syntaxes.toml import parse_if_toml
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format.unresolved import Unreadable
 
 
 @pytest.mark.parametrize(

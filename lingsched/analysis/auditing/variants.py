@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from lingsched.analysis.auditing import settings
 from lingsched.analysis.auditing.settings import Setting
-from lingsched.config import overrides
 from lingsched.config.config_file import ConfigFile
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
+from lingsched.plan.file_format import overrides
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 

@@ -1,9 +1,9 @@
 """Tells a config's syntax from its content, and parses it."""
 
 from lingsched._io import files
-from lingsched.config import documents
-from lingsched.config.syntaxes.document import Document
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format import documents
+from lingsched.plan.file_format.document import Document
 
 
 def parse_or_decode(content: bytes, file: str) -> Document | str:

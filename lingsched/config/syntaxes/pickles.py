@@ -6,10 +6,10 @@ from typing import Any
 
 from lingsched import limits
 from lingsched.config.syntaxes import unpickling
-from lingsched.config.syntaxes.document import Document
 from lingsched.config.syntaxes.unpickling import Name, Record
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, brief, reading
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.unresolved import Unreadable
 
 _ZIP = b"PK\x03\x04"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")

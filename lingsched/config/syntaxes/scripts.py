@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from lingsched import limits
-from lingsched.config.syntaxes.document import Document
 from lingsched.config.syntaxes.shell import flags
 from lingsched.config.syntaxes.shell.flags import Flags
 from lingsched.config.syntaxes.shell.tracing import Trace
 from lingsched.config.syntaxes.shell.values import Budget, Code, Piece
 from lingsched.converters.tools import accounting
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.unresolved import Unreadable
 
 _SHEBANG = re.compile(r"\s*#[ !]{1,3}/.{0,80}\b(ba|da|z|k)?sh\b")
 _FIRST_LINE = re.compile(r"^[ \t]*([^\s#].{0,200})", re.MULTILINE)

@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 from lingsched import limits
-from lingsched.config import documents
-from lingsched.config.syntaxes.document import Document
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, join
+from lingsched.plan.file_format import documents
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.unresolved import Unreadable
 
 _NAME = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
 _KEY = rf"{_NAME}(?:[ \t]*\.[ \t]*{_NAME})*"

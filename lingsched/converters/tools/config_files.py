@@ -1,7 +1,7 @@
 """The config file that a launch script hands to its trainer, beside its flags."""
 
 from lingsched.converters.tools.source import Source
-from lingsched.converters.unresolved import Unreadable
+from lingsched.plan.file_format.unresolved import Unreadable
 
 KEY = "config"
 """Where a script's data has that file, as an `Unreadable`, however the command names it."""

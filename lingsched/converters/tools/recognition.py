@@ -5,8 +5,9 @@ import re
 from typing import Any
 
 from lingsched.converters.tools import accounting, others
-from lingsched.converters.tools.tool import Keys, Syntax, Tool, keys_of
+from lingsched.converters.tools.tool import Keys, Tool, keys_of
 from lingsched.errors import ConfigError, brief, suggest
+from lingsched.plan.file_format.document import Syntax
 
 # Each tool's name, and where in this folder its `Tool` is. A plan of our own loads none of them.
 _TOOLS = {

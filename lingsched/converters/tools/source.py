@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lingsched.converters import unresolved
 from lingsched.errors import ConfigError, InvalidValueError, brief, is_within, join, under
 from lingsched.hyperparams import checking
+from lingsched.plan.file_format import unresolved
 
 Steps: TypeAlias = tuple[str, ...]
 """The names that lead to a key. Unlike a path in text, it is safe from a name with a dot."""

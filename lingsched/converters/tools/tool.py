@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from lingsched.converters.tools.source import Source
 from lingsched.plan import Plan
-
-Syntax: TypeAlias = Literal["yaml", "toml", "script", "pickle"]
-"""How a config is written. JSON, and a mapping in Python, count as YAML."""
+from lingsched.plan.file_format.document import Syntax
 
 Keys: TypeAlias = frozenset[str]
 """The names in a config's top two levels, such as `optimizer` and `optimizer.lr`."""

@@ -7,7 +7,7 @@ from typing import Any
 from lingsched.config.syntaxes.shell import values
 from lingsched.config.syntaxes.shell.values import UNKNOWN, Value
 from lingsched.converters.tools import accounting, config_files
-from lingsched.converters.unresolved import Unreadable
+from lingsched.plan.file_format.unresolved import Unreadable
 
 _FLAG = re.compile(r"--(?P<name>[A-Za-z][\w.-]{0,200})(?P<equals>=|$)", re.ASCII)
 _SHORT_FLAG = re.compile(r"-(?!inf)[A-Za-z-]")

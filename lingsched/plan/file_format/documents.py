@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lingsched import limits
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, brief, join
+from lingsched.plan.file_format.unresolved import Unreadable
 
 # ruamel.yaml is slow to import, so it is loaded only once there is a text to parse.
 if TYPE_CHECKING:

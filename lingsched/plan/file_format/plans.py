@@ -5,11 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lingsched.config import overrides as changes
-from lingsched.config import source_edits
-from lingsched.config.overrides import Override, Sources
-from lingsched.config.syntaxes.document import Document
-from lingsched.converters import unresolved
 from lingsched.errors import (
     ConfigError,
     InvalidValueError,
@@ -20,6 +15,10 @@ from lingsched.errors import (
 )
 from lingsched.hyperparams import checking, tree
 from lingsched.plan import Conversion, Origin, Plan
+from lingsched.plan.file_format import overrides as changes
+from lingsched.plan.file_format import unresolved
+from lingsched.plan.file_format.document import Document
+from lingsched.plan.file_format.overrides import Override, Sources
 
 VERSION = 1
 
@@ -32,7 +31,6 @@ def read(document: Document, edits: list[Override], *, allows_placeholders: bool
     if document.faults:
         with under(document.key):
             raise document.faults[0]
-    source_edits.refuse(edits, "a plan")
     data = unresolved.without_overridden(document.data, [edit.path for edit in edits])
     gaps = list(unresolved.gaps(data))
     with under(document.key), blaming(document.lines):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from lingsched.converters.tools.tool import Syntax
 from lingsched.errors import ConfigError
+
+Syntax: TypeAlias = Literal["yaml", "toml", "script", "pickle"]
+"""How a config is written. JSON, and a mapping in Python, count as YAML."""
 
 
 @dataclass(frozen=True)

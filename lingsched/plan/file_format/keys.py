@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from lingsched.config.outline import Entry, Part
 from lingsched.errors import ConfigError, brief, guess, join
+from lingsched.plan.file_format.outline import Entry, Part
 
 TOP = "."
 """The key of the file itself."""

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from lingsched._io import files
-from lingsched.config import documents
-from lingsched.config.plans import VERSION
 from lingsched.errors import ConfigError, InvalidValueError
 from lingsched.hyperparams import checking, plain, tree
 from lingsched.plan import Plan
+from lingsched.plan.file_format import documents
+from lingsched.plan.file_format.plans import VERSION
 from lingsched.schedule import BaseSchedule
 
 PLAN_FILE = "lingsched.yaml"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lingsched import limits
-from lingsched.config import documents
 from lingsched.errors import ConfigError
+from lingsched.plan.file_format import documents
 
 # The plan has the usual limits to itself. These only bound the time that the rest can take.
 _MOST_LEVELS = 2 * limits.NESTING

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lingsched import limits
-from lingsched.converters.unresolved import Unreadable
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
+from lingsched.plan.file_format.unresolved import Unreadable
 
 
 def is_mapping(value: object) -> bool:

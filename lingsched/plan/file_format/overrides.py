@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from lingsched.config import documents
 from lingsched.errors import (
     ConfigError,
     UnknownFieldError,
@@ -17,6 +16,7 @@ from lingsched.errors import (
 )
 from lingsched.hyperparams import Params, checking, paths, plain
 from lingsched.hyperparams.paths import Slot
+from lingsched.plan.file_format import documents
 
 Sources = Mapping[str, str]
 """Where each field came from, by path: `file:line` or an override. The empty path has the file."""

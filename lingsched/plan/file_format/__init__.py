@@ -1,0 +1,1 @@
+"""A plan as a file or a mapping: parsing, overrides and saving."""
