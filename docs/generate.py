@@ -14,9 +14,9 @@ from lingsched import analysis
 from lingsched._io import files
 from lingsched.analysis import tracing
 from lingsched.analysis.catalogue import FieldInfo, ScheduleInfo, describe_fields
-from lingsched.analysis.profiles import profile
 from lingsched.curves import Curve
 from lingsched.hyperparams import registry
+from lingsched.plan.profiles import profile
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 

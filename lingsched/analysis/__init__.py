@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from lingsched.analysis.catalogue import describe
-from lingsched.analysis.differences import Diff, diff
 from lingsched.analysis.equality import Equality, equality
 from lingsched.analysis.frameworks import values
-from lingsched.analysis.groups import OptimizerOutline, outline_optimizer
-from lingsched.analysis.landmarks import Landmarks, landmarks
-from lingsched.analysis.lint import Finding, lint
+from lingsched.plan.differences import Diff, diff
+from lingsched.plan.groups import OptimizerOutline, outline_optimizer
+from lingsched.plan.landmarks import Landmarks, landmarks
+from lingsched.plan.lint import Finding, lint
 
 # What only some commands need is imported on first use, so that the others start sooner.
 # A name that is also a submodule's, as `lint` is, cannot wait: importing that module would take it.
@@ -20,7 +20,7 @@ _ON_FIRST_USE = {
     "NoPlanError": "lingsched.analysis.auditing.inferring",
     "infer": "lingsched.analysis.auditing.inferring",
     "inference": "lingsched.analysis.auditing.inferring",
-    "branch": "lingsched.analysis.branching",
+    "branch": "lingsched.plan.branching",
     "plot": "lingsched.analysis.plots",
     "Log": "lingsched.logs",
     "read_log": "lingsched.logs",
@@ -29,9 +29,9 @@ _ON_FIRST_USE = {
 if TYPE_CHECKING:
     from lingsched.analysis.auditing import Audit, audit
     from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
-    from lingsched.analysis.branching import branch
     from lingsched.analysis.plots import plot
     from lingsched.logs import Log, read_log
+    from lingsched.plan.branching import branch
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:

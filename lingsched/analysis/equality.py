@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis import sampling
 from lingsched.analysis.frameworks import values
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Callback, Curve, Ramp
 from lingsched.errors import BackendError, MissingExtraError
+from lingsched.plan import sampling
+from lingsched.plan.sampling import Steps, Values
 from lingsched.schedule import BaseSchedule
 
 TOLERANCE = 2e-5

@@ -7,9 +7,9 @@ from types import ModuleType
 
 import numpy as np
 
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS, Array
 from lingsched.errors import InvalidValueError, import_extra
+from lingsched.plan.sampling import Steps, Values
 from lingsched.py_utils import GlobalStepContext
 from lingsched.schedule import BaseSchedule
 

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from lingsched.analysis import sampling
-from lingsched.analysis.groups import curve_of, groups_of, one_layer_down
 from lingsched.curves import Curve
 from lingsched.optim.groups import Group
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.groups import curve_of, groups_of, one_layer_down
 from lingsched.schedule import BaseSchedule
 
 _LONGEST_PATTERN = 32

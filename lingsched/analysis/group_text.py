@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from lingsched.analysis.groups import GroupOutline, OptimizerOutline, Setting
+from lingsched.plan.groups import GroupOutline, OptimizerOutline, Setting
 
 
 class Description(NamedTuple):

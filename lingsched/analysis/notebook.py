@@ -3,10 +3,10 @@
 import base64
 import html
 
-from lingsched.analysis import groups, plots
+from lingsched.analysis import plots
 from lingsched.analysis.group_text import describe_optimizer
 from lingsched.errors import ConfigError, MissingExtraError
-from lingsched.plan import Plan
+from lingsched.plan import Plan, groups
 from lingsched.schedule import BaseSchedule
 
 

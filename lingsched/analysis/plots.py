@@ -13,13 +13,13 @@ import numpy as np
 
 from lingsched import units
 from lingsched._io import files
-from lingsched.analysis import sampling, tracing
+from lingsched.analysis import tracing
 from lingsched.analysis.group_lines import GroupLine, group_lines
-from lingsched.analysis.landmarks import Stretch, landmarks_of
-from lingsched.analysis.profiles import Profile, profile
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.logs import Log
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.landmarks import Stretch, landmarks_of
+from lingsched.plan.profiles import Profile, profile
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 

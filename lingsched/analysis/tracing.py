@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.analysis import sampling
-from lingsched.analysis.profiles import Profile
-from lingsched.analysis.sampling import Steps, Values
+from lingsched.plan import sampling
+from lingsched.plan.profiles import Profile
+from lingsched.plan.sampling import Steps, Values
 
 Indices = NDArray[np.intp]
 

@@ -5,14 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from lingsched import analysis
-from lingsched.analysis import sampling
-from lingsched.analysis.landmarks import Stretch
 from lingsched.cli import destination, inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.cli.phases import print_phases
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import plain
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.landmarks import Stretch
 
 SUMMARY = "Write a plan that has the same past, and then cools down or goes on for longer."
 

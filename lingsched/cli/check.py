@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from lingsched import analysis
 from lingsched.analysis.equality import TOLERANCE
-from lingsched.analysis.profiles import sampled_schedules
 from lingsched.cli import frameworks, inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.plan import Plan
+from lingsched.plan.profiles import sampled_schedules
 
 SUMMARY = "Look for mistakes, and check that TensorFlow and JAX give the same values."
 

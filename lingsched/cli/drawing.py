@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 from lingsched.analysis import tracing
-from lingsched.analysis.profiles import Profile
-from lingsched.analysis.sampling import Values
+from lingsched.plan.profiles import Profile
+from lingsched.plan.sampling import Values
 
 # In characters. With the labels to its left, a drawing fits in 80 columns.
 _COLUMNS = 66

@@ -1,9 +1,9 @@
 """The table of a schedule's phases."""
 
 from lingsched import units
-from lingsched.analysis.landmarks import Stretch
 from lingsched.cli import output
 from lingsched.cli.output import Alignment
+from lingsched.plan.landmarks import Stretch
 from lingsched.run import Run
 
 _PHASES_SHOWN = 12

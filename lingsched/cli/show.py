@@ -3,15 +3,15 @@
 import argparse
 
 from lingsched import analysis
-from lingsched.analysis import sampling
 from lingsched.analysis.group_text import describe_optimizer
-from lingsched.analysis.groups import groups_of
-from lingsched.analysis.landmarks import landmarks_of
-from lingsched.analysis.profiles import profile
 from lingsched.cli import drawing, inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.cli.phases import print_phases
 from lingsched.hyperparams import registry
+from lingsched.plan import sampling
+from lingsched.plan.groups import groups_of
+from lingsched.plan.landmarks import landmarks_of
+from lingsched.plan.profiles import profile
 
 SUMMARY = "Draw each schedule in the terminal, with its landmarks."
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched import limits, units
-from lingsched.analysis.sampling import Steps
 from lingsched.cli import options
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
+from lingsched.plan.sampling import Steps
 from lingsched.run import Run
 
 

@@ -7,14 +7,13 @@ import sys
 import numpy as np
 
 from lingsched import analysis
-from lingsched.analysis import sampling
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS
 from lingsched.cli import frameworks, inputs, options, output, streams
 from lingsched.cli.output import ExitCode
 from lingsched.cli.step_lists import parse_steps
 from lingsched.errors import under
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.sampling import Steps, Values
 
 SUMMARY = "Print each schedule's value at some steps, as CSV or JSON."
 

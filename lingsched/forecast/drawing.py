@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lingsched.analysis import plots
-from lingsched.analysis.sampling import Steps
 from lingsched.errors import import_extra
 from lingsched.forecast.forecaster import Forecaster
 from lingsched.forecast.rates import schedule_name
 from lingsched.plan import Plan, as_plan
+from lingsched.plan.sampling import Steps
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

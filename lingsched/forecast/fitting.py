@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lingsched.analysis.sampling import Values
 from lingsched.errors import import_extra
 from lingsched.forecast.laws import MULTI_POWER, FittedLaw, Law
 from lingsched.forecast.sums import History
+from lingsched.plan.sampling import Values
 
 _HUBER_DELTA = 1e-3
 """A point whose loss is off by more than this share counts by its distance, and not its square."""

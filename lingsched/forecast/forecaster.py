@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lingsched._io import files
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.errors import ConfigError, InvalidValueError, import_extra, reading, under
 from lingsched.forecast import fitting, ground, laws, rates
 from lingsched.forecast import runs as measuring
@@ -17,6 +16,7 @@ from lingsched.forecast.rates import Rates
 from lingsched.forecast.runs import MeasuredRun
 from lingsched.forecast.sums import History
 from lingsched.plan import Plan, as_plan
+from lingsched.plan.sampling import Steps, Values
 
 TIE = 0.01
 """A predicted gap below this has had the wrong sign in up to a third of the published pairs."""

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lingsched.analysis.sampling import Values
 from lingsched.errors import ConfigError
 from lingsched.forecast.rates import Rates
 from lingsched.forecast.runs import MeasuredRun
 from lingsched.hyperparams import plain
+from lingsched.plan.sampling import Values
 from lingsched.run import Run
 
 _DECAYED_TO = 0.2

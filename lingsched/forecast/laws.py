@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.sampling import Values
 from lingsched.forecast.sums import History, Terms
+from lingsched.plan.sampling import Values
 
 
 class Number(NamedTuple):

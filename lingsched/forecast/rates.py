@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis import sampling
-from lingsched.analysis.purposes import rate_names
-from lingsched.analysis.sampling import Values
 from lingsched.errors import ConfigError, suggest
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.purposes import rate_names
+from lingsched.plan.sampling import Values
 
 _RISE_THAT_COUNTS = 0.01
 """As a share of the peak. A smaller one is a seam that does not quite meet."""

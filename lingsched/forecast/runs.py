@@ -9,7 +9,6 @@ import numpy as np
 
 from lingsched._io import files
 from lingsched.analysis.auditing.groups import audit_columns
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.errors import ConfigError, reading
 from lingsched.forecast import rates
 from lingsched.forecast.rates import Rates
@@ -19,6 +18,7 @@ from lingsched.logs.losses import Losses
 from lingsched.logs.reading import logs_in
 from lingsched.logs.table import Table
 from lingsched.plan import Plan
+from lingsched.plan.sampling import Steps, Values
 
 _SHARE_SKIPPED = 1 / 8
 """Early in a run the loss is not yet a power law, and would bend the fit."""

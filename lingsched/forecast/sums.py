@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.sampling import Steps, Values
+from lingsched.plan.sampling import Steps, Values
 
 # The most cuts that are made in each of three ways. See `History._cuts`.
 _CUTS_BY_AGE = 64

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis.sampling import Steps
 from lingsched.backends import FRAMEWORKS
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 from lingsched.plan import Plan
+from lingsched.plan.sampling import Steps
 from lingsched.schedule import BaseSchedule
 from lingsched.testing.references import Function, as_function
 

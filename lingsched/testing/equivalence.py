@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis import sampling
 from lingsched.analysis.equality import (
     MODES,
     TOLERANCE,
@@ -15,10 +14,10 @@ from lingsched.analysis.equality import (
     evaluate_in_modes,
     telling_steps,
 )
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.backends import FRAMEWORKS
 from lingsched.curves import Opaque
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.sampling import Steps, Values
 from lingsched.schedule import BaseSchedule
 from lingsched.testing import arguments, references
 from lingsched.testing.references import Function, Reference

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeAlias, runtime_
 
 import numpy as np
 
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
+from lingsched.plan.sampling import Steps, Values
 from lingsched.testing.tolerance import Tolerance, float32_rounding
 
 Function: TypeAlias = Callable[[int], SupportsFloat]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lingsched.analysis.equality import NEGLIGIBLE, relative_spread
-from lingsched.analysis.sampling import Mask, Steps, Values
 from lingsched.curves import Curve
+from lingsched.plan.sampling import Mask, Steps, Values
 
 
 @dataclass(frozen=True)

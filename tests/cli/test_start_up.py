@@ -36,7 +36,7 @@ def test_the_hook_for_pre_commit_loads_no_framework_and_no_readers(write):
     _, *args = shlex.split(hook["entry"])
     of_jax = write("schedules: {lr: {cls: jax.Constant, value: 0.1}}")
     loaded = loaded_by(*args, of_jax, *CONFIGS.glob("*.yaml"))
-    assert "lingsched.analysis.lint" in loaded
+    assert "lingsched.plan.lint" in loaded
     assert not loaded & (FRAMEWORKS | FOR_OTHER_WORK)
 
 

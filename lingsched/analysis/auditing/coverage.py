@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lingsched.analysis import sampling
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.logs import Log
+from lingsched.plan import sampling
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from lingsched.analysis.auditing.faults import Explanation, Fault, fault
 from lingsched.analysis.auditing.readings import Reading, best_first
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.analysis.auditing.wrong_field import Change, Search
-from lingsched.analysis.round_numbers import nearest
+from lingsched.plan.round_numbers import nearest
 
 _SIMPLEST_FIRST: list[Explanation] = [
     wrong_rate.frozen,

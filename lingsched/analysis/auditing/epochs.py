@@ -7,9 +7,9 @@ import numpy as np
 
 from lingsched import limits
 from lingsched.analysis.auditing.fitting import Clock, Fit, Rows, lagging
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.logs import Epochs
 from lingsched.logs.epochs import seems_to_count_from_one
+from lingsched.plan.sampling import Steps, Values
 from lingsched.run import Run
 from lingsched.units import Amount
 

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lingsched.analysis import sampling
 from lingsched.analysis.auditing import tolerance
-from lingsched.analysis.sampling import Mask, Steps, Values
 from lingsched.curves import Curve
 from lingsched.logs import Log
+from lingsched.plan import sampling
+from lingsched.plan.sampling import Mask, Steps, Values
 
 Numbers = NDArray[Any]
 """Candidates for a clock's number: whole lags, or ratios that may be fractions."""

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
-from lingsched.analysis.groups import matches_every_path
 from lingsched.config.config_file import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
+from lingsched.plan.groups import matches_every_path
 from lingsched.schedule import BaseSchedule
 
 _MOST_LAYERS = 1000

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from lingsched import curves
-from lingsched.analysis import sampling
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.backends import Array, Backend
+from lingsched.plan import sampling
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lingsched.analysis import round_numbers
 from lingsched.analysis.auditing.fitting import lagging
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.curves import Curve
+from lingsched.plan import round_numbers
 
 Trial = Callable[[float], Curve | None]
 """The plan's curve with this value in the field, or None if the field may not have it."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lingsched.analysis.sampling import Values
 from lingsched.logs import Log
+from lingsched.plan.sampling import Values
 
 _FLOAT32_EPSILON = 2.0**-23
 _FLOAT32_DIGITS = 7

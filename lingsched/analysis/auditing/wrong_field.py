@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis import round_numbers
 from lingsched.analysis.auditing import settings, solving
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.settings import Setting
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.curves import Curve
+from lingsched.plan import round_numbers
 
 ROWS_FOR_A_FIELD = 3
 """Some value of some field fits a spike of one or two rows."""

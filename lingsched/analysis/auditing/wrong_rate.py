@@ -4,9 +4,9 @@ from typing import SupportsInt
 
 import numpy as np
 
-from lingsched.analysis import round_numbers
 from lingsched.analysis.auditing.faults import Fault, fault
 from lingsched.analysis.auditing.fitting import Fit, Rows
+from lingsched.plan import round_numbers
 
 # Some factor fits any one row. A factor that may also begin at any row needs more evidence yet.
 _ROWS_FOR_A_SCALE = 2

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.sampling import Values
+from lingsched.plan.sampling import Values
 
 Numbers = dict[str, float]
 """A form's numbers by name. Those of a list have their index in the name, as in `until.2`."""

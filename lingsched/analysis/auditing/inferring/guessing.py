@@ -11,7 +11,7 @@ from lingsched.analysis.auditing.inferring.forms import Join, WarmedDecay
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.round_numbers import nearest
+from lingsched.plan.round_numbers import nearest
 
 _GROWTHS = np.array([1, 1.5, 2, 3, 4])
 _UNSPLICED_JOINS: tuple[Join, ...] = ("follows", "plateau", "product")

@@ -7,7 +7,7 @@ import numpy as np
 
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.solving import Trial
-from lingsched.analysis.round_numbers import MOST_DIGITS, digits, nearest
+from lingsched.plan.round_numbers import MOST_DIGITS, digits, nearest
 
 _POWERS_OF_TIME = {"linear": 1, "one_minus_sqrt": 0.5}
 """The shapes that fall with a power of the time, so that any point on them could be their end."""

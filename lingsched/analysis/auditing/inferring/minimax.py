@@ -5,7 +5,7 @@ Rounded rows leave only a sliver of numbers that give them all, and least square
 
 import numpy as np
 
-from lingsched.analysis.sampling import Values
+from lingsched.plan.sampling import Values
 
 _MOST_EXCHANGES = 200
 _LEAST_EFFECT = 1e-6

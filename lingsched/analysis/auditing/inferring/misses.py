@@ -17,7 +17,7 @@ from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.search import NEAR
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.round_numbers import nearest
+from lingsched.plan.round_numbers import nearest
 
 _DIGITS = 4
 _MOST_JUDGED = 8

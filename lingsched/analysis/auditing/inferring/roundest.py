@@ -10,7 +10,7 @@ from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.round_numbers import digits, neighbours
+from lingsched.plan.round_numbers import digits, neighbours
 
 _MOST_DIGITS = 12
 _COST_OF_A_NUMBER = 4

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lingsched.analysis.auditing.epochs import MEAN_TOLERANCE
-from lingsched.analysis.sampling import Values
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.plan.sampling import Values
 from lingsched.run import Run
 
 Convention = Literal["step", "first", "last", "mean"]

@@ -14,7 +14,7 @@ from lingsched.analysis.auditing.inferring import (
 from lingsched.analysis.auditing.inferring.judging import Candidate, Judge
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Solver, Trial
-from lingsched.analysis.round_numbers import neighbours
+from lingsched.plan.round_numbers import neighbours
 
 NEAR = 4
 """The largest misfit of a first fit that is worth refining."""

@@ -10,8 +10,8 @@ import numpy as np
 from lingsched.analysis.auditing.inferring.forms import WarmedDecay
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Trial
-from lingsched.analysis.round_numbers import neighbours
-from lingsched.analysis.sampling import Values
+from lingsched.plan.round_numbers import neighbours
+from lingsched.plan.sampling import Values
 
 _PEAKS_TRIED = 5
 

@@ -11,7 +11,7 @@ from lingsched.analysis.auditing.inferring.forms import Numbers, Phased, WarmedD
 from lingsched.analysis.auditing.inferring.roundest import Facts
 from lingsched.analysis.auditing.inferring.rows import Rows
 from lingsched.analysis.auditing.inferring.solving import Trial
-from lingsched.analysis.round_numbers import digits, nearest
+from lingsched.plan.round_numbers import digits, nearest
 
 Config = dict[str, Any]
 

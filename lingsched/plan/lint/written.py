@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from lingsched.analysis.linting.finding import Finding
 from lingsched.errors import join
 from lingsched.hyperparams import tree
 from lingsched.plan import Plan
+from lingsched.plan.lint.finding import Finding
 from lingsched.schedule import BaseSchedule, amounts
 
 

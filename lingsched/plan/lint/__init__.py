@@ -2,21 +2,12 @@
 
 from collections.abc import Iterator
 
-from lingsched.analysis.linting import (
-    decays,
-    pasts,
-    seams,
-    unreached,
-    values,
-    warmups,
-    wiring,
-    written,
-)
-from lingsched.analysis.linting.finding import Finding
-from lingsched.analysis.purposes import Purpose, purposes
-from lingsched.analysis.survey import Survey
 from lingsched.errors import BackendError
 from lingsched.plan import Plan
+from lingsched.plan.lint import decays, pasts, seams, unreached, values, warmups, wiring, written
+from lingsched.plan.lint.finding import Finding
+from lingsched.plan.lint.survey import Survey
+from lingsched.plan.purposes import Purpose, purposes
 
 __all__ = ["Finding", "lint"]
 

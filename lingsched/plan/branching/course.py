@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling
-from lingsched.analysis.branching.comparing import with_factor
-from lingsched.analysis.landmarks import landmarks
-from lingsched.analysis.round_numbers import nearest
 from lingsched.curves import Placement, Role
+from lingsched.plan import sampling
+from lingsched.plan.branching.comparing import with_factor
+from lingsched.plan.landmarks import landmarks
+from lingsched.plan.round_numbers import nearest
 from lingsched.schedule import BaseSchedule, ramps
 
 DIGITS = 12

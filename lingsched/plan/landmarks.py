@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from lingsched.analysis import sampling
-from lingsched.analysis.profiles import Profile, profile
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve, Role
 from lingsched.errors import join
+from lingsched.plan import sampling
+from lingsched.plan.profiles import Profile, profile
+from lingsched.plan.sampling import Steps, Values
 from lingsched.schedule import BaseSchedule
 
 _Trend = Literal["rises", "falls", "holds", "varies"]

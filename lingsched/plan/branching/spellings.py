@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from lingsched import units
-from lingsched.analysis.branching.comparing import first_difference
-from lingsched.analysis.branching.futures import Future
-from lingsched.analysis.branching.new_run import in_steps, without_share
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, tree
+from lingsched.plan.branching.comparing import first_difference
+from lingsched.plan.branching.futures import Future
+from lingsched.plan.branching.new_run import in_steps, without_share
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, Branch, amounts
 

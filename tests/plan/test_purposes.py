@@ -3,8 +3,8 @@
 import pytest
 
 import lingsched
-from lingsched.analysis.purposes import Purpose, purposes
 from lingsched.errors import ConfigError
+from lingsched.plan.purposes import Purpose, purposes
 from tests.cases import constant, spec
 
 FLAT = constant(0.5)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling
-from lingsched.analysis.linting.finding import Finding
-from lingsched.analysis.survey import Survey, label_of, may_be_cut_short
-from lingsched.analysis.timelines import Timeline
 from lingsched.curves import Placement, Role
 from lingsched.errors import join
+from lingsched.plan import sampling
+from lingsched.plan.lint.finding import Finding
+from lingsched.plan.lint.survey import Survey, label_of, may_be_cut_short
+from lingsched.plan.lint.timelines import Timeline
 
 
 def _unreached(step: float, field: str, cause: str) -> Finding:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lingsched import units
-from lingsched.analysis.branching.course import DIGITS, Course
-from lingsched.analysis.branching.new_run import in_steps
-from lingsched.analysis.branching.request import Request
-from lingsched.analysis.round_numbers import nearest
 from lingsched.errors import ConfigError, under
+from lingsched.plan.branching.course import DIGITS, Course
+from lingsched.plan.branching.new_run import in_steps
+from lingsched.plan.branching.request import Request
+from lingsched.plan.round_numbers import nearest
 from lingsched.run import Clock, Run
 
 Phase = dict[str, Any]

@@ -5,8 +5,8 @@ from fractions import Fraction
 from typing import Any
 
 from lingsched import units
-from lingsched.analysis.branching.request import Request
 from lingsched.errors import ConfigError, under
+from lingsched.plan.branching.request import Request
 from lingsched.run import Clock, Run, conversion
 from lingsched.run.batches import BatchStage
 from lingsched.units import Amount

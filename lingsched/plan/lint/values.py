@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lingsched.analysis.linting.finding import Finding
-from lingsched.analysis.profiles import is_not_finite, is_zero
-from lingsched.analysis.purposes import Purpose
-from lingsched.analysis.sampling import Mask, Values
-from lingsched.analysis.survey import Survey
 from lingsched.hyperparams.fields import Field
 from lingsched.optim.settings import Fields
+from lingsched.plan.lint.finding import Finding
+from lingsched.plan.lint.survey import Survey
+from lingsched.plan.profiles import is_not_finite, is_zero
+from lingsched.plan.purposes import Purpose
+from lingsched.plan.sampling import Mask, Values
 
 _OPTIMIZER_FIELDS = Fields()._fields
 _SHARE = Field(None, doc="", bounds=(("ge", 0), ("le", 1)))

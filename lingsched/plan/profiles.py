@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from lingsched.analysis import sampling
-from lingsched.analysis.sampling import Mask, Sample, Steps, Values
 from lingsched.curves import Curve
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.sampling import Mask, Sample, Steps, Values
 
 _FLOAT32 = np.finfo(np.float32)
 

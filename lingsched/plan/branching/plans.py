@@ -3,14 +3,14 @@
 import warnings
 
 from lingsched import curves
-from lingsched.analysis.branching import futures, new_run, spellings
-from lingsched.analysis.branching.comparing import first_difference
-from lingsched.analysis.branching.course import Course
-from lingsched.analysis.branching.request import Request, checked
-from lingsched.analysis.purposes import rate_names
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan, as_plan
+from lingsched.plan.branching import futures, new_run, spellings
+from lingsched.plan.branching.comparing import first_difference
+from lingsched.plan.branching.course import Course
+from lingsched.plan.branching.request import Request, checked
+from lingsched.plan.purposes import rate_names
 from lingsched.run import Clock, Run
 
 

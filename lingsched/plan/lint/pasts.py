@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from lingsched import curves, units
-from lingsched.analysis import sampling, timelines
-from lingsched.analysis.differences import TOLERANCE
-from lingsched.analysis.linting.finding import Finding
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
+from lingsched.plan.differences import TOLERANCE
+from lingsched.plan.lint import timelines
+from lingsched.plan.lint.finding import Finding
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, Branch, Paced
 

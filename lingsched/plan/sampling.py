@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lingsched import backends, limits
-from lingsched.analysis import knots
 from lingsched.curves import Curve
+from lingsched.plan import knots
 
 Steps = NDArray[np.int64]
 Values = NDArray[np.float64]

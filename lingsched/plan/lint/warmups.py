@@ -7,11 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling
-from lingsched.analysis.linting.finding import NOTICEABLE, Finding
-from lingsched.analysis.survey import Survey
 from lingsched.curves import Breakpoint, Placement, Role
 from lingsched.curves.retimed import Pace
+from lingsched.plan import sampling
+from lingsched.plan.lint.finding import NOTICEABLE, Finding
+from lingsched.plan.lint.survey import Survey
 
 
 def warmups(survey: Survey) -> Iterator[Finding]:

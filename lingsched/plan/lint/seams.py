@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from lingsched import curves
-from lingsched.analysis import sampling
-from lingsched.analysis.linting.finding import NOTICEABLE, Finding
-from lingsched.analysis.survey import Survey
 from lingsched.curves import Breakpoint, Role
+from lingsched.plan import sampling
+from lingsched.plan.lint.finding import NOTICEABLE, Finding
+from lingsched.plan.lint.survey import Survey
 
 
 def jumps(survey: Survey) -> Iterator[Finding]:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis import group_pairs, sampling
-from lingsched.analysis.groups import groups_of
-from lingsched.analysis.sampling import Steps, Values
 from lingsched.curves import Curve
 from lingsched.errors import join
 from lingsched.hyperparams import plain
 from lingsched.optim.groups import Group
-from lingsched.plan import Plan
+from lingsched.plan import Plan, group_pairs, sampling
+from lingsched.plan.groups import groups_of
+from lingsched.plan.sampling import Steps, Values
 
 TOLERANCE = 1e-9
 """The relative difference up to which two values are the same."""

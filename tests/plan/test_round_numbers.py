@@ -2,7 +2,7 @@
 
 import pytest
 
-from lingsched.analysis.round_numbers import digits, neighbours
+from lingsched.plan.round_numbers import digits, neighbours
 
 
 @pytest.mark.parametrize(("value", "count"), [(0, 0), (0.009, 1), (9.3, 2), (-40_150, 4)])

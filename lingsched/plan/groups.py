@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lingsched import curves
-from lingsched.analysis.landmarks import landmarks
 from lingsched.optim.groups import Group
 from lingsched.optim.settings import Settings
 from lingsched.plan import Plan
+from lingsched.plan.landmarks import landmarks
 
 Setting = float | bool | str | list[str] | None
 """A fixed value, the name of a schedule, or the patterns of `exclude`."""

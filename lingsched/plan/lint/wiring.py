@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from lingsched.analysis import groups
-from lingsched.analysis.linting.finding import Finding
-from lingsched.analysis.purposes import declared
 from lingsched.errors import closest
 from lingsched.optim.settings import DEFAULTS, SCHEDULED
-from lingsched.plan import Plan
+from lingsched.plan import Plan, groups
+from lingsched.plan.lint.finding import Finding
+from lingsched.plan.purposes import declared
 
 _SHORT_NAMES = {
     "lr": "learning_rate",

@@ -8,8 +8,8 @@ import pytest
 
 import lingsched
 from lingsched import analysis
-from lingsched.analysis import sampling
-from lingsched.analysis.profiles import sampled_schedules
+from lingsched.plan import sampling
+from lingsched.plan.profiles import sampled_schedules
 
 SMALL_BUDGET = 8000
 SEEDS = range(42)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lingsched.analysis.groups import curve_of, one_layer_down
 from lingsched.curves import Curve
 from lingsched.optim.groups import Group
 from lingsched.optim.settings import SCHEDULED, Settings
+from lingsched.plan.groups import curve_of, one_layer_down
 
 
 class CurvePair(NamedTuple):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from numpy.typing import ArrayLike
 
 from lingsched import curves
-from lingsched.analysis import sampling, timelines
-from lingsched.analysis.profiles import profile
-from lingsched.analysis.sampling import Mask, Values
 from lingsched.curves import Breakpoint, Placement, Role
+from lingsched.plan import sampling
+from lingsched.plan.lint import timelines
+from lingsched.plan.profiles import profile
+from lingsched.plan.sampling import Mask, Values
 
 
 class Survey:

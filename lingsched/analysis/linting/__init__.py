@@ -1,1 +1,0 @@
-"""The rules of `lint`, in a file for each thing that they look at."""
