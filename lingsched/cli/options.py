@@ -3,7 +3,7 @@
 import argparse
 
 from lingsched import limits
-from lingsched.converters.tools import recognition
+from lingsched.config.tools import recognition
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
 from lingsched.run import Run

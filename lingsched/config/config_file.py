@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lingsched.config import loading
-from lingsched.config.syntaxes import choosing
+from lingsched.config.formats import choosing
 from lingsched.plan import Plan
 from lingsched.plan.file_format import keys
 

@@ -7,9 +7,9 @@ from typing import Any
 from lingsched import limits
 from lingsched._io import files
 from lingsched.config import nested, other_tools, source_edits
-from lingsched.config.syntaxes import choosing
-from lingsched.converters.tools import recognition
-from lingsched.converters.tools.tool import keys_of
+from lingsched.config.formats import choosing
+from lingsched.config.tools import recognition
+from lingsched.config.tools.tool import keys_of
 from lingsched.errors import ConfigError, InvalidValueError, blaming, brief, under
 from lingsched.plan import Plan
 from lingsched.plan.file_format import documents, keys, mappings, outline, plans

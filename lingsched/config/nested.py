@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lingsched import limits
-from lingsched.converters.tools import recognition
-from lingsched.converters.tools.tool import Keys
+from lingsched.config.tools import recognition
+from lingsched.config.tools.tool import Keys
 from lingsched.plan.file_format import keys
 from lingsched.plan.file_format.outline import Part
 

@@ -3,9 +3,9 @@
 import warnings
 
 from lingsched.config import includes, source_edits
-from lingsched.converters.tools import accounting, reading
-from lingsched.converters.tools.source import Account, Source
-from lingsched.converters.tools.tool import Tool
+from lingsched.config.tools import accounting, reading
+from lingsched.config.tools.source import Account, Source
+from lingsched.config.tools.tool import Tool
 from lingsched.errors import ConfigError, blaming, is_within, under
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides as changes

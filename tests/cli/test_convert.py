@@ -1,6 +1,6 @@
 """`lingsched convert`."""
 
-from tests.converters.tools.support import rate
+from tests.config.tools.support import rate
 from tests.support import public
 
 

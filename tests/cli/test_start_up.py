@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from lingsched import analysis
-from lingsched.converters.tools import recognition
+from lingsched.config.tools import recognition
 from tests.support import CONFIGS, ROOT, python
 
 FRAMEWORKS = {"tensorflow", "keras", "jax", "optax", "torch", "matplotlib"}
@@ -15,9 +15,9 @@ FOR_OTHER_WORK = {
     "lingsched.logs",
     "lingsched.analysis.auditing",
     "lingsched.analysis.plots",
-    "lingsched.converters.tools.trainer",
-    "lingsched.converters.tools.megatron",
-    "lingsched.converters.tools.timm",
+    "lingsched.config.tools.transformers",
+    "lingsched.config.tools.megatron",
+    "lingsched.config.tools.timm",
 }
 RUN_AND_LIST_MODULES = """
 import sys

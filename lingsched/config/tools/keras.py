@@ -1,0 +1,26 @@
+"""A schedule as `keras.optimizers.schedules.serialize` gives it."""
+
+from lingsched.config.tools.source import Source
+from lingsched.config.tools.tool import Keys, Tool
+from lingsched.converters.keras import from_keras, require_own_class
+from lingsched.errors import under
+from lingsched.plan import Plan
+
+
+def _recognises(keys: Keys) -> bool:
+    return {"class_name", "config"} <= keys
+
+
+def _read_rate(source: Source, plan: Plan.Params) -> None:
+    name = source.get("class_name", str)
+    with under("class_name"):
+        require_own_class(name, source.peek("module"), source.peek("registered_name"))
+    # The converter itself refuses an argument that the class does not take.
+    serialised = {"class_name": name, "config": source.get("config", dict)}
+    with under("config"):
+        plan.schedules["learning_rate"] = from_keras(serialised)
+
+
+KERAS = Tool(
+    name="Keras", checked_against="Keras 3.16", recognises=_recognises, read_rate=_read_rate
+)

@@ -1,0 +1,238 @@
+"""A config of MaxText, with the configs that it inherits from through `base_config`."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+from lingsched.config.tools import facts
+from lingsched.config.tools.counts import Size, WholeOrAuto
+from lingsched.config.tools.source import Source
+from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.trapezoid import Trapezoid
+from lingsched.converters import parts
+from lingsched.converters.tables import NonNegative, Params, Share
+from lingsched.errors import ConfigError, brief
+from lingsched.plan import Plan
+
+_PARENT = "base_config"
+_OLD_FLOOR = "cosine_learning_rate_final_fraction"
+_BASE_YML: dict[str, Any] = {
+    "steps": 150_001,
+    "learning_rate": 3e-5,
+    "lr_schedule_type": "cosine",
+    "learning_rate_final_fraction": 0.1,
+    "wsd_decay_steps_fraction": 0.1,
+    "wsd_decay_style": "linear",
+    "warmup_steps_fraction": 0.1,
+    "learning_rate_schedule_steps": -1,
+    "opt_type": "adamw",
+    "adam_b1": 0.9,
+    "adam_b2": 0.95,
+    "adam_eps": 1e-8,
+    "adam_weight_decay": 0.1,
+    "gradient_clipping_threshold": 1.0,
+}
+
+# A config is MaxText's if it has all the keys of one row.
+_SIGNS = [
+    {"warmup_steps_fraction", "learning_rate_final_fraction"},
+    {"warmup_steps_fraction", _OLD_FLOOR},
+    {"gradient_clipping_threshold", "max_target_length"},
+    {"base_emb_dim", "base_num_decoder_layers"},
+]
+# Other tools have a `base_config` too, so it counts only beside one of these.
+_SIGNS_IN_A_CHILD = {
+    *("warmup_steps_fraction", "learning_rate_schedule_steps", "learning_rate_final_fraction"),
+    *("wsd_decay_style", "wsd_decay_steps_fraction", "gradient_clipping_threshold", _OLD_FLOOR),
+    *("per_device_batch_size", "max_target_length", "max_prefill_predict_length", "use_sft"),
+    *("logical_axis_rules", "ici_fsdp_parallelism", "base_emb_dim", "base_output_directory"),
+}
+_NOT_THE_RATE = (
+    "*use_*_schedule*",
+    "inhomogeneous_layer_cycle_interval",
+    "async_scheduling",
+    "enable_model_warmup",
+    "distill_*_schedule",
+    "diloco_outer_lr",
+    "wsd_decay_style",
+    "wsd_decay_steps_fraction",
+)
+_OTHER_TRAINERS = {
+    "rl": "reinforcement learning",
+    "student_overrides": "distillation",
+    "teacher_overrides": "distillation",
+}
+
+
+class _Config:
+    """A config and its ancestors. The nearest one that has a key gives its value."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._files = [source]
+        while isinstance(self._files[-1].peek(_PARENT), dict):
+            self._files.append(self._files[-1].section(_PARENT))
+        eldest = self._files[-1]
+        absent = eldest.find(_PARENT, str)
+        # MaxText then takes the one that it is installed with.
+        self._has_stock_parent = absent == "base.yml"
+        if self._has_stock_parent:
+            source.assume("MaxText's own base.yml, since none was found")
+        elif absent is not None:
+            raise eldest.error(
+                _PARENT,
+                f"names {brief(absent)}, which was not found, and may set the rate. Put it beside "
+                f"this config, or name another parent with --set source.{_PARENT}=...",
+            )
+
+    def holder(self, key: str) -> Source:
+        """The nearest config that has the key, or else the first."""
+        return next((file for file in self._files if file.has(key)), self.source)
+
+    def has(self, key: str) -> bool:
+        return self.holder(key).has(key)
+
+    def is_complete(self) -> bool:
+        return self._has_stock_parent or self.has("learning_rate")
+
+    def ignore(self, *patterns: str) -> None:
+        for file in self._files:
+            file.ignore(*patterns)
+
+    def find(self, key: str, hint: Any) -> Any:
+        self.ignore(key)  # An ancestor's value, which this one replaces, has no bearing.
+        return self.holder(key).find(key, hint)
+
+    def get(self, key: str, hint: Any) -> Any:
+        value = self.find(key, hint)
+        if value is not None:
+            return value
+        if self._has_stock_parent:
+            return self.source.get(key, hint, default=_BASE_YML[key])
+        raise self.source.missing(key)
+
+
+def _recognises(keys: Keys) -> bool:
+    # MaxDiffusion has many of MaxText's keys, with another schedule.
+    if "max_train_steps" in keys:
+        return False
+    if _PARENT in keys and keys & _SIGNS_IN_A_CHILD:
+        return True
+    return any(sign <= keys for sign in _SIGNS)
+
+
+def _read_rate(source: Source, plan: Plan.Params) -> None:
+    config = _Config(source)
+    _require_main_trainer(config)
+    config.ignore(*_NOT_THE_RATE)
+    run = plan.run
+    run.tokens_per_example = run.tokens_per_example or config.find("max_target_length", Size)
+    steps = facts.total_steps(run) or config.get("steps", WholeOrAuto)
+    length = config.get("learning_rate_schedule_steps", WholeOrAuto)
+    # Either may be -1, which stands for the other.
+    if steps == -1:
+        steps = length
+    if length == -1:
+        length = steps
+    for key, count in (("steps", steps), ("learning_rate_schedule_steps", length)):
+        if count <= 0:
+            raise config.holder(key).missing(key, f"must be above 0, got {count}")
+    run.length = run.length or steps
+
+    rate = _schedule(config, length)
+    if steps > length:
+        rate = parts.chained([length], [rate, parts.constant(0.0)])
+    plan.schedules["learning_rate"] = rate
+    if config.find("enable_diloco", bool):
+        source.leave_out(
+            "DiLoCo's outer optimizer, with its diloco_outer_lr, is left out. "
+            "The plan is that of the inner one."
+        )
+
+
+def _require_main_trainer(config: _Config) -> None:
+    for key, purpose in _OTHER_TRAINERS.items():
+        if config.has(key):
+            raise config.holder(key).error(
+                key,
+                f"is for MaxText's trainer for {purpose}, whose own schedule is not converted. "
+                "`lingsched infer LOG` makes a plan from the log of a run",
+            )
+    if not config.is_complete():
+        raise ConfigError(
+            "Has neither a learning_rate nor a base_config to take one from, like MaxText's files "
+            "that only describe a model. Give the config that the run was launched with, or add "
+            f"--set source.{_PARENT}=base.yml"
+        )
+
+
+def _schedule(config: _Config, length: int) -> Params:
+    peak = config.get("learning_rate", NonNegative)
+    warmup_share = config.get("warmup_steps_fraction", Share)
+    warmup = int(length * warmup_share)
+    is_old = config.has(_OLD_FLOOR)
+    floor = config.get(_OLD_FLOOR if is_old else "learning_rate_final_fraction", Share)
+    cosine = Trapezoid(
+        start=0.0,
+        peak=peak,
+        final=parts.tidy(peak * floor),
+        warmup=warmup,
+        decay_start=warmup,
+        decay_end=length - 1,
+        shape="cosine",
+    )
+    if is_old:
+        # The change that renamed the key also brought the end of the decay forward by a step.
+        config.source.assume(f"MaxText before January 2026, since the file has {_OLD_FLOOR}")
+        return replace(cosine, decay_end=length).params()
+    if config.get("lr_schedule_type", Literal["cosine", "wsd"]) == "cosine":
+        return cosine.params()
+
+    key = "wsd_decay_steps_fraction"
+    decay_share = config.get(key, Share)
+    if warmup_share + decay_share > 1:
+        problem = "and warmup_steps_fraction add up to more than 1. Lower one of them"
+        raise config.holder(key).error(key, problem)
+    decay = int(length * decay_share)
+    shape = config.get("wsd_decay_style", Literal["linear", "cosine"])
+    # A line over one step has no length, and optax then keeps its first value.
+    if decay == 0 or (decay == 1 and shape == "linear"):
+        return replace(cosine, final=peak).params()
+    return replace(cosine, decay_start=length - decay, shape=shape).params()
+
+
+def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
+    config = _Config(source)
+    if (config.find("model_name", str) or "").startswith("gpt3"):
+        problem = "names a model whose own file sets the optimizer to adam_pax, which plans lack"
+        raise config.holder("model_name").error("model_name", problem)
+    name = config.get("opt_type", Literal["adamw", "sgd"])
+    section = {"name": name}
+    if name == "adamw":
+        if config.find("adam_eps_root", float):
+            problem = "is not 0, and a plan's AdamW has no such term"
+            raise config.holder("adam_eps_root").error("adam_eps_root", problem)
+        section["beta1"] = config.get("adam_b1", float)
+        section["beta2"] = config.get("adam_b2", float)
+        section["epsilon"] = config.get("adam_eps", float)
+        section["weight_decay"] = config.get("adam_weight_decay", float)
+        section["exclude"] = config.find("adamw_mask", list[str]) or []
+    section["clip_norm"] = config.get("gradient_clipping_threshold", NonNegative) or None
+    section["accumulate"] = config.find("gradient_accumulation_steps", Size) or 1
+    if config.find("trainable_parameters_mask", list[str]):
+        source.leave_out("trainable_parameters_mask is left out: the plan freezes no weights.")
+    if config.find("skip_step_on_spikes", bool):
+        source.leave_out(
+            "skip_step_on_spikes is left out. "
+            "Each skipped step puts MaxText's count of steps one ahead of the schedule."
+        )
+    return section
+
+
+MAXTEXT = Tool(
+    name="MaxText",
+    checked_against="MaxText e591f30",
+    recognises=_recognises,
+    read_rate=_read_rate,
+    read_optimizer=_read_optimizer,
+    includes=(_PARENT,),
+)
