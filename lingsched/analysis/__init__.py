@@ -16,10 +16,10 @@ from lingsched.plan.lint import Finding, lint
 _ON_FIRST_USE = {
     "Audit": "lingsched.analysis.auditing",
     "audit": "lingsched.analysis.auditing",
-    "Inference": "lingsched.analysis.auditing.inferring",
-    "NoPlanError": "lingsched.analysis.auditing.inferring",
-    "infer": "lingsched.analysis.auditing.inferring",
-    "inference": "lingsched.analysis.auditing.inferring",
+    "Inference": "lingsched.analysis.inferring",
+    "NoPlanError": "lingsched.analysis.inferring",
+    "infer": "lingsched.analysis.inferring",
+    "inference": "lingsched.analysis.inferring",
     "branch": "lingsched.plan.branching",
     "plot": "lingsched.analysis.plots",
     "Log": "lingsched.logs",
@@ -28,7 +28,7 @@ _ON_FIRST_USE = {
 
 if TYPE_CHECKING:
     from lingsched.analysis.auditing import Audit, audit
-    from lingsched.analysis.auditing.inferring import Inference, NoPlanError, infer, inference
+    from lingsched.analysis.inferring import Inference, NoPlanError, infer, inference
     from lingsched.analysis.plots import plot
     from lingsched.logs import Log, read_log
     from lingsched.plan.branching import branch

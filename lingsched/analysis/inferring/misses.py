@@ -5,18 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import (
-    evidence,
-    forms,
-    guessing,
-    roundest,
-    solving,
-)
-from lingsched.analysis.auditing.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
-from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.search import NEAR
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring import evidence, forms, guessing, roundest, solving
+from lingsched.analysis.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
+from lingsched.analysis.inferring.last_ramp import LastRamp
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.search import NEAR
+from lingsched.analysis.inferring.solving import Solver, Trial
 from lingsched.plan.round_numbers import nearest
 
 _DIGITS = 4

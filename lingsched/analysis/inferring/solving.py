@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms, minimax
-from lingsched.analysis.auditing.inferring.forms import Batch, Form, Numbers, WarmedDecay
-from lingsched.analysis.auditing.inferring.rows import Rows
+from lingsched.analysis.inferring import forms, minimax
+from lingsched.analysis.inferring.forms import Batch, Form, Numbers, WarmedDecay
+from lingsched.analysis.inferring.rows import Rows
 from lingsched.plan.sampling import Values
 
 _DAMPINGS = np.array([1e-15, 1e-11, 1e-8, 1e-6, 1e-4, 1e-2, 0.1, 1, 5, 50])[:, None]

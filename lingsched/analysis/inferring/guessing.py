@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import decays, forms, solving, warmups
-from lingsched.analysis.auditing.inferring.forms import Join, WarmedDecay
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring import decays, forms, solving, warmups
+from lingsched.analysis.inferring.forms import Join, WarmedDecay
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Solver, Trial
 from lingsched.plan.round_numbers import nearest
 
 _GROWTHS = np.array([1, 1.5, 2, 3, 4])

@@ -7,10 +7,10 @@ import numpy as np
 
 from lingsched.analysis.auditing import wrong_step
 from lingsched.analysis.auditing.epochs import MeanFit
-from lingsched.analysis.auditing.inferring.judging import Candidate, Judge
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.search import Search
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring.judging import Candidate, Judge
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.search import Search
+from lingsched.analysis.inferring.solving import Solver, Trial
 
 ADVICE = (
     "The run trails this plan, as when updates are skipped. "

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import lags, misses, open_points
-from lingsched.analysis.auditing.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
-from lingsched.analysis.auditing.inferring.rows import an_epoch_late
-from lingsched.analysis.auditing.inferring.search import Search
-from lingsched.analysis.auditing.inferring.solving import Solver
 from lingsched.analysis.auditing.verdict import Departure, audit, departure_of
+from lingsched.analysis.inferring import lags, misses, open_points
+from lingsched.analysis.inferring.judging import ROWS_FOR_EACH_NUMBER, Candidate, Judge
+from lingsched.analysis.inferring.rows import an_epoch_late
+from lingsched.analysis.inferring.search import Search
+from lingsched.analysis.inferring.solving import Solver
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.plan import Plan

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import decays, forms, solving
-from lingsched.analysis.auditing.inferring.forms import Numbers, Phased, WarmedDecay
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring import decays, forms, solving
+from lingsched.analysis.inferring.forms import Numbers, Phased, WarmedDecay
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Trial
 
 _MOST_PHASES = 7
 _SHAPES = ("linear", "inverse_sqrt", "cosine", "exponential", "one_minus_sqrt", "polynomial")

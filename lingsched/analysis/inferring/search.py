@@ -3,17 +3,10 @@
 import math
 from collections.abc import Callable
 
-from lingsched.analysis.auditing.inferring import (
-    evidence,
-    forms,
-    guessing,
-    phases,
-    roundest,
-    solving,
-)
-from lingsched.analysis.auditing.inferring.judging import Candidate, Judge
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring import evidence, forms, guessing, phases, roundest, solving
+from lingsched.analysis.inferring.judging import Candidate, Judge
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Solver, Trial
 from lingsched.plan.round_numbers import neighbours
 
 NEAR = 4

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import evidence, forms
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring import evidence, forms
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.last_ramp import LastRamp
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Solver, Trial
 
 _NOTICEABLE = 0.01
 """A number is open if the rows let it move by this share of itself."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring import forms
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Trial
 
 _MOST_STEPS = 1e10
 

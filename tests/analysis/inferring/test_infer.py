@@ -12,7 +12,7 @@ from lingsched import Run, analysis
 from lingsched.analysis import Log
 from lingsched.errors import ConfigError
 from lingsched.logs.log import Epochs
-from tests.analysis.auditing.inferring.families import NAMES, build, families, random_log, written
+from tests.analysis.inferring.families import NAMES, build, families, random_log, written
 
 COSINE = {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 173, "final": 2.5e-5}
 

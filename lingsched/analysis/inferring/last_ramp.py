@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.solving import Trial
 from lingsched.plan.round_numbers import MOST_DIGITS, digits, nearest
 
 _POWERS_OF_TIME = {"linear": 1, "one_minus_sqrt": 0.5}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Trial
 from lingsched.plan.round_numbers import neighbours
 from lingsched.plan.sampling import Values
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from lingsched.analysis.auditing.inferring import evidence, forms, warmups
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.last_ramp import LastRamp
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
+from lingsched.analysis.inferring import evidence, forms, warmups
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.last_ramp import LastRamp
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Solver, Trial
 from lingsched.plan.round_numbers import digits, neighbours
 
 _MOST_DIGITS = 12

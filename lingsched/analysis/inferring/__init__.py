@@ -6,11 +6,6 @@
 If there is none, `lags` looks for a plan that the run trails, and `misses` for the nearest.
 """
 
-from lingsched.analysis.auditing.inferring.inferences import (
-    Inference,
-    NoPlanError,
-    infer,
-    inference,
-)
+from lingsched.analysis.inferring.inferences import Inference, NoPlanError, infer, inference
 
 __all__ = ["Inference", "NoPlanError", "infer", "inference"]

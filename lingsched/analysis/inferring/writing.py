@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms
-from lingsched.analysis.auditing.inferring.forms import Numbers, Phased, WarmedDecay
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring import forms
+from lingsched.analysis.inferring.forms import Numbers, Phased, WarmedDecay
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Trial
 from lingsched.plan.round_numbers import digits, nearest
 
 Config = dict[str, Any]

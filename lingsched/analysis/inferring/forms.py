@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring.rows import Rows
+from lingsched.analysis.inferring.rows import Rows
 from lingsched.plan.sampling import Values
 
 Numbers = dict[str, float]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing import tolerance
-from lingsched.analysis.auditing.inferring import roundest, writing
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows, readings, steps_per_epoch
-from lingsched.analysis.auditing.inferring.solving import Solver, Trial
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.verdict import read_what_counts
+from lingsched.analysis.inferring import roundest, writing
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows, readings, steps_per_epoch
+from lingsched.analysis.inferring.solving import Solver, Trial
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, plain
 from lingsched.logs import Log

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.analysis.auditing.inferring import forms, solving
-from lingsched.analysis.auditing.inferring.forms import WarmedDecay
-from lingsched.analysis.auditing.inferring.roundest import Facts
-from lingsched.analysis.auditing.inferring.rows import Rows
-from lingsched.analysis.auditing.inferring.solving import Trial
+from lingsched.analysis.inferring import forms, solving
+from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.roundest import Facts
+from lingsched.analysis.inferring.rows import Rows
+from lingsched.analysis.inferring.solving import Trial
 
 _STRETCHES = np.array([1, 1.01, 1.05, 1.15, 1.3, 1.6, 2, 2.5, 3.3, 5, 10, 30])
 """Guesses at a decay's length, as multiples of the part that the log shows."""
