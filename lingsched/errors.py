@@ -140,17 +140,17 @@ def brief(value: object) -> str:
     return printer.repr(value)
 
 
-def closest(name: object, known: Iterable[str], likeness: float = 0.6) -> str | None:
+def closest(name: object, known: Iterable[str], similarity: float = 0.6) -> str | None:
     """The known name that `name` may be a misspelling of, in any letter case.
 
     Args:
         name: What the user wrote.
         known: The names that there are.
-        likeness: From 0 to 1, how alike the two must be.
+        similarity: From 0 to 1, how alike the two must be.
     """
     by_lower_case = {option.lower(): option for option in known}
     written = str(name).lower()[:100]  # Matching takes quadratic time.
-    matches = difflib.get_close_matches(written, by_lower_case, n=1, cutoff=likeness)
+    matches = difflib.get_close_matches(written, by_lower_case, n=1, cutoff=similarity)
     return by_lower_case[matches[0]] if matches else None
 
 

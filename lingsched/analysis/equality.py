@@ -10,7 +10,7 @@ from lingsched.analysis.frameworks import values
 from lingsched.curves import Callback, Curve, Ramp
 from lingsched.errors import BackendError, MissingExtraError
 from lingsched.plan import sampling
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.schedule import BaseSchedule
 
 TOLERANCE = 2e-5
@@ -124,7 +124,7 @@ def comparable(schedule: BaseSchedule) -> BaseSchedule:
     return schedule.Replayed()
 
 
-def telling_steps(curve: Curve, total_steps: int | None) -> Steps:
+def telling_steps(curve: Curve, total_steps: int | None) -> StepArray:
     """Steps across the run, and on and either side of every breakpoint, in order."""
     return np.union1d(
         sampling.sample(curve, sampling.horizon(curve, total_steps)),
@@ -133,7 +133,7 @@ def telling_steps(curve: Curve, total_steps: int | None) -> Steps:
 
 
 def evaluate_in_modes(
-    schedule: BaseSchedule, steps: Steps, modes: Mapping[str, Mode]
+    schedule: BaseSchedule, steps: StepArray, modes: Mapping[str, Mode]
 ) -> tuple[dict[str, Values], dict[str, str]]:
     """The values from each mode that can run, and the reasons why the others cannot."""
     results = {}
@@ -150,7 +150,7 @@ def evaluate_in_modes(
     return results, skipped
 
 
-def _scale(curve: Curve, steps: Steps, table: Values) -> Values:
+def _scale(curve: Curve, steps: StepArray, table: Values) -> Values:
     """The size against which each step's differences are measured, which is mostly its value.
 
     Where a ramp crosses zero, its value is far smaller than its rounding error. So all of such a
@@ -171,7 +171,7 @@ def _scale(curve: Curve, steps: Steps, table: Values) -> Values:
     return np.asarray(scale)
 
 
-def relative_spread(curve: Curve, steps: Steps, table: Values, negligible: float) -> Values:
+def relative_spread(curve: Curve, steps: StepArray, table: Values, negligible: float) -> Values:
     """How far apart the modes are at each step, relative to the value.
 
     Args:

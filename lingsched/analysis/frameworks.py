@@ -9,14 +9,14 @@ import numpy as np
 
 from lingsched.backends import FRAMEWORKS, Array
 from lingsched.errors import InvalidValueError, import_extra
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.py_utils import GlobalStepContext
 from lingsched.schedule import BaseSchedule
 
 
 def values(
     schedule: BaseSchedule,
-    steps: Sequence[int] | Steps,
+    steps: Sequence[int] | StepArray,
     backend: str = "numpy",
     compiler: str | None = None,
     *,
@@ -67,7 +67,7 @@ def values(
 
 
 def _in_tensorflow(
-    tf: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None
+    tf: ModuleType, schedule: BaseSchedule, steps: StepArray, compiler: str | None
 ) -> Values:
     def read(step: Array) -> Array:
         with GlobalStepContext(step):
@@ -82,7 +82,7 @@ def _in_tensorflow(
 
 
 def _in_tensorflow_one_by_one(
-    tf: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None
+    tf: ModuleType, schedule: BaseSchedule, steps: StepArray, compiler: str | None
 ) -> Values:
     def read(step: Array) -> Array:
         return schedule(step)
@@ -106,11 +106,15 @@ def _errors_only(logger: logging.Logger) -> Iterator[None]:
 
 
 def _in_jax(
-    jax: ModuleType, schedule: BaseSchedule, steps: Steps, compiler: str | None, one_by_one: bool
+    jax: ModuleType,
+    schedule: BaseSchedule,
+    steps: StepArray,
+    compiler: str | None,
+    one_by_one: bool,
 ) -> Values:
     """Uses JAX as the user has set it up, and turns x64 on only for what 32 bits cannot hold."""
 
-    def evaluate(some_steps: Steps) -> Array:
+    def evaluate(some_steps: StepArray) -> Array:
         function = jax.jit(schedule.value) if compiler else schedule.value
         if one_by_one:
             return [float(function(jax.numpy.asarray(step))) for step in some_steps]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lingsched.plan import sampling
 from lingsched.plan.profiles import Profile
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 Indices = NDArray[np.intp]
 
@@ -118,7 +118,7 @@ def _edges(length: int, count: int, log_x: bool) -> Values:
     return np.linspace(0, length, count, endpoint=False, dtype=np.float64)
 
 
-def _columns(steps: Steps, edges: Values) -> list[tuple[int, int]]:
+def _columns(steps: StepArray, edges: Values) -> list[tuple[int, int]]:
     """The ranges of indices into which the edges cut `steps`. None is empty."""
     cuts = np.searchsorted(steps, np.ceil(edges).astype(np.int64))
     return list(pairwise(sorted({0, *cuts.tolist(), len(steps)})))

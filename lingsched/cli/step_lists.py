@@ -11,7 +11,7 @@ from lingsched import limits, units
 from lingsched.cli import options
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
-from lingsched.plan.sampling import Steps
+from lingsched.plan.sampling import StepArray
 from lingsched.run import Run
 
 
@@ -22,7 +22,7 @@ class _Span(NamedTuple):
     gap: Fraction
     length: int
 
-    def steps(self) -> Steps:
+    def steps(self) -> StepArray:
         if self.gap.denominator == 1:
             # `np.arange(start, stop, step)` works out its length in floats, and miscounts.
             return math.ceil(self.first) + int(self.gap) * np.arange(self.length, dtype=np.int64)
@@ -34,7 +34,7 @@ class _Span(NamedTuple):
         return np.fromiter(rounded_up, np.int64, self.length)
 
 
-def parse_steps(text: str, run: Run) -> Steps:
+def parse_steps(text: str, run: Run) -> StepArray:
     """The steps that a list such as `0,10,100:1000:100` names, in its order."""
     spans = [span for item in text.split(",") for span in _parse_item(item, run)]
     count = sum(span.length for span in spans)

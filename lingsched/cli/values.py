@@ -13,7 +13,7 @@ from lingsched.cli.output import ExitCode
 from lingsched.cli.step_lists import parse_steps
 from lingsched.errors import under
 from lingsched.plan import Plan, sampling
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 SUMMARY = "Print each schedule's value at some steps, as CSV or JSON."
 
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _tenths_of_the_run(plan: Plan) -> Steps:
+def _tenths_of_the_run(plan: Plan) -> StepArray:
     length = max(
         sampling.horizon(schedule.Replayed().curve, plan.total_steps) for schedule in plan.values()
     )
@@ -67,7 +67,7 @@ def _tenths_of_the_run(plan: Plan) -> Steps:
     return np.unique([*starts, length - 1])
 
 
-def _print_csv(steps: Steps, columns: dict[str, Values]) -> None:
+def _print_csv(steps: StepArray, columns: dict[str, Values]) -> None:
     csv.writer(sys.stdout, lineterminator="\n").writerow(["step", *map(_header, columns)])
     # There may be millions of rows, of which `head` wants ten.
     for start in range(0, len(steps), _ROWS_AT_ONCE):

@@ -58,7 +58,7 @@ def _require_effect(edit: Override, document: Document, account: Account, tool: 
     if Source(document.data).has(edit.path):
         warnings.warn(f"{edit.source} changes nothing in the plan.", stacklevel=2)
         return
-    likely = accounting.likely_meant(steps, account.asked, likeness=0.6)
+    likely = accounting.likely_meant(steps, account.asked, similarity=0.6)
     guess = "" if likely is None else f" Did you mean source.{likely}?"
     problem = f"is not in the file, and is no key of {tool.name} that this plan depends on.{guess}"
     raise ConfigError(problem, edit.path, edit.source)

@@ -14,7 +14,7 @@ from lingsched.errors import import_extra
 from lingsched.forecast.forecaster import Forecaster
 from lingsched.forecast.rates import schedule_name
 from lingsched.plan import Plan, as_plan
-from lingsched.plan.sampling import Steps
+from lingsched.plan.sampling import StepArray
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,5 +79,5 @@ def plot(
     return figure
 
 
-def _spread(first: int, last: int) -> Steps:
+def _spread(first: int, last: int) -> StepArray:
     return np.unique(np.linspace(first, last, _POINTS).astype(np.int64))

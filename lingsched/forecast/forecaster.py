@@ -16,7 +16,7 @@ from lingsched.forecast.rates import Rates
 from lingsched.forecast.runs import MeasuredRun
 from lingsched.forecast.sums import History
 from lingsched.plan import Plan, as_plan
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 TIE = 0.01
 """A predicted gap below this has had the wrong sign in up to a third of the published pairs."""
@@ -170,7 +170,7 @@ class Forecaster:
     def _candidate(self, plan: Plan, length: int) -> Rates:
         return rates.of_plan(plan, rates.schedule_name(plan, self.schedule), length)
 
-    def _history(self, of: Rates, steps: Steps) -> History:
+    def _history(self, of: Rates, steps: StepArray) -> History:
         return History(of.values[: steps.max(initial=0) + 1] / self._peak, steps)
 
     def _outcome(self, name: str, candidate: Rates, step: int, overruled: list[str]) -> Outcome:
@@ -260,7 +260,7 @@ def _settle(doubts: Iterable[str], *, force: bool) -> list[str]:
     return found
 
 
-def _whole_steps(steps: ArrayLike, length: int | None) -> Steps:
+def _whole_steps(steps: ArrayLike, length: int | None) -> StepArray:
     asked = np.asarray(steps)
     highest = np.inf if length is None else length
     is_numeric = asked.dtype.kind in "iuf"

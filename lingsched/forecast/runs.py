@@ -18,7 +18,7 @@ from lingsched.logs.losses import Losses
 from lingsched.logs.reading import logs_in
 from lingsched.logs.table import Table
 from lingsched.plan import Plan
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 _SHARE_SKIPPED = 1 / 8
 """Early in a run the loss is not yet a power law, and would bend the fit."""
@@ -48,7 +48,7 @@ class MeasuredRun:
     log: str
     column: str
     rates: Rates
-    steps: Steps
+    steps: StepArray
     losses: Values
     departure: str
     remarks: list[str]
@@ -193,7 +193,7 @@ def _length(plan: Plan, found: Losses) -> int:
     return plan.total_steps if plan.total_steps - last <= interval else last
 
 
-def _averaged(steps: Steps, values: Values) -> tuple[Steps, Values]:
+def _averaged(steps: StepArray, values: Values) -> tuple[StepArray, Values]:
     if len(steps) <= _MOST_POINTS:
         return steps, values
     starts = np.linspace(0, len(steps), _MOST_POINTS, endpoint=False).astype(np.int64)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 # The most cuts that are made in each of three ways. See `History._cuts`.
 _CUTS_BY_AGE = 64
@@ -35,7 +35,7 @@ class Terms(NamedTuple):
         age: `t - k + 1`.
     """
 
-    point: Steps
+    point: StepArray
     weight: Values
     log_rate: Values
     distance: Values
@@ -52,7 +52,7 @@ class History:
     """
 
     rates: Values
-    steps: Steps
+    steps: StepArray
 
     @cached_property
     def totals(self) -> Values:
@@ -88,7 +88,7 @@ class History:
         return np.diff(self.rates, prepend=0)
 
     @cached_property
-    def _cuts(self) -> Steps:
+    def _cuts(self) -> StepArray:
         """For each of the steps, the updates at which its segments begin, and the last one ends."""
         counts = self.steps[:, np.newaxis] + 1
         by_age = counts - np.rint(counts ** np.linspace(0, 1, _CUTS_BY_AGE))

@@ -69,7 +69,7 @@ def _warn_if_misspelt(cls: type, name: str, value: Any, inherited: dict[str, Fie
     is_method_or_property = callable(value) or hasattr(value, "__get__")
     if is_method_or_property or not name.islower():
         return
-    likely = closest(name, inherited, likeness=0.8)
+    likely = closest(name, inherited, similarity=0.8)
     if likely is not None:
         warnings.warn(
             f"{cls.__qualname__}.{name} is not a field, so it sets no default: "

@@ -13,7 +13,7 @@ from lingsched.hyperparams import plain
 from lingsched.optim.groups import Group
 from lingsched.plan import Plan, group_pairs, sampling
 from lingsched.plan.groups import groups_of
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 
 TOLERANCE = 1e-9
 """The relative difference up to which two values are the same."""
@@ -225,7 +225,7 @@ def compare_curves(a: Curve, b: Curve, until: int | None) -> CurveDiff:
             same = np.isclose(in_a, in_b, rtol=TOLERANCE, atol=rounding_near_zero, equal_nan=True)
             return np.where(same, 0, np.nan_to_num(np.abs(in_a - in_b), nan=np.inf))
 
-    def gap_sizes(steps: Steps) -> Values:
+    def gap_sizes(steps: StepArray) -> Values:
         return gaps_between(sampling.evaluate(a, steps), sampling.evaluate(b, steps))
 
     def gap_at(step: int) -> Gap:

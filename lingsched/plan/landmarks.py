@@ -11,7 +11,7 @@ from lingsched.curves import Curve, Role
 from lingsched.errors import join
 from lingsched.plan import sampling
 from lingsched.plan.profiles import Profile, profile
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.schedule import BaseSchedule
 
 _Trend = Literal["rises", "falls", "holds", "varies"]
@@ -112,7 +112,9 @@ def landmarks_of(schedule: BaseSchedule, seen: Profile) -> Landmarks:
     )
 
 
-def _stretches(schedule: BaseSchedule, steps: Steps, values: Values, length: int) -> list[Stretch]:
+def _stretches(
+    schedule: BaseSchedule, steps: StepArray, values: Values, length: int
+) -> list[Stretch]:
     fields = _fields_by_step(schedule.curve, length)
     amounts = {
         join(path, field): amount

@@ -8,7 +8,7 @@ import numpy as np
 
 from lingsched.curves import Curve
 from lingsched.plan import Plan, sampling
-from lingsched.plan.sampling import Mask, Sample, Steps, Values
+from lingsched.plan.sampling import Mask, Sample, StepArray, Values
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -32,7 +32,7 @@ class Profile:
 
     curve: Curve
     sample: Sample
-    steps: Steps
+    steps: StepArray
     values: Values
     peak_step: int
     mean: float
@@ -87,7 +87,9 @@ def is_zero(values: Values) -> Mask:
     return np.asarray(np.abs(values) < _FLOAT32.tiny)
 
 
-def _onset(holds: Callable[[Values], Mask], curve: Curve, sample: Sample, seen: Steps) -> list[int]:
+def _onset(
+    holds: Callable[[Values], Mask], curve: Curve, sample: Sample, seen: StepArray
+) -> list[int]:
     """The first step at which a condition holds, and the one before. Empty if it was not `seen`."""
     if len(seen) == 0:
         return []
@@ -96,12 +98,12 @@ def _onset(holds: Callable[[Values], Mask], curve: Curve, sample: Sample, seen: 
 
 
 def _with_zeros_in_full(
-    curve: Curve, sample: Sample, steps: Steps, values: Values
-) -> tuple[Steps, Values]:
-    def is_zero_at(some: Steps) -> Mask:
+    curve: Curve, sample: Sample, steps: StepArray, values: Values
+) -> tuple[StepArray, Values]:
+    def is_zero_at(some: StepArray) -> Mask:
         return is_zero(sampling.evaluate(curve, some))
 
-    def begins_two_zeros(some: Steps) -> Mask:
+    def begins_two_zeros(some: StepArray) -> Mask:
         # The first steps are always in a sample, and zeros there must not hide later ones.
         return is_zero_at(some) & is_zero_at(some + 1) & (some > 0) & (some < sample.length - 1)
 
@@ -118,7 +120,9 @@ def _with_zeros_in_full(
     return _with(np.array(found), curve, steps, values)
 
 
-def _with(more: Steps, curve: Curve, steps: Steps, values: Values) -> tuple[Steps, Values]:
+def _with(
+    more: StepArray, curve: Curve, steps: StepArray, values: Values
+) -> tuple[StepArray, Values]:
     """The steps and values, with those of `more` in their places. None is after the last step."""
     more = sampling.distinct(more)
     places = np.searchsorted(steps, more)

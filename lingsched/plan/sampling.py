@@ -16,7 +16,7 @@ from lingsched import backends, limits
 from lingsched.curves import Curve
 from lingsched.plan import knots
 
-Steps = NDArray[np.int64]
+StepArray = NDArray[np.int64]
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
@@ -64,19 +64,19 @@ def horizon(curve: Curve, total_steps: int | None) -> int:
     return min(max(length, _SHORTEST_HORIZON), limits.LAST_STEP)
 
 
-def distinct(*several: Steps) -> Steps:
+def distinct(*several: StepArray) -> StepArray:
     """All of these steps in order, each once. `np.unique` takes many times as long."""
     steps = np.sort(np.concatenate(several))
     return np.asarray(steps[np.diff(steps, prepend=steps[:1] - 1) > 0])
 
 
-def around(places: Iterable[float]) -> Steps:
+def around(places: Iterable[float]) -> StepArray:
     """The whole steps on and either side of each knot."""
     floors = [math.floor(knot) for knot in places if 0 <= knot <= limits.LAST_STEP]
     return _around(np.array(floors, np.int64))
 
 
-def _around(floors: Steps) -> Steps:
+def _around(floors: StepArray) -> StepArray:
     # A knot that is a fraction takes effect at the step above it, so this reaches one further up.
     steps = distinct(floors - 1, floors, floors + 1, floors + 2)
     return steps[steps >= 0]
@@ -99,7 +99,7 @@ class Sample:
         budget = BUDGET if budget is None else budget
         self.length = length
         self.is_complete = length <= budget
-        self.steps: Steps
+        self.steps: StepArray
         if self.is_complete:
             self.steps = np.arange(length)
             return
@@ -131,7 +131,7 @@ class Sample:
             means = values[np.searchsorted(self.steps, self._pairs)].mean(axis=0)
             return float(np.sum(means * (self._widths / self.length)))
 
-    def highest(self, function: Callable[[Steps], Values], values: Values) -> int:
+    def highest(self, function: Callable[[StepArray], Values], values: Values) -> int:
         """The first step at which `function`, which has these `values` at `steps`, is highest."""
         heights = _heights(values)
         if self.is_complete:
@@ -141,13 +141,13 @@ class Sample:
             starts.append(self.steps[part[np.argmax(heights[part])]])
         return self._climb(lambda steps: _heights(function(steps)), np.array(starts))
 
-    def first(self, holds: Callable[[Steps], Mask], seen: Steps) -> int:
+    def first(self, holds: Callable[[StepArray], Mask], seen: StepArray) -> int:
         """The first step at which a condition holds. It does at the steps `seen`, in order."""
         if self.is_complete:
             return int(seen[0])
         return self._climb(lambda steps: holds(steps).astype(float), seen[:_STARTS])
 
-    def _climb(self, height: Callable[[Steps], Values], places: Steps) -> int:
+    def _climb(self, height: Callable[[StepArray], Values], places: StepArray) -> int:
         """Moves each place to a higher step, or an earlier one as high, until none can move."""
         settled = []
         for _ in range(_MOST_ROUNDS):
@@ -163,7 +163,7 @@ class Sample:
         return int(ends[np.argmax(height(ends))])
 
     @cached_property
-    def _moves(self) -> Steps:
+    def _moves(self) -> StepArray:
         """Distances of all sizes, in steps and in whole periods, which keep a place's phase."""
         periods = self._periods[:_MOST_PERIODS_FOLLOWED]
         strides = {Fraction(1), *periods}
@@ -181,7 +181,7 @@ class Sample:
         return distinct(-forward, forward)
 
 
-def _strata(at_knots: Steps, length: int, count: int) -> Steps:
+def _strata(at_knots: StepArray, length: int, count: int) -> StepArray:
     """The edges of the strata, from 0 to `length`. Each of `at_knots` is a stratum by itself."""
     even = np.linspace(0, length, count + 1)
     early = np.geomspace(1, length, min(count, _LOG_SPACED_STRATA))
@@ -191,7 +191,7 @@ def _strata(at_knots: Steps, length: int, count: int) -> Steps:
     return distinct(spread[spread < length], at_knots, at_knots + 1)
 
 
-def _over_all_phases(pairs: Steps, edges: Steps, period: int) -> Steps:
+def _over_all_phases(pairs: StepArray, edges: StepArray, period: int) -> StepArray:
     """Moves the steps within their strata, so that they cover the phases of a period evenly.
 
     Scattered steps do so only roughly, which leaves an error in the third digit of a mean.
@@ -211,7 +211,7 @@ def _heights(values: Values) -> Values:
     return np.asarray(np.fmax(values, -np.inf))
 
 
-def sample(curve: Curve, last: int, count: int = 1000) -> Steps:
+def sample(curve: Curve, last: int, count: int = 1000) -> StepArray:
     """A small `Sample` from 0 to `last`, for work that costs much at each step.
 
     It has every step if `last` is at most four times `count`.
@@ -228,7 +228,7 @@ def just_before(places: Values) -> Values:
     return np.asarray(places - distance)
 
 
-def first(holds: Callable[[Steps], Mask], steps: Steps, index: int) -> int:
+def first(holds: Callable[[StepArray], Mask], steps: StepArray, index: int) -> int:
     """The step at which a condition begins to hold, found by bisection.
 
     The condition must hold at the sample `steps[index]`, and not at the sample before it.

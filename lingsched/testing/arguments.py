@@ -10,7 +10,7 @@ from lingsched import limits
 from lingsched.backends import FRAMEWORKS
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 from lingsched.plan import Plan
-from lingsched.plan.sampling import Steps
+from lingsched.plan.sampling import StepArray
 from lingsched.schedule import BaseSchedule
 from lingsched.testing.references import Function, as_function
 
@@ -50,7 +50,7 @@ def references(reference: object, names: list[str]) -> dict[str, Function]:
     return {name: as_function(function) for name, function in reference.items()}
 
 
-def steps(given: Iterable[int]) -> Steps:
+def steps(given: Iterable[int]) -> StepArray:
     """The steps in order, each once."""
     with under("steps"):
         if not isinstance(given, Iterable):

@@ -17,7 +17,7 @@ from lingsched.analysis.equality import (
 from lingsched.backends import FRAMEWORKS
 from lingsched.curves import Opaque
 from lingsched.plan import Plan, sampling
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.schedule import BaseSchedule
 from lingsched.testing import arguments, references
 from lingsched.testing.references import Function, Reference
@@ -121,7 +121,7 @@ def assert_equivalent(
 def _compare(
     schedule: BaseSchedule,
     function: Function | None,
-    steps: Steps | None,
+    steps: StepArray | None,
     rtol: float,
     atol: float | None,
     required: list[str],
@@ -157,7 +157,7 @@ def _compare(
     return Compared(len(steps), [*results, "reference"], skipped)
 
 
-def _evaluate(schedule: BaseSchedule, steps: Steps) -> tuple[dict[str, Values], dict[str, str]]:
+def _evaluate(schedule: BaseSchedule, steps: StepArray) -> tuple[dict[str, Values], dict[str, str]]:
     results: dict[str, Values] = {}
     skipped: dict[str, str] = {}
     # Raw code is written for the one step of a training loop, and may be wrong for an array.
@@ -192,7 +192,7 @@ def _check_coverage(
     raise _Failure("\n".join(lines))
 
 
-def _compare_modes(steps: Steps, results: dict[str, Values], tolerance: Tolerance) -> None:
+def _compare_modes(steps: StepArray, results: dict[str, Values], tolerance: Tolerance) -> None:
     difference = tolerance.difference(steps, results)
     if difference is None:
         return
@@ -203,7 +203,7 @@ def _compare_modes(steps: Steps, results: dict[str, Values], tolerance: Toleranc
 
 def _compare_reference(
     function: Function,
-    steps: Steps,
+    steps: StepArray,
     mode: str,
     ours: Values,
     tolerance: Tolerance,
@@ -214,13 +214,13 @@ def _compare_reference(
         theirs = references.call(function, steps)
     except references.CallError as error:
         # A formula that counts from 1 often divides by the step.
-        likeness = references.one_step_off(function, steps, ours, tolerance)
-        raise _Failure(f"{error}\n{likeness}".rstrip()) from error.__cause__
+        similarity = references.one_step_off(function, steps, ours, tolerance)
+        raise _Failure(f"{error}\n{similarity}".rstrip()) from error.__cause__
     if theirs.in_float32 and may_widen:
         tolerance = replace(tolerance, atol=float32_rounding(ours))
     difference = tolerance.difference(steps, {mode: ours, "the reference": theirs.values})
     if difference is None:
         return
-    likeness = references.one_step_off(function, steps, ours, tolerance)
-    likeness = likeness or references.other_likeness(steps, ours, theirs.values, tolerance)
-    raise _Failure(f"{difference}\n{likeness}".rstrip())
+    similarity = references.one_step_off(function, steps, ours, tolerance)
+    similarity = similarity or references.other_similarity(steps, ours, theirs.values, tolerance)
+    raise _Failure(f"{difference}\n{similarity}".rstrip())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeAlias, runtime_
 import numpy as np
 
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.testing.tolerance import Tolerance, float32_rounding
 
 Function: TypeAlias = Callable[[int], SupportsFloat]
@@ -60,7 +60,7 @@ def as_function(reference: object) -> Function:
     return reference
 
 
-def call(function: Function, steps: Steps) -> Answers:
+def call(function: Function, steps: StepArray) -> Answers:
     """Calls the reference with each step in turn, as a plain int."""
     values = []
     dtypes = set()
@@ -90,7 +90,7 @@ def is_quick(function: Function) -> bool:
     return isinstance(function(0), int | float | np.number)
 
 
-def one_step_off(function: Function, steps: Steps, ours: Values, tolerance: Tolerance) -> str:
+def one_step_off(function: Function, steps: StepArray, ours: Values, tolerance: Tolerance) -> str:
     """Says so if the reference is the schedule one step early or late. Otherwise it is empty."""
     for shift, argument in ((1, "step + 1"), (-1, "step - 1")):
         # The reference need not be defined outside the steps that were asked for.
@@ -109,7 +109,7 @@ def one_step_off(function: Function, steps: Steps, ours: Values, tolerance: Tole
     return ""
 
 
-def other_likeness(steps: Steps, ours: Values, theirs: Values, tolerance: Tolerance) -> str:
+def other_similarity(steps: StepArray, ours: Values, theirs: Values, tolerance: Tolerance) -> str:
     """Says so if only rounding or a constant factor parts the two. Otherwise it is empty."""
     if not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
         return ""

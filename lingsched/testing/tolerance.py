@@ -7,7 +7,7 @@ import numpy as np
 
 from lingsched.analysis.equality import NEGLIGIBLE, relative_spread
 from lingsched.curves import Curve
-from lingsched.plan.sampling import Mask, Steps, Values
+from lingsched.plan.sampling import Mask, StepArray, Values
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Tolerance:
     rtol: float
     atol: float
 
-    def exceeded(self, steps: Steps, *rows: Values) -> Mask:
+    def exceeded(self, steps: StepArray, *rows: Values) -> Mask:
         """For each step, whether any two of the rows are too far apart."""
         table = np.stack(rows)
         with np.errstate(all="ignore"):
@@ -32,7 +32,7 @@ class Tolerance:
         spread = relative_spread(self.curve, steps, table, negligible=0)
         return np.asarray((spread > self.rtol) & ~is_near)
 
-    def difference(self, steps: Steps, results: Mapping[str, Values]) -> str | None:
+    def difference(self, steps: StepArray, results: Mapping[str, Values]) -> str | None:
         """Names the first step that is out of bounds and the furthest, if there is one."""
         wrong = np.flatnonzero(self.exceeded(steps, *results.values()))
         if len(wrong) == 0:

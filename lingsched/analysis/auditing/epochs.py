@@ -9,7 +9,7 @@ from lingsched import limits
 from lingsched.analysis.auditing.fitting import Clock, Fit, Rows, lagging
 from lingsched.logs import Epochs
 from lingsched.logs.epochs import seems_to_count_from_one
-from lingsched.plan.sampling import Steps, Values
+from lingsched.plan.sampling import StepArray, Values
 from lingsched.run import Run
 from lingsched.units import Amount
 
@@ -28,7 +28,7 @@ class MeanFit(Fit):
 
     first_batch = 1
 
-    def __init__(self, fit: Fit, starts: Steps, stops: Steps) -> None:
+    def __init__(self, fit: Fit, starts: StepArray, stops: StepArray) -> None:
         vars(self).update(vars(fit.placed(starts)))
         self.slack = fit.slack + MEAN_TOLERANCE * np.abs(fit.rates)
         self._lengths = np.maximum(stops - starts, 1)
@@ -97,7 +97,7 @@ def _numberings(epochs: Epochs) -> list[int]:
     return [1, 0]
 
 
-def _first_steps(epochs: Steps, run: Run) -> Steps:
+def _first_steps(epochs: StepArray, run: Run) -> StepArray:
     """The first step of each epoch, where they are counted from 0."""
     if run.params.steps_per_epoch is None and run.batch_changes():
         times = [run.time_at(Amount(Fraction(epoch), "epochs")) for epoch in epochs.tolist()]

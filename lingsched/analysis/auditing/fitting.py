@@ -11,12 +11,12 @@ from lingsched.analysis.auditing import tolerance
 from lingsched.curves import Curve
 from lingsched.logs import Log
 from lingsched.plan import sampling
-from lingsched.plan.sampling import Mask, Steps, Values
+from lingsched.plan.sampling import Mask, StepArray, Values
 
 Numbers = NDArray[Any]
 """Candidates for a clock's number: whole lags, or ratios that may be fractions."""
 
-Rows = slice | Steps
+Rows = slice | StepArray
 """Some rows of a log, by their indices."""
 
 F = TypeVar("F", bound="Fit")
@@ -74,7 +74,7 @@ class Fit:
         fit.factor *= factor
         return fit
 
-    def placed(self: F, steps: Steps) -> F:
+    def placed(self: F, steps: StepArray) -> F:
         """The same rates at other steps."""
         fit = copy.copy(self)
         fit.steps = steps
@@ -164,7 +164,7 @@ class Fit:
         best, stop = self.explain_most(clock, numbers, start)
         return best if stop == self.row_count else None
 
-    def screening_rows(self, start: int) -> Steps:
+    def screening_rows(self, start: int) -> StepArray:
         """A few rows from `start` on. Some crowd near it, since a long log may end flat."""
         count = self.row_count - start
         even = np.linspace(0, count - 1, _SCREENING_ROWS)

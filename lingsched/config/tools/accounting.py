@@ -80,11 +80,11 @@ def refuse_unread(data: Any, account: Account, asked_for_rate: set[Steps], tool:
             )
 
 
-def likely_meant(steps: Steps, asked: set[Steps], likeness: float = _MISSPELT) -> str | None:
+def likely_meant(steps: Steps, asked: set[Steps], similarity: float = _MISSPELT) -> str | None:
     """The path of the key in `asked`, in the same section, that `steps` may be a misspelling of."""
     *section, name = steps
     siblings = sorted(other[-1] for other in asked if other and list(other[:-1]) == section)
-    likely = closest(name, siblings, likeness)
+    likely = closest(name, siblings, similarity)
     return None if likely is None else ".".join([*section, likely])
 
 

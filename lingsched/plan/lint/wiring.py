@@ -66,5 +66,5 @@ def _field_meant_by(name: str) -> str | None:
     words = [word.lower() for word in re.split(r"[\W_]|(?<=[a-z\d])(?=[A-Z][a-z])", name)]
     bare = "".join(word for word in words if word not in _FILLER_WORDS)
     if len(bare) >= _LONG_NAME:
-        bare = closest(bare, spellings, likeness=_LIKENESS) or bare
+        bare = closest(bare, spellings, similarity=_LIKENESS) or bare
     return spellings.get(bare)
