@@ -1,4 +1,4 @@
-"""Reads text as people save it, and writes files whole or not at all."""
+"""Reads whole files in any common encoding or compression, and writes files atomically."""
 
 import errno
 import io
@@ -22,11 +22,11 @@ _OPEN_DESCRIPTORS = ("/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/")
 
 
 def read_text(path: PathLike, limit: int) -> str:
-    """The text of a local file, compressed or not, with plain line ends.
+    """Returns the text of a file, compressed or not, with LF line endings.
 
     Args:
-        path: The file, where `~` is the home folder.
-        limit: The most bytes that it may have, before and after unzipping.
+        path: The file, where `~` is the home folder, or its URL.
+        limit: The maximum size in bytes, before and after decompression.
 
     Raises:
         ConfigError: It cannot be read, is too large or is not text. The message names the file.
@@ -35,74 +35,61 @@ def read_text(path: PathLike, limit: int) -> str:
 
 
 def read_bytes(path: PathLike, limit: int) -> bytes:
-    """As `read_text`, for a file that may be no text."""
+    """As `read_text`, without decoding the content."""
+    name = os.path.expanduser(path)
+    store = storage.store_for(name)
     with reading(path):
-        return _unzipped(_read_bytes(os.path.expanduser(path), limit), limit)
-
-
-def read_remote_bytes(url: str, limit: int) -> bytes:
-    """As `read_bytes`, for a file that fsspec or TensorFlow reaches."""
-    store = storage.store_for(url)
-    with reading(url):
         try:
-            if (store.stat(url).size or 0) > limit:
+            size = store.stat(name).size
+            if size > limit:
                 raise _too_large(limit)
-            data = store.read(url, 0, limit + 1)
-        except FileNotFoundError:
-            raise ConfigError("cannot be read: No such file or directory") from None
+            # A read allocates all that it is asked for, so it gets the size if that is known.
+            is_size_known = size > 0 and os.path.isfile(name)
+            data = store.read(name, 0, size if is_size_known else limit + 1)
         except OSError as error:
-            raise ConfigError(f"cannot be read: {error.strerror or error}") from None
+            raise ConfigError(f"cannot be read: {describe_error(error)}") from None
+        # A pipe has no size until it has been read.
         if len(data) > limit:
             raise _too_large(limit)
-        return _unzipped(data, limit)
+        return _decompress(data, limit)
+
+
+def describe_error(error: OSError) -> str:
+    """Returns the cause of a failed read or write, without the path."""
+    if isinstance(error, FileNotFoundError):
+        return os.strerror(errno.ENOENT)  # A remote store gives only the path.
+    return error.strerror or str(error)
 
 
 def decode(data: bytes, path: PathLike) -> str:
-    """The text in what `read_bytes` gave."""
+    """Decodes the content that `read_bytes` returned for `path`."""
     try:
-        # This goes by a BOM, or by the zero bytes around ASCII. Nothing in it is about JSON.
+        # This detects UTF-16 by a BOM, or by the zero bytes around ASCII, in any text.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         problem = "is neither UTF-8 nor UTF-16 text. Save it as UTF-8"
         raise ConfigError(problem, source=f"{path}:{line}") from None
-    return _with_plain_line_ends(text)
+    return _normalize_newlines(text)
 
 
-def _read_bytes(path: PathLike, limit: int) -> bytes:
-    try:
-        size = os.path.getsize(path)
-        if size > limit:
-            raise _too_large(limit)
-        # `read` reserves all that it is asked for, so it gets the size if that is known.
-        is_known = size > 0 and os.path.isfile(path)
-        with open(path, "rb") as file:
-            data = file.read(size if is_known else limit + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {error.strerror}") from None
-    # A pipe has no size until it has been read.
-    if len(data) > limit:
-        raise _too_large(limit)
-    return data
-
-
-def _unzipped(data: bytes, limit: int) -> bytes:
-    """What compressed data holds. Other data comes back as it is."""
-    from xopen import xopen  # Here, to keep `import lingsched` quick.
+def _decompress(data: bytes, limit: int) -> bytes:
+    """Decompresses gzip, bzip2, xz or zstd. Other data is returned unchanged."""
+    from xopen import xopen  # Imported lazily, to keep `import lingsched` fast.
 
     # xopen would trust a file's name over its content, so it gets a stream that has no name.
     stream = io.BytesIO(data)
     limit = min(limit, limits.UNZIPPED_BYTES)
     try:
-        with xopen(stream, "rb", threads=0) as unzipping:
-            if unzipping is stream:
+        with xopen(stream, "rb", threads=0) as file:
+            if file is stream:
                 return data
-            unzipped = unzipping.read(limit + 1)
+            content = file.read(limit + 1)
     except Exception as error:  # Its decompressors' errors have no narrower base in common.
         problem = f"cannot be read: damaged compressed data ({error}). Copy or compress it again"
         raise ConfigError(problem) from None
-    if len(unzipped) <= limit:
-        return unzipped
+    if len(content) <= limit:
+        return content
     if limit == limits.UNZIPPED_BYTES:
         raise _too_large(limit, fix="Unzip it first")
     raise _too_large(limit)
@@ -112,7 +99,7 @@ def _too_large(limit: int, fix: str = "Is it the right file?") -> ConfigError:
     return ConfigError(f"is larger than the limit of {limit // 2**20} MiB. {fix}")
 
 
-def _with_plain_line_ends(text: str) -> str:
+def _normalize_newlines(text: str) -> str:
     """Turns CRLF into LF, and CR too if the text has no other line ends.
 
     Python's universal newlines would turn every CR into LF. But Params text holds its strings
@@ -125,30 +112,32 @@ def _with_plain_line_ends(text: str) -> str:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives a scratch path to write to, whose content `path` gets if the block succeeds.
+    """Yields a temporary path to write to, which replaces `path` if the block succeeds.
 
     The outcome is that of a shell's `>`: a read-only file is refused, a file keeps its owner,
     group, permissions and links, and a pipe or a device is written to. But missing folders are
-    made, and if the block fails or the disk is full, the file stays as it was.
+    created, and if the block fails or the disk is full, the file stays as it was.
 
     Raises:
         ConfigError: The file cannot be written.
     """
     if not os.fspath(path):
         raise ConfigError("the name of the file to write is empty. Give one")
+    if storage.is_url(os.fspath(path)):
+        raise ConfigError("is a URL. Write a local file, and then upload it", source=str(path))
     try:
         target = file_written_as(path)
         if os.path.isdir(target) or os.path.basename(path) in ("", os.curdir, os.pardir):
             raise IsADirectoryError(errno.EISDIR, "Is a directory. Name a file in it")
-        write = _by_renaming if _may_be_renamed_over(target) else _in_place
+        write = _replace_by_rename if _can_rename_over(target) else _replace_by_copy
         with write(target) as scratch:
             yield scratch
     except OSError as error:
-        raise ConfigError(f"cannot be written: {error.strerror}", source=str(path)) from None
+        raise ConfigError(f"cannot be written: {describe_error(error)}", source=str(path)) from None
 
 
 def file_written_as(path: PathLike) -> str:
-    """The file that `replacing(path)` writes. Any check before a write must look at this one."""
+    """Returns the file that `replacing(path)` writes. Use this for any check before a write."""
     target = os.path.expanduser(path)
     if os.path.exists(target) or os.path.abspath(target).startswith(_OPEN_DESCRIPTORS):
         return target
@@ -156,7 +145,7 @@ def file_written_as(path: PathLike) -> str:
     return os.path.realpath(target)
 
 
-def _may_be_renamed_over(path: str) -> bool:
+def _can_rename_over(path: str) -> bool:
     """Whether renaming a new file over this one has the same outcome as writing into it."""
     if os.path.abspath(path).startswith(_OPEN_DESCRIPTORS):
         return False
@@ -168,22 +157,22 @@ def _may_be_renamed_over(path: str) -> bool:
     return (
         stat.S_ISREG(info.st_mode)
         and info.st_nlink == 1
-        and _can_give_same_owners(info)
+        and _can_keep_ownership(info)
         and os.access(path, os.W_OK)
         and os.access(folder, os.W_OK)
     )
 
 
-def _can_give_same_owners(info: os.stat_result) -> bool:
-    """Whether a new file of this user's can have that file's owner and group."""
+def _can_keep_ownership(info: os.stat_result) -> bool:
+    """Whether this user can create a file with the owner and group in `info`."""
     if sys.platform == "win32":
         return True
     return info.st_uid == os.geteuid() and info.st_gid in (os.getegid(), *os.getgroups())
 
 
 @contextmanager
-def _by_renaming(path: str) -> Iterator[Path]:
-    import safer  # Here, to keep `import lingsched` quick.
+def _replace_by_rename(path: str) -> Iterator[Path]:
+    import safer  # Imported lazily, to keep `import lingsched` fast.
 
     target = Path(os.path.realpath(path))
     # With a scratch file of safer's own choosing, only its owner could read a new file. This name
@@ -199,8 +188,8 @@ def _by_renaming(path: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _in_place(path: str) -> Iterator[Path]:
-    import tempfile  # Here, to keep `import lingsched` quick.
+def _replace_by_copy(path: str) -> Iterator[Path]:
+    import tempfile  # Imported lazily, to keep `import lingsched` fast.
 
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder, f"scratch{Path(path).suffix}")
@@ -209,7 +198,7 @@ def _in_place(path: str) -> Iterator[Path]:
     if not os.path.isfile(path):
         Path(path).write_bytes(data)
         return
-    # The file grows to its new size first, so that a full disk is met before any of it is changed.
+    # The file grows to its new size first, so a full disk fails before any content changes.
     old_size = os.path.getsize(path)
     with open(path, "rb+") as file:
         try:

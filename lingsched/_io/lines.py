@@ -16,43 +16,43 @@ from lingsched.errors import brief
 # As many bytes as `json.detect_encoding` looks at.
 _ENCODING_BYTES = 4
 
-# Threads take turns through this. Processes do so through a lock on the file, if it is local.
-_appending = threading.RLock()
+# Serializes appends between threads. Between processes, a local file is locked.
+_append_lock = threading.RLock()
 if sys.platform != "win32":
     # A fork waits for an append to end. The child would hold both locks, and never release them.
     os.register_at_fork(
-        before=_appending.acquire,
-        after_in_parent=_appending.release,
-        after_in_child=_appending.release,
+        before=_append_lock.acquire,
+        after_in_parent=_append_lock.release,
+        after_in_child=_append_lock.release,
     )
 
-# How a file system says that it has no locks, as Lustre, NFS and FUSE mounts may.
+# The errors of a file system without locks, such as some Lustre, NFS and FUSE mounts.
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 def consume(tail: Tail, data: bytes) -> list[str]:
-    """The finished lines in `data`, which `tail` has just given. They are marked as read.
+    """Returns the complete lines in `data`, which `tail` just returned, and marks them as read.
 
     Bytes that are not text become U+FFFD, so that one bad line does not hide the others.
     """
     encoding = _encoding_of_pieces(tail.head or data)
-    finished = _finished_lines(data, encoding)
+    finished = _complete_lines(data, encoding)
     tail.consume(finished)
     # Files that were joined have a BOM on a later line too.
     return [line.strip("\ufeff") for line in finished.decode(encoding, "replace").split("\n")[:-1]]
 
 
 def append(path: str, line: str) -> None:
-    """Adds a line in the file's own encoding, and makes the file and its folders if need be.
+    """Adds a line in the file's own encoding, and creates any missing file or folder.
 
-    In a local file the line is whole or absent, and on the disk when this returns. A remote file
-    is rewritten, and so must have a single writer. So must one on a file system that has no locks.
+    A local append is atomic, and synced to disk when this returns. A remote file is rewritten, so
+    it must have a single writer, as must a file on a file system without locks.
 
     An unfinished last line is removed, with a warning: a crash cut it off, and ending it would
     make it count.
     """
     store = storage.store_for(path)
-    with _appending:
+    with _append_lock:
         if isinstance(store, storage.RemoteStore):
             _append_remotely(store, path, line)
         else:
@@ -65,7 +65,7 @@ def _append_remotely(store: storage.RemoteStore, path: str, line: str) -> None:
     except FileNotFoundError:
         old = b""
     encoding = _encoding_of_pieces(old)
-    store.write(path, _without_unfinished_line(old, encoding, path) + f"{line}\n".encode(encoding))
+    store.write(path, _drop_partial_line(old, encoding, path) + f"{line}\n".encode(encoding))
 
 
 def _append_locally(path: str, line: str) -> None:
@@ -80,7 +80,7 @@ def _append_locally(path: str, line: str) -> None:
         file.seek(max(0, size - len(newline)))
         if size > 0 and file.read() != newline:
             file.seek(0)
-            file.truncate(len(_without_unfinished_line(file.read(), encoding, path)))
+            file.truncate(len(_drop_partial_line(file.read(), encoding, path)))
         file.write(f"{line}\n".encode(encoding))
         file.flush()
         os.fsync(file.fileno())
@@ -99,24 +99,24 @@ def _lock_if_possible(file: BinaryIO) -> None:
             raise
 
 
-def _without_unfinished_line(data: bytes, encoding: str, path: str) -> bytes:
-    finished = _finished_lines(data, encoding)
+def _drop_partial_line(data: bytes, encoding: str, path: str) -> bytes:
+    finished = _complete_lines(data, encoding)
     if len(finished) < len(data):
         unfinished = brief(data[len(finished) :].decode(encoding, "replace"))
         warnings.warn(f"{path}: the unfinished last line {unfinished} is removed", stacklevel=2)
     return finished
 
 
-def _finished_lines(data: bytes, encoding: str) -> bytes:
+def _complete_lines(data: bytes, encoding: str) -> bytes:
     """`data` up to and including its last newline."""
     before, newline, _ = data.rpartition("\n".encode(encoding))
     return before + newline
 
 
 def _encoding_of_pieces(head: bytes) -> str:
-    """The encoding in which to read or write any piece of a file that begins with `head`.
+    """The encoding in which to read or write any chunk of a file that begins with `head`.
 
-    For a file with a BOM, `json.detect_encoding` names a codec for the file as a whole. On a piece
+    For a file with a BOM, `json.detect_encoding` names a codec for the file as a whole. On a chunk
     it would write a second BOM, and use this machine's byte order and not the file's. Python has
     no call that tells which order a BOM stood for.
     """

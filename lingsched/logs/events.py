@@ -1,13 +1,14 @@
 """Reads TensorBoard's event files."""
 
+import fnmatch
+import os
 from array import array
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lingsched._io import event_files
+from lingsched._io import event_files, files, storage
 from lingsched.errors import ConfigError, brief
 from lingsched.logs.notes import PURGED
 from lingsched.logs.records import Progress
@@ -16,28 +17,46 @@ from lingsched.logs.table import Table
 
 def is_events(path: str) -> bool:
     """Whether the path is an event file, or a folder that may hold some."""
-    return Path(path).is_dir() or Path(path).match(event_files.PATTERN)
+    try:
+        return _is_event_file(path) or storage.store_for(path).is_folder(path)
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {files.describe_error(error)}") from None
+
+
+def _is_event_file(path: str) -> bool:
+    return fnmatch.fnmatch(os.path.basename(path), event_files.PATTERN)
+
+
+def _find_event_files(path: str) -> list[str]:
+    """Returns the event files under a folder, oldest first, or else the path itself."""
+    store = storage.store_for(path)
+    try:
+        if not store.is_folder(path):
+            return [path]
+        # An event file's name begins with the time at which it was made.
+        return sorted(filter(_is_event_file, store.list_files(path)))
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {files.describe_error(error)}") from None
 
 
 def read(path: str, progress: Progress) -> Table:
     """The scalars in an event file, or in all those under a folder, with a column for each tag."""
-    top = Path(path)
-    # An event file's name begins with the time at which it was made.
-    paths = sorted(top.rglob(event_files.PATTERN)) if top.is_dir() else [top]
+    paths = _find_event_files(path)
     if not paths:
         raise ConfigError("is a folder with no TensorBoard event files. Name the log itself")
-    runs: dict[Path, _Run] = defaultdict(_Run)
+    runs: dict[str, _Run] = defaultdict(_Run)
     for index, file in enumerate(paths):
 
         def tell(share: float, done: int = index) -> None:
             progress((done + share) / len(paths))
 
         try:
-            runs[file.parent].read(file, tell)
+            runs[os.path.dirname(file)].read(file, tell)
         except OSError as error:
-            raise ConfigError(f"cannot be read: {error.strerror}", source=str(file)) from None
+            problem = f"cannot be read: {files.describe_error(error)}"
+            raise ConfigError(problem, source=file) from None
     remarks = tuple(remark for run in runs.values() for remark in run.remarks)
-    folders: dict[str, list[Path]] = defaultdict(list)
+    folders: dict[str, list[str]] = defaultdict(list)
     for folder, run in runs.items():
         for tag in run.points:
             folders[tag].append(folder)
@@ -47,7 +66,7 @@ def read(path: str, progress: Progress) -> Table:
     for tag, (folder, *others) in folders.items():
         series[tag], left_out[tag] = runs[folder].survivors(tag)
         if others:
-            unusable[tag] = f"holds several runs: {brief([*map(str, folders[tag])])}. Name one"
+            unusable[tag] = f"holds several runs: {brief(folders[tag])}. Name one"
     return Table.from_series(path, series, left_out=left_out, unusable=unusable, remarks=remarks)
 
 
@@ -67,22 +86,23 @@ class _Run:
         self.remarks: list[str] = []
         self._lowest_ahead: NDArray[np.float64] | None = None
 
-    def read(self, path: Path, progress: Progress) -> None:
+    def read(self, path: str, progress: Progress) -> None:
         """Adds a file, which must be later than those before it."""
+        name = os.path.basename(path)
         damage: list[int] = []
         file = event_files.EventFile(
-            str(path), progress, on_restart=self.restarts.append, on_damage=damage.append
+            path, progress, on_restart=self.restarts.append, on_damage=damage.append
         )
         for tag, step, value in file.poll()[1]:
             self.points[tag].extend((step, value, len(self.restarts)))
         if damage:
             places = "1 place," if len(damage) == 1 else f"{len(damage):,} places, the first"
             self.remarks.append(
-                f"{path.name} is damaged in {places} at byte {damage[0]:,}: the records there "
+                f"{name} is damaged in {places} at byte {damage[0]:,}: the records there "
                 "fail their checksums and are left out"
             )
         if file.ends_in_mid_record:
-            self.remarks.append(f"{path.name} ends in an unfinished record, which is left out")
+            self.remarks.append(f"{name} ends in an unfinished record, which is left out")
 
     def survivors(self, tag: str) -> tuple[tuple[ArrayLike, ArrayLike], dict[str, int]]:
         """The steps and the values that count, and the number of others by the reason.

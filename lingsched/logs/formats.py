@@ -33,7 +33,7 @@ def read_table(
     (['step', 'loss'], [0, 2])
 
     Args:
-        path: A file or its URL, or a folder with the event files of one run.
+        path: A file, or a folder with the event files of one run. Either may be a URL.
         progress: Called now and then with the share that has been read, from 0 to 1.
         step_column: The user's name for the step. In console output it decides which lines count.
 
@@ -52,8 +52,7 @@ def read_table(
 
 
 def _read_text(source: str) -> str:
-    read = files.read_remote_bytes if "://" in source else files.read_bytes
-    data = read(source, limits.LOG_BYTES)
+    data = files.read_bytes(source, limits.LOG_BYTES)
     # A log that is growing can end inside a character, such as a block of a progress bar.
     unfinished = _UNFINISHED_UTF_8.search(data[-3:])
     if unfinished and b"\0" not in data[:4]:

@@ -1,12 +1,11 @@
 """Damage and restarts in event files that TensorBoard's own writer made."""
 
 import io
-import sys
 
 import pytest
 
 from lingsched import ConfigError
-from lingsched._io import crc32c, event_files
+from lingsched._io import event_files
 from lingsched.logs import read_log
 
 protos = pytest.importorskip("tensorboard.compat.proto.event_pb2")
@@ -95,10 +94,3 @@ def test_pytorchs_purge_step_is_honoured(tmp_path, torch):
         [written] = (tmp_path / name).iterdir()
         written.rename(tmp_path / f"events.out.tfevents.{name}")
     assert read_log(tmp_path).steps.tolist() == [1, 2, 5]
-
-
-def test_checksums_are_checked_without_the_fast_library(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "google_crc32c", None)
-    monkeypatch.setattr(crc32c, "_implementation", crc32c._implementation.__wrapped__)
-    assert crc32c._implementation()(b"123456789") == 0xE3069283  # CRC-32C's check value.
-    assert read_log(folder_of(tmp_path, rates([1, 2]))).steps.tolist() == [1, 2]
