@@ -26,12 +26,10 @@ def test_few_modules_lie_loose():
 
 @pytest.mark.parametrize(("old", "new"), _moved.MOVED.items())
 def test_an_old_path_gives_the_new_module(old, new):
-    if new.endswith("tf_variables"):
-        pytest.importorskip("tensorflow")
     assert importlib.import_module(old) is importlib.import_module(new)
     assert importlib.import_module(new).__spec__.name == new
 
 
 def test_a_path_that_never_existed_is_not_found():
     with pytest.raises(ModuleNotFoundError):
-        importlib.import_module("lingsched.clocks")
+        importlib.import_module("lingsched.optimizers")

@@ -4,6 +4,7 @@
 """
 
 import pickle
+import pkgutil
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 import lingsched
 from tests.adapters import drivers
-from tests.support import DATA
+from tests.support import DATA, recorded
 
 STORED = DATA / "release_0_2"
 
@@ -141,6 +142,12 @@ def test_a_checkpoint_with_groups_resumes(file):
         np.testing.assert_allclose(
             resumed.weights()[name], weight, atol=0.02 if name == "matrix" else 1e-5
         )
+
+
+@pytest.mark.parametrize(("name", "defaults"), recorded("release_0_2/defaults.json").items())
+def test_the_defaults_that_a_saved_config_omits_have_not_changed(name, defaults):
+    params = pkgutil.resolve_name(name)()
+    assert {field: repr(params.Get(field)) for field in defaults} == defaults
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -57,10 +56,6 @@ class Audit:
     left_out: dict[str, int] = field(default_factory=dict)
     convention: str = ""
     coverage: Coverage | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle from release 0.1.0 has only the first five attributes.
-        vars(self).update(vars(Audit(**state)))
 
     def mostly_abandoned(self) -> list[str]:
         """A sentence if the run abandoned more rows than were compared, and otherwise none."""

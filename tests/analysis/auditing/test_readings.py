@@ -1,11 +1,9 @@
 """Conventions, rounding, coverage, and the rows that do not count."""
 
-import pickle
-
 import numpy as np
 import pytest
 
-from lingsched.analysis import Audit, Log, audit
+from lingsched.analysis import Log, audit
 from lingsched.errors import ConfigError
 from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
@@ -123,13 +121,6 @@ def test_a_run_that_ended_early():
     assert result.match
     assert "ended early, at step 8 of 24, with its rate at 95% of the peak" in result.remarks[-1]
     assert audit(RATE, Log(T, cosine(T), has_ended=True)).coverage.ended_at is None
-
-
-def test_an_audit_that_was_pickled_without_the_later_attributes():
-    old = Audit(True, [], None, 3, [])
-    for name in ("left_out", "convention", "coverage"):
-        del vars(old)[name]
-    assert pickle.loads(pickle.dumps(old)) == Audit(True, [], None, 3, [])
 
 
 @pytest.mark.parametrize("every", [1, 2])
