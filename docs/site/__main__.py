@@ -7,14 +7,14 @@ from pathlib import Path
 from sphinx.cmd.build import build_main
 from sphinx.ext.autodoc.mock import mock
 
-from docs.site import api, pages
+from docs.site import pages
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 SOURCE = ROOT / "build" / "site-source"
 SITE = ROOT / "build" / "site"
 
-# Stand-ins take their place even where they are installed, so the site is the same everywhere.
+# These are mocked even where they are installed, so the site is the same everywhere.
 MOCKED = [
     "accelerate", "flax", "jax", "keras", "lightning", "matplotlib", "optax", "scipy",
     "tensorflow", "torch", "transformers",
@@ -27,7 +27,7 @@ def main() -> int:
     for folder in (SOURCE, SITE):
         shutil.rmtree(folder, ignore_errors=True)
     pages.gather(ROOT, SOURCE)
-    api.write(SOURCE / "api")
+    pages.write_api_index(SOURCE)
     return build(str(SOURCE), str(SITE))
 
 

@@ -1,10 +1,19 @@
 """Sphinx's settings."""
 
+from pathlib import Path
+
 import lingsched
 
 project = "lingsched"
 release = lingsched.__version__
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "docs.site.extension"]
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "docs.site.extension",
+    "docs.site.reexports",
+]
+templates_path = [str(Path(__file__).with_name("templates"))]
 
 # Pages are read as GitHub reads them.
 myst_enable_extensions = ["dollarmath"]

@@ -1,4 +1,4 @@
-"""What Sphinx needs to be taught: formulas as MathML, fields of Params, and checked names."""
+"""A Sphinx extension: formulas as MathML, the fields of Params, and checked links to names."""
 
 import inspect
 import pkgutil
@@ -23,13 +23,13 @@ _logger = logging.getLogger(__name__)
 
 
 def setup(app: Sphinx) -> None:
-    """Sphinx calls this with itself, as `app`."""
+    """Registers the hooks with `app`."""
     # Browsers draw MathML themselves, so a formula needs no script and no network.
     app.add_html_math_renderer("mathml", (_write_formula, None), (_write_formula, None))
     app.add_lexer("csv", TextLexer)
     app.connect("autodoc-process-docstring", _keep_summary_whole, priority=0)
     app.connect("autodoc-process-docstring", _add_fields)
-    app.connect("autodoc-process-signature", _mend_signature)
+    app.connect("autodoc-process-signature", _fix_signature)
     app.connect("doctree-read", _link_full_names)
 
 
@@ -51,7 +51,7 @@ def _keep_summary_whole(
         lines[0] = f": {lines[0]}"
 
 
-def _mend_signature(
+def _fix_signature(
     app: Sphinx, what: str, name: str, thing: type, options: object, shown: str, returns: str
 ) -> tuple[str, None] | None:
     """The arguments of a class, in the two cases where Sphinx shows them badly."""
@@ -62,7 +62,7 @@ def _mend_signature(
         return shown.replace("<factory>", "..."), None
     if not hasattr(thing, "__sphinx_mock__"):
         return None
-    # Its base is the stand-in for a framework's class, whose arguments would hide its own.
+    # Its base is the mock of a framework's class, whose arguments would hide its own.
     constructor = signature(inspect.getattr_static(thing, "__init__"), bound_method=True)
     text = stringify_signature(
         constructor, show_return_annotation=False, unqualified_typehints=True

@@ -5,6 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
+from docs.public import PUBLIC_MODULES
+
 # Sphinx warns of a page in `docs/` that is not here, and of one here that does not exist.
 NAVIGATION = {
     "Start": ["tutorial", "upgrading"],
@@ -41,6 +43,13 @@ def gather(root: Path, source: Path) -> None:
             # Sphinx reports a link that leads nowhere, with its line.
             if path.exists() and path.suffix != ".md":
                 _gather_linked(path, path.relative_to(root), source)
+
+
+def write_api_index(source: Path) -> None:
+    """Writes the list of public modules, from which autosummary generates a page for each."""
+    lines = ["API reference", "=============", "", ".. autosummary::", "   :toctree:", ""]
+    lines += [f"   {name}" for name in sorted(PUBLIC_MODULES)]
+    _write(source / "api" / "index.rst", "\n".join(lines) + "\n")
 
 
 def _navigation() -> str:
