@@ -10,7 +10,7 @@ import lingsched
 from docs import generate
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # The tutorial's blocks build on each other, so test_tutorial.py runs them, in their order.
 every_page_but_the_tutorial = pytest.mark.parametrize(

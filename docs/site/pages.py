@@ -9,7 +9,7 @@ from docs.public import PUBLIC_MODULES
 
 # Sphinx warns of a page in `docs/` that is not here, and of one here that does not exist.
 NAVIGATION = {
-    "Start": ["tutorial", "upgrading"],
+    "Start": ["tutorial", "../CHANGELOG"],
     "Write a plan": ["configs", "units", "optimizers", "dev-metric", "formulas"],
     "Bring what you have": ["porting", "lingvo"],
     "Train with it": ["training", "trainers", "testing"],
@@ -24,14 +24,14 @@ _LANGUAGES = {".py": "python", ".toml": "toml", ".yaml": "yaml", ".csv": "text",
 
 
 def gather(root: Path, source: Path) -> None:
-    """Fills `source` with the README, the pages, their pictures, and the files that they link to.
+    """Fills `source` with the Markdown pages, their pictures, and the files that they link to.
 
     Args:
         root: The repository.
         source: The folder that Sphinx will read.
     """
     readme = root / "README.md"
-    for page in [readme, *root.glob("docs/*.md")]:
+    for page in [*root.glob("*.md"), *root.glob("docs/*.md")]:
         text = _GUARDED_FORMULA.sub(r"$\1$", page.read_text(encoding="utf-8"))
         if page == readme:
             _write(source / "index.md", text + _navigation())
