@@ -1,4 +1,4 @@
-"""Input beyond each limit, and how soon a process with 1 GB of memory refuses it."""
+"""Input that exceeds each limit, and how long a process with 1 GB of memory takes to refuse it."""
 
 import gzip
 import json
@@ -27,7 +27,7 @@ _GIB = 2**30
 _TOO_MANY = limits.PARTS + 1
 
 _PLAN = "schedules: {lr: {cls: Constant, value: 1}}\n"
-_WATCHING_PLAN = (
+_DEV_BASED_PLAN = (
     "schedules: {a: {cls: DevBased, metric_history: {logdir: ., jobname: ., metric: loss}}}"
 )
 # A line like this marks a file as Params text.
@@ -44,10 +44,10 @@ class Runaway(NamedTuple):
     """An input that must be refused.
 
     Attributes:
-        content: Makes what the file `input` holds. It is a function, as some of them are large.
-        refusal: Words that the message must have.
-        command: The arguments of `lingsched`. Beside `input` are `plan`, a sound config, and
-            `watching`, a config whose metric history is `input`.
+        content: Creates the content of the file `input`, on demand since it may be large.
+        refusal: Text that the error message must contain.
+        command: The arguments of `lingsched`. Besides `input` there are `plan`, a valid config, and
+            `dev_based`, a config whose metric history is `input`.
     """
 
     content: Callable[[], str | bytes | Zeros]
@@ -91,10 +91,10 @@ RUNAWAYS = {
         lambda: _CLASS_LINE + "schedules[0]." * 10**5 + "a : 1",
         refusal="64 levels",
     ),
-    "aliases that double": Runaway(_doubling_aliases, refusal="aliases included"),
+    "aliases that double": Runaway(_doubling_aliases, refusal="An alias counts as a copy"),
     "a config inside itself": Runaway(
         lambda: "schedules: {lr: &lr {cls: Scaled, schedule: *lr}}",
-        refusal="contains this very place",
+        refusal="is an alias of a mapping or list that contains it",
     ),
     "many phases": Runaway(
         lambda: "schedules:\n a:\n  cls: Phases\n  phases:\n" + "  - {length: 1}\n" * _TOO_MANY,
@@ -127,7 +127,7 @@ RUNAWAYS = {
     "a history of 8 GiB": Runaway(
         lambda: Zeros(8 * _GIB),
         refusal="limit of 256 MiB",
-        command="show watching",
+        command="show dev_based",
     ),
 }
 
@@ -143,7 +143,7 @@ def refuse(runaway: Runaway, folder: Path) -> Outcome:
         else:
             file.write(content)
     (folder / "plan").write_text(_PLAN)
-    (folder / "watching").write_text(_WATCHING_PLAN)
+    (folder / "dev_based").write_text(_DEV_BASED_PLAN)
     (folder / "loss.history.txt").symlink_to("input")
 
     command = [sys.executable, "-c", _CAPPED_MAIN, *runaway.command.split()]

@@ -1,4 +1,4 @@
-"""The time that a new process takes."""
+"""Start-up time of a new process."""
 
 import compileall
 import subprocess
@@ -21,8 +21,8 @@ def _python(*args: str) -> None:
 
 
 def new_process() -> Iterator[Row]:
-    """From its start to its exit."""
-    # As pip has done for NumPy. Under PYTHONDONTWRITEBYTECODE, each start would compile us anew.
+    """Times each command from process start to exit."""
+    # pip has compiled NumPy. Under PYTHONDONTWRITEBYTECODE, we would be recompiled on every start.
     compileall.compile_dir(_ROOT / "lingsched", quiet=1)
     first_value, show, lint, numpy = interleaved(
         lambda: _python("-c", _FIRST_VALUE),

@@ -1,4 +1,4 @@
-"""Bounds on input, far above real use, that turn a runaway file into an error."""
+"""Limits on input size, far above real use, that turn a runaway file into an error."""
 
 __all__ = [
     "CONFIG_BYTES",
@@ -14,7 +14,7 @@ __all__ = [
 ]
 
 FILE_BYTES = 32 * 2**20
-"""Params text, also after unzipping. Lingvo's dumps of real experiments reach 2 MB."""
+"""Params text, before and after decompression. Lingvo's dumps of real experiments reach 2 MB."""
 
 FILE_LINES = 1_000_000
 """Lines of Params text."""
@@ -26,7 +26,7 @@ LOG_BYTES = 256 * 2**20
 """A run's log or a metric history in text: about 10 million rows."""
 
 UNZIPPED_BYTES = 64 * 2**20
-"""Any gzipped file, whose size is known only once it has been unzipped."""
+"""The decompressed size of any gzipped file."""
 
 NESTING = 64
 """Levels of lists, mappings and Params inside each other."""
@@ -36,6 +36,9 @@ PARTS = 100_000
 
 VALUES = 2 * PARTS
 """Values in a config, counted after its YAML aliases are expanded."""
+
+EXPANDED_CHARACTERS = 64 * 2**20
+"""Characters in a YAML config's values and their paths, after its aliases are expanded."""
 
 STEPS_ASKED = 10_000_000
 """Rows that one command prints."""

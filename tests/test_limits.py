@@ -1,4 +1,4 @@
-"""Runaway input is refused by name, in 1 GB of memory. The benchmarks measure how soon."""
+"""Runaway input is refused with the limit's name, within 1 GB. The benchmarks measure the time."""
 
 import sys
 
@@ -11,7 +11,7 @@ from lingsched import ConfigError, limits, schedule
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
 @pytest.mark.parametrize("name", RUNAWAYS)
-def test_a_command_refuses(name, tmp_path):
+def test_a_command_refuses_runaway_input(name, tmp_path):
     code, _, message = refuse(RUNAWAYS[name], tmp_path)
     assert code == 2, message
     assert message.count("\n") == 1, message
@@ -39,9 +39,9 @@ def test_params_that_contain_themselves_are_refused(tmp_path):
             use()
 
 
-def test_what_could_not_be_loaded_is_not_saved(tmp_path):
+def test_a_plan_too_large_to_load_is_not_saved(tmp_path):
     count = limits.PARTS // 2  # Each list is within the limit, and the two together are not.
     p = schedule.PiecewiseConstant.Params().Set(boundaries=range(count), values=[1] * (count + 1))
-    with pytest.raises(ConfigError, match=r"a\.json: is beyond the limit"):
+    with pytest.raises(ConfigError, match=r"a\.json: input exceeds the limit"):
         lingsched.save(p, tmp_path / "a.json")
     assert not list(tmp_path.iterdir())

@@ -3,22 +3,22 @@
 import argparse
 
 from lingsched import limits
-from lingsched.config.tools import recognition
+from lingsched.config import tool_names
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import checking
 from lingsched.run import Run
 from lingsched.units import Steps
 
-CONFIG_HELP = "a config, or that of another tool: see --from"
+CONFIG_HELP = "a plan, or another tool's config: see --from"
 
 
 def add_reading(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
-    """Adds `--key` and `--from`. With `several_configs`, each is given once or once a config."""
+    """Adds `--key` and `--from`. With `several_configs`, each may be repeated per config."""
     text = "where the plan is in a larger file, as in train.plan"
     if several_configs:
         text += "; once for all configs, or once for each, with . for a file's top level"
     parser.add_argument("--key", action="append", default=[], metavar="PATH", help=text)
-    text = f"whose file it is, if its keys leave a doubt: {', '.join(recognition.NAMES)}"
+    text = f"the file's tool, if its keys are ambiguous: {', '.join(tool_names.NAMES)}"
     if several_configs:
         text += "; once for all configs, or once for each"
     parser.add_argument(
@@ -41,7 +41,11 @@ def add_set(parser: argparse.ArgumentParser) -> None:
 def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
     """Adds `--format`, which is `default` or `json`."""
     parser.add_argument(
-        "--format", choices=[default, "json"], default=default, type=str.lower, help="how to print"
+        "--format",
+        choices=[default, "json"],
+        default=default,
+        type=str.lower,
+        help="the output format",
     )
 
 
@@ -51,11 +55,11 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
         "--schedule", help="the schedule that was logged (default: the optimizer's rate)"
     )
     parser.add_argument("--step-column", metavar="NAME", help="the log's name for the step")
-    parser.add_argument("--rate-column", metavar="NAME", help="its name or tag for the value")
+    parser.add_argument("--rate-column", metavar="NAME", help="the log's name or tag for the value")
 
 
 def whole_step(text: str, run: Run) -> int:
-    """The step that an argument names, as a number or as an amount such as `5 epochs`."""
+    """Parses an argument as an integer step. It may be a number or an amount such as `5 epochs`."""
     step = checking.conform(text, Steps)
     if isinstance(step, str):
         step = run.step_at(step)

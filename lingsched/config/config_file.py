@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lingsched.config import loading
-from lingsched.config.formats import choosing
 from lingsched.plan import Plan
-from lingsched.plan.file_format import keys
+from lingsched.plan.file_format import keys, yaml_parser
 
 
 class ConfigFile(NamedTuple):
-    """What a plan was loaded from, so that it can be loaded again with more overrides."""
+    """A config's content and `load` arguments, so that it can be reloaded with more overrides."""
 
     content: bytes
     path: str
@@ -19,15 +18,15 @@ class ConfigFile(NamedTuple):
     tool: str | None = None
 
     def load(self, more: Sequence[str] = ()) -> Plan.Params:
-        """The plan's Params, after its own overrides and then these."""
+        """Returns the plan's Params, after applying `self.overrides` and then `more`."""
         changes = [*self.overrides, *more]
         return loading.load_content(self.content, self.path, changes, self.key, self.tool)
 
     def data(self) -> Any:
-        """The keys and values that are written in the file, if the plan is the whole of it."""
+        """Returns the file's keys and values, or an empty dict if the plan is nested in it."""
         if self.key not in (None, keys.TOP):
             return {}
-        document = choosing.parse_or_decode(self.content, self.path)
+        document = loading.parse_or_decode(self.content, self.path)
         if isinstance(document, str):
-            document = choosing.parse_yaml(document, self.path)
+            document = yaml_parser.parse(document, self.path)
         return document.data

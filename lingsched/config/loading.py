@@ -1,27 +1,21 @@
-"""`load` and `from_dict`: find out what they are given, and where in it the plan is."""
+"""`load` and `from_dict`: detect the kind of config, locate the plan, and call the right reader.
 
-import re
+`formats/` and `tools/` are imported inside functions, so that loading a plan imports neither.
+"""
+
 from collections.abc import Iterable
 from typing import Any
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.config import nested, other_tools, source_edits
-from lingsched.config.formats import choosing
-from lingsched.config.tools import recognition
-from lingsched.config.tools.tool import keys_of
-from lingsched.errors import ConfigError, InvalidValueError, blaming, brief, under
+from lingsched.config import detection, plan_search, tool_names
+from lingsched.errors import ConfigError, InvalidValueError, brief, under
 from lingsched.plan import Plan
-from lingsched.plan.file_format import documents, keys, mappings, outline, plans
-from lingsched.plan.file_format import overrides as changes
+from lingsched.plan.file_format import keys, lingvo_dump, mappings, yaml_parser
 from lingsched.plan.file_format.document import Document
-from lingsched.plan.file_format.lingvo_dump import Dump
-from lingsched.plan.file_format.outline import Part
-from lingsched.plan.file_format.overrides import Override
-
-_CLASS_LINE = re.compile(r"^(?P<indent>[ \t]*)(\S+\.)?cls[ \t]*:[ \t]*type/", re.MULTILINE)
-_NESTED_SCHEDULES_KEY = re.compile(r"^[ \t][ \t-]*schedules:", re.MULTILINE)
-_SCHEDULES_KEY = re.compile(r"^schedules[ \t]*:[ \t]*(#.*)?$", re.MULTILINE)
+from lingsched.plan.file_format.loading import from_document, is_plan, resembles_plan
+from lingsched.plan.file_format.overrides import SOURCE_PREFIX, Override
+from lingsched.plan.file_format.overrides import parse as parse_overrides
 
 
 class NotNestedError(ConfigError):
@@ -37,7 +31,7 @@ def load(
     """Reads a plan's Params from YAML, JSON or Lingvo's Params text, gzipped or not.
 
     It also reads the configs of other tools, such as transformers, DeepSpeed and Megatron-LM. The
-    content tells which it is, and once it is instantiated, the plan's `conversion` says what was
+    format is detected from the content, and the instantiated plan's `conversion` lists what was
     assumed. Nothing that the file names is imported or evaluated.
 
     >>> import pathlib, tempfile
@@ -55,7 +49,7 @@ def load(
             supplies a key of another tool's config, before that is converted.
         key: Where the plan is in a larger YAML or JSON file, such as `train.plan` or
             `runs[0]["v1.2"]`. The rest of the file need only be YAML. `.` is the top level.
-        tool: Whose file it is, such as `"axolotl"`, if its keys leave a doubt.
+        tool: The tool that the file belongs to, such as `"axolotl"`, if its keys are ambiguous.
 
     Returns:
         The Params, which you may change further. Their `Instantiate()` gives the `Plan`.
@@ -67,7 +61,7 @@ def load(
 
 
 def from_dict(mapping: Any, overrides: Iterable[str] = (), tool: str | None = None) -> Plan.Params:
-    """Reads a plan's Params from a mapping that holds what a config would.
+    """Reads a plan's Params from a mapping with the same structure as a config.
 
     >>> cosine = {"cls": "Cosine", "initial_value": 3e-4, "total_steps": "100%"}
     >>> p = from_dict({"schedules": {"learning_rate": cosine}}, ["run.length=1000"])
@@ -78,30 +72,32 @@ def from_dict(mapping: Any, overrides: Iterable[str] = (), tool: str | None = No
         mapping: A dict or any other mapping, such as a `DictConfig` of OmegaConf or Hydra, or a
             `ConfigDict` of ml_collections. Its own library resolves any references in it.
         overrides: Changes such as `schedules.learning_rate.peak=1e-4`, applied in order.
-        tool: Whose config it is, if it is another tool's and its keys leave a doubt.
+        tool: The tool that the config belongs to, if it is not a plan and its keys are ambiguous.
 
     Returns:
-        The Params. A change to them does not reach `mapping`, nor the reverse.
+        The Params. They share no mutable state with `mapping`.
 
     Raises:
-        ConfigError: Names the field, for a part of a `DictConfig` by its path from the root.
+        ConfigError: Names the field. For a part of a `DictConfig`, the path starts at the root.
             Bounds are checked at `Instantiate`.
     """
-    edits = changes.parse(overrides)
-    tool = None if tool is None else recognition.proper_name(tool)
+    edits = parse_overrides(overrides)
+    tool = None if tool is None else tool_names.canonical_name(tool)
     if isinstance(mapping, Plan) or not mappings.is_mapping(mapping):
         with under("mapping"):
             fix = "`load` reads a file, and `to_dict` makes a mapping of Params"
             raise InvalidValueError("a mapping with the key `schedules`", mapping, fix)
-    above = mappings.steps_to(mapping)
-    key = keys.spell(above)
+    prefix = mappings.path_from_root(mapping)
+    key = keys.format_key(prefix)
     with under(key):
         data = mappings.to_data(mapping)
-        inner = [keys.spell((*above, *steps)) for steps in nested.plans_inside(data)]
-        if inner and tool is None:
-            listed = " or ".join(inner[: nested.PLACES_SHOWN])
-            raise ConfigError(f"This mapping is no plan, but holds one. Pass its part {listed}")
-    return _read(Document(data, lines={}, key=key), edits, tool)
+        if tool is None and (paths := plan_search.find_plans(data)):
+            shown = paths[: plan_search.MAX_KEYS_SHOWN]
+            parts = " or ".join(keys.format_key((*prefix, *path)) for path in shown)
+            raise ConfigError(
+                f"This mapping is not a plan, but contains one. Pass its part {parts}"
+            )
+    return _load_document(Document(data, sources={}, key=key), edits, tool)
 
 
 def load_content(
@@ -111,143 +107,139 @@ def load_content(
     key: str | None,
     tool: str | None = None,
 ) -> Plan.Params:
-    """`load`, for the `content` that has been read from `file`."""
-    edits = changes.parse(overrides)
-    tool = None if tool is None else recognition.proper_name(tool)
+    """Like `load`, for `content` that has already been read from `file`."""
+    edits = parse_overrides(overrides)
+    tool = None if tool is None else tool_names.canonical_name(tool)
     if key is not None and (not isinstance(key, str) or not key):
         with under("key"):
             raise InvalidValueError(f"a path such as train.plan, or {keys.TOP} for the top", key)
     is_nested = key is not None and key != keys.TOP
-    parsed = choosing.parse_or_decode(content, file)
+    parsed = parse_or_decode(content, file)
     if isinstance(parsed, Document):
         if is_nested:
             problem = "is neither YAML nor JSON, so it is read whole. Leave the key out"
             raise NotNestedError(problem, source=file)
-        return _read(parsed, edits, tool)
+        return _load_document(parsed, edits, tool)
 
     text = parsed
     if key is not None and is_nested:
         return _load_nested(text, file, edits, key, tool)
-    if tool == recognition.LINGVO or (_is_params_text(text) and not _holds_a_plan(text, file)):
-        return _load_params_text(text, file, edits)
+    if tool == tool_names.LINGVO or _is_params_text(text, file):
+        _reject_source_overrides(edits, "Params text")
+        return lingvo_dump.load(text, file, edits)
     if key is None and tool is None:
-        return _load_whole(text, file, edits)
-    return _read(choosing.parse_yaml(text, file), edits, tool)
+        return _load_top_level(text, file, edits)
+    return _load_document(yaml_parser.parse(text, file), edits, tool)
 
 
-def _load_whole(text: str, file: str, edits: list[Override]) -> Plan.Params:
-    """Reads YAML of which nothing is known, and says so if the plan is further in."""
-    may_hold_a_plan = True
+def parse_or_decode(content: bytes, file: str) -> Document | str:
+    """Parses a pickle, TOML or a shell script. For any other file, returns the decoded text."""
+    if detection.is_pickle(content):
+        from lingsched.config.formats import pickles
+
+        return pickles.parse(content, file)
+    text = files.decode(content, file)
+    is_toml = detection.is_toml(text)
+    if is_toml or detection.may_be_toml(text):
+        from lingsched.config.formats import toml
+
+        document = toml.parse(text, file) if is_toml else toml.parse_if_it_has_tables(text, file)
+        if document is not None:
+            return document
+    if detection.is_script(text):
+        from lingsched.config.formats import scripts
+
+        return scripts.parse(text, file)
+    return text
+
+
+def _is_params_text(text: str, file: str) -> bool:
+    if not detection.is_params_text(text):
+        return False
+    # A larger YAML file with a plan in it may have `cls: type/...` lines too.
+    return not (detection.may_have_nested_plan(text) and _key_hint(text, file))
+
+
+def _load_top_level(text: str, file: str, edits: list[Override]) -> Plan.Params:
+    """Loads YAML for which no key or tool was given. For a nested plan, the error has its key."""
+    may_have_nested_plan = True
     try:
-        document = choosing.parse_yaml(text, file)
+        document = yaml_parser.parse(text, file)
         # Otherwise a trainer's config with a plan in it would give the trainer's own schedule.
-        if nested.plans_inside(document.data):
+        if plan_search.find_plans(document.data):
             raise ConfigError("has no `schedules:` at its top level", source=file)
-        may_hold_a_plan = bool(document.faults)
-        return _read(document, edits, tool=None)
+        may_have_nested_plan = bool(document.deferred_errors)
+        return _load_document(document, edits, tool=None)
     except ConfigError as error:
-        if not may_hold_a_plan:
+        if not may_have_nested_plan:
             raise
-        hint = nested.where_plans_are(_outline_if_any(text, file))
+        hint = _key_hint(text, file)
         if not hint:
             raise
-        # Any other fault may lie in a section that is no business of ours.
+        # The hint replaces the original error, which may be about a section outside the plan.
         raise ConfigError(f"is not itself a plan. {hint}", source=file) from error
 
 
-def _read(
-    document: Document, edits: list[Override], tool: str | None, *, allows_placeholders: bool = True
-) -> Plan.Params:
-    """Reads a document as a config of the tool with this name, or of the one that it shows."""
-    if _is_own(document, tool):
-        source_edits.refuse(edits, "a plan")
-        return plans.read(document, edits, allows_placeholders=allows_placeholders)
-    if document.syntax == "script":
-        # Before it is recognised, since a variable may hold the flags that show whose it is.
-        document, edits = source_edits.for_script(document, edits)
-    name = tool or document.tool
-    with under(document.key), blaming(document.lines):
-        if name == recognition.LINGVO:
-            raise ConfigError("Is not Lingvo's Params text. Leave out --from")
-        if name is None:
-            reader = recognition.identify(document.data, document.syntax)
-        else:
-            reader = recognition.named(name)
-    return other_tools.read(reader, document, edits)
-
-
-def _is_own(document: Document, tool: str | None) -> bool:
-    """Whether to read it as a plan. A plan is one whatever `tool` says, so `diff` can take both."""
-    data = document.data
-    if not isinstance(data, dict) or tool == recognition.OWN:
-        return True
-    if document.syntax != "yaml":
-        return False
-    if "schedules" in data:
-        return True
-    if tool is not None or recognition.is_known(keys_of(data)):
-        return False
-    return plans.is_meant_as_plan(data)
-
-
-def _load_params_text(content: str, file: str, edits: list[Override]) -> Plan.Params:
-    source_edits.refuse(edits, "Params text")
-    dump = Dump(content, file)
-    plan = dump.plan()
-    sources = changes.apply(plan, edits, dump.sources)
-    with blaming(sources):
-        dump.settle(plan)
-    return plans.with_origin(plan, sources)
+def _key_hint(text: str, file: str) -> str:
+    try:
+        return plan_search.key_hint(yaml_parser.compose_outer_file(text, file))
+    except ConfigError:
+        return ""
 
 
 def _load_nested(
-    content: str, file: str, edits: list[Override], key: str, tool: str | None
+    text: str, file: str, edits: list[Override], key: str, tool: str | None
 ) -> Plan.Params:
-    roots: list[Part] = []
+    roots: list[yaml_parser.YamlNode] = []
     try:
-        roots = outline.parse(content, file)
-        place = keys.find(roots, key, file)
+        roots = yaml_parser.compose_outer_file(text, file)
+        location = keys.find(roots, key, file)
     except ConfigError as error:
-        hint = nested.where_plans_are(roots)
-        is_plan = any(nested.is_plan(root) for root in roots)
-        if is_plan or (_is_params_text(content) and not hint):
+        hint = plan_search.key_hint(roots)
+        root_is_plan = any(is_plan(plan_search.outline(root)) for root in roots)
+        if root_is_plan or (detection.is_params_text(text) and not hint):
             problem = f"is itself a plan, and has no key {brief(key)}. Leave the key out"
             raise NotNestedError(problem, source=file) from None
         if hint and isinstance(error, keys.MissingKeyError):
             error.problem += f". {hint}"
         raise
-    path = keys.spell(place.steps)
-    if tool is None and not nested.is_meant_as_plan(place.part):
-        hint = nested.where_plans_are(roots)
+    path = keys.format_key(location.segments)
+    if tool is None and not plan_search.is_loadable(plan_search.outline(location.node)):
+        hint = plan_search.key_hint(roots)
         if hint:
-            raise ConfigError(f"is not a plan. {hint}", path, f"{file}:{place.line}")
-    faults: list[ConfigError] = []
+            raise ConfigError(f"is not a plan. {hint}", path, f"{file}:{location.line}")
     with under(path):
-        data, lines = documents.build(place.part.events(), file, place.line, faults)
-    document = Document(data, lines, key=path, faults=faults)
-    return _read(document, edits, tool, allows_placeholders=False)
+        document = yaml_parser.to_document(location.node, file, path, location.line)
+    return _load_document(document, edits, tool, allow_placeholders=False)
 
 
-def _holds_a_plan(content: str, file: str) -> bool:
-    """Whether text that looks like Params text is a larger YAML file with a plan in it."""
-    if not _NESTED_SCHEDULES_KEY.search(content[: limits.CONFIG_BYTES]):
+def _load_document(
+    document: Document, edits: list[Override], tool: str | None, *, allow_placeholders: bool = True
+) -> Plan.Params:
+    """Loads a document as a plan, or as a config of `tool`, which is detected if it is None."""
+    if _should_load_as_plan(document, tool):
+        _reject_source_overrides(edits, "a plan")
+        return from_document(document, edits, allow_placeholders=allow_placeholders)
+    from lingsched.config import other_tools
+
+    return other_tools.load(document, edits, tool)
+
+
+def _should_load_as_plan(document: Document, tool: str | None) -> bool:
+    data = document.data
+    if not isinstance(data, dict) or tool == tool_names.LINGSCHED:
+        return True
+    if document.syntax != "yaml":
         return False
-    return bool(nested.where_plans_are(_outline_if_any(content, file)))
+    # Whatever `tool` says, so that `diff --from` can compare a plan with another tool's config.
+    if "schedules" in data:
+        return True
+    return tool is None and not plan_search.is_from_known_tool(data) and resembles_plan(data)
 
 
-def _outline_if_any(content: str, file: str) -> list[Part]:
-    try:
-        return outline.parse(content, file)
-    except ConfigError:
-        return []
-
-
-def _is_params_text(content: str) -> bool:
-    # Nothing else may be this large, and the patterns would be slow to find that out.
-    if len(content) > limits.CONFIG_BYTES:
-        return "type/" in content
-    class_line = _CLASS_LINE.search(content)
-    if class_line is None:
-        return False
-    # A config may spell a class in Lingvo's way too, but indented under `schedules:`.
-    return not (class_line["indent"] and _SCHEDULES_KEY.search(content))
+def _reject_source_overrides(edits: list[Override], kind: str) -> None:
+    """Raises for a `source.` override, which applies only to another tool's config."""
+    for edit in edits:
+        if edit.path.startswith(SOURCE_PREFIX):
+            problem = f"This is {kind}, so there is no source to change. Leave out `source.`"
+            raise ConfigError(problem, source=edit.source)

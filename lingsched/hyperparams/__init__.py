@@ -1,4 +1,4 @@
-"""Lingvo's hierarchical Params, with typed and checked fields."""
+"""Lingvo's hierarchical Params, with typed and validated fields."""
 
 from lingsched.hyperparams.fields import field, required
 from lingsched.hyperparams.params import (

@@ -1,22 +1,28 @@
-"""What is declared about a field: its default, type, bounds and documentation."""
+"""Field declarations (default, type, bounds, doc), and how a `TypedParams` class collects them.
+
+Stored pickles name `DTypeName`, so it must stay in this module.
+"""
 
 import dataclasses
+import functools
+import inspect
 import math
 import operator
 import sys
 import types
 import typing
+import warnings
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
-from lingsched.errors import ConfigError, InvalidValueError, brief
+from lingsched.errors import ConfigError, InvalidValueError, brief, closest
 
 T = TypeVar("T")
 
 
 class _Bound(NamedTuple):
-    holds: Callable[[float, float], bool]
-    words: str
+    compare: Callable[[float, float], bool]
+    description: str
     side: str
 
 
@@ -30,7 +36,7 @@ _BOUNDS = {
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One field. `hint` is None for a field made by `Define`, which takes any value."""
+    """One field. `hint` is its type annotation, or None if it was made by `Define`."""
 
     default: Any
     doc: str
@@ -38,8 +44,8 @@ class Field:
     bounds: tuple[tuple[str, float], ...] = ()
     hint: Any = None
 
-    def overriding(self, inherited: "Field") -> "Field":
-        """This field, with the doc and bounds of the one it replaces wherever it has none.
+    def inherit_from(self, inherited: "Field") -> "Field":
+        """Returns this field with any missing doc or bound taken from the field that it overrides.
 
         The inherited formula still relies on those bounds.
         """
@@ -59,8 +65,8 @@ class Field:
         if not isinstance(value, int | float):
             return
         for name, limit in self.bounds:
-            if not _BOUNDS[name].holds(value, limit):
-                problem = f"must be {_BOUNDS[name].words} {limit}, got {brief(value)}"
+            if not _BOUNDS[name].compare(value, limit):
+                problem = f"must be {_BOUNDS[name].description} {limit}, got {brief(value)}"
                 if value == self.default:
                     problem += ", which is its default. Set it"
                 raise ConfigError(problem, path)
@@ -68,8 +74,8 @@ class Field:
                 raise ConfigError(f"must be finite, got {value}", path)
 
     def describe_bounds(self) -> str:
-        """The bounds in words: `above 0, at most 1`."""
-        return ", ".join(f"{_BOUNDS[name].words} {limit}" for name, limit in self.bounds)
+        """Formats the bounds, as in `above 0, at most 1`."""
+        return ", ".join(f"{_BOUNDS[name].description} {limit}" for name, limit in self.bounds)
 
 
 def field(default: T, *, doc: str, **bounds: float) -> T:
@@ -77,25 +83,25 @@ def field(default: T, *, doc: str, **bounds: float) -> T:
 
     >>> from lingsched.hyperparams import TypedParams
     >>> class Dropout(TypedParams):
-    ...     rate: float = field(0.1, ge=0, lt=1, doc="The share of units to drop.")
+    ...     rate: float = field(0.1, ge=0, lt=1, doc="The fraction of units to drop.")
     >>> Dropout().rate
     0.1
 
     Args:
-        default: What the field holds until it is set. Each instance gets its own copy.
+        default: The value until the field is set. Each instance gets its own copy.
         doc: What the field means. `lingsched list` shows it.
         **bounds: Any of `gt`, `ge`, `lt` and `le`: limits on a number, or on each number of a
-            list, which `Instantiate` checks. A field that replaces an inherited one keeps that
-            one's lower and upper bound, unless it gives its own.
+            list, which `Instantiate` checks. A field that overrides an inherited one keeps the
+            inherited lower and upper bound, unless it gives its own.
 
     Returns:
-        The declaration. To a type checker it is the default, so that the annotation fits.
+        The declaration. Its static type is the default's, so that it matches the annotation.
     """
-    return typing.cast(T, Field(default, doc, bounds=_known_bounds(bounds)))
+    return typing.cast(T, Field(default, doc, bounds=_parse_bounds(bounds)))
 
 
 def required(*, doc: str, **bounds: float) -> Any:
-    """Declares a field that is None until the user sets it. `Instantiate` refuses it if unset.
+    """Declares a field that is None until the user sets it. `Instantiate` raises if it is unset.
 
     Args:
         doc: What the field means. The error for an unset field quotes it.
@@ -104,10 +110,10 @@ def required(*, doc: str, **bounds: float) -> Any:
     Returns:
         The declaration.
     """
-    return Field(None, doc, required=True, bounds=_known_bounds(bounds))
+    return Field(None, doc, required=True, bounds=_parse_bounds(bounds))
 
 
-def _known_bounds(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
+def _parse_bounds(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
     for name in bounds:
         if name not in _BOUNDS:
             raise TypeError(f"Unknown bound {name}: use {', '.join(_BOUNDS)}.")
@@ -116,11 +122,11 @@ def _known_bounds(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """`Annotated` metadata for a type with a check of its own.
+    """`Annotated` metadata for a type that has its own validation.
 
     Attributes:
-        name: What the list of a schedule's fields calls the type.
-        conform: Gives the plain form of a user's value, or raises a `ConfigError`.
+        name: The type's name in `lingsched list`.
+        conform: Converts a user's value to its canonical form, or raises a `ConfigError`.
     """
 
     name: str
@@ -128,14 +134,14 @@ class Kind:
 
 
 def options(hint: Any) -> tuple[Any, ...]:
-    """The members of a union, or the hint alone."""
+    """Returns the members of a union, or the hint alone."""
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         return typing.get_args(hint)
     return (hint,)
 
 
 def kind_of(hint: Any) -> Kind | None:
-    """The `Kind` that a hint, or a member of its union, carries."""
+    """Returns the `Kind` that annotates a hint or a member of its union, if any."""
     for option in options(hint):
         for extra in getattr(option, "__metadata__", ()):
             if isinstance(extra, Kind):
@@ -144,7 +150,7 @@ def kind_of(hint: Any) -> Kind | None:
 
 
 def item_hint(hint: Any, key: int | str) -> Any:
-    """The hint for one entry of a list, tuple or dict, or None if nothing is declared."""
+    """Returns the hint for one item of a list, tuple or dict, or None if none is declared."""
     for option in options(hint):
         container = typing.get_origin(option)
         arguments = typing.get_args(option)
@@ -158,6 +164,136 @@ def item_hint(hint: Any, key: int | str) -> Any:
     return None
 
 
+def collect_fields(cls: type) -> dict[str, Field]:
+    """Returns the fields that a new class declares or overrides, and deletes their attributes.
+
+    A field is declared by an annotation, by `field(...)` or `required(...)`, or by both. A plain
+    value with neither is a new default for the inherited field of that name.
+    """
+    inherited = _merge_fields(cls.__mro__[1:])
+    annotations = inspect.get_annotations(cls)
+
+    def may_be_field(name: str) -> bool:
+        return not name.startswith("_") and not _is_class_variable(annotations.get(name))
+
+    attributes = {name: value for name, value in vars(cls).items() if may_be_field(name)}
+    declared = {}
+    for name in filter(may_be_field, annotations):
+        if name in attributes:
+            value = attributes[name]
+            declared[name] = value if isinstance(value, Field) else Field(value, doc="")
+        else:
+            declared[name] = Field(None, doc="", required=True)
+    for name, value in attributes.items():
+        if name in declared:
+            continue
+        if isinstance(value, Field):
+            declared[name] = value
+        elif name in inherited:
+            declared[name] = dataclasses.replace(inherited[name], default=value)
+        else:
+            _warn_if_misspelled(cls, name, value, inherited)
+    for name in declared.keys() & attributes.keys():
+        delattr(cls, name)
+    return declared
+
+
+def _is_class_variable(annotation: Any) -> bool:
+    # Compares text, because a postponed annotation is only a string.
+    return str(annotation).removeprefix("typing.").startswith("ClassVar")
+
+
+def docstring_with_fields(cls: type) -> str:
+    """Returns a class's docstring followed by its fields, so that `help` shows them."""
+    lines = [inspect.cleandoc(cls.__doc__ or "The fields."), "", "Attributes:"]
+    for name, field in _merge_fields(cls.__mro__).items():
+        notes = "required" if field.required else f"default {brief(field.default)}"
+        if field.bounds:
+            notes += f"; {field.describe_bounds()}"
+        lines.append(f"    {name}: {field.doc} ({notes})")
+    return "\n".join(lines)
+
+
+def _warn_if_misspelled(cls: type, name: str, value: Any, inherited: dict[str, Field]) -> None:
+    """Warns of a misspelled default, which would silently leave the inherited one in effect."""
+    is_method_or_property = callable(value) or hasattr(value, "__get__")
+    if is_method_or_property or not name.islower():
+        return
+    likely = closest(name, inherited, similarity=0.8)
+    if likely is not None:
+        warnings.warn(
+            f"{cls.__qualname__}.{name} is not a field, so it sets no default: "
+            f"did you mean {likely}? For a new field, give it a type annotation.",
+            stacklevel=4,  # The class statement.
+        )
+
+
+def _merge_fields(classes: tuple[type, ...]) -> dict[str, Field]:
+    """Merges the fields along a method resolution order. Earlier classes take precedence."""
+    fields: dict[str, Field] = {}
+    for cls in reversed(classes):
+        if "_declared" in vars(cls):
+            for name, field in vars(cls)["_declared"].items():
+                fields[name] = field.inherit_from(fields[name]) if name in fields else field
+        else:
+            # A mixin that is not a `TypedParams` cannot declare fields, but it can set defaults.
+            for name in fields.keys() & vars(cls).keys():
+                fields[name] = _field_from_mixin(vars(cls)[name], fields[name])
+    return fields
+
+
+def _field_from_mixin(value: Any, inherited: Field) -> Field:
+    if isinstance(value, Field):
+        return value.inherit_from(inherited)
+    return dataclasses.replace(inherited, default=value)
+
+
+@functools.cache
+def fields_of(cls: type) -> dict[str, Field]:
+    """Returns all fields of a class, with their type hints.
+
+    The hints are resolved on first use, when the names in postponed annotations exist.
+    """
+    hints = typing.get_type_hints(cls, include_extras=True)
+    return {
+        name: dataclasses.replace(field, hint=hints.get(name, Any))
+        for name, field in _merge_fields(cls.__mro__).items()
+    }
+
+
+class ParamsMeta(type):
+    """A metaclass and descriptor that binds `Owner.Params` to the class it is accessed through.
+
+    `Child.Params()` must build a `Child`, even where `Child` only inherits its parent's `Params`.
+    """
+
+    _owner: type | None = None
+
+    def __set_name__(cls, owner: type, name: str) -> None:
+        if name == "Params":
+            cls._owner = owner
+
+    # Hidden from type checkers, to which `Owner.Params` is simply a class.
+    if not TYPE_CHECKING:
+
+        def __get__(cls, instance, owner):
+            if cls._owner in (None, owner):
+                return cls
+            return bind_to_owner(cls, owner)
+
+
+@functools.cache
+def bind_to_owner(cls: type, owner: type) -> Any:
+    """Creates the Params class of an `owner` that inherits `cls` and declares none of its own."""
+    namespace = {
+        "_owner": owner,
+        "_bound_from": (cls, owner),
+        "__module__": owner.__module__,
+        "__qualname__": f"{owner.__qualname__}.Params",
+    }
+    return ParamsMeta("Params", (cls,), namespace)
+
+
 class DTypeName(str):
     """A dtype's name, equal to that dtype in any framework. Params text leaves it unquoted."""
 
@@ -165,13 +301,13 @@ class DTypeName(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return str(self) == spelled_dtype(other)
+        return str(self) == as_dtype_name(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __getattr__(self, name: str) -> Any:
-        """Code in Lingvo's way takes this for a `tf.DType`."""
+        """Forwards to the `tf.DType`, which Lingvo-style code expects this to be."""
         tf = sys.modules.get("tensorflow")
         if tf is None or name.startswith("_"):
             raise AttributeError(name)
@@ -179,9 +315,9 @@ class DTypeName(str):
 
 
 def dtype_name(value: object) -> str | None:
-    """The name of a NumPy, TensorFlow, JAX or PyTorch dtype; None for anything else.
+    """Returns the name of a NumPy, TensorFlow, JAX or PyTorch dtype, or None for anything else.
 
-    It goes by the look of the value, so as to import no framework.
+    Uses duck typing, to avoid importing any framework.
     """
     if isinstance(value, type):
         # `np.float32` and `jnp.float32` are classes.
@@ -192,14 +328,14 @@ def dtype_name(value: object) -> str | None:
     return None
 
 
-def spelled_dtype(value: object) -> str | None:
-    """Like `dtype_name`, but any text is taken to be a name already."""
+def as_dtype_name(value: object) -> str | None:
+    """Like `dtype_name`, but returns a string unchanged."""
     return str(value) if isinstance(value, str) else dtype_name(value)
 
 
-def _dtype_among(*names: str) -> Kind:
+def _one_of_dtypes(*names: str) -> Kind:
     def conform(value: Any) -> DTypeName:
-        name = spelled_dtype(value)
+        name = as_dtype_name(value)
         if name not in names:
             raise InvalidValueError(f"{', '.join(names[:-1])} or {names[-1]}", value)
         return DTypeName(name)
@@ -208,5 +344,5 @@ def _dtype_among(*names: str) -> Kind:
 
 
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
-FloatDType = Annotated[Any, _dtype_among(*_FLOATS)]
-NumberDType = Annotated[Any, _dtype_among(*_FLOATS, "int32", "int64")]
+FloatDType = Annotated[Any, _one_of_dtypes(*_FLOATS)]
+NumberDType = Annotated[Any, _one_of_dtypes(*_FLOATS, "int32", "int64")]

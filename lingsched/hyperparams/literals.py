@@ -1,9 +1,8 @@
-"""Single values in Lingvo's notation: writing, reading and comparing them."""
+"""Single values in Lingvo's notation: formatting and parsing. Also scalars in any syntax."""
 
 import ast
 import enum
 import math
-import os
 import re
 import sys
 import warnings
@@ -12,6 +11,7 @@ from typing import Any
 from lingsched import _moved, limits
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import registry
+from lingsched.hyperparams.budget import check_depth, check_limit
 from lingsched.hyperparams.fields import DTypeName, dtype_name
 from lingsched.hyperparams.tree import Node, record_fields
 
@@ -21,53 +21,66 @@ QUOTED = re.compile(f"{_SINGLE_QUOTED}|{_DOUBLE_QUOTED}", re.DOTALL)
 OPENING_BRACKETS = ("[", "(", "{")
 
 _COMMENT = re.compile(r"(?<!\S)#.*")
-_NAMED_VALUES = {
-    "nonetype": None,
-    "none": None,
-    "true": True,
-    "false": False,
-    "inf": math.inf,
-    "nan": math.nan,
-}
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)([eE][-+]?\d+)?")
+# Longer text stays text. No float needs so many digits, and `int` rejects a few thousand.
+_MAX_NUMBER_LENGTH = 399
+_BOOLEANS = {"true": True, "false": False}
+_NAMED_VALUES = {"nonetype": None, "none": None, "inf": math.inf, "nan": math.nan, **_BOOLEANS}
 
 
-def write(value: Any) -> str:
-    """The text of a value. A string keeps its line breaks."""
+def parse_scalar(text: str) -> bool | int | float | str:
+    """Converts unquoted text to a boolean or a decimal number, or else returns it unchanged.
+
+    YAML values, command-line flags and numeric fields all share this grammar.
+
+    >>> [parse_scalar(text) for text in ("True", "10_000", "3e-4", "0x10", "cosine")]
+    [True, 10000, 0.0003, '0x10', 'cosine']
+    """
+    if len(text) > _MAX_NUMBER_LENGTH:
+        return text
+    if not _NUMBER.fullmatch(text):
+        return _BOOLEANS.get(text.lower(), text)
+    digits = text.replace("_", "")
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+
+
+def format_value(value: Any) -> str:
+    """Formats a value as Params text. A string keeps its line breaks."""
     if isinstance(value, str) and not isinstance(value, DTypeName | enum.Enum):
         # Lingvo's rule: the kind of quote that needs fewer escapes.
         quote = '"' if value.count("'") > value.count('"') else "'"
         escaped = value.replace("\\", "\\\\").replace(quote, "\\" + quote)
         return quote + escaped + quote
-    return str(_literal(value))
+    return str(_to_literal(value))
 
 
 def enum_name(member: enum.Enum) -> str:
-    """How text spells an enum's member: `Colour.RED`."""
+    """Formats an enum member, as in `Color.RED`."""
     return f"{type(member).__name__}.{member.name}"
 
 
-def by_key(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
-    """The items, sorted by the text of their keys, which may be of mixed types."""
+def sorted_items(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
+    """Returns the items sorted by `str(key)`, since the keys may be of mixed types."""
     return sorted(mapping.items(), key=lambda item: str(item[0]))
 
 
-def _literal(value: Any) -> Any:
-    """The value with everything that has no Python literal replaced by a name."""
+def _to_literal(value: Any) -> Any:
+    """Replaces everything in `value` that has no Python literal with its name."""
     if isinstance(value, enum.Enum):
         return enum_name(value)
     if isinstance(value, type):
         return registry.text_name(value)
     if isinstance(value, Node):
-        return _literal(vars(value))
+        return _to_literal(vars(value))
     record = record_fields(value)
     if record is not None:
-        return _literal(record)
+        return _to_literal(record)
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in by_key(value)}
+        return {key: _to_literal(item) for key, item in sorted_items(value)}
     if isinstance(value, list):
-        return [_literal(item) for item in value]
+        return [_to_literal(item) for item in value]
     if isinstance(value, tuple):
-        return tuple(_literal(item) for item in value)
+        return tuple(_to_literal(item) for item in value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, int | float | str):
@@ -76,43 +89,40 @@ def _literal(value: Any) -> Any:
     return dtype_name(value) or type(value).__name__
 
 
-def read_string(text: str) -> str:
-    """What stands between quotes, or else the words before any comment."""
+def parse_string(text: str) -> str:
+    """Returns the unescaped content of a quoted string, or else the text before any comment."""
     if QUOTED.fullmatch(text):
         return re.sub(r"\\(.)", r"\1", text[1:-1], flags=re.DOTALL)
     return _COMMENT.sub("", text).strip()
 
 
-def read(text: str) -> Any:
-    """The value that `text` spells. What is not a literal, such as `float32`, stays text."""
+def parse_value(text: str) -> Any:
+    """Parses a literal. Anything else, such as `float32`, is returned as a string."""
     if QUOTED.fullmatch(text):
-        return read_string(text)
+        return parse_string(text)
     is_bracketed = text.startswith(OPENING_BRACKETS)
     # Between brackets a `#` may be part of a string, so Python's parser finds the comment.
     if not is_bracketed:
-        text = read_string(text)
-    if len(text) > limits.CONFIG_BYTES:
-        raise InvalidValueError(f"at most {limits.CONFIG_BYTES} characters long", len(text))
-    # Python would take `1,000` for a tuple. As text, it gets the message about commas.
+        text = parse_string(text)
+    check_limit(len(text), limits.CONFIG_BYTES, "bytes", "Shorten this value")
+    # Python would parse `1,000` as a tuple. As a string, it later gets the error about commas.
     if not is_bracketed and "," in text:
         return text
-    if text.count(",") >= limits.PARTS:
-        raise InvalidValueError(f"at most {limits.PARTS:,} entries", text.count(",") + 1)
+    check_limit(text.count(",") + 1, limits.PARTS, "entries", "Shorten this list")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The parser's advice is for programmers.
+            warnings.simplefilter("ignore")  # SyntaxWarnings make no sense for a config.
             syntax = ast.parse(text, mode="eval")
-        return _from_syntax(syntax.body, depth=0)
+        return _evaluate_literal(syntax.body, depth=0)
     except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError):
         if is_bracketed:
             raise InvalidValueError("a complete list, tuple or dict of literals", text) from None
         return text
 
 
-def _from_syntax(node: ast.AST | None, depth: int) -> Any:
-    """Like `ast.literal_eval`, which does not know `NoneType`, `inf`, `nan` or `true`."""
-    if depth > limits.NESTING:
-        raise RecursionError
+def _evaluate_literal(node: ast.AST | None, depth: int) -> Any:
+    """Like `ast.literal_eval`, but also accepts `NoneType`, `inf`, `nan` and `true`."""
+    check_depth(depth)
     match node:
         case ast.Constant(value="NoneType"):
             return None
@@ -121,55 +131,55 @@ def _from_syntax(node: ast.AST | None, depth: int) -> Any:
         case ast.Name(id=name):
             return _NAMED_VALUES[name.lower()]
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return -_from_syntax(operand, depth + 1)
+            return -_evaluate_literal(operand, depth + 1)
         case ast.UnaryOp(op=ast.UAdd(), operand=operand):
-            return +_from_syntax(operand, depth + 1)
+            return +_evaluate_literal(operand, depth + 1)
         case ast.List(elts=items):
-            return [_from_syntax(item, depth + 1) for item in items]
+            return [_evaluate_literal(item, depth + 1) for item in items]
         case ast.Tuple(elts=items):
-            return tuple(_from_syntax(item, depth + 1) for item in items)
+            return tuple(_evaluate_literal(item, depth + 1) for item in items)
         case ast.Dict(keys=keys, values=items):
             return {
-                _from_syntax(key, depth + 1): _from_syntax(item, depth + 1)
+                _evaluate_literal(key, depth + 1): _evaluate_literal(item, depth + 1)
                 for key, item in zip(keys, items, strict=True)
             }
     raise ValueError("not a literal")
 
 
-def decode(value: Any, model: Any) -> Any:
-    """Rebuilds the enums, records and classes that `write` has turned into names and dicts.
+def decode(value: Any, template: Any) -> Any:
+    """Rebuilds the enums, records and classes that `format_value` wrote as names and dicts.
 
     Args:
-        value: What `read` gave.
-        model: A value of the kind that is wanted, or its class.
+        value: The result of `parse_value`.
+        template: A value of the expected type, or that type itself.
     """
-    cls = model if isinstance(model, type) else type(model)
+    cls = template if isinstance(template, type) else type(template)
     is_container = isinstance(value, list | tuple | dict)
     if value is None or (isinstance(value, cls) and not is_container):
         return value
-    if isinstance(value, str) and value.startswith("type/") and isinstance(model, type):
-        return _imported_class(value)
+    if isinstance(value, str) and value.startswith("type/") and isinstance(template, type):
+        return _find_imported_class(value)
     if issubclass(cls, enum.Enum):
-        return _enum_member(value, cls)
+        return _parse_enum(value, cls)
     if isinstance(value, dict):
-        return _decode_mapping(value, model, cls)
-    if isinstance(value, list | tuple) and isinstance(model, list | tuple) and model:
-        # Entry by entry if the lengths agree. Otherwise the first entry is the model for all.
-        models = model if len(model) == len(value) else [model[0]] * len(value)
-        return type(value)(map(decode, value, models))
+        return _decode_mapping(value, template, cls)
+    if isinstance(value, list | tuple) and isinstance(template, list | tuple) and template:
+        # Pair the items if the lengths match. Otherwise the first item is the template for all.
+        templates = template if len(template) == len(value) else [template[0]] * len(value)
+        return type(value)(map(decode, value, templates))
     return value
 
 
-def _enum_member(value: Any, cls: type[enum.Enum]) -> enum.Enum:
+def _parse_enum(value: Any, cls: type[enum.Enum]) -> enum.Enum:
     members = {f"{cls.__name__}.{name}": member for name, member in cls.__members__.items()}
     if not isinstance(value, str) or value not in members:
         raise InvalidValueError(f"one of {', '.join(members)}", value)
     return members[value]
 
 
-def _decode_mapping(value: dict[Any, Any], model: Any, cls: type) -> Any:
-    models = model if isinstance(model, dict) else record_fields(model) or {}
-    values = {key: decode(item, models.get(key)) for key, item in value.items()}
+def _decode_mapping(value: dict[Any, Any], template: Any, cls: type) -> Any:
+    templates = template if isinstance(template, dict) else record_fields(template) or {}
+    values = {key: decode(item, templates.get(key)) for key, item in value.items()}
     is_record = hasattr(cls, "__dataclass_fields__") or hasattr(cls, "_make")
     if not is_record:
         return values
@@ -179,70 +189,12 @@ def _decode_mapping(value: dict[Any, Any], model: Any, cls: type) -> Any:
         raise InvalidValueError(f"the fields of {cls.__name__}", value, str(error)) from None
 
 
-def _imported_class(spelling: str) -> type:
-    """The class that `type/module/Name` names. A file never causes an import."""
-    module_name, _, name = spelling.removeprefix("type/").rpartition("/")
+def _find_imported_class(type_name: str) -> type:
+    """Returns the class for `type/module/Name`. A file never causes an import."""
+    module_name, _, name = type_name.removeprefix("type/").rpartition("/")
     module = sys.modules.get(_moved.MOVED.get(module_name, module_name))
-    # Through `__dict__`, since a module's `__getattr__` may import.
-    cls = registry.find(spelling) or getattr(module, "__dict__", {}).get(name)
+    # Reads `__dict__` directly, since a module's `__getattr__` may trigger an import.
+    cls = registry.find(type_name) or getattr(module, "__dict__", {}).get(name)
     if not isinstance(cls, type):
-        raise InvalidValueError("a class that is already imported", spelling)
+        raise InvalidValueError("a class that is already imported", type_name)
     return cls
-
-
-def without_arrays(value: Any) -> Any:
-    """An array as a list, a NumPy scalar as Python's own, and anything else as it is."""
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return value.tolist()
-    return value
-
-
-def same(a: Any, b: Any, *, loosely: bool = False) -> bool:
-    """Equality that knows arrays, paths, dtypes and NaN.
-
-    Args:
-        a: One value.
-        b: The other.
-        loosely: Compare as a typed field does, to which a tuple is a list, and a mapping of
-            fields is the Params that it describes.
-    """
-    a = without_arrays(a)
-    b = without_arrays(b)
-    if isinstance(a, Node) and isinstance(b, Node):
-        return _same_params(a, b)
-    if isinstance(a, Node):
-        return loosely and _describes(b, a)
-    if isinstance(b, Node):
-        return loosely and _describes(a, b)
-    if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(same(a[key], b[key], loosely=loosely) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        if len(a) != len(b) or (not loosely and isinstance(a, list) != isinstance(b, list)):
-            return False
-        return all(same(x, y, loosely=loosely) for x, y in zip(a, b, strict=True))
-    if isinstance(a, os.PathLike) or isinstance(b, os.PathLike):
-        return str(a) == str(b)
-    if dtype_name(a) or dtype_name(b):
-        return (dtype_name(a) or str(a)) == (dtype_name(b) or str(b))
-    return a is b or bool(a == b) or (_is_nan(a) and _is_nan(b))
-
-
-def _same_params(a: Node, b: Node) -> bool:
-    if vars(a).keys() != vars(b).keys():
-        return False
-    return all(
-        same(value, vars(b)[name], loosely=a._fields[name].hint is not None)
-        for name, value in vars(a).items()
-    )
-
-
-def _describes(mapping: Any, params: Node) -> bool:
-    """Whether `mapping` is a dict of fields which, with the defaults, give `params`."""
-    if not isinstance(mapping, dict):
-        return False
-    defaults = {name: field.default for name, field in params._fields.items()}
-    return same(vars(params), defaults | mapping, loosely=True)
-
-
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and math.isnan(value)

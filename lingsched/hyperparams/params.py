@@ -1,4 +1,4 @@
-"""The public Params classes."""
+"""The public Params classes. Stored pickles name them and `_unpickle` in this module."""
 
 import functools
 import re
@@ -6,9 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
 
 from lingsched.errors import FieldNameError
-from lingsched.hyperparams import declarations, lines, literals, paths, printing, tree
+from lingsched.hyperparams import literals, paths, printing, tree
 from lingsched.hyperparams import text as text_format
-from lingsched.hyperparams.fields import Field
+from lingsched.hyperparams.fields import (
+    Field,
+    ParamsMeta,
+    bind_to_owner,
+    collect_fields,
+    docstring_with_fields,
+    fields_of,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,7 +28,7 @@ _TYPES_SEPARATOR = "\n\n\n"
 
 
 class Params(tree.Node):
-    """A tree of named values, in which a misspelt name is an error.
+    """A tree of named values, in which a misspelled name is an error.
 
     Read and write a field as an attribute, or by its path with `Get` and `Set`. A path leads
     through nested Params with dots, and through lists and dicts with brackets.
@@ -37,7 +44,7 @@ class Params(tree.Node):
 
         Args:
             name: Lower-case letters, digits and underscores, with no digit first.
-            default_value: What the field holds until it is set.
+            default_value: The value until the field is set.
             description: What the field means.
 
         Raises:
@@ -55,7 +62,7 @@ class Params(tree.Node):
         vars(self)[name] = default_value
 
     def Set(self, /, **kwargs: Any) -> "Self":
-        """Sets fields: all of them or, if one fails, none.
+        """Sets fields atomically: if one fails, none changes.
 
         Types and bounds are checked later, by `Instantiate`.
 
@@ -74,7 +81,7 @@ class Params(tree.Node):
         try:
             for path, value in kwargs.items():
                 slot = paths.locate(self, path)
-                undo = _undo_for(slot)
+                undo = _make_undo(slot)
                 slot.put(value)
                 undo_steps.append(undo)
         except Exception:
@@ -85,7 +92,7 @@ class Params(tree.Node):
         return self
 
     def Get(self, name: str) -> Any:
-        """The value at `name`, which may be a path such as `schedules[0].limit`."""
+        """Returns the value at `name`, which may be a path such as `schedules[0].limit`."""
         return paths.locate(self, name).value
 
     def Delete(self, *args: str) -> "Self":
@@ -103,11 +110,11 @@ class Params(tree.Node):
         return self
 
     def ParamIsSet(self, key: str) -> bool:
-        """Whether the field with the name or path `key` holds anything but None."""
+        """Whether the field with the name or path `key` is not None."""
         return self.Get(key) is not None
 
     def GetKeys(self) -> list[str]:
-        """The names of the fields, in the order of their definition."""
+        """Returns the field names, in definition order."""
         return list(vars(self))
 
     def IterParams(self) -> Iterator[tuple[str, Any]]:
@@ -115,11 +122,11 @@ class Params(tree.Node):
         yield from list(vars(self).items())
 
     def Copy(self) -> "Self":
-        """A deep copy. A copy of frozen Params is frozen too."""
+        """Returns a deep copy. A copy of frozen Params is frozen too."""
         return tree.clone(self)
 
     def MergeCommonKeysFrom(self, other: "Params") -> "Self":
-        """Copies from `other` the fields that both have, `cls` aside, and returns these Params."""
+        """Copies the shared fields, except `cls`, from `other`, and returns these Params."""
         return CopyFieldsTo(other, self, ignore_unknown_keys=True)
 
     def Freeze(self, deep: bool = False) -> None:
@@ -147,10 +154,10 @@ class Params(tree.Node):
         """Walks the tree depth first. Each function is called with a path and the value there.
 
         Args:
-            visit_fn: Is called for each leaf.
-            enter_fn: Is called for each Params, list, dict or record, before its contents. If it
-                returns False, that container counts as a leaf.
-            exit_fn: Is called for each container that was entered, after its contents.
+            visit_fn: Called for each leaf.
+            enter_fn: Called for each Params, list, dict, dataclass or named tuple, before its
+                contents. If it returns False, that container counts as a leaf.
+            exit_fn: Called for each container that was entered, after its contents.
         """
         tree.visit("", self, visit_fn, enter_fn, exit_fn)
 
@@ -161,31 +168,33 @@ class Params(tree.Node):
         self, include_types: Literal[True], separator: str = ":"
     ) -> tuple[str, dict[str, str]]: ...
     def ToText(self, include_types: bool = False, separator: str = ":") -> Any:
-        """Lingvo's text: a `key : value` line for each leaf, sorted by key.
+        """Returns Lingvo's text format: a `key : value` line for each leaf, sorted by key.
 
         Args:
             include_types: Also return the name of each leaf's type.
-            separator: What stands between a key and its value. `FromText` reads only a colon.
+            separator: The text between a key and its value. `FromText` accepts only a colon.
 
         Returns:
             The text or, with `include_types`, the text and a dict of type names by key.
         """
         leaves = sorted(printing.leaves(self), key=lambda leaf: leaf[0])
-        text = "".join(f"{key} {separator} {literals.write(value)}\n" for key, value in leaves)
+        text = "".join(
+            f"{key} {separator} {literals.format_value(value)}\n" for key, value in leaves
+        )
         if include_types:
             return text, {key: type(value).__name__ for key, value in leaves}
         return text
 
     def ToTextWithTypes(self) -> str:
-        """`ToText`, two blank lines, and a `key : type` line for each leaf."""
+        """Returns `ToText`, two blank lines, and a `key : type` line for each leaf."""
         text, types = self.ToText(include_types=True)
         return text + "\n\n" + "".join(f"{key} : {name}\n" for key, name in types.items())
 
     def FromText(self, text: str, type_overrides: Mapping[str, str] | None = None) -> "Self":
         """Sets fields from `key : value` lines. If any line fails, nothing changes.
 
-        A value is read as the type that its field declares. A field made by `Define` declares
-        none, and goes by what it holds. Nothing in the text is evaluated or imported.
+        A value is parsed as its field's declared type or, for a field made by `Define`, as the
+        type of its current value. Nothing in the text is evaluated or imported.
 
         >>> p = Params()
         >>> p.Define("steps", 1, "How long to train.")
@@ -193,7 +202,7 @@ class Params(tree.Node):
         100000
 
         Args:
-            text: What `ToText` wrote, here or in Lingvo, or some of its lines.
+            text: The output of `ToText`, ours or Lingvo's, or some of its lines.
             type_overrides: Type names by key, for fields made by `Define` that hold None.
 
         Returns:
@@ -203,9 +212,9 @@ class Params(tree.Node):
             ConfigError: Names the line that cannot be read, and why.
         """
         self._require_mutable()
-        entries = lines.split(text)
+        entries = text_format.split_lines(text)
         types = type_overrides or {}
-        # A trial on a copy raises any error before these Params have been touched.
+        # A dry run on a copy raises any error before these Params are modified.
         text_format.assign(self.Copy(), entries, types)
         text_format.assign(self, entries, types)
         return self
@@ -215,15 +224,15 @@ class Params(tree.Node):
         values, separator, types = text.replace("\r\n", "\n").rpartition(_TYPES_SEPARATOR)
         if not separator:
             return self.FromText(text)
-        names = {line.key: line.text or "" for line in lines.split(types)}
+        names = {line.key: line.text or "" for line in text_format.split_lines(types)}
         return self.FromText(values, names)
 
     def TextDiff(self, other: "Params") -> str:
-        """A line for each field that differs in `other`: ours after `>`, and theirs after `<`."""
+        """Lists the fields that differ: this object's value after `>`, and `other`'s after `<`."""
         return "".join(printing.diff(self, other))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Params) and literals.same(self, other)
+        return isinstance(other, Params) and tree.equal(self, other)
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -237,7 +246,7 @@ class Params(tree.Node):
         return sorted(self._fields)
 
     def __str__(self) -> str:
-        return printing.outline(self)
+        return printing.format_outline(self)
 
     def __deepcopy__(self, memo: object) -> "Self":
         return self.Copy()
@@ -245,14 +254,14 @@ class Params(tree.Node):
     def __reduce__(self) -> tuple[Any, ...]:
         # Declared fields come back from the class, since their hints may not pickle.
         docs = {name: field.doc for name, field in self._fields.items() if field.hint is None}
-        # A class that `bind` has made is stored as what it was made from.
+        # A class from `bind_to_owner` is stored as the arguments that create it.
         cls, owner = vars(type(self)).get("_bound_from", (type(self), None))
         return _unpickle, (cls, owner, docs, dict(vars(self)), self._frozen, sorted(self._assigned))
 
 
-def _undo_for(slot: paths.Slot) -> Callable[[], object]:
-    """A function that puts the slot back as it is now."""
-    if isinstance(slot.holder, dict) and not slot.is_filled:
+def _make_undo(slot: paths.Slot) -> Callable[[], object]:
+    """Returns a function that restores the slot's current state."""
+    if isinstance(slot.holder, dict) and not slot.exists:
         return functools.partial(slot.holder.pop, slot.key)
     return functools.partial(slot.put, slot.value)
 
@@ -267,16 +276,16 @@ def _unpickle(
 ) -> Any:
     """Rebuilds Params. Stored pickles call this by its name, with these arguments."""
     if owner is not None:
-        cls = declarations.bind(cls, owner)
+        cls = bind_to_owner(cls, owner)
     fields = {}
     for name in values:
         if name in docs:
             fields[name] = Field(None, docs[name])
         else:
-            fields[name] = declarations.fields_of(cls)[name]
+            fields[name] = fields_of(cls)[name]
     if issubclass(cls, TypedParams):
         # A field that the class has gained since the pickle was written gets its default.
-        for name, field in declarations.fields_of(cls).items():
+        for name, field in fields_of(cls).items():
             if name not in values:
                 fields[name] = field
                 values[name] = tree.clone(field.default)
@@ -288,10 +297,10 @@ def _unpickle(
 
 
 class InstantiableParams(Params, Generic[T]):
-    """Params that know the class which they configure.
+    """Params that can instantiate the class that they configure.
 
     Args:
-        cls: What `Instantiate` calls. It is also the field `cls`.
+        cls: The class that `Instantiate` builds. It is stored in the field `cls`.
     """
 
     cls: type[T]
@@ -306,7 +315,7 @@ class InstantiableParams(Params, Generic[T]):
         return build(self, **kwargs)
 
 
-class TypedParams(Params, metaclass=declarations.Nested):
+class TypedParams(Params, metaclass=ParamsMeta):
     """Params whose fields are annotated class attributes, which editors and mypy can see.
 
     >>> from lingsched.hyperparams import field
@@ -328,19 +337,19 @@ class TypedParams(Params, metaclass=declarations.Nested):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._declared = declarations.collect(cls)
-        cls.__doc__ = declarations.documented(cls)
+        cls._declared = collect_fields(cls)
+        cls.__doc__ = docstring_with_fields(cls)
 
     def __init__(self) -> None:
         super().__init__()
         if isinstance(self, InstantiableParams):
             vars(self)["cls"] = type(self)._owner
-        for name, field in declarations.fields_of(type(self)).items():
+        for name, field in fields_of(type(self)).items():
             self._fields[name] = field
             vars(self)[name] = tree.clone(field.default)
 
     def __repr__(self) -> str:
-        return printing.code(self)
+        return printing.format_code(self)
 
 
 def CopyFieldsTo(

@@ -1,52 +1,49 @@
-"""Paths such as `schedules[1].start[0]`, and the places in a tree of Params that they name."""
+"""Paths such as `schedules[1].start[0]`, and the slots in a Params tree that they address."""
 
 import ast
 import re
 from typing import Any, NamedTuple
 
-from lingsched import limits
-from lingsched.errors import ConfigError, UnknownFieldError, brief, join
+from lingsched.errors import UnknownFieldError, brief, join
+from lingsched.hyperparams.budget import check_depth
 from lingsched.hyperparams.fields import item_hint
 from lingsched.hyperparams.literals import QUOTED
 from lingsched.hyperparams.tree import Node, is_named_params
 
-_BARE = r"""[^\[\]'"][^\[\]]*"""
-INDEX = f"{QUOTED.pattern}|{_BARE}"
-"""The pattern of what stands in brackets: a key as `repr` quotes it, a number or a bare name."""
+_UNQUOTED = r"""[^\[\]'"][^\[\]]*"""
+INDEX = f"{QUOTED.pattern}|{_UNQUOTED}"
+"""The regex for a bracketed index: a key quoted as by `repr`, a number or an unquoted name."""
 
 _SEGMENT = re.compile(rf"\.(?P<name>[^.\[\]]+)|\[(?P<index>{INDEX})\]")
 
 
 class Key(NamedTuple):
-    """One segment of a path: `.name`, or what stands in brackets."""
+    """One segment of a path: `.name` or `[index]`."""
 
     name: Any
     bracketed: bool = False
 
 
 def split(path: str) -> list[Key]:
-    """The segments of a path."""
+    """Splits a path into its segments."""
     keys: list[Key] = []
     text = "." + path  # So that the first name has the same form as the later ones.
     position = 0
     while position < len(text):
-        if len(keys) > limits.NESTING:
-            raise ConfigError(
-                f"{brief(path)} is more than {limits.NESTING} levels deep. Flatten it"
-            )
+        check_depth(len(keys), "Shorten this path")
         match = _SEGMENT.match(text, position)
         if match is None:
             raise UnknownFieldError(f"{brief(path)} is not a path such as schedules[0].limit")
         if match["index"] is None:
             keys.append(Key(match["name"]))
         else:
-            keys.append(Key(_read_index(match["index"]), bracketed=True))
+            keys.append(Key(_parse_index(match["index"]), bracketed=True))
         position = match.end()
     return keys
 
 
-def _read_index(text: str) -> Any:
-    """The number or the quoted key that `text` spells, or else the bare name that it is."""
+def _parse_index(text: str) -> Any:
+    """Parses an integer or a quoted key. An unquoted name is returned unchanged."""
     if re.fullmatch(r"-?[0-9]{1,18}", text):
         return int(text)
     if text.startswith(("'", '"')):
@@ -58,12 +55,12 @@ def _read_index(text: str) -> Any:
 
 
 class Slot(NamedTuple):
-    """A place in the tree that holds a value.
+    """A reference to one value in the tree, through which it can be read or replaced.
 
     Attributes:
         parent: The slot that holds `holder`.
-        holder: The Params, list, tuple or dict that the place is in.
-        key: The field, index or key of the place.
+        holder: The Params, list, tuple or dict that contains the value.
+        key: The value's field name, index or key in `holder`.
         hint: The type that is declared for the value, or None.
     """
 
@@ -74,18 +71,18 @@ class Slot(NamedTuple):
 
     @classmethod
     def root(cls, node: Node) -> "Slot":
-        """A slot that holds `node` itself."""
+        """Returns a slot that holds `node` itself."""
         return cls(parent=None, holder=[node], key=0)
 
     @property
     def value(self) -> Any:
-        """What the slot holds."""
+        """The current value."""
         if isinstance(self.holder, Node):
             return vars(self.holder)[self.key]
         return self.holder[self.key]
 
     @property
-    def is_filled(self) -> bool:
+    def exists(self) -> bool:
         """False for an index past the end of its list, or a key that its dict lacks."""
         if isinstance(self.holder, list | tuple):
             return bool(-len(self.holder) <= self.key < len(self.holder))
@@ -99,14 +96,14 @@ class Slot(NamedTuple):
             self.parent.require_mutable()
 
     def put(self, value: Any) -> None:
-        """Stores a value. That counts as setting the field which the slot is in."""
+        """Stores a value, and marks the enclosing field as explicitly set."""
         self.require_mutable()
         if isinstance(self.holder, Node):
             self.holder._store(self.key, value)
         elif self.parent is None:
             self.holder[self.key] = value
         elif isinstance(self.holder, tuple):
-            # A tuple cannot change, so its parent gets a new one. `_make` builds a named tuple.
+            # A tuple is immutable, so its parent gets a new one. `_make` builds a named tuple.
             items = list(self.parent.value)
             items[self.key] = value
             rebuild = getattr(self.holder, "_make", tuple)
@@ -122,11 +119,11 @@ class Slot(NamedTuple):
             self.parent._mark_assigned()
 
     def child(self, key: Key, path: str) -> "Slot":
-        """The slot one segment further down. `path` is the whole path, for messages."""
+        """Returns the slot one segment further down. `path` is the full path, for errors."""
         holder = self.value
         if isinstance(holder, Node):
             if key.name not in holder._fields:
-                raise holder._unknown(str(key.name), path)
+                raise holder._unknown_field_error(str(key.name), path)
             return Slot(self, holder, key.name, holder._fields[key.name].hint)
         hint = item_hint(self.hint, key.name)
         # As in Lingvo, a dot does not reach into a dict, unless the field is declared to hold one.
@@ -143,18 +140,18 @@ class Slot(NamedTuple):
 
 
 def locate(node: Node, path: str) -> Slot:
-    """The slot that `path` names. Errors have Lingvo's types."""
+    """Returns the slot at `path`. Raises the same exception types as Lingvo."""
     slot = Slot.root(node)
     keys = split(path)
     while keys:
         if isinstance(slot.value, dict):
-            keys = _with_dotted_key(slot.value, keys)
+            keys = _join_dotted_key(slot.value, keys)
         slot = slot.child(keys.pop(0), path)
     return slot
 
 
-def _with_dotted_key(mapping: dict[Any, Any], keys: list[Key]) -> list[Key]:
-    """`keys`, with the first few joined if together they are one key of `mapping`.
+def _join_dotted_key(mapping: dict[Any, Any], keys: list[Key]) -> list[Key]:
+    """Joins the leading `keys` into one, if together they form a key of `mapping`.
 
     A plan from a Lingvo dump has schedules with names such as `task.train.lr_schedule`.
     """

@@ -1,38 +1,39 @@
-"""What a user has chosen in some Params, and those choices as plain data for a file."""
+"""Finds the non-default fields of Params, and converts them to plain dicts, lists and scalars."""
 
 import enum
 import os
 from typing import Any
 
 from lingsched.errors import InvalidValueError, under
-from lingsched.hyperparams import literals, registry
+from lingsched.hyperparams import literals, registry, tree
 from lingsched.hyperparams.fields import DTypeName, dtype_name
 from lingsched.hyperparams.tree import Node, record_fields
 
 
 def changed_fields(params: Node) -> dict[str, Any]:
-    """The fields that differ from those of fresh Params, `cls` aside."""
-    defaults = _defaults(params)
+    """Returns the fields that differ from their defaults, except `cls`."""
+    defaults = _default_values(params)
     changed = {}
     for name, value in vars(params).items():
-        is_default = name in defaults and literals.same(value, defaults[name], loosely=True)
+        is_default = name in defaults and tree.equal(value, defaults[name], lenient=True)
         if name != "cls" and not is_default:
             changed[name] = value
     return changed
 
 
-def _defaults(params: Node) -> dict[str, Any]:
+def _default_values(params: Node) -> dict[str, Any]:
     cls = vars(params).get("cls")
     if cls is not None and hasattr(cls, "Params"):
-        # Asked of the class, since a `Params` method in Lingvo's way may change defaults.
+        # A Lingvo-style `Params` classmethod may change the defaults, so call it.
         return dict(vars(cls.Params()))
     return {name: field.default for name, field in params._fields.items()}
 
 
 def chosen_fields(params: Node) -> dict[str, Any]:
-    """`changed_fields`, and those that were set to their default: another class may not share it.
+    """Returns `changed_fields`, plus the fields that were explicitly set to their default.
 
-    A field that is None by default, and was set to None, is still unset.
+    Those matter when the class changes, since the new class may have other defaults. A field that
+    defaults to None and was set to None counts as unset.
     """
     chosen = changed_fields(params)
     for name, value in vars(params).items():
@@ -42,7 +43,7 @@ def chosen_fields(params: Node) -> dict[str, Any]:
 
 
 def to_plain(value: Any) -> Any:
-    """`value` as mappings, lists and scalars, without the fields that are at their defaults."""
+    """Converts `value` to dicts, lists and scalars, omitting the fields that have their default."""
     if isinstance(value, Node):
         return _params_to_plain(value)
     if isinstance(value, enum.Enum):
@@ -77,7 +78,7 @@ def _entry_to_plain(path: str, value: Any) -> Any:
 def _params_to_plain(params: Node) -> dict[str, Any]:
     fields: dict[str, Any] = to_plain(changed_fields(params))
     cls = vars(params).get("cls")
-    # Any other class, such as `Plan`, follows from the place where its Params stand.
+    # An unregistered class, such as `Plan`, is implied by where its Params are in the tree.
     if cls is not None and registry.find(registry.text_name(cls)) is not None:
         return {"cls": registry.config_name(cls), **fields}
     return fields

@@ -1,4 +1,4 @@
-"""Params as text: Lingvo's `key : value` lines, its outline and its diff, and Python code."""
+"""Formats Params for `ToText`, `str`, `repr` and `TextDiff`."""
 
 import itertools
 import os
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from lingsched.errors import join
-from lingsched.hyperparams import literals
-from lingsched.hyperparams.fields import DTypeName, kind_of, spelled_dtype
+from lingsched.hyperparams import literals, tree
+from lingsched.hyperparams.fields import DTypeName, as_dtype_name, kind_of
 from lingsched.hyperparams.plain import changed_fields
 from lingsched.hyperparams.tree import Node, entries, is_named_params, is_typed
 
@@ -16,33 +16,33 @@ _ABSENT = object()
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The paths and values that get a line of text each."""
+    """Yields the path and value for each line of `ToText`."""
     if isinstance(value, Node):
         for name, item in vars(value).items():
-            # Lingvo writes no line for an empty list, which then cannot replace a default.
+            # Lingvo writes no line for an empty list. We do, so that it overrides a default.
             if is_typed(value) and isinstance(item, list | tuple) and not item:
                 yield join(path, name), item
             else:
-                yield from leaves(_as_written(item, value._fields[name].hint), join(path, name))
-    elif _holds_only_params(value):
-        for inner_path, item in entries(path, value) or ():
-            yield from leaves(item, inner_path)
+                yield from leaves(_normalize(item, value._fields[name].hint), join(path, name))
+    elif _contains_only_params(value):
+        for child_path, item in entries(path, value) or ():
+            yield from leaves(item, child_path)
     else:
         yield path, value
 
 
-def _as_written(value: Any, hint: Any) -> Any:
-    """One spelling for values that have several: a path as text, and a dtype as its bare name."""
+def _normalize(value: Any, hint: Any) -> Any:
+    """Converts a file path to a string, and a dtype to its unquoted name."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     kind = kind_of(hint)
-    if kind is not None and kind.name == "dtype" and spelled_dtype(value):
-        return DTypeName(spelled_dtype(value))
+    if kind is not None and kind.name == "dtype" and as_dtype_name(value):
+        return DTypeName(as_dtype_name(value))
     return value
 
 
-def _holds_only_params(value: Any) -> bool:
-    """As in Lingvo, that is true of an empty list, and false of an empty dict."""
+def _contains_only_params(value: Any) -> bool:
+    """As in Lingvo, this is True for an empty list and False for an empty dict."""
     if isinstance(value, dict) and value:
         return all(isinstance(key, str) and isinstance(item, Node) for key, item in value.items())
     if isinstance(value, list | tuple):
@@ -50,12 +50,12 @@ def _holds_only_params(value: Any) -> bool:
     return False
 
 
-def outline(params: Node, depth: int = 0) -> str:
-    """What `str` gives: one field a line, indented by depth."""
+def format_outline(params: Node, depth: int = 0) -> str:
+    """Implements `str`: one field per line, indented by depth."""
     lines = ["{"]
-    for name, value in literals.by_key(vars(params)):
+    for name, value in literals.sorted_items(vars(params)):
         if isinstance(value, Node):
-            text = outline(value, depth + 1)
+            text = format_outline(value, depth + 1)
         elif type(value) is str:
             text = f'"{value}"'
         else:
@@ -67,7 +67,7 @@ def outline(params: Node, depth: int = 0) -> str:
 
 def _as_dicts(value: Any) -> Any:
     if isinstance(value, Node | dict):
-        return {key: _as_dicts(item) for key, item in literals.by_key(_contents(value))}
+        return {key: _as_dicts(item) for key, item in literals.sorted_items(_contents(value))}
     if type(value) in (list, tuple):
         return type(value)(_as_dicts(item) for item in value)
     return value
@@ -77,40 +77,42 @@ def _contents(value: Node | dict[Any, Any]) -> dict[Any, Any]:
     return vars(value) if isinstance(value, Node) else value
 
 
-def code(value: Any) -> str:
-    """What `repr` gives: the expression that builds typed Params."""
+def format_code(value: Any) -> str:
+    """Implements `repr`: the expression that builds typed Params."""
     if isinstance(value, list):
-        return f"[{', '.join(code(item) for item in value)}]"
+        return f"[{', '.join(format_code(item) for item in value)}]"
     if not is_typed(value):
         return repr(value)
     cls = vars(value).get("cls")
-    maker = f"{cls.__name__}.Params" if isinstance(cls, type) else type(value).__qualname__
-    fields = ", ".join(f"{name}={code(item)}" for name, item in changed_fields(value).items())
-    return f"{maker}().Set({fields})" if fields else f"{maker}()"
+    constructor = f"{cls.__name__}.Params" if isinstance(cls, type) else type(value).__qualname__
+    fields = ", ".join(
+        f"{name}={format_code(item)}" for name, item in changed_fields(value).items()
+    )
+    return f"{constructor}().Set({fields})" if fields else f"{constructor}()"
 
 
 def diff(
-    mine: Node | dict[Any, Any], theirs: Node | dict[Any, Any], indent: str = ""
+    left: Node | dict[Any, Any], right: Node | dict[Any, Any], indent: str = ""
 ) -> Iterator[str]:
-    """The lines of `TextDiff` for two Params or dicts: `>` is mine, `<` theirs, `?` nests."""
-    mine = _contents(mine)
-    theirs = _contents(theirs)
-    for key in sorted(mine.keys() | theirs.keys(), key=str):
-        yield from _diff_entry(str(key), mine.get(key, _ABSENT), theirs.get(key, _ABSENT), indent)
+    """Yields the lines of `TextDiff`: `>` marks `left`, `<` marks `right`, and `?` a subtree."""
+    left = _contents(left)
+    right = _contents(right)
+    for key in sorted(left.keys() | right.keys(), key=str):
+        yield from _diff_entry(str(key), left.get(key, _ABSENT), right.get(key, _ABSENT), indent)
 
 
-def _diff_entry(key: str, mine: Any, theirs: Any, indent: str) -> Iterator[str]:
-    if literals.same(mine, theirs):
+def _diff_entry(key: str, left: Any, right: Any, indent: str) -> Iterator[str]:
+    if tree.equal(left, right):
         return
-    if isinstance(mine, Node | dict) and isinstance(theirs, Node | dict):
+    if isinstance(left, Node | dict) and isinstance(right, Node | dict):
         yield f"? {indent}{key}:\n"
-        yield from diff(mine, theirs, indent + _INDENT)
-    elif type(mine) is type(theirs) and type(mine) in (list, tuple):
-        pairs = itertools.zip_longest(mine, theirs, fillvalue=_ABSENT)
-        for index, (my_item, their_item) in enumerate(pairs):
-            yield from _diff_entry(f"{key}[{index}]", my_item, their_item, indent)
+        yield from diff(left, right, indent + _INDENT)
+    elif type(left) is type(right) and type(left) in (list, tuple):
+        pairs = itertools.zip_longest(left, right, fillvalue=_ABSENT)
+        for index, (left_item, right_item) in enumerate(pairs):
+            yield from _diff_entry(f"{key}[{index}]", left_item, right_item, indent)
     else:
-        if mine is not _ABSENT:
-            yield f"> {indent}{key}: {mine}\n"
-        if theirs is not _ABSENT:
-            yield f"< {indent}{key}: {theirs}\n"
+        if left is not _ABSENT:
+            yield f"> {indent}{key}: {left}\n"
+        if right is not _ABSENT:
+            yield f"< {indent}{key}: {right}\n"

@@ -1,4 +1,4 @@
-"""The classes that a file may name. Looking one up never imports what the file says."""
+"""The classes that a file may name. A lookup never imports a module of the file's choosing."""
 
 import importlib
 from typing import Any
@@ -8,8 +8,8 @@ from lingsched.errors import InvalidValueError, closest
 SCHEDULES = "lingsched.schedule"
 JAX_SCHEDULES = "lingsched_jax.schedules"
 
-# How a file may spell each module that holds public names. Only these are ever imported.
-_OUR_MODULES = {
+# The module names that a file may use for the built-in schedules. Only these are ever imported.
+_MODULE_ALIASES = {
     "": SCHEDULES,
     SCHEDULES: SCHEDULES,
     "lingvo.core.schedule": SCHEDULES,
@@ -22,19 +22,19 @@ _classes: dict[tuple[str, str], type] = {}
 
 
 def register(cls: type) -> None:
-    """Makes `cls` known under its module and name."""
+    """Registers `cls` under its module and name."""
     _classes[public_module(cls), cls.__name__] = cls
 
 
 def public_module(cls: type) -> str:
-    """The module that files name for `cls`, which stays the same when our files move."""
+    """Returns the module that files use for `cls`. It stays the same when our source files move."""
     if cls.__module__.startswith(SCHEDULES + "."):
         return SCHEDULES
     return cls.__module__
 
 
 def config_name(cls: type) -> str:
-    """How a config spells `cls`."""
+    """Returns the name of `cls` in a config."""
     module = public_module(cls)
     if module == SCHEDULES:
         return cls.__name__
@@ -44,12 +44,12 @@ def config_name(cls: type) -> str:
 
 
 def text_name(cls: type) -> str:
-    """How Params text spells `cls`."""
+    """Returns the name of `cls` in Params text."""
     return f"type/{public_module(cls)}/{cls.__name__}"
 
 
 def ours() -> dict[str, Any]:
-    """The library's own schedules, by their names in a config."""
+    """Returns the built-in schedules, by their names in a config."""
     importlib.import_module(JAX_SCHEDULES)  # Its classes register as it is imported.
     return {
         config_name(cls): cls
@@ -58,33 +58,33 @@ def ours() -> dict[str, Any]:
     }
 
 
-def is_ours(spelling: str) -> bool:
-    """Whether `spelling` points into a module of schedules, ours or Lingvo's."""
-    module, _ = _split(spelling)
-    return module in _OUR_MODULES
+def is_in_schedule_module(class_name: str) -> bool:
+    """Whether `class_name` points into a module of schedules, ours or Lingvo's."""
+    module, _ = _split(class_name)
+    return module in _MODULE_ALIASES
 
 
-def find(spelling: str) -> Any:
-    """The class with this name in a config or in Params text, or None."""
-    module, name = _split(spelling)
-    if module not in _OUR_MODULES:
+def find(class_name: str) -> Any:
+    """Returns the class with this name in a config or in Params text, or None."""
+    module, name = _split(class_name)
+    if module not in _MODULE_ALIASES:
         return _classes.get((module, name))
-    # The module's own names include the short ones, without the word Schedule.
-    cls = vars(importlib.import_module(_OUR_MODULES[module])).get(name)
+    # The module's namespace also has the short aliases, without the suffix `Schedule`.
+    cls = vars(importlib.import_module(_MODULE_ALIASES[module])).get(name)
     if isinstance(cls, type) and cls in _classes.values():
         return cls
     return None
 
 
-def lookup(spelling: object) -> Any:
+def lookup(class_name: object) -> Any:
     """Like `find`, but an unknown name is an error."""
-    cls = find(spelling) if isinstance(spelling, str) else None
+    cls = find(class_name) if isinstance(class_name, str) else None
     if cls is not None:
         return cls
     known = []
     for name in ours():
         known += [name.replace("Schedule", ""), name]
-    _, given = _split(str(spelling))
+    _, given = _split(str(class_name))
     fix = (
         "`lingsched list` shows them all. For a class of your own, import it before loading and "
         "write module.Name"
@@ -92,10 +92,10 @@ def lookup(spelling: object) -> Any:
     likely = closest(given, known)
     if likely is not None:
         fix = f"Did you mean {likely}? {fix}"
-    raise InvalidValueError("the name of a schedule", spelling, fix)
+    raise InvalidValueError("the name of a schedule", class_name, fix)
 
 
-def _split(spelling: str) -> tuple[str, str]:
-    """The module and the name in `type/module/Name`, `module.Name` or `Name`."""
-    module, _, name = spelling.removeprefix("type/").replace("/", ".").rpartition(".")
+def _split(class_name: str) -> tuple[str, str]:
+    """Splits `type/module/Name`, `module.Name` or `Name` into the module and the name."""
+    module, _, name = class_name.removeprefix("type/").replace("/", ".").rpartition(".")
     return module, name

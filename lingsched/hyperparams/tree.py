@@ -1,35 +1,38 @@
-"""A tree of named values: its storage, copying and traversal. `params` builds the API on it."""
+"""A tree of named values: storage, copying, traversal and equality. `params` adds the API."""
 
 import copy
 import dataclasses
+import math
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from lingsched import limits
-from lingsched.errors import ConfigError, UnknownFieldError, join
-from lingsched.hyperparams.fields import Field
+from lingsched.errors import UnknownFieldError, join
+from lingsched.hyperparams.budget import check_depth, check_limit
+from lingsched.hyperparams.fields import Field, dtype_name
 
 T = TypeVar("T")
 
 
 class Node:
-    """Holds its values in its `__dict__`, and refuses any name that has no `Field`.
+    """Stores its values in `__dict__`, and rejects any name that has no `Field`.
 
-    All else is kept in slots, so that `vars(node)` is the values and nothing more.
+    All other state is in slots, so that `vars(node)` contains only the values.
     """
 
     __slots__ = ("__dict__", "_assigned", "_fields", "_frozen", "_origin")
     _fields: dict[str, Field]
     _frozen: bool
     _assigned: set[str]
-    """The fields that someone has set, even if to their defaults."""
+    """The fields that were set explicitly, even if to their defaults."""
     _origin: Any
-    """The `plan.Origin` of Params that were loaded from a file, and else None."""
+    """The `plan.Origin` of Params that were loaded from a file, otherwise None."""
 
     _is_typed: ClassVar[bool] = False
     """Whether the fields are declared in the class, with their types."""
     _checked_when_built: ClassVar[bool] = False
-    """Whether Params around these leave their required fields and bounds for later."""
+    """Whether the parent's validation skips these Params, because building them validates them."""
 
     def __init__(self) -> None:
         self._reset({}, {})
@@ -41,14 +44,14 @@ class Node:
         object.__setattr__(self, "_assigned", set())
         object.__setattr__(self, "_origin", None)
 
-    # Hidden from type checkers, so that they report a misspelt field.
+    # Hidden from type checkers, so that they report a misspelled field.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             # Libraries probe for special methods, and need no suggestions.
             if name.startswith("__"):
                 raise AttributeError(name)
-            raise self._unknown(name)
+            raise self._unknown_field_error(name)
 
         def __setattr__(self, name, value):
             if name in Node.__slots__:
@@ -59,7 +62,7 @@ class Node:
     def _store(self, name: str, value: Any) -> None:
         self._require_mutable()
         if name not in self._fields:
-            raise self._unknown(name)
+            raise self._unknown_field_error(name)
         vars(self)[name] = value
         self._assigned.add(name)
 
@@ -67,8 +70,8 @@ class Node:
         if self._frozen:
             raise TypeError("This Params instance is immutable.")
 
-    def _unknown(self, name: str, path: str = "") -> UnknownFieldError:
-        """The error for a name that is no field, in Lingvo's words."""
+    def _unknown_field_error(self, name: str, path: str = "") -> UnknownFieldError:
+        """Returns the error for an unknown field name, with Lingvo's message."""
         keys = sorted(vars(self))
         similar = [key for key in keys if _is_similar(name, key)]
         if similar:
@@ -77,9 +80,9 @@ class Node:
 
 
 def _is_similar(name: str, key: str) -> bool:
-    """Lingvo's rule: the key holds most of the name's three-letter runs, the last one aside."""
-    runs = [name[start : start + 3] for start in range(len(name) - 3)]
-    return sum(run in key for run in runs) > len(runs) / 2
+    """Lingvo's rule: `key` contains over half of the name's trigrams, excluding the last."""
+    trigrams = [name[start : start + 3] for start in range(len(name) - 3)]
+    return sum(trigram in key for trigram in trigrams) > len(trigrams) / 2
 
 
 def is_typed(value: object) -> bool:
@@ -88,31 +91,27 @@ def is_typed(value: object) -> bool:
 
 
 def is_abstract(cls: type[Node]) -> bool:
-    """Whether Params of this type need a `cls` to say what they are, as any schedule's do."""
+    """Whether Params of this type need a `cls` to pick a concrete class, as a schedule's do."""
     return "_abstract" in vars(cls)
 
 
 def clone(value: T, *, thaw: bool = False) -> T:
-    """A deep copy. With `thaw`, frozen Params come back mutable."""
-    twin: T = _clone(value, thaw, depth=0)
-    return twin
+    """Returns a deep copy. With `thaw`, frozen Params come back mutable."""
+    copied: T = _clone(value, thaw, depth=0)
+    return copied
 
 
 def _clone(value: Any, thaw: bool, depth: int) -> Any:
     if value is None or isinstance(value, int | float | str | type):
         return value
-    if depth > limits.NESTING:
-        raise ConfigError(
-            f"Params nest more than {limits.NESTING} levels deep, or contain themselves. "
-            "Flatten them, or use a Copy() as the child."
-        )
+    check_depth(depth, "Flatten the Params or, if they contain themselves, nest a Copy() instead")
     if isinstance(value, Node):
-        twin = object.__new__(type(value))
-        twin._reset(dict(value._fields), _clone(vars(value), thaw, depth))
-        twin._frozen = value._frozen and not thaw
-        twin._assigned.update(value._assigned)
-        twin._origin = value._origin
-        return twin
+        copied = object.__new__(type(value))
+        copied._reset(dict(value._fields), _clone(vars(value), thaw, depth))
+        copied._frozen = value._frozen and not thaw
+        copied._assigned.update(value._assigned)
+        copied._origin = value._origin
+        return copied
     if type(value) in (list, tuple):
         return type(value)(_clone(item, thaw, depth + 1) for item in value)
     if type(value) is dict:
@@ -123,20 +122,20 @@ def _clone(value: Any, thaw: bool, depth: int) -> Any:
     return copy.deepcopy(value)
 
 
-def require_few_parts(params: Node) -> None:
-    """Refuses Params whose copy would pass the limit on parts, before any memory is spent on it.
+def check_part_count(params: Node) -> None:
+    """Raises if a copy of `params` would exceed the limit on parts, without making that copy.
 
     A part that is used twice is copied twice, so a few levels of sharing can make billions.
     """
     _count_parts(params, {}, depth=0)
 
 
-def _count_parts(value: Any, counted: dict[int, int], depth: int) -> int:
-    """The Params in a container, itself included. `counted` has the answers so far, by `id`."""
-    # `clone` has the message for Params that nest too deep. Here it is enough to stop.
-    if id(value) in counted or depth > 2 * limits.NESTING:
-        return counted.get(id(value), 0)
-    counted[id(value)] = 0  # Ends the recursion in Params that contain themselves.
+def _count_parts(value: Any, counts: dict[int, int], depth: int) -> int:
+    """Counts the Params in a container, itself included. `counts` memoizes the results by `id`."""
+    # `clone` reports Params that are nested too deeply. Here it is enough to stop.
+    if id(value) in counts or depth > 2 * limits.NESTING:
+        return counts.get(id(value), 0)
+    counts[id(value)] = 0  # Ends the recursion in Params that contain themselves.
     if isinstance(value, Node):
         count = 1
         items = vars(value).values()
@@ -145,18 +144,14 @@ def _count_parts(value: Any, counted: dict[int, int], depth: int) -> int:
         items = value.values() if isinstance(value, dict) else value
     for item in items:
         if isinstance(item, Node | list | tuple | dict):
-            count += _count_parts(item, counted, depth + 1)
-        if count > limits.PARTS:
-            raise ConfigError(
-                f"These Params have more than the limit of {limits.PARTS:,} parts. "
-                "Use a CycleSchedule for parts that repeat."
-            )
-    counted[id(value)] = count
+            count += _count_parts(item, counts, depth + 1)
+    check_limit(count, limits.PARTS, "parts", "Use a CycleSchedule for parts that repeat")
+    counts[id(value)] = count
     return count
 
 
 def record_fields(value: Any) -> dict[str, Any] | None:
-    """The fields of a dataclass instance or a named tuple; None for anything else."""
+    """Returns the fields of a dataclass instance or a named tuple, or None for anything else."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -175,7 +170,7 @@ def is_named_params(item: Any) -> bool:
 
 
 def entries(path: str, value: Any) -> list[tuple[str, Any]] | None:
-    """The paths and values directly inside `value`, or None for a leaf."""
+    """Returns the path and value of each direct child of `value`, or None for a leaf."""
     if isinstance(value, Node):
         return [(join(path, name), item) for name, item in vars(value).items()]
     if isinstance(value, dict):
@@ -198,24 +193,82 @@ def entries(path: str, value: Any) -> list[tuple[str, Any]] | None:
 def visit(
     path: str,
     value: Any,
-    on_leaf: Callable[[str, Any], object],
+    visit_fn: Callable[[str, Any], object],
     enter: Callable[[str, Any], bool] | None,
     leave: Callable[[str, Any], object] | None,
 ) -> None:
-    """Walks depth first. A container that `enter` declines counts as a leaf."""
-    inside = entries(path, value)
-    if inside is None or (enter is not None and not enter(path, value)):
-        on_leaf(path, value)
+    """Walks depth first. A container for which `enter` returns False counts as a leaf."""
+    children = entries(path, value)
+    if children is None or (enter is not None and not enter(path, value)):
+        visit_fn(path, value)
         return
-    for inner_path, item in inside:
-        visit(inner_path, item, on_leaf, enter, leave)
+    for child_path, item in children:
+        visit(child_path, item, visit_fn, enter, leave)
     if leave is not None:
         leave(path, value)
 
 
 def nodes(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Every Params in `value` with its path, parents first."""
+    """Yields every Params in `value` with its path, parents first."""
     if isinstance(value, Node):
         yield path, value
-    for inner_path, item in entries(path, value) or ():
-        yield from nodes(item, inner_path)
+    for child_path, item in entries(path, value) or ():
+        yield from nodes(item, child_path)
+
+
+def unwrap_array(value: Any) -> Any:
+    """Converts an array to a list and a NumPy scalar to a Python one. Other values pass through."""
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return value.tolist()
+    return value
+
+
+def equal(a: Any, b: Any, *, lenient: bool = False) -> bool:
+    """Compares two values, with support for arrays, paths, dtypes and NaN.
+
+    Args:
+        a: One value.
+        b: The other.
+        lenient: Compare as values of a typed field: a tuple equals a list, and a dict of fields
+            equals the Params that it describes.
+    """
+    a = unwrap_array(a)
+    b = unwrap_array(b)
+    if isinstance(a, Node) and isinstance(b, Node):
+        return _params_equal(a, b)
+    if isinstance(a, Node):
+        return lenient and _matches_dict(b, a)
+    if isinstance(b, Node):
+        return lenient and _matches_dict(a, b)
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(equal(a[key], b[key], lenient=lenient) for key in a)
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        if len(a) != len(b) or (not lenient and isinstance(a, list) != isinstance(b, list)):
+            return False
+        return all(equal(x, y, lenient=lenient) for x, y in zip(a, b, strict=True))
+    if isinstance(a, os.PathLike) or isinstance(b, os.PathLike):
+        return str(a) == str(b)
+    if dtype_name(a) or dtype_name(b):
+        return (dtype_name(a) or str(a)) == (dtype_name(b) or str(b))
+    return a is b or bool(a == b) or (_is_nan(a) and _is_nan(b))
+
+
+def _params_equal(a: Node, b: Node) -> bool:
+    if vars(a).keys() != vars(b).keys():
+        return False
+    return all(
+        equal(value, vars(b)[name], lenient=a._fields[name].hint is not None)
+        for name, value in vars(a).items()
+    )
+
+
+def _matches_dict(mapping: Any, params: Node) -> bool:
+    """Whether `mapping` is a dict that equals `params` once the defaults are filled in."""
+    if not isinstance(mapping, dict):
+        return False
+    defaults = {name: field.default for name, field in params._fields.items()}
+    return equal(vars(params), defaults | mapping, lenient=True)
+
+
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)

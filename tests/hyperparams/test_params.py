@@ -51,7 +51,7 @@ def test_a_bad_path_raises_lingvos_type_and_sets_nothing(p, path, error):
     assert p == before
 
 
-def test_a_misspelt_name_gets_lingvos_message():
+def test_a_misspelled_name_gets_lingvos_message():
     p = defined(activation=1, activations=1, tofu=1)
     with pytest.raises(AttributeError) as caught:
         p.actuvation = 2
@@ -84,11 +84,11 @@ def test_param_is_set(p):
     "clone", [hyperparams.Params.Copy, copy.deepcopy, lambda p: pickle.loads(pickle.dumps(p))]
 )
 def test_copies_are_equal_and_deep(p, clone):
-    twin = clone(p)
-    assert twin == p
-    twin.subs[0].alpha = 9
-    twin.Define("more", 1, "")
-    assert twin != p
+    copied = clone(p)
+    assert copied == p
+    copied.subs[0].alpha = 9
+    copied.Define("more", 1, "")
+    assert copied != p
     assert p.subs[0].alpha == 1
     assert "more" not in p
 
@@ -125,13 +125,13 @@ def test_deep_freezing_reaches_params_inside_lists(p):
 
 
 def test_visit_gives_lingvos_keys(p):
-    seen = []
+    visited = []
     p.Visit(
-        lambda key, _: seen.append(key),
+        lambda key, _: visited.append(key),
         lambda key, _: key != "sub",
-        lambda key, _: seen.append(f"/{key}"),
+        lambda key, _: visited.append(f"/{key}"),
     )
-    assert " ".join(seen) == (
+    assert " ".join(visited) == (
         "i steps[0] steps[1] /steps pair[0] pair[1] /pair d['a'] /d sub "
         "subs[0].alpha subs[0].s /subs[0] /subs /"
     )
@@ -144,7 +144,7 @@ def test_str_is_lingvos_outline(p):
     )
 
 
-def test_text_diff_is_lingvos(p):
+def test_text_diff_matches_lingvos(p):
     other = p.Copy().Set(steps=[1], **{"sub.alpha": 3, "subs[0].s": "z"}).Delete("i")
     assert p.TextDiff(other) == (
         "> i: 1\n> steps[1]: 2\n"

@@ -37,7 +37,7 @@ def assorted(n=1, colour=Colour.RED, cls=int):
     )  # fmt: skip
 
 
-def test_text_is_lingvos():
+def test_text_matches_lingvos():
     assert assorted().ToText().splitlines() == [
         "box : {'a': 1, 'b': 'Colour.RED'}",
         "cls : type/builtins/int",
@@ -57,13 +57,13 @@ def test_text_is_lingvos():
     assert defined(a=1).ToText(True, "=") == ("a = 1\n", {"a": "int"})
 
 
-def test_every_kind_of_value_reads_back():
+def test_every_kind_of_value_round_trips():
     other = assorted(7, Colour.BLUE, float)
     assert assorted().FromText(other.ToText()) == other
 
 
 @given(st.text(), st.lists(st.floats() | st.integers() | st.none() | st.text(), min_size=1))
-def test_any_string_or_list_reads_back(text, items):
+def test_any_string_or_list_round_trips(text, items):
     p = defined(s=text, items=items, z=1)
     assert defined(s="", items=[], z=0).FromText(p.ToText()) == p
 
@@ -135,7 +135,7 @@ def test_values_read_as_people_write_them(old, text, expected):
         ("b : maybe", "true or false"),
         ("items : [1, 2", "complete list"),
         ("items : [__import__('os')]", "complete list"),
-        ("items[9] : 1", "names nothing"),
+        ("items[9] : 1", "does not exist"),
         ("none : 3", "type_overrides"),
         ("garbage", "<key>:<value>"),
         ("zz : 1", "keys are"),
@@ -183,10 +183,10 @@ def test_text_may_name_the_function_that_a_field_holds_but_no_other():
         defined(fn=assorted).FromText("fn : type/os/system")
 
 
-def test_text_may_name_a_class_by_the_module_that_it_was_in():
+def test_text_may_name_a_class_by_its_old_module():
     p = defined(x=int).FromText("x : type/lingsched.metric_history/MetricHistory")
     assert p.x is early_stop.MetricHistory
 
 
-def test_a_tensorflow_dtype_stays_one(tf):
+def test_a_tensorflow_dtype_keeps_its_type(tf):
     assert defined(x=tf.float32).FromText("x : int64").x is tf.int64

@@ -1,1 +1,1 @@
-"""The ways in which a config may be written, each read to plain data with nothing in it run."""
+"""Parsers for the other syntaxes of a config. Each returns plain data and executes nothing."""

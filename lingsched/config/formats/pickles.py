@@ -1,102 +1,95 @@
-"""The `training_args.bin` that a Trainer saves, read as data with nothing in it imported or run."""
+"""Parses a Trainer's `training_args.bin` to plain data, without importing or running anything."""
 
+import functools
 import io
-import re
+import zipfile
 from typing import Any
 
 from lingsched import limits
+from lingsched.config.detection import ZIP_MAGIC
 from lingsched.config.formats import unpickling
-from lingsched.config.formats.unpickling import Name, Record
+from lingsched.config.formats.unpickling import Global, Instance
 from lingsched.errors import ConfigError, brief, reading
+from lingsched.hyperparams.budget import Budget, check_limit
+from lingsched.plan.file_format import mappings
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable
 
-_ZIP = b"PK\x03\x04"
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
 # Before its zip format, `torch.save` wrote this, a version and a description of the machine, each
 # as a pickle, ahead of the object's own.
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
-_WHAT_IS_READ = "The only such file that lingsched reads is a Trainer's training_args.bin"
+_SUPPORTED_FILES = "The only such file that lingsched reads is a Trainer's training_args.bin"
 
-_OF_EVERY_TRAINER = {"learning_rate", "lr_scheduler_type", "per_device_train_batch_size"}
-_TOOL_OF_PACKAGE = {
+_REQUIRED_ARGUMENTS = {"learning_rate", "lr_scheduler_type", "per_device_train_batch_size"}
+_TOOL_BY_PACKAGE = {
     "trl": "TRL",
     "llamafactory": "LLaMA-Factory",
     "axolotl": "axolotl",
     "swift": "ms-swift",
 }
-_LIVE_STATE = {"distributed_state", "deepspeed_plugin", "hf_deepspeed_config", "local_rank"}
-# By the time that it is saved, the Trainer has filled in each "auto" of these copies.
+_RUNTIME_STATE = {"distributed_state", "deepspeed_plugin", "hf_deepspeed_config", "local_rank"}
+# In these copies of the config, the Trainer has already resolved each "auto".
 _DEEPSPEED_CONFIGS = (
     ("hf_deepspeed_config", "config"),
     ("deepspeed_plugin", "hf_ds_config", "config"),
 )
-_DICTS = (None, Name("collections", "OrderedDict"), Name("collections", "defaultdict"))
+_DICT_CLASSES = ("OrderedDict", "defaultdict")
 _BUILTINS = ("builtins", "__builtin__")
-_LONGEST_INT_BITS = 128
 # The path of each value repeats the keys above it.
-_LONGEST_KEY = 256
-_KEYS_SHOWN = 4
-
-
-def is_pickle(content: bytes) -> bool:
-    """Whether a file begins as a pickle does, or as the zip that `torch.save` puts one in."""
-    return content.startswith(_ZIP) or bool(_PICKLE_START.match(content))
+_MAX_KEY_LENGTH = 256
+_MAX_KEYS_SHOWN = 4
 
 
 def parse(content: bytes, file: str) -> Document:
-    """The arguments in a `training_args.bin`.
+    """Returns the arguments in a `training_args.bin`.
 
     Raises:
-        ConfigError: It is any other pickle or zip, is damaged, or is beyond the limits.
+        ConfigError: It is any other pickle or zip, is damaged, or exceeds the limits.
     """
     with reading(file):
-        if len(content) > limits.CONFIG_BYTES:
-            raise _too_large()
-        root = _unpickled(content)
+        _check_size(content)
+        root = _unpickle(content)
         attributes = _attributes(root)
-        if not attributes.keys() >= _OF_EVERY_TRAINER:
-            raise ConfigError(f"is a pickle of {_described(root)}. {_WHAT_IS_READ}")
+        if not attributes.keys() >= _REQUIRED_ARGUMENTS:
+            raise ConfigError(f"is a pickle of {_describe(root)}. {_SUPPORTED_FILES}")
         public = {
             name: value
             for name, value in attributes.items()
-            if not name.startswith("_") and name not in _LIVE_STATE
+            if not name.startswith("_") and name not in _RUNTIME_STATE
         }
-        copier = _Copier()
-        data = copier.mapping(public | _deepspeed(root) | _devices(attributes), depth=0)
-    tool = _tool(root.maker, data)
-    doubts = {}
+        arguments = public | _deepspeed_config(root) | _device_counts(attributes)
+        fix = "Shared objects count each time. Is it the right file?"
+        budget = Budget(file, fix, max_characters=limits.CONFIG_BYTES)
+        data = mappings.to_data(arguments, budget, functools.partial(_to_plain, budget=budget))
+    tool = _detect_tool(root.factory, data)
+    assumptions = {}
     if tool == "LLaMA-Factory":
-        doubts["learning_rate"] = "no PPO, LoRA+ or optimizer of its own: this file would not say"
-    if tool == "transformers" and not root.maker.module.startswith("transformers."):
-        doubts["learning_rate"] = f"the Trainer's own scheduler for {brief(root.maker.name)}"
-    return Document(data, {"": file}, syntax="pickle", tool=tool, doubts=doubts)
+        assumptions["learning_rate"] = "no PPO, LoRA+ or custom optimizer, which this file omits"
+    if tool == "transformers" and not root.factory.module.startswith("transformers."):
+        assumptions["learning_rate"] = f"the Trainer's own scheduler for {brief(root.factory.name)}"
+    return Document(data, {"": file}, syntax="pickle", tool=tool, assumptions=assumptions)
 
 
-def _too_large() -> ConfigError:
-    return ConfigError(
-        f"is a pickle or zip of more than {limits.CONFIG_BYTES // 2**20} MiB, perhaps a model's "
-        f"weights or an optimizer's state. {_WHAT_IS_READ}"
-    )
+def _check_size(content: bytes) -> None:
+    fix = f"It may be a model's weights or an optimizer's state. {_SUPPORTED_FILES}"
+    check_limit(len(content), limits.CONFIG_BYTES, "bytes", fix)
 
 
-def _unpickled(content: bytes) -> Any:
-    if content.startswith(_ZIP):
-        return unpickling.read(io.BytesIO(_unzipped(content)))
+def _unpickle(content: bytes) -> Any:
+    if content.startswith(ZIP_MAGIC):
+        return unpickling.load(io.BytesIO(_extract_pickle(content)))
     stream = io.BytesIO(content)
-    first = unpickling.read(stream)
+    first = unpickling.load(stream)
     if first != _TORCH_MAGIC:
         return first
-    unpickling.read(stream)
-    unpickling.read(stream)
-    return unpickling.read(stream)
+    unpickling.load(stream)
+    unpickling.load(stream)
+    return unpickling.load(stream)
 
 
-def _unzipped(content: bytes) -> bytes:
-    """The pickle in a zip of `torch.save`."""
-    import zipfile  # Here, to keep `import lingsched` quick.
-
-    # Python cannot bound what the other methods, such as bzip2, give for one read.
+def _extract_pickle(content: bytes) -> bytes:
+    """Returns the pickle inside a zip that `torch.save` wrote."""
+    # With other methods, such as bzip2, zipfile cannot limit the decompressed size of one read.
     methods = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     pickled = None
     try:
@@ -105,55 +98,52 @@ def _unzipped(content: bytes) -> bytes:
             if len(found) == 1 and found[0].compress_type in methods:
                 with archive.open(found[0]) as member:
                     pickled = member.read(limits.CONFIG_BYTES + 1)
-    except Exception:  # Its errors for a damaged file have no narrower base in common.
-        raise ConfigError("is a zip that is damaged or cut short. Copy it again") from None
+    except Exception:  # Its errors for a damaged file share no narrower base class.
+        raise ConfigError("is a zip that is damaged or truncated. Copy it again") from None
     if pickled is None:
-        raise ConfigError(f"is a zip, but not one that torch.save wrote. {_WHAT_IS_READ}")
-    if len(pickled) > limits.CONFIG_BYTES:
-        raise _too_large()
+        raise ConfigError(f"is a zip, but not one that torch.save wrote. {_SUPPORTED_FILES}")
+    _check_size(pickled)
     return pickled
 
 
-def _entries(record: Record) -> dict[str, Any]:
-    """Those whose keys are text or short numbers, which become text."""
-    pairs = zip(record.entries[::2], record.entries[1::2], strict=True)
-    return {str(key): value for key, value in pairs if _is_scalar(key)}
-
-
 def _attributes(value: Any) -> dict[str, Any]:
-    """Those of an object. Anything else has none."""
-    is_object = isinstance(value, Record) and isinstance(value.maker, Name)
-    return _entries(value.state) if is_object and isinstance(value.state, Record) else {}
+    """Returns an object's attributes, or an empty dict for any other value."""
+    match value:
+        case Instance(factory=Global(), state=dict() as state):
+            return state
+    return {}
 
 
-def _is_scalar(value: Any) -> bool:
-    if isinstance(value, int):
-        return value.bit_length() <= _LONGEST_INT_BITS
-    return value is None or isinstance(value, str | float)
+def _as_dict(value: Any) -> dict[str, Any] | None:
+    """Returns the items of any kind of dict, or None for any other value."""
+    match value:
+        case Instance(factory=Global("collections", name)) if name in _DICT_CLASSES:
+            return value.items
+    return value if isinstance(value, dict) else None
 
 
-def _described(root: Any) -> str:
-    if not isinstance(root, Record):
-        return "a list" if isinstance(root, list) else "a single value"
-    if root.maker not in _DICTS:
-        return f"a {brief(str(root.maker))}" if isinstance(root.maker, Name) else "an object"
-    keys = [brief(key) for key in list(_entries(root))[:_KEYS_SHOWN]]
-    return f"a dict that begins with {', '.join(keys)}" if keys else "an empty dict"
+def _describe(root: Any) -> str:
+    if (items := _as_dict(root)) is not None:
+        keys = [brief(key) for key in list(items)[:_MAX_KEYS_SHOWN]]
+        return f"a dict that begins with {', '.join(keys)}" if keys else "an empty dict"
+    if isinstance(root, Instance):
+        return f"a {brief(str(root.factory))}" if isinstance(root.factory, Global) else "an object"
+    return "a list" if type(root) in (list, tuple) else "a single value"
 
 
-def _deepspeed(root: Record) -> dict[str, Any]:
-    """The argument `deepspeed` as the config itself, if that is in the pickle."""
+def _deepspeed_config(root: Instance) -> dict[str, Any]:
+    """Returns the argument `deepspeed` as the config itself, if the pickle contains that."""
     for path in _DEEPSPEED_CONFIGS:
         value: Any = root
         for name in path:
             value = _attributes(value).get(name)
-        if isinstance(value, Record):
+        if isinstance(value, dict | Instance):
             return {"deepspeed": value}
     return {}
 
 
-def _devices(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The GPUs of one process and the number of processes, which multiply the batch."""
+def _device_counts(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Returns the GPUs per process and the number of processes, which multiply the batch size."""
     counts = {
         "_n_gpu": attributes.get("_n_gpu"),
         "world_size": _attributes(attributes.get("distributed_state")).get("num_processes"),
@@ -161,64 +151,38 @@ def _devices(attributes: dict[str, Any]) -> dict[str, Any]:
     return {key: count for key, count in counts.items() if count is not None}
 
 
-def _tool(cls: Name, data: dict[str, Any]) -> str:
-    """Whose reader knows these arguments. A script's own subclass shows that only by its keys."""
+def _detect_tool(cls: Global, data: dict[str, Any]) -> str:
+    """Returns the tool whose reader to use. For a script's own subclass, only the keys tell."""
     if "num_ppo_epochs" in data:
         return "TRL"
     if "cosine_min_lr_ratio" in data:
         return "axolotl"
-    return _TOOL_OF_PACKAGE.get(cls.module.partition(".")[0], "transformers")
+    return _TOOL_BY_PACKAGE.get(cls.module.partition(".")[0], "transformers")
 
 
-class _Copier:
-    """Makes plain data of records, and counts a shared part each time that it is reached."""
-
-    def __init__(self) -> None:
-        self._values = 0
-        self._characters = 0
-
-    def mapping(self, entries: dict[str, Any], depth: int) -> dict[str, Any]:
-        if any(len(key) > _LONGEST_KEY for key in entries):
-            raise ConfigError(f"has a key of more than {_LONGEST_KEY} characters")
-        self._count(characters=sum(map(len, entries)))
-        return {key: self._plain(value, depth + 1) for key, value in entries.items()}
-
-    def _plain(self, value: Any, depth: int) -> Any:
-        if depth > limits.NESTING:
-            raise ConfigError(f"nests more than {limits.NESTING} levels deep, or holds itself")
-        self._count(values=1, characters=len(value) if isinstance(value, str) else 0)
-        if _is_scalar(value):
-            return value
-        if isinstance(value, list):
-            return [self._plain(item, depth + 1) for item in value]
-        if not isinstance(value, Record):
-            return Unreadable("it is a class, bytes or a huge number")
-        self._count(values=len(value.entries) // 2)
-        if value.maker in _DICTS:
-            return self.mapping(_entries(value), depth)
-        if isinstance(value.state, Record):
-            self._count(values=len(value.state.entries) // 2)
-            attributes = _attributes(value).items()
-            return self.mapping({k: v for k, v in attributes if not k.startswith("_")}, depth)
-        return self._plain_call(value, depth)
-
-    def _plain_call(self, record: Record, depth: int) -> Any:
-        """An enum as its value, or a set as a list."""
-        match record.maker, record.arguments:
-            case Name(module, "set" | "frozenset"), [list() as items] if module in _BUILTINS:
-                return self._plain(items, depth + 1)
-            case Name(module, "getattr"), [Name(), str() as member] if module in _BUILTINS:
-                # Python 3.11 at first pickled an enum by the name of its member.
-                return self._plain(member, depth + 1).lower()
-            case Name(_, name), [str() as value] if name[:1].isupper():
-                return self._plain(value, depth + 1)
-        return Unreadable("it is an object that only running the pickle would make")
-
-    def _count(self, values: int = 0, characters: int = 0) -> None:
-        self._values += values
-        self._characters += characters
-        if self._values > limits.VALUES or self._characters > limits.CONFIG_BYTES:
-            raise ConfigError(
-                f"has more than {limits.VALUES:,} values or {limits.CONFIG_BYTES:,} characters, "
-                "once its shared parts are written out. Is it the right file?"
-            )
+def _to_plain(value: Any, budget: Budget) -> Any:
+    """Converts one unpickled value, but not its contents, to a dict, a list or a scalar."""
+    items = _as_dict(value)
+    if items is None and isinstance(value, Instance) and isinstance(value.state, dict):
+        attributes = _attributes(value)
+        items = {name: item for name, item in attributes.items() if not name.startswith("_")}
+        budget.spend(values=len(attributes) - len(items))  # Skipping them takes time too.
+    if items is not None:
+        longest_key = max(map(len, items), default=0)
+        check_limit(longest_key, _MAX_KEY_LENGTH, "characters in a key", "Is it the right file?")
+        return items
+    match value:
+        case Instance(Global(module, "set" | "frozenset"), [list() as members]) if (
+            module in _BUILTINS
+        ):
+            return members
+        case Instance(Global(module, "getattr"), [Global(), str() as name]) if module in _BUILTINS:
+            return name.lower()  # Early releases of Python 3.11 pickled an enum member by name.
+        case Instance(Global(_, name), [str() as enum_value]) if name[:1].isupper():
+            return enum_value
+        case Instance():
+            return Unreadable("it is an object that only running the pickle would create")
+    is_sequence = isinstance(value, list | tuple) and not isinstance(value, Global)
+    if is_sequence or unpickling.is_scalar(value):
+        return value
+    return Unreadable("it is a class, bytes or a huge number")

@@ -1,57 +1,82 @@
-"""A launch script as a config: each flag of the command that trains is a key."""
+"""Reads a launch script as a config: each flag of the training command becomes a key."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from lingsched import limits
-from lingsched.config.formats.shell import flags
-from lingsched.config.formats.shell.flags import Flags
-from lingsched.config.formats.shell.tracing import Trace
-from lingsched.config.formats.shell.values import Budget, Code, Piece
-from lingsched.config.tools import accounting
-from lingsched.errors import ConfigError
+from lingsched.config.formats.shell import values
+from lingsched.config.formats.shell.interpreter import Interpreter
+from lingsched.config.formats.shell.values import UNKNOWN, Code, Piece, Value
+from lingsched.config.tools import accounting, config_files
+from lingsched.hyperparams import literals
+from lingsched.hyperparams.budget import Budget, check_limit
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable
 
-_SHEBANG = re.compile(r"\s*#[ !]{1,3}/.{0,80}\b(ba|da|z|k)?sh\b")
-_FIRST_LINE = re.compile(r"^[ \t]*([^\s#].{0,200})", re.MULTILINE)
-# How YAML, Params text, TOML and JSON begin, and no script does.
-_DATA = re.compile(r"""[^\s$]+[ \t]*:(\s|$)|[\w."'-]+[ \t]+=|\[\S+\]\s*(#|$)|---|- |\{\s*["']""")
-# Further ways in which they may begin, as a script may too.
-_PERHAPS_DATA = re.compile(r"""[-\[{"'%?&!|>]|[^="'$]+:(\s|$)""")
-_SHELL_LINE = re.compile(
-    r"^[ \t]*(\w+=[^\s\"'\[{]*[ \t]+){0,9}(\w+\+?=[($`]|[\w./-]*"
-    r"\b(export|source|python[\d.]*|torchrun|deepspeed|accelerate|[sm]\w*run|bash|sbatch)"
-    r"[ \t]+[^\s=:])"
-    r"|^[ \t]*--\w.*\\$",
-    re.MULTILINE,
-)
-_LONG_STRING = re.compile("\"\"\"|'''")
-_LINES_SEARCHED = 2000
+_FLAG = re.compile(r"--(?P<name>[A-Za-z][\w.-]{0,200})(?P<equals>=|$)", re.ASCII)
+_SHORT_FLAG = re.compile(r"-(?!inf)[A-Za-z-]")
+_FLAG_LIST_VARIABLE = re.compile(r"args|opts|options|flags|params|extra|[@*]$", re.IGNORECASE)
+_FLAG_IN_TEXT = re.compile(r"(?<![\w-])--([A-Za-z][\w.-]{0,200})", re.ASCII)
+# No boolean flag has such a name, so the word after it is its value.
+_TAKES_A_VALUE = re.compile(r"save|load|nnodes|(?!overwrite).*(path|file|dir|port|addr|rank|node)")
+_CONFIG_FLAGS = ("config", "config_file", "config_path", "cfg", "job.config_file")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
+# Flags of torchrun that a trainer's reader would mistake for restarts of the schedule.
+_LAUNCHER_FLAGS = {"max_restarts"}
 
 
-def is_script(text: str) -> bool:
-    r"""Whether text is evidently a shell script.
+@dataclass
+class _Flag:
+    """One flag of a command, and the words that follow it."""
 
-    >>> is_script("LR=1e-4\ntorchrun train.py --lr $LR"), is_script("LR=1e-4")
-    (True, False)
+    key: str
+    word: Value
+    arguments: list[Value] = field(default_factory=list)
+
+    @property
+    def line(self) -> int:
+        """The line of its value. For a variable, that is the line of the assignment."""
+        pieces = [piece for word in (*self.arguments, self.word) for piece in word]
+        return next((piece.line for piece in pieces if piece.line), 0)
+
+    @property
+    def assumption(self) -> str:
+        """What was assumed for its value, or the empty string."""
+        return values.join_assumptions(
+            piece for word in (self.word, *self.arguments) for piece in word
+        )
+
+    @property
+    def value(self) -> Any:
+        """A scalar, a list of scalars, True if it has no arguments, or an `Unreadable`."""
+        cause = values.first_cause(piece for word in (self.word, *self.arguments) for piece in word)
+        if cause:
+            return Unreadable(cause)
+        scalars = [literals.parse_scalar(values.to_text(word)) for word in self.arguments]
+        if not scalars:
+            return True
+        return scalars if len(scalars) > 1 else scalars[0]
+
+
+@dataclass
+class _CommandFlags:
+    """The flags of one command.
+
+    Attributes:
+        by_key: Each flag, under a name such as `min_lr`. The last one wins, as in argparse.
+        unknown: The unknown expansions that may contain more flags.
+        ambiguous: Unknown expansions that may be either more flags or the preceding flag's value.
     """
-    first_line = _FIRST_LINE.search(text, 0, limits.CONFIG_BYTES)
-    if first_line is None or _DATA.match(first_line[1]):
-        return False
-    if _SHEBANG.match(text):
-        return True
-    if _PERHAPS_DATA.match(first_line[1]):
-        return False
-    # `a=1` begins TOML too, which may hold a whole script in a long string.
-    start = _LONG_STRING.split(text[: limits.CONFIG_BYTES], maxsplit=1)[0]
-    lines = start.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
-    return any(_SHELL_LINE.match(line[:200]) for line in lines)
+
+    by_key: dict[str, _Flag] = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+    ambiguous: list[str] = field(default_factory=list)
 
 
 def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> Document:
-    r"""The flags that a script trains with. Nothing in it is run, and no other file is opened.
+    r"""Returns the flags of a script's training command, without running it or opening any file.
 
     >>> parse("LR=1e-4\npython train.py --min-lr $LR --bf16 --betas 0.9 0.95", "train.sh").data
     {'min_lr': 0.0001, 'bf16': True, 'betas': [0.9, 0.95]}
@@ -59,83 +84,162 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
     Args:
         text: The script.
         file: Its name, for errors.
-        variables: Values for its variables, which hold whatever it assigns to them.
+        variables: Values for its variables, which take precedence over its own assignments.
 
     Raises:
-        ConfigError: Its syntax is broken, or it is beyond the limits.
+        ConfigError: The script is malformed or exceeds the limits.
     """
-    if len(text) > limits.CONFIG_BYTES or text.count("\n") > limits.PARTS:
-        raise ConfigError(
-            f"is a script of more than {limits.CONFIG_BYTES:,} characters or {limits.PARTS:,} "
-            "lines. Keep only the command that trains",
-            source=file,
-        )
+    fix = "Keep only the training command"
+    check_limit(len(text), limits.CONFIG_BYTES, "bytes", fix, file)
+    check_limit(text.count("\n"), limits.PARTS, "lines", fix, file)
+    budget = Budget(file, fix, max_characters=2 * limits.CONFIG_BYTES)
     code = Code(Piece(line + "\n", number) for number, line in enumerate(text.split("\n"), 1))
-    trace = Trace(code, variables or {}, Budget(file))
-    launches = _launches([flags.read(words) for words in trace.commands])
+    interpreter = Interpreter(code, variables or {}, budget)
+    commands = _training_commands([_parse_flags(words) for words in interpreter.commands])
 
     data: dict[str, Any] = {}
-    lines = {"": file}
-    doubts = {}
-    keys = dict.fromkeys(key for launch in launches for key in launch.by_key)
-    # `--optimizer` comes first, or it would take the place of the section of `--optimizer.lr`.
+    sources = {"": file}
+    assumptions = {}
+    keys = dict.fromkeys(key for command in commands for key in command.by_key)
+    # `--optimizer` comes first, or it would overwrite the section that contains `--optimizer.lr`.
     for key in sorted(keys, key=lambda key: key.count(".")):
-        flag = next(launch.by_key[key] for launch in launches if key in launch.by_key)
-        _put(data, key, _agreed_value(key, launches))
-        lines[key] = f"{file}:{flag.line}"
-        if flag.doubt:
-            doubts[key] = flag.doubt
-    assumed = list(dict.fromkeys(trace.doubts))
-    if unseen := _unseen(launches, trace):
-        assumed.append(f"no flag is added or changed by {accounting.listed(unseen)}")
+        flag = next(command.by_key[key] for command in commands if key in command.by_key)
+        _set_nested(data, key, _common_value(key, commands))
+        sources[key] = f"{file}:{flag.line}"
+        if flag.assumption:
+            assumptions[key] = flag.assumption
+    assumed = list(dict.fromkeys(interpreter.assumptions))
+    if hidden := _hidden_flag_sources(commands, interpreter):
+        assumed.append(f"no flag is added or changed by {accounting.listed(hidden)}")
     if assumed:
-        doubts[""] = "; ".join(assumed)
+        assumptions[""] = "; ".join(assumed)
     return Document(
         data,
-        lines,
+        sources,
         syntax="script",
-        doubts=doubts,
-        # In lower case, a name is taken for a flag's.
-        variables=frozenset(name for name in trace.variables.used if name.isupper()),
+        assumptions=assumptions,
+        # An override with a lower-case name refers to a flag, not a variable.
+        variables=frozenset(name for name in interpreter.variables.used if name.isupper()),
         with_variables=lambda given: parse(text, file, given),
     )
 
 
-def _launches(commands: list[Flags]) -> list[Flags]:
-    """The commands with a flag about the rate, or else the one with the most flags."""
+def _training_commands(commands: list[_CommandFlags]) -> list[_CommandFlags]:
+    """Returns the commands that have a learning-rate flag, or else the one with the most flags."""
     keys = {key for command in commands for key in command.by_key}
-    about_the_rate = set(filter(accounting.may_bear_on_rate, keys))
-    found = [command for command in commands if not about_the_rate.isdisjoint(command.by_key)]
-    return found or [max(commands, key=lambda command: len(command.by_key), default=Flags())]
+    rate_keys = set(filter(accounting.may_bear_on_rate, keys))
+    found = [command for command in commands if not rate_keys.isdisjoint(command.by_key)]
+    return found or [
+        max(commands, key=lambda command: len(command.by_key), default=_CommandFlags())
+    ]
 
 
-def _agreed_value(key: str, launches: list[Flags]) -> Any:
-    """The value of a flag, if it does not matter which of the commands is meant."""
-    first = launches[0].by_key.get(key)
+def _common_value(key: str, commands: list[_CommandFlags]) -> Any:
+    """Returns a flag's value if all the commands agree on it, and otherwise an `Unreadable`."""
+    first = commands[0].by_key.get(key)
     value = None if first is None else first.value
-    for launch in launches:
-        other = launch.by_key.get(key)
+    for command in commands:
+        other = command.by_key.get(key)
         if other is None or (other is not first and other.value != value):
-            return Unreadable(f"the script has {len(launches)} commands that train, which differ")
+            return Unreadable(f"the script has {len(commands)} training commands, which differ")
     return value
 
 
-def _put(data: dict[str, Any], key: str, value: Any) -> None:
+def _set_nested(data: dict[str, Any], key: str, value: Any) -> None:
     """Sets a key. `--optimizer.lr` is `lr` in a section, unless `--optimizer` has a value."""
     *sections, name = key.split(".", limits.NESTING - 1)
-    holder = data
+    section_data = data
     for section in sections:
-        holder = holder.setdefault(section, {})
-        if not isinstance(holder, dict):
+        section_data = section_data.setdefault(section, {})
+        if not isinstance(section_data, dict):
             data[key] = value
             return
-    holder[name] = value
+    section_data[name] = value
 
 
-def _unseen(launches: list[Flags], trace: Trace) -> list[str]:
-    """What may give the commands more flags than the script shows."""
-    unknown = [name for launch in launches for name in launch.unknown]
-    unfollowed = [f"`{command}`" for command in trace.unfollowed]
+def _hidden_flag_sources(commands: list[_CommandFlags], interpreter: Interpreter) -> list[str]:
+    """Returns the expansions and commands that may add flags that the script does not show."""
+    unknown = [name for command in commands for name in command.unknown]
+    opaque_commands = [f"`{command}`" for command in interpreter.opaque_commands]
     # These come last, since only the first few are shown.
-    perhaps_values = [name for launch in launches for name in launch.perhaps_values]
-    return list(dict.fromkeys(unknown + unfollowed + perhaps_values))
+    ambiguous = [name for command in commands for name in command.ambiguous]
+    return list(dict.fromkeys(unknown + opaque_commands + ambiguous))
+
+
+def _parse_flags(words: list[Value]) -> _CommandFlags:
+    """Groups a command's words into `--flags` and their values."""
+    flags = _CommandFlags()
+    current: _Flag | None = None
+    for word in words:
+        text = values.to_text(word)
+        if match := _FLAG.match(text):
+            key = match["name"].replace("-", "_")
+            current = flags.by_key[key] = _Flag(key, word)
+            if match["equals"]:
+                current.arguments.append(values.after_equals(word))
+                current = None
+        elif _may_be_flags(word, text, current):
+            _add_unknown(flags, word, current)
+        elif _SHORT_FLAG.match(text) or text.endswith(".py"):
+            current = None
+        # A stray space after a line's final `\` leaves a blank word or a backslash behind.
+        elif current is not None and (text.strip("\\ \t") or not current.arguments):
+            current.arguments.append(word)
+    for key in _LAUNCHER_FLAGS:
+        flags.by_key.pop(key, None)
+    if file := _find_config_file(words):
+        cause = f"it is the file {values.to_text(file)[:80]}"
+        flags.by_key[config_files.KEY] = _Flag(config_files.KEY, values.mark_uncertain(file, cause))
+    return flags
+
+
+def _may_be_flags(word: Value, text: str, current: _Flag | None) -> bool:
+    if text.startswith("--"):
+        return UNKNOWN in text
+    name = "".join(piece.name for piece in word)
+    if not name or text.strip(UNKNOWN):
+        return False
+    if current is None or current.arguments or _FLAG_LIST_VARIABLE.search(name):
+        return True
+    return any(piece.may_split for piece in word) and not _TAKES_A_VALUE.fullmatch(current.key)
+
+
+def _add_unknown(flags: _CommandFlags, word: Value, current: _Flag | None) -> None:
+    names = [piece.name for piece in word if piece.name]
+    if current is not None and not current.arguments and values.to_text(word):
+        current.arguments.append(word)
+        flags.ambiguous += names
+    else:
+        flags.unknown += names
+    # In `$(echo --lr 1)`, the flag is visible, although its final value is unknown.
+    for piece in word:
+        for name in _FLAG_IN_TEXT.findall(piece.derived_from):
+            key = name.replace("-", "_")
+            if key in flags.by_key or accounting.may_bear_on_rate(key):
+                flags.by_key[key] = _Flag(key, word)
+
+
+def _find_config_file(words: list[Value]) -> Value:
+    """Returns the word that names a config file with more of the trainer's arguments, if any."""
+    texts = [values.to_text(word) for word in words]
+    # The words before the program belong to the launcher.
+    start = next((i for i, text in enumerate(texts) if text.endswith(".py") or text == "-m"), 0)
+    is_accelerate_launch = not start and "accelerate" in texts
+    follows_a_flag = False
+    for index in range(start + 1, len(words)):
+        text, before = texts[index], texts[index - 1]
+        if match := _FLAG.match(text):
+            key = match["name"].replace("-", "_")
+            follows_a_flag = not match["equals"]
+            if key in _CONFIG_FLAGS and not (key == "config_file" and is_accelerate_launch):
+                if match["equals"]:
+                    return values.after_equals(words[index])
+                if any(texts[index + 1 : index + 2]):
+                    return words[index + 1]
+        elif before == "-c" and start and UNKNOWN in text:
+            return words[index]
+        elif _SHORT_FLAG.match(text):
+            follows_a_flag = False
+        elif text.endswith(_CONFIG_SUFFIXES) and "=" not in text and not follows_a_flag:
+            return words[index]
+    return ()

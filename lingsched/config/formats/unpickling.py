@@ -1,30 +1,23 @@
-"""Reads a pickle into inert records: what it would import or call is only noted.
+"""A restricted unpickler, which imports nothing and calls nothing that the pickle names."""
 
-An `Unpickler` would not do even with its classes replaced. It allocates whatever size a file
-declares, and hashes keys, which for tuples that share their parts can take for ever.
-"""
-
+import pickle
 import pickletools
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from lingsched import limits
 from lingsched.errors import ConfigError
+from lingsched.hyperparams.budget import Budget
 
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
-_LITERALS = {
-    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
-    *("UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"),
-    *("STRING", "BINSTRING", "SHORT_BINSTRING"),
-    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
-}
-_EMPTY_SEQUENCES = {"EMPTY_LIST", "EMPTY_TUPLE", "EMPTY_SET"}
-_SHORT_TUPLES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
+_MAX_INT_BITS = 128
+_MAX_MEMO_INDEX = 2 * limits.VALUES
+_MEMO_OPCODES = ("PUT", "BINPUT", "LONG_BINPUT")
+# The `EXT` opcodes would bypass `find_class`, through a cache that the whole process shares.
+_UNSUPPORTED_OPCODES = ("EXT1", "EXT2", "EXT4", "INST", "OBJ", "NEXT_BUFFER", "READONLY_BUFFER")
 
 
-@dataclass(frozen=True)
-class Name:
-    """A class or function that the pickle would import."""
+class Global(NamedTuple):
+    """Stands in for a class or function that the pickle would import."""
 
     module: str
     name: str
@@ -33,129 +26,132 @@ class Name:
         return f"{self.module}.{self.name}"
 
 
+class StringKeyDict(dict[str, Any]):
+    """A dict that converts scalar keys to strings, and drops other keys without hashing them."""
+
+    __slots__ = ()  # So that a pickle cannot set attributes.
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if is_scalar(key):
+            super().__setitem__(str(key), value)
+
+
 @dataclass(eq=False, repr=False)
-class Record:
-    """A dict, or an object that the pickle would make.
+class Instance:
+    """Stands in for an object that the pickle would create.
 
     Attributes:
-        maker: What would be called to make it. A dict has none.
-        arguments: Those of that call.
-        state: What its attributes would be set from.
-        entries: The keys and values that would be put into it, in turn.
-        items: What would be appended to it.
+        factory: The class or function that would be called.
+        args: The arguments of that call.
+        state: What the object's attributes would be set from.
+        items: The keys and values that would be stored in the object, if it is a kind of dict.
     """
 
-    maker: object = None
-    arguments: list[Any] = field(default_factory=list)
+    factory: object
+    args: tuple[Any, ...] = ()
     state: object = None
-    entries: list[Any] = field(default_factory=list)
-    items: list[Any] = field(default_factory=list)
+    items: StringKeyDict = field(default_factory=StringKeyDict)
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.items[key] = value
+
+    def append(self, item: Any) -> None:
+        """Ignores the items of a list subclass or a deque."""
 
 
-def read(stream: BinaryIO) -> Any:
-    """The next pickle in a stream: scalars, `Name`s, `Record`s, and a list for any sequence.
+class _UnhashedSet(list[Any]):
+    __slots__ = ()
+    add = list.append
 
-    Parts may be shared or hold themselves, so whoever walks the result must count what it visits.
+
+def is_scalar(value: Any) -> bool:
+    """Whether `value` is None, a string, a float, or an int that is small enough to print."""
+    if isinstance(value, int):
+        return value.bit_length() <= _MAX_INT_BITS
+    return value is None or isinstance(value, str | float)
+
+
+def load(stream: BinaryIO) -> Any:
+    """Reads the next pickle in a stream, with stand-ins for classes and objects, and sets as lists.
+
+    The result may have shared parts or cycles, so whatever traverses it needs a `Budget`.
 
     Raises:
-        ConfigError: It is damaged, or has too many values.
+        ConfigError: The pickle is damaged, or has too many values.
     """
-    machine = _Machine()
+    start = stream.tell()
     try:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
-            # A value takes about two instructions: one makes it, and one remembers it.
-            if count > 2 * limits.VALUES:
-                raise ConfigError(f"has more than {limits.VALUES:,} values. Is it the right file?")
-            machine.run(opcode.name, argument)
-        return machine.stack.pop()
+        _validate_opcodes(stream)
+        stream.seek(start)
+        return _RestrictedUnpickler(stream, encoding="latin-1").load()
     except ConfigError:
         raise
-    # The warning is for a bad escape in a string, where warnings are errors.
-    except (ValueError, LookupError, TypeError, OverflowError, DeprecationWarning):
-        raise ConfigError("is a pickle that is damaged or cut short. Copy it again") from None
+    except Exception:  # As the documentation of `pickle` says, bad data can raise any type.
+        raise ConfigError("is a pickle that is damaged or truncated. Copy it again") from None
 
 
-class _Machine:
-    """The stack machine that the instructions of a pickle are for."""
+def _validate_opcodes(stream: BinaryIO) -> None:
+    """Scans a pickle before it is loaded, since an unpickler allocates any length it is told to."""
+    budget = Budget(fix="Is it the right file?")
+    # `genops` raises if a declared length goes past the end of the stream.
+    for index, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        budget.spend(values=index % 2)  # A value takes about two opcodes: create, and memoize.
+        if opcode.name in _UNSUPPORTED_OPCODES:
+            problem = f"is a pickle with the opcode {opcode.name}, which torch.save never writes"
+            raise ConfigError(problem)
+        if opcode.name in _MEMO_OPCODES and argument not in range(_MAX_MEMO_INDEX):
+            raise pickle.UnpicklingError("memo index out of range")
 
-    def __init__(self) -> None:
-        self.stack: list[Any] = []
-        self._below_marks: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
 
-    def run(self, name: str, argument: Any) -> None:
-        if name in ("PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"):
-            index = len(self._memo) if name == "MEMOIZE" else argument
-            if not 0 <= index <= 2 * limits.VALUES:
-                raise IndexError(name)
-            self._memo[index] = self.stack[-1]
-        elif name == "MARK":
-            self._below_marks.append(self.stack)
-            self.stack = []
-        elif name in ("APPEND", "APPENDS", "ADDITEMS"):
-            items = self._pop(1) if name == "APPEND" else self._pop_to_mark()
-            target = self.stack[-1]
-            (target if isinstance(target, list) else self._top_record().items).extend(items)
-        elif name in ("SETITEM", "SETITEMS"):
-            entries = self._pop(2) if name == "SETITEM" else self._pop_pairs()
-            self._top_record().entries.extend(entries)
-        elif name == "BUILD":
-            state = self.stack.pop()
-            self._top_record().state = state
-        elif name == "POP" and self.stack:
-            self.stack.pop()
-        elif name in ("POP", "POP_MARK"):
-            self._pop_to_mark()
-        elif name not in ("PROTO", "FRAME", "STOP"):
-            value = self._value(name, argument)
-            self.stack.append(value)
+class _RestrictedUnpickler(pickle._Unpickler):
+    """Replaces imports and calls with stand-ins, and never hashes an object from the pickle.
 
-    def _value(self, name: str, argument: Any) -> Any:
-        """What an instruction puts on the stack."""
-        if name in _LITERALS:
-            return argument
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        if name in ("GET", "BINGET", "LONG_BINGET"):
-            return self._memo[argument]
-        if name in _EMPTY_SEQUENCES:
-            return []
-        if name in _SHORT_TUPLES:
-            return self._pop(_SHORT_TUPLES[name])
-        if name in ("LIST", "TUPLE", "FROZENSET"):
-            return self._pop_to_mark()
-        if name in ("EMPTY_DICT", "DICT"):
-            return Record(entries=self._pop_pairs() if name == "DICT" else [])
-        if name in ("GLOBAL", "STACK_GLOBAL"):
-            module, inner = argument.split(" ", 1) if name == "GLOBAL" else self._pop(2)
-            if not (isinstance(module, str) and isinstance(inner, str)):
-                raise TypeError(name)
-            return Name(module, inner)
-        if name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
-            maker, arguments, *_ = self._pop(3 if name == "NEWOBJ_EX" else 2)
-            if maker is None or not isinstance(arguments, list):
-                raise TypeError(name)
-            return Record(maker, arguments)
-        if name in ("PERSID", "BINPERSID"):
-            # This is how `torch.save` points to the numbers of a tensor.
-            return Record(Name("torch", "Storage"), self._pop(1) if name == "BINPERSID" else [])
-        raise ConfigError(f"is a pickle with the instruction {name}, which torch.save never writes")
+    Hashing takes exponential time on tuples that share their parts, and overflows the C stack on
+    deeply nested ones. Only the pure-Python unpickler lets us replace the opcodes that hash.
+    """
 
-    def _pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+    stack: list[Any]
+    pop_mark: Any
 
-    def _pop_to_mark(self) -> list[Any]:
-        above, self.stack = self.stack, self._below_marks.pop()
-        return above
+    def find_class(self, module: str, name: str) -> Global:
+        return Global(module, name)
 
-    def _pop_pairs(self) -> list[Any]:
-        entries = self._pop_to_mark()
-        if len(entries) % 2:
-            raise ValueError("a key without a value")
-        return entries
+    def persistent_load(self, pid: Any) -> Instance:
+        return Instance(Global("torch", "Storage"))  # How `torch.save` refers to a tensor's data.
 
-    def _top_record(self) -> Record:
-        record = self.stack[-1]
-        if not isinstance(record, Record):
-            raise TypeError("no dict or object")
-        return record
+    def _load_call(self) -> None:
+        args = self.stack.pop()
+        self.stack[-1] = Instance(self.stack[-1], args)
+
+    def _load_call_with_keywords(self) -> None:
+        self.stack.pop()
+        self._load_call()
+
+    def _load_empty_dict(self) -> None:
+        self.stack.append(StringKeyDict())
+
+    def _load_dict(self) -> None:
+        items = self.pop_mark()
+        self._load_empty_dict()
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            self.stack[-1][key] = value
+
+    def _load_empty_set(self) -> None:
+        self.stack.append(_UnhashedSet())
+
+    def _load_frozenset(self) -> None:
+        items = self.pop_mark()  # This replaces `self.stack`.
+        self.stack.append(items)
+
+    dispatch: ClassVar[dict[int, Any]] = pickle._Unpickler.dispatch | {
+        pickle.REDUCE[0]: _load_call,
+        pickle.NEWOBJ[0]: _load_call,
+        pickle.NEWOBJ_EX[0]: _load_call_with_keywords,
+        pickle.EMPTY_DICT[0]: _load_empty_dict,
+        pickle.DICT[0]: _load_dict,
+        pickle.EMPTY_SET[0]: _load_empty_set,
+        pickle.FROZENSET[0]: _load_frozenset,
+    }

@@ -1,1 +1,1 @@
-"""A plan as a file or a mapping: parsing, overrides and saving."""
+"""A plan's own file format: `loading` and `saving`, and the parsers and overrides that they use."""

@@ -1,24 +1,25 @@
-"""Keys such as `experiments[0].plan`, which lead to a plan in a larger file."""
+"""Finds the node at a key, such as `experiments[0].plan`, in a larger YAML or JSON file."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from lingsched.errors import ConfigError, brief, guess, join
-from lingsched.plan.file_format.outline import Entry, Part
+from lingsched.plan.file_format import yaml_parser
+from lingsched.plan.file_format.yaml_parser import YamlNode, line_of
 
 TOP = "."
-"""The key of the file itself."""
+"""The key of the file's top level."""
 
 _PLAIN_NAME = re.compile(r"[^.\[\]]+")
-_NAMES_SHOWN = 20
+_MAX_NAMES_SHOWN = 20
 
 
-class Place(NamedTuple):
-    """A part of a file, with the names and indices that lead to it, and the line of the last."""
+class Location(NamedTuple):
+    """A node, with the names and indices that lead to it, and the line of its key."""
 
-    steps: tuple[str | int, ...]
-    part: Part
+    segments: tuple[str | int, ...]
+    node: YamlNode
     line: int
 
 
@@ -26,81 +27,84 @@ class MissingKeyError(ConfigError):
     """The file has nothing at the key."""
 
 
-def spell(steps: Iterable[str | int]) -> str:
-    """The key that takes these steps. A name with a dot goes in brackets: `runs["v1.2"].plan`."""
+def format_key(segments: Iterable[str | int]) -> str:
+    """Joins segments into a key. A name with a dot goes in brackets: `runs["v1.2"].plan`."""
     key = ""
-    for step in steps:
-        is_plain = isinstance(step, str) and _PLAIN_NAME.fullmatch(step)
-        key = join(key, str(step) if is_plain else _bracketed(step))
+    for segment in segments:
+        is_plain = isinstance(segment, str) and _PLAIN_NAME.fullmatch(segment)
+        key = join(key, str(segment) if is_plain else _bracketed(segment))
     return key
 
 
-def find(roots: list[Part], key: str, file: str) -> Place:
-    """The one place in the documents `roots` of `file` that `key` leads to.
+def find(roots: list[YamlNode], key: str, file: str) -> Location:
+    """Returns the location of `key` in `file`, whose documents are `roots`.
 
-    A dot may part two names or lie inside one, so the key is held against the names that the file
-    has. It is refused if that gives it two meanings.
+    A dot may separate two names or be part of one, so the key is matched against the names in the
+    file. More than one match is an error.
     """
-    whole = key if key.startswith((".", "[")) else "." + key
-    waiting = [(Place((), root, root.line), whole) for root in roots]
-    found: list[Place] = []
+    budget = yaml_parser.outer_file_budget(file)
+    dotted_key = key if key.startswith((".", "[")) else "." + key
+    stack = [(Location((), root, line_of(root)), dotted_key) for root in roots]
+    found: list[Location] = []
     dead_ends = []
-    while waiting and len(found) < 2:
-        place, rest = waiting.pop()
+    while stack and len(found) < 2:
+        location, rest = stack.pop()
         if not rest:
-            found.append(place)
+            found.append(location)
             continue
-        dead_ends.append((place, rest))
-        for entry in place.part.entries():
-            after = _after(entry, rest)
-            if after is not None:
-                waiting.append((Place((*place.steps, entry.name), entry.value, entry.line), after))
+        entries = yaml_parser.entries(location.node, budget)
+        names = [entry.name for entry in entries if entry.name is not None]
+        dead_ends.append((location, rest, names))
+        for name, key_node, value in entries:
+            if name is not None and (after := _strip_segment(rest, name)) is not None:
+                child = Location((*location.segments, name), value, line_of(key_node))
+                stack.append((child, after))
     if len(found) > 1:
-        raise _ambiguous(found[1], found[0], key, file)
+        raise _ambiguous_key_error(found[1], found[0], key, file)
     if found:
         return found[0]
     if not dead_ends:
         raise MissingKeyError(f"has no key {brief(key)}: it is empty", source=file)
-    place, rest = min(dead_ends, key=lambda dead_end: len(dead_end[1]))
-    raise _missing(place, rest, key, file)
+    location, rest, names = min(dead_ends, key=lambda dead_end: len(dead_end[1]))
+    raise _missing_key_error(location, rest, names, key, file)
 
 
-def _bracketed(step: str | int) -> str:
-    return f"[{step}]" if isinstance(step, int) else f'["{step}"]'
+def _bracketed(segment: str | int) -> str:
+    return f"[{segment}]" if isinstance(segment, int) else f'["{segment}"]'
 
 
-def _after(entry: Entry, rest: str) -> str | None:
-    """What is left of a key once it has led into `entry`, or None if it leads elsewhere."""
-    name = entry.name
-    for spelling in (f".{name}", f"[{name}]", f'["{name}"]', f"['{name}']"):
-        after = rest.removeprefix(spelling)
+def _strip_segment(rest: str, name: str | int) -> str | None:
+    """Removes the segment `name` from the start of `rest`, or returns None if it is not there."""
+    for prefix in (f".{name}", f"[{name}]", f'["{name}"]', f"['{name}']"):
+        after = rest.removeprefix(prefix)
         if after != rest and after[:1] in ("", ".", "["):
             return after
     return None
 
 
-def _ambiguous(first: Place, second: Place, key: str, file: str) -> ConfigError:
-    if first.steps == second.steps:
+def _ambiguous_key_error(first: Location, second: Location, key: str, file: str) -> ConfigError:
+    if first.segments == second.segments:
         problem = f"is given twice, first at {file}:{first.line}. Keep one"
-        return ConfigError(problem, spell(first.steps), f"{file}:{second.line}")
-    one, other = ("".join(map(_bracketed, place.steps)) for place in (first, second))
-    return ConfigError(f"has two places for the key {key}. Write {one} or {other}", source=file)
+        return ConfigError(problem, format_key(first.segments), f"{file}:{second.line}")
+    one, other = ("".join(map(_bracketed, location.segments)) for location in (first, second))
+    return ConfigError(f"has two matches for the key {key}. Write {one} or {other}", source=file)
 
 
-def _missing(place: Place, rest: str, key: str, file: str) -> MissingKeyError:
-    """The error for a key that leads as far as `place`, with `rest` left over."""
-    holder = spell(place.steps) or "the top level"
-    names = list(place.part.children())
+def _missing_key_error(
+    location: Location, rest: str, names: list[str | int], key: str, file: str
+) -> MissingKeyError:
+    """Returns the error for a key that matches up to `location`, whose children are `names`."""
+    parent = format_key(location.segments) or "the top level"
     if not names:
-        cause = f"{holder} has nothing under it"
+        cause = f"{parent} has nothing under it"
     elif isinstance(names[0], int):
-        cause = f"{holder} is a list, with the indices [0] to [{names[-1]}]"
+        cause = f"{parent} is a list, with the indices [0] to [{names[-1]}]"
     else:
-        known = sorted(map(str, names))
+        known = sorted(set(map(str, names)))
         wanted = re.split(r"[.\[\]]", rest.lstrip(".["))[0].strip("'\"")
-        listed = ", ".join(known[:_NAMES_SHOWN])
-        if len(known) > _NAMES_SHOWN:
-            listed += f" and {len(known) - _NAMES_SHOWN:,} more"
-        cause = f"{guess(wanted, known)}The keys of {holder} are: {listed}"
-    source = f"{file}:{place.line}" if place.steps else file
+        listed = ", ".join(known[:_MAX_NAMES_SHOWN])
+        if len(known) > _MAX_NAMES_SHOWN:
+            listed += f" and {len(known) - _MAX_NAMES_SHOWN:,} more"
+        cause = f"{guess(wanted, known)}The keys of {parent} are: {listed}"
+    source = f"{file}:{location.line}" if location.segments else file
     return MissingKeyError(f"has no key {brief(key)}: {cause}", source=source)

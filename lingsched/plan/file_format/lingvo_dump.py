@@ -1,4 +1,4 @@
-"""Finds the schedules in the `params.txt` that Lingvo writes for a whole experiment."""
+"""Loads a plan from Params text, such as the `params.txt` that Lingvo writes for an experiment."""
 
 import re
 import sys
@@ -7,17 +7,28 @@ from bisect import bisect_left
 
 from lingsched import limits
 from lingsched.cluster_factory import Cluster
-from lingsched.errors import ConfigError, join, reading, under
-from lingsched.hyperparams import checking, lines, literals, registry, text, tree
-from lingsched.hyperparams.lines import Line
+from lingsched.errors import ConfigError, blaming, join, reading, under
+from lingsched.hyperparams import checking, literals, registry, text, tree
+from lingsched.hyperparams.text import Line
 from lingsched.plan import Plan
+from lingsched.plan.file_format import loading, overrides
 from lingsched.schedule import BaseSchedule, Scaled, resolve
 
 _LENGTH_KEYS = ("train.max_steps", "task.train.max_steps")
 _LEARNER_SUFFIX = re.compile(r"\.?learner(\[\d+\])?$")
 
 
-class Dump:
+def load(content: str, file: str, edits: list[overrides.Override]) -> Plan.Params:
+    """Returns the Params of the plan in the Params text `content`, after the overrides `edits`."""
+    dump = _Dump(content, file)
+    plan = dump.plan()
+    sources = overrides.apply(plan, edits, dump.sources)
+    with blaming(sources):
+        dump.finalize(plan)
+    return loading.attach_origin(plan, sources)
+
+
+class _Dump:
     """The lines of Params text: of an experiment, of a plan, or of a single schedule.
 
     Attributes:
@@ -27,8 +38,8 @@ class Dump:
     def __init__(self, content: str, file: str) -> None:
         self.sources = {"": file}
         self._file = file
-        self._rates_and_their_schedules: set[str] = set()
-        in_file_order = lines.split(content, file)
+        self._used_by_learners: set[str] = set()
+        in_file_order = text.split_lines(content, file)
         self._last_key = in_file_order[-1].key if in_file_order else ""
         # Sorted, so that the lines under a path are found by bisection.
         self._lines = sorted(in_file_order, key=lambda line: line.key)
@@ -36,88 +47,90 @@ class Dump:
         self._by_key = {line.key: line for line in self._lines}
 
     def plan(self) -> Plan.Params:
-        """Every schedule under its path, with `learning_rate` first."""
+        """Builds a plan in which each schedule is named by its path, with `learning_rate` first."""
         plan = Plan.Params()
         if self._text("cls") == registry.text_name(Plan):
-            text.assign(plan, self._under(""), None)
+            text.assign(plan, self._lines_under(""), None)
             return plan
         paths = self._schedule_paths()
         if not paths:
             raise ConfigError(
-                "holds no schedule. Give a Lingvo params.txt, or a config with `schedules:`",
+                "contains no schedule. Give a Lingvo params.txt, or a config with `schedules:`",
                 source=self._file,
             )
         if paths == [""]:
-            plan.schedules["learning_rate"] = self._schedule("", name="learning_rate")
+            plan.schedules["learning_rate"] = self._parse_schedule("", name="learning_rate")
             return plan
-        schedules = {path: self._schedule(path, name=path) for path in paths}
-        plan.schedules = self._rates(schedules) | schedules
-        self._warn_if_cut_off(schedules)
-        plan.run.length = self._length()
+        schedules = {path: self._parse_schedule(path, name=path) for path in paths}
+        plan.schedules = self._learning_rates(schedules) | schedules
+        self._warn_if_truncated(schedules)
+        plan.run.length = self._run_length()
         return plan
 
-    def settle(self, plan: Plan.Params) -> None:
-        """The last step of loading, which follows any overrides."""
+    def finalize(self, plan: Plan.Params) -> None:
+        """Completes the plan. This runs after the overrides, which may supply missing fields."""
         self._fill_in_splits(plan)
-        if self._rates_and_their_schedules:
-            self._leave_out_templates(plan)
+        if self._used_by_learners:
+            self._drop_incomplete_schedules(plan)
 
-    def _rates(self, schedules: dict[str, BaseSchedule.Params]) -> dict[str, BaseSchedule.Params]:
-        """For each learner, its `learning_rate` times its `lr_schedule`."""
+    def _learning_rates(
+        self, schedules: dict[str, BaseSchedule.Params]
+    ) -> dict[str, BaseSchedule.Params]:
+        """Returns each learner's `learning_rate` times its `lr_schedule`."""
         rates: dict[str, BaseSchedule.Params] = {}
         for learner in self._learners(list(schedules)):
             rate_path = join(learner, "learning_rate")
             schedule_path = join(learner, "lr_schedule")
             name = rate_path if rates else "learning_rate"
-            # The very same Params, so that an override of either changes both.
+            # Shares the schedule's Params object, so that an override of either changes both.
             rates[name] = Scaled.Params().Set(
-                schedule=schedules[schedule_path], factor=self._number(rate_path)
+                schedule=schedules[schedule_path], factor=self._parse_number(rate_path)
             )
             self._record_sources(schedule_path, name=f"{name}.schedule")
-            self._rates_and_their_schedules |= {name, schedule_path}
+            self._used_by_learners |= {name, schedule_path}
         return rates
 
-    def _length(self) -> float | None:
+    def _run_length(self) -> float | None:
         for key in _LENGTH_KEYS:
-            steps = self._number(key)
+            steps = self._parse_number(key)
             # An experiment with no end has 0 here, or a huge number.
             if steps is not None and 0 < steps < limits.LAST_STEP:
                 return steps
         return None
 
-    def _leave_out_templates(self, plan: Plan.Params) -> None:
-        """An experiment may hold a schedule that drives no rate, which its code completes."""
+    def _drop_incomplete_schedules(self, plan: Plan.Params) -> None:
+        """Drops unused templates: schedules that only the experiment's own code would complete."""
         for name, params in list(plan.schedules.items()):
             is_from_the_dump = join(name, "cls") in self._by_key
-            if name in self._rates_and_their_schedules or not is_from_the_dump:
+            if name in self._used_by_learners or not is_from_the_dump:
                 continue
             try:
                 resolve.require_complete(params)
             except ConfigError as error:
-                warnings.warn(f"{self._file}: {name} is left out: {error}", stacklevel=2)
+                warnings.warn(f"{self._file}: {name} is skipped: {error}", stacklevel=2)
                 del plan.schedules[name]
 
-    def _warn_if_cut_off(self, schedules: dict[str, BaseSchedule.Params]) -> None:
+    def _warn_if_truncated(self, schedules: dict[str, BaseSchedule.Params]) -> None:
         """Older Lingvo lacks some fields, so a missing one is suspect only where the file ends."""
         for path, params in schedules.items():
             if not self._last_key.startswith(path + "."):
                 continue
-            given = {re.split(r"[.\[]", line.key)[0] for line in self._under(path)}
+            given = {re.split(r"[.\[]", line.key)[0] for line in self._lines_under(path)}
             # Lingvo writes no line for an empty list.
             expected = [name for name, value in params.IterParams() if value != []]
             missing = [name for name in expected if name not in given]
             if missing:
                 warnings.warn(
-                    f"{self._file} ends inside {path}, and may be cut off: "
+                    f"{self._file} ends inside {path}, and may be truncated: "
                     f"{', '.join(missing)} take defaults",
                     stacklevel=2,
                 )
 
     def _fill_in_splits(self, plan: Plan.Params) -> None:
-        """Gives schedules that leave their splits open those of the dump's own cluster."""
+        """Fills in any unset `num_splits` or `num_replicas` from the dump's own cluster."""
         params = Cluster.Params()
         known = {"mode", *(f"worker.{name}" for name in params.worker.GetKeys())}
-        cluster_lines = [line for line in self._under("cluster") if line.key in known]
+        cluster_lines = [line for line in self._lines_under("cluster") if line.key in known]
         if not cluster_lines:
             return
         text.assign(params, cluster_lines, None)
@@ -135,32 +148,32 @@ class Dump:
             return ""
         return self._by_key[key].text or ""
 
-    def _number(self, key: str) -> float | None:
-        """The number at `key`, or None if it is unset or has no line."""
+    def _parse_number(self, key: str) -> float | None:
+        """Returns the number at `key`, or None if it is unset or has no line."""
         if key not in self._by_key:
-            self._refuse_broken_line(key)
+            self._check_malformed_line(key)
             return None
         with reading(self._by_key[key].source), under(key):
-            value = literals.read(self._text(key))
+            value = literals.parse_value(self._text(key))
             number: float | None = checking.conform(value, float | None, from_file=True)
         return number
 
-    def _refuse_broken_line(self, key: str) -> None:
-        """A line such as `max_steps 100`, which has lost its colon, must not pass for no line."""
-        beginning = key + " "
-        index = bisect_left(self._keys, beginning)
-        if index < len(self._keys) and self._keys[index].startswith(beginning):
+    def _check_malformed_line(self, key: str) -> None:
+        """Rejects a line with no colon, such as `max_steps 100`, so it is not silently ignored."""
+        prefix = key + " "
+        index = bisect_left(self._keys, prefix)
+        if index < len(self._keys) and self._keys[index].startswith(prefix):
             raise ConfigError("is not in <key>:<value> format", key, self._lines[index].source)
 
-    def _under(self, path: str) -> list[Line]:
-        """The lines beneath `path`, with it removed from their keys."""
+    def _lines_under(self, path: str) -> list[Line]:
+        """Returns the lines under `path`, with that prefix removed from their keys."""
         prefix = f"{path}." if path else ""
         start = bisect_left(self._keys, prefix)
         stop = bisect_left(self._keys, prefix + chr(sys.maxunicode))
         return [line._replace(key=line.key[len(prefix) :]) for line in self._lines[start:stop]]
 
     def _schedule_paths(self) -> list[str]:
-        """The paths of the outermost schedules."""
+        """Returns the paths of the outermost schedules."""
         found = set()
         for key in self._keys:
             path, _, name = key.rpartition(".")
@@ -168,38 +181,41 @@ class Dump:
                 found.add(path)
         if "" in found:
             return [""]
-        return [path for path in sorted(found) if found.isdisjoint(_paths_around(path))]
+        return [path for path in sorted(found) if found.isdisjoint(_ancestor_paths(path))]
 
     def _is_schedule(self, path: str) -> bool:
-        """An `lr_schedule` counts even if its class is unknown, so that it is refused by name."""
-        spelling = self._text(join(path, "cls")).partition(" ")[0]
-        is_in_a_schedule_module = "/" in spelling and registry.is_ours(spelling)
-        is_registered = registry.find(spelling) is not None
+        """An `lr_schedule` counts even if its class is unknown, so that the error can name it."""
+        class_name = self._text(join(path, "cls")).partition(" ")[0]
+        is_in_a_schedule_module = "/" in class_name and registry.is_in_schedule_module(class_name)
+        is_registered = registry.find(class_name) is not None
         return is_in_a_schedule_module or is_registered or path.endswith("lr_schedule")
 
     def _learners(self, paths: list[str]) -> list[str]:
-        """The Params that hold a rate and its schedule. A task's `learner` replaces its own."""
+        """Returns the paths that have a rate and its schedule. A `learner` overrides its task's."""
         owners = []
         for path in paths:
             owner, _, name = path.rpartition(".")
-            if name == "lr_schedule" and self._number(join(owner, "learning_rate")) is not None:
+            if (
+                name == "lr_schedule"
+                and self._parse_number(join(owner, "learning_rate")) is not None
+            ):
                 owners.append(owner)
         replaced = {_LEARNER_SUFFIX.sub("", owner) for owner in owners if "learner" in owner}
         return [owner for owner in owners if "learner" in owner or owner not in replaced]
 
-    def _schedule(self, path: str, name: str) -> BaseSchedule.Params:
-        """The schedule at `path` in the dump, which the plan will have under `name`."""
+    def _parse_schedule(self, path: str, name: str) -> BaseSchedule.Params:
+        """Parses the schedule at `path` in the dump, which the plan will call `name`."""
         params = BaseSchedule.Params()
         with under(path):
-            text.assign(params, self._under(path), None)
+            text.assign(params, self._lines_under(path), None)
         self._record_sources(path, name)
         return params
 
     def _record_sources(self, path: str, name: str) -> None:
-        for line in self._under(path):
+        for line in self._lines_under(path):
             self.sources[f"schedules.{name}.{line.key}"] = line.source
 
 
-def _paths_around(path: str) -> list[str]:
-    """`a` and `a.b`, for `a.b.c`."""
+def _ancestor_paths(path: str) -> list[str]:
+    """Returns `a` and `a.b` for `a.b.c`."""
     return [path[: dot.start()] for dot in re.finditer(r"\.", path)]

@@ -1,87 +1,91 @@
-"""Any library's mapping as plain data. No such library is imported."""
+"""Copies any library's mappings to plain dicts and lists, without importing that library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lingsched import limits
-from lingsched.errors import ConfigError, join
+from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import tree
+from lingsched.hyperparams.budget import Budget
 from lingsched.plan.file_format.unresolved import Unreadable
 
 
 def is_mapping(value: object) -> bool:
-    """The test that `dict(value)` makes. A ConfigDict of ml_collections is no `Mapping`."""
+    """Applies the same test as `dict(value)`. A `ConfigDict` is not a `Mapping` subclass."""
     return hasattr(type(value), "keys") and hasattr(type(value), "__getitem__")
 
 
-def steps_to(mapping: Any) -> tuple[str | int, ...]:
-    """The keys and indices above a node of OmegaConf. Other mappings do not know their place."""
-    steps: list[str | int] = []
+def path_from_root(mapping: Any) -> tuple[str | int, ...]:
+    """Returns the keys and indices that lead to an OmegaConf node. Other mappings have none."""
+    segments: list[str | int] = []
     node = mapping
-    # OmegaConf has no public way to ask, and its `_get_full_key` garbles a place in a list.
+    # OmegaConf has no public API for this, and its `_get_full_key` garbles list indices.
     while hasattr(type(node), "_get_parent") and hasattr(type(node), "_key"):
-        if node._key() is None or len(steps) > limits.NESTING:
+        if node._key() is None or len(segments) > limits.NESTING:
             break
-        steps.append(node._key())
+        segments.append(node._key())
         node = node._get_parent()
-    return tuple(reversed(steps))
+    return tuple(reversed(segments))
 
 
-def to_data(mapping: Any) -> dict[Any, Any]:
-    """A copy of `mapping` in dicts and lists, with each reference replaced by its value.
+def to_data(
+    mapping: Any, budget: Budget | None = None, convert: Callable[[Any], Any] = lambda value: value
+) -> dict[Any, Any]:
+    """Returns a deep copy of `mapping` in dicts and lists, with its references resolved.
+
+    Args:
+        mapping: The mapping to copy.
+        budget: The limits to enforce, if not the default ones. A shared value counts each time.
+        convert: Applied to each value before it is copied, to replace a parser's own types.
 
     Raises:
-        ConfigError: It contains itself, or is beyond the limits.
+        ConfigError: The mapping contains itself, or exceeds the limits.
     """
-    data: dict[Any, Any] = _Copier().copy(mapping, path="")
+    budget = budget or Budget(fix="Flatten or shorten it. A shared value counts each time")
+    ancestors: list[Any] = []
+
+    def copy(original: Any) -> Any:
+        value = convert(original)
+        budget.spend(characters=len(value) if isinstance(value, str) else 0)
+        if isinstance(value, tree.Node):
+            tree.check_part_count(value)
+            params = tree.clone(value, thaw=True)
+            budget.spend(values=sum(1 for _ in tree.nodes(params)))
+            return params
+        if not is_mapping(value) and not _is_sequence(value):
+            return value
+        copied: Any
+        ancestors.append(original)
+        with budget.nested():
+            if is_mapping(value):
+                keys = value.keys()
+                copied = {key: copy_item(value, key, str(key)) for key in keys}
+            else:
+                copied = [copy_item(value, index, f"[{index}]") for index in range(len(value))]
+        ancestors.pop()
+        return copied
+
+    def copy_item(container: Any, key: Any, path: str) -> Any:
+        item = _get_item(container, key)
+        if any(item is ancestor for ancestor in ancestors):
+            raise ConfigError("is a mapping or list that contains itself. Use a copy", path)
+        budget.spend(values=0, characters=len(path))
+        with under(path):
+            return copy(item)
+
+    data: dict[Any, Any] = copy(mapping)
     return data
 
 
-class _Copier:
-    """Counts towards the limits as it goes. A value that is used twice counts twice."""
-
-    def __init__(self) -> None:
-        self._value_count = 0
-        self._around: list[Any] = []  # The containers that the current value is inside.
-
-    def copy(self, value: Any, path: str) -> Any:
-        self._value_count += 1
-        if len(self._around) > limits.NESTING or self._value_count > limits.VALUES:
-            raise ConfigError(
-                f"goes beyond the limits of {limits.NESTING} levels of nesting and "
-                f"{limits.VALUES:,} values, repeats included. Flatten or shorten the config",
-                path,
-            )
-        if isinstance(value, tree.Node):
-            tree.require_few_parts(value)
-            self._value_count += sum(1 for _ in tree.nodes(tree.clone(value)))
-            return tree.clone(value, thaw=True)
-        if not is_mapping(value) and not _is_list(value):
-            return value
-        if any(value is outer for outer in self._around):
-            raise ConfigError("is a mapping or list that contains itself. Use a copy", path)
-        self._around.append(value)
-        copied = self._mapping(value, path) if is_mapping(value) else self._list(value, path)
-        self._around.pop()
-        return copied
-
-    def _mapping(self, mapping: Any, path: str) -> dict[Any, Any]:
-        names = mapping.keys()
-        return {name: self.copy(_item(mapping, name), join(path, str(name))) for name in names}
-
-    def _list(self, items: Sequence[Any], path: str) -> list[Any]:
-        return [self.copy(_item(items, index), f"{path}[{index}]") for index in range(len(items))]
-
-
-def _is_list(value: object) -> bool:
+def _is_sequence(value: object) -> bool:
     is_record = tree.record_fields(value) is not None
     return isinstance(value, Sequence) and not isinstance(value, str | bytes) and not is_record
 
 
-def _item(container: Any, key: Any) -> Any:
+def _get_item(container: Any, key: Any) -> Any:
     try:
         return container[key]
-    # A library resolves a reference only now. It has errors of its own, and may run user code.
+    # Libraries resolve references on access, which may run user code and raise anything.
     except Exception as error:
         first_line = str(error).partition("\n")[0]
         return Unreadable(f"{type(error).__name__}: {first_line}")

@@ -1,4 +1,4 @@
-"""Changes to a plan, written as `PATH=VALUE`."""
+"""Parses and applies overrides: changes to a plan, written as `PATH=VALUE`."""
 
 import contextlib
 import re
@@ -16,16 +16,19 @@ from lingsched.errors import (
 )
 from lingsched.hyperparams import Params, checking, paths, plain
 from lingsched.hyperparams.paths import Slot
-from lingsched.plan.file_format import documents
+from lingsched.plan.file_format import yaml_parser
 
 Sources = Mapping[str, str]
 """Where each field came from, by path: `file:line` or an override. The empty path has the file."""
 
-_NO_SUCH_PLACE = "goes beyond the lists and fields that the plan has"
+SOURCE_PREFIX = "source."
+"""Starts the path of an override that changes another tool's config before it is converted."""
+
+_NO_SUCH_PATH = "does not exist in this plan. An override cannot add a field or a list entry"
 
 
 class Override(NamedTuple):
-    """One change. The value is read as YAML, so it may be a list or a mapping."""
+    """One change. The value is parsed as YAML, so it may be a list or a mapping."""
 
     path: str
     value: Any
@@ -33,22 +36,24 @@ class Override(NamedTuple):
 
 
 def parse(overrides: str | Iterable[str]) -> list[Override]:
-    """Splits and reads each `PATH=VALUE`."""
+    """Parses each `PATH=VALUE`."""
     if isinstance(overrides, str):
         overrides = [overrides]
     parsed = []
     for text in overrides:
         source = f"override {brief(text)}"
-        path, _, written = str(text).partition("=")
-        if not path.strip() or not written.strip():
+        path, _, value_text = str(text).partition("=")
+        if not path.strip() or not value_text.strip():
             raise ConfigError("must be PATH=VALUE, such as run.length=1000", source=source)
-        value, _ = documents.parse(written.strip(), source)
-        parsed.append(Override(path.strip(), value, source))
+        document = yaml_parser.parse(value_text.strip(), source)
+        if document.deferred_errors:
+            raise document.deferred_errors[0]
+        parsed.append(Override(path.strip(), document.data, source))
     return parsed
 
 
 def apply(params: Params, overrides: Iterable[Override], sources: Sources) -> Sources:
-    """Makes the changes in order, and returns `sources` with each as the source of its field."""
+    """Applies the overrides in order, and returns `sources` updated to point at them."""
     for override in overrides:
         with reading(override.source):
             changed = _apply_one(params, override.path, override.value)
@@ -58,24 +63,24 @@ def apply(params: Params, overrides: Iterable[Override], sources: Sources) -> So
 
 
 def _apply_one(params: Params, path: str, value: Any) -> str:
-    """Makes one change, and returns the path of what it has replaced."""
-    _open_sections(params, path)
+    """Applies one override, and returns the path of the value that it replaced."""
+    _create_unset_sections(params, path)
     slot = _locate(params, path)
     names_class = slot.key == "cls" and isinstance(slot.holder, Params)
     if names_class and slot.parent is not None and slot.parent.hint is not None:
         schedule_path = path.removesuffix(".cls")
         with under(schedule_path):
-            slot.parent.put(_recast(slot.parent, value))
+            slot.parent.put(_change_class(slot.parent, value))
         return schedule_path
     with under(path):
-        slot.put(_read(slot, value))
+        slot.put(_convert(slot, value))
     return path
 
 
-def _open_sections(params: Params, path: str) -> None:
+def _create_unset_sections(params: Params, path: str) -> None:
     """Creates an unset section, such as `optimizer`, that the path leads into."""
     for dot in re.finditer(r"\.", path):
-        # If the path is bad, `_locate` has the message for it.
+        # If the path is bad, `_locate` reports it later.
         with contextlib.suppress(ConfigError, AssertionError, LookupError):
             slot = paths.locate(params, path[: dot.start()])
             if slot.value is None and slot.hint is not None:
@@ -83,7 +88,7 @@ def _open_sections(params: Params, path: str) -> None:
 
 
 def _locate(params: Params, path: str) -> Slot:
-    """`paths.locate`, with errors in the words of a plan."""
+    """Calls `paths.locate`, and rewords its errors in terms of a plan."""
     try:
         slot = paths.locate(params, path)
     except KeyError as error:
@@ -95,23 +100,23 @@ def _locate(params: Params, path: str) -> Slot:
             problem += f". Fields of schedules begin with schedules., as in schedules.{path}"
         raise UnknownFieldError(problem, error.path) from None
     except (AssertionError, IndexError):
-        raise ConfigError(_NO_SUCH_PLACE, path) from None
+        raise ConfigError(_NO_SUCH_PATH, path) from None
     # An override may add a schedule by a new name, but no entry to a list.
-    if not slot.is_filled and not isinstance(slot.holder, dict):
-        raise ConfigError(_NO_SUCH_PLACE, path)
+    if not slot.exists and not isinstance(slot.holder, dict):
+        raise ConfigError(_NO_SUCH_PATH, path)
     return slot
 
 
-def _read(slot: Slot, value: Any) -> Any:
+def _convert(slot: Slot, value: Any) -> Any:
     if slot.key == "cls":
         raise ConfigError("cannot be changed here. Name a schedule, as in schedules.NAME.cls")
     if isinstance(slot.holder, Params):
-        return checking.read_field(slot.holder, slot.key, value)
+        return checking.convert_field(slot.holder, slot.key, value)
     return checking.conform(value, slot.hint, from_file=True)
 
 
-def _recast(slot: Slot, class_name: Any) -> Any:
-    """The schedule as another class, with the fields that were set.
+def _change_class(slot: Slot, class_name: Any) -> Any:
+    """Returns Params of another class, with the fields that were explicitly set.
 
     A field that the class lacks is an error, unless it was only set to its default.
     """

@@ -1,4 +1,4 @@
-"""`save` and `to_dict`: a plan as a short config."""
+"""Writes a plan as YAML, JSON or a dict, omitting the fields that have their default."""
 
 import gzip
 import io
@@ -11,24 +11,25 @@ from typing import Any
 from lingsched._io import files
 from lingsched.errors import ConfigError, InvalidValueError
 from lingsched.hyperparams import checking, plain, tree
+from lingsched.hyperparams.budget import check_config_size
 from lingsched.plan import Plan
-from lingsched.plan.file_format import documents
-from lingsched.plan.file_format.plans import VERSION
+from lingsched.plan.file_format import yaml_parser
+from lingsched.plan.file_format.loading import VERSION
 from lingsched.schedule import BaseSchedule
 
 PLAN_FILE = "lingsched.yaml"
-"""The name under which a trainer's checkpoint has its plan."""
+"""The file name of the plan in a trainer's checkpoint."""
 
 _LINE_WIDTH = 100
 _NEVER_FOLD = 2**30
 # A mapping in a list goes on one line if it is shorter than this, which leaves room to indent it.
-_SHORT_MAPPING = 90
+_MAX_INLINE_MAPPING = 90
 
 
 def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> None:
     """Writes Params as a config that `load` reads back. Fields at their defaults are left out.
 
-    The file is written whole or not at all, and missing folders are made.
+    The file is written atomically, and missing folders are created.
 
     >>> import pathlib, tempfile
     >>> from lingsched import schedule
@@ -45,7 +46,7 @@ def save(params: Plan.Params | BaseSchedule.Params, path: files.PathLike) -> Non
     Args:
         params: A plan's Params, or one schedule's, which become a plan's `learning_rate`.
         path: A local file, where `~` is the home folder. It is JSON if its name ends in `.json`,
-            and else YAML. A further `.gz` compresses it.
+            and otherwise YAML. An added `.gz` compresses it.
 
     Raises:
         ConfigError: A field holds something that a config cannot, such as a function; the config
@@ -63,20 +64,20 @@ def to_file_content(
     *,
     prefers_json: bool = False,
 ) -> bytes:
-    """What `save` writes to `path`. `prefers_json` counts only if the name has no known suffix."""
+    """Returns the bytes that `save` writes. A known suffix of `path` overrides `prefers_json`."""
     name = Path(path).name.lower()
     unzipped = name.removesuffix(".gz")
     is_named_yaml = unzipped.endswith((".yaml", ".yml"))
     as_json = unzipped.endswith(".json") or (prefers_json and not is_named_yaml)
     text = to_text(params, as_json=as_json, comments=comments)
-    documents.check_size(text, str(path))
+    check_config_size(text, str(path))
     if name.endswith(".gz"):
         return gzip.compress(text.encode())
     return text.encode()
 
 
 def to_dict(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
-    """What `save` would write, as plain JSON values that `from_dict` reads back to equal Params.
+    """Returns what `save` would write, as JSON values that `from_dict` reads back unchanged.
 
     >>> from lingsched import schedule
     >>> to_dict(schedule.Constant.Params().Set(value=0.5))
@@ -92,10 +93,10 @@ def to_dict(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
     Raises:
         ConfigError: A field holds something that a config cannot, such as a function.
     """
-    fields = _fields(params)
-    strict = _with_finite_numbers(fields)
-    # A field with no declared type would read the text back as text, so it keeps its float.
-    if strict != fields and _read_alike(strict, fields):
+    fields = _to_fields(params)
+    strict = _stringify_non_finite(fields)
+    # An untyped field would read the string back as a string, so it keeps its float.
+    if strict != fields and _load_equal(strict, fields):
         fields = strict
     return {"version": VERSION, **fields}
 
@@ -106,37 +107,37 @@ def to_text(
     as_json: bool = False,
     comments: Sequence[str] = (),
 ) -> str:
-    """What `save` writes. JSON has no place for the `comments`."""
-    document = {"version": VERSION, **_fields(params)}
+    """Returns the text that `save` writes. In JSON, the `comments` are dropped."""
+    document = {"version": VERSION, **_to_fields(params)}
     if as_json:
         return json.dumps(document, indent=2) + "\n"
-    return "".join(f"# {line}\n" for line in comments) + _yaml(document)
+    return "".join(f"# {line}\n" for line in comments) + _dump_yaml(document)
 
 
-def _fields(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
+def _to_fields(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
     if isinstance(params, BaseSchedule.Params):
         params = Plan.Params().Set(schedules={"learning_rate": params})
     if not isinstance(params, Plan.Params):
         raise InvalidValueError("the Params of a plan or a schedule", params, "Save its .params")
-    tree.require_few_parts(params)
+    tree.check_part_count(params)
     fields: dict[str, Any] = plain.to_plain(tree.clone(params))
-    # Only for its errors: what could not be loaded is not saved.
+    # Validates only: a plan that could not be loaded must not be saved.
     checking.from_plain(fields, Plan.Params)
     return fields
 
 
-def _with_finite_numbers(value: Any) -> Any:
-    """Plain data with text in the place of each infinity and NaN."""
+def _stringify_non_finite(value: Any) -> Any:
+    """Replaces each infinity and NaN in plain data with a string."""
     if isinstance(value, dict):
-        return {key: _with_finite_numbers(item) for key, item in value.items()}
+        return {key: _stringify_non_finite(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_finite_numbers(item) for item in value]
+        return [_stringify_non_finite(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value
 
 
-def _read_alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
+def _load_equal(one: dict[str, Any], other: dict[str, Any]) -> bool:
     try:
         return bool(
             checking.from_plain(one, Plan.Params) == checking.from_plain(other, Plan.Params)
@@ -145,8 +146,8 @@ def _read_alike(one: dict[str, Any], other: dict[str, Any]) -> bool:
         return False
 
 
-def _yaml(document: dict[str, Any]) -> str:
-    # Here, to keep `import lingsched` quick.
+def _dump_yaml(document: dict[str, Any]) -> str:
+    # Imported here to keep `import lingsched` quick.
     from ruamel.yaml import YAML
     from ruamel.yaml.comments import CommentedMap, CommentedSeq
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
@@ -155,23 +156,25 @@ def _yaml(document: dict[str, Any]) -> str:
     yaml.width = _LINE_WIDTH
     yaml.indent(mapping=2, sequence=4, offset=2)
 
-    def styled(value: object, in_list: bool = False) -> object:
+    def with_style(value: object, in_list: bool = False) -> object:
         """Quotes text that needs it. Puts plain lists, and short mappings in lists, on one line."""
-        if isinstance(value, str) and not documents.reads_bare(value):
+        if isinstance(value, str) and yaml_parser.needs_quotes(value):
             yaml.width = _NEVER_FOLD  # ruamel.yaml can add a space where it folds quoted text.
             return DoubleQuotedScalarString(value)
         if isinstance(value, dict):
-            mapping = CommentedMap((styled(key), styled(item)) for key, item in value.items())
-            if in_list and len(str(value)) < _SHORT_MAPPING:
+            mapping = CommentedMap(
+                (with_style(key), with_style(item)) for key, item in value.items()
+            )
+            if in_list and len(str(value)) < _MAX_INLINE_MAPPING:
                 mapping.fa.set_flow_style()
             return mapping
         if isinstance(value, list):
-            sequence = CommentedSeq(styled(item, in_list=True) for item in value)
+            sequence = CommentedSeq(with_style(item, in_list=True) for item in value)
             if not any(isinstance(item, dict) for item in value):
                 sequence.fa.set_flow_style()
             return sequence
         return value
 
     stream = io.StringIO()
-    yaml.dump(styled(document), stream)
+    yaml.dump(with_style(document), stream)
     return stream.getvalue()

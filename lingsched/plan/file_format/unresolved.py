@@ -1,4 +1,4 @@
-"""Values that a config leaves to be filled in: `${...}`, `???`, or what its library cannot give."""
+"""Unresolved values in a config: `${...}`, `???`, or a value that the parser cannot determine."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,29 +9,29 @@ from lingsched.errors import ConfigError, brief, is_within, join
 
 _INTERPOLATION = re.compile(r"\$\{.")
 _MISSING = "???"
-_LAST_INDICES = re.compile(r"(\[\d+\])+$")
+_TRAILING_INDICES = re.compile(r"(\[\d+\])+$")
 
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands for a value that cannot be known without running something, or that is ambiguous."""
+    """Stands in for a value that is ambiguous, or cannot be determined without running code."""
 
     cause: str
 
 
 @dataclass(frozen=True)
-class Gap:
-    """A value that is yet to be filled in, and its path."""
+class UnresolvedValue:
+    """A placeholder or an `Unreadable`, and its path."""
 
     path: str
     value: str | Unreadable
 
-    def explains(self, error: ConfigError) -> bool:
-        """Whether `error` is a complaint about this value."""
+    def caused(self, error: ConfigError) -> bool:
+        """Whether `error` is about this value."""
         return error.path == self.path or brief(self.value) in error.problem
 
     def error(self, override_prefix: str = "") -> ConfigError:
-        """The refusal. An override reaches the value by its path, after `override_prefix`."""
+        """Returns the error for this value. It suggests an override of `override_prefix` + path."""
         if isinstance(self.value, Unreadable):
             problem = f"cannot be read ({self.value.cause}). Give it a value"
         elif self.value == _MISSING:
@@ -44,13 +44,13 @@ class Gap:
             )
         if self.path:
             # An override cannot add an entry to a list, so it has to give the whole list.
-            whole = _LAST_INDICES.sub("", self.path)
-            problem += f", here or with --set {override_prefix}{whole}=..."
+            list_path = _TRAILING_INDICES.sub("", self.path)
+            problem += f", here or with --set {override_prefix}{list_path}=..."
         return ConfigError(problem, self.path)
 
 
-def gaps(value: Any, path: str = "") -> Iterator[Gap]:
-    """Each gap in the plain data `value`, which lies at `path`."""
+def gaps(value: Any, path: str = "") -> Iterator[UnresolvedValue]:
+    """Yields each unresolved value in the plain data `value`, whose own path is `path`."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from gaps(item, join(path, str(name)))
@@ -58,26 +58,26 @@ def gaps(value: Any, path: str = "") -> Iterator[Gap]:
         for index, item in enumerate(value):
             yield from gaps(item, f"{path}[{index}]")
     elif isinstance(value, Unreadable) or _is_placeholder(value):
-        yield Gap(path, value)
+        yield UnresolvedValue(path, value)
 
 
-def without_overridden(data: Any, overridden: Iterable[str]) -> Any:
-    """`data` without the fields that have a gap, and that lie within a path in `overridden`."""
-    fields = {_LAST_INDICES.sub("", gap.path) for gap in gaps(data)}
+def drop_overridden(data: Any, overridden: Iterable[str]) -> Any:
+    """Returns `data` without the unresolved fields that an override of these paths will replace."""
+    fields = {_TRAILING_INDICES.sub("", item.path) for item in gaps(data)}
     dropped = {field for path in overridden for field in fields if is_within(field, path)}
-    return _without(data, "", dropped) if dropped else data
+    return _drop_paths(data, "", dropped) if dropped else data
 
 
-def _without(value: Any, path: str, dropped: set[str]) -> Any:
+def _drop_paths(value: Any, path: str, dropped: set[str]) -> Any:
     if isinstance(value, list):
-        return [_without(item, f"{path}[{index}]", dropped) for index, item in enumerate(value)]
+        return [_drop_paths(item, f"{path}[{index}]", dropped) for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     kept = {}
     for name, item in value.items():
         item_path = join(path, str(name))
         if item_path not in dropped:
-            kept[name] = _without(item, item_path, dropped)
+            kept[name] = _drop_paths(item, item_path, dropped)
     return kept
 
 

@@ -5,6 +5,8 @@ import pickle
 import random
 import sys
 import zipfile
+from argparse import Namespace
+from collections import OrderedDict
 
 import pytest
 
@@ -18,19 +20,19 @@ ARGUMENTS = {"learning_rate": 0.5, "lr_scheduler_type": "cosine", "per_device_tr
 
 
 def dumped(value):
-    """The instructions that make a value."""
+    """The opcodes that make a value."""
     return pickle.dumps(value, protocol=2)[2:-1]
 
 
-def instance(module, name, attributes, **instructions):
-    """The instructions for an object. Further attributes are given as instructions themselves."""
-    more = b"".join(dumped(key) + value + b"s" for key, value in instructions.items())
+def instance(module, name, attributes, **opcodes):
+    """The opcodes for an object. Further attributes are given as opcodes themselves."""
+    more = b"".join(dumped(key) + value + b"s" for key, value in opcodes.items())
     return f"c{module}\n{name}\n".encode() + b")\x81" + dumped(attributes) + more + b"b"
 
 
-def arguments(module="transformers.training_args", more=None, **instructions):
-    made = instance(module, "TrainingArguments", ARGUMENTS | (more or {}), **instructions)
-    return b"\x80\x02" + made + b"."
+def arguments(module="transformers.training_args", more=None, **opcodes):
+    created = instance(module, "TrainingArguments", ARGUMENTS | (more or {}), **opcodes)
+    return b"\x80\x02" + created + b"."
 
 
 def zipped(content, name="archive/data.pkl", method=zipfile.ZIP_DEFLATED):
@@ -47,7 +49,7 @@ def parse(content):
 @pytest.mark.parametrize(
     "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 5}]
 )
-def test_what_the_trainer_saves_is_read(tmp_path, options):
+def test_real_training_arguments_are_read(tmp_path, options):
     torch = pytest.importorskip("torch")
     transformers = pytest.importorskip("transformers")
     args = transformers.TrainingArguments(
@@ -70,7 +72,7 @@ def test_what_the_trainer_saves_is_read(tmp_path, options):
     assert rate([5, 10, 60]).tolist() == pytest.approx([5e-4, 1e-3, 6e-4])
 
 
-def test_a_checkpoint_is_refused_with_what_it_is(tmp_path):
+def test_the_error_for_a_checkpoint_describes_it(tmp_path):
     torch = pytest.importorskip("torch")
     path = tmp_path / "model.bin"
     for width, message in [(2, "a dict that begins with 'weight', 'bias'"), (1000, "weights")]:
@@ -80,7 +82,7 @@ def test_a_checkpoint_is_refused_with_what_it_is(tmp_path):
 
 
 def test_nothing_is_imported_or_run(tmp_path):
-    folder = tmp_path / "made"
+    folder = tmp_path / "created"
     call = b"cos\nmkdir\n" + dumped((str(folder),)) + b"R"
     data = parse(arguments("this", hook=call)).data
     assert isinstance(data["hook"], Unreadable)
@@ -95,14 +97,14 @@ def test_nothing_is_imported_or_run(tmp_path):
         b"c__builtin__\ngetattr\ncm\nSchedulerType\n" + dumped("LINEAR") + b"\x86R",
     ],
 )
-def test_an_enum_is_its_value(enum):
+def test_an_enum_becomes_its_value(enum):
     assert parse(arguments(lr_scheduler_type=enum)).data["lr_scheduler_type"] == "linear"
 
 
-def test_the_config_of_deepspeed_takes_the_place_of_its_path():
+def test_the_embedded_deepspeed_config_replaces_its_path():
     config = {"scheduler": {"type": "WarmupLR"}}
-    held = instance("m", "HfTrainerDeepSpeedConfig", {"config": config})
-    data = parse(arguments(more={"deepspeed": "ds.json"}, hf_deepspeed_config=held)).data
+    wrapper = instance("m", "HfTrainerDeepSpeedConfig", {"config": config})
+    data = parse(arguments(more={"deepspeed": "ds.json"}, hf_deepspeed_config=wrapper)).data
     assert data == ARGUMENTS | {"deepspeed": config}
 
 
@@ -118,11 +120,11 @@ def test_the_config_of_deepspeed_takes_the_place_of_its_path():
         ("swift.trainers.arguments", {"num_ppo_epochs": 4}, "TRL"),
     ],
 )
-def test_the_class_tells_the_tool(module, more, tool):
+def test_the_tool_is_detected_from_the_class(module, more, tool):
     assert parse(zipped(arguments(module, more))).tool == tool
 
 
-def test_a_subclass_cannot_change_the_rate_in_silence(tmp_path):
+def test_an_unknown_rate_argument_of_a_subclass_is_an_error(tmp_path):
     path = tmp_path / "training_args.bin"
     path.write_bytes(arguments("__main__", {"max_steps": 10, "min_lr_ratio": 0.1}))
     with pytest.raises(ConfigError, match="min_lr_ratio may bear on the rate"):
@@ -154,17 +156,20 @@ REFUSED = {
     "a list": (pickle.dumps([1]), "a pickle of a list"),
     "another zip": (zipped(b"", "config.json"), "not one that torch.save wrote"),
     "bzip2": (zipped(arguments(), method=zipfile.ZIP_BZIP2), "not one that torch.save wrote"),
-    "zip bomb": (zipped(bytes(20 * limits.CONFIG_BYTES)), "more than 2 MiB"),
-    "cut zip": (zipped(arguments())[:-30], "cut short"),
-    "cut pickle": (arguments()[:-9], "cut short"),
-    "deep": (arguments(x=b"N" + b"\x85" * 100_000), "levels deep"),
-    "cycle": (arguments(x=b"]q\x63h\x63a"), "holds itself"),
-    "shared lists": (arguments(x=DOUBLING), "shared parts"),
-    "shared text": (arguments(more={"x": ["a" * 10**6] * 1000}), "shared parts"),
-    "many values": (arguments(x=b"(" + b"N" * 10**6 + b"t"), "more than 200,000 values"),
-    "long key": (arguments(more={"a" * 1000: 1}), "a key of more than"),
+    "zip bomb": (zipped(bytes(20 * limits.CONFIG_BYTES)), "limit of 2 MiB"),
+    "truncated zip": (zipped(arguments())[:-30], "truncated"),
+    "truncated pickle": (arguments()[:-9], "truncated"),
+    "deep": (arguments(x=b"N" + b"\x85" * 100_000), "levels of nesting"),
+    "cycle": (arguments(x=b"]q\x63h\x63a"), "contains itself"),
+    "shared lists": (arguments(x=DOUBLING), "Shared objects"),
+    "shared text": (arguments(more={"x": ["a" * 10**6] * 1000}), "Shared objects"),
+    "many values": (arguments(x=b"(" + b"N" * 10**6 + b"t"), "limit of 200,000 values"),
+    "long key": (arguments(more={"a" * 1000: 1}), "characters in a key"),
     "memo index": (arguments(x=b"Nr\xff\xff\xff\xff"), "damaged"),
     "declared length": (arguments(x=b"\x8e" + (2**62).to_bytes(8, "little")), "damaged"),
+    "declared bytearray": (arguments(x=b"\x96" + (2**40).to_bytes(8, "little")), "damaged"),
+    "extension registry": (arguments(x=b"\x82\x01"), "the opcode EXT1"),
+    "attributes on a dict": (arguments(x=b"}" + dumped({"keys": 1}) + b"b"), "damaged"),
 }
 
 
@@ -179,8 +184,25 @@ def test_a_key_of_shared_tuples_is_never_hashed():
     assert parse(arguments(x=b"}" + DOUBLING + b"Ns")).data["x"] == {}
 
 
+@pytest.mark.parametrize(
+    "opcodes",
+    [b"(" + DOUBLING + b"Nd", b"\x8f(" + DOUBLING + b"\x90", b"(" + DOUBLING + b"\x91"],
+    ids=["DICT", "ADDITEMS", "FROZENSET"],
+)
+def test_no_other_opcode_hashes_shared_tuples(opcodes):
+    assert parse(arguments(_private=opcodes)).data == ARGUMENTS
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_containers_become_plain_data(protocol):
+    value = {"set": {1}, "frozen": frozenset([2]), "ordered": OrderedDict(a=(3, None)), 4: 5.0}
+    content = pickle.dumps(Namespace(**ARGUMENTS, x=value), protocol)
+    expected = {"set": [1], "frozen": [2], "ordered": {"a": [3, None]}, "4": 5.0}
+    assert parse(content).data["x"] == expected
+
+
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
-def test_damage_gives_only_config_errors():
+def test_corrupt_pickles_raise_only_config_errors():
     rng = random.Random(0)
     whole = arguments(more={"nested": {"a": [1, (2.0, None)], "b": {3}}})
     for _ in range(3000):

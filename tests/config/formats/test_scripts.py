@@ -4,6 +4,7 @@ import pytest
 
 import lingsched
 from lingsched import ConfigError, limits
+from lingsched.config import detection
 from lingsched.config.formats import scripts
 from lingsched.plan.file_format.unresolved import Unreadable
 from tests.support import CONFIGS
@@ -63,7 +64,7 @@ def parse(text):
         "DATA=<your path>\n[[ $A =~ ^(a|b)$ ]] && x; run --lr 5",
     ],
 )
-def test_what_is_certain(text):
+def test_a_statically_known_value_is_read(text):
     assert parse(text).data["lr"] == 5
 
 
@@ -73,10 +74,10 @@ def test_what_is_certain(text):
         ("run --lr $1", "$1 is not set"),
         ("run --lr 1e-$A", "$A is not set"),
         ("run --lr $(cat rate)", "$(cat rate) is a command's output"),
-        ("A=5x; run --lr ${A%x}", "${A%x} is worked out by the shell"),
-        ("run --lr $((1 / 0))", "the sum '1 / 0'"),
-        ("run --lr $((010))", "the sum"),
-        ("run --lr $((9 ** 9 ** 9))", "the sum"),
+        ("A=5x; run --lr ${A%x}", "${A%x} is an expansion that lingsched does not evaluate"),
+        ("run --lr $((1 / 0))", "cannot evaluate '$((1 / 0))'"),
+        ("run --lr $((010))", "cannot evaluate"),
+        ("run --lr $((9 ** 9 ** 9))", "cannot evaluate"),
         ("A=1; if x; then A=2; fi; run --lr $((A * 2))", "the `if` at line 1"),
         ("A=1\nx && A=2; run --lr $A", "the `&&` at line 2"),
         ("A=1; x && A=; run --lr ${A:-2}", "the `&&`"),
@@ -85,21 +86,21 @@ def test_what_is_certain(text):
         ("A=1; B=$A; while x; do run --lr $A; A=$B; B=2; done", "the loop"),
         ("A=1; f() { x && return; A=2; }; f; run --lr $A", "the function f"),
         ("A=1; read A; run --lr $A", "`read`"),
-        ("A=1; ((A++)); run --lr $A", "a sum"),
+        ("A=1; ((A++)); run --lr $A", "changed by arithmetic"),
         ("A=(--lr 1); A[1]=2; run ${A[@]}", "an item"),
         ("run --bf16 ${W:+--lr 2}", "$W is not set"),
         ("run --bf16 $(echo --lr 2)", "a command's output"),
-        ("A='--lr 10'; run --bf16 ${A//10/20}", "worked out by the shell"),
-        ("A='--lr 10'; B=${A%0}; run --lr 1 ${B%0}", "worked out by the shell"),
+        ("A='--lr 10'; run --bf16 ${A//10/20}", "does not evaluate"),
+        ("A='--lr 10'; B=${A%0}; run --lr 1 ${B%0}", "does not evaluate"),
         ("L=1; size_7b() { L=2; }; size_$1; run --lr $L", "the function size_$1"),
         ("L=1; f() { if x; then local L; else L=3; fi; }; f; run --lr $L", "may be local"),
         ("L=1; x && export L; bash -c 'run --lr ${L:-2}'", "may not be exported"),
-        ("run --lr 1; run --lr 2", "2 commands"),
-        ("run --lr 1 --min-lr 0; run --min-lr 0", "2 commands"),
+        ("run --lr 1; run --lr 2", "2 training commands"),
+        ("run --lr 1 --min-lr 0; run --min-lr 0", "2 training commands"),
         ("run --x 1 \\\n# remark\n--lr 1", "line 3 begins with a flag"),
     ],
 )
-def test_what_is_not(text, cause):
+def test_an_unknown_value_is_unreadable_and_has_a_cause(text, cause):
     value = parse(text).data["lr"]
     assert isinstance(value, Unreadable)
     assert cause in value.cause
@@ -109,19 +110,19 @@ def test_keys_values_and_lines():
     document = parse("A=1e-5\nrun --min-lr $A \\\n --bf16 --ramp 1 -2 x --optimizer.fused False")
     expected = {"min_lr": 1e-5, "bf16": True, "ramp": [1, -2, "x"], "optimizer": {"fused": False}}
     assert document.data == expected
-    assert document.lines["min_lr"] == "a.sh:1"
-    assert document.lines["ramp"] == "a.sh:3"
+    assert document.sources["min_lr"] == "a.sh:1"
+    assert document.sources["ramp"] == "a.sh:3"
 
 
 @pytest.mark.parametrize("text", ["run --lr ${A:-5}", "B=$A; run --lr $((${B:-4} + 1))"])
-def test_a_default_is_taken_and_reported(text):
+def test_a_default_is_used_and_reported(text):
     document = parse(text)
     assert document.data == {"lr": 5}
-    assert "$A is not set" in document.doubts["lr"]
+    assert "$A is not set" in document.assumptions["lr"]
 
 
 @pytest.mark.parametrize(
-    ("text", "unseen"),
+    ("text", "hidden"),
     [
         ("run --lr 5 $MORE", "$MORE"),
         ("run --lr 5 ${MORE:-}", "$MORE"),
@@ -139,20 +140,20 @@ def test_a_default_is_taken_and_reported(text):
         (". env.sh; run --lr 5", "`source env.sh`"),
     ],
 )
-def test_what_may_hold_more_flags_is_reported(text, unseen):
+def test_possible_hidden_flags_are_reported(text, hidden):
     document = parse(text)
     assert document.data["lr"] == 5
-    assert document.doubts[""] == f"no flag is added or changed by {unseen}"
+    assert document.assumptions[""] == f"no flag is added or changed by {hidden}"
 
 
-def test_what_can_only_be_a_value_is_not_reported():
-    assert not parse('export A=$B; python t.py --lr 5 --save $TO --name "$NAME"').doubts
+def test_an_expansion_that_must_be_a_value_is_not_reported():
+    assert not parse('export A=$B; python t.py --lr 5 --save $TO --name "$NAME"').assumptions
 
 
 def test_a_default_may_choose_the_function():
     document = parse("LR=1e-3; size_7b() { LR=3e-4; }; size_${SIZE:-7b}; run --lr $LR")
     assert document.data == {"lr": 3e-4}
-    assert document.doubts[""] == "$SIZE is not set, so it has its default '7b'"
+    assert document.assumptions[""] == "$SIZE is not set, so it has its default '7b'"
 
 
 @pytest.mark.parametrize(
@@ -171,14 +172,14 @@ def test_a_default_may_choose_the_function():
         ("MaxText", "python -m MaxText.train recipe.yml"),
     ],
 )
-def test_a_config_file_is_not_dropped(tmp_path, tool, command):
+def test_a_config_file_argument_is_not_ignored(tmp_path, tool, command):
     path = tmp_path / "a.sh"
     path.write_text(f"#!/bin/bash\n{command} --learning_rate 1")
     with pytest.raises(ConfigError, match=r"Give lingsched that file.*source.config=null"):
         lingsched.load(path, tool=tool)
 
 
-def test_the_flags_alone_may_be_read(tmp_path):
+def test_a_config_file_argument_can_be_ignored_explicitly(tmp_path):
     path = tmp_path / "a.sh"
     path.write_text("#!/bin/bash\ntrl sft --config a.yaml --learning_rate 1 --max_steps 10")
     plan = lingsched.load(path, ["source.config=null"], tool="TRL").Instantiate()
@@ -193,7 +194,7 @@ def test_the_flags_alone_may_be_read(tmp_path):
         "srun -c $CPUS python t.py --data a.json b.json",
     ],
 )
-def test_other_files_are_no_config_of_the_trainer(command):
+def test_other_files_are_not_the_trainers_config(command):
     assert "config" not in parse(f"{command} --lr 1").data
 
 
@@ -217,29 +218,29 @@ def test_nothing_is_run(tmp_path):
         "",
     ],
 )
-def test_data_is_no_script(text):
-    assert not scripts.is_script(text)
+def test_data_is_not_detected_as_a_script(text):
+    assert not detection.is_script(text)
 
 
-def test_our_configs_are_no_scripts():
+def test_our_configs_are_not_detected_as_scripts():
     for path in CONFIGS.glob("*.yaml"):
-        assert not scripts.is_script(path.read_text())
-        assert not scripts.is_script(lingsched.load(path).ToText())
+        assert not detection.is_script(path.read_text())
+        assert not detection.is_script(lingsched.load(path).ToText())
 
 
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
-        ("run --lr '1", "lacks the '"),
+        ("run --lr '1", "lacks the closing '"),
         ("if x; then run --lr 1", "where 'fi' should come"),
-        ("A=xx\n" + "A=$A$A\n" * 60, "Expands to more than"),
-        ("A=(x x)\n" + 'A+=("${A[@]}")\n' * 60, "Expands to more than"),
-        ("f() { f; f; }; f", "Nests more than"),
-        ("A='eval $A'; eval $A", "Nests more than"),
-        ("run " + "$(" * 999, "Nests more than"),
-        ("run " + '"${A:-' * 999, "Nests more than"),
-        ("if x; then " * 999, "Nests more than"),
-        ("#" * (limits.CONFIG_BYTES + 1), "is a script of more than"),
+        ("A=xx\n" + "A=$A$A\n" * 60, "exceeds the limit of .* (values|characters)"),
+        ("A=(x x)\n" + 'A+=("${A[@]}")\n' * 60, "exceeds the limit of .* (values|characters)"),
+        ("f() { f; f; }; f", "64 levels of nesting"),
+        ("A='eval $A'; eval $A", "64 levels of nesting"),
+        ("run " + "$(" * 999, "64 levels of nesting"),
+        ("run " + '"${A:-' * 999, "64 levels of nesting"),
+        ("if x; then " * 999, "64 levels of nesting"),
+        ("#" * (limits.CONFIG_BYTES + 1), "exceeds the limit of 2 MiB"),
     ],
     ids=range(10),
 )
@@ -259,7 +260,7 @@ def test_a_loop_that_parses_many_options_stays_within_the_limits():
 
 
 @pytest.mark.parametrize("flags", ["--opt.lr 1 --opt adam", "--opt adam --opt.lr 1"])
-def test_a_flag_and_its_namesake_section_are_both_kept(flags):
+def test_a_flag_and_a_section_of_the_same_name_are_both_kept(flags):
     assert scripts.parse(f"python train.py {flags}", "run.sh", {}).data == {
         "opt": "adam",
         "opt.lr": 1,

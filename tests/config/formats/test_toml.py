@@ -1,13 +1,18 @@
-"""Telling TOML from other syntaxes, and reading it within the limits."""
+"""Detecting TOML, and parsing it within the limits."""
 
 import time
 
 import pytest
 
 from lingsched import limits
-from lingsched.config.formats.toml import parse_if_toml
+from lingsched.config.loading import parse_or_decode
 from lingsched.errors import ConfigError
 from lingsched.plan.file_format.unresolved import Unreadable
+
+
+def parse_if_toml(text, file):
+    parsed = parse_or_decode(text.encode(), file)
+    return parsed if getattr(parsed, "syntax", None) == "toml" else None
 
 
 @pytest.mark.parametrize(
@@ -20,7 +25,7 @@ from lingsched.plan.file_format.unresolved import Unreadable
         "c=2\n[a]\nb=1",
     ],
 )
-def test_claims_toml(text):
+def test_toml_is_detected(text):
     document = parse_if_toml(text, "f")
     assert document.syntax == "toml"
     assert document.data["a"] == {"b": 1}
@@ -42,13 +47,13 @@ def test_claims_toml(text):
         "#!/bin/sh\n[a]\nb = 1",
     ],
 )
-def test_leaves_other_syntaxes(text):
+def test_other_syntaxes_are_not_taken_for_toml(text):
     assert parse_if_toml(text, "f") is None
 
 
 def test_keys_have_their_lines():
     text = '[a]\nnote = """\nlr = 1\n[b]\n"""\nurl = "#" # it\'s\nlr = 2\n[c . d]\ne.f = 3'
-    lines = parse_if_toml(text, "f").lines
+    lines = parse_if_toml(text, "f").sources
     assert lines["a.lr"] == "f:7"
     assert lines["c.d.e.f"] == "f:9"
     assert "b" not in lines
@@ -64,18 +69,18 @@ def test_keys_have_their_lines():
         ("[a]\nb: 1\nc = 1", 2),
     ],
 )
-def test_a_broken_file_gets_its_line(text, line):
+def test_a_syntax_error_has_its_line(text, line):
     with pytest.raises(ConfigError, match=f"^f:{line}: .*not valid TOML"):
         parse_if_toml(text, "f")
 
 
-def test_gives_only_plain_data():
+def test_dates_and_huge_integers_become_plain_data():
     data = parse_if_toml(f"day = 2025-01-02\nhuge = 0x{'f' * 9000}", "f").data
     assert data["day"] == "2025-01-02"
     assert isinstance(data["huge"], Unreadable)
 
 
-def test_dots_and_brackets_in_text_are_no_nesting():
+def test_dots_and_brackets_in_strings_are_not_nesting():
     assert parse_if_toml(f"a = '{'[.' * 500}' # {'{.' * 500}", "f").data == {"a": "[." * 500}
 
 
@@ -94,7 +99,7 @@ HUGE = {
 
 
 @pytest.mark.parametrize("name", HUGE)
-def test_refuses_what_is_beyond_the_limits_quickly(name):
+def test_input_over_the_limits_is_rejected_quickly(name):
     text = HUGE[name]()
     start = time.process_time()
     with pytest.raises(ConfigError):

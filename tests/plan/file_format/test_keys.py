@@ -74,17 +74,19 @@ def test_a_key_goes_through_names_indices_and_merges(write, key, value):
         "deep: " + "[" * 100 + "]" * 100,
         "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)),
         "---\nanother: document",
+        "undefined: *nowhere",
+        "reused: [&name 1, &name 2]",
     ],
-    ids=range(11),
+    ids=range(13),
 )
-def test_other_sections_are_no_business_of_ours(write, other):
+def test_other_sections_may_be_any_yaml(write, other):
     path = write(NESTED + other + "\n")
     assert halfway(path) == pytest.approx(0.25)
     with pytest.raises(ConfigError, match=r"give --key train.plan, or key='train.plan'"):
         lingsched.load(path)
 
 
-def test_an_anchor_from_another_section_serves_the_plan(write):
+def test_the_plan_may_use_an_anchor_from_another_section(write):
     assert halfway(write("lr: &lr 4\n" + NESTED.replace("0.5", "*lr"))) == pytest.approx(2)
 
 
@@ -95,7 +97,7 @@ def test_an_anchor_from_another_section_serves_the_plan(write):
         ("total_steps: 1000", "total_steps: -5", "11: train.plan.schedules.learning_rate.total_"),
         ("0.5", "!ref lr", "10: train.plan.schedules.learning_rate.initial_value has the YAML tag"),
         ("0.5", "*lr", "10: train.plan.schedules.learning_rate.initial_value refers to"),
-        ("0.5", "&a [*a]", "10: train.plan: goes beyond the limits of 64 levels"),
+        ("0.5", "&a [*a]", r"10: train.plan.schedules.*initial_value\[0\] is an alias of"),
         ("0.5", "???", r"10: train.plan.schedules.learning_rate.initial_value is \?\?\?"),
         (
             "length: 1000",
@@ -105,7 +107,7 @@ def test_an_anchor_from_another_section_serves_the_plan(write):
         ("    run:", "    runs:", "5: train.plan.runs is not a field here: did you mean run"),
         ("steps: 1000\n  plan", "plan: 1\n  plan", "4: train.plan is given twice, first at .*:3"),
         ("  plan:", "  plans:", "2: has no key 'train.plan': did you mean plans. .*train.plans"),
-        ("{width: 256}", "[" * 200 + "]" * 200, "1: goes beyond the limits of 128 levels"),
+        ("{width: 256}", "[" * 200 + "]" * 200, "1: input exceeds the limit of 128 levels"),
     ],
     ids=range(11),
 )
@@ -125,13 +127,13 @@ def test_an_error_has_the_line_and_the_whole_path(write, old, new, message):
         (None, "is not itself a plan. The file has one at train.plan"),
     ],
 )
-def test_a_wrong_key_is_answered_with_the_right_one(write, key, message):
+def test_the_error_for_a_wrong_key_suggests_the_right_one(write, key, message):
     with pytest.raises(ConfigError, match=message):
         halfway(write(NESTED + "list: [1, 2]\n"), key=key)
 
 
-def test_of_several_plans_none_is_chosen(write):
-    with pytest.raises(ConfigError, match=r"The file has 2, as at a, b\[0\]. Choose one"):
+def test_several_plans_need_a_key(write):
+    with pytest.raises(ConfigError, match=r"The file has 2, such as a, b\[0\]. Choose one"):
         lingsched.load(write(f"a: {constant(1)}\nb: [{constant(2)}]"))
 
 
@@ -150,7 +152,7 @@ def test_an_error_from_python_has_the_path_but_not_the_line(write):
         p.Instantiate()
 
 
-def test_an_interpolation_in_text_is_refused_under_a_key_and_warned_of_without(write):
+def test_an_interpolation_in_text_is_an_error_with_a_key_and_a_warning_without(write):
     plan = {"schedules": {"lr": {"cls": "DevBased", "metric_history": {"logdir": "${out}/dev"}}}}
     with pytest.raises(ConfigError, match=r"plan.schedules.lr.metric_history.logdir is the interp"):
         lingsched.load(write(json.dumps({"plan": plan})), key="plan")
@@ -181,7 +183,7 @@ def test_a_dot_reads_the_top_level_of_a_file_that_also_holds_a_plan(write):
 @pytest.mark.parametrize(
     ("data", "key"), [({"train": ARGUMENTS}, "train"), ({"train": {"hf": ARGUMENTS}}, "train.hf")]
 )
-def test_arguments_under_train_do_not_pass_for_a_mead_config(write, data, key):
+def test_arguments_under_train_are_not_mistaken_for_a_mead_config(write, data, key):
     path = write(json.dumps(data))
     with pytest.raises(ConfigError, match=f"give --key {key},"):
         lingsched.load(path)

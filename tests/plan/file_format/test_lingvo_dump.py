@@ -75,12 +75,12 @@ def test_a_learner_replaces_the_tasks_own_rate(write):
         ("learning_rate : 0.5", "learning_rate : fast", r":16: task.train.learning_rate must be"),
     ],
 )
-def test_faults_under_a_schedule_are_refused_with_their_line(write, old, new, message):
+def test_an_error_under_a_schedule_has_its_line(write, old, new, message):
     with pytest.raises(ConfigError, match="params.txt" + message):
         lingsched.load(write(DUMP.replace(old, new), "params.txt")).Instantiate()
 
 
-def test_overrides_settle_an_async_cluster(write):
+def test_an_override_supplies_the_splits_of_an_async_cluster(write):
     overrides = ["schedules.task.train.lr_schedule.num_splits=2"]
     plan = lingsched.load(write(DUMP.replace("'sync'", "'async'")), overrides).Instantiate()
     assert plan["learning_rate"](100) == 1  # The rate of 0.5, times the 2 splits.
@@ -99,21 +99,21 @@ def test_real_experiments_check_and_give_their_recorded_rates(index, cli, tf, ja
         np.testing.assert_allclose(json.loads(out)["learning_rate"], expected, rtol=2e-5)
 
 
-def test_a_template_is_left_out_and_an_endless_run_has_no_length(write):
+def test_a_template_is_skipped_and_an_endless_run_has_no_length(write):
     template = "task.sampling.cls : type/lingvo.core.schedule/InverseSigmoid\n"
     endless = DUMP.replace("5000", "inf")
-    with pytest.warns(UserWarning, match="task.sampling is left out: k must be set"):
+    with pytest.warns(UserWarning, match="task.sampling is skipped: k must be set"):
         plan = lingsched.load(write(template + endless)).Instantiate()
     assert len(plan) == 3
     assert plan.total_steps is None
 
 
-def test_a_cut_off_dump_is_pointed_out(write):
-    cut_off = DUMP[: DUMP.index("task.train.lr_schedule.warmup")]
-    with pytest.warns(UserWarning, match="may be cut off.*warmup"):
-        lingsched.load(write(cut_off))
+def test_a_truncated_dump_warns(write):
+    truncated = DUMP[: DUMP.index("task.train.lr_schedule.warmup")]
+    with pytest.warns(UserWarning, match="may be truncated.*warmup"):
+        lingsched.load(write(truncated))
 
 
-def test_a_dump_with_no_line_for_its_rate_is_refused(write):
+def test_a_malformed_learning_rate_line_is_refused(write):
     with pytest.raises(ConfigError, match="learning_rate is not in"):
         lingsched.load(write(DUMP.replace("learning_rate : 0.5", "learning_rate = 0.5")))

@@ -42,12 +42,12 @@ def collections():
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
-def test_a_recipe_comes_back_equal_through_json(path):
+def test_a_recipe_round_trips_through_json(path):
     p = lingsched.load(path)
     assert from_dict(json.loads(json.dumps(to_dict(p), allow_nan=False))) == p
 
 
-def test_every_schedule_comes_back_equal():
+def test_every_schedule_round_trips():
     for spec in CASES:
         p = params(spec)
         data = to_dict(p)
@@ -55,7 +55,7 @@ def test_every_schedule_comes_back_equal():
         assert from_dict(data).schedules["learning_rate"] == p, spec
 
 
-def test_infinity_is_spelt_so_that_strict_json_holds_it():
+def test_infinity_is_written_as_valid_json():
     p = from_dict(plan_of(cls="Constant", value=math.inf))
     assert to_dict(p)["schedules"]["learning_rate"]["value"] == "inf"
     assert from_dict(to_dict(p)) == p
@@ -71,14 +71,14 @@ def test_nothing_is_shared_in_either_direction():
     assert p.schedules["learning_rate"].values == [7, 2, 1]
 
 
-def test_any_mapping_and_any_sequence_will_do():
+def test_any_mapping_and_sequence_type_is_accepted():
     steps = MappingProxyType(STEPS | {"boundaries": range(10, 21, 10), "values": (3, 2, 1)})
     plan = from_dict(MappingProxyType({"schedules": {"lr": steps}})).Instantiate()
     assert [plan["lr"](step) for step in (0, 15, 25)] == [3, 2, 1]
 
 
 @pytest.mark.parametrize("wrong", ["plan.yaml", None, [1], lingsched.Plan.Params()], ids=range(4))
-def test_what_is_no_mapping_is_refused(wrong):
+def test_a_non_mapping_is_refused(wrong):
     with pytest.raises(ConfigError, match=r"^mapping must be a mapping with the key `schedules`"):
         from_dict(wrong)
 
@@ -90,16 +90,18 @@ def test_a_mapping_that_contains_itself_is_refused():
         from_dict(data)
 
 
-@pytest.mark.parametrize(("width", "depth"), [(1, 5000), (10, 30)])
-def test_a_mapping_beyond_the_limits_is_refused(width, depth):
+@pytest.mark.parametrize(
+    ("width", "depth", "limit"), [(1, 5000, "64 levels of nesting"), (10, 30, "200,000 values")]
+)
+def test_a_mapping_beyond_the_limits_is_refused(width, depth, limit):
     value = 1
     for _ in range(depth):
         value = [value] * width
-    with pytest.raises(ConfigError, match="64 levels of nesting and 200,000 values"):
+    with pytest.raises(ConfigError, match=limit):
         from_dict(plan_of(**STEPS | {"values": value}))
 
 
-def test_a_dict_that_was_left_unresolved_gets_the_cure():
+def test_an_unresolved_interpolation_is_named():
     with pytest.raises(ConfigError, match=r"rate.value is the interpolation '\$\{lr\}'"):
         from_dict(plan_of(cls="Constant", value="${lr}"))
 
@@ -126,7 +128,7 @@ def test_omegaconf_resolves_its_own_interpolations(omega, struct):
         (-5, "must be above 0, got -5"),
     ],
 )
-def test_an_error_in_omegaconf_has_the_whole_path_and_an_override_mends_it(omega, value, message):
+def test_an_error_in_omegaconf_has_the_full_path_and_an_override_fixes_it(omega, value, message):
     cfg = omega.create(HYDRA)
     cfg.train.plan.schedules.learning_rate.total_steps = value
     field = "schedules.learning_rate.total_steps"
@@ -137,14 +139,14 @@ def test_an_error_in_omegaconf_has_the_whole_path_and_an_override_mends_it(omega
         assert plan["learning_rate"](5) == pytest.approx(0.25)
 
 
-def test_omegaconf_tells_a_place_in_a_list_and_under_a_dotted_name(omega):
+def test_an_omegaconf_path_may_have_indices_and_dotted_names(omega):
     cfg = omega.create({"runs": [{}, {"v1.2": [plan_of(cls="Cosine", total_steps=-5)]}]})
     with pytest.raises(ConfigError) as caught:
         from_dict(cfg.runs[1]["v1.2"][0]).Instantiate()
     assert caught.value.path == 'runs[1]["v1.2"][0].schedules.learning_rate.total_steps'
 
 
-def test_an_interpolation_that_leads_in_a_circle_is_refused(omega):
+def test_a_circular_interpolation_is_refused(omega):
     cfg = omega.create({"plan": plan_of(cls="Scaled", schedule="${plan.schedules}")})
     with pytest.raises(
         ConfigError, match=r"^plan.schedules.learning_rate.schedule .*(itself|read)"
@@ -152,12 +154,12 @@ def test_an_interpolation_that_leads_in_a_circle_is_refused(omega):
         from_dict(cfg.plan)
 
 
-def test_the_whole_config_is_answered_with_the_part_to_pass(omega):
+def test_the_error_for_the_whole_config_names_the_part_to_pass(omega):
     with pytest.raises(ConfigError, match=r"Pass its part train.plan$"):
         from_dict(omega.create(HYDRA))
 
 
-def test_a_gap_in_another_tools_arguments_matters_only_where_it_is_read(omega):
+def test_a_missing_value_in_another_tools_config_matters_only_if_it_is_read(omega):
     arguments = {"learning_rate": 0.5, "max_steps": 10, "output_dir": "???"}
     cfg = omega.create({"args": arguments})
     assert from_dict(cfg.args).Instantiate()["learning_rate"](5) == pytest.approx(0.25)
@@ -170,7 +172,7 @@ def test_a_gap_in_another_tools_arguments_matters_only_where_it_is_read(omega):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_ml_collections_gives_its_references_and_tuples(collections, frozen):
+def test_ml_collections_references_and_tuples_are_resolved(collections, frozen):
     length = collections.FieldReference(10)
     steps = STEPS | {"boundaries": (10, 20)}
     cosine = {"cls": "Cosine", "total_steps": length * 2}

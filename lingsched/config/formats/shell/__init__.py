@@ -1,1 +1,1 @@
-"""Works out the commands of a shell script and their arguments, with nothing in it run."""
+"""Static analysis of a shell script: finds its commands and their arguments without running it."""

@@ -1,91 +1,92 @@
-"""What is known of a shell's values without running it, and the limits on working that out."""
+"""Shell values that may be only partly known, with the source line of each piece."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
-from lingsched import limits
-from lingsched.errors import ConfigError
+from lingsched.hyperparams.budget import Budget
 
 UNKNOWN = "\ufffc"
-"""Stands in the text for what only running the script would give."""
+"""A placeholder character for text that only running the script would reveal."""
 
-_DOUBTS_KEPT = 8
+_MAX_ASSUMPTIONS = 8
 _RUNS = re.compile(r"(?P<blank>[ \t\n]+)|[^ \t\n]+")
 
 
 class Piece(NamedTuple):
-    """A stretch of a value, and how far it can be trusted.
+    """A substring of a value, with its origin and how certain it is.
 
     Attributes:
         text: The characters, or `UNKNOWN`.
-        line: Where they are written.
-        cause: Why they are unknown, or may not be there at all. Empty if they are certain.
-        doubt: What was assumed for them, such as a variable's default.
-        name: For `UNKNOWN`, the variable or command that it stands for, as it is written.
-        is_input: Whether it is unknown because it comes from whoever runs the script.
-        made_of: For `UNKNOWN`, the text that it is worked out from, as far as that is known.
-        may_split: For `UNKNOWN`, whether it may be several words, as it may outside quotes.
+        line: The line that they are written on.
+        cause: Why they are unknown, or may be absent. Empty if they are certain.
+        assumption: What was assumed for them, such as a variable's default.
+        name: For `UNKNOWN`, the variable or command that it stands for, as written.
+        is_input: Whether it is unknown because it comes from the script's caller.
+        derived_from: For `UNKNOWN`, the text that it is computed from, as far as that is known.
+        may_split: For `UNKNOWN`, whether it may expand to several words, as it can outside quotes.
     """
 
     text: str
     line: int
     cause: str = ""
-    doubt: str = ""
+    assumption: str = ""
     name: str = ""
     is_input: bool = False
-    made_of: str = ""
+    derived_from: str = ""
     may_split: bool = False
 
 
 Value: TypeAlias = tuple[Piece, ...]
 
-BREAK = Piece(" ", 0)
-"""Ends a word even in quotes, as between the items of an array. It is told by its identity."""
+WORD_BREAK = Piece(" ", 0)
+"""Ends a word even in quotes, as between the items of an array. Compare it with `is`."""
 
 
-def unknown(name: str, why: str, line: int, *, is_input: bool = False) -> Value:
-    """The value of `name`, of which `why` says why it cannot be known."""
-    return (Piece(UNKNOWN, line, f"{name} {why}", name=name, is_input=is_input),)
+def unknown(name: str, reason: str, line: int, *, is_input: bool = False) -> Value:
+    """Returns an unknown value for `name`. `reason` continues a sentence that begins with it."""
+    return (Piece(UNKNOWN, line, f"{name} {reason}", name=name, is_input=is_input),)
 
 
-def text_of(value: Value) -> str:
-    """The characters of a value, be they certain or not."""
+def to_text(value: Value) -> str:
+    """Returns the characters of a value, whether or not they are certain."""
     return "".join(piece.text for piece in value)
 
 
-def cause_of(value: Iterable[Piece]) -> str:
-    """Why a value is not certain, or nothing if it is."""
+def first_cause(value: Iterable[Piece]) -> str:
+    """Returns why a value is uncertain, or "" if it is certain."""
     return next((piece.cause for piece in value if piece.cause), "")
 
 
-def doubts_of(value: Iterable[Piece]) -> str:
-    """What was assumed for a value, or nothing."""
-    doubts = (doubt for piece in value if piece.doubt for doubt in piece.doubt.split("; "))
-    return "; ".join(list(dict.fromkeys(doubts))[:_DOUBTS_KEPT])
+def join_assumptions(value: Iterable[Piece]) -> str:
+    """Returns the distinct assumptions behind a value as one string, which may be empty."""
+    assumptions = (
+        text for piece in value if piece.assumption for text in piece.assumption.split("; ")
+    )
+    return "; ".join(list(dict.fromkeys(assumptions))[:_MAX_ASSUMPTIONS])
 
 
-def uncertain(value: Iterable[Piece], cause: str) -> Value:
-    """The same value, which for this cause may not be there."""
+def mark_uncertain(value: Iterable[Piece], cause: str) -> Value:
+    """Returns the same value, marked as possibly absent because of `cause`."""
     return tuple(
-        piece if piece is BREAK or piece.cause else piece._replace(cause=cause) for piece in value
+        piece if piece is WORD_BREAK or piece.cause else piece._replace(cause=cause)
+        for piece in value
     )
 
 
-def one_of(options: Sequence[Value], cause: str) -> Value:
-    """A value that is one of several. What they all begin and end with stays certain."""
+def merge_alternatives(options: Sequence[Value], cause: str) -> Value:
+    """Returns a value that may be any of `options`. Their common prefix and suffix stay certain."""
     # Most branches of a `case` leave a variable as it was, and each copy would multiply its size.
     options = list(dict.fromkeys(options))
-    head = _shared(options)
-    tail = _shared([option[len(head) :][::-1] for option in options])[::-1]
+    head = _common_prefix(options)
+    tail = _common_prefix([option[len(head) :][::-1] for option in options])[::-1]
     middles = [option[len(head) : len(option) - len(tail)] for option in options]
-    return (*head, *uncertain(joined(filter(None, middles)), cause), *tail)
+    return (*head, *mark_uncertain(join_words(filter(None, middles)), cause), *tail)
 
 
-def _shared(options: Sequence[Value]) -> Value:
+def _common_prefix(options: Sequence[Value]) -> Value:
     count = 0
     for first, *others in zip(*options, strict=False):
         if any(other != first for other in others):
@@ -94,16 +95,16 @@ def _shared(options: Sequence[Value]) -> Value:
     return options[0][:count]
 
 
-def joined(items: Iterable[Value]) -> Value:
-    """Words as one value, which is how an array is held."""
-    return tuple(piece for item in items for piece in (BREAK, *item))[1:]
+def join_words(items: Iterable[Value]) -> Value:
+    """Joins words into one value, which is how an array is stored."""
+    return tuple(piece for item in items for piece in (WORD_BREAK, *item))[1:]
 
 
-def words_of(value: Iterable[Piece]) -> list[Value]:
-    """The opposite of `joined`."""
+def split_words(value: Iterable[Piece]) -> list[Value]:
+    """The inverse of `join_words`."""
     words: list[list[Piece]] = [[]]
     for piece in value:
-        if piece is BREAK:
+        if piece is WORD_BREAK:
             words.append([])
         else:
             words[-1].append(piece)
@@ -111,7 +112,7 @@ def words_of(value: Iterable[Piece]) -> list[Value]:
 
 
 def after_equals(word: Value) -> Value:
-    """What follows the first `=` in a word such as `LR=1e-4` or `--lr=1e-4`."""
+    """Returns what follows the first `=` in a word such as `LR=1e-4` or `--lr=1e-4`."""
     for index, piece in enumerate(word):
         _, equals, rest = piece.text.partition("=")
         if equals:
@@ -120,28 +121,37 @@ def after_equals(word: Value) -> Value:
     return ()
 
 
-def split_at_blanks(value: Value) -> Iterator[Piece]:
-    """What a value becomes outside quotes."""
+def split_at_whitespace(value: Value) -> Iterator[Piece]:
+    """Applies the shell's word splitting, as for a value outside quotes."""
     for piece in value:
-        if piece.doubt and not piece.text:
+        if piece.assumption and not piece.text:
             yield piece
         for run in _RUNS.finditer(piece.text):
             if run["blank"]:
-                yield BREAK
+                yield WORD_BREAK
             else:
                 yield piece._replace(text=run[0], may_split=UNKNOWN in run[0])
 
 
+def collect(budget: Budget, pieces: Iterable[Piece], line: int) -> Value:
+    """Builds a value from lazily expanded pieces, charging each to `budget` as it arrives."""
+    collected = []
+    for piece in pieces:
+        budget.spend(line, characters=len(piece.text))
+        collected.append(piece)
+    return tuple(collected)
+
+
 class Code:
-    """Text to be read as commands: a file, or the value that `eval` or `bash -c` is given."""
+    """Text to parse as commands: a file, or the argument of `eval` or `bash -c`."""
 
     def __init__(self, pieces: Iterable[Piece]) -> None:
         self._pieces = tuple(piece for piece in pieces if piece.text)
         self._ends = list(accumulate(len(piece.text) for piece in self._pieces))
-        self.text = text_of(self._pieces)
+        self.text = to_text(self._pieces)
 
-    def cut(self, start: int, end: int) -> Iterator[Piece]:
-        """The pieces of `text[start:end]`, each with its own line and cause."""
+    def slice(self, start: int, end: int) -> Iterator[Piece]:
+        """Yields the pieces of `text[start:end]`, each with its own line and cause."""
         index = bisect_right(self._ends, start)
         while start < end:
             stop = min(end, self._ends[index])
@@ -150,51 +160,6 @@ class Code:
             index += 1
 
     def line(self, offset: int) -> int:
-        """The line of the file that a character of `text` came from."""
+        """Returns the line of the file that a character of `text` came from."""
         index = min(bisect_right(self._ends, offset), len(self._pieces) - 1)
         return self._pieces[index].line
-
-
-class Budget:
-    """Stops a script whose variables, functions or brackets multiply beyond any real use."""
-
-    def __init__(self, file: str) -> None:
-        self._file = file
-        self._values = 0
-        self._characters = 0
-        self._depth = 0
-
-    def error(self, problem: str, line: int) -> ConfigError:
-        """The refusal of the whole script."""
-        return ConfigError(problem, source=f"{self._file}:{line}" if line else self._file)
-
-    def spend(self, line: int, values: int = 1, characters: int = 0) -> None:
-        """Counts work that is done for a line."""
-        self._values += values
-        self._characters += characters
-        if self._values > limits.VALUES or self._characters > 2 * limits.CONFIG_BYTES:
-            raise self.error(
-                f"Expands to more than {limits.VALUES:,} values or "
-                f"{2 * limits.CONFIG_BYTES:,} characters. Keep only the command that trains",
-                line,
-            )
-
-    def take(self, pieces: Iterable[Piece], line: int) -> Value:
-        """The pieces as a value, counted as they come."""
-        taken = []
-        for piece in pieces:
-            self.spend(line, characters=len(piece.text))
-            taken.append(piece)
-        return tuple(taken)
-
-    @contextmanager
-    def deeper(self, line: int) -> Iterator[None]:
-        """For one more level of brackets, blocks or calls."""
-        if self._depth >= limits.NESTING:
-            problem = f"Nests more than {limits.NESTING} levels. Keep only the command that trains"
-            raise self.error(problem, line)
-        self._depth += 1
-        try:
-            yield
-        finally:
-            self._depth -= 1

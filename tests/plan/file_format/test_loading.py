@@ -6,6 +6,7 @@ import pytest
 
 import lingsched
 from lingsched import ConfigError, schedule
+from lingsched.plan.file_format import loading, saving
 from tests.cases import CASES, cosine
 from tests.schedule.subclasses import Doubling, Wobble
 from tests.support import params
@@ -79,7 +80,7 @@ def test_ordinary_files_read_like_a_clean_one(write, content):
         (CLEAN, f"```yaml\n{CLEAN}```", r":1: .*Remove the ``` lines"),
         ("length: 1000", "length: 0", r":3: run.length must be above 0"),
         ("run:", "runs:", r":2: runs is not a field here: did you mean run"),
-        (CLEAN, "", r": is not a config: it holds nothing"),
+        (CLEAN, "", r": is not a config: it contains nothing"),
         (CLEAN, "version: 1", r": schedules must have at least one entry"),
     ],
 )
@@ -95,7 +96,7 @@ def test_unreadable_files_are_named(tmp_path, write, content):
         lingsched.load(write(content) if content else tmp_path / "plan.yaml")
 
 
-def test_overrides_change_add_and_recast(write):
+def test_overrides_set_fields_add_schedules_and_change_classes(write):
     overrides = [
         "schedules.learning_rate.initial_value=2",
         "run.length=1e4",
@@ -119,7 +120,9 @@ def test_overrides_change_add_and_recast(write):
         ("name: x", [], 10_000),  # SqrtDecay's default.
     ],
 )
-def test_another_class_keeps_what_was_set_even_to_the_default(write, fields, overrides, expected):
+def test_a_class_change_keeps_explicit_fields_even_at_their_default(
+    write, fields, overrides, expected
+):
     path = write(f"schedules: {{lr: {{cls: Transformer, {fields}}}}}")
     p = lingsched.load(path, [*overrides, "schedules.lr.cls=SqrtDecay"])
     assert p.schedules["lr"].warmup_steps == expected
@@ -144,7 +147,7 @@ def test_a_value_that_was_set_in_python_is_not_blamed_on_the_file(write, path, v
     assert str(caught.value).startswith(path)
 
 
-def test_nor_is_a_good_line_that_a_change_in_python_has_made_wrong(write):
+def test_a_line_that_a_change_in_python_invalidates_is_not_blamed(write):
     p = lingsched.load(write(CLEAN.replace("total_steps: 1000", "total_steps: 50%")))
     p.run.length = None
     with pytest.raises(ConfigError, match=r"^schedules\.learning_rate\.total_steps"):
@@ -164,7 +167,7 @@ def test_a_bad_line_is_still_named_after_another_field_was_set_in_python(write):
         ("run.length", "PATH=VALUE"),
         ("run.lengthh=5", "did you mean"),
         ("run.length=soon", "run.length must be"),
-        ("run.length.x=5", "goes beyond"),
+        ("run.length.x=5", "does not exist in this plan"),
         ("schedules.lr.total_steps=5", "learning_rate"),
         ("schedules.learning_rate.total_steps=-1", "must be above 0"),
         ("schedules.learning_rate.cls=Constant", "initial_value is not a field"),
@@ -187,6 +190,14 @@ def test_every_schedule_survives_saving(tmp_path, name):
     plan = lingsched.Plan.Params().Set(schedules=schedules, **{"run.length": 10})
     lingsched.save(plan, tmp_path / name)
     assert lingsched.load(tmp_path / name) == plan
+
+
+@pytest.mark.parametrize("name", ["a.yaml", "a.json.gz"])
+def test_the_file_format_package_alone_round_trips_a_plan(write, tmp_path, name):
+    plan = lingsched.load(write(CLEAN))
+    assert loading.from_dict(saving.to_dict(plan)) == plan
+    saving.save(plan, tmp_path / name)
+    assert loading.load(tmp_path / name) == plan
 
 
 def test_one_schedule_is_saved_as_a_short_plan(tmp_path):

@@ -1,4 +1,4 @@
-"""What a subclass's Params keep of the fields that they declare again."""
+"""Declaring fields, and what a subclass inherits when it overrides one."""
 
 import math
 import pickle
@@ -44,19 +44,19 @@ class Grandchild(Unannotated):
     pass
 
 
-every_spelling = pytest.mark.parametrize(
+every_declaration_style = pytest.mark.parametrize(
     "cls", [Unannotated, Annotated, Declared, Mixed, Grandchild]
 )
 
 
-@every_spelling
+@every_declaration_style
 def test_a_new_default_applies(cls):
     assert cls.Params().Instantiate()([0, 50]).tolist() == pytest.approx([3e-4, 1.5e-4])
     assert pickle.loads(pickle.dumps(cls.Params())).initial_value == 3e-4
     assert schedule.Cosine.Params().initial_value == 1
 
 
-@every_spelling
+@every_declaration_style
 def test_the_inherited_bounds_and_doc_stay(cls):
     with pytest.raises(ConfigError, match=r"^total_steps must be above 0, got -5"):
         cls.Params().Set(total_steps=-5).Instantiate()
@@ -87,10 +87,10 @@ def test_a_field_needs_no_annotation():
     assert Clipping().Set(norm=2).norm == 2
 
 
-def test_a_misspelt_default_warns_at_its_class():
+def test_a_misspelled_default_warns_at_its_class():
     with pytest.warns(UserWarning, match="intial_value is not a field.*initial_value") as caught:
 
-        class Misspelt(schedule.Cosine.Params):
+        class Misspelled(schedule.Cosine.Params):
             intial_value = 3e-4
 
     assert caught[0].filename == __file__
@@ -110,12 +110,12 @@ def test_constants_and_methods_are_not_taken_for_defaults():
     assert Helpful().GetKeys() == schedule.Cosine.Params().GetKeys()
 
 
-def test_a_class_variable_is_no_field():
+def test_a_class_variable_is_not_a_field():
     class Layers(TypedParams):
-        most: typing.ClassVar[int] = 3
-        least: "typing.ClassVar[int]" = 1
+        max_count: typing.ClassVar[int] = 3
+        min_count: "typing.ClassVar[int]" = 1
 
-    assert (Layers.most, Layers.least) == (3, 1)
+    assert (Layers.max_count, Layers.min_count) == (3, 1)
     assert not Layers().GetKeys()
 
 
@@ -123,13 +123,15 @@ def test_help_shows_each_field_with_its_default_and_bounds():
     class Dropout(TypedParams):
         """A layer."""
 
-        rate: float = field(0.1, ge=0, lt=1, doc="The share to drop.")
+        rate: float = field(0.1, ge=0, lt=1, doc="The fraction to drop.")
 
     class Heavy(Dropout):
         rate = 0.5
 
     assert Dropout.__doc__.startswith("A layer.\n")
-    assert "rate: The share to drop. (default 0.5; at least 0, below 1)" in pydoc.render_doc(Heavy)
+    assert "rate: The fraction to drop. (default 0.5; at least 0, below 1)" in pydoc.render_doc(
+        Heavy
+    )
 
 
 def test_a_pickle_remembers_a_field_that_was_set_to_its_default():
