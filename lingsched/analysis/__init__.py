@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from lingsched.analysis.catalogue import describe
 from lingsched.analysis.equality import Equality, equality
 from lingsched.analysis.frameworks import values
-from lingsched.plan.differences import Diff, diff
+from lingsched.plan.diff import Diff, diff
 from lingsched.plan.groups import OptimizerOutline, outline_optimizer
 from lingsched.plan.landmarks import Landmarks, landmarks
 from lingsched.plan.lint import Finding, lint
@@ -20,7 +20,7 @@ _ON_FIRST_USE = {
     "NoPlanError": "lingsched.analysis.inferring",
     "infer": "lingsched.analysis.inferring",
     "inference": "lingsched.analysis.inferring",
-    "branch": "lingsched.plan.branching",
+    "branch": "lingsched.plan.branch",
     "plot": "lingsched.analysis.plots",
     "Log": "lingsched.logs",
     "read_log": "lingsched.logs",
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from lingsched.analysis.inferring import Inference, NoPlanError, infer, inference
     from lingsched.analysis.plots import plot
     from lingsched.logs import Log, read_log
-    from lingsched.plan.branching import branch
+    from lingsched.plan.branch import branch
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:

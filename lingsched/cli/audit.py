@@ -4,8 +4,9 @@ import argparse
 from typing import Any
 
 from lingsched import analysis
+from lingsched.analysis import trainer_checkpoints
 from lingsched.analysis.auditing.groups import ColumnAudit, audit_columns
-from lingsched.cli import checkpoints, inputs, options, output
+from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
 
 SUMMARY = "Check that the rates a run logged are the config's."
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     if args.log is None:
-        config, needed, log, remarks = checkpoints.find(args.config)
+        config, needed, log, remarks = trainer_checkpoints.find(args.config)
     else:
         config, needed, log, remarks = args.config, [], args.log, []
     for remark in remarks:

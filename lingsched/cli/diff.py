@@ -7,7 +7,7 @@ from lingsched import analysis
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
 from lingsched.errors import under
-from lingsched.plan.differences import CurveDiff, Gap, OptimizerDiff
+from lingsched.plan.diff import CurveDiff, Gap, OptimizerDiff
 
 SUMMARY = "Say how two configs differ, and whether their curves do."
 

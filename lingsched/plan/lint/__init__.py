@@ -4,9 +4,18 @@ from collections.abc import Iterator
 
 from lingsched.errors import BackendError
 from lingsched.plan import Plan
-from lingsched.plan.lint import decays, pasts, seams, unreached, values, warmups, wiring, written
+from lingsched.plan.lint import (
+    amounts,
+    branches,
+    decays,
+    optimizer,
+    seams,
+    unreached,
+    values,
+    warmups,
+)
+from lingsched.plan.lint.base import Survey
 from lingsched.plan.lint.finding import Finding
-from lingsched.plan.lint.survey import Survey
 from lingsched.plan.purposes import Purpose, purposes
 
 __all__ = ["Finding", "lint"]
@@ -50,16 +59,16 @@ def lint(plan: Plan) -> list[Finding]:
             found.setdefault((finding.code, finding.field), finding)
     findings = [
         *found.values(),
-        *written.shares_as_steps_in_run(plan),
-        *wiring.shadowed_groups(plan),
-        *wiring.idle_schedules(plan),
+        *amounts.shares_as_steps_in_run(plan),
+        *optimizer.shadowed_groups(plan),
+        *optimizer.idle_schedules(plan),
     ]
     kept = [finding for finding in findings if finding.code not in plan.params.accept]
     return sorted(kept, key=lambda finding: (finding.severity != "error", finding.step))
 
 
 def _in_schedule(plan: Plan, name: str, purpose: Purpose | None) -> Iterator[Finding]:
-    yield from written.shares_as_steps(plan, name)
+    yield from amounts.shares_as_steps(plan, name)
     try:
         survey = Survey(plan[name].Replayed().curve.within(f"schedules.{name}"), plan.total_steps)
     except BackendError:
@@ -67,7 +76,7 @@ def _in_schedule(plan: Plan, name: str, purpose: Purpose | None) -> Iterator[Fin
     yield from values.not_finite(survey)
     yield from values.out_of_range(survey, purpose, plan.fields_driven_by(name))
     yield from unreached.unreached_parts(survey)
-    yield from pasts.pasts_that_may_move(plan, name)
+    yield from branches.pasts_that_may_move(plan, name)
     if purpose is Purpose.RATE:
         for rule in _RULES_FOR_RATES:
             yield from rule(survey)

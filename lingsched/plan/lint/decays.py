@@ -8,8 +8,8 @@ import numpy as np
 from lingsched import curves, schedule
 from lingsched.curves import Breakpoint, Placement, Role
 from lingsched.errors import join
+from lingsched.plan.lint.base import Survey, label_of
 from lingsched.plan.lint.finding import Finding
-from lingsched.plan.lint.survey import Survey, label_of
 
 _LONG_REST = 1 / 3
 """The share of a run on a floor that is reported. Recipes rest for less: GPT-3 for an eighth."""

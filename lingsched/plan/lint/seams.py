@@ -9,8 +9,8 @@ import numpy as np
 from lingsched import curves
 from lingsched.curves import Breakpoint, Role
 from lingsched.plan import sampling
+from lingsched.plan.lint.base import Survey
 from lingsched.plan.lint.finding import NOTICEABLE, Finding
-from lingsched.plan.lint.survey import Survey
 
 
 def jumps(survey: Survey) -> Iterator[Finding]:

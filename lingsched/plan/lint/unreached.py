@@ -9,8 +9,8 @@ from lingsched import curves
 from lingsched.curves import Placement, Role
 from lingsched.errors import join
 from lingsched.plan import sampling
+from lingsched.plan.lint.base import Survey, label_of, may_be_cut_short
 from lingsched.plan.lint.finding import Finding
-from lingsched.plan.lint.survey import Survey, label_of, may_be_cut_short
 from lingsched.plan.lint.timelines import Timeline
 
 

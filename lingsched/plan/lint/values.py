@@ -7,8 +7,8 @@ import numpy as np
 
 from lingsched.hyperparams.fields import Field
 from lingsched.optim.settings import Fields
+from lingsched.plan.lint.base import Survey
 from lingsched.plan.lint.finding import Finding
-from lingsched.plan.lint.survey import Survey
 from lingsched.plan.profiles import is_not_finite, is_zero
 from lingsched.plan.purposes import Purpose
 from lingsched.plan.sampling import Mask, Values

@@ -10,8 +10,8 @@ from lingsched import curves
 from lingsched.curves import Breakpoint, Placement, Role
 from lingsched.curves.retimed import Pace
 from lingsched.plan import sampling
+from lingsched.plan.lint.base import Survey
 from lingsched.plan.lint.finding import NOTICEABLE, Finding
-from lingsched.plan.lint.survey import Survey
 
 
 def warmups(survey: Survey) -> Iterator[Finding]:

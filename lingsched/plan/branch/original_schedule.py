@@ -7,7 +7,7 @@ import numpy as np
 from lingsched import curves
 from lingsched.curves import Placement, Role
 from lingsched.plan import sampling
-from lingsched.plan.branching.comparing import with_factor
+from lingsched.plan.branch.comparing import with_factor
 from lingsched.plan.landmarks import landmarks
 from lingsched.plan.round_numbers import nearest
 from lingsched.schedule import BaseSchedule, ramps

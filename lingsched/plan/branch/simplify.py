@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from lingsched import units
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, tree
-from lingsched.plan.branching.comparing import first_difference
-from lingsched.plan.branching.futures import Future
-from lingsched.plan.branching.new_run import in_steps, without_share
+from lingsched.plan.branch.comparing import first_difference
+from lingsched.plan.branch.continuation import Future
+from lingsched.plan.branch.new_run import in_steps, without_share
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, Branch, amounts
 

@@ -233,6 +233,6 @@ def test_a_past_that_would_change_is_refused(monkeypatch):
     def stretched(original, *_):
         return original
 
-    monkeypatch.setattr("lingsched.plan.branching.spellings.plainest", stretched)
+    monkeypatch.setattr("lingsched.plan.branch.simplify.plainest", stretched)
     with pytest.raises(ConfigError, match="would change at step 1, which is in the past"):
         analysis.branch(plan(COSINE), at=500, extend_to=2000)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lingsched import units
 from lingsched.errors import ConfigError, under
-from lingsched.plan.branching.request import Request
+from lingsched.plan.branch.request import Request
 from lingsched.run import Clock, Run, conversion
 from lingsched.run.batches import BatchStage
 from lingsched.units import Amount

@@ -8,7 +8,7 @@ import pytest
 
 import lingsched
 from lingsched import analysis
-from tests.plan.branching import random_plans
+from tests.plan.branch import random_plans
 
 pytestmark = pytest.mark.filterwarnings("ignore:the old run ends before", "ignore:the new peak")
 

@@ -11,7 +11,7 @@ from lingsched import curves, units
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
 from lingsched.plan import Plan, sampling
-from lingsched.plan.differences import TOLERANCE
+from lingsched.plan.diff import TOLERANCE
 from lingsched.plan.lint import timelines
 from lingsched.plan.lint.finding import Finding
 from lingsched.run import Run

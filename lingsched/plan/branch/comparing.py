@@ -1,6 +1,6 @@
 """Whether two schedules would give the same values, whatever a dev metric does."""
 
-from lingsched.plan.differences import compare_curves
+from lingsched.plan.diff import compare_curves
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.stateful import replayed
 

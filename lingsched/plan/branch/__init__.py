@@ -4,6 +4,6 @@
 writes that as plainly as it can, and `comparing` checks each spelling and, at last, the past.
 """
 
-from lingsched.plan.branching.plans import branch
+from lingsched.plan.branch.plans import branch
 
 __all__ = ["branch"]

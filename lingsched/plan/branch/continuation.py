@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from lingsched import units
 from lingsched.errors import ConfigError, under
-from lingsched.plan.branching.course import DIGITS, Course
-from lingsched.plan.branching.new_run import in_steps
-from lingsched.plan.branching.request import Request
+from lingsched.plan.branch.new_run import in_steps
+from lingsched.plan.branch.original_schedule import DIGITS, Course
+from lingsched.plan.branch.request import Request
 from lingsched.plan.round_numbers import nearest
 from lingsched.run import Clock, Run
 

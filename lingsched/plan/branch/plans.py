@@ -6,10 +6,10 @@ from lingsched import curves
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan, as_plan
-from lingsched.plan.branching import futures, new_run, spellings
-from lingsched.plan.branching.comparing import first_difference
-from lingsched.plan.branching.course import Course
-from lingsched.plan.branching.request import Request, checked
+from lingsched.plan.branch import continuation, new_run, simplify
+from lingsched.plan.branch.comparing import first_difference
+from lingsched.plan.branch.original_schedule import Course
+from lingsched.plan.branch.request import Request, checked
 from lingsched.plan.purposes import rate_names
 from lingsched.run import Clock, Run
 
@@ -98,20 +98,20 @@ def _refuse_raw_code(plan: Plan) -> None:
 
 
 def _branched(plan: Plan, request: Request, run: Run) -> Plan.Params:
-    fork = futures.Fork(request, plan.run, Clock.of(run).after(request.at))
+    fork = continuation.Fork(request, plan.run, Clock.of(run).after(request.at))
     courses = {name: Course(schedule, plan.total_steps) for name, schedule in plan.items()}
     main, *other_rates = rate_names(plan)
     schedules = {}
     for name, course in courses.items():
         if name == main:
-            future = futures.of_rate(course, fork, scale=1, is_main=True)
+            future = continuation.of_rate(course, fork, scale=1, is_main=True)
         elif name in other_rates:
             scale = course.peak / courses[main].peak if courses[main].peak else 1
-            future = futures.of_rate(course, fork, scale, is_main=False)
+            future = continuation.of_rate(course, fork, scale, is_main=False)
         else:
-            future = futures.of_other(course, fork)
+            future = continuation.of_other(course, fork)
         with under(f"schedules.{name}"):
-            schedules[name] = spellings.plainest(plan.params.schedules[name], future, plan.run, run)
+            schedules[name] = simplify.plainest(plan.params.schedules[name], future, plan.run, run)
     # New Params, which no longer blame their faults on the lines of the old file.
     sections = {name: value for name, value in vars(plan.params.Copy()).items() if name != "cls"}
     sections |= {"run": run.params.Copy(), "schedules": schedules}
