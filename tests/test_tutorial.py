@@ -19,7 +19,7 @@ from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "tutorial.md"
 
-UNBROKEN = "python train.py plan.yaml whole.csv"
+UNINTERRUPTED = "python train.py plan.yaml whole.csv"
 STOPPED = "python train.py plan.yaml resumed.csv --stop 600"
 RESUMED = "python train.py plan.yaml resumed.csv --resume"
 FAULTY = "python train.py plan.yaml faulty.csv --resume --forget-optimizer"
@@ -105,15 +105,15 @@ def test_the_run_has_the_rates_that_the_text_describes(results, folder):
     assert rates(folder / "whole.csv") == pytest.approx(described, rel=1e-6)
 
 
-def test_the_resumed_run_ends_on_the_loss_of_the_unbroken_one(results, folder):
-    assert loss(results[RESUMED]) == loss(results[UNBROKEN])
+def test_the_resumed_run_ends_on_the_loss_of_the_uninterrupted_one(results, folder):
+    assert loss(results[RESUMED]) == loss(results[UNINTERRUPTED])
     assert rates(folder / "resumed.csv") == rates(folder / "whole.csv")
 
 
 def test_the_faulty_run_warms_up_again_never_decays_and_ends_worse(results, folder):
     described = {step: 0.02 * min(step % 600 / 50, 1) for step in range(1000)}
     assert rates(folder / "faulty.csv") == pytest.approx(described, rel=1e-6)
-    assert loss(results[FAULTY]) > 2 * loss(results[UNBROKEN])
+    assert loss(results[FAULTY]) > 2 * loss(results[UNINTERRUPTED])
 
 
 def test_the_plot_is_written(results, folder):

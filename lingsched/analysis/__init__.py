@@ -1,18 +1,17 @@
-"""Questions about a plan, answered as data. The command line prints the answers."""
+"""Analyses of plans and runs, which return data. The command line prints the same results."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 from lingsched.analysis.catalogue import describe
-from lingsched.analysis.equality import Equality, equality
-from lingsched.analysis.frameworks import values
+from lingsched.analysis.frameworks import Equality, equality, values
 from lingsched.plan.diff import Diff, diff
 from lingsched.plan.groups import OptimizerOutline, outline_optimizer
 from lingsched.plan.landmarks import Landmarks, landmarks
 from lingsched.plan.lint import Finding, lint
 
-# What only some commands need is imported on first use, so that the others start sooner.
-# A name that is also a submodule's, as `lint` is, cannot wait: importing that module would take it.
+# Names that only some commands need are imported on first use, so that the others start sooner.
+# None may also be a submodule's name, since importing that submodule would shadow it.
 _ON_FIRST_USE = {
     "Audit": "lingsched.analysis.auditing",
     "audit": "lingsched.analysis.auditing",

@@ -1,4 +1,4 @@
-"""The library's schedules, described from their own docstrings and fields."""
+"""Describes the library's schedules from their docstrings and fields."""
 
 import inspect
 import typing
@@ -11,8 +11,8 @@ from lingsched.hyperparams.fields import item_hint, kind_of, options
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
-_FIELDS_OF_EVERY_SCHEDULE = ("name", "dtype")
-_PLAIN_TYPE_NAMES = {"BaseSchedule": "schedule", "float": "number", "str": "text"}
+_COMMON_FIELDS = ("name", "dtype")
+_DISPLAY_TYPE_NAMES = {"BaseSchedule": "schedule", "float": "number", "str": "text"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class FieldInfo:
         required: Whether it must be set.
         default: Its default, as mappings, lists and scalars.
         bounds: Its bounds in words, such as `above 0`. Empty if it has none.
-        doc: What it means.
+        doc: Its description.
     """
 
     name: str
@@ -41,7 +41,7 @@ class ScheduleInfo:
     """One schedule.
 
     Attributes:
-        name: How a config spells it.
+        name: The schedule's name in a config.
         summary: The first paragraph of its docstring.
         details: The other paragraphs before the example.
         example: The docstring's doctest.
@@ -63,7 +63,7 @@ def describe(name: str | None = None) -> list[ScheduleInfo]:
     ('CosineSchedule', 'initial_value', 1.0)
 
     Args:
-        name: One schedule as a config spells it, such as `Cosine` or `jax.Transformer`. By
+        name: One schedule's name in a config, such as `Cosine` or `jax.Transformer`. By
             default, all of them.
 
     Returns:
@@ -90,18 +90,18 @@ def _describe_schedule(cls: type[BaseSchedule]) -> ScheduleInfo:
         summary=summary.strip(),
         details=details.strip(),
         example=prompt + example,
-        fields=[field for field in fields if field.name not in _FIELDS_OF_EVERY_SCHEDULE],
+        fields=[field for field in fields if field.name not in _COMMON_FIELDS],
     )
 
 
 def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
-    """The fields of any Params but `cls`, each followed by those of any section that it holds."""
-    found = []
+    """Describes the fields of any Params except `cls`, each followed by its nested fields."""
+    infos = []
     for name, field in params._fields.items():
         if name == "cls":
             continue
         path = prefix + name
-        found.append(
+        infos.append(
             FieldInfo(
                 name=path,
                 type=_type_name(field.hint),
@@ -114,16 +114,16 @@ def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
         for hint in options(field.hint):
             # A run's many fields are described with the run, and would bury a schedule's own.
             if _is_section(hint) and hint is not Run.Params:
-                found += describe_fields(hint(), f"{path}.")
+                infos += describe_fields(hint(), f"{path}.")
         entry_hint = item_hint(field.hint, 0)
         if _is_section(entry_hint):
-            found += describe_fields(entry_hint(), f"{path}[].")
-    return found
+            infos += describe_fields(entry_hint(), f"{path}[].")
+    return infos
 
 
 def _is_section(hint: Any) -> bool:
-    """Whether a hint is one fixed class of Params, such as a phase, and not any schedule."""
-    # Python 3.10 takes `list[int]` for a class, which `issubclass` then refuses.
+    """Returns whether a type is a concrete Params class, such as a phase, and not any schedule."""
+    # Python 3.10 treats `list[int]` as a class, which `issubclass` then refuses.
     is_class = isinstance(hint, type) and typing.get_origin(hint) is None
     return is_class and issubclass(hint, TypedParams) and not tree.is_abstract(hint)
 
@@ -143,6 +143,6 @@ def _type_name(hint: Any) -> str:
         return f"list of {_type_name(args[0])}"
     if origin is tuple:
         return f"[{', '.join(map(_type_name, args))}]"
-    # Nested Params, such as `Phase.Params`, go by the name of the class around them.
+    # Nested Params, such as `Phase.Params`, are named after the enclosing class.
     class_name, _, _ = getattr(hint, "__qualname__", "any").partition(".")
-    return _PLAIN_TYPE_NAMES.get(class_name, class_name)
+    return _DISPLAY_TYPE_NAMES.get(class_name, class_name)

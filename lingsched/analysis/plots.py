@@ -1,4 +1,4 @@
-"""Draws plans with matplotlib, through no window and no global state."""
+"""Draws plans with matplotlib, without opening a window or using pyplot's global state."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lingsched import units
 from lingsched._io import files
 from lingsched.analysis import tracing
-from lingsched.analysis.group_lines import GroupLine, group_lines
+from lingsched.curves import Curve
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.logs import Log
 from lingsched.plan import Plan, sampling
-from lingsched.plan.landmarks import Stretch, landmarks_of
-from lingsched.plan.profiles import Profile, profile
+from lingsched.plan.groups import LAYER_LABELS, UNGROUPED_LABEL, optimizer_groups, rate_curves
+from lingsched.plan.landmarks import PhaseSummary, landmarks_from_scan
+from lingsched.plan.sampling import CurveScan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
@@ -34,24 +35,35 @@ FORMATS = ("png", "svg", "pdf")
 _WIDTH = 8
 _AXIS_HEIGHT = 0.9
 _PANEL_HEIGHT = 2.6
-_MOST_FULL_PANELS = 40
+_MAX_FULL_HEIGHT_PANELS = 40
 
 _BAND_OPACITY = 0.5
 
-_MOST_PHASE_ENDS = 16
-"""With more, such as those of a cycle, their lines would hide the curve, and none is drawn."""
+_MAX_PHASE_BOUNDARIES = 16
+"""With more phases, as in a cycle, no boundary is drawn, since the lines would hide the curve."""
 
-_LABELS_ACROSS = 60
-"""How many upright labels fit side by side in a panel."""
+_MAX_PHASE_LABELS = 60
+"""How many vertical labels fit side by side in a panel."""
 
-_LOG_GROUPS = 400
-"""A log's rows are drawn in this many groups, each by its lowest and its highest rate."""
+_LOG_BINS = 400
+"""A log's rows are split into this many bins, and each bin's minimum and maximum are drawn."""
 
 _DASHES = ((5, 2), (1, 1.5), (6, 2, 1, 2), (3, 4))
-"""The lengths of the strokes and gaps in the lines of an optimizer's groups, which take turns."""
+"""The dash patterns that the lines of an optimizer's groups cycle through."""
 
-_MOST_GROUPS_LABELLED = 8
+_MAX_LABELLED_GROUPS = 8
 """For each plan in a panel. A longer legend would not fit."""
+
+_MAX_PATTERN_LENGTH = 32
+"""In characters. A label with a longer pattern would cover the curves."""
+
+
+class _GroupLine(NamedTuple):
+    """A group's rate, to draw for the first `length` steps."""
+
+    label: str
+    curve: Curve
+    length: int
 
 
 def plot(
@@ -67,8 +79,8 @@ def plot(
     Each name of a schedule gets a panel, with a line for each plan that has it. Single schedules
     share a panel named `value`. A group of the optimizer whose rate is scaled or fixed gets a
     dashed line. With `layer_decay`, that is the rate of its highest layer, and the layer below
-    always gets one. Where waves are too close to tell apart, a band shows their lowest and highest
-    values. A panel says so if it rests on a sample. No window is opened.
+    always gets one. Where oscillations are too dense to draw, a band shows their envelope. A panel
+    says so if it was drawn from a sample of the steps. No window is opened.
 
     >>> from lingsched import schedule
     >>> short = schedule.Cosine.Params().Set(total_steps=1000).Instantiate()
@@ -80,27 +92,27 @@ def plot(
         x: The unit of the horizontal axis: `steps`, `tokens`, `examples` or `epochs`.
         log_x: Whether the horizontal axis is logarithmic.
         log_y: Whether the vertical axis is logarithmic.
-        logs: What a run of the first plan logged, by the name of the panel to draw it in.
+        logs: Logs of a run of the first plan, by the name of the panel to draw each in.
 
     Returns:
         A matplotlib figure.
 
     Raises:
-        ConfigError: If a run lacks the facts to count in the unit `x`, such as its batch size.
+        ConfigError: If a run lacks a field that the unit `x` needs, such as its batch size.
         ImportError: If matplotlib is not installed.
     """
     schedules_by_label = {label: _named_schedules(plan) for label, plan in plans.items()}
     names: list[str] = []
-    groups_by_label = {label: group_lines(plan) for label, plan in plans.items()}
+    groups_by_label = {label: _group_lines(plan) for label, plan in plans.items()}
     for label, schedules in schedules_by_label.items():
         names += [name for name in schedules if name not in names]
         names += [name for name in groups_by_label[label] if name not in names]
-    height = _AXIS_HEIGHT + _PANEL_HEIGHT * min(len(names), _MOST_FULL_PANELS)
+    height = _AXIS_HEIGHT + _PANEL_HEIGHT * min(len(names), _MAX_FULL_HEIGHT_PANELS)
     figure_class = import_extra("matplotlib.figure", "plot").Figure
     figure: Figure = figure_class(figsize=(_WIDTH, height), layout="constrained")
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for name, axes in zip(names, panels, strict=True):
-        # The scales come first, since a curve is traced to suit them.
+        # The scales come first, since downsampling depends on them.
         style(axes, log_x=log_x, log_y=log_y)
         lines = {}
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
@@ -108,9 +120,9 @@ def plot(
             colour = f"C{index}"
             with reading(label):
                 if name in schedules:
-                    # In one plan, the legend tells the schedule from the groups that scale it.
-                    own_label = name if groups and len(plans) == 1 else label
-                    lines[own_label] = _draw_schedule(
+                    # In one plan, the legend distinguishes the schedule from its groups.
+                    line_label = name if groups and len(plans) == 1 else label
+                    lines[line_label] = _draw_schedule(
                         axes, schedules[name], x, colour=colour, label_phases=len(plans) == 1
                     )
                 if len(plans) == 1:
@@ -128,14 +140,14 @@ def plot(
 
 
 def render(figure: Figure, file_format: str) -> bytes:
-    """The figure as a file in one of the `FORMATS`."""
+    """Returns the figure as a file's content, in one of the `FORMATS`."""
     stream = io.BytesIO()
     figure.savefig(stream, format=file_format, dpi=130)
     return stream.getvalue()
 
 
 def format_of(path: files.PathLike) -> str:
-    """The one of the `FORMATS` that a file's name ends in."""
+    """Returns the format that a file's suffix names. Raises unless it is one of the `FORMATS`."""
     file_format = Path(path).suffix.lower().removeprefix(".")
     if file_format not in FORMATS:
         raise ConfigError("must end in .png, .svg or .pdf", source=str(path))
@@ -148,27 +160,57 @@ def _named_schedules(subject: Plan | BaseSchedule) -> Mapping[str, BaseSchedule]
     return {"value": subject}
 
 
+def _group_lines(subject: Plan | BaseSchedule) -> dict[str, list[_GroupLine]]:
+    """Returns the groups' rates that no schedule's own line shows, by the name of their panel.
+
+    A rate goes in the panel of the schedule that it scales. A fixed rate goes in the section's.
+    """
+    if not isinstance(subject, Plan) or not optimizer_groups(subject):
+        return {}
+    rates = rate_curves(subject)
+    lines: dict[str, list[_GroupLine]] = {}
+    for rate in rates:
+        panel = rate.schedule_name or rates[0].schedule_name or "learning_rate"
+        label = UNGROUPED_LABEL
+        if rate.group is not None:
+            pattern = optimizer_groups(subject)[rate.group].match
+            if len(pattern) > _MAX_PATTERN_LENGTH:
+                pattern = pattern[:_MAX_PATTERN_LENGTH] + "..."
+            label = f"groups[{rate.group}]: {pattern}"
+        labels = [label]
+        if rate.layer_decay is not None:
+            labels = [f"{label}, {layer}" for layer in LAYER_LABELS]
+        for depth, label in enumerate(labels):
+            if depth == 0 and rate.schedule_name is not None and rate.scale == 1:
+                continue  # This is the schedule's own line.
+            curve = rate.curve(depth)
+            # If the run has no length, a line is as long as that of the panel's schedule.
+            panel_curve = subject[panel].Replayed().curve if panel in subject else curve
+            length = sampling.horizon(panel_curve, subject.total_steps)
+            lines.setdefault(panel, []).append(_GroupLine(label, curve, length))
+    return lines
+
+
 def _draw_schedule(
     axes: Axes, schedule: BaseSchedule, unit: str, *, colour: str, label_phases: bool
 ) -> Line2D:
     """Draws the curve, and a dotted line where each of its phases ends."""
     schedule = schedule.Replayed()
     run = schedule.run
-    length = sampling.horizon(schedule.curve, run.total_steps)
-    seen = profile(schedule.curve, length)
-    line = _draw_curve(axes, seen, run, unit, colour)
+    scan = CurveScan(schedule.curve, run.total_steps)
+    line = _draw_curve(axes, scan, run, unit, colour)
     line.set_linewidth(1.6)
 
     # The last phase ends with the run, at the edge of the panel.
-    phases = landmarks_of(schedule, seen).phases[:-1]
-    if len(phases) > _MOST_PHASE_ENDS:
+    phases = landmarks_from_scan(schedule, scan).phases[:-1]
+    if len(phases) > _MAX_PHASE_BOUNDARIES:
         return line
-    half_height = float(np.nanmax(seen.values, initial=0)) / 2
+    half_height = float(np.nanmax(scan.values, initial=0)) / 2
     last_labelled_step = -math.inf
     for phase in phases:
-        [position] = _amounts([phase.stop], run, unit)
+        [position] = _x_positions([phase.stop], run, unit)
         axes.axvline(position, color=colour, linewidth=0.7, linestyle=":", alpha=0.6)
-        has_room = phase.stop - last_labelled_step > length / _LABELS_ACROSS
+        has_room = phase.stop - last_labelled_step > scan.length / _MAX_PHASE_LABELS
         if label_phases and has_room:
             # The label goes to the edge that the curve is further from.
             _label_phase(axes, phase, position, at_bottom=phase.last > half_height)
@@ -176,42 +218,42 @@ def _draw_schedule(
     return line
 
 
-def _draw_curve(axes: Axes, seen: Profile, run: Run, unit: str, colour: str) -> Line2D:
-    """Draws a line, which gives way to a band wherever the waves are crowded."""
-    steps, values, bands = tracing.line_and_bands(seen, log_x=axes.get_xscale() == "log")
-    [line] = axes.plot(_amounts(steps, run, unit), values, color=colour)
+def _draw_curve(axes: Axes, scan: CurveScan, run: Run, unit: str, colour: str) -> Line2D:
+    """Draws a line, and a band instead wherever the oscillations are too dense."""
+    steps, values, bands = tracing.line_and_bands(scan, log_x=axes.get_xscale() == "log")
+    [line] = axes.plot(_x_positions(steps, run, unit), values, color=colour)
     for band in bands:
-        positions = _amounts(band.steps, run, unit)
+        positions = _x_positions(band.steps, run, unit)
         axes.fill_between(positions, band.lows, band.highs, color=colour, alpha=_BAND_OPACITY)
-    if not seen.sample.is_complete:
+    if not scan.sample.is_complete:
         axes.set_title("from a sample of the steps", loc="right", fontsize=7, color="0.4")
     return line
 
 
 def _draw_groups(
     axes: Axes,
-    groups: Sequence[GroupLine],
+    groups: Sequence[_GroupLine],
     run: Run,
     unit: str,
     prefix: str = "",
     colour: str | None = None,
 ) -> dict[str, Line2D]:
-    """Draws each in dashes, in `colour` or else in one of its own. Gives the legend's entries."""
+    """Draws dashed lines, in `colour` or else each in its own. Returns the legend's entries."""
     entries = {}
     for index, (group, dashes) in enumerate(zip(groups, itertools.cycle(_DASHES))):
-        seen = profile(group.curve, group.length)
-        if index < _MOST_GROUPS_LABELLED:
-            line = _draw_curve(axes, seen, run, unit, colour or f"C{index + 1}")
+        scan = CurveScan(group.curve, group.length)
+        if index < _MAX_LABELLED_GROUPS:
+            line = _draw_curve(axes, scan, run, unit, colour or f"C{index + 1}")
             line.set(dashes=dashes, linewidth=1.3)
             entries[prefix + group.label] = line
         else:
-            line = _draw_curve(axes, seen, run, unit, colour or "0.6")
+            line = _draw_curve(axes, scan, run, unit, colour or "0.6")
             line.set_linewidth(0.5)
-            entries[f"{prefix}{len(groups) - _MOST_GROUPS_LABELLED} more"] = line
+            entries[f"{prefix}{len(groups) - _MAX_LABELLED_GROUPS} more"] = line
     return entries
 
 
-def _label_phase(axes: Axes, phase: Stretch, position: float, *, at_bottom: bool) -> None:
+def _label_phase(axes: Axes, phase: PhaseSummary, position: float, *, at_bottom: bool) -> None:
     axes.annotate(
         printable(phase.field),
         xy=(position, 0.08 if at_bottom else 0.92),
@@ -228,14 +270,14 @@ def _label_phase(axes: Axes, phase: Stretch, position: float, *, at_bottom: bool
 
 
 def _draw_log(axes: Axes, log: Log, run: Run, unit: str) -> Line2D:
-    """Draws the rows as dots. A long log is thinned in a way that keeps any spike."""
+    """Draws the rows as dots. A long log is downsampled without losing any spike."""
     row_count = len(log.steps)
     extremes = []
-    for group in np.array_split(np.arange(row_count), min(row_count, _LOG_GROUPS)):
-        rates = log.rates[group]
-        extremes += [group[np.argmin(rates)], group[np.argmax(rates)]]
+    for rows in np.array_split(np.arange(row_count), min(row_count, _LOG_BINS)):
+        rates = log.rates[rows]
+        extremes += [rows[np.argmin(rates)], rows[np.argmax(rates)]]
     rows = np.unique(extremes)
-    positions = _amounts(log.steps[rows], run, unit)
+    positions = _x_positions(log.steps[rows], run, unit)
     [dots] = axes.plot(positions, log.rates[rows], "k.", markersize=3, alpha=0.7)
     return dots
 
@@ -248,13 +290,13 @@ def add_legend(axes: Axes, lines: Mapping[str, Line2D]) -> None:
         text.set(text=printable(label), parse_math=False)
 
 
-def _amounts(steps: Iterable[float], run: Run, unit: str) -> list[float]:
-    """How much of `unit` the run has consumed by each step."""
+def _x_positions(steps: Iterable[float], run: Run, unit: str) -> list[float]:
+    """Returns how much of `unit` the run has consumed by each step."""
     return [float(run.consumed(math.ceil(step), unit)) for step in steps]
 
 
 def style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
-    """Gives a panel the scales and the look that all of ours have."""
+    """Sets a panel's scales, and applies the style that all lingsched plots have."""
     if log_x:
         axes.set_xscale("log", nonpositive="mask")
     if log_y:
@@ -268,5 +310,5 @@ def style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
 
 
 def printable(text: str) -> str:
-    """Text from a config, without the control characters that would make an SVG invalid."""
+    """Replaces the control characters in text from a config, which would make an SVG invalid."""
     return "".join(char if char.isprintable() else "?" for char in text)

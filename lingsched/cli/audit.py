@@ -4,14 +4,14 @@ import argparse
 from typing import Any
 
 from lingsched import analysis
-from lingsched.analysis import trainer_checkpoints
 from lingsched.analysis.auditing.groups import ColumnAudit, audit_columns
+from lingsched.analysis.trainer_checkpoints import find_audit_inputs
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
 
-SUMMARY = "Check that the rates a run logged are the config's."
+SUMMARY = "Check that the rates a run logged match the config."
 
-_FINDINGS_SHOWN = 12
+_MAX_FINDINGS_SHOWN = 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,55 +34,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     if args.log is None:
-        config, needed, log, remarks = trainer_checkpoints.find(args.config)
+        config, overrides, log, remarks = find_audit_inputs(args.config)
     else:
-        config, needed, log, remarks = args.config, [], args.log, []
+        config, overrides, log, remarks = args.config, [], args.log, []
     for remark in remarks:
         output.remark(remark)
-    [(params, file)] = inputs.load_with_files([config], args, [[*needed, *args.set]])
-    # Where a history has no records, the audit takes the drops from the log, and says so itself.
-    plan = inputs.build(params, remark_on_histories=False)
+    [(params, file)] = inputs.load_with_files([config], args, [[*overrides, *args.set]])
+    # If a metric history has no records, the audit infers the drops from the log, and reports that.
+    plan = inputs.build(params, report_empty_histories=False)
     name, logs = inputs.load_logs(log, plan, args)
     columns = audit_columns(plan, name, logs, file)
 
     if args.format == "json":
-        result = _as_data(columns)
+        result = _to_json(columns)
         for remark in result["remarks"]:
             output.remark(remark)
         output.print_json(result | {"remarks": result["remarks"] + remarks})
     else:
-        _print(name, columns)
+        _print_columns(name, columns)
     matches = all(column.audit.match for column in columns)
     return ExitCode.OK if matches else ExitCode.FOUND_SOMETHING
 
 
-def _as_data(columns: list[ColumnAudit]) -> dict[str, Any]:
-    """One verdict for the whole log, by its first column that departs, and then each column's."""
-    each = [
+def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
+    """Returns the result of the first mismatching column, with each column's under `columns`."""
+    per_column = [
         {"column": column, "against": against, "described": is_described, **vars(audit)}
         for column, against, is_described, audit, _ in columns
     ]
-    leading = min((column.audit for column in columns), key=lambda audit: audit.match)
-    whole = vars(leading) | {"columns": each}
+    worst = min((column.audit for column in columns), key=lambda audit: audit.match)
+    result = vars(worst) | {"columns": per_column}
     if len(columns) > 1:
-        whole["findings"] = [
+        result["findings"] = [
             finding | {"column": column.column}
             for column in columns
             for finding in column.audit.findings
         ]
-        whole["remarks"] = _remarks(columns) + [
-            sentence for column in columns for sentence in _on_groups(column)
+        result["remarks"] = _unique_remarks(columns) + [
+            sentence for column in columns for sentence in _group_mismatches(column)
         ]
-    return whole
+    return result
 
 
-def _remarks(columns: list[ColumnAudit]) -> list[str]:
-    """Those of all columns, which mostly have the same."""
+def _unique_remarks(columns: list[ColumnAudit]) -> list[str]:
+    """Returns the remarks of all columns without duplicates, since most are common to all."""
     return list(dict.fromkeys(remark for column in columns for remark in column.audit.remarks))
 
 
-def _on_groups(column: ColumnAudit) -> list[str]:
-    """A sentence if the log has a group that the plan lacks, or the other way round."""
+def _group_mismatches(column: ColumnAudit) -> list[str]:
+    """Returns a message if the log has a group that the plan lacks, or the other way round."""
     if column.is_stand_in:
         return [
             f"no column has the rate of {column.against}. Did the optimizer get the plan's "
@@ -96,19 +96,19 @@ def _on_groups(column: ColumnAudit) -> list[str]:
     return []
 
 
-def _print(name: str, columns: list[ColumnAudit]) -> None:
-    in_results = {
+def _print_columns(name: str, columns: list[ColumnAudit]) -> None:
+    printed_with_results = {
         sentence
         for column in columns
         for sentence in column.audit.mostly_abandoned() + column.audit.omissions()
     }
-    for remark in _remarks(columns):
-        if remark not in in_results:
+    for remark in _unique_remarks(columns):
+        if remark not in printed_with_results:
             output.remark(remark)
     for column in columns:
         title = name if len(columns) == 1 else f"{column.column}, against {column.against}"
         _print_audit(title, column.audit)
-        for sentence in _on_groups(column):
+        for sentence in _group_mismatches(column):
             output.say(sentence, indent=2)
 
 
@@ -127,10 +127,10 @@ def _print_audit(title: str, result: analysis.Audit) -> None:
         output.say(f"{title}: the log DEPARTS from the plan ({extent})")
         values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
         output.say(f"first at step {departure.step:,}: {values}", indent=2)
-    for finding in result.findings[:_FINDINGS_SHOWN]:
+    for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
         heading = f"{finding['kind']} from step {finding['from_step']:,}"
         output.say(f"{heading}: {finding['explanation']}", indent=2)
-    if len(result.findings) > _FINDINGS_SHOWN:
-        output.say_list_is_cut_short()
+    if len(result.findings) > _MAX_FINDINGS_SHOWN:
+        output.print_truncation_notice()
     for sentence in [coverage.describe_extent(), *result.omissions()]:
         output.say(sentence, indent=2)

@@ -5,16 +5,16 @@ import sys
 from dataclasses import dataclass
 
 from lingsched import analysis
-from lingsched.analysis.equality import TOLERANCE
-from lingsched.cli import frameworks, inputs, options, output
+from lingsched.analysis.frameworks import TOLERANCE
+from lingsched.backends import FRAMEWORKS
+from lingsched.cli import inputs, options, output, streams
 from lingsched.cli.output import ExitCode
 from lingsched.plan import Plan
-from lingsched.plan.profiles import sampled_schedules
+from lingsched.plan.lint import sampled_schedules
 
-SUMMARY = "Look for mistakes, and check that TensorFlow and JAX give the same values."
+SUMMARY = "Look for mistakes, and check that the installed frameworks give the same values."
 
-_FINDINGS_SHOWN = 20
-_PACKAGES = ("tensorflow", "jax")
+_MAX_FINDINGS_SHOWN = 20
 
 _Equalities = dict[str, dict[str, analysis.Equality]]
 """By config, and then by schedule."""
@@ -57,14 +57,14 @@ def run(args: argparse.Namespace) -> ExitCode:
             output.say(path)
             _print_findings(findings[path])
             if sampled[path]:
-                output.say("That rests on a sample of the steps, since the run is long.", indent=2)
-    # The findings can be read while the frameworks take their seconds, also through a pipe.
+                output.say("The run is long, so only a sample of the steps was checked.", indent=2)
+    # Importing the frameworks takes seconds. Show the findings first, even through a pipe.
     sys.stdout.flush()
 
     equalities = {} if args.lint_only else _compare_frameworks(plans)
     if args.format == "text":
         _print_equalities(equalities)
-    _remark_on_skipped(equalities)
+    _print_skipped(equalities)
     reports = [
         _Report(path, findings[path], equalities.get(path, {}), sampled[path]) for path in plans
     ]
@@ -77,20 +77,20 @@ def run(args: argparse.Namespace) -> ExitCode:
 def _compare_frameworks(plans: dict[str, Plan]) -> _Equalities:
     equalities: _Equalities = {path: {} for path in plans}
     schedules = [(path, name) for path, plan in plans.items() for name in plan]
-    tasks = len(_PACKAGES) + len(schedules)
-    with output.progress("comparing TensorFlow and JAX (--lint-only skips this)") as progress:
-        for done, package in enumerate(_PACKAGES, start=1):
-            frameworks.start(package)
+    tasks = len(FRAMEWORKS) + len(schedules)
+    with output.progress("comparing the frameworks (--lint-only skips this)") as progress:
+        for done, package in enumerate(FRAMEWORKS.values(), start=1):
+            streams.import_quietly(package)
             progress(done / tasks)
-        for done, (path, name) in enumerate(schedules, start=len(_PACKAGES) + 1):
+        for done, (path, name) in enumerate(schedules, start=len(FRAMEWORKS) + 1):
             plan = plans[path]
-            with frameworks.native_messages_hidden():
+            with streams.discard_stderr():
                 equalities[path][name] = analysis.equality(plan[name], plan.total_steps)
             progress(done / tasks)
     return equalities
 
 
-def _remark_on_skipped(equalities: _Equalities) -> None:
+def _print_skipped(equalities: _Equalities) -> None:
     skipped: dict[str, str] = {}
     for results in equalities.values():
         for result in results.values():
@@ -100,7 +100,7 @@ def _remark_on_skipped(equalities: _Equalities) -> None:
 
 
 def _passes(report: _Report, *, strict: bool) -> bool:
-    # `equal` is None where nothing could be compared, which is no failure.
+    # `equal` is None where nothing could be compared, which is not a failure.
     if any(result.equal is False for result in report.equality.values()):
         return False
     if strict:
@@ -112,17 +112,17 @@ def _print_findings(findings: list[analysis.Finding]) -> None:
     if not findings:
         output.say("no mistakes found", indent=2)
         return
-    for finding in findings[:_FINDINGS_SHOWN]:
+    for finding in findings[:_MAX_FINDINGS_SHOWN]:
         output.say(f"{finding.severity} [{finding.code}] at step {finding.step:,}", indent=2)
         output.say(f"{finding.field}: {finding.problem}. {finding.fix}", indent=4)
-    if len(findings) > _FINDINGS_SHOWN:
-        output.say_list_is_cut_short()
-    output.say(f"If one is meant, add it to the config: accept: [{findings[0].code}]", indent=2)
+    if len(findings) > _MAX_FINDINGS_SHOWN:
+        output.print_truncation_notice()
+    output.say(f"To allow a finding, add to the config: accept: [{findings[0].code}]", indent=2)
 
 
 def _print_equalities(equalities: _Equalities) -> None:
     for path, results in equalities.items():
-        # The results of a single config go on below its findings.
+        # The results of a single config continue below its findings.
         if len(equalities) > 1:
             output.say(path)
         for name, result in results.items():
@@ -131,9 +131,7 @@ def _print_equalities(equalities: _Equalities) -> None:
 
 def _print_equality(name: str, result: analysis.Equality) -> None:
     if result.equal is None:
-        output.say(
-            f"{name}: not compared, since no installed TensorFlow or JAX can run it", indent=2
-        )
+        output.say(f"{name}: not compared, since no installed framework can run it", indent=2)
         return
     verdict = "equal" if result.equal else "DIFFERENT"
     output.say(f"{name}: {verdict} in {', '.join(result.compared)}", indent=2)

@@ -22,29 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     [params] = inputs.load_params([args.file], args)
-    params = inputs.without_repeats(params)
+    params = inputs.drop_nested_schedules(params)
     plan = params.Instantiate()  # A plan that cannot be built is refused, and not written.
-    comments = _comments(args.file, plan.conversion)
+    comments = _header_comments(args.file, plan.conversion)
     destination.write_config(params, args, inputs=[args.file], comments=comments)
     return ExitCode.OK
 
 
-def _comments(file: str, conversion: Conversion | None) -> list[str]:
-    """The lines that say where a plan came from, and what its source does not say."""
+def _header_comments(file: str, conversion: Conversion | None) -> list[str]:
+    """Returns the comment lines that give a plan's source, assumptions and omissions."""
     if conversion is None:
         return []
     paragraphs = [
-        f"From {Path(file).name}, read as a config of {conversion.tool}, "
-        f"by the rules of {conversion.checked_against}.",
+        f"From {Path(file).name}, {inputs.describe_source(conversion)}.",
         *(f"Assumed {assumption}" for assumption in conversion.assumed),
         *conversion.left_out,
     ]
-    # `plain` spells out any line break, which would end the comment.
+    # A line break would end the comment, so it is escaped.
     return [
         line
         for paragraph in paragraphs
         for line in textwrap.wrap(
-            output.plain(paragraph),
+            output.escape(paragraph),
             destination.COMMENT_WIDTH,
             subsequent_indent="  ",
             break_on_hyphens=False,

@@ -1,4 +1,4 @@
-"""Where `-o` sends a command's result: to a file, or for `-` to stdout."""
+"""Writes a command's result where `-o` says: to a file, or for `-` to stdout."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from lingsched.plan.file_format import saving
 COMMENT_WIDTH = 98
 """The width of a comment's text. With its `# `, a line has 100 columns."""
 
-# To open one of the paths would empty a file that the shell has opened with `>>`.
+# Opening one of these paths would truncate a file that the shell has opened with `>>`.
 _STDOUT = (None, "-", "/dev/stdout", "/dev/fd/1")
 
 
@@ -25,7 +25,7 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
         choices=["yaml", "json"],
         default="yaml",
         type=str.lower,
-        help="how to print, or to write a file whose name does not say",
+        help="the format of stdout, or of a file whose suffix names none",
     )
 
 
@@ -53,7 +53,7 @@ def write_config(
 
 
 def write(data: bytes, target: str | None, *, inputs: Iterable[str]) -> None:
-    """As `write_config`, for any content."""
+    """Like `write_config`, for any content."""
     if target is None or is_stdout(target):
         streams.write_bytes(data)
         return
@@ -64,7 +64,7 @@ def write(data: bytes, target: str | None, *, inputs: Iterable[str]) -> None:
 
 
 def is_stdout(target: str | None) -> bool:
-    """Whether this value of `-o` means stdout. A command's other results must then keep off it."""
+    """Returns whether this value of `-o` means stdout, where nothing else may then be printed."""
     return target in _STDOUT
 
 

@@ -11,18 +11,18 @@ from lingsched.plan.diff import CurveDiff, Gap, OptimizerDiff
 
 SUMMARY = "Say how two configs differ, and whether their curves do."
 
-_USUAL_DIGITS = 6
-_MOST_DIGITS = 16
+_MIN_DIGITS = 6
+_MAX_DIGITS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("a", help=options.CONFIG_HELP)
-    parser.add_argument("b", help="another")
+    parser.add_argument("b", help="the config to compare it with")
     parser.add_argument(
         "--until",
         metavar="STEP",
-        help="compare the updates before this step: may A's checkpoint there go on with B?",
+        help="compare the updates before this step: can A's checkpoint resume with B?",
     )
     options.add_reading(parser, several_configs=True)
     options.add_set(parser)
@@ -51,13 +51,13 @@ def run(args: argparse.Namespace) -> ExitCode:
             del keys["optimizer"]
         output.print_json(keys)
     else:
-        _print(result)
+        _print_diff(result)
     return ExitCode.OK if result.equal else ExitCode.FOUND_SOMETHING
 
 
-def _print(result: analysis.Diff) -> None:
+def _print_diff(result: analysis.Diff) -> None:
     for path, (in_a, in_b) in result.fields.items():
-        output.say(f"{path}: {_field_text(path, in_a)} -> {_field_text(path, in_b)}")
+        output.say(f"{path}: {_format_field(path, in_a)} -> {_format_field(path, in_b)}")
     if result.fields:
         print()
     for name in result.only_in_a:
@@ -76,48 +76,48 @@ def _print_optimizer(result: OptimizerDiff) -> None:
     for path, pattern in result.only_in_b.items():
         output.say(f"{path}: only B has a group for {pattern}")
     if result.reordered:
-        output.say("optimizer.groups: in another order, so they may take other weights")
+        output.say("optimizer.groups: in another order, so they may match other weights")
     for name, curve in result.curves.items():
         if curve.first is not None:
             _print_curve(name, curve)
     if result.equal:
         steps = min(curve.steps for curve in result.curves.values())
-        basis = _basis(*result.curves.values())
-        output.say(f"optimizer: the same rates before step {steps:,}{basis}")
+        note = _sample_note(*result.curves.values())
+        output.say(f"optimizer: the same rates before step {steps:,}{note}")
 
 
-def _field_text(path: str, value: object) -> str:
+def _format_field(path: str, value: object) -> str:
     if value is None:
         return "(unset)"
     if path.startswith("optimizer.groups") and isinstance(value, str):
         return value  # JSON would double each backslash of a pattern.
-    # Text goes without its quotes, as in a config.
+    # Text is printed without quotes, as in a config.
     return json.dumps(value, ensure_ascii=False).strip('"')
 
 
 def _print_curve(name: str, curve: CurveDiff) -> None:
     if curve.first is None or curve.largest is None:
-        output.say(f"{name}: the same values before step {curve.steps:,}{_basis(curve)}")
+        output.say(f"{name}: the same values before step {curve.steps:,}{_sample_note(curve)}")
         return
-    output.say(f"{name}: DIFFERENT{_basis(curve)}")
-    output.say(f"first at {_gap_text(curve.first)}", indent=2)
+    output.say(f"{name}: DIFFERENT{_sample_note(curve)}")
+    output.say(f"first at {_format_gap(curve.first)}", indent=2)
     size = abs(curve.largest.a - curve.largest.b)
-    output.say(f"largest gap {size:.4g} at {_gap_text(curve.largest)}", indent=2)
+    output.say(f"largest gap {size:.4g} at {_format_gap(curve.largest)}", indent=2)
 
 
-def _basis(*curves: CurveDiff) -> str:
+def _sample_note(*curves: CurveDiff) -> str:
     if any(curve.sampled for curve in curves):
         return " (from a sample of the steps)"
     return ""
 
 
-def _gap_text(gap: Gap) -> str:
-    digits = _digits_to_tell_apart(gap.a, gap.b)
+def _format_gap(gap: Gap) -> str:
+    digits = _distinguishing_digits(gap.a, gap.b)
     return f"step {gap.step:,}: {gap.a:.{digits}g} -> {gap.b:.{digits}g}"
 
 
-def _digits_to_tell_apart(a: float, b: float) -> int:
-    for digits in range(_USUAL_DIGITS, _MOST_DIGITS + 1):
+def _distinguishing_digits(a: float, b: float) -> int:
+    for digits in range(_MIN_DIGITS, _MAX_DIGITS + 1):
         if f"{a:.{digits}g}" != f"{b:.{digits}g}":
             return digits
-    return _USUAL_DIGITS
+    return _MIN_DIGITS

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def load_plan(path: str, args: argparse.Namespace) -> Plan:
-    """The plan in a command's one config, as its options describe it. See also `build`."""
+    """Loads and instantiates the plan of a command that takes one config."""
     [params] = load_params([path], args)
     return build(params)
 
@@ -25,12 +25,12 @@ def load_plan(path: str, args: argparse.Namespace) -> Plan:
 def load_params(
     paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
 ) -> list[Plan.Params]:
-    """The Params in each of a command's configs. It tells the user of each that is converted.
+    """Loads the Params of each of a command's configs, and reports each conversion on stderr.
 
     Args:
         paths: The files.
-        args: The command's `--key`, `--from` and `--set`. One key for all passes over a file that
-            is itself a plan, as a saved one is, if another file has the key.
+        args: The command's `--key`, `--from` and `--set`. A single `--key` is ignored for a file
+            that is itself a plan, such as a saved one, if another file has the key.
         overrides: The overrides for each file, if they are not all those of `--set`.
     """
     return [params for params, _ in load_with_files(paths, args, overrides)]
@@ -39,21 +39,21 @@ def load_params(
 def load_with_files(
     paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
 ) -> list[tuple[Plan.Params, ConfigFile]]:
-    """`load_params`, and with each Params what it takes to load them again."""
-    keys = _for_each(args.key, len(paths), "--key")
-    tools = _for_each(args.tools, len(paths), "--from")
+    """Like `load_params`, but also returns each `ConfigFile`, to reload it with more overrides."""
+    keys = _value_per_config(args.key, len(paths), "--key")
+    tools = _value_per_config(args.tools, len(paths), "--from")
     overrides = overrides or [args.set] * len(paths)
     shares_one_key = len(args.key) == 1 and len(paths) > 1
     loaded = []
-    read_whole = []
+    top_level_plans = []
     for path, key, tool, changes in zip(paths, keys, tools, overrides, strict=True):
         # Read once, since it may be a pipe.
         file = ConfigFile(files.read_bytes(path, limits.FILE_BYTES), path, changes, key, tool)
         try:
             params = file.load()
         except loading.NotNestedError:
-            read_whole.append(path)
-            if not shares_one_key or len(read_whole) == len(paths):
+            top_level_plans.append(path)
+            if not shares_one_key or len(top_level_plans) == len(paths):
                 raise
             file = file._replace(key=None)
             params = file.load()
@@ -61,16 +61,19 @@ def load_with_files(
             if shares_one_key:
                 error.problem += ". Each config may have its own --key, with . for its top level"
             raise
-        for sentence in describe(params._origin.conversion):
-            output.remark(f"{path}: {sentence}")
+        conversion = params._origin.conversion
+        if conversion is not None:
+            output.remark(f"{path}: {describe_source(conversion)}")
+            if conversion.assumed:
+                output.remark(f"{path}: assumed {'; '.join(conversion.assumed)}")
         loaded.append((params, file))
-    for path in read_whole:
+    for path in top_level_plans:
         output.remark(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
     return loaded
 
 
-def _for_each(given: list[str], configs: int, flag: str) -> list[str | None]:
-    """A flag's value for each config, if it is given never, once, or once for each."""
+def _value_per_config(given: list[str], configs: int, flag: str) -> list[str | None]:
+    """Returns a flag's value for each config. It may be absent, given once, or once per config."""
     if not given:
         return [None] * configs
     if len(given) == 1:
@@ -81,20 +84,13 @@ def _for_each(given: list[str], configs: int, flag: str) -> list[str | None]:
     return list(given)
 
 
-def describe(conversion: Conversion | None) -> list[str]:
-    """Which tool a config was taken for, and what was assumed. Nothing, for one of our own."""
-    if conversion is None:
-        return []
-    sentences = [
-        f"read as a config of {conversion.tool}, by the rules of {conversion.checked_against}"
-    ]
-    if conversion.assumed:
-        sentences.append(f"assumed {'; '.join(conversion.assumed)}")
-    return sentences
+def describe_source(conversion: Conversion) -> str:
+    """Returns the phrase that names a converted config's tool and that tool's release."""
+    return f"read as a config of {conversion.tool}, by the rules of {conversion.checked_against}"
 
 
 def with_keys(names: list[str], keys: list[str]) -> list[str]:
-    """The `names` of configs, with their `keys` where one file is given for several plans."""
+    """Appends its key to the name of each config that is given more than once."""
     if len(keys) < 2:
         return names
     return [
@@ -104,17 +100,17 @@ def with_keys(names: list[str], keys: list[str]) -> list[str]:
 
 
 def build(
-    params: Plan.Params, *, keep_repeats: bool = True, remark_on_histories: bool = True
+    params: Plan.Params, *, keep_repeats: bool = True, report_empty_histories: bool = True
 ) -> Plan:
-    """The plan, once its metric histories have proved readable.
+    """Instantiates a plan, and checks that its metric histories can be read.
 
     Args:
-        params: What `load_params` gave.
-        keep_repeats: Whether to keep the schedules that `without_repeats` drops.
-        remark_on_histories: Whether to tell the user of each metric history that has no records.
+        params: A result of `load_params`.
+        keep_repeats: Whether to keep the schedules that `drop_nested_schedules` drops.
+        report_empty_histories: Whether to report each metric history that has no records.
     """
     if not keep_repeats:
-        params = without_repeats(params)
+        params = drop_nested_schedules(params)
     plan = params.Instantiate()
     # By file, since several schedules may follow one history.
     histories = {
@@ -128,34 +124,34 @@ def build(
         except OSError as error:
             raise ConfigError(f"cannot be read: {error}", source=file) from None
         is_empty = records is None or not records.steps
-        if is_empty and remark_on_histories:
-            place = file if history.params.logdir else "a history with no logdir"
-            output.remark(f"there are no records in {place}, so its factor stays 1")
+        if is_empty and report_empty_histories:
+            location = file if history.params.logdir else "a history with no logdir"
+            output.remark(f"there are no records in {location}, so its factor stays 1")
     return plan
 
 
-def without_repeats(params: Plan.Params) -> Plan.Params:
-    """Drops, in place, each schedule that another one holds as its field `schedule`.
+def drop_nested_schedules(params: Plan.Params) -> Plan.Params:
+    """Drops, in place, each schedule that is also the field `schedule` of another one.
 
     The plan of a Lingvo dump has each rate, and also the schedule inside that rate under its path.
     """
     inner = {id(vars(outer).get("schedule")) for outer in params.schedules.values()}
-    kept = {name: each for name, each in params.schedules.items() if id(each) not in inner}
+    kept = {name: node for name, node in params.schedules.items() if id(node) not in inner}
     return params.Set(schedules=kept)
 
 
 def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
-    """The name of the schedule that was logged, and a log for each distinct column of it."""
+    """Returns the name of the logged schedule, and a log for each of its distinct columns."""
     # Imported here, so that a command that reads no log starts sooner.
     from lingsched.logs import read_logs
 
-    followed_rate = None
+    optimizer_rate = None
     if plan.optimizer is not None:
-        followed_rate = plan.optimizer.schedule_names.get("learning_rate")
+        optimizer_rate = plan.optimizer.schedule_names.get("learning_rate")
     if args.schedule:
         name = args.schedule
-    elif followed_rate is not None:
-        name = followed_rate
+    elif optimizer_rate is not None:
+        name = optimizer_rate
     elif len(plan) == 1:
         [name] = plan
     else:
@@ -167,7 +163,7 @@ def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, lis
             path,
             plan.run,
             # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
-            schedule="learning_rate" if name == followed_rate else name,
+            schedule="learning_rate" if name == optimizer_rate else name,
             step_column=args.step_column,
             rate_column=args.rate_column,
             progress=progress,

@@ -40,18 +40,18 @@ def _print_details(info: ScheduleInfo) -> None:
             print(textwrap.indent(textwrap.fill(paragraph, output.WIDTH - len(margin)), margin))
     print()
     for field in info.fields:
-        output.say(f"{field.name} ({_facts(field)})", indent=2)
+        output.say(f"{field.name} ({_format_field_info(field)})", indent=2)
         output.say(field.doc, indent=6)
     print()
     print(textwrap.indent(info.example, "  "))
 
 
-def _facts(field: FieldInfo) -> str:
-    facts = [field.type]
+def _format_field_info(field: FieldInfo) -> str:
+    parts = [field.type]
     if field.bounds:
-        facts.append(field.bounds)
+        parts.append(field.bounds)
     if field.required:
-        facts.append("required")
+        parts.append("required")
     else:
-        facts.append(f"default {json.dumps(field.default)}")
-    return "; ".join(facts)
+        parts.append(f"default {json.dumps(field.default)}")
+    return "; ".join(parts)

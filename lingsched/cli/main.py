@@ -13,7 +13,7 @@ from lingsched.cli import output, streams
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
 
-# Each command, and its module in this folder, with `SUMMARY`, `add_arguments` and `run`.
+# Each command's module in this folder, which has `SUMMARY`, `add_arguments` and `run`.
 _COMMANDS = {
     "show": "show",
     "values": "values",
@@ -30,12 +30,12 @@ _COMMANDS = {
 
 
 def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
-    """A parser for these commands, whose modules it imports."""
+    """Returns a parser for these commands, and imports their modules."""
     # Without `inherited_absl_flags=None`, absl adds the flags of every library that is imported.
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
         prog="lingsched",
         description="See a training schedule before launch, and check it.",
-        epilog="Exit codes: 0 fine; 1 a check found something; 2 bad input or a failed write.",
+        epilog="Exit codes: 0 success; 1 a check found something; 2 bad input or a failed write.",
         inherited_absl_flags=None,
     )
     parser.add_argument("--version", action="version", version=f"lingsched {__version__}")
@@ -58,13 +58,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             those of the process.
 
     Returns:
-        The exit code: 0 if all is well, 1 if a check found something, 2 for bad input or a result
+        The exit code: 0 on success, 1 if a check found something, 2 for bad input or a result
         that cannot be written, and 130 after Ctrl-C.
 
     Raises:
         SystemExit: After `--help` or `--version`, and for arguments that cannot be parsed.
     """
-    with streams.guarded():
+    with streams.guard_streams():
         return int(_run_and_report(sys.argv[1:] if argv is None else argv))
 
 
@@ -94,11 +94,11 @@ def _run(argv: Sequence[str]) -> ExitCode:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         code: ExitCode = args.run(args)
-    # If the disk is full, this finds out while the exit code can still say so.
+    # If the disk is full, this detects it while the exit code can still report it.
     sys.stdout.flush()
     return code
 
 
 def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
-    """Leaves out the file and line of the source, which say nothing to a user of the command."""
+    """Prints a warning without its source file and line, which mean nothing to a CLI user."""
     output.remark(f"warning: {message}")

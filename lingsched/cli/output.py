@@ -1,4 +1,4 @@
-"""How results and messages are written."""
+"""Prints results on stdout, as text, tables or JSON, and messages and progress on stderr."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ WIDTH = 80
 Alignment = Literal["left", "right"]
 
 _TABLE_INDENT = "  "
-_NARROWEST_LAST_COLUMN = 16
+_MIN_LAST_COLUMN_WIDTH = 16
 
 
 class ExitCode(enum.IntEnum):
@@ -27,21 +27,21 @@ class ExitCode(enum.IntEnum):
     INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
 
-def plain(text: object) -> str:
-    """Text from a file, with any control characters spelt out so that a terminal shows them."""
-    return "".join(char if char.isprintable() else _escaped(char) for char in str(text))
+def escape(text: object) -> str:
+    """Escapes control characters in text from a file, so that a terminal shows them."""
+    return "".join(char if char.isprintable() else _escape_char(char) for char in str(text))
 
 
-def _escaped(char: str) -> str:
+def _escape_char(char: str) -> str:
     return char.encode("unicode_escape").decode()
 
 
 def say(text: str, indent: int = 0) -> None:
     """Prints a paragraph of the result, indented by that many spaces."""
     margin = " " * indent
-    # A flag stays on one line with its value, so that the two can be copied. `plain` leaves no NUL.
+    # Keep `--set` on one line with its value, so that both can be copied. `escape` leaves no NUL.
     paragraph = textwrap.fill(
-        plain(text).replace("--set ", "--set\0"),
+        escape(text).replace("--set ", "--set\0"),
         WIDTH,
         initial_indent=margin,
         subsequent_indent=margin,
@@ -51,14 +51,14 @@ def say(text: str, indent: int = 0) -> None:
     print(paragraph.replace("\0", " "))
 
 
-def say_list_is_cut_short() -> None:
-    """Ends a list of which only the start was printed."""
+def print_truncation_notice() -> None:
+    """Prints the last line of a truncated list."""
     say("... --format json lists more", indent=2)
 
 
 def remark(text: str) -> None:
     """Prints a message on stderr, apart from the results."""
-    print(f"lingsched: {plain(text)}", file=sys.stderr)
+    print(f"lingsched: {escape(text)}", file=sys.stderr)
 
 
 @contextlib.contextmanager
@@ -66,10 +66,10 @@ def progress(task: str) -> Iterator[Callable[[float], None]]:
     """Shows a progress bar on stderr, if that is a terminal, and erases it at the end.
 
     Yields:
-        A function to call with the share of the task that is done, from 0 to 1.
+        A function to call with the fraction of the task that is done, from 0 to 1.
     """
     if not sys.stderr.isatty():
-        yield lambda share: None
+        yield lambda fraction: None
         return
     # Imported here, so that a command that shows no bar starts sooner.
     from tqdm import tqdm
@@ -77,10 +77,10 @@ def progress(task: str) -> Iterator[Callable[[float], None]]:
 
     # The task comes last, since a narrow terminal cuts off the end of the line.
     layout = "{percentage:3.0f}%|{bar:20}| {desc}"
-    with tqdm(desc=plain(task), total=1, bar_format=layout, file=sys.stderr, leave=False) as bar:
+    with tqdm(desc=escape(task), total=1, bar_format=layout, file=sys.stderr, leave=False) as bar:
 
-        def show(share: float) -> None:
-            bar.n = share
+        def show(fraction: float) -> None:
+            bar.n = fraction
             bar.refresh()
 
         # A warning in mid-task then gets a line of its own, above the bar.
@@ -95,17 +95,17 @@ def table(
     # Imported here, so that a command that prints no table starts sooner.
     from tabulate import tabulate
 
-    cells = [[plain(cell) for cell in row] for row in rows]
-    room = max(WIDTH - _start_of_last_column(cells, headers), _NARROWEST_LAST_COLUMN)
+    cells = [[escape(cell) for cell in row] for row in rows]
+    width = max(WIDTH - _start_of_last_column(cells, headers), _MIN_LAST_COLUMN_WIDTH)
     for row in cells:
-        row[-1] = textwrap.fill(row[-1], room)
+        row[-1] = textwrap.fill(row[-1], width)
     text = tabulate(cells, headers, tablefmt="plain", disable_numparse=True, colalign=align)
     for line in text.splitlines():
         print(f"{_TABLE_INDENT}{line}".rstrip())
 
 
 def _start_of_last_column(cells: Sequence[Sequence[str]], headers: Sequence[str]) -> int:
-    """How far to the right tabulate may put it."""
+    """Returns the largest offset at which tabulate may put the last column."""
     rows = list(cells)
     padding = 2  # Between two columns.
     if headers:

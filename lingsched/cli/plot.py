@@ -24,13 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=plots.FORMATS,
         type=str.lower,
-        help="for an output whose name does not say (default: png)",
+        help="for an output whose suffix names no format (default: png)",
     )
     units = ["steps", "tokens", "examples", "epochs"]
     parser.add_argument("--x", choices=units, default="steps", type=str.lower, help="the x axis")
-    parser.add_argument("--log-x", action="store_true", help="make that axis logarithmic")
-    parser.add_argument("--log-y", action="store_true", help="make the values' axis logarithmic")
-    parser.add_argument("--overlay", metavar="LOG", help="what a run of the first config logged")
+    parser.add_argument("--log-x", action="store_true", help="make the x axis logarithmic")
+    parser.add_argument("--log-y", action="store_true", help="make the y axis logarithmic")
+    parser.add_argument("--overlay", metavar="LOG", help="the log of a run of the first config")
     options.add_log_options(parser)
     options.add_reading(parser, several_configs=True)
     options.add_set(parser)
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    file_format = _format(args.output, args.format)
+    file_format = _choose_format(args.output, args.format)
     loaded = inputs.load_params(args.configs, args)
     plans = [inputs.build(params, keep_repeats=False) for params in loaded]
     logs = {}
@@ -52,31 +52,31 @@ def run(args: argparse.Namespace) -> ExitCode:
         if others:
             rest = ", ".join(other.column for other in others)
             output.remark(f"drew {log.column}. For another, give --rate-column: {rest}")
-    labels = inputs.with_keys(_labels(args.configs), args.key)
+    labels = inputs.with_keys(_legend_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))
     figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
-    read = [*args.configs, args.overlay] if args.overlay else args.configs
-    destination.write(plots.render(figure, file_format), args.output, inputs=read)
+    input_files = [*args.configs, args.overlay] if args.overlay else args.configs
+    destination.write(plots.render(figure, file_format), args.output, inputs=input_files)
     return ExitCode.OK
 
 
-def _format(target: str, asked: str | None) -> str:
-    """The format that the name ends in, or else the one that is asked for."""
+def _choose_format(target: str, requested: str | None) -> str:
+    """Returns the format that the file's suffix names, or else the one that `--format` does."""
     suffix = Path(target).suffix.lower().removeprefix(".")
     if suffix in plots.FORMATS:
         return suffix
     if destination.is_stdout(target):
-        if sys.stdout.isatty() and asked != "svg":
-            problem = "is a terminal, which cannot show a picture. Name a file, or use `show`"
+        if sys.stdout.isatty() and requested != "svg":
+            problem = "is a terminal, which cannot show an image. Name a file, or use `show`"
             raise ConfigError(problem, "--output")
-    elif asked is None:
+    elif requested is None:
         is_pipe_or_device = os.path.exists(target) and not os.path.isfile(target)
         if not is_pipe_or_device:
             raise ConfigError("must end in .png, .svg or .pdf. Or give --format", source=target)
-    return asked or "png"
+    return requested or "png"
 
 
-def _labels(paths: list[str]) -> list[str]:
-    """The files' bare names, or their whole paths if two of those names are the same."""
+def _legend_labels(paths: list[str]) -> list[str]:
+    """Returns the files' stems, or their whole paths if two of the stems are the same."""
     stems = [Path(path).stem for path in paths]
     return stems if len(set(stems)) == len(set(paths)) else paths

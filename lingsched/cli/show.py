@@ -1,19 +1,33 @@
-"""`lingsched show`."""
+"""`lingsched show`: a drawing in Braille characters, and tables of the landmarks and phases."""
 
 import argparse
+import sys
 
-from lingsched import analysis
-from lingsched.analysis.group_text import describe_optimizer
-from lingsched.cli import drawing, inputs, options, output
-from lingsched.cli.output import ExitCode
-from lingsched.cli.phases import print_phases
+import numpy as np
+
+from lingsched import analysis, units
+from lingsched.analysis import tracing
+from lingsched.cli import inputs, options, output
+from lingsched.cli.output import Alignment, ExitCode
 from lingsched.hyperparams import registry
-from lingsched.plan import sampling
-from lingsched.plan.groups import groups_of
-from lingsched.plan.landmarks import landmarks_of
-from lingsched.plan.profiles import profile
+from lingsched.plan.groups import format_outline, optimizer_groups
+from lingsched.plan.landmarks import PhaseSummary, landmarks_from_scan
+from lingsched.plan.sampling import CurveScan, Values
+from lingsched.run import Run
 
-SUMMARY = "Draw each schedule in the terminal, with its landmarks."
+SUMMARY = "Draw each schedule in the terminal, with its main values and its phases."
+
+_MAX_PHASES_SHOWN = 12
+
+# In characters. With the labels to its left, a drawing fits in 80 columns.
+_COLUMNS = 66
+_ROWS = 10
+_LABEL_WIDTH = 11
+
+# A Braille character has 2 by 4 dots.
+_DOTS_ACROSS = 2 * _COLUMNS
+_DOTS_UP = 4 * _ROWS
+_BLANK_BRAILLE = "\u2800"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,24 +41,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     plan = inputs.load_plan(args.config, args)
-    outlines = {}
+    summaries = {}
     drawings = {}
     for name, schedule in plan.items():
         replayed = schedule.Replayed()
-        seen = profile(replayed.curve, sampling.horizon(replayed.curve, plan.total_steps))
-        outlines[name] = landmarks_of(replayed, seen)
+        scan = CurveScan(replayed.curve, plan.total_steps)
+        summaries[name] = landmarks_from_scan(replayed, scan)
         if args.format != "json":
-            drawings[name] = drawing.draw(seen)
-    optimizer = analysis.outline_optimizer(plan) if groups_of(plan) else None
+            drawings[name] = _draw(scan)
+    optimizer = analysis.outline_optimizer(plan) if optimizer_groups(plan) else None
     if args.format == "json":
-        result: dict[str, object] = {"total_steps": plan.total_steps, "schedules": outlines}
+        result: dict[str, object] = {"total_steps": plan.total_steps, "schedules": summaries}
         if optimizer is not None:
             result["optimizer"] = optimizer
         output.print_json(result)
         return ExitCode.OK
     if plan.total_steps is None:
         output.remark("the run has no length, so one is chosen; give it with --set run.length=N")
-    for index, (name, outline) in enumerate(outlines.items()):
+    for index, (name, summary) in enumerate(summaries.items()):
         schedule = plan[name]
         if index > 0:
             print()
@@ -52,28 +66,125 @@ def run(args: argparse.Namespace) -> ExitCode:
         print()
         print(drawings[name])
         print()
-        _print_main_values(outline)
+        _print_main_values(summary)
         print()
-        print_phases(outline.phases, plan.run)
+        print_phases(summary.phases, plan.run)
     if optimizer is not None:
         _print_optimizer(optimizer)
     return ExitCode.OK
 
 
 def _print_optimizer(optimizer: analysis.OptimizerOutline) -> None:
-    for description in describe_optimizer(optimizer):
+    for table in format_outline(optimizer):
         print()
-        output.say(description.title)
-        output.table(description.facts.items(), align=["left", "left"])
+        output.say(table.title)
+        output.table(table.rows.items(), align=["left", "left"])
 
 
-def _print_main_values(outline: analysis.Landmarks) -> None:
+def _print_main_values(summary: analysis.Landmarks) -> None:
     rows = [
-        ("first", f"{outline.first:.6g}", "at step 0"),
-        ("peak", f"{outline.peak:.6g}", f"at step {outline.peak_step:,}"),
-        ("last", f"{outline.last:.6g}", f"at step {outline.steps - 1:,}"),
-        ("mean", f"{outline.mean:.4g}", ""),
+        ("first", f"{summary.first:.6g}", "at step 0"),
+        ("peak", f"{summary.peak:.6g}", f"at step {summary.peak_step:,}"),
+        ("last", f"{summary.last:.6g}", f"at step {summary.steps - 1:,}"),
+        ("mean", f"{summary.mean:.4g}", ""),
     ]
     output.table(rows, align=["left", "left", "left"])
-    if outline.sampled:
-        output.say("The drawing, the peak and the mean rest on a sample of the steps.", indent=2)
+    if summary.sampled:
+        output.say("The drawing, the peak and the mean come from a sample of the steps.", indent=2)
+
+
+def print_phases(phases: list[PhaseSummary], run: Run) -> None:
+    """Prints a row for each phase, with its end in steps and in the unit that the config uses."""
+    unit = _data_unit(phases, run)
+    columns: dict[str, Alignment] = {"until step": "right"}
+    if unit is not None:
+        columns[unit] = "right"
+    columns |= {"value": "left", "ended by": "left"}
+    rows = []
+    for phase in phases[:_MAX_PHASES_SHOWN]:
+        row = [f"{phase.stop:,}"]
+        if unit is not None:
+            row.append(units.short(float(run.consumed(phase.stop, unit))))
+        row += [_format_trend(phase), _format_end_field(phase)]
+        rows.append(row)
+    output.table(rows, align=list(columns.values()), headers=list(columns))
+    if len(phases) > _MAX_PHASES_SHOWN:
+        output.print_truncation_notice()
+
+
+def _data_unit(phases: list[PhaseSummary], run: Run) -> str | None:
+    """Returns the first of epochs, examples or tokens that the config uses, if any."""
+    amounts = [run.params.length] + [phase.written for phase in phases]
+    for amount in amounts:
+        if amount:
+            unit = units.parse(amount).unit
+            if unit not in ("steps", "%"):
+                return unit
+    return None
+
+
+def _format_trend(phase: PhaseSummary) -> str:
+    if phase.trend == "holds":
+        return f"holds {phase.first:.3g}"
+    return f"{phase.trend} {phase.first:.3g} to {phase.last:.3g}"
+
+
+def _format_end_field(phase: PhaseSummary) -> str:
+    cause = phase.field or "the run"
+    if phase.written:
+        return f"{cause} ({phase.written})"
+    return cause
+
+
+def _draw(scan: CurveScan) -> str:
+    """Draws a curve with axes. The y range includes 0, and dense oscillations are filled in."""
+    last_step = scan.length - 1
+    # A step is rounded to the nearest dot, so each column of dots begins half a dot early.
+    edges = (np.arange(_DOTS_ACROSS) - 0.5) * last_step / (_DOTS_ACROSS - 1)
+    kept = tracing.column_extremes(scan, edges)
+    steps = scan.steps[kept]
+    values = scan.values[kept]
+    finite = values[np.isfinite(values)]
+    low = finite.min(initial=0)
+    high = finite.max(initial=0)
+    if high == low:
+        high = low + 1
+    xs = np.round(steps / max(last_step, 1) * (_DOTS_ACROSS - 1))
+    # Halved, since the difference of two huge values of opposite signs would overflow.
+    ys = np.round((values / 2 - low / 2) / (high / 2 - low / 2) * (_DOTS_UP - 1))
+
+    labels = {0: f"{high:.4g}", _ROWS - 1: f"{low:.4g}"}
+    lines = []
+    for index, row in enumerate(_rasterise(xs, ys)):
+        label = labels.get(index, "").rjust(_LABEL_WIDTH)
+        lines.append(f"{label} |{row}".rstrip())
+    margin = " " * _LABEL_WIDTH
+    lines.append(f"{margin} +" + "-" * _COLUMNS)
+    lines.append(f"{margin}  0" + f"step {last_step:,}".rjust(_COLUMNS - 1))
+    return "\n".join(lines)
+
+
+def _rasterise(xs: Values, ys: Values) -> list[str]:
+    """Returns the rows of characters, from the top, for a line through these dots."""
+    # Imported here, so that the other commands start sooner.
+    import plotille
+
+    canvas = plotille.Canvas(_COLUMNS, _ROWS, xmin=0, ymin=0, xmax=_DOTS_ACROSS, ymax=_DOTS_UP)
+    points = np.column_stack([xs, ys])
+    # The first point is joined to itself, so that a run of one step shows too.
+    previous = np.vstack([points[0], points[:-1]])
+    segments = np.hstack([previous, points])
+    segments = segments[np.isfinite(segments).all(axis=1)]
+    # Very many samples may fall on the same dots, and plotille draws slowly.
+    for x0, y0, x1, y1 in np.unique(segments, axis=0).tolist():
+        canvas.line(x0, y0, x1, y1)
+    text: str = canvas.plot(linesep="\n")
+    rows = text.replace(_BLANK_BRAILLE, " ").splitlines()
+    if _can_print_braille():
+        return rows
+    return ["".join(" " if char == " " else "*" for char in row) for row in rows]
+
+
+def _can_print_braille() -> bool:
+    # A stream with no encoding, such as a `StringIO`, takes any text.
+    return not sys.stdout.encoding or sys.stdout.encoding.lower().startswith("utf")

@@ -1,4 +1,7 @@
-"""A run's schedules, by name."""
+"""A plan: a run, its schedules by name, and an optimizer."""
+
+# The submodules hold everything that needs only a plan, such as lint, diff and branch. This file
+# imports none of them, so that `import lingsched` does not load NumPy.
 
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -39,17 +42,17 @@ PURPOSE_OF_FIELD = {
     "beta1": Purpose.MOMENTUM,
     "beta2": Purpose.MOMENTUM,
 }
-"""What a schedule is for, by the field of the optimizer that follows it."""
+"""A schedule's purpose, by the optimizer field that it drives."""
 
 
 class Conversion(NamedTuple):
-    """How another tool's config became a plan. A plan keeps this as `conversion`.
+    """How another tool's config was converted to a plan. A plan keeps this as `conversion`.
 
     Attributes:
-        tool: Whose config it was taken for.
+        tool: The tool that the config was recognised as belonging to.
         checked_against: The release of that tool whose formulas and defaults were used.
-        assumed: Each default that was taken, and whatever else the file does not say.
-        left_out: A sentence on each thing that the file says and the plan does not.
+        assumed: Each default that was used, and any other value that the file does not give.
+        left_out: A sentence for each setting of the file that the plan omits.
     """
 
     tool: str
@@ -59,7 +62,7 @@ class Conversion(NamedTuple):
 
 
 class Plan(Mapping[str, BaseSchedule]):
-    """All that a config describes: a run, its schedules by name, and perhaps an optimizer.
+    """Everything that a config describes: a run, its schedules by name, and an optional optimizer.
 
     Get one from `lingsched.load(path).Instantiate()`, or build its Params in Python. It is a
     read-only mapping from names to schedules.
@@ -73,7 +76,7 @@ class Plan(Mapping[str, BaseSchedule]):
 
     Attributes:
         params: The Params as they were written.
-        run: The facts of the run.
+        run: The run's length, batch size and so on.
         optimizer: The `optimizer` section with its defaults filled in, or None.
         total_steps: The run's number of updates, or None if it is not given.
     """
@@ -81,12 +84,14 @@ class Plan(Mapping[str, BaseSchedule]):
     class Params(TypedParams, InstantiableParams["Plan"]):
         """The sections of a config."""
 
-        run: Run.Params = field(Run.Params(), doc="The facts of the run.")
+        run: Run.Params = field(Run.Params(), doc="The run's length, batch size and so on.")
         schedules: dict[str, BaseSchedule.Params] = field({}, doc="The schedules, by name.")
-        optimizer: Optimizer.Params | None = field(None, doc="What the schedules drive.")
-        accept: list[LintCode] = field([], doc="The findings of `lingsched check` that are meant.")
+        optimizer: Optimizer.Params | None = field(
+            None, doc="The optimizer that the schedules drive."
+        )
+        accept: list[LintCode] = field([], doc="The codes of `lingsched check` to ignore.")
         roles: dict[str, RoleName] = field(
-            {}, doc="What a schedule is for, by its name, where the optimizer does not say."
+            {}, doc="The purpose of each schedule that the optimizer does not use, by name."
         )
 
     def __init__(self, params: Params) -> None:
@@ -94,7 +99,7 @@ class Plan(Mapping[str, BaseSchedule]):
             self._build(params)
         except ConfigError as error:
             if params._origin is not None:
-                if _is_fault_of_file(error, params):
+                if _error_comes_from_file(error, params):
                     blame(error, params._origin.sources)
                 error.path = join(params._origin.key, error.path)
             raise
@@ -103,7 +108,7 @@ class Plan(Mapping[str, BaseSchedule]):
         self.params: Any = checking.checked_copy(params)
         checks.not_empty("schedules", self.params.schedules)
         if "step" in self.params.schedules:
-            raise ConfigError("has the name of the column of steps. Rename it", "schedules.step")
+            raise ConfigError("is reserved for the step column. Rename it", "schedules.step")
         with under("run"):
             self.run = Run.from_params(self.params.run)
         self.total_steps = self.run.total_steps
@@ -120,20 +125,23 @@ class Plan(Mapping[str, BaseSchedule]):
             if name not in self._schedules:
                 raise ConfigError(f"is not a schedule: {suggest(name, self._schedules)}", path)
             fields = self.fields_driven_by(name)
-            if fields and role not in [PURPOSE_OF_FIELD[each].value for each in fields]:
+            if fields and role not in [PURPOSE_OF_FIELD[key].value for key in fields]:
                 raise ConfigError(
                     f"is {role}, but the optimizer follows it as {fields[0]}. Remove the role", path
                 )
 
     def fields_driven_by(self, name: str) -> list[str]:
-        """The fields of the optimizer or its groups that follow the schedule `name`, rate first."""
+        """Returns the fields of the optimizer or its groups that follow the schedule `name`.
+
+        `learning_rate` comes first, if it is among them.
+        """
         if self.optimizer is None:
             return []
-        everyone = [self.optimizer, *self.optimizer.groups]
+        section_and_groups = [self.optimizer, *self.optimizer.groups]
         return [
-            each
-            for each in PURPOSE_OF_FIELD
-            if any(settings.schedule_names.get(each) == name for settings in everyone)
+            key
+            for key in PURPOSE_OF_FIELD
+            if any(settings.schedule_names.get(key) == name for settings in section_and_groups)
         ]
 
     def _build_optimizer(self) -> Optimizer | None:
@@ -143,18 +151,18 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        # The section in a pickle from 0.1.0 knows nothing of groups.
+        # An optimizer section that was pickled by 0.1.0 has no `groups`.
         if self.optimizer is not None and not hasattr(self.optimizer, "groups"):
             self.optimizer = self._build_optimizer()
 
     @property
     def conversion(self) -> Conversion | None:
-        """If the plan was read from another tool's config: which tool, and what was assumed."""
+        """The tool and the assumptions, if the plan was converted from another tool's config."""
         origin = self.params._origin
         return None if origin is None else origin.conversion
 
     def require_optimizer(self) -> Optimizer:
-        """`optimizer`, for a caller that cannot do without it. Raises if the plan has none."""
+        """Returns `optimizer`, or raises `ConfigError` if the plan has none."""
         if self.optimizer is None:
             origin = self.params._origin
             path = "optimizer" if origin is None else join(origin.key, "optimizer")
@@ -177,7 +185,7 @@ class Plan(Mapping[str, BaseSchedule]):
 
 
 def as_plan(plan: object) -> Plan:
-    """What a user has given as a plan."""
+    """Validates a user's `plan` argument, and instantiates it if it is Params."""
     if isinstance(plan, Plan.Params):
         return plan.Instantiate()
     if not isinstance(plan, Plan):
@@ -190,10 +198,10 @@ class Origin(NamedTuple):
     """Where a plan's Params came from, so that a later error can name the line.
 
     Attributes:
-        sources: `file:line` or an override, by path. The empty path has the file.
+        sources: `file:line` or an override, by path. The empty path maps to the file.
         as_loaded: A copy of the Params from before the program could change them.
         key: The plan's own path, if it is part of a larger config.
-        conversion: How it was made, if the config was another tool's.
+        conversion: How the plan was converted, if the config was another tool's.
     """
 
     sources: Mapping[str, str]
@@ -202,8 +210,8 @@ class Origin(NamedTuple):
     conversion: Conversion | None = None
 
 
-def _is_fault_of_file(error: ConfigError, params: Plan.Params) -> bool:
-    """Whether the Params had this error as they were loaded, and did not get it in Python."""
+def _error_comes_from_file(error: ConfigError, params: Plan.Params) -> bool:
+    """Returns whether the error was in the loaded config, and not introduced later in Python."""
     as_loaded = params._origin.as_loaded
     if params == as_loaded:
         return True

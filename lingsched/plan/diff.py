@@ -1,8 +1,8 @@
-"""How two plans differ: in what they say, and in the values that they give."""
+"""Compares two plans: their fields, and the values of their schedules and groups."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,18 +11,23 @@ from lingsched.curves import Curve
 from lingsched.errors import join
 from lingsched.hyperparams import plain
 from lingsched.optim.groups import Group
-from lingsched.plan import Plan, group_pairs, sampling
-from lingsched.plan.groups import groups_of
+from lingsched.plan import Plan, sampling
+from lingsched.plan.groups import LAYER_LABELS, SettingCurve, optimizer_groups, setting_curves
 from lingsched.plan.sampling import StepArray, Values
+from lingsched.schedule import BaseSchedule
+from lingsched.schedule.stateful import replayed
 
 TOLERANCE = 1e-9
-"""The relative difference up to which two values are the same."""
+"""The relative difference up to which two values count as equal."""
 
-_CANCELLATION = 1e-15
-"""Where terms cancel to about 0, rounding leaves up to this share of the curve's highest value."""
+_CANCELLATION_ERROR = 1e-15
+"""Where terms cancel to about 0, the rounding error is up to this fraction of the curve's peak."""
 
 _HORIZONS_COMPARED = 10
-"""With no run length, the comparison goes well past the last breakpoint, as tails may part late."""
+"""Without a run length, compare well past the last breakpoint, since the tails may diverge late."""
+
+_DEV_FACTORS = (1, 1e-3)
+"""The `DevBased` factors to compare under. A floor affects the value only at a small factor."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +59,14 @@ class CurveDiff:
 
 @dataclass(frozen=True)
 class OptimizerDiff:
-    """The comparison of what two optimizers follow. Groups are paired by their patterns.
+    """The comparison of two optimizers' scheduled settings. Groups are paired by their patterns.
 
     Attributes:
         curves: The comparison of each pair's rate, with its scale, and of any other value that
             follows different schedules in the two. A name has the group's index in the first plan.
         only_in_a: The pattern of each group that only the first plan has, by its path.
         only_in_b: The same for the second plan.
-        reordered: Whether the pairs come in another order, so that they may take other weights.
+        reordered: Whether the pairs come in another order, so that they may match other weights.
     """
 
     curves: dict[str, CurveDiff]
@@ -93,7 +98,7 @@ class Diff:
             compared.
         only_in_a: The names of the schedules that only the first plan has.
         only_in_b: The names of the schedules that only the second plan has.
-        optimizer: What the schedules alone do not tell, or None if there is nothing of the kind, as
+        optimizer: The comparison of what the schedules alone do not cover, or None, as
             in most plans without groups. Its `curves` compare each group's rate, with its scale,
             and any value that follows different schedules in the two plans. Its `only_in_a` and
             `only_in_b` have the patterns of unpaired groups, by path, and `reordered` says whether
@@ -111,8 +116,8 @@ class Diff:
 def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     """Compares two plans, field by field and step by step, as `lingsched diff` does.
 
-    Values are the same within 1e-9 relative, however the plans spell them. Up to a million steps,
-    every one is compared. Beyond that, a sample is, and the comparison is marked as `sampled`.
+    Values are equal within 1e-9 relative, however the plans are written. Up to a million steps,
+    every step is compared. Beyond that, a sample is, and the comparison is marked as `sampled`.
 
     >>> from lingsched import Plan, schedule
     >>> def plan(drop_at):
@@ -125,7 +130,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
 
     Args:
         a: An instantiated plan.
-        b: Another.
+        b: The plan to compare it with.
         until: Only the updates before this step are compared. By default it is the length of the
             longer run or, if neither has a length, a step far past the last breakpoint.
 
@@ -133,7 +138,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
         The fields that differ, and where the values of each schedule and each group do.
 
     Raises:
-        ConfigError: If a field holds what a config cannot, such as a Python function.
+        ConfigError: If a field's value cannot be serialised, such as a Python function.
     """
     fields = _differing_fields(a, b)
     if until is None:
@@ -159,36 +164,9 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     )
 
 
-def _compare_optimizers(a: Plan, b: Plan, until: int | None) -> OptimizerDiff | None:
-    groups_a, groups_b = groups_of(a), groups_of(b)
-    pairs = group_pairs.pair_up(groups_a, groups_b)
-    compared: list[group_pairs.CurvePair] = []
-    if a.optimizer is not None and b.optimizer is not None:
-        compared += group_pairs.section_curves(a.optimizer, b.optimizer)
-    for index_a, index_b in pairs.items():
-        place = f"optimizer.groups[{index_a}]"
-        compared += group_pairs.group_curves(groups_a[index_a], groups_b[index_b], place)
-    if not (compared or groups_a or groups_b):
-        return None
-    return OptimizerDiff(
-        curves={pair.name: compare_curves(pair.a, pair.b, until) for pair in compared},
-        only_in_a=_unpaired(groups_a, paired=pairs.keys()),
-        only_in_b=_unpaired(groups_b, paired=pairs.values()),
-        reordered=list(pairs.values()) != sorted(pairs.values()),
-    )
-
-
-def _unpaired(groups: Sequence[Group], paired: Collection[int]) -> dict[str, str]:
-    return {
-        f"optimizer.groups[{index}]": group.match
-        for index, group in enumerate(groups)
-        if index not in paired
-    }
-
-
 def _differing_fields(a: Plan, b: Plan) -> dict[str, tuple[Any, Any]]:
-    in_a = dict(_leaves(plain.to_plain(a.params), path=""))
-    in_b = dict(_leaves(plain.to_plain(b.params), path=""))
+    in_a = dict(_flatten(plain.to_plain(a.params), path=""))
+    in_b = dict(_flatten(plain.to_plain(b.params), path=""))
     return {
         path: (in_a.get(path), in_b.get(path))
         for path in in_a | in_b
@@ -196,20 +174,85 @@ def _differing_fields(a: Plan, b: Plan) -> dict[str, tuple[Any, Any]]:
     }
 
 
-def _leaves(value: object, path: str) -> Iterator[tuple[str, object]]:
-    """Each value in plain data, with its path. A list of scalars counts as one value."""
+def _flatten(value: object, path: str) -> Iterator[tuple[str, object]]:
+    """Yields the path and value of each leaf of plain data. A list of scalars is one leaf."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves(item, join(path, key))
+            yield from _flatten(item, join(path, key))
     elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
         for index, item in enumerate(value):
-            yield from _leaves(item, f"{path}[{index}]")
+            yield from _flatten(item, f"{path}[{index}]")
     else:
         yield path, value
 
 
+def _compare_optimizers(a: Plan, b: Plan, until: int | None) -> OptimizerDiff | None:
+    groups_a, groups_b = optimizer_groups(a), optimizer_groups(b)
+    pairs = _pair_groups(groups_a, groups_b)
+    settings_b = {(setting.group, setting.key): setting for setting in setting_curves(b)}
+    curves = {}
+    for in_a in setting_curves(a):
+        if in_a.group is not None and in_a.group not in pairs:
+            continue
+        group_b = None if in_a.group is None else pairs[in_a.group]
+        in_b = settings_b.get((group_b, in_a.key))
+        if in_b is None or not _needs_comparison(in_a, in_b):
+            continue
+        names = [in_a.path]
+        if in_a.layer_decay is not None or in_b.layer_decay is not None:
+            # If the two highest layers agree, so do all the others, however many the model has.
+            names = [f"{in_a.path}, {layer}" for layer in LAYER_LABELS]
+        for depth, name in enumerate(names):
+            curves[name] = compare_curves(in_a.curve(depth), in_b.curve(depth), until)
+    if not (curves or groups_a or groups_b):
+        return None
+    return OptimizerDiff(
+        curves=curves,
+        only_in_a=_unpaired_patterns(groups_a, paired=pairs.keys()),
+        only_in_b=_unpaired_patterns(groups_b, paired=pairs.values()),
+        reordered=list(pairs.values()) != sorted(pairs.values()),
+    )
+
+
+def _pair_groups(a: Sequence[Group], b: Sequence[Group]) -> dict[int, int]:
+    """Maps the index of each group in `a` to that of a group in `b` with the same pattern, if any.
+
+    If groups were paired by position, inserting one would make all the later ones seem changed.
+    """
+    pairs: dict[int, int] = {}
+    for index_a, in_a in enumerate(a):
+        for index_b, in_b in enumerate(b):
+            if in_a.match == in_b.match and index_b not in pairs.values():
+                pairs[index_a] = index_b
+                break
+    return pairs
+
+
+def _unpaired_patterns(groups: Sequence[Group], paired: Collection[int]) -> dict[str, str]:
+    return {
+        f"optimizer.groups[{index}]": group.match
+        for index, group in enumerate(groups)
+        if index not in paired
+    }
+
+
+def _needs_comparison(a: SettingCurve, b: SettingCurve) -> bool:
+    """Returns whether a setting's values may differ although the schedules, by name, are equal."""
+    if a.group is not None and a.key == "learning_rate":
+        return True  # The scales may differ.
+    if a.schedule_name is not None and a.schedule_name == b.schedule_name:
+        return False
+    # Two fixed numbers are only listed among the differing fields. Two fixed rates are compared,
+    # since a rate always has a schedule.
+    names = {setting.schedule_name for setting in (a, b) if setting.schedule is not None}
+    if a.group is None:
+        # A schedule that is named after the setting is compared, or reported as only in one plan.
+        names.discard(a.key)
+    return bool(names)
+
+
 def compare_curves(a: Curve, b: Curve, until: int | None) -> CurveDiff:
-    """Compares the values before step `until`, or else to well past the last breakpoint."""
+    """Compares the values before step `until`, or by default to well past the last breakpoint."""
     if until is None:
         until = _HORIZONS_COMPARED * max(sampling.horizon(a, None), sampling.horizon(b, None))
     length = min(until, limits.LAST_STEP)
@@ -217,12 +260,12 @@ def compare_curves(a: Curve, b: Curve, until: int | None) -> CurveDiff:
     sampled = not sample.is_complete
     values_a = sampling.evaluate(a, sample.steps)
     values_b = sampling.evaluate(b, sample.steps)
-    rounding_near_zero = _CANCELLATION * max(_largest_size(values_a), _largest_size(values_b))
+    atol = _CANCELLATION_ERROR * max(sampling.max_abs(values_a), sampling.max_abs(values_b))
 
     def gaps_between(in_a: Values, in_b: Values) -> Values:
-        """0 where the values are the same. A NaN on one side only is the largest of all gaps."""
+        """Returns 0 where the values are equal, and infinity where only one of them is NaN."""
         with np.errstate(all="ignore"):
-            same = np.isclose(in_a, in_b, rtol=TOLERANCE, atol=rounding_near_zero, equal_nan=True)
+            same = np.isclose(in_a, in_b, rtol=TOLERANCE, atol=atol, equal_nan=True)
             return np.where(same, 0, np.nan_to_num(np.abs(in_a - in_b), nan=np.inf))
 
     def gap_sizes(steps: StepArray) -> Values:
@@ -237,11 +280,40 @@ def compare_curves(a: Curve, b: Curve, until: int | None) -> CurveDiff:
     differing = sample.steps[gaps > 0]
     if len(differing) == 0:
         return CurveDiff(steps=length, first=None, largest=None, sampled=sampled)
-    largest = sample.highest(gap_sizes, gaps)
-    seen = sampling.distinct(differing, np.array([largest]))
-    first = sample.first(lambda steps: gap_sizes(steps) > 0, seen)
+    largest = sample.argmax(gap_sizes, gaps)
+    hits = sampling.union(differing, np.array([largest]))
+    first = sample.find_first(lambda steps: gap_sizes(steps) > 0, hits)
     return CurveDiff(steps=length, first=gap_at(first), largest=gap_at(largest), sampled=sampled)
 
 
-def _largest_size(values: Values) -> float:
-    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+class ScheduleDiff(NamedTuple):
+    """The result of `compare_schedules`.
+
+    Attributes:
+        first_step: The first step at which the schedules may differ, or None if there is none.
+        sampled: Whether only a sample of the steps was compared.
+    """
+
+    first_step: int | None
+    sampled: bool = False
+
+
+def compare_schedules(a: BaseSchedule, b: BaseSchedule, until: int) -> ScheduleDiff:
+    """Compares two schedules before step `until`, for any history of their dev metrics."""
+    rules_a = [tracker.rule for _, tracker in a.Trackers()]
+    rules_b = [tracker.rule for _, tracker in b.Trackers()]
+    if rules_a != rules_b:
+        return ScheduleDiff(first_step=0)
+    factors = _DEV_FACTORS if rules_a else (1,)
+    for factor in factors:
+        curve_a, curve_b = with_dev_factor(a, factor).curve, with_dev_factor(b, factor).curve
+        result = compare_curves(curve_a, curve_b, until)
+        if result.first is not None:
+            return ScheduleDiff(result.first.step, result.sampled)
+    return ScheduleDiff(None, result.sampled)
+
+
+def with_dev_factor(schedule: BaseSchedule, factor: float) -> BaseSchedule:
+    """Returns a view of the schedule in which each `DevBased` has this factor at every step."""
+    drops = [[(0, factor)] for _ in schedule.Trackers()]
+    return replayed(schedule, drops) if drops else schedule

@@ -1,29 +1,32 @@
-"""How round a number is, and the round numbers near it."""
+"""Counts a number's significant digits, and rounds to a given count."""
 
 import math
 
 MOST_DIGITS = 15
-"""Any number with this many digits comes back from float64 as it was written."""
+"""Any decimal with this many significant digits survives a round trip through float64."""
 
 
 def digits(value: float) -> int:
-    """How many significant digits it takes to write a number."""
+    """Returns the number of significant digits, without trailing zeros."""
     mantissa, _, _ = f"{abs(value):.{MOST_DIGITS - 1}e}".partition("e")
     return len(mantissa.replace(".", "").rstrip("0"))
 
 
 def nearest(value: float, count: int) -> float:
-    """The nearest number of `count` digits."""
+    """Rounds to `count` significant digits."""
     return float(f"{value:.{count}g}")
 
 
 def neighbours(value: float, count: int, *, whole: bool = False) -> list[float]:
-    """The numbers of `count` digits on either side of a value, the nearer first."""
+    """Rounds down and up to `count` significant digits, and returns the nearer result first.
+
+    With `whole`, both results are integers.
+    """
     if not 1e-290 < abs(value) < 1e300:
-        return []
+        return []  # 0 has no logarithm, and the power of ten below must fit in a float.
     exponent = math.floor(math.log10(abs(value))) - count + 1
     if whole:
         exponent = max(exponent, 0)
     below = math.floor(value / 10.0**exponent)
     pair = [float(f"{multiple}e{exponent}") for multiple in (below, below + 1)]
-    return sorted(pair, key=lambda each: abs(each - value))
+    return sorted(pair, key=lambda rounded: abs(rounded - value))

@@ -1,4 +1,4 @@
-"""Calls a user's own function of the step, and finds the usual reasons why it differs."""
+"""Evaluates a user's reference function, and diagnoses the usual causes of a mismatch."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,14 +8,14 @@ import numpy as np
 
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
 from lingsched.plan.sampling import StepArray, Values
-from lingsched.testing.tolerance import Tolerance, float32_rounding
+from lingsched.testing.tolerance import Tolerance, float32_error
 
 Function: TypeAlias = Callable[[int], SupportsFloat]
 
 
 @runtime_checkable
 class LambdaLR(Protocol):
-    """PyTorch's scheduler of that name, told by its look so as not to import PyTorch."""
+    """PyTorch's scheduler of that name, recognised by its attributes, without importing PyTorch."""
 
     base_lrs: list[Any]
     lr_lambdas: list[Any]
@@ -24,24 +24,24 @@ class LambdaLR(Protocol):
 Reference: TypeAlias = Function | LambdaLR
 
 
-class CallError(Exception):
-    """The reference gave no number at some step. Its own error, if any, is the cause."""
+class ReferenceCallError(Exception):
+    """The reference did not return a number. Any exception that it raised is the `__cause__`."""
 
 
-class Answers(NamedTuple):
-    """A reference's value at each step, and whether it gave any of them in float32."""
+class ReferenceValues(NamedTuple):
+    """A reference's value at each step, and whether it returned any of them in float32."""
 
     values: Values
     in_float32: bool
 
 
 def as_function(reference: object) -> Function:
-    """What a user has given as the reference for one schedule."""
+    """Validates the reference for one schedule, and returns it as a function of the step."""
     if isinstance(reference, LambdaLR):
-        # `MultiplicativeLR` has the same attributes, and multiplies its factors up.
+        # `MultiplicativeLR` has the same attributes, but its factors are cumulative.
         if not any(cls.__name__ == "LambdaLR" for cls in type(reference).__mro__):
             raise ConfigError(
-                f"is a {type(reference).__name__}, and no LambdaLR. Step it to list its rates, and "
+                f"is a {type(reference).__name__}, not a LambdaLR. Step it to list its rates, and "
                 "pass `rates.__getitem__` with `steps=range(len(rates))`",
                 "reference",
             )
@@ -60,7 +60,7 @@ def as_function(reference: object) -> Function:
     return reference
 
 
-def call(function: Function, steps: StepArray) -> Answers:
+def evaluate(function: Function, steps: StepArray) -> ReferenceValues:
     """Calls the reference with each step in turn, as a plain int."""
     values = []
     dtypes = set()
@@ -68,38 +68,42 @@ def call(function: Function, steps: StepArray) -> Answers:
         try:
             value = function(step)
         except Exception as error:
-            raise CallError(
+            raise ReferenceCallError(
                 f"at step {step:,}, the reference raised {error!r}.\n"
                 "It is called with one int, counted from 0. `steps=` chooses which."
             ) from error
-        values.append(_number(value, step))
+        values.append(_to_float(value, step))
         dtypes.add(getattr(value, "dtype", None))
-    return Answers(np.array(values), any("float32" in str(dtype) for dtype in dtypes))
+    return ReferenceValues(np.array(values), any("float32" in str(dtype) for dtype in dtypes))
 
 
-def _number(value: SupportsFloat, step: int) -> float:
-    # `float` would parse text. For an array, each library raises an error of its own choice.
+def _to_float(value: SupportsFloat, step: int) -> float:
+    # `float` would parse text. For an array, each library raises a different error.
     if hasattr(value, "__float__"):
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             return float(value)
-    raise CallError(f"at step {step:,}, the reference gave {brief(value)}, not one number.")
+    raise ReferenceCallError(
+        f"at step {step:,}, the reference gave {brief(value)}, not one number."
+    )
 
 
-def is_quick(function: Function) -> bool:
-    """Whether it computes in plain numbers, so that a million calls take about a second."""
+def is_fast(function: Function) -> bool:
+    """Returns whether the function returns plain numbers, so a million calls take about 1 s."""
     return isinstance(function(0), int | float | np.number)
 
 
-def one_step_off(function: Function, steps: StepArray, ours: Values, tolerance: Tolerance) -> str:
-    """Says so if the reference is the schedule one step early or late. Otherwise it is empty."""
+def off_by_one_hint(
+    function: Function, steps: StepArray, ours: Values, tolerance: Tolerance
+) -> str:
+    """Returns a hint if the reference is the schedule shifted by one step, or else `""`."""
     for shift, argument in ((1, "step + 1"), (-1, "step - 1")):
         # The reference need not be defined outside the steps that were asked for.
         inside = (steps + shift >= 0) & (steps + shift <= steps[-1])
         if len(np.unique(ours[inside])) < 2:
             continue  # A constant is the same under any shift, which explains nothing.
         try:
-            theirs = call(function, steps[inside] + shift).values
-        except CallError:
+            theirs = evaluate(function, steps[inside] + shift).values
+        except ReferenceCallError:
             continue
         if not tolerance.exceeded(steps[inside], ours[inside], theirs).any():
             return (
@@ -109,20 +113,22 @@ def one_step_off(function: Function, steps: StepArray, ours: Values, tolerance: 
     return ""
 
 
-def other_similarity(steps: StepArray, ours: Values, theirs: Values, tolerance: Tolerance) -> str:
-    """Says so if only rounding or a constant factor parts the two. Otherwise it is empty."""
+def rounding_or_scale_hint(
+    steps: StepArray, ours: Values, theirs: Values, tolerance: Tolerance
+) -> str:
+    """Returns a hint if the two differ only by rounding or a constant factor, or else `""`."""
     if not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
         return ""
-    if np.abs(ours - theirs).max() <= float32_rounding(ours):
+    if np.abs(ours - theirs).max() <= float32_error(ours):
         return (
-            "No gap is wider than float32's rounding of the peak. "
-            f"If the reference computes in float32, pass atol={2 * float32_rounding(ours):.0e}."
+            "No gap is larger than float32's rounding of the peak. "
+            f"If the reference computes in float32, pass atol={2 * float32_error(ours):.0e}."
         )
-    top = np.argmax(np.abs(ours))
-    if ours[top] == 0 or theirs[top] == 0 or len(np.unique(ours)) < 2:
+    peak = np.argmax(np.abs(ours))
+    if ours[peak] == 0 or theirs[peak] == 0 or len(np.unique(ours)) < 2:
         return ""
-    factor = ours[top] / theirs[top]
-    rescaled = Tolerance(tolerance.curve, tolerance.rtol, float32_rounding(ours))
+    factor = ours[peak] / theirs[peak]
+    rescaled = Tolerance(tolerance.curve, tolerance.rtol, float32_error(ours))
     if rescaled.exceeded(steps, ours, factor * theirs).any():
         return ""
     return (

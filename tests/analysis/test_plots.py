@@ -1,4 +1,4 @@
-"""Pictures, in files and in notebooks."""
+"""Plots, in files and in notebooks."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def test_a_panel_for_each_schedule_and_an_axis_in_tokens():
     assert last_x == pytest.approx(14.8e12, rel=1e-5)  # The config's `run.length`.
 
 
-def test_a_long_log_is_thinned_without_losing_a_spike():
+def test_a_long_log_is_downsampled_without_losing_a_spike():
     steps = np.arange(500_000)
     log = analysis.Log(steps, np.where(steps == 123_457, 9.0, 0.0))
     logged = points(analysis.plot({"t5": shipped("t5")}, logs={"learning_rate": log}), line=-1)

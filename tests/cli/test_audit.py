@@ -40,7 +40,7 @@ def test_it_says_what_was_left_out_and_how_much_is_covered(cli, write):
     assert result["convention"] == "updates are numbered from 0"
 
 
-def test_each_column_is_held_against_its_group(cli, write):
+def test_each_column_is_compared_with_its_group(cli, write):
     rates = [cosine(T), 10 * cosine(T), np.full(100, 0.02), cosine(T) / 8]
     columns = {f"lr/pg{index}": each for index, each in enumerate(rates)}
     result = audited(cli, write(CONFIG.rstrip() + GROUPS), write(csv(T, **columns), "log.csv"))
@@ -116,7 +116,7 @@ def test_a_trainers_checkpoint(cli, tmp_path, has_plan):
     assert finding["overrides"] == ["run.length=16"]
 
 
-def test_a_folder_that_is_no_checkpoint(cli, write, tmp_path):
+def test_a_folder_that_is_not_a_checkpoint(cli, write, tmp_path):
     for path in (tmp_path, write(CONFIG), tmp_path / "missing"):
         code, _, err = cli("audit", path)
         assert code == 2
@@ -134,7 +134,7 @@ def test_a_log_that_is_mostly_abandoned_says_so_first(cli, write):
     assert "(1 row, at step 0)" in out
 
 
-def test_columns_that_bear_the_names_of_schedules_are_held_against_those(cli, write):
+def test_columns_named_after_schedules_are_compared_with_those(cli, write):
     plan = write(
         "schedules: {learning_rate: {cls: Constant}, head_lr: {cls: Constant, value: 3}}\n"
         "optimizer:\n  name: sgd\n"

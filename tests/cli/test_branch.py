@@ -1,8 +1,11 @@
+"""`lingsched branch`."""
+
 import json
 
 import pytest
 
 import lingsched
+from lingsched.plan import sampling
 
 PLAN = """\
 run: {length: 1000}
@@ -22,6 +25,13 @@ def test_it_writes_the_plan_and_shows_what_changed(cli, write, tmp_path):
     assert new.read_text().startswith("# Branched from plan.yaml: --at 55% --cooldown 100\n")
     assert cli("diff", old, new, "--until", "550")[0] == 0
     assert cli("check", "--lint-only", "--strict", new)[0] == 0
+
+
+@pytest.mark.parametrize(("at", "coverage"), [(499, "every step"), (500, "a sample of the steps")])
+def test_it_says_whether_the_past_was_sampled(cli, write, tmp_path, monkeypatch, at, coverage):
+    monkeypatch.setattr(sampling, "BUDGET", 500)  # Steps 0 to 499.
+    _, out, _ = cli("branch", write(PLAN), "--at", at, "--cooldown", 100, "-o", tmp_path / "b.yaml")
+    assert f"the same values at {coverage} up to {at}" in out
 
 
 def test_every_flag_reaches_the_plan(cli, write, tmp_path):

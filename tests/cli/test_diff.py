@@ -7,9 +7,9 @@ import pytest
 from tests.support import CONFIGS
 
 
-# Both runs warm up until step 2,000 and part after it. 8B tokens is inside the warm-up.
+# Both runs warm up until step 2,000 and differ after it. 8B tokens is inside the warm-up.
 @pytest.mark.parametrize(("until", "expected_code"), [("2001", 0), ("2002", 1), ("8B tokens", 0)])
-def test_until_says_whether_a_checkpoint_may_go_on(cli, until, expected_code):
+def test_until_says_whether_a_checkpoint_can_resume(cli, until, expected_code):
     config = CONFIGS / "llama2_7b.yaml"
     lengths = ["--set", "run.length=10k", "--set-b", "run.length=2.1B examples"]
     code, out, _ = cli("diff", config, config, "--until", until, *lengths, "--format", "json")

@@ -41,7 +41,7 @@ def test_an_override_reaches_a_group(cli, write):
     assert [group["peak"] for group in json.loads(out)["optimizer"]["groups"]] == [3, 0.5]
 
 
-def test_nothing_is_said_of_an_optimizer_without_groups(cli):
+def test_an_optimizer_without_groups_is_not_printed(cli):
     config = CONFIGS / "one_cycle.yaml"
     for command in (["show", config], ["diff", config, config]):
         for style in ("text", "json"):
@@ -73,14 +73,14 @@ def test_diff_names_the_change(cli, write, change, expected_code, line):
     assert line in out.splitlines()
 
 
-def test_diff_sees_another_order(cli, write):
+def test_diff_reports_reordered_groups(cli, write):
     lines = PLAN.splitlines()
     lines[-2], lines[-1] = lines[-1], lines[-2]
     a = write(PLAN)
     b = write("\n".join(lines), "b.yaml")
     code, out, _ = cli("diff", a, b)
     assert code == 1
-    assert out.endswith("optimizer.groups: in another order, so they may take other weights\n")
+    assert out.endswith("optimizer.groups: in another order, so they may match other weights\n")
     _, out, _ = cli("diff", a, b, "--format", "json")
     assert json.loads(out)["optimizer"]["reordered"] is True
 

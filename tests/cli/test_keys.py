@@ -30,7 +30,7 @@ def test_a_nested_plan_gives_what_its_own_file_does(cli, write, nested, saved, c
     assert "is itself a plan" in err
 
 
-def test_one_key_passes_over_a_file_that_is_itself_a_plan(cli, nested, saved):
+def test_a_shared_key_is_ignored_for_a_file_that_is_itself_a_plan(cli, nested, saved):
     for a, b in [(nested, saved), (saved, nested)]:
         code, _, err = cli("diff", a, b, "--key", "train.plan")
         assert code == 0

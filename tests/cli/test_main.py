@@ -1,4 +1,4 @@
-"""What holds for the command line as a whole."""
+"""Behaviour that is common to all commands."""
 
 import importlib.metadata
 import subprocess
@@ -21,6 +21,7 @@ print([main(args) for args in (["show", path], ["check", path], ["values", path,
     assert out.endswith("[0, 0, 2]\n")
     assert "could not compare tf" in out
     assert "could not compare jax" in out
+    assert "could not compare torch" in out
     assert "'.[tf]'" in out
 
 

@@ -22,7 +22,7 @@ def test_progress_is_shown_on_a_terminal_only(cli, write, monkeypatch, is_termin
     assert code == 0
     assert "matches the plan (100,000 rows" in out
     if is_terminal:
-        assert re.search(r"\b[1-9]\d%", err)  # Some share between the start and the end.
+        assert re.search(r"\b[1-9]\d%", err)  # A percentage between the start and the end.
     else:
         assert err == ""
 

@@ -38,7 +38,7 @@ def shell(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "verdict", "unbuffered"),
+    ("line", "exit_code", "unbuffered"),
     [
         ("diff a.yaml b.yaml", 1, ""),
         ("diff a.yaml b.yaml", 1, "1"),
@@ -49,14 +49,14 @@ def shell(line):
         ("convert a.yaml", 0, "1"),
     ],
 )
-def test_a_closed_pipe_leaves_the_exit_code_as_it_is(monkeypatch, line, verdict, unbuffered):
+def test_a_closed_pipe_leaves_the_exit_code_as_it_is(monkeypatch, line, exit_code, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run([*LINGSCHED, *line.split()], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
-    assert done.returncode == verdict
+    assert done.returncode == exit_code
 
 
 @pytest.mark.parametrize(
@@ -78,8 +78,8 @@ def test_results_that_cannot_be_written_are_one_line_and_exit_2(line, cause):
 
 @pytest.mark.parametrize("redirection", ["2>&-", "2> /dev/full", "<&- 2>&-"])
 def test_messages_that_cannot_be_written_change_nothing_else(write, redirection):
-    write("schedules: {lr: {cls: DevBased}}", "remarkable.yaml")
-    done = shell(f"values remarkable.yaml --steps 0 {redirection}")
+    write("schedules: {lr: {cls: DevBased}}", "prints_a_note.yaml")
+    done = shell(f"values prints_a_note.yaml --steps 0 {redirection}")
     assert done.stdout == "step,lr\n0,1.0\n"
     assert done.returncode == 0
     done = shell(f"values missing.yaml {redirection}")
@@ -116,14 +116,14 @@ def command(request):
     return request.param.split()
 
 
-def is_whole(text):
+def is_complete(text):
     return text.endswith("</svg>\n") or ("version: 1\n" in text and "cls: " in text)
 
 
 def test_a_dash_is_stdout(cli, command, folder):
     code, out, err = cli(*command, "-o", "-")
     assert code == 0
-    assert is_whole(out)
+    assert is_complete(out)
     assert "wrote" not in err
     assert not (folder / "-").exists()
 
@@ -138,7 +138,7 @@ def test_a_fifo_gets_the_result_and_stays_one(cli, command, folder):
     assert code == 0
     assert fifo.is_fifo()
     reader.join()
-    assert is_whole(received[0])
+    assert is_complete(received[0])
 
 
 @pytest.mark.parametrize("old", ["short", "long " * 20_000], ids=["grows", "shrinks"])
@@ -146,7 +146,7 @@ def test_a_hard_link_stays_one(cli, command, folder, write, old):
     os.link(write(old, "one"), "other")
     cli(*command, "-o", "other")
     text = (folder / "one").read_text()
-    assert is_whole(text)
+    assert is_complete(text)
     assert old[:10] not in text
 
 
@@ -210,7 +210,7 @@ print(json.dumps(results))
 """
 
 
-def test_permissions_and_devices_count_as_they_do_in_a_shell(command, folder):
+def test_permissions_and_devices_behave_as_in_a_shell(command, folder):
     # pytest's own folders are closed to other users.
     with tempfile.TemporaryDirectory() as name:
         top = Path(name)
@@ -238,7 +238,7 @@ def test_permissions_and_devices_count_as_they_do_in_a_shell(command, folder):
             "/dev/full": refused("/dev/full", "No space left on device"),
         }
         assert (top / "read-only").read_text() == "old"
-        assert is_whole((top / "locked/open").read_text())
+        assert is_complete((top / "locked/open").read_text())
         assert (top / "roots").stat().st_uid == os.geteuid()
 
 

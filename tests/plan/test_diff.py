@@ -14,7 +14,7 @@ def plan(rate, length=None, **others):
     return lingsched.Plan.Params().Set(run={"length": length}, schedules=schedules).Instantiate()
 
 
-def test_two_spellings_of_one_curve_are_equal():
+def test_two_configs_of_one_curve_are_equal():
     parts = [line((0, 0), (2000, 3)), cosine(10**9 - 2000, 3)]
     a = plan(spec("Piecewise", boundaries=[2000], schedules=parts))
     b = plan(spec("WarmupCosineDecay", peak=3, warmup="2k", length="1B"))

@@ -1,13 +1,15 @@
-"""What lint, diff, plots and the outline make of an optimizer's groups."""
+"""An optimizer's groups: their listing, and their use in lint, diff, plots and the outline."""
 
 import pytest
 
 from lingsched import Plan, analysis
+from lingsched.plan import sampling
+from lingsched.plan.groups import rate_curves, setting_curves
 
 # From 0 up to 1 at step 20, and down to 0 at step 100.
 TRIANGLE = {"cls": "LinearRampupDecay", "peak": 20, "end": 100}
 HALF = {"cls": "Constant", "value": 0.5}
-# As a rate it rests on 0 and then jumps. As a decay or a momentum, that is no mistake.
+# As a rate it stays at 0 and then jumps. As a decay or a momentum, that is not a mistake.
 LATE = {"cls": "PiecewiseConstant", "boundaries": [50], "values": [0, 0.5]}
 
 EMBED = {"match": "embed", "lr_scale": 10}
@@ -24,6 +26,33 @@ def plan(groups=(), schedules=None, length=100, **section):
         )
         .Instantiate()
     )
+
+
+def test_the_listing_has_each_schedulable_setting_of_the_section_and_the_groups():
+    muon = {"match": "mlp", "name": "muon", "learning_rate": 0.25, "momentum": "half"}
+    listed = [
+        (setting.path, setting.schedule_name, sampling.evaluate(setting.curve(), [10]).item())
+        for setting in setting_curves(plan([muon | {"lr_scale": 3}], weight_decay=0.1))
+    ]
+    assert listed == [
+        ("optimizer.learning_rate", "learning_rate", 0.5),
+        ("optimizer.weight_decay", None, 0.1),
+        ("optimizer.beta1", None, 0.9),
+        ("optimizer.beta2", None, 0.999),
+        ("optimizer.groups[0].learning_rate", None, 0.75),
+        ("optimizer.groups[0].weight_decay", None, 0.1),
+        ("optimizer.groups[0].momentum", "half", 0.5),
+    ]
+
+
+def test_the_listed_rate_of_each_layer_is_the_assigned_one():
+    subject = plan([LAYERS])
+    _, rate = rate_curves(subject)
+    top_down = subject.optimizer.assign([f"blocks/{layer}/w" for layer in (3, 2, 1, 0)])
+    for depth, assignment in enumerate(top_down):
+        [listed] = sampling.evaluate(rate.curve(depth), [20])
+        assert listed == pytest.approx(0.5 * 0.8**depth)
+        assert listed == pytest.approx(assignment.rate(20))
 
 
 def test_the_outline_has_each_peak_and_only_the_settings_that_differ():
@@ -45,7 +74,7 @@ def faulty_schedules(subject):
     return {finding.field.split(".")[1] for finding in analysis.lint(subject)}
 
 
-def test_a_schedule_is_linted_as_what_it_is_followed_for():
+def test_a_schedule_is_linted_by_the_field_that_it_drives():
     schedules = {"main": LATE, "slow": LATE, "decay_with_lr": LATE, "spare_lr": LATE, "p": LATE}
     group = {"match": "x", "learning_rate": "slow", "weight_decay": "decay_with_lr"}
     subject = plan([group], schedules, learning_rate="main")
@@ -53,13 +82,13 @@ def test_a_schedule_is_linted_as_what_it_is_followed_for():
 
 
 @pytest.mark.parametrize("rate", ["main", 0.1])
-def test_a_decay_is_no_rate_even_where_no_name_says_lr(rate):
+def test_a_weight_decay_is_not_a_rate_even_if_no_name_contains_lr(rate):
     subject = plan(schedules={"main": HALF, "weight_decay": LATE}, learning_rate=rate)
     assert analysis.lint(subject) == []
 
 
 @pytest.mark.parametrize("earlier", ["embed", "", ".", ".*", "^.*$", "head|", "(bias)?", "$"])
-def test_a_group_that_can_take_no_weight_is_found(earlier):
+def test_a_shadowed_group_is_reported(earlier):
     subject = plan([{"match": "norm"}, {"match": earlier}, EMBED, EMBED])
     first, second = analysis.lint(subject)
     assert (first.code, first.field) == ("unreached", "optimizer.groups[2].match")
@@ -70,7 +99,7 @@ def test_a_group_that_can_take_no_weight_is_found(earlier):
 
 
 @pytest.mark.parametrize("earlier", ["embed/bias", "^$", r"\A\Z", "^(?!embed)", "^x*$", "(?<!.)$"])
-def test_a_group_that_may_take_a_weight_is_clean(earlier):
+def test_a_reachable_group_is_not_reported(earlier):
     subject = plan([{"match": earlier}, EMBED, {"match": ".*"}])
     assert subject.optimizer.assign(["embed.weight"], warn=False)[0].group == 1
     assert analysis.lint(subject) == []
@@ -98,7 +127,7 @@ def test_a_changed_value_of_a_group_is_located(before, change, name, gap):
     assert largest_gaps(found) == {f"optimizer.groups[0].{name}": gap}
 
 
-def test_two_spellings_of_a_groups_rate_are_equal():
+def test_a_scaled_schedule_equals_the_same_fixed_rate():
     scaled = plan([EMBED | {"learning_rate": "half"}])
     assert analysis.diff(scaled, plan([{"match": "embed", "learning_rate": 5}])).equal
 
@@ -141,12 +170,14 @@ def test_a_section_that_follows_another_rate_differs(rate_a, rate_b):
 
 
 def peaks_in_legend(axes):
-    """By label, the height of the line that has the look of that entry."""
+    """Returns the maximum of the line that each legend entry stands for, by its label."""
     legend = axes.get_legend()
     peaks = {}
     for text, sample in zip(legend.get_texts(), legend.get_lines(), strict=True):
-        look = (sample.get_color(), sample.get_linestyle())
-        line = next(line for line in axes.lines if (line.get_color(), line.get_linestyle()) == look)
+        style = (sample.get_color(), sample.get_linestyle())
+        line = next(
+            line for line in axes.lines if (line.get_color(), line.get_linestyle()) == style
+        )
         peaks[text.get_text()] = max(line.get_ydata())
     return peaks
 
@@ -175,7 +206,7 @@ def test_a_plot_has_each_rate_that_no_schedule_shows(length):
     assert max(rate.lines[-1].get_xdata()) == max(rate.lines[0].get_xdata())
 
 
-def test_fixed_rates_get_a_panel_and_a_long_legend_is_cut_short():
+def test_fixed_rates_get_a_panel_and_a_long_legend_is_truncated():
     pytest.importorskip("matplotlib")
     groups = [{"match": f"w{n}", "lr_scale": n} for n in range(2, 13)]
     _, axes = analysis.plot({"a": plan(groups, {"p": HALF}, learning_rate=0.5)}).axes

@@ -1,4 +1,4 @@
-"""Every lint has a plan that trips it, and a near miss that does not."""
+"""Every lint rule has a plan that triggers it, and a near miss that does not."""
 
 import typing
 
@@ -7,6 +7,8 @@ import pytest
 import lingsched
 from lingsched import analysis, converters, curves, schedule
 from lingsched.plan import LintCode
+from lingsched.plan.lint import amounts, decays
+from lingsched.plan.lint.base import CurveContext
 from tests.cases import constant, cosine, line, spec
 from tests.support import CONFIGS, params, public
 
@@ -21,7 +23,7 @@ def findings(rate, length=1000, **others):
     ]
 
 
-def pieces(boundaries, *schedules):
+def piecewise(boundaries, *schedules):
     return spec("Piecewise", boundaries=boundaries, schedules=list(schedules))
 
 
@@ -29,15 +31,15 @@ def table(boundaries, values):
     return spec("PiecewiseConstant", boundaries=boundaries, values=values)
 
 
-def least(*schedules):
+def minimum(*schedules):
     return spec("CombinedMinimum", schedules=list(schedules))
 
 
-def swing(steps):
+def torch_cosine(steps):
     return converters.from_torch("CosineAnnealingLR", 1, T_max=steps)
 
 
-def warm(steps):
+def warmup(steps):
     return line((0, 0), (steps, 1))
 
 
@@ -53,7 +55,7 @@ def product(*schedules):
     return spec("Product", schedules=list(schedules))
 
 
-def greatest(*schedules):
+def maximum(*schedules):
     return spec("CombinedMaximum", schedules=list(schedules))
 
 
@@ -65,7 +67,7 @@ def warm_cosine(**fields):
     return spec("WarmupCosineDecay", **({"peak": 1e-3, "warmup": 100} | fields))
 
 
-def plan_of(schedules, length=1000, **sections):
+def make_plan(schedules, length=1000, **sections):
     return lingsched.from_dict(
         {"run": {"length": length}, "schedules": schedules, **sections}
     ).Instantiate()
@@ -79,284 +81,304 @@ HALF_A_DECAY = {"start": 1, "to": 0.1, "length": 500}
 
 
 class Case(typing.NamedTuple):
-    """In a run of 1,000 steps, the rate `trips` has just this finding, and `near_miss` has none."""
+    """In a run of 1,000 steps, `triggers` has only this finding, and `near_miss` has none."""
 
     code: str
     step: int
     field: str
-    trips: dict
+    triggers: dict
     near_miss: dict
 
 
 CASES = [
     # float32 ends just below 2**128.
-    Case(code="not-finite", step=128, field="", trips=growth(2), near_miss=growth(1.01)),
+    Case(code="not-finite", step=128, field="", triggers=growth(2), near_miss=growth(1.01)),
     Case(
         code="negative",
         step=501,
         field="",
-        trips=line((0, 1), (1000, -1)),
+        triggers=line((0, 1), (1000, -1)),
         near_miss=line((0, 1), (1000, 0)),
     ),
     Case(
-        code="zero-rate", step=900, field=".total_steps", trips=cosine(900), near_miss=cosine(999)
+        code="zero-rate",
+        step=900,
+        field=".total_steps",
+        triggers=cosine(900),
+        near_miss=cosine(999),
     ),
-    Case(code="zero-rate", step=0, field="", trips=line((10, 0), (20, 1)), near_miss=warm(1)),
+    Case(code="zero-rate", step=0, field="", triggers=line((10, 0), (20, 1)), near_miss=warmup(1)),
     # The smallest normal float32 is 2**-126.
-    Case(code="zero-rate", step=127, field="", trips=growth(0.5), near_miss=growth(0.99)),
+    Case(code="zero-rate", step=127, field="", triggers=growth(0.5), near_miss=growth(0.99)),
     Case(
         code="jump",
         step=100,
         field=".boundaries[0]",
-        trips=pieces([100], warm(100), cosine(900, 1.5)),
-        near_miss=pieces([100], warm(100), cosine(900, 1)),
+        triggers=piecewise([100], warmup(100), cosine(900, 1.5)),
+        near_miss=piecewise([100], warmup(100), cosine(900, 1)),
     ),
     Case(
         code="jump",
         step=500,
         field=".boundaries[0]",
-        trips=pieces([500], cosine(500), cosine(500)),
+        triggers=piecewise([500], cosine(500), cosine(500)),
         near_miss=cosine(500, cyclical=True),
     ),
     Case(
         code="jump",
         step=7,
         field=".boundaries[0]",
-        trips=table([7], [1, 2]),
-        near_miss=pieces([1], warm(1), constant(1)),
+        triggers=table([7], [1, 2]),
+        near_miss=piecewise([1], warmup(1), constant(1)),
     ),
     Case(
         code="jump",
         step=500,
         field=".at",
-        trips=spec("Branch", schedule=constant(1), at=500, phases=[{"start": 2}]),
+        triggers=spec("Branch", schedule=constant(1), at=500, phases=[{"start": 2}]),
         near_miss=spec("Branch", schedule=constant(1), at=500, phases=[{"start": 1}]),
     ),
-    Case(code="warmup-too-long", step=1000, field=".limit", trips=warm(1000), near_miss=warm(999)),
+    Case(
+        code="warmup-too-long",
+        step=1000,
+        field=".limit",
+        triggers=warmup(1000),
+        near_miss=warmup(999),
+    ),
     # A Transformer peaks at step `warmup_steps - 1`, and its default is 4,000.
     Case(
         code="warmup-too-long",
         step=3999,
         field=".warmup_steps",
-        trips=spec("Transformer"),
+        triggers=spec("Transformer"),
         near_miss=spec("Transformer", warmup_steps=900),
     ),
     Case(
         code="peak-missed",
         step=200,
         field=".schedules[0].limit",
-        trips=pieces([100], warm(200), cosine(900, 0.5)),
-        near_miss=pieces([100], warm(100), cosine(900, 0.5)),
+        triggers=piecewise([100], warmup(200), cosine(900, 0.5)),
+        near_miss=piecewise([100], warmup(100), cosine(900, 0.5)),
     ),
     Case(
         code="peak-missed",
         step=500,
         field=".schedules[0].limit",
-        trips=least(warm(500), cosine(1000)),
-        near_miss=least(warm(20), cosine(1000)),
+        triggers=minimum(warmup(500), cosine(1000)),
+        near_miss=minimum(warmup(20), cosine(1000)),
     ),
     Case(
         code="peak-missed",
         step=499,
         field=".warmup_steps",
-        trips=spec("Transformer", warmup_steps=500, decay_end=400),
+        triggers=spec("Transformer", warmup_steps=500, decay_end=400),
         near_miss=spec("Transformer", warmup_steps=500, decay_end=600),
     ),
     Case(
         code="decay-cut-short",
         step=1001,
         field=".total_steps",
-        trips=cosine(1001),
+        triggers=cosine(1001),
         near_miss=cosine(1000),
     ),
     Case(
         code="decay-cut-short",
         step=5000,
         field=".total_steps",
-        trips=cosine(5000),
+        triggers=cosine(5000),
         near_miss=branch(cosine(5000)),
     ),
     Case(
-        code="cosine-climbs", step=600, field=".cyclical", trips=swing(600), near_miss=swing(1000)
+        code="cosine-climbs",
+        step=600,
+        field=".cyclical",
+        triggers=torch_cosine(600),
+        near_miss=torch_cosine(1000),
     ),
-    Case(code="cosine-climbs", step=601, field=".up", trips=swing(600.25), near_miss=swing(999.25)),
+    Case(
+        code="cosine-climbs",
+        step=601,
+        field=".up",
+        triggers=torch_cosine(600.25),
+        near_miss=torch_cosine(999.25),
+    ),
     Case(
         code="unreached",
         step=1000,
         field=".values[1]",
-        trips=table([1000], [2, 1]),
+        triggers=table([1000], [2, 1]),
         near_miss=table([999], [2, 1]),
     ),
     Case(
         code="unreached",
         step=5,
         field=".values[1]",
-        trips=table([5, 5], [3, 2, 1]),
+        triggers=table([5, 5], [3, 2, 1]),
         near_miss=branch(table([700], [2, 1])),
     ),
     Case(
         code="unreached",
         step=0,
         field=".schedules[1]",
-        trips=least(cosine(1000), constant(2)),
-        near_miss=least(cosine(1000), constant(0.9)),
+        triggers=minimum(cosine(1000), constant(2)),
+        near_miss=minimum(cosine(1000), constant(0.9)),
     ),
     Case(
         code="unreached",
         step=2000,
         field=".start_step",
-        trips=spec("Continuous", start_step=2000),
+        triggers=spec("Continuous", start_step=2000),
         near_miss=spec("Continuous", start_step=500),
     ),
     Case(
         code="warmup-too-long",
         step=2000,
         field=".schedules[0].limit",
-        trips=product(warm(2000), cosine(1000)),
-        near_miss=product(warm(100), cosine(1000)),
+        triggers=product(warmup(2000), cosine(1000)),
+        near_miss=product(warmup(100), cosine(1000)),
     ),
     Case(
         code="warmup-too-long",
         step=2000,
         field=".schedules[0].limit",
-        trips=least(warm(2000), cosine(1000)),
+        triggers=minimum(warmup(2000), cosine(1000)),
         near_miss=product(line((0, 0.9), (2000, 1)), cosine(1000)),
     ),
     Case(
         code="decay-rises",
         step=100,
         field=".final",
-        trips=warm_cosine(peak=3e-5, final=1e-4),
+        triggers=warm_cosine(peak=3e-5, final=1e-4),
         near_miss=warm_cosine(peak=1e-4, final=1e-4),
     ),
     Case(
         code="decay-rises",
         step=800,
         field=".final",
-        trips=spec("WarmupStableDecay", peak=1e-3, final=0.1, decay=200),
+        triggers=spec("WarmupStableDecay", peak=1e-3, final=0.1, decay=200),
         near_miss=spec("WarmupStableDecay", peak=1e-3, final=1e-4, decay=200),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".total_steps",
-        trips=cosine(500, 1e-3, 1e-5),
+        triggers=cosine(500, 1e-3, 1e-5),
         near_miss=cosine(850, 1e-3, 1e-5),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".length",
-        trips=warm_cosine(final=1e-5, length=500),
-        near_miss=pieces([500], warm_cosine(final=1e-5, length=500), constant(1e-5)),
+        triggers=warm_cosine(final=1e-5, length=500),
+        near_miss=piecewise([500], warm_cosine(final=1e-5, length=500), constant(1e-5)),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".phases[0]",
-        trips=phases(HALF_A_DECAY),
+        triggers=phases(HALF_A_DECAY),
         near_miss=phases(HALF_A_DECAY, {}),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".points[1]",
-        trips=spec("Interpolated", points=[(0, 1), (500, 0.1)]),
+        triggers=spec("Interpolated", points=[(0, 1), (500, 0.1)]),
         near_miss=spec("Interpolated", points=[(0, 1), (500, 0.1), (1000, 0.1)]),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".schedules[0].limit",
-        trips=greatest(line((0, 1), (1000, 0)), constant(0.5)),
-        near_miss=greatest(line((0, 1), (1000, 0)), constant(0.1)),
+        triggers=maximum(line((0, 1), (1000, 0)), constant(0.5)),
+        near_miss=maximum(line((0, 1), (1000, 0)), constant(0.1)),
     ),
     Case(
         code="decay-ends-early",
         step=500,
         field=".schedule.total_steps",
-        trips=spec("Held", schedule=cosine(450, 1, 0.1), every=100),
+        triggers=spec("Held", schedule=cosine(450, 1, 0.1), every=100),
         near_miss=table([100, 200], [1, 0.1, 0.01]),
     ),
     Case(
         code="decay-ends-early",
         step=200,
         field=".schedules[0]",
-        trips=greatest(spec("Continuous", start_step=0, half_life_steps=100), constant(0.25)),
+        triggers=maximum(spec("Continuous", start_step=0, half_life_steps=100), constant(0.25)),
         near_miss=spec("Transformer", warmup_steps=100, decay_end=200),
     ),
     Case(
         code="under-one-step",
         step=0,
         field=".at",
-        trips=branch(constant(1), at=0.9),
+        triggers=branch(constant(1), at=0.9),
         near_miss=branch(constant(1), at="90%"),
     ),
     Case(
         code="under-one-step",
         step=0,
         field=".warmup_steps",
-        trips=spec("Transformer", warmup_steps=0.1),
+        triggers=spec("Transformer", warmup_steps=0.1),
         near_miss=spec("Transformer", warmup_steps=1.0),
     ),
     Case(
         code="under-one-step",
         step=0,
         field=".schedules[1].boundaries[0]",
-        trips=product(constant(1), table([0.5], [2, 1])),
+        triggers=product(constant(1), table([0.5], [2, 1])),
         near_miss=product(constant(1), table([1.5], [0.5, 0.25])),
     ),
     Case(
         code="past-may-move",
         step=500,
         field=".original_length",
-        trips=branch(warm_cosine()),
+        triggers=branch(warm_cosine()),
         near_miss=branch(warm_cosine(), original_length=800),
     ),
     Case(
         code="past-may-move",
         step=500,
         field=".original_length",
-        trips=branch(cosine("100%")),
+        triggers=branch(cosine("100%")),
         near_miss=branch(cosine(800)),
     ),
     Case(
         code="past-may-move",
         step=500,
         field=".original_length",
-        trips=branch(spec("WarmupStableDecay", peak=1, decay=100)),
+        triggers=branch(spec("WarmupStableDecay", peak=1, decay=100)),
         near_miss=branch(phases({"start": 1, "length": 600}, {"to": 0})),
     ),
     Case(
         code="past-may-move",
         step=500,
         field=".schedules[1].original_length",
-        trips=product(spec("DevBased"), branch(warm_cosine())),
+        triggers=product(spec("DevBased"), branch(warm_cosine())),
         near_miss=branch(branch(warm_cosine(), at=300), original_length=800),
     ),
     Case(
         code="unreached",
         step=0,
         field=".schedules[1]",
-        trips=greatest(spec("DevBased"), constant(0.01), constant(0.1)),
-        near_miss=greatest(spec("DevBased"), constant(0.1)),
+        triggers=maximum(spec("DevBased"), constant(0.01), constant(0.1)),
+        near_miss=maximum(spec("DevBased"), constant(0.1)),
     ),
 ]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.code} at {case.step}")
 def test_a_mistake_and_its_near_miss(case):
-    assert findings(case.trips) == [(case.code, case.step, f"learning_rate{case.field}")]
+    assert findings(case.triggers) == [(case.code, case.step, f"learning_rate{case.field}")]
     assert findings(case.near_miss) == []
 
 
-def test_every_code_is_tripped():
+def test_every_code_has_a_case():
     of_whole_plans = {"out-of-range", "drives-nothing"}  # Their tests follow.
     assert {case.code for case in CASES} | of_whole_plans == set(typing.get_args(LintCode))
 
 
 @pytest.mark.parametrize(
-    ("name", "optimizer", "step", "trips", "near_miss"),
+    ("name", "optimizer", "step", "triggers", "near_miss"),
     [
         # The first line passes 1 at 1,000 * 0.1 / 0.6 steps, and the second 0 at half of the run.
         ("beta2", "adamw", 167, line((0, 0.9), (1000, 1.5)), line((0, 0.9), (1000, 0.999))),
@@ -365,18 +387,20 @@ def test_every_code_is_tripped():
         ("momentum", "sgd", 0, constant(1), constant(0)),
     ],
 )
-def test_a_scheduled_value_keeps_the_bounds_of_its_field(name, optimizer, step, trips, near_miss):
+def test_a_scheduled_value_keeps_the_bounds_of_its_field(
+    name, optimizer, step, triggers, near_miss
+):
     def found(value):
         schedules = {"learning_rate": constant(1), name: value}
-        return summary(plan_of(schedules, optimizer={"name": optimizer}))
+        return summary(make_plan(schedules, optimizer={"name": optimizer}))
 
-    assert found(trips) == [("out-of-range", "error", step, f"schedules.{name}")]
+    assert found(triggers) == [("out-of-range", "error", step, f"schedules.{name}")]
     assert found(near_miss) == []
 
 
 def test_the_bounds_follow_a_group_and_not_the_name():
     section = {"name": "adamw", "groups": [{"match": "head", "beta2": "head_lr"}]}
-    plan = plan_of({"learning_rate": constant(1), "head_lr": constant(1.5)}, optimizer=section)
+    plan = make_plan({"learning_rate": constant(1), "head_lr": constant(1.5)}, optimizer=section)
     [found] = analysis.lint(plan)
     assert found.problem == "the value reaches 1.5, and beta2 must be at least 0, below 1"
 
@@ -386,14 +410,14 @@ def test_the_bounds_follow_a_group_and_not_the_name():
 )
 def test_a_role_has_bounds(role, outside, inside):
     def found(value):
-        return summary(plan_of({"x": constant(value)}, roles={"x": role}))
+        return summary(make_plan({"x": constant(value)}, roles={"x": role}))
 
     assert found(outside) == [("out-of-range", "error", 0, "schedules.x")]
     assert found(inside) == []
 
 
 @pytest.mark.parametrize(
-    ("name", "meant"),
+    ("name", "field"),
     [
         ("beta_2", "beta2"),
         ("wd", "weight_decay"),
@@ -404,13 +428,13 @@ def test_a_role_has_bounds(role, outside, inside):
         ("wieght_decay", "weight_decay"),
     ],
 )
-def test_a_schedule_that_was_meant_for_the_optimizer(name, meant):
+def test_a_misnamed_optimizer_schedule_is_reported(name, field):
     schedules = {"learning_rate": constant(1), name: constant(0.5)}
-    [found] = analysis.lint(plan_of(schedules, optimizer={"name": "adamw"}))
+    [found] = analysis.lint(make_plan(schedules, optimizer={"name": "adamw"}))
     assert (found.code, found.field) == ("drives-nothing", f"schedules.{name}")
-    assert found.fix.startswith(f"Did you mean {meant}?")
-    assert summary(plan_of(schedules, optimizer={"name": "adamw", meant: name})) == []
-    assert summary(plan_of(schedules, optimizer={"name": "adamw"}, roles={name: "other"})) == []
+    assert found.fix.startswith(f"Did you mean {field}?")
+    assert summary(make_plan(schedules, optimizer={"name": "adamw", field: name})) == []
+    assert summary(make_plan(schedules, optimizer={"name": "adamw"}, roles={name: "other"})) == []
 
 
 @pytest.mark.parametrize(
@@ -428,14 +452,22 @@ def test_a_schedule_that_was_meant_for_the_optimizer(name, meant):
 def test_a_schedule_for_the_training_loop_may_drive_nothing(name):
     schedules = {"learning_rate": constant(1), name: constant(0.5)}
     for optimizer in ("adamw", "sgd"):
-        assert summary(plan_of(schedules, optimizer={"name": optimizer})) == []
+        assert summary(make_plan(schedules, optimizer={"name": optimizer})) == []
 
 
-def test_the_messages_name_the_cure():
-    [share] = analysis.lint(plan_of({"lr": branch(constant(1), at=0.9)}))
-    assert share.fix == "For a share of the run, write 90%."
-    [rises] = analysis.lint(plan_of({"lr": warm_cosine(peak=3e-5, final=1e-4, warmup=4)}, 24))
+def test_the_messages_give_the_fix():
+    [fraction] = analysis.lint(make_plan({"lr": branch(constant(1), at=0.9)}))
+    assert fraction.fix == "For a fraction of the run, write 90%."
+    [rises] = analysis.lint(make_plan({"lr": warm_cosine(peak=3e-5, final=1e-4, warmup=4)}, 24))
     assert rises.problem.startswith("final (0.0001) is above peak (3e-05)")
+
+
+def test_a_rule_on_a_curve_or_on_params_needs_no_plan():
+    context = CurveContext(params(cosine(2000)).Instantiate().curve, total_steps=1000)
+    [finding] = decays.check_decay_cut_short(context)
+    assert (finding.code, finding.step, finding.field) == ("decay-cut-short", 2000, "total_steps")
+    [finding] = amounts.check_fractional_steps(params(table([0.5], [2, 1])), path="lr")
+    assert (finding.code, finding.field) == ("under-one-step", "lr.boundaries[0]")
 
 
 def codes_and_fields(rate, **run):
@@ -444,12 +476,12 @@ def codes_and_fields(rate, **run):
 
 
 @pytest.mark.parametrize("length", [3_000_000, 4_000_000])
-def test_only_a_floor_of_lingvos_design_is_exempt_whatever_the_length(length):
+def test_only_lingvos_exponential_floors_are_exempt_at_any_length(length):
     def codes(rate):
         return [code for code, _ in codes_and_fields(rate, length=length)]
 
     assert codes(warm_cosine(final=1e-5, length=100_000)) == ["decay-ends-early"]
-    assert codes(greatest(growth(0.9999), constant(0.1))) == ["decay-ends-early"]
+    assert codes(maximum(growth(0.9999), constant(0.1))) == ["decay-ends-early"]
     assert codes(spec("Continuous")) == []
     assert codes(spec("LinearRampupExponentialDecay")) == []
 
@@ -458,7 +490,7 @@ TOKENS = {"length": "100B tokens", "batch_size": "4M tokens"}
 
 
 @pytest.mark.parametrize(
-    ("code", "step", "field", "trips", "near_miss"),
+    ("code", "step", "field", "triggers", "near_miss"),
     [
         (
             "decay-rises",
@@ -478,25 +510,25 @@ TOKENS = {"length": "100B tokens", "batch_size": "4M tokens"}
             "unreached",
             0,
             "schedules[1]",
-            least(cosine("100%"), constant(2)),
-            least(cosine("100%"), constant(0.9)),
+            minimum(cosine("100%"), constant(2)),
+            minimum(cosine("100%"), constant(0.9)),
         ),
         ("unreached", 50_000, "values[1]", table(["200%"], [2, 1]), table(["50%"], [2, 1])),
         (
             "warmup-too-long",
             50_000,
             "schedules[0].schedules[0].limit",
-            greatest(product(warm("200%"), cosine("100%")), constant(1e-6)),
-            greatest(product(warm("2%"), cosine("100%")), constant(1e-6)),
+            maximum(product(warmup("200%"), cosine("100%")), constant(1e-6)),
+            maximum(product(warmup("2%"), cosine("100%")), constant(1e-6)),
         ),
     ],
 )
-def test_the_rules_see_into_paced_and_answer_in_steps(code, step, field, trips, near_miss):
+def test_the_rules_apply_inside_paced_and_report_steps(code, step, field, triggers, near_miss):
     def found(rate):
         plan = {"run": TOKENS, "schedules": {"lr": spec("Paced", schedule=rate)}}
         return summary(lingsched.from_dict(plan).Instantiate())
 
-    [(found_code, _, found_step, path)] = found(trips)
+    [(found_code, _, found_step, path)] = found(triggers)
     assert (found_code, found_step, path) == (code, step, f"schedules.lr.schedule.{field}")
     assert found(near_miss) == []
 
@@ -532,14 +564,14 @@ def test_an_end_above_the_peak(field, ending_on):
 @pytest.mark.parametrize("cls", ["CombinedMaximum", "Sum"])
 def test_a_low_floor_does_not_hide_a_long_warmup(cls):
     def found(other):
-        rate = spec(cls, schedules=[product(warm("200%"), cosine("100%", 1e-3)), other])
+        rate = spec(cls, schedules=[product(warmup("200%"), cosine("100%", 1e-3)), other])
         return codes_and_fields(rate, length=1000)
 
     assert found(constant(1e-6)) == [("warmup-too-long", "schedules[0].schedules[0].limit")]
     assert found(cosine(1000, 2e-4)) == []
 
 
-def test_a_share_written_as_steps_in_the_run():
+def test_a_fraction_written_as_steps_in_the_run():
     def found(until, over):
         stages = [{"size": 4, "until": until}, {"size": 8}]
         ramp = {"start": 2, "increment": 1, "over": over}
@@ -587,7 +619,7 @@ class Renamed(schedule.BaseSchedule):
         return curves.Switch([2000], [capped, curves.Constant(1).within("tail")], field="turn")
 
 
-def test_no_rule_goes_by_the_name_of_a_field():
+def test_no_rule_depends_on_the_name_of_a_field():
     assert findings(Renamed.Params()) == [
         ("unreached", 0, "learning_rate.cap"),
         ("peak-missed", 200, "learning_rate.climb"),
@@ -595,7 +627,7 @@ def test_no_rule_goes_by_the_name_of_a_field():
     ]
 
 
-def test_a_value_that_is_no_rate_may_jump_and_rest_on_0():
+def test_a_value_that_is_not_a_rate_may_jump_and_stay_at_0():
     assert findings(constant(1), weight_decay=table([500], [0, 0.1])) == []
 
 

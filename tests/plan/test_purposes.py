@@ -4,22 +4,23 @@ import pytest
 
 import lingsched
 from lingsched.errors import ConfigError
-from lingsched.plan.purposes import Purpose, purposes
+from lingsched.plan.purposes import infer_purposes
+from lingsched.schedule.purpose import Purpose
 from tests.cases import constant, spec
 
 FLAT = constant(0.5)
 SIGMOID = spec("InverseSigmoid", k=10)
 
 
-def found(schedules, **sections):
-    return purposes(lingsched.from_dict({"schedules": schedules, **sections}).Instantiate())
+def purposes(schedules, **sections):
+    return infer_purposes(lingsched.from_dict({"schedules": schedules, **sections}).Instantiate())
 
 
-def test_the_optimizer_counts_for_more_than_a_class_or_a_name():
+def test_the_optimizer_takes_precedence_over_a_class_or_a_name():
     groups = [{"match": "head", "learning_rate": "head"}]
     section = {"name": "adamw", "weight_decay": "lr_like", "groups": groups}
     schedules = {"learning_rate": FLAT, "lr_like": FLAT, "head": SIGMOID, "beta1": FLAT, "t": FLAT}
-    assert found(schedules, optimizer=section) == {
+    assert purposes(schedules, optimizer=section) == {
         "learning_rate": Purpose.RATE,
         "lr_like": Purpose.DECAY,
         "head": Purpose.RATE,
@@ -28,9 +29,9 @@ def test_the_optimizer_counts_for_more_than_a_class_or_a_name():
     }
 
 
-def test_a_role_counts_for_more_than_a_class_or_a_name():
+def test_a_role_takes_precedence_over_a_class_or_a_name():
     roles = {"lr_mix": "other", "eta": "rate"}
-    assert found({"lr_mix": FLAT, "eta": SIGMOID, "t": FLAT}, roles=roles) == {
+    assert purposes({"lr_mix": FLAT, "eta": SIGMOID, "t": FLAT}, roles=roles) == {
         "lr_mix": Purpose.OTHER,
         "eta": Purpose.RATE,
         "t": None,
@@ -43,7 +44,7 @@ def test_a_class_keeps_its_purpose_in_a_branch_but_not_when_scaled():
         "branched": spec("Branch", schedule=SIGMOID, at=5, phases=[{"to": 0, "length": 5}]),
         "scaled": spec("Scaled", schedule=SIGMOID, factor=1e-3),
     }
-    assert found(schedules) == {
+    assert purposes(schedules) == {
         "ema": Purpose.MOMENTUM,
         "branched": Purpose.PROBABILITY,
         "scaled": Purpose.RATE,
@@ -51,8 +52,11 @@ def test_a_class_keeps_its_purpose_in_a_branch_but_not_when_scaled():
 
 
 def test_names_are_the_last_resort():
-    assert found({"disc_lr": FLAT, "color": FLAT}) == {"disc_lr": Purpose.RATE, "color": None}
-    assert found({"a": FLAT, "momentum": FLAT}) == {"a": Purpose.RATE, "momentum": Purpose.MOMENTUM}
+    assert purposes({"disc_lr": FLAT, "color": FLAT}) == {"disc_lr": Purpose.RATE, "color": None}
+    assert purposes({"a": FLAT, "momentum": FLAT}) == {
+        "a": Purpose.RATE,
+        "momentum": Purpose.MOMENTUM,
+    }
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_names_are_the_last_resort():
 )
 def test_a_wrong_role_is_refused(roles, message):
     with pytest.raises(ConfigError, match=message):
-        found({"learning_rate": FLAT, "keep": FLAT}, optimizer={"name": "sgd"}, roles=roles)
+        purposes({"learning_rate": FLAT, "keep": FLAT}, optimizer={"name": "sgd"}, roles=roles)
 
 
 def test_roles_are_saved(tmp_path):

@@ -6,7 +6,7 @@ from lingsched.plan.round_numbers import digits, neighbours
 
 
 @pytest.mark.parametrize(("value", "count"), [(0, 0), (0.009, 1), (9.3, 2), (-40_150, 4)])
-def test_digits_are_those_that_one_writes(value, count):
+def test_significant_digits_exclude_trailing_zeros(value, count):
     assert digits(value) == count
 
 

@@ -9,7 +9,7 @@ import pytest
 import lingsched
 from lingsched import analysis
 from lingsched.plan import sampling
-from lingsched.plan.profiles import sampled_schedules
+from lingsched.plan.lint import sampled_schedules
 
 SMALL_BUDGET = 8000
 SEEDS = range(42)
@@ -79,7 +79,7 @@ def random_rate(seed):
 
 
 @pytest.fixture
-def plan_of(tmp_path):
+def make_plan(tmp_path):
     def make(rate, length):
         run = {"length": length, "batch_size": [{"size": 4, "until": 9000}, {"size": 8}]}
         path = tmp_path / "plan.json"
@@ -102,9 +102,9 @@ def at_one_phase(rng, usual, odd):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_landmarks_agree_with_every_step(seed, plan_of, small_budget):
+def test_landmarks_agree_with_every_step(seed, make_plan, small_budget):
     _, length, rate = random_rate(seed)
-    schedule = plan_of(rate, length)["lr"]
+    schedule = make_plan(rate, length)["lr"]
     values = schedule(np.arange(length))
     found = analysis.landmarks(schedule, length)
     assert found.sampled
@@ -118,7 +118,7 @@ def test_landmarks_agree_with_every_step(seed, plan_of, small_budget):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_diff_agrees_with_every_step(seed, plan_of, small_budget):
+def test_diff_agrees_with_every_step(seed, make_plan, small_budget):
     rng, length, rate = random_rate(seed)
     late = rng.randint(length // 2, length - 2000)
     change = rng.choice(
@@ -129,8 +129,8 @@ def test_diff_agrees_with_every_step(seed, plan_of, small_budget):
             at_one_phase(rng, 1.0, table([late, late + 900], [1.0, 1.01, 1.0])),
         ]
     )
-    a = plan_of(rate, length)
-    b = plan_of(combine("Product", rate, change), length)
+    a = make_plan(rate, length)
+    b = make_plan(combine("Product", rate, change), length)
     gaps = np.abs(a["lr"](np.arange(length)) - b["lr"](np.arange(length)))
     found = analysis.diff(a, b).curves["lr"]
     assert found.sampled
@@ -143,7 +143,7 @@ def test_diff_agrees_with_every_step(seed, plan_of, small_budget):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.slow
-def test_lint_agrees_with_every_step(seed, plan_of, monkeypatch):
+def test_lint_agrees_with_every_step(seed, make_plan, monkeypatch):
     rng, length, rate = random_rate(seed)
     late = rng.randint(length // 2, length - 2000)
     lone_zeros = {"cls": "Triangular", "low": 0.0, "high": 1.0, "up": rng.randint(2, 200)}
@@ -156,7 +156,7 @@ def test_lint_agrees_with_every_step(seed, plan_of, monkeypatch):
             combine("Product", rate, at_one_phase(rng, 1.0, line(0, 1.0, length, -0.2))),
         ]
     )
-    plan = plan_of(faulty, length)
+    plan = make_plan(faulty, length)
     assert sampled_schedules(plan) == []
     from_every_step = analysis.lint(plan)
     monkeypatch.setattr(sampling, "BUDGET", SMALL_BUDGET)
@@ -164,18 +164,18 @@ def test_lint_agrees_with_every_step(seed, plan_of, monkeypatch):
     assert analysis.lint(plan) == from_every_step
 
 
-def test_the_samples_above_are_a_small_part_of_the_run(plan_of, small_budget):
+def test_the_samples_above_are_a_small_part_of_the_run(make_plan, small_budget):
     for seed in range(len(KINDS)):
         _, length, rate = random_rate(seed)
-        sample = sampling.Sample([plan_of(rate, length)["lr"].curve], length)
+        sample = sampling.Sample([make_plan(rate, length)["lr"].curve], length)
         assert len(sample.steps) < SMALL_BUDGET
 
 
 @pytest.mark.parametrize("period", [1000, 320, 7])
-def test_restarts_on_a_long_ramp(period, plan_of):
+def test_restarts_on_a_long_ramp(period, make_plan):
     length = 20_000_000
     restarts = {"cls": "CosineRestarts", "peak": 1.0, "period": period}
-    plan = plan_of(combine("Product", restarts, line(0, 0.0, length, 1.0)), length)
+    plan = make_plan(combine("Product", restarts, line(0, 0.0, length, 1.0)), length)
     found = analysis.landmarks(plan["lr"], length)
     last_restart = (length - 1) // period * period
     assert found.peak_step == last_restart
@@ -184,11 +184,11 @@ def test_restarts_on_a_long_ramp(period, plan_of):
     assert found.mean == pytest.approx((1 + 1 / period) / 4, rel=2e-3)
 
 
-def test_a_plot_of_very_many_restarts_is_their_envelope(plan_of):
+def test_a_plot_of_very_many_restarts_is_their_envelope(make_plan):
     pytest.importorskip("matplotlib")
     length = 20_000_000
     restarts = {"cls": "CosineRestarts", "peak": 1.0, "period": 1000}
-    plan = plan_of(combine("Product", restarts, line(0, 0.0, length, 1.0)), length)
+    plan = make_plan(combine("Product", restarts, line(0, 0.0, length, 1.0)), length)
     [axes] = analysis.plot({"": plan}).axes
     [band] = axes.collections
     steps, values = band.get_paths()[0].vertices.T
@@ -198,7 +198,7 @@ def test_a_plot_of_very_many_restarts_is_their_envelope(plan_of):
     assert "sample" in axes.get_title(loc="right")
 
 
-def test_a_short_run_is_not_sampled(plan_of):
-    plan = plan_of(line(0, 0.0, 10_000, 1.0), 10_000)
+def test_a_short_run_is_not_sampled(make_plan):
+    plan = make_plan(line(0, 0.0, 10_000, 1.0), 10_000)
     assert not analysis.landmarks(plan["lr"], 10_000).sampled
     assert not analysis.diff(plan, plan).curves["lr"].sampled

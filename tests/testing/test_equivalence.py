@@ -119,7 +119,7 @@ def test_sixteen_bits_are_compared_in_float32(jax):
     assert "jax" in assert_equivalent(RAMP.Copy().Set(dtype="bfloat16"))["LinearSchedule"].modes
 
 
-def test_python_against_numpy_is_no_pass(no_frameworks):
+def test_python_against_numpy_fails(no_frameworks):
     message = failure(RAMP)
     assert "LinearSchedule: nothing was compared" in message
     for name in ("tf", "jax", "torch"):
@@ -127,7 +127,7 @@ def test_python_against_numpy_is_no_pass(no_frameworks):
         assert f"pip install '.[{name}]'" in message
 
 
-def test_a_reference_is_no_pass_if_nothing_can_run_the_schedule(no_frameworks):
+def test_a_reference_fails_if_nothing_can_run_the_schedule(no_frameworks):
     message = failure(LateInJax.Params(), lambda step: 1.0)
     assert "nothing was compared" in message
     assert "Skipped python: LateInJax is written in raw tf and jax" in message
@@ -139,7 +139,7 @@ def test_each_schedule_of_a_plan_needs_something_to_compare(no_frameworks):
     assert message.startswith("b: nothing was compared")
 
 
-def test_nan_against_nan_is_no_pass(no_frameworks):
+def test_nan_against_nan_fails(no_frameworks):
     class Nan(schedule.BaseSchedule):
         def Curve(self, p):
             return curves.Callback(lambda step: float("nan"))
@@ -174,7 +174,7 @@ def test_a_required_framework_must_be_able_to_run_the_schedule(tf, jax):
         ({"reference": {"lr": [0.1]}}, "reference must be a function of the step"),
     ],
 )
-def test_a_wrong_argument_is_an_error_and_no_verdict(options, message):
+def test_a_wrong_argument_raises_a_config_error(options, message):
     plan = Plan.Params().Set(schedules={"lr": RAMP, "decay": RAMP})
     with pytest.raises(ConfigError, match=message):
         assert_equivalent(**{"schedule_or_plan": plan, **options})
@@ -199,8 +199,8 @@ def test_a_plain_reference_is_compared_at_every_step():
         assert_equivalent(flat, lambda step: 0.0 if step == 123_457 else 1.0)
 
 
-def test_a_multiplicative_scheduler_is_not_taken_for_a_lambda(torch):
+def test_a_multiplicative_scheduler_is_not_mistaken_for_lambda_lr(torch):
     optimizer = torch.optim.SGD([torch.ones(1)], lr=0.1)
     theirs = torch.optim.lr_scheduler.MultiplicativeLR(optimizer, lambda step: 0.95)
-    with pytest.raises(ConfigError, match="is a MultiplicativeLR, and no LambdaLR"):
+    with pytest.raises(ConfigError, match="is a MultiplicativeLR, not a LambdaLR"):
         assert_equivalent(schedule.Constant.Params().Set(value=0.095), theirs)

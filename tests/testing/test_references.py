@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from lingsched import ConfigError, Plan, Run, schedule
-from lingsched.testing import assert_equivalent, equivalence
+from lingsched.analysis import frameworks
+from lingsched.testing import assert_equivalent
 from tests.testing.test_equivalence import failure
 
 PEAK = 3e-4
@@ -24,10 +25,10 @@ def rate(step):
 
 
 @pytest.fixture(autouse=True)
-def only_on_the_host(monkeypatch):
-    """A reference meets only the first mode, so compiling the others would add nothing here."""
-    modes = {name: equivalence._MODES[name] for name in ("python", "numpy")}
-    monkeypatch.setattr(equivalence, "_MODES", modes)
+def host_modes_only(monkeypatch):
+    """A reference is compared with only the first mode, so the others would add nothing here."""
+    modes = {name: frameworks.MODES[name] for name in ("python", "numpy")}
+    monkeypatch.setattr(frameworks, "MODES", modes)
 
 
 @pytest.fixture
@@ -36,26 +37,26 @@ def cosine():
 
 
 def test_a_function_is_called_with_each_step_of_the_run_as_an_int(cosine):
-    seen = []
+    calls = []
 
     def reference(step):
-        seen.append(step)
+        calls.append(step)
         return rate(step)
 
     [compared] = assert_equivalent(cosine, reference).values()
-    assert seen == list(range(1000))
-    assert {type(step) for step in seen} == {int}
+    assert calls == list(range(1000))
+    assert {type(step) for step in calls} == {int}
     assert compared.steps == 1000
     assert compared.modes == ["python", "numpy", "reference"]
 
 
-def test_a_failure_names_the_first_step_and_the_widest_gap():
+def test_a_failure_names_the_first_step_and_the_largest_gap():
     plan = Plan.Params().Set(run={"length": 1000}, schedules={"a": COSINE, "b": COSINE})
     wrong = {50: 1.6e-4, 100: 5e-4}
     message = failure(plan, {"a": rate, "b": lambda step: wrong.get(step, rate(step))})
     assert message.splitlines() == [
         "b: at step 50, python gives 0.00015 and the reference gives 0.00016.",
-        "  The widest gap: at step 100, python gives 0.0003 and the reference gives 0.0005.",
+        "  The largest gap: at step 100, python gives 0.0003 and the reference gives 0.0005.",
         "  They differ at 2 of 1,000 steps compared (rtol=2e-05, atol=3e-16).",
     ]
 
@@ -119,7 +120,7 @@ def test_tiny_values_are_compared_too():
     assert "python gives 1e-15 and the reference gives 2e-15" in failure(tiny, lambda step: 2e-15)
 
 
-def test_a_bare_factor_is_told_from_a_rate(cosine):
+def test_a_constant_factor_is_diagnosed(cosine):
     assert "The schedule is 0.0003 times the reference" in failure(cosine, factor)
 
 
@@ -131,7 +132,7 @@ def test_optax(cosine):
     assert "They differ" in failure(cosine, reference, steps=steps, atol=0)
     assert "pass atol=3e-10" in failure(cosine, lambda step: float(reference(step)), steps=steps)
     longer = optax.warmup_cosine_decay_schedule(0, PEAK, 100, 1001)
-    # With x = pi (step - 100) / 900, they part by x tan(x / 2) / 901: 1.7e-5 at step 150.
+    # With x = pi (step - 100) / 900, they differ by x tan(x / 2) / 901: 1.7e-5 at step 150.
     assert "at step 200," in failure(cosine, longer, steps=steps)
 
 

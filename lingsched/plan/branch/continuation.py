@@ -1,4 +1,4 @@
-"""What each schedule does from the branch on."""
+"""Decides how each schedule continues from the branch on."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 from lingsched import units
 from lingsched.errors import ConfigError, under
-from lingsched.plan.branch.new_run import in_steps
-from lingsched.plan.branch.original_schedule import DIGITS, Course
-from lingsched.plan.branch.request import Request
+from lingsched.plan.branch.original_schedule import DIGITS, OriginalSchedule
+from lingsched.plan.branch.request import Request, format_steps
 from lingsched.plan.round_numbers import nearest
 from lingsched.run import Clock, Run
 
 Phase = dict[str, Any]
 
 
-class Future(NamedTuple):
+class Continuation(NamedTuple):
     """The fields of a `Branch` that say what follows the past. It has `phases` or `delay`."""
 
     at: float | str
@@ -24,13 +23,13 @@ class Future(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fork:
-    """Where the plan branches.
+class BranchPoint:
+    """The point at which the plan branches.
 
     Attributes:
-        request: What the user has asked for.
+        request: The arguments of `branch`.
         old_run: The run as it was planned.
-        clock: The place of the branch, in the new run.
+        clock: The position of the branch in the new run.
     """
 
     request: Request
@@ -42,14 +41,14 @@ class Fork:
         """The new run's number of steps."""
         return self.clock.run_end().step
 
-    def place(self, step: int) -> float | str:
-        """A step as a config has it. The branch's own stays as the user wrote it."""
-        return self.request.at if step == self.clock.step else in_steps(step)
+    def format_step(self, step: int) -> float | str:
+        """Formats a step for the config. The branch's own step keeps the user's text."""
+        return self.request.at if step == self.clock.step else format_steps(step)
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What the user has said of one rate. Whatever is None is left to the old plan."""
+class RateOptions:
+    """The user's choices for one rate. A field that is None follows the old plan."""
 
     shape: str | None = None
     power: float | None = None
@@ -57,91 +56,94 @@ class Wishes:
     warmup: Phase | None = None
 
     def phases(self, *later: Phase) -> list[Phase]:
-        """The new warm-up, if there is one, and then these."""
+        """Returns the new warm-up, if there is one, followed by the `later` phases."""
         return list(later) if self.warmup is None else [self.warmup, *later]
 
-    def decay(self, usual_shape: tuple[str, float | None], usual_final: float) -> Phase:
-        """The last phase, with the usual shape and final value where the user has chosen none."""
-        final = usual_final if self.final is None else self.final
-        shape, power = usual_shape if self.shape is None else (self.shape, self.power)
+    def decay(self, default_shape: tuple[str, float | None], default_final: float) -> Phase:
+        """Returns the last phase, with the defaults for whatever the user has not chosen."""
+        final = default_final if self.final is None else self.final
+        shape, power = default_shape if self.shape is None else (self.shape, self.power)
         if shape in ("exponential", "inverse_sqrt") and final <= 0:
             if self.shape is not None:
-                problem = f"must be above 0, which the shape {shape} never gets to"
+                problem = f"must be above 0, since the shape {shape} never reaches 0"
                 raise ConfigError(problem, "final")
             shape = "linear"
         return {"to": final or 0, "shape": shape, "power": power}  # `0` reads better than `0.0`.
 
 
-def of_rate(course: Course, fork: Fork, scale: float, *, is_main: bool) -> Future:
-    """A rate's future. The user's peak and final value are multiplied by `scale` for this rate."""
-    request = fork.request
-    wishes = _wishes(course, fork, scale)
-    start = fork.clock.step
-    if request.extend_to is not None and wishes.warmup is None:
-        # A run that is extended before its peak gets there first, as planned.
-        warmed_up = max(course.end_of_warmup(start), course.peak_step)
-        start = warmed_up if warmed_up < fork.end else start
-    level = course.at(start) if wishes.warmup is None else wishes.warmup["to"]
+def continue_rate(
+    original: OriginalSchedule, point: BranchPoint, scale: float, *, is_main: bool
+) -> Continuation:
+    """Continues a learning rate. The user's peak and final value are multiplied by `scale`."""
+    request = point.request
+    options = _rate_options(original, point, scale)
+    start = point.clock.step
+    if request.extend_to is not None and options.warmup is None:
+        # A run that is extended before its peak reaches the peak first, as planned.
+        warmup_end = max(original.end_of_warmup(start), original.peak_step)
+        start = warmup_end if warmup_end < point.end else start
+    level = original.at(start) if options.warmup is None else options.warmup["to"]
     if level == 0 and not is_main:
-        return Future(fork.place(start), phases=[{"to": 0}])  # As for weights that are frozen.
-    _check_decay(start, level, wishes)
+        return Continuation(point.format_step(start), [{"to": 0}])  # Frozen weights stay frozen.
+    _check_decay(start, level, options)
     if request.cooldown is not None:
-        return Future(request.at, wishes.phases(wishes.decay(("linear", None), 0)))
-    if course.end is None:
-        return _endless_extension(course, fork, start, wishes)
-    if wishes.final is None and course.is_cut_short():
+        return Continuation(request.at, options.phases(options.decay(("linear", None), 0)))
+    if original.end is None:
+        return _extend_unbounded(original, point, start, options)
+    if options.final is None and original.is_cut_short():
         warnings.warn(
-            f"the old run ends before its decay does, on {course.final():.4g}, and the new one "
-            "ends on that too. To end lower, give a final value.",
-            stacklevel=4,
+            f"the old run ends before its decay does, at {original.final():.4g}, and the new one "
+            "ends at that value too. To end lower, give a final value.",
+            stacklevel=5,
         )
-    is_in_trough = nearest(level, DIGITS) < course.final() and not course.is_on_plateau(start)
-    if is_in_trough and wishes == Wishes():
-        # As before a restart. There is no decay from here to the final value.
-        climb = {"to": course.final(), "until": in_steps(course.end)}
-        return Future(fork.place(start), [climb, {}] if start < course.end < fork.end else [climb])
-    return _extension(course, fork, start, wishes)
+    is_below_final = nearest(level, DIGITS) < original.final()
+    if is_below_final and not original.is_on_plateau(start) and options == RateOptions():
+        # As just before a restart. The rate cannot decay to its final value, so it climbs there.
+        climb = {"to": original.final(), "until": format_steps(original.end)}
+        phases = [climb, {}] if start < original.end < point.end else [climb]  # `{}` holds.
+        return Continuation(point.format_step(start), phases)
+    return _extend(original, point, start, options)
 
 
-def of_other(course: Course, fork: Fork) -> Future:
-    """The future of a schedule that is not a rate, such as a momentum.
+def continue_other(original: OriginalSchedule, point: BranchPoint) -> Continuation:
+    """Continues a schedule that is not a learning rate, such as a momentum.
 
-    It goes on as planned. If the run is extended, a ramp that was timed to end with the old run is
-    stretched or delayed to end with the new one.
+    The schedule continues as planned. If the run is extended, a ramp that was timed to end with the
+    old run is stretched or delayed to end with the new one.
     """
-    last_ramp = course.start_of_last_ramp()
-    if fork.request.cooldown is not None or last_ramp is None or last_ramp >= fork.end:
-        return Future(fork.request.at, delay=0)
-    return _extension(course, fork, max(fork.clock.step, last_ramp), Wishes())
+    last_ramp = original.start_of_last_ramp()
+    if point.request.cooldown is not None or last_ramp is None or last_ramp >= point.end:
+        return Continuation(point.request.at, delay=0)
+    return _extend(original, point, max(point.clock.step, last_ramp), RateOptions())
 
 
-def _wishes(course: Course, fork: Fork, scale: float) -> Wishes:
-    request = fork.request
+def _rate_options(original: OriginalSchedule, point: BranchPoint, scale: float) -> RateOptions:
+    request = point.request
     final = None if request.final is None else nearest(request.final * scale, DIGITS)
-    if request.extend_to is not None and course.end is not None and final == course.final():
-        final = None
+    if request.extend_to is not None and original.end is not None and final == original.final():
+        final = None  # Asking for the old final value overrides nothing.
     if request.warmup is None:
-        return Wishes(request.shape, request.power, final)
+        return RateOptions(request.shape, request.power, final)
     with under("warmup"):
-        warmed_up = fork.clock.after(request.warmup).step
-    if warmed_up >= fork.end:
-        problem = f"leaves no step to decay before the end at step {fork.end:,}. Shorten it"
+        warmup_end = point.clock.after(request.warmup).step
+    if warmup_end >= point.end:
+        problem = f"leaves no step to decay before the end at step {point.end:,}. Shorten it"
         raise ConfigError(problem, "warmup")
-    peak = course.peak if request.peak is None else nearest(request.peak * scale, DIGITS)
-    now = course.at(fork.clock.step)
-    if peak < nearest(now, DIGITS):
-        raise ConfigError(f"is below the rate at the branch, {now:.4g}. Raise it", "peak")
-    return Wishes(request.shape, request.power, final, {"to": peak, "length": request.warmup})
+    peak = original.peak if request.peak is None else nearest(request.peak * scale, DIGITS)
+    current = original.at(point.clock.step)
+    if peak < nearest(current, DIGITS):
+        raise ConfigError(f"is below the rate at the branch, {current:.4g}. Raise it", "peak")
+    return RateOptions(request.shape, request.power, final, {"to": peak, "length": request.warmup})
 
 
-def _check_decay(start: int, level: float, wishes: Wishes) -> None:
+def _check_decay(start: int, level: float, options: RateOptions) -> None:
     if level == 0:
         raise ConfigError(
             f"must be given, since the rate is 0 at step {start:,} and has nothing to decay from. "
             "Or branch at another step",
             "warmup",
         )
-    if wishes.final is not None and wishes.final > level:
+    if options.final is not None and options.final > level:
         raise ConfigError(
             f"is above the rate that it would decay from, {level:.4g}. "
             "Lower it, or ask for a warm-up to a higher peak",
@@ -149,51 +151,60 @@ def _check_decay(start: int, level: float, wishes: Wishes) -> None:
         )
 
 
-def _endless_extension(course: Course, fork: Fork, start: int, wishes: Wishes) -> Future:
-    if wishes.final is None:
+def _extend_unbounded(
+    original: OriginalSchedule, point: BranchPoint, start: int, options: RateOptions
+) -> Continuation:
+    """Extends a schedule that has no planned end."""
+    if options.final is None:
         raise ConfigError(
             "must be given, since the run has no length and so no final value. "
             "Or give the old length, with --set run.length=...",
             "final",
         )
-    return Future(fork.place(start), wishes.phases(wishes.decay(course.shape_of_decay(start), 0)))
+    decay = options.decay(original.decay_shape(start), 0)
+    return Continuation(point.format_step(start), options.phases(decay))
 
 
-def _extension(course: Course, fork: Fork, start: int, wishes: Wishes) -> Future:
-    assert course.end is not None
-    at = fork.place(start)
-    decay = wishes.decay(course.shape_of_decay(start), course.final())
-    if not course.is_on_plateau(start):
-        return Future(at, wishes.phases(decay))
-    end_of_plateau = course.end_of_plateau(start)
-    has_cooldown = end_of_plateau < course.end
-    delay = fork.end - max(course.end, start)
-    # With another batch size, what follows the plateau may take another number of steps.
-    cooldown = _steps_of_cooldown(fork, end_of_plateau, course.end) if has_cooldown else 0
-    keeps_its_steps = not has_cooldown or cooldown == course.end - end_of_plateau
-    if wishes == Wishes() and keeps_its_steps:
-        return Future(at, delay=in_steps(max(delay, 0)))
+def _extend(
+    original: OriginalSchedule, point: BranchPoint, start: int, options: RateOptions
+) -> Continuation:
+    """Extends a schedule: decays from `start`, or lengthens the plateau that `start` is on."""
+    assert original.end is not None
+    at = point.format_step(start)
+    decay = options.decay(original.decay_shape(start), original.final())
+    if not original.is_on_plateau(start):
+        return Continuation(at, options.phases(decay))
+    end_of_plateau = original.end_of_plateau(start)
+    has_cooldown = end_of_plateau < original.end
+    delay = point.end - max(original.end, start)
+    # With a new batch size, the cooldown may take a different number of steps.
+    cooldown = _cooldown_steps(point, end_of_plateau, original.end) if has_cooldown else 0
+    is_cooldown_unchanged = not has_cooldown or cooldown == original.end - end_of_plateau
+    if options == RateOptions() and is_cooldown_unchanged:
+        return Continuation(at, delay=format_steps(max(delay, 0)))
     if not has_cooldown:
-        return Future(at, wishes.phases(decay))
-    if course.start_of_last_ramp() != end_of_plateau:
+        return Continuation(at, options.phases(decay))
+    if original.start_of_last_ramp() != end_of_plateau:
         raise ConfigError(
             f"cannot be combined with a shape, a final value, a warm-up or a batch size here: the "
             f"plateau ends at step {end_of_plateau:,} with more than one decay to come, and those "
             "would be lost. Extend without them, and branch again in the last phase",
             "extend_to",
         )
-    warmed_up = start if wishes.warmup is None else fork.clock.after(wishes.warmup["length"]).step
-    if cooldown >= fork.end - warmed_up:
-        return Future(at, wishes.phases(decay))
-    return Future(at, wishes.phases({"until": in_steps(fork.end - cooldown)}, decay))
+    warmup_end = start
+    if options.warmup is not None:
+        warmup_end = point.clock.after(options.warmup["length"]).step
+    if cooldown >= point.end - warmup_end:
+        return Continuation(at, options.phases(decay))
+    return Continuation(at, options.phases({"until": format_steps(point.end - cooldown)}, decay))
 
 
-def _steps_of_cooldown(fork: Fork, start: int, end: int) -> int:
-    """The steps that the old ones from `start` until `end` become, in the unit of the length."""
-    if fork.request.batch_size is None:
+def _cooldown_steps(point: BranchPoint, start: int, end: int) -> int:
+    """Returns the cooldown's steps in the new run. It keeps its length in `extend_to`'s unit."""
+    if point.request.batch_size is None:
         return end - start
-    unit = units.unit_of(fork.request.extend_to)
-    amount = fork.old_run.consumed(end, unit) - fork.old_run.consumed(start, unit)
-    run = fork.clock.run
-    begins = run.time_at(units.Amount(run.consumed(fork.end, unit) - amount, unit))
-    return max(1, round(fork.end - begins))
+    unit = units.unit_of(point.request.extend_to)
+    amount = point.old_run.consumed(end, unit) - point.old_run.consumed(start, unit)
+    run = point.clock.run
+    new_start = run.time_at(units.Amount(run.consumed(point.end, unit) - amount, unit))
+    return max(1, round(point.end - new_start))

@@ -1,87 +1,56 @@
-"""The `run` of a branched plan: another end, perhaps another batch size, and the same past."""
+"""Builds the `run` of a branched plan: a new length, perhaps a new batch size, the same past."""
 
 import math
 from fractions import Fraction
-from typing import Any
 
 from lingsched import units
 from lingsched.errors import ConfigError, under
-from lingsched.plan.branch.request import Request
-from lingsched.run import Clock, Run, conversion
+from lingsched.plan.branch.request import Request, format_steps, percent_to_length_unit
+from lingsched.run import Clock, Run
 from lingsched.run.batches import BatchStage
 from lingsched.units import Amount
 
 
-def remove_shares(request: Request, old: Run) -> None:
-    """Writes out, in place, each `%` of the old run that the user has asked for."""
-    for name in ("at", "cooldown", "warmup"):
-        if request.Get(name) is not None:
-            with under(name):
-                request.Set(**{name: without_share(request.Get(name), old)})
-    with under("extend_to"):
-        request.extend_to = _in_unit_of_length(request.extend_to, old.params)
-
-
-def _in_unit_of_length(amount: Any, facts: Run.Params) -> Any:
-    """A `%` as that share of the run's length, in the length's own unit. Any other stays."""
-    if units.unit_of(amount) != "%":
-        return amount
-    return units.to_text(conversion.share_of_length(facts, units.parse(amount)))
-
-
-def without_share(amount: float | str, old: Run) -> float | str:
-    """An amount that will mean the same in a run of another length: a `%` becomes steps."""
-    if units.unit_of(amount) != "%":
-        return amount
-    return in_steps(old.step_at(amount))
-
-
-def in_steps(steps: int) -> int | str:
-    """A number of steps as a person would write it, such as `45k`."""
-    return units.to_text(Amount(Fraction(steps), "steps"))
-
-
-def new_run(old: Run, request: Request) -> Run:
-    """The run that `request` asks for. Its amounts must have been through `remove_shares`."""
-    facts = old.params.Copy()
-    _pin_batch_sizes(facts)
-    fork = fork_step(old, request)
+def build_run(old: Run, request: Request, step: int) -> Run:
+    """Returns the run that `request` asks for, which leaves the `old` run at `step`."""
+    run_params = old.params.Copy()
+    _pin_batch_stages(run_params)
     if request.batch_size is not None:
-        _change_batch_size(facts, old, request, fork)
-    # The batches come first, since they say how many steps an amount of tokens takes.
+        _change_batch_size(run_params, old, request, step)
+    # The batch sizes come first, since they determine how many steps an amount of tokens takes.
     with under("batch_size"):
-        endless = Run.from_params(facts.Set(length=None))
+        unbounded = Run.from_params(run_params.Set(length=None))
     if request.cooldown is not None:
-        facts.length = _end_of_cooldown(endless, request.at, request.cooldown)
-        return Run.from_params(facts)
+        run_params.length = _length_with_cooldown(unbounded, request.at, request.cooldown)
+        return Run.from_params(run_params)
     assert request.extend_to is not None
     with under("extend_to"):
-        steps = endless.step_at(request.extend_to)
-    _check_extension(old, fork, request.extend_to, steps)
-    return Run.from_params(facts.Set(length=request.extend_to))
+        new_total = unbounded.step_at(request.extend_to)
+    _check_extension(old, step, request.extend_to, new_total)
+    return Run.from_params(run_params.Set(length=request.extend_to))
 
 
-def fork_step(old: Run, request: Request) -> int:
-    """The step that `at` names, which must be one that the old run gets to."""
+def branch_step(old: Run, request: Request) -> int:
+    """Returns the step that `at` names. Raises if the old run does not reach that step."""
     with under("at"):
-        fork = old.step_at(request.at)
-    if old.total_steps is not None and fork > old.total_steps:
+        step = old.step_at(request.at)
+    if old.total_steps is not None and step > old.total_steps:
         raise ConfigError(
-            f"is step {fork:,}, and the run ends at step {old.total_steps:,}. Give the step of "
+            f"is step {step:,}, and the run ends at step {old.total_steps:,}. Give the step of "
             "a checkpoint, or the length that the run really had, with --set run.length=...",
             "at",
         )
-    return fork
+    return step
 
 
-def _check_extension(old: Run, fork: int, length: float | str, steps: int) -> None:
-    if steps <= fork:
+def _check_extension(old: Run, step: int, length: float | str, new_total: int) -> None:
+    if new_total <= step:
         raise ConfigError(
-            f"is step {steps:,}, which is not after the branch at step {fork:,}. "
+            f"is step {new_total:,}, which is not after the branch at step {step:,}. "
             "It is the length of the whole run, past included",
             "extend_to",
         )
-    # By the old batch size, since a larger one takes fewer steps for the same tokens.
+    # Counted with the old batch size, since a larger one takes fewer steps for the same tokens.
     if old.total_steps is not None and old.step_at(length) < old.total_steps:
         raise ConfigError(
             f"is less than the run's length, {old.params.length}. "
@@ -90,73 +59,73 @@ def _check_extension(old: Run, fork: int, length: float | str, steps: int) -> No
         )
 
 
-def _end_of_cooldown(run: Run, at: float | str, cooldown: float | str) -> float | str:
+def _length_with_cooldown(run: Run, at: float | str, cooldown: float | str) -> float | str:
     start, length = units.parse(at), units.parse(cooldown)
-    fork = Clock.of(run).after(at)
+    clock = Clock.of(run).after(at)
     with under("cooldown"):
-        end = fork.after(cooldown)
-    if end.step == fork.step:
+        end = clock.after(cooldown)
+    if end.step == clock.step:
         raise ConfigError(f"is {cooldown}, which is less than one step. Raise it", "cooldown")
     if start.unit == length.unit:
         return units.to_text(Amount(start.size + length.size, start.unit))
-    return in_steps(end.step)
+    return format_steps(end.step)
 
 
-def _pin_batch_sizes(facts: Run.Params) -> None:
-    """Writes out each `%` at which the batch size changes, since the length is about to."""
-    if facts.batch_ramp is not None:
-        facts.batch_ramp.over = _in_unit_of_length(facts.batch_ramp.over, facts)
-    if isinstance(facts.batch_size, list):
-        for stage in facts.batch_size:
-            stage.until = _in_unit_of_length(stage.until, facts)
+def _pin_batch_stages(run_params: Run.Params) -> None:
+    """Converts the percentages at which the batch size changes, before the length changes."""
+    if run_params.batch_ramp is not None:
+        run_params.batch_ramp.over = percent_to_length_unit(run_params.batch_ramp.over, run_params)
+    if isinstance(run_params.batch_size, list):
+        for stage in run_params.batch_size:
+            stage.until = percent_to_length_unit(stage.until, run_params)
 
 
-def _change_batch_size(facts: Run.Params, old: Run, request: Request, fork: int) -> None:
-    """Keeps the batch sizes before the branch, and puts the new one in the place of the rest."""
-    if facts.batch_size is None:
+def _change_batch_size(run_params: Run.Params, old: Run, request: Request, step: int) -> None:
+    """Keeps the batch sizes before the branch, and replaces the later ones by the new size."""
+    if run_params.batch_size is None:
         problem = "needs the old size too. Give that with --set run.batch_size=..."
         raise ConfigError(problem, "batch_size")
-    if facts.steps_per_epoch is not None:
-        _count_epochs_in_examples(facts, old)
-    if isinstance(facts.batch_size, list):
-        stages = facts.batch_size
+    if run_params.steps_per_epoch is not None:
+        _count_epochs_in_examples(run_params, old)
+    if isinstance(run_params.batch_size, list):
+        stages = run_params.batch_size
         starts = old.listed_stage_starts()
     else:
-        stages = [BatchStage().Set(size=facts.batch_size)]
+        stages = [BatchStage().Set(size=run_params.batch_size)]
         starts = [max([0, *old.batch_changes()])]
-    past = [stage for stage, start in zip(stages, starts, strict=True) if start < fork]
+    past = [stage for stage, start in zip(stages, starts, strict=True) if start < step]
     if not past:
-        # A ramp cannot stop halfway, so the stages that it has been through are written out.
-        past = _stages_before(old, fork, batch_unit(old))
-        facts.batch_ramp = None
+        # A ramp cannot stop halfway, so its completed stages are listed explicitly.
+        past = _stages_before(old, step, batch_unit(old))
+        run_params.batch_ramp = None
     if not past:
-        facts.batch_size = request.batch_size
+        run_params.batch_size = request.batch_size
         return
     past[-1].until = request.at
-    facts.batch_size = [*past, BatchStage().Set(size=request.batch_size)]
+    run_params.batch_size = [*past, BatchStage().Set(size=request.batch_size)]
 
 
-def _count_epochs_in_examples(facts: Run.Params, old: Run) -> None:
-    """An epoch takes another number of steps with another batch size."""
+def _count_epochs_in_examples(run_params: Run.Params, old: Run) -> None:
+    """Replaces `steps_per_epoch`, which a new batch size invalidates, by `examples_per_epoch`."""
     if old.batch_changes() or batch_unit(old) != "examples":
         raise ConfigError(
-            "would change run.steps_per_epoch. Put run.examples_per_epoch in its place",
+            "would change run.steps_per_epoch. Replace that by run.examples_per_epoch",
             "batch_size",
         )
     examples = old.consumed(old.time_at(units.parse("1 epoch")), "examples")
-    facts.Set(steps_per_epoch=None, examples_per_epoch=units.as_number(examples))
+    run_params.Set(steps_per_epoch=None, examples_per_epoch=units.as_number(examples))
 
 
 def batch_unit(run: Run) -> str:
-    """Whether the run's first batch size is written in `examples` or in `tokens`."""
+    """Returns the unit of the run's first batch size: `examples` or `tokens`."""
     size = run.params.Get("batch_size")
     return units.parse(size[0].size if isinstance(size, list) else size, units.BATCH_UNITS).unit
 
 
-def _stages_before(run: Run, fork: int, unit: str) -> list[BatchStage]:
+def _stages_before(run: Run, step: int, unit: str) -> list[BatchStage]:
     stages = []
-    for end in sorted({*run.batch_changes(), fork} - {0}):
-        if end <= fork:
+    for end in sorted({*run.batch_changes(), step} - {0}):
+        if end <= step:
             size = math.ceil(run.batch_size_at(end - 1, unit))
             written = size if unit == "examples" else units.to_text(Amount(Fraction(size), unit))
             stages.append(BatchStage().Set(size=written, until=end))

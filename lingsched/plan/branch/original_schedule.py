@@ -1,4 +1,4 @@
-"""What the old plan had in mind for one schedule, if no dev metric were to lower it."""
+"""Analyses a schedule of the old plan: its peak, plateau, decay shape and final value."""
 
 import math
 
@@ -7,72 +7,72 @@ import numpy as np
 from lingsched import curves
 from lingsched.curves import Placement, Role
 from lingsched.plan import sampling
-from lingsched.plan.branch.comparing import with_factor
+from lingsched.plan.diff import with_dev_factor
 from lingsched.plan.landmarks import landmarks
 from lingsched.plan.round_numbers import nearest
 from lingsched.schedule import BaseSchedule, ramps
 
 DIGITS = 12
-"""Enough to keep a value, and few enough to drop what rounding has added to `3e-05`."""
+"""Enough significant digits to keep a value, and few enough to drop rounding noise from `3e-05`."""
 
 
-class Course:
-    """A schedule as it was planned.
+class OriginalSchedule:
+    """A schedule as it was planned, with every `DevBased` factor at 1.
 
     Attributes:
         end: The step at which the plan ends: the run's length or, without one, the step from which
-            the value holds. None if it never does.
-        peak: The highest value.
+            the value is constant. None if there is no such step.
+        peak: The maximum value.
         peak_step: The first step with that value.
     """
 
     def __init__(self, schedule: BaseSchedule, total_steps: int | None) -> None:
-        self._schedule = with_factor(schedule, 1)
+        self._schedule = with_dev_factor(schedule, 1)
         self._curve = self._schedule.curve
-        self.end = self._end_of_change() if total_steps is None else total_steps
-        outline = landmarks(self._schedule, total_steps)
-        self.peak = nearest(outline.peak, DIGITS)
-        self.peak_step = outline.peak_step
+        self.end = self._constant_from() if total_steps is None else total_steps
+        summary = landmarks(self._schedule, total_steps)
+        self.peak = nearest(summary.peak, DIGITS)
+        self.peak_step = summary.peak_step
 
     def at(self, step: float) -> float:
-        """The value at a step."""
+        """Returns the value at a step."""
         return float(sampling.evaluate(self._curve, [step])[0])
 
     def final(self) -> float:
-        """The value that the last steps head for."""
+        """Returns the value that the schedule approaches at `end`."""
         assert self.end is not None
         if self.end == 0:
             return self.at(0)
-        [almost] = sampling.just_before(np.array([self.end], float))
-        last, limit, beyond = self.at(self.end - 1), self.at(almost), self.at(self.end)
+        [before_end] = sampling.just_before(np.array([self.end], float))
+        last, limit, beyond = self.at(self.end - 1), self.at(before_end), self.at(self.end)
         if abs(beyond - limit) <= abs(limit - last):
             return nearest(beyond, DIGITS)
-        # The value jumps as the run ends, as at a restart. What it was about to reach is known only
-        # to some digits of the way that it came, and those of a 0 are all noise.
+        # The value jumps as the run ends, as at a restart. The left limit is then accurate only
+        # to a few digits of the last step's change, so a limit of 0 is pure noise.
         if abs(limit) < 1e-5 * abs(last):
             return 0.0
         return nearest(limit, 6)
 
     def is_cut_short(self) -> bool:
-        """Whether the value would go on falling after the plan's end."""
+        """Returns whether the value would keep falling after the plan's end."""
         assert self.end is not None
         return nearest(self.at(self.end + self._stride(self.end)), DIGITS) < self.final()
 
     def start_of_last_ramp(self) -> int | None:
-        """Where a ramp begins that is timed to end with the plan, or None if none is."""
+        """Returns the start of a ramp that is timed to end with the plan, or None."""
         starts = []
-        for place in self._places():
-            ramp = place.curve
+        for placement in self._placements():
+            ramp = placement.curve
             if not isinstance(ramp, curves.Ramp) or ramp.start[1] == ramp.end[1]:
                 continue
-            stop = math.ceil(ramp.end[0] + place.offset)
+            stop = math.ceil(ramp.end[0] + placement.offset)
             # Some libraries' ramps end on the last step, and ours on the one after it.
-            if self.end in (stop, stop + 1) and stop <= place.stop:
-                starts.append(math.ceil(max(ramp.start[0] + place.offset, place.start)))
+            if self.end in (stop, stop + 1) and stop <= placement.stop:
+                starts.append(math.ceil(max(ramp.start[0] + placement.offset, placement.start)))
         return max(starts, default=None)
 
     def end_of_warmup(self, step: int) -> int:
-        """Where the warm-up ends that is under way at `step`, or else `step` itself."""
+        """Returns the end of the warm-up that is in progress at `step`, or else `step`."""
         if self.at(step + self._stride(step)) <= self.at(step):
             return step
         for mark in self._curve.breakpoints(self.end or math.inf):
@@ -81,14 +81,14 @@ class Course:
         return step
 
     def is_on_plateau(self, step: int) -> bool:
-        """Whether the value holds up to `step`, as before a cooldown, or from it on."""
+        """Returns whether the value is constant just before or just after `step`."""
         stride = self._stride(step)
-        holds_before = step >= stride and self.at(step - stride) == self.at(step)
-        has_more = self.end is None or step < self.end
-        return holds_before or (has_more and self.at(step + stride) == self.at(step))
+        is_flat_before = step >= stride and self.at(step - stride) == self.at(step)
+        has_next_step = self.end is None or step < self.end
+        return is_flat_before or (has_next_step and self.at(step + stride) == self.at(step))
 
     def end_of_plateau(self, step: int) -> int:
-        """The last step with the value of `step`, before the plan's end."""
+        """Returns the last step of the plateau at `step`, or the plan's end if that is earlier."""
         assert self.end is not None
         steps = sampling.sample(self._curve, max(self.end, step))
         steps = np.union1d(steps[steps > step], [step])
@@ -96,35 +96,35 @@ class Course:
         differing = np.flatnonzero(sampling.evaluate(self._curve, steps) != level)
         if len(differing) == 0:
             return max(self.end, step)
-        first = sampling.first(
-            lambda some: sampling.evaluate(self._curve, some) != level, steps, differing[0]
+        first = sampling.bisect_first(
+            lambda probes: sampling.evaluate(self._curve, probes) != level, steps, differing[0]
         )
         return first - 1
 
-    def shape_of_decay(self, step: int) -> tuple[str, float | None]:
-        """The fields `shape` and `power` of the ramp under way at `step`, or of the next fall."""
+    def decay_shape(self, step: int) -> tuple[str, float | None]:
+        """Returns the `shape` and `power` of the ramp at `step`, or else of the next decay."""
         shapes = []
-        for place in self._places():
-            node = place.curve
+        for placement in self._placements():
+            node = placement.curve
             if isinstance(node, curves.Waves):
-                shapes.append((place.stop, node.shape))
+                shapes.append((placement.stop, node.shape))
             elif isinstance(node, curves.Ramp) and node.start[1] != node.end[1]:
-                start = max(node.start[0] + place.offset, place.start)
-                stop = min(node.end[0] + place.offset, place.stop)
+                start = max(node.start[0] + placement.offset, placement.start)
+                stop = min(node.end[0] + placement.offset, placement.stop)
                 if node.end[1] < node.start[1] or start <= step < stop:
                     shapes.append((stop, node.shape))
-        # If all are over, as when a finished run warms up again, the last one serves.
-        to_come = [(stop, shape) for stop, shape in shapes if stop > step]
-        if to_come:
-            _, shape = min(to_come)
+        # If all ramps are over, as when a finished run warms up again, use the last one.
+        upcoming = [(stop, shape) for stop, shape in shapes if stop > step]
+        if upcoming:
+            _, shape = min(upcoming)
         elif shapes:
             _, shape = max(shapes)
         else:
-            return self._likest_shape(step), None
+            return self._closest_shape(step), None
         return ramps.name_of(shape) or ("linear", None)
 
-    def _likest_shape(self, step: int) -> str:
-        """For a decay that is a formula and no ramp, the shape that is nearest to it halfway."""
+    def _closest_shape(self, step: int) -> str:
+        """For a decay that is not a ramp, returns the shape that fits best at its midpoint."""
         if self.end is None:
             return "linear"
         first, last = self.at(step), self.final()
@@ -138,23 +138,24 @@ class Course:
         actual = self.at((step + self.end) / 2)
         return min(halfway, key=lambda shape: abs(halfway[shape] - actual))
 
-    def _places(self) -> list[Placement]:
-        places = self._curve.walk(self.end or math.inf)
-        return [place for place in places if place.start < place.stop]
+    def _placements(self) -> list[Placement]:
+        placements = self._curve.walk(self.end or math.inf)
+        return [placement for placement in placements if placement.start < placement.stop]
 
     def _stride(self, step: int) -> int:
-        """How far to look from `step` to see a trend. One stair of a decay is no plateau."""
+        """Returns the distance over which to measure a trend, so that a stair is not a plateau."""
         lengths = [
-            place.curve.length
-            for place in self._places()
-            if isinstance(place.curve, curves.Hold | curves.Stairs)
-            and place.start <= step <= place.stop
+            placement.curve.length
+            for placement in self._placements()
+            if isinstance(placement.curve, curves.Hold | curves.Stairs)
+            and placement.start <= step <= placement.stop
         ]
         # The top of a very long cosine is the same float for several steps.
         return math.ceil(max([1, step / 1e6, *lengths]))
 
-    def _end_of_change(self) -> int | None:
-        last_bend = math.ceil(max((mark.step for mark in self._curve.breakpoints()), default=0))
-        later = np.geomspace(last_bend + 1, 100 * (last_bend + 1000), num=100).round()
-        holds = (sampling.evaluate(self._curve, later) == self.at(last_bend)).all()
-        return last_bend if holds else None
+    def _constant_from(self) -> int | None:
+        """Returns the last breakpoint if the value is constant from there on, or else None."""
+        last_knot = math.ceil(max((mark.step for mark in self._curve.breakpoints()), default=0))
+        later = np.geomspace(last_knot + 1, 100 * (last_knot + 1000), num=100).round()
+        is_constant = (sampling.evaluate(self._curve, later) == self.at(last_knot)).all()
+        return last_knot if is_constant else None

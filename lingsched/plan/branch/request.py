@@ -1,29 +1,33 @@
-"""What a user may ask of a branch."""
+"""Parses and validates the arguments of `branch`, and converts their percentages."""
 
-from typing import Literal
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, Literal
 
-from lingsched.errors import ConfigError
+from lingsched import units
+from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import TypedParams, checking, field, required
+from lingsched.run import Run, conversion
 from lingsched.schedule import checks, ramps
-from lingsched.units import BatchSize, Steps
+from lingsched.units import Amount, BatchSize, Steps
 
 
 class Request(TypedParams):
-    """The arguments of `branch`. As Params, they are read and checked like a config's fields."""
+    """The arguments of `branch`. As Params, they are validated like a config's fields."""
 
     at: Steps = required(ge=0, doc="The step of the checkpoint.")
-    cooldown: Steps | None = field(None, gt=0, doc="How long after it the run ends.")
+    cooldown: Steps | None = field(None, gt=0, doc="The length of the run after `at`.")
     extend_to: Steps | None = field(None, gt=0, doc="The run's new length.")
-    shape: Literal[ramps.ShapeName, "inverse_sqrt"] | None = field(None, doc="Of the decay.")
+    shape: Literal[ramps.ShapeName, "inverse_sqrt"] | None = field(None, doc="The decay's shape.")
     power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
     final: float | None = field(None, ge=0, doc="The rate at the new end.")
     warmup: Steps | None = field(None, gt=0, doc="The length of a new warm-up.")
-    peak: float | None = field(None, gt=0, doc="The rate that it climbs to.")
+    peak: float | None = field(None, gt=0, doc="The rate at the end of that warm-up.")
     batch_size: BatchSize | None = field(None, doc="The batch size from the checkpoint on.")
 
 
-def checked(**arguments: object) -> Request:
-    """The request, unless its arguments are wrong or contradict each other."""
+def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
+    """Validates the arguments, and replaces each percentage of the `old` run by a fixed amount."""
     given = {name: value for name, value in arguments.items() if value is not None}
     request: Request = checking.from_plain(given, Request)
     checking.check(request)
@@ -35,4 +39,29 @@ def checked(**arguments: object) -> Request:
         raise ConfigError("must be given too, or the rate would jump to its new peak", "warmup")
     if request.shape is not None or request.power is not None:
         ramps.check_power(request.shape or "linear", request.power)
+    for name in ("at", "cooldown", "warmup"):
+        if request.Get(name) is not None:
+            with under(name):
+                request.Set(**{name: percent_to_steps(request.Get(name), old)})
+    with under("extend_to"):
+        request.extend_to = percent_to_length_unit(request.extend_to, old.params)
     return request
+
+
+def percent_to_length_unit(amount: Any, run_params: Run.Params) -> Any:
+    """Converts a percentage to the unit of the run's length. Returns other amounts unchanged."""
+    if units.unit_of(amount) != "%":
+        return amount
+    return units.to_text(conversion.share_of_length(run_params, units.parse(amount)))
+
+
+def percent_to_steps(amount: float | str, old: Run) -> float | str:
+    """Converts a percentage to steps, so that the amount means the same at any run length."""
+    if units.unit_of(amount) != "%":
+        return amount
+    return format_steps(old.step_at(amount))
+
+
+def format_steps(steps: int) -> int | str:
+    """Formats a number of steps for a config, such as `45k`."""
+    return units.to_text(Amount(Fraction(steps), "steps"))

@@ -1,41 +1,63 @@
-"""Finds what is probably a mistake in a plan, before it costs a run."""
+"""Finds likely mistakes in a plan, before they cost a run.
 
-from collections.abc import Iterator
+A rule is a function `check_...` that yields a `Finding` for each mistake. To add one:
+
+1. Write it in the file for its topic: `values`, `warmups`, `decays`, `unreached`, `branches`,
+   `amounts` or `optimizer`. `base` has what a rule takes and yields.
+2. List it in one of the tables below, according to what it takes.
+3. Add a new code to `LintCode` in `plan/__init__.py` and to the table in `docs/command-line.md`.
+4. Add a plan that triggers it, and a near miss, to `tests/plan/test_lint.py`.
+"""
+
+from collections.abc import Callable, Iterator
 
 from lingsched.errors import BackendError
-from lingsched.plan import Plan
-from lingsched.plan.lint import (
-    amounts,
-    branches,
-    decays,
-    optimizer,
-    seams,
-    unreached,
-    values,
-    warmups,
-)
-from lingsched.plan.lint.base import Survey
-from lingsched.plan.lint.finding import Finding
-from lingsched.plan.purposes import Purpose, purposes
+from lingsched.hyperparams import tree
+from lingsched.plan import Plan, sampling
+from lingsched.plan.lint import amounts, branches, decays, optimizer, unreached, values, warmups
+from lingsched.plan.lint.base import Finding, ScheduleContext
+from lingsched.plan.purposes import infer_purposes
+from lingsched.schedule.purpose import Purpose
 
 __all__ = ["Finding", "lint"]
 
-_RULES_FOR_RATES = [
-    values.negative,
-    values.zero_rate,
-    seams.jumps,
-    warmups.warmups,
-    decays.decays_cut_short,
-    decays.decays_that_rise,
-    decays.cosine_climbs,
+# Run on the Params of each schedule and of the run, with their path in the config.
+_PARAMS_RULES: list[Callable[[tree.Node, str], Iterator[Finding]]] = [
+    amounts.check_fractional_steps,
+]
+
+# Run on each schedule that NumPy can evaluate.
+_SCHEDULE_RULES: list[Callable[[ScheduleContext], Iterator[Finding]]] = [
+    values.check_not_finite,
+    values.check_out_of_range,
+    unreached.check_unreached_parts,
+    branches.check_unpinned_past,
+]
+
+# Run on those of them that are learning rates.
+_RATE_RULES: list[Callable[[ScheduleContext], Iterator[Finding]]] = [
+    values.check_negative,
+    values.check_zero_rate,
+    values.check_jumps,
+    warmups.check_warmups,
+    decays.check_decay_cut_short,
+    decays.check_decay_rises,
+    decays.check_cosine_climbs,
+    decays.check_decay_ends_early,
+]
+
+# Run once on the whole plan.
+_PLAN_RULES: list[Callable[[Plan], Iterator[Finding]]] = [
+    optimizer.check_shadowed_groups,
+    optimizer.check_unused_schedules,
 ]
 
 
 def lint(plan: Plan) -> list[Finding]:
-    """Looks for probable mistakes in a plan, as `lingsched check` does.
+    """Looks for likely mistakes in a plan, as `lingsched check` does.
 
-    Which rules apply to a schedule depends on what it is for: see `purposes`. Most concern learning
-    rates. A decay, a momentum and a probability are held to their bounds. Without `run.length`,
+    Which rules apply to a schedule depends on its role. Most concern learning rates. A weight
+    decay, a momentum and a probability are checked against their bounds. Without `run.length`,
     nothing is checked against the end of the run.
 
     >>> from lingsched import Plan, schedule
@@ -52,33 +74,37 @@ def lint(plan: Plan) -> list[Finding]:
         The errors and then the warnings, each in order of step, without the codes that the plan
         accepts. A field has at most one finding of each code.
     """
-    found: dict[tuple[str, str], Finding] = {}
-    for name, purpose in purposes(plan).items():
-        for finding in _in_schedule(plan, name, purpose):
-            # A part that repeats makes its mistake in every period. The first one is enough.
-            found.setdefault((finding.code, finding.field), finding)
-    findings = [
-        *found.values(),
-        *amounts.shares_as_steps_in_run(plan),
-        *optimizer.shadowed_groups(plan),
-        *optimizer.idle_schedules(plan),
+    findings: dict[tuple[str, str], Finding] = {}
+    for finding in _run_rules(plan):
+        if finding.code not in plan.params.accept:
+            # A periodic part repeats its mistake in every period. Report only the first.
+            findings.setdefault((finding.code, finding.field), finding)
+    return sorted(findings.values(), key=lambda found: (found.severity != "error", found.step))
+
+
+def _run_rules(plan: Plan) -> Iterator[Finding]:
+    for name, purpose in infer_purposes(plan).items():
+        for params_rule in _PARAMS_RULES:
+            yield from params_rule(plan.params.schedules[name], f"schedules.{name}")
+        try:
+            context = ScheduleContext(plan, name, purpose)
+        except BackendError:
+            continue  # NumPy cannot evaluate raw framework code.
+        for rule in _SCHEDULE_RULES:
+            yield from rule(context)
+        if purpose is Purpose.RATE:
+            for rule in _RATE_RULES:
+                yield from rule(context)
+    for params_rule in _PARAMS_RULES:
+        yield from params_rule(plan.run.params, "run")
+    for plan_rule in _PLAN_RULES:
+        yield from plan_rule(plan)
+
+
+def sampled_schedules(plan: Plan) -> list[str]:
+    """Returns the names of the schedules that lint evaluates at only a sample of the steps."""
+    return [
+        name
+        for name, schedule in plan.items()
+        if sampling.horizon(schedule.Replayed().curve, plan.total_steps) > sampling.BUDGET
     ]
-    kept = [finding for finding in findings if finding.code not in plan.params.accept]
-    return sorted(kept, key=lambda finding: (finding.severity != "error", finding.step))
-
-
-def _in_schedule(plan: Plan, name: str, purpose: Purpose | None) -> Iterator[Finding]:
-    yield from amounts.shares_as_steps(plan, name)
-    try:
-        survey = Survey(plan[name].Replayed().curve.within(f"schedules.{name}"), plan.total_steps)
-    except BackendError:
-        return  # NumPy cannot evaluate raw framework code.
-    yield from values.not_finite(survey)
-    yield from values.out_of_range(survey, purpose, plan.fields_driven_by(name))
-    yield from unreached.unreached_parts(survey)
-    yield from branches.pasts_that_may_move(plan, name)
-    if purpose is Purpose.RATE:
-        for rule in _RULES_FOR_RATES:
-            yield from rule(survey)
-        designed = decays.designed_floors(plan[name], f"schedules.{name}")
-        yield from decays.decay_ends_early(survey, designed)

@@ -1,15 +1,16 @@
-"""Rules on what the optimizer follows."""
+"""Rules on the optimizer section: its groups, and the schedules that it uses."""
 
 import re
 from collections.abc import Iterator
 
 from lingsched.errors import closest
 from lingsched.optim.settings import DEFAULTS, SCHEDULED
-from lingsched.plan import Plan, groups
-from lingsched.plan.lint.finding import Finding
-from lingsched.plan.purposes import declared
+from lingsched.plan import Plan
+from lingsched.plan.groups import matches_every_path, optimizer_groups, setting_curves
+from lingsched.plan.lint.base import Finding
+from lingsched.plan.purposes import declared_purpose
 
-_SHORT_NAMES = {
+_ABBREVIATIONS = {
     "lr": "learning_rate",
     "wd": "weight_decay",
     "decay": "weight_decay",
@@ -17,54 +18,59 @@ _SHORT_NAMES = {
     "b1": "beta1",
     "b2": "beta2",
 }
-# These leave the meaning of a name as it is: `adam_beta2`, `wd_schedule`.
+# These words do not change the meaning of a name such as `adam_beta2` or `wd_schedule`.
 _FILLER_WORDS = {*DEFAULTS, "optimizer", "optim", "opt", "schedule", "scheduler", "sched"}
-# One slip in a long name. A short one must be exact, since `beta` is the weight of many a loss.
-_LIKENESS = 0.85
-_LONG_NAME = 7
+# A long name may have one typo. A short one must be exact, since `beta` often weights a loss.
+_MIN_SIMILARITY = 0.85
+_MIN_FUZZY_LENGTH = 7
 
 
-def shadowed_groups(plan: Plan) -> Iterator[Finding]:
-    """A group that an earlier one is certain to leave no weight."""
-    for found in groups.shadowed(groups.groups_of(plan)):
-        yield Finding(
-            code="unreached",
-            severity="warning",
-            step=0,
-            field=f"optimizer.groups[{found.group}].match",
-            problem=f"never takes a weight: groups[{found.earlier}] comes first, and {found.cause}",
-            fix="Remove one of the two, or narrow the earlier pattern.",
-        )
+def check_shadowed_groups(plan: Plan) -> Iterator[Finding]:
+    """Reports a group that gets no weight of any model, since an earlier group matches first."""
+    groups = optimizer_groups(plan)
+    for index, group in enumerate(groups):
+        for earlier_index, earlier in enumerate(groups[:index]):
+            if earlier.match == group.match:
+                cause = "has the same pattern"
+            elif matches_every_path(earlier.match):
+                cause = "matches every weight"
+            else:
+                continue
+            yield Finding(
+                code="unreached",
+                severity="warning",
+                step=0,
+                field=f"optimizer.groups[{index}].match",
+                problem=f"never gets a weight: groups[{earlier_index}] comes first, and {cause}",
+                fix="Remove one of the two, or narrow the earlier pattern.",
+            )
+            break
 
 
-def idle_schedules(plan: Plan) -> Iterator[Finding]:
-    """A schedule with no role, and nearly the name of a value that the optimizer keeps fixed."""
-    if plan.optimizer is None:
+def check_unused_schedules(plan: Plan) -> Iterator[Finding]:
+    """Reports a schedule with no role, whose name resembles a fixed setting of the optimizer."""
+    fixed = {setting.key for setting in setting_curves(plan) if setting.schedule_name is None}
+    if not fixed:
         return
-    everyone = [plan.optimizer, *plan.optimizer.groups]
-    fixed = {
-        field
-        for settings in everyone
-        for field in SCHEDULED
-        if field in settings.values and field not in settings.schedule_names
-    }
     for name in plan:
-        field = _field_meant_by(name)
-        if field in fixed and field not in plan and declared(plan, name) is None:
+        field = _guess_field(name)
+        if field in fixed and field not in plan and declared_purpose(plan, name) is None:
             yield Finding(
                 code="drives-nothing",
                 severity="warning",
                 step=0,
                 field=f"schedules.{name}",
-                problem=f"the optimizer does not follow it, and keeps {field} fixed",
-                fix=f"Did you mean {field}? Rename it, or say what it is for under roles.",
+                problem=f"the optimizer does not use it, and keeps {field} fixed",
+                fix=f"Did you mean {field}? Rename it, or give its purpose under roles.",
             )
 
 
-def _field_meant_by(name: str) -> str | None:
-    spellings = _SHORT_NAMES | {field.replace("_", ""): field for field in SCHEDULED}
+def _guess_field(name: str) -> str | None:
+    """Returns the optimizer field that a schedule's name resembles, if any."""
+    aliases = _ABBREVIATIONS | {field.replace("_", ""): field for field in SCHEDULED}
+    # Split at punctuation, and between the words of camelCase.
     words = [word.lower() for word in re.split(r"[\W_]|(?<=[a-z\d])(?=[A-Z][a-z])", name)]
-    bare = "".join(word for word in words if word not in _FILLER_WORDS)
-    if len(bare) >= _LONG_NAME:
-        bare = closest(bare, spellings, similarity=_LIKENESS) or bare
-    return spellings.get(bare)
+    stem = "".join(word for word in words if word not in _FILLER_WORDS)
+    if len(stem) >= _MIN_FUZZY_LENGTH:
+        stem = closest(stem, aliases, similarity=_MIN_SIMILARITY) or stem
+    return aliases.get(stem)

@@ -3,15 +3,14 @@
 import lingsched
 
 _UNITS = ["steps", "%", "examples", "tokens", "epochs"]
-_STEPS_IN_ONE = {"steps": 1, "%": 10, "examples": 1 / 16, "tokens": 1 / 128, "epochs": 100}
+_STEPS_PER_UNIT = {"steps": 1, "%": 10, "examples": 1 / 16, "tokens": 1 / 128, "epochs": 100}
 
 
 def amount(random, low, high, units=_UNITS):
-    """About so many steps, in any unit."""
+    """Returns an amount of about `low` to `high` steps, in a random unit."""
     unit = random.choice(units)
-    return (
-        f"{random.uniform(low, high) / _STEPS_IN_ONE[unit]:.{2 if unit == 'epochs' else 0}f} {unit}"
-    )
+    decimals = 2 if unit == "epochs" else 0
+    return f"{random.uniform(low, high) / _STEPS_PER_UNIT[unit]:.{decimals}f} {unit}"
 
 
 def _run(random):

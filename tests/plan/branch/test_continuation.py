@@ -1,4 +1,4 @@
-"""What a branched plan does next, and how it is written."""
+"""How a branched plan continues, and how it is written."""
 
 import re
 
@@ -46,7 +46,7 @@ def written(params):
             {"at": 1000, "extend_to": 2100, "warmup": 100, "peak": 0.5},
             {1050: 0.3, 1100: 0.5, 1600: 0.3, 2100: 0.1},
         ),
-        # A stair of a held decay is no plateau.
+        # A stair of a held decay is not a plateau.
         (
             {"cls": "Held", "every": 100, "schedule": {**WSD, "warmup": 0, "decay": "100%"}},
             {"at": 550, "extend_to": 1550},
@@ -58,7 +58,7 @@ def written(params):
             {"at": 750, "extend_to": 1750},
             {750: 0.6, 1250: 0.4, 1750: 0.2},
         ),
-        # The final value that it has anyway is no wish, and a peak that is yet to come is kept.
+        # Asking for the old final value changes nothing, and a later peak is kept.
         (STEPS, {"at": 400, "extend_to": 1500, "final": 1}, {1099: 4, 1100: 2, 1400: 1}),
         (
             {"cls": "Interpolated", "points": [[0, 0.1], [100, 0.1], [200, 1], [1000, 0]]},
@@ -82,9 +82,10 @@ def test_the_rate_from_the_branch_on(rate, request_, expected):
         ({"cls": "CosineRestarts", "peak": 0.8, "final": 0.4, "period": 400}, 799, {1600: 0.6}),
     ],
 )
-def test_a_run_that_ended_in_mid_decay_is_warned_of(rate, at, expected):
-    with pytest.warns(UserWarning, match="the old run ends before its decay does"):
+def test_a_run_that_ended_in_mid_decay_warns(rate, at, expected):
+    with pytest.warns(UserWarning, match="the old run ends before its decay does") as caught:
         s = analysis.branch(plan(rate), at, extend_to=1600).Instantiate()["learning_rate"]
+    assert caught[0].filename == __file__
     assert s(list(expected)).tolist() == pytest.approx(list(expected.values()))
 
 
@@ -110,7 +111,7 @@ def test_a_larger_batch_takes_fewer_steps_for_each_epoch_and_for_the_cooldown():
     assert new["learning_rate"]([825, 850]).tolist() == [1, 0.5]
 
 
-def test_several_decays_are_not_made_into_one():
+def test_several_decays_are_not_merged():
     with pytest.raises(ConfigError, match="more than one decay to come"):
         analysis.branch(plan(STEPS), at=400, extend_to=1500, final=0.5)
 
@@ -135,7 +136,7 @@ def test_every_rate_cools_down_in_proportion():
     assert new["fast"](600) == 2
 
 
-def test_what_is_no_rate_goes_on_as_planned_unless_it_ended_with_the_run():
+def test_other_schedules_continue_as_planned_unless_they_ended_with_the_run():
     early = {"cls": "Linear", "start": [0, 0], "limit": ["80%", 0.8]}
     whole = {"cls": "Linear", "start": [0, 0], "limit": ["100%", 1]}
     old = plan(WSD, optimizer={"name": "sgd"}, momentum=early, weight_decay=whole)
@@ -146,10 +147,11 @@ def test_what_is_no_rate_goes_on_as_planned_unless_it_ended_with_the_run():
     assert shorter["weight_decay"](590) == pytest.approx(0.59)
 
 
-def test_a_fixed_rate_is_warned_of():
+def test_a_fixed_rate_warns():
     optimizer = {"name": "sgd", "groups": [{"match": "w", "learning_rate": 0.1}]}
-    with pytest.warns(UserWarning, match=re.escape("groups[0].learning_rate is a fixed number")):
+    with pytest.warns(UserWarning, match=re.escape("groups[0].learning_rate is a fixed")) as caught:
         analysis.branch(plan(WSD, optimizer=optimizer), at=500, cooldown=100)
+    assert caught[0].filename == __file__
 
 
 def test_a_new_batch_size_does_not_change_the_past():
@@ -179,7 +181,7 @@ def test_the_users_units_stay():
     }
 
 
-def test_a_branch_that_was_never_taken_leaves_no_trace():
+def test_a_branch_that_was_never_taken_is_dropped():
     once = analysis.branch(plan(COSINE), at=800, extend_to=2000)
     assert analysis.branch(once, at=500, cooldown=50) == analysis.branch(
         plan(COSINE), at=500, cooldown=50
@@ -233,6 +235,6 @@ def test_a_past_that_would_change_is_refused(monkeypatch):
     def stretched(original, *_):
         return original
 
-    monkeypatch.setattr("lingsched.plan.branch.simplify.plainest", stretched)
+    monkeypatch.setattr("lingsched.plan.branch.simplify.simplest_params", stretched)
     with pytest.raises(ConfigError, match="would change at step 1, which is in the past"):
         analysis.branch(plan(COSINE), at=500, extend_to=2000)

@@ -1,4 +1,4 @@
-"""Whatever the plan and the step, a branch keeps the past and goes on with no jump."""
+"""Whatever the plan and the step, a branch keeps the past and continues without a jump."""
 
 from pathlib import Path
 from random import Random
@@ -15,8 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:the old run ends before", "ignor
 RECIPES = sorted((Path(__file__).parents[3] / "configs").glob("*.yaml"))
 
 
-def lowered(params, until):
-    """The plan as it has been, after evaluations that never improve."""
+def with_stalled_metric(params, until):
+    """Returns the replayed schedules, after a dev metric that never improves."""
     plan = params.Instantiate()
     for schedule in plan.values():
         if any(schedule.Trackers()):
@@ -42,7 +42,7 @@ def random_request(random, plan, at):
 
 def branch_and_compare(old, random, tmp_path):
     plan = old.Instantiate()
-    # The places at which the batch changes are the likeliest to go wrong.
+    # The steps at which the batch size changes are the most likely to go wrong.
     at = random.randint(1, plan.total_steps)
     changes = [step for step in plan.run.batch_changes() if step < plan.total_steps]
     if changes and random.random() < 0.3:
@@ -58,7 +58,7 @@ def branch_and_compare(old, random, tmp_path):
     built = new.Instantiate()
 
     past = np.arange(at + 1)
-    before, after = lowered(old, until=at), lowered(new, until=at)
+    before, after = with_stalled_metric(old, until=at), with_stalled_metric(new, until=at)
     for name in plan:
         np.testing.assert_allclose(after[name](past), before[name](past), rtol=1e-9, atol=0)
     assert analysis.diff(plan, built, until=at).equal
@@ -77,7 +77,7 @@ def branch_and_compare(old, random, tmp_path):
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: path.stem)
-def test_every_recipe_twice_over(path, tmp_path):
+def test_every_recipe_branched_twice(path, tmp_path):
     random = Random(path.stem)
     once = branch_and_compare(lingsched.load(path), random, tmp_path)
     twice = branch_and_compare(once, random, tmp_path)
@@ -88,7 +88,7 @@ def test_every_recipe_twice_over(path, tmp_path):
 
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.slow
-def test_random_plans_twice_over(seed, tmp_path):
+def test_random_plans_branched_twice(seed, tmp_path):
     random = Random(seed)
     once = branch_and_compare(random_plans.plan(random), random, tmp_path)
     branch_and_compare(once, random, tmp_path)
