@@ -26,12 +26,12 @@ GALLERY = Path(__file__).with_name("gallery.png")
 _COLUMNS = 5
 _PANEL_WIDTH = 2  # In inches.
 _PANEL_HEIGHT = 1.15
-_FEWEST_STEPS_DRAWN = 20
-_BENDS_DRAWN = 3
+_MIN_STEPS_DRAWN = 20
+_MAX_BREAKPOINTS_DRAWN = 3
 _MARGIN = 1.3
 
-# Up to 28 characters of a class's name, which end where a word does.
-_LINE_OF_A_TITLE = re.compile(r".{1,28}(?=[A-Z]|$)")
+# Up to 28 characters of a class's name, ending at a word boundary.
+_TITLE_LINE = re.compile(r".{1,28}(?=[A-Z]|$)")
 
 _HEAD = """\
 # Schedules
@@ -55,7 +55,7 @@ Every schedule has these fields:
 
 
 def page() -> str:
-    """The text of the reference."""
+    """Returns the text of the reference page."""
     schedules = analysis.describe()
     blocks = [
         _HEAD.strip(),
@@ -72,7 +72,7 @@ def page() -> str:
 
 
 def stamp() -> str:
-    """A hash of the page. The gallery carries it, so that a test can tell if it is out of date."""
+    """Hashes the page. The gallery stores the hash, so that a test can detect a stale image."""
     return hashlib.sha256(page().encode()).hexdigest()
 
 
@@ -84,7 +84,7 @@ def _link(info: ScheduleInfo) -> str:
 def _example_block(info: ScheduleInfo) -> str:
     lines = ["```python"]
     if info.name.startswith("jax."):
-        # The import at the top of the page does not bring these.
+        # The import at the top of the page does not include these.
         lines.append(f">>> from lingsched_jax.schedules import {info.name.removeprefix('jax.')}")
     lines += [info.example, "```"]
     return "\n".join(lines)
@@ -103,7 +103,7 @@ def _table(fields: list[FieldInfo]) -> str:
 
 
 def default_in_words(field: FieldInfo) -> str:
-    """The default of `field`, or that it is required or unset."""
+    """Formats the default of `field`, or says that it is required or unset."""
     if field.required:
         return "required"
     # A section, such as `metric_history`, comes as an empty mapping if none of its fields is set.
@@ -113,12 +113,13 @@ def default_in_words(field: FieldInfo) -> str:
 
 
 def _run_example(info: ScheduleInfo) -> tuple[BaseSchedule, int | list[int]]:
-    """The schedule that an example calls last, and the step or steps that it asks for."""
+    """Runs an example, and returns the schedule and the steps of its last call."""
     module = sys.modules[registry.lookup(info.name).__module__]
     test = doctest.DocTestParser().get_doctest(
         info.example, globs=dict(vars(module)), name=info.name, filename=None, lineno=0
     )
-    # An example need not give its schedule a name, so the only way to get it is to watch the calls.
+    # An example need not give its schedule a name, so the only way to get it is to spy on the
+    # calls.
     call = BaseSchedule.__call__
     with mock.patch.object(BaseSchedule, "__call__", autospec=True, side_effect=call) as spy:
         doctest.DocTestRunner().run(test)
@@ -126,13 +127,13 @@ def _run_example(info: ScheduleInfo) -> tuple[BaseSchedule, int | list[int]]:
     return schedule, steps
 
 
-def _length_to_draw(curve: Curve, asked: int | list[int]) -> int:
-    """Enough to show the steps that an example asks for, and the first few bends near them."""
-    # A single step is taken to be the middle of what is worth seeing.
-    furthest = max(asked) if isinstance(asked, list) else 2 * asked
-    nearby = curve.breakpoints(stop=20 * furthest)
-    bends = [mark.step for mark in nearby[:_BENDS_DRAWN]]
-    return int(_MARGIN * max(furthest, _FEWEST_STEPS_DRAWN, *bends))
+def _length_to_draw(curve: Curve, example_steps: int | list[int]) -> int:
+    """Returns a length that shows an example's steps, and the first few nearby breakpoints."""
+    # A single step is placed in the middle of the plot.
+    max_step = max(example_steps) if isinstance(example_steps, list) else 2 * example_steps
+    nearby = curve.breakpoints(stop=20 * max_step)
+    bends = [mark.step for mark in nearby[:_MAX_BREAKPOINTS_DRAWN]]
+    return int(_MARGIN * max(max_step, _MIN_STEPS_DRAWN, *bends))
 
 
 def _draw_gallery() -> None:
@@ -143,16 +144,16 @@ def _draw_gallery() -> None:
     rows = math.ceil(len(schedules) / _COLUMNS)
     figure = Figure(figsize=(_PANEL_WIDTH * _COLUMNS, _PANEL_HEIGHT * rows), layout="constrained")
     for number, info in enumerate(schedules, start=1):
-        schedule, asked = _run_example(info)
+        schedule, example_steps = _run_example(info)
         curve = schedule.Replayed().curve
         length = schedule.run.total_steps
         if length is None:
-            length = _length_to_draw(curve, asked)
+            length = _length_to_draw(curve, example_steps)
         steps, values = tracing.line(profile(curve, length))
         axes = figure.add_subplot(rows, _COLUMNS, number, xticks=[], yticks=[])
         axes.plot(steps, values, linewidth=1.3)
-        axes.update_datalim([(0, 0)])  # With no ticks, a height means something only from 0.
-        title_lines = _LINE_OF_A_TITLE.findall(info.name.replace("Schedule", ""))
+        axes.update_datalim([(0, 0)])  # With no ticks, the y-axis must include 0.
+        title_lines = _TITLE_LINE.findall(info.name.replace("Schedule", ""))
         axes.set_title("\n".join(title_lines), fontsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     with files.replacing(GALLERY) as scratch:

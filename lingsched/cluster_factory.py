@@ -18,7 +18,7 @@ class Worker(TypedParams):
     replicas: int = field(1, ge=0, doc="The number of machines.")
     gpus_per_replica: int = field(0, ge=0, doc="GPUs in each.")
     tpus_per_replica: int = field(0, ge=0, doc="TPU cores in each.")
-    cpus_per_replica: int = field(1, ge=0, doc="CPU devices in each, used if it has no others.")
+    cpus_per_replica: int = field(1, ge=0, doc="CPU devices in each, used without GPUs or TPUs.")
     devices_per_split: int = field(1, ge=1, doc="Devices that hold one copy of the model.")
 
 
@@ -38,7 +38,7 @@ class Cluster:
         params: A `Cluster.Params`.
 
     Attributes:
-        params: A checked copy of those.
+        params: A validated copy of the Params.
         mode: `sync` or `async`. Only a `sync` cluster gives a schedule its number of splits.
         job: The role of this process. No schedule reads it.
     """
@@ -63,7 +63,7 @@ class Cluster:
 
     @property
     def num_splits_per_client(self) -> int:
-        """The number of splits: copies of the model that train side by side.
+        """The number of splits: copies of the model that train in parallel.
 
         Raises:
             ConfigError: There are no devices, or they do not divide into whole splits.
@@ -86,7 +86,7 @@ class Cluster:
 
 
 def Current() -> Cluster:
-    """The cluster that a schedule which is built here would scale by.
+    """Returns the cluster that a schedule which is built here would scale by.
 
     Returns:
         The innermost cluster that has been entered. Outside any, a `sync` cluster with a device
@@ -96,7 +96,7 @@ def Current() -> Cluster:
     if entered:
         return entered[-1]
     params = Cluster.Params().Set(mode="sync", job="trainer_client")
-    # A program that has not imported TensorFlow has no strategy, and is spared the import.
+    # A program that has not imported TensorFlow has no strategy, so the import is avoided.
     tf = sys.modules.get("tensorflow")
     if tf is not None:
         params.worker.replicas = tf.distribute.get_strategy().num_replicas_in_sync

@@ -15,7 +15,7 @@ __all__ = ["EarlyStop", "MetricHistory"]
 
 
 class EarlyStop:
-    """Says to stop once the best record is more than `window` steps behind the last.
+    """Signals a stop once the best record is more than `window` steps behind the last.
 
     Set `metric_history.logdir` to watch the file that an evaluation job appends to. Without one,
     append the records in this process, as here.
@@ -27,7 +27,7 @@ class EarlyStop:
     (True, 20)
 
     Args:
-        params: An `EarlyStop.Params`, which is checked and copied.
+        params: An `EarlyStop.Params`, which is validated and copied.
         run: Needed if `window` or `min_steps` is in epochs, tokens, examples or percent.
 
     Attributes:
@@ -39,12 +39,14 @@ class EarlyStop:
 
     class Params(TypedParams, InstantiableParams["EarlyStop"]):
         name: str = field("EarlyStop", doc="A name for the log.")
-        metric_history: MetricHistory.Params = field(MetricHistory.Params(), doc="What to watch.")
-        tolerance: float = field(0.0, ge=0, doc="How much a record must beat the best by.")
+        metric_history: MetricHistory.Params = field(
+            MetricHistory.Params(), doc="The metric to monitor."
+        )
+        tolerance: float = field(0.0, ge=0, doc="The minimum improvement for a new best.")
         window: Steps = field(0, ge=0, doc="The steps to wait for a new best; 0 never stops.")
         verbose: bool = field(True, doc="Whether to log the checks.")
         min_steps: Steps = field(0, ge=0, doc="The step before which it never stops.")
-        logging_interval: int = field(100, ge=1, doc="Log one check in this many.")
+        logging_interval: int = field(100, ge=1, doc="The number of checks between logs.")
 
     def __init__(self, params: Params, run: Run | None = None) -> None:
         p: EarlyStop.Params = checking.checked_copy(params)
@@ -65,7 +67,7 @@ class EarlyStop:
             self._tracker = Tracker(rule, self.metric_history, p.name, precision="float64")
 
     def Stop(self, session: Any = None) -> bool:
-        """Reads what is new in the history, and updates `best_step` and `last_step`.
+        """Reads the new records in the history, and updates `best_step` and `last_step`.
 
         Args:
             session: Not used. Lingvo's programs pass one.

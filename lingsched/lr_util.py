@@ -10,7 +10,7 @@ from lingsched.schedule import checks
 __all__ = ["SetCosineLR", "SetExponentialLR"]
 
 _DEFAULT_DECAY_END = 0.95
-"""Where Lingvo ends an exponential decay unless it is told, as a share of the run."""
+"""Lingvo's default end of an exponential decay, as a fraction of the run."""
 
 
 def SetExponentialLR(
@@ -54,7 +54,7 @@ def SetExponentialLR(
         min=multiplier_min,
         num_splits=1,
     )
-    train_p.Set(max_steps=_whole(total_epoch * epoch), lr_schedule=params)
+    train_p.Set(max_steps=_ceil_steps(total_epoch * epoch), lr_schedule=params)
 
 
 def SetCosineLR(
@@ -66,7 +66,7 @@ def SetCosineLR(
 ) -> None:
     """Sets `train_p.max_steps`, and `train_p.lr_schedule` to a warm-up and a cosine decay.
 
-    The schedule is the lesser of the warm-up and a cosine that falls from 1 to 0 over the whole
+    The schedule is the minimum of the warm-up and a cosine that falls from 1 to 0 over the whole
     run. Epochs are counted as in `SetExponentialLR`.
 
     >>> from lingsched.hyperparams import Params
@@ -98,7 +98,7 @@ def SetCosineLR(
         total_steps=total_epoch * epoch,
         num_splits=1,
     )
-    train_p.Set(max_steps=_whole(total_epoch * epoch), lr_schedule=params)
+    train_p.Set(max_steps=_ceil_steps(total_epoch * epoch), lr_schedule=params)
 
 
 def _steps_per_epoch(input_p: Any) -> float:
@@ -111,6 +111,6 @@ def _steps_per_epoch(input_p: Any) -> float:
     return float(input_p.num_samples / (input_p.batch_size * devices))
 
 
-def _whole(steps: float) -> int:
-    """Rounds up, but a product such as 300.00000000000006 is 300 with a rounding error."""
+def _ceil_steps(steps: float) -> int:
+    """Rounds up, ignoring float error: 300.00000000000006 gives 300."""
     return math.ceil(round(steps, 6))

@@ -17,12 +17,12 @@ __all__ = ["GetGlobalStep", "GetOrCreateGlobalStepVar", "GlobalStepContext", "Pi
 
 
 @dataclass(eq=False)
-class _Entry:
+class _StepContext:
     """One `GlobalStepContext` that has been entered.
 
     Attributes:
         step: The step that it was given.
-        may_freeze: Whether to warn if a `tf.function` takes the step for a constant. True if the
+        may_freeze: Whether to warn if a `tf.function` captures the step as a constant. True if the
             context was entered outside any trace, until the warning has been given.
     """
 
@@ -30,16 +30,16 @@ class _Entry:
     may_freeze: bool
 
 
-_innermost: ContextVar[_Entry | None] = ContextVar("global_step", default=None)
-_open_in_any_thread: set[_Entry] = set()
+_innermost: ContextVar[_StepContext | None] = ContextVar("global_step", default=None)
+_active_contexts: set[_StepContext] = set()
 
 
 @contextmanager
 def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
     """Sets the step that a schedule's `Value()` reads, in this thread or asyncio task.
 
-    Contexts nest, and the innermost counts. Around a `tf.function`, give it a `tf.Variable`: any
-    other step would be frozen into the trace, which is warned of.
+    Contexts nest, and the innermost applies. Around a `tf.function`, give it a `tf.Variable`: any
+    other step would be frozen into the trace, which triggers a warning.
 
     >>> with GlobalStepContext(1000):
     ...     GetGlobalStep()
@@ -49,33 +49,33 @@ def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
         global_step_tensor: A number, a tensor or a variable. None hides the step of an outer
             context, and TensorFlow's global step.
     """
-    # A program that has not imported TensorFlow cannot be tracing, and is spared the import.
+    # A program that has not imported TensorFlow cannot be tracing, so the import is avoided.
     tf = sys.modules.get("tensorflow")
-    entry = _Entry(global_step_tensor, may_freeze=tf is None or not tf.inside_function())
-    token = _innermost.set(entry)
-    _open_in_any_thread.add(entry)
+    context = _StepContext(global_step_tensor, may_freeze=tf is None or not tf.inside_function())
+    token = _innermost.set(context)
+    _active_contexts.add(context)
     try:
         yield
     finally:
-        _open_in_any_thread.discard(entry)
+        _active_contexts.discard(context)
         _innermost.reset(token)
 
 
 def context_step(default: Any) -> Any:
-    """The innermost context's step, else `default`.
+    """Returns the innermost context's step, else `default`.
 
-    Unlike `GetGlobalStep`, it never warns or refuses. It is for a value that does not depend on
-    the step, and takes only its shape.
+    Unlike `GetGlobalStep`, it never warns or raises. It is for a curve that does not depend on the
+    step, and needs only the step's shape.
     """
-    entry = _innermost.get()
-    if entry is None or entry.step is None:
+    context = _innermost.get()
+    if context is None or context.step is None:
         return default
-    return entry.step
+    return context.step
 
 
 @backends.untraced
 def GetGlobalStep() -> Any:
-    """The step that a schedule's `Value()` reads when it is given none.
+    """Returns the step that a schedule's `Value()` reads when it is given none.
 
     Returns:
         The step of the innermost `GlobalStepContext`, as it was given. Outside any context,
@@ -84,36 +84,36 @@ def GetGlobalStep() -> Any:
     Raises:
         ConfigError: This is a replica of `strategy.run`, and the context was entered outside it.
     """
-    entry = _innermost.get()
+    context = _innermost.get()
     tf = sys.modules.get("tensorflow")
     if tf is None:
-        return None if entry is None else entry.step
-    if entry is None:
-        _refuse_hidden_context(tf)
+        return None if context is None else context.step
+    if context is None:
+        _check_no_outer_context(tf)
         return tf.compat.v1.train.get_global_step()
-    if entry.may_freeze and tf.inside_function() and _is_constant(tf, entry.step):
-        entry.may_freeze = False
+    if context.may_freeze and tf.inside_function() and _is_constant(tf, context.step):
+        context.may_freeze = False
         warnings.warn(
-            f"The step {entry.step} of a GlobalStepContext entered outside this tf.function is "
+            f"The step {context.step} of a GlobalStepContext entered outside this tf.function is "
             "frozen into its trace, so the schedule will not advance. Give the context a "
             "tf.Variable, or pass the step as a tensor argument and call Value(step).",
             stacklevel=2,
         )
-    return entry.step
+    return context.step
 
 
 def _is_constant(tf: ModuleType, step: Any) -> bool:
     return not (step is None or isinstance(step, tf.Variable) or tf.is_symbolic_tensor(step))
 
 
-def _refuse_hidden_context(tf: ModuleType) -> None:
+def _check_no_outer_context(tf: ModuleType) -> None:
     """Raises in a replica, if another thread has entered a context.
 
     Replicas run in threads of their own, so they miss a context around `strategy.run`. They would
-    read TensorFlow's global step in its place, with no sign that anything is wrong.
+    read TensorFlow's global step in its place, without any error.
     """
     in_replica = tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
-    if in_replica and _open_in_any_thread:
+    if in_replica and _active_contexts:
         raise ConfigError(
             "A GlobalStepContext entered outside strategy.run is not visible to its replicas. "
             "Enter the context inside the replica function, or call Value(step)."
@@ -122,10 +122,10 @@ def _refuse_hidden_context(tf: ModuleType) -> None:
 
 @backends.untraced
 def GetOrCreateGlobalStepVar() -> Any:
-    """TensorFlow's global step, which `Value()` reads outside any `GlobalStepContext`.
+    """Returns TensorFlow's global step, which `Value()` reads outside any `GlobalStepContext`.
 
     Returns:
-        An int64 `tf.Variable`, made at the first call in each graph. Nothing here advances it.
+        An int64 `tf.Variable`, created at the first call in each graph. Nothing here advances it.
 
     Raises:
         ImportError: TensorFlow is not installed.
@@ -149,7 +149,7 @@ def PiecewiseConstant(
         A `tf.Tensor` with `values[i]` for each step, where `i` boundaries are at or before it.
 
     Raises:
-        ConfigError: The boundaries are out of order or do not suit the values, or another
+        ConfigError: The boundaries are out of order or do not match the values, or another
             framework is tracing the step, so that it has no value yet.
     """
     if len(values) != len(boundaries) + 1 or sorted(boundaries) != list(boundaries):
@@ -159,11 +159,13 @@ def PiecewiseConstant(
         )
     tf = import_extra("tensorflow", "tf")
 
-    def boundaries_reached(xp: Backend, step: Array) -> Array:
+    def count_boundaries_reached(xp: Backend, step: Array) -> Array:
         grid = xp.grid(step)
         return xp.search([grid.up(boundary) for boundary in boundaries], step)
 
     # Only the index goes through the backend, whose floats would round a large int64 value.
-    index = backends.get("tf", "float64").run(boundaries_reached, backends.step_for("tf", x_in))
+    index = backends.get("tf", "float64").run(
+        count_boundaries_reached, backends.step_for("tf", x_in)
+    )
     choices = tf.stack([tf.convert_to_tensor(value, vdtype) for value in values])
     return tf.gather(choices, tf.cast(index, tf.int32))

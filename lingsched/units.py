@@ -1,9 +1,9 @@
 """Amounts as papers state them: `10k`, `2%`, `5 epochs`, `1.2M examples`, `375M tokens`.
 
-A field of a schedule takes such text if its type is `Steps` or `Period`. `Instantiate` replaces
-the text by a number of steps, so `Curve` sees only numbers.
+A field of a schedule takes such text if its type is `Steps` or `Period`. `Instantiate` converts the
+text to a number of steps, so `Curve` sees only numbers.
 
-- `Steps` is for a place or a length. An amount becomes a whole number of steps.
+- `Steps` is for a position or a length. An amount becomes a whole number of steps.
 - `Period` is for a length that repeats. It keeps its fraction, so that the repeats do not drift.
 
 In `ExponentialDecay`, `begin` is `Steps` and `every` is a `Period`:
@@ -32,11 +32,11 @@ UNITS = ("steps", "%", "epochs", "examples", "tokens")
 BATCH_UNITS = ("examples", "tokens")
 
 _PRINTED_SCALES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
-# Text is read in lower case, and G for giga is read like B for billion.
-_READ_SCALES = {suffix.lower(): scale for suffix, scale in _PRINTED_SCALES.items()} | {"g": 10**9}
+# Text is lowercased before parsing, and G (giga) is accepted as B (billion).
+_PARSED_SCALES = {suffix.lower(): scale for suffix, scale in _PRINTED_SCALES.items()} | {"g": 10**9}
 
-# The number has few digits and a small exponent, so that no text makes a huge Fraction.
-# It may hold a comma only so that `read_number` gets to say what is wrong with one.
+# The number has few digits and a small exponent, so that no input creates a huge Fraction. A comma
+# matches only so that `read_number` can report a specific error for it.
 _AMOUNT = re.compile(
     r"(?P<number>[\d.][\d_.,]{0,40}(?:e[-+]?\d\d?)?) ?(?P<suffix>[kmbgt]?) ?"
     r"(?P<unit>%|steps?|epochs?|examples?|tokens?|)",
@@ -51,7 +51,7 @@ class Amount(NamedTuple):
     375M tokens
 
     Attributes:
-        size: How many.
+        size: The quantity.
         unit: `steps`, `%`, `epochs`, `examples` or `tokens`.
     """
 
@@ -69,18 +69,18 @@ class Amount(NamedTuple):
 
 
 def to_text(amount: Amount) -> int | str:
-    """An amount as a config would have it, exactly. Its size must be a finite decimal.
+    """Formats an amount exactly, for a config. Its size must be a finite decimal.
 
     >>> to_text(parse("0.25T tokens")), to_text(parse("45000")), to_text(parse("1251"))
     ('250B tokens', '45k', 1251)
     """
-    spellings = []
+    candidates = []
     for suffix, scale in _PRINTED_SCALES.items():
         size = amount.size / scale
         # 1251 is not 1.251k, but 14.8T needs its decimal.
         if not suffix or (size >= 1 and (10 * size).denominator == 1):
-            spellings.append(f"{Decimal(size.numerator) / size.denominator:f}{suffix}")
-    number = min(spellings, key=len)
+            candidates.append(f"{Decimal(size.numerator) / size.denominator:f}{suffix}")
+    number = min(candidates, key=len)
     if amount.unit == "steps":
         return int(number) if number.isdigit() else number
     unit = amount.unit.removesuffix("s") if amount.size == 1 else amount.unit
@@ -88,7 +88,7 @@ def to_text(amount: Amount) -> int | str:
 
 
 def short(number: float) -> str:
-    """A number in at most four digits and a suffix, such as `1.235M`."""
+    """Formats a number with at most four digits and a suffix, such as `1.235M`."""
     suffix = _largest_suffix(number)
     return f"{number / _PRINTED_SCALES[suffix]:.4g}{suffix}"
 
@@ -101,31 +101,31 @@ def _largest_suffix(number: float) -> str:
 
 
 def as_number(exact: Fraction) -> float:
-    """An int if the fraction is whole, and else a float."""
+    """Converts a fraction to an int if it is whole, otherwise to a float."""
     return int(exact) if exact.denominator == 1 else float(exact)
 
 
 def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
-    """Reads a number, or an amount in one of `units`. Without a unit, it is in the first of them.
+    """Parses a number, or an amount in one of `units`. The first unit is the default.
 
     >>> print(parse("0.3b Tokens"), "|", parse("10k"))
     300M tokens | 10,000 steps
     """
     if not isinstance(value, str):
-        # Through its text, so that 0.1 is a tenth, and not the nearest float to one.
+        # Via `str`, so that 0.1 becomes exactly 1/10 rather than the nearest float.
         return Amount(Fraction(str(value)), units[0])
     match = _AMOUNT.fullmatch(" ".join(value.lower().split()))
     if match is None:
-        raise _not_an_amount(value, units, _spelling_hint(value, units))
+        raise _invalid_amount_error(value, units, _spelling_hint(value, units))
     unit = _plural(match["unit"]) if match["unit"] else units[0]
     if checking.read_number(match["number"]) is None or unit not in units:
-        raise _not_an_amount(value, units)
+        raise _invalid_amount_error(value, units)
     number = Fraction(match["number"].replace("_", ""))
-    return Amount(number * _READ_SCALES[match["suffix"]], unit)
+    return Amount(number * _PARSED_SCALES[match["suffix"]], unit)
 
 
 def unit_of(written: float | str | None) -> str:
-    """The unit of what a `Steps` field holds. One that is unset counts as being in steps."""
+    """Returns the unit of a `Steps` field's value, or `steps` if it is unset."""
     return parse(written).unit if written else "steps"
 
 
@@ -134,22 +134,22 @@ def _plural(unit: str) -> str:
 
 
 def _spelling_hint(text: str, units: tuple[str, ...]) -> str:
-    """`Did you mean epochs?`, if the last word looks like a misspelt unit."""
+    """Returns a hint like `Did you mean epochs?` if the last word resembles a unit."""
     last_word = text.lower().rpartition(" ")[2]
     if last_word in UNITS:
         return ""
     return guess(last_word, units).strip().capitalize()
 
 
-def _not_an_amount(text: str, units: tuple[str, ...], fix: str = "") -> InvalidValueError:
+def _invalid_amount_error(text: str, units: tuple[str, ...], fix: str = "") -> InvalidValueError:
     examples = ", ".join("2%" if unit == "%" else f"5 {unit}" for unit in units)
     return InvalidValueError(f"a number, or an amount such as 10k, 2M, 1.5B, {examples}", text, fix)
 
 
 def _conform(value: object, units: tuple[str, ...] = UNITS) -> float | str:
-    """What a field keeps of a user's value: a number, or an amount as it was written."""
+    """Validates a field's value, and returns a number or the amount as it was written."""
     if isinstance(value, str) and checking.read_number(value) is None:
-        parse(value, units)  # Raises if it is no amount.
+        parse(value, units)  # Raises if it is not an amount.
         return value.strip()
     number: float = checking.conform(value, float, from_file=True)
     if math.isnan(number):
@@ -159,12 +159,12 @@ def _conform(value: object, units: tuple[str, ...] = UNITS) -> float | str:
     return int(number) if number % 1 == 0 else number
 
 
-def _positive_amount_of(*units: str) -> Kind:
+def _positive_amount_kind(*units: str) -> Kind:
     def conform(value: object) -> float | str:
-        kept = _conform(value, units)
-        if parse(kept, units).size <= 0:
+        conformed = _conform(value, units)
+        if parse(conformed, units).size <= 0:
             raise InvalidValueError("above 0", value)
-        return kept
+        return conformed
 
     return Kind(" or ".join(units), conform)
 
@@ -185,8 +185,8 @@ else:
     """The type of a field that takes a number of steps, or an amount such as `2%`."""
     Period = Annotated[float, PERIOD]
     """Like `Steps`, for a length that repeats. It keeps any fraction of a step."""
-    # The facts of a run. These stay as they were written.
-    BatchSize = Annotated[float, _positive_amount_of(*BATCH_UNITS)]
-    Tokens = Annotated[float, _positive_amount_of("tokens")]
-    Examples = Annotated[float, _positive_amount_of("examples")]
-    StepCount = Annotated[float, _positive_amount_of("steps")]
+    # The types of `Run.Params` fields, which are never converted to steps.
+    BatchSize = Annotated[float, _positive_amount_kind(*BATCH_UNITS)]
+    Tokens = Annotated[float, _positive_amount_kind("tokens")]
+    Examples = Annotated[float, _positive_amount_kind("examples")]
+    StepCount = Annotated[float, _positive_amount_kind("steps")]

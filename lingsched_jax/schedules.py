@@ -1,4 +1,4 @@
-"""Every schedule under its `lingvo.jax` name. Call `value(step)`, or hand it to optax.
+"""Every schedule under its `lingvo.jax` name. Call `value(step)`, or pass it to optax.
 
 All are the classes of `lingsched.schedule`, except the two here, which `lingvo.jax` defined
 differently from their TensorFlow namesakes.
@@ -12,7 +12,7 @@ from lingsched.units import Steps
 
 
 class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
-    """Climbs from 0 to `max`, holds, and decays geometrically to `max * min_ratio`.
+    """Rises from 0 to `max`, holds, and decays geometrically to `max * min_ratio`.
 
     >>> p = LinearRampupExponentialDecay.Params()
     >>> p.Set(warmup=10, decay_start=20, decay_end=40, max=2).Instantiate()([5, 20, 40]).tolist()
@@ -23,7 +23,7 @@ class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
         warmup: Steps = field(0, ge=0, doc="The length of the warm-up.")
         decay_start: Steps = field(0, doc="The step at which decay begins.")
         decay_end: Steps = field(0, doc="The step at which it ends.")
-        min_ratio: float = field(0.01, gt=0, doc="The last value, as a share of `max`.")
+        min_ratio: float = field(0.01, gt=0, doc="The last value, as a fraction of `max`.")
         max: float = field(0, gt=0, doc="The peak.")
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -36,11 +36,11 @@ class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
             start_field="decay_start",
             end_field="decay_end",
         )
-        return ramps.warmed_up(decay, first=0, peak=p.max, steps=p.warmup, field="warmup")
+        return ramps.prepend_warmup(decay, first=0, peak=p.max, steps=p.warmup, field="warmup")
 
 
 class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
-    """Climbs from 0 to the first value, and then takes the value of the last boundary passed.
+    """Rises from 0 to the first value, and then takes the value of the last boundary passed.
 
     >>> p = LinearRampupPiecewiseConstant.Params().Set(boundaries=[10, 50], values=[1, 2])
     >>> p.Instantiate()([5, 50]).tolist()
@@ -56,6 +56,6 @@ class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
         return ramps.ramp_then_table(p.boundaries, p.values)
 
 
-# In two statements, which is the form that type checkers follow into another module.
+# Type checkers follow `__all__` into another module only in this two-statement form.
 __all__ = []
 __all__ += schedule.__all__

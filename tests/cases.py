@@ -24,11 +24,11 @@ def constant(value):
 
 
 NOAM = spec("TransformerSchedule", warmup_steps=400)
-# Enough parts that a framework gathers their numbers, instead of evaluating each.
+# Enough parts that a framework gathers their constants, instead of evaluating each.
 MANY_PARTS = [cosine(90, 1 / (i + 1), 0.01) if i % 4 else constant(i) for i in range(30)]
 
-# Some numbers recur: float32 cannot hold 2**24 + 1, int32 cannot hold 3e9, and 1281167 / 1024 is
-# an epoch of ImageNet, which is no whole number of steps.
+# Some numbers recur: float32 cannot represent 2**24 + 1, 3e9 overflows int32, and 1281167 / 1024 is
+# an epoch of ImageNet, which is a fractional number of steps.
 CASES = [
     constant(3e-4),
     spec("ConstantOne"),
@@ -157,7 +157,7 @@ def steps_for(case):
     # With their neighbours, these two cover step 0 and the last step that int32 holds.
     knots = {*numbers, *sums, 1, 2**31 - 2}
     near = {knot + offset for knot in knots for offset in (-1, 0, 1)}
-    inside = {knot * share // 7 for knot in numbers for share in range(1, 7)}
+    inside = {knot * sevenths // 7 for knot in numbers for sevenths in range(1, 7)}
     spread = {int(1.45**power) for power in range(61)}
     return sorted(near | inside | spread)
 

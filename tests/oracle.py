@@ -1,4 +1,4 @@
-"""Every schedule in 50 digits, written the textbook way. It imports nothing from the package.
+"""Textbook formulas for every schedule, to 50 digits. It imports nothing from the package.
 
 A schedule's function has the name of its class, and takes the step `t` and then the fields. The
 defaults of Lingvo's schedules are those recorded from Lingvo.
@@ -231,11 +231,11 @@ def _shaped(t, x0, y0, x1, y1, shape="linear", power=1):
     return _ramp(t, x0, y0, x1, y1, progress[shape])
 
 
-def Interpolated(t, points, **how):
+def Interpolated(t, points, **shape_fields):
     index = bisect_right([step for step, _ in points], t)
     before = points[max(index - 1, 0)]
     after = points[min(index, len(points) - 1)]
-    return _shaped(t, *before, *after, **how)
+    return _shaped(t, *before, *after, **shape_fields)
 
 
 def WarmupCosineDecay(t, peak, length, warmup=0, final=0, start=0):
@@ -243,10 +243,10 @@ def WarmupCosineDecay(t, peak, length, warmup=0, final=0, start=0):
     return WarmupStableDecay(t, peak, length, decay, warmup, final, start, shape="cosine")
 
 
-def WarmupStableDecay(t, peak, length, decay, warmup=0, final=0, start=0, **how):
+def WarmupStableDecay(t, peak, length, decay, warmup=0, final=0, start=0, **shape_fields):
     if t < warmup:
         return _ramp(t, 0, start, warmup, peak)
-    return _shaped(t, length - decay, peak, length, final, **how)
+    return _shaped(t, length - decay, peak, length, final, **shape_fields)
 
 
 def CosineRestarts(t, peak, period, final=0, growth=1, decay=1):
@@ -280,15 +280,15 @@ def _periods(t, every=1, begin=0, staircase=False):
     return floor(count) if staircase else count
 
 
-def ExponentialDecay(t, rate, initial=1, final=None, **counting):
-    unbounded = initial * rate ** _periods(t, **counting)
+def ExponentialDecay(t, rate, initial=1, final=None, **period_fields):
+    unbounded = initial * rate ** _periods(t, **period_fields)
     if final is None:
         return unbounded
     return max(unbounded, final) if rate < 1 else min(unbounded, final)
 
 
-def InverseTimeDecay(t, rate, initial=1, power=1, **counting):
-    return initial / (1 + rate * _periods(t, **counting)) ** power
+def InverseTimeDecay(t, rate, initial=1, power=1, **period_fields):
+    return initial / (1 + rate * _periods(t, **period_fields)) ** power
 
 
 def Logarithmic(t, start, limit):

@@ -36,7 +36,7 @@ def test_devices_must_divide_into_splits():
 
 
 def defined(**values):
-    """Params in Lingvo's way, with a field for each keyword."""
+    """Lingvo-style Params, with a field for each keyword."""
     p = hyperparams.Params()
     for name, value in values.items():
         p.Define(name, value, "")

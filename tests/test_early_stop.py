@@ -34,7 +34,7 @@ def test_a_real_lingvo_history(tmp_path, tolerance, best):
     history = empty_history(tmp_path)
     shutil.copyfile(public("lingvo_history.txt"), history.hist_file)
     stop = stopper(history.params.logdir, window=1000, tolerance=tolerance)
-    # The last step is 670 after the one best, and 5,239 after the other.
+    # The last step is 670 after the best for tolerance 0, and 5,239 after the best for 0.1.
     assert stop.Stop() == (tolerance > 0)
     assert stop.best_step == best
     assert stop.last_step == 42792

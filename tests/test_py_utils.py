@@ -75,6 +75,6 @@ def test_piecewise_constant_takes_tensorflows_own_traced_step(tf):
     assert float(tf.function(look_up)(tf.constant(15))) == 2
 
 
-def test_piecewise_constant_refuses_a_step_that_jax_is_tracing(tf, jax):
+def test_piecewise_constant_rejects_a_step_that_jax_is_tracing(tf, jax):
     with pytest.raises(BackendError, match="A traced jax step cannot give a tensorflow value"):
         jax.jit(look_up)(15)

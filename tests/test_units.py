@@ -1,4 +1,4 @@
-"""Reading and printing amounts. schedule/test_units.py has amounts in the fields of schedules."""
+"""Parsing and formatting amounts. schedule/test_amounts.py covers amounts in schedules' fields."""
 
 from fractions import Fraction
 
@@ -19,7 +19,7 @@ from lingsched.units import Amount
         ("tokens", "an amount such as"),
     ],
 )
-def test_text_that_is_no_amount_is_refused(text, words):
+def test_an_invalid_amount_is_rejected(text, words):
     with pytest.raises(ConfigError, match=f"length must be .*{words}"):
         Run(length=text)
 

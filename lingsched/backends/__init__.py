@@ -1,7 +1,7 @@
 """One small array interface, implemented once for each framework.
 
-A framework is imported only when it is asked for by name, or when a step of its type shows that
-the user has it already. `Backend` describes the interface.
+A framework is imported only when it is requested by name, or when the type of a step shows that the
+user has already imported it. `Backend` describes the interface.
 """
 
 import functools
@@ -31,24 +31,24 @@ __all__ = [
 F = TypeVar("F", bound=Callable[..., Any])
 
 FRAMEWORKS = {"tf": "tensorflow", "jax": "jax", "torch": "torch"}
-"""The package of each framework, by the name of its backend, which also names its pip extra."""
+"""Each framework's package, by backend name. That name is also the name of the pip extra."""
 
 _BY_PACKAGE = {package: name for name, package in FRAMEWORKS.items()} | {"jaxlib": "jax"}
 
 
 @functools.cache
 def get(name: str, dtype: str = "float32") -> Backend:
-    """The backend of a framework, which is imported if it has not been yet.
+    """Returns a framework's backend, importing the framework if necessary.
 
     >>> get("python").sqrt(9)
     3.0
 
     Args:
         name: `python`, `numpy`, `tf`, `jax` or `torch`.
-        dtype: The name of the type of the results. Python and NumPy always give float64.
+        dtype: The name of the result dtype. Python and NumPy always give float64.
 
     Returns:
-        The backend. It is shared between callers, so do not change it.
+        The backend. It is shared between callers, so do not mutate it.
 
     Raises:
         MissingExtraError: The framework is not installed.
@@ -63,7 +63,7 @@ def get(name: str, dtype: str = "float32") -> Backend:
 
 
 def untraced(function: F) -> F:
-    """A decorator that keeps TensorFlow's AutoGraph from rewriting a function, or what it calls.
+    """A decorator that keeps TensorFlow's AutoGraph from rewriting a function, or its callees.
 
     Args:
         function: A function that never branches on a tensor.
@@ -71,13 +71,13 @@ def untraced(function: F) -> F:
     Returns:
         The same function, marked.
     """
-    # AutoGraph skips whatever has this attribute. Its own decorator would need TensorFlow loaded.
+    # AutoGraph skips any function with this attribute. Its own decorator would import TensorFlow.
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
 
 
 def name_for(step: Any) -> str:
-    """The name of the backend that a step belongs to.
+    """Returns the name of the backend that a step belongs to.
 
     >>> name_for(5), name_for([1, 2])
     ('python', 'numpy')
@@ -86,10 +86,10 @@ def name_for(step: Any) -> str:
         step: A number, a list of them, or an array or tensor of any framework.
 
     Returns:
-        A name that `get` takes.
+        A name to pass to `get`.
 
     Raises:
-        BackendError: It is none of those, or it is a bool.
+        BackendError: The step has any other type, or is a bool.
     """
     cls: type = type(step)
     name = _name_for_type(cls)
@@ -101,14 +101,14 @@ def name_for(step: Any) -> str:
 
 
 def step_for(name: str, step: Any) -> Any:
-    """A step in a form that the backend `name` can take.
+    """Converts a step to a type that the backend `name` accepts.
 
     Args:
-        name: The backend that is to evaluate.
-        step: A step of any kind.
+        name: The backend that will evaluate the step.
+        step: A step of any type.
 
     Returns:
-        A NumPy array if the step belongs to another framework, and else the step itself.
+        A NumPy array if the step belongs to another framework, otherwise the step itself.
 
     Raises:
         BackendError: Another framework is tracing the step, so it has no value yet.
@@ -123,10 +123,10 @@ def step_for(name: str, step: Any) -> Any:
 
 
 def foreign_step(wanted: str, given: str) -> BackendError:
-    """The error for a step that one framework is tracing, and another is to evaluate.
+    """Returns the error for passing a traced step to a different framework.
 
     Args:
-        wanted: The name of the backend that is to evaluate: `tf`, `jax` or `torch`.
+        wanted: The name of the backend that should evaluate the step: `tf`, `jax` or `torch`.
         given: The name of the backend that is tracing the step.
 
     Returns:
@@ -140,7 +140,7 @@ def foreign_step(wanted: str, given: str) -> BackendError:
 
 @functools.cache
 def _name_for_type(cls: type) -> str | None:
-    # By the names of modules, since `isinstance` would need each framework imported.
+    # Compares module names, since `isinstance` would require importing every framework.
     for base in cls.__mro__:
         package = base.__module__.partition(".")[0]
         if package in _BY_PACKAGE:

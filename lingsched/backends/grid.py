@@ -1,4 +1,4 @@
-"""The values that a step's dtype can hold, and how a knot maps onto them."""
+"""The values that a step's dtype can represent, and how to round a knot to one of them."""
 
 import math
 import struct
@@ -7,18 +7,18 @@ from typing import Any
 
 
 class Grid:
-    """The steps that a dtype can hold. `Backend.grid` gives the one for an array.
+    """The steps that a dtype can represent. `Backend.grid` returns the grid of an array.
 
     A knot is a step at which a curve changes. It may be a fraction, or too large for the dtype, so
-    it is moved onto the grid in Python before it meets an array of steps.
+    it is rounded to the grid in Python before it is combined with an array of steps.
 
-    This base class holds every real number. It serves Python's own numbers, which compare exactly,
-    and float64, which does in practice.
+    This base class contains every real number. It is used for Python's own numbers, which compare
+    exactly, and float64, which does in practice.
 
     Attributes:
-        whole: Whether it holds only integers.
-        lowest: The least step that it holds.
-        highest: The greatest.
+        whole: Whether the grid contains only integers.
+        lowest: The minimum step.
+        highest: The maximum step.
     """
 
     whole = False
@@ -26,16 +26,16 @@ class Grid:
     highest: float = math.inf
 
     def up(self, knot: float) -> Any:
-        """The first step at or after `knot`, as a constant that the step's dtype accepts."""
+        """Returns the first step at or after `knot`, as a constant of the step's dtype."""
         return knot
 
     def down(self, knot: float) -> Any:
-        """The last step at or before `knot`."""
+        """Returns the last step at or before `knot`."""
         return knot
 
 
 class Integers(Grid):
-    """Whole steps in a range. A knot outside it maps to the nearer end."""
+    """Integer steps in a range. A knot outside the range is clamped."""
 
     whole = True
 
@@ -52,14 +52,14 @@ class Integers(Grid):
 
 
 class _Float32(Grid):
-    """The float32 numbers, found with `struct` so that NumPy need not be loaded."""
+    """The float32 numbers, found with `struct` to avoid importing NumPy."""
 
     def up(self, knot: float) -> float:
         packed = struct.pack("f", knot)
         nearest: float = struct.unpack("f", packed)[0]
         if nearest >= knot:
             return nearest
-        # Read as an integer, the bits of a float count away from 0, one float at a time.
+        # Adding 1 to a float's bit pattern gives the next float away from 0.
         bits = struct.unpack("I", packed)[0]
         bits += 1 if knot > 0 else -1
         return float(struct.unpack("f", struct.pack("I", bits))[0])

@@ -9,18 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lingsched.backends.base import Array, Evaluate, Source, not_a_step
-from lingsched.backends.elementwise import Unary
+from lingsched.backends.base import Array, Evaluate, Source, Unary, step_dtype_error
 from lingsched.backends.grid import FLOAT32, INT64, REAL, Grid, Integers
 from lingsched.backends.library import LibraryBackend
 from lingsched.errors import BackendError
 
 _INT32 = Integers(-(2**31), 2**31 - 1)
-# JAX reads a Python int as an int32, so constants from 2**31 on need their type spelt out.
+# JAX reads a Python int as an int32, so constants from 2**31 on need an explicit dtype.
 _UINT32 = Integers(0, 2**32 - 1, np.uint32)
 _GRIDS = {"int32": _INT32, "uint32": _UINT32, "int64": INT64, "float32": FLOAT32, "float64": REAL}
 
-# A compiled call moves a number several times faster than `asarray` or `device_put` does.
+# A compiled call transfers a scalar several times faster than `asarray` or `device_put`.
 _to_device = jax.jit(lambda number: number, inline=True)
 
 
@@ -30,8 +29,8 @@ class JaxBackend(LibraryBackend):
     name = "jax"
 
     def __init__(self, dtype: str) -> None:
-        instead = {"log2": partial(self._logarithm, 2), "log10": partial(self._logarithm, 10)}
-        super().__init__(dtype, jnp, instead)
+        overrides = {"log2": partial(self._logarithm, 2), "log10": partial(self._logarithm, 10)}
+        super().__init__(dtype, jnp, overrides)
 
     def _holds_floats(self, x: Array) -> bool:
         return isinstance(x, jax.Array) and x.dtype.kind == "f"
@@ -41,14 +40,14 @@ class JaxBackend(LibraryBackend):
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         has_x64 = jax.config.jax_enable_x64
-        if _would_wrap(step):
-            step = _in_32_bits(np.asarray(step))
+        if _overflows_int32(step):
+            step = _cast_to_32_bits(np.asarray(step))
         step = jnp.asarray(step)
         # To JAX, `float` and `int` mean its widest types. A uint32 would not fit in an int32.
         if jnp.issubdtype(step.dtype, jnp.floating):
             step = step.astype(float)
         elif not jnp.issubdtype(step.dtype, jnp.integer):
-            raise not_a_step(step.dtype)
+            raise step_dtype_error(step.dtype)
         elif step.dtype != jnp.uint32 or has_x64:
             step = step.astype(int)
         return jnp.broadcast_to(jnp.asarray(evaluate(self, step), self.dtype), step.shape)
@@ -61,15 +60,15 @@ class JaxBackend(LibraryBackend):
     def to_host(self, step: Any) -> Array | None:
         if isinstance(step, jax.core.Tracer):
             return None
-        # NumPy does not take bfloat16 for a float.
+        # NumPy does not treat bfloat16 as a float.
         return np.asarray(step, np.float64 if jnp.issubdtype(step.dtype, jnp.floating) else None)
 
     def to_float(self, x: Array) -> Array:
         return jnp.asarray(x, self.precision)
 
     def to_step(self, x: Array) -> Array:
-        """`x` as a step in JAX's default integer type."""
-        if _would_wrap(x):
+        """Converts the step `x` to JAX's default integer type."""
+        if _overflows_int32(x):
             raise BackendError(
                 f"The step {x} does not fit in JAX's 32-bit integers. "
                 "Call jax.config.update('jax_enable_x64', True) before making the state."
@@ -77,7 +76,7 @@ class JaxBackend(LibraryBackend):
         return jnp.asarray(x).astype(int)
 
     def call_on_host(self, function: Unary, step: Array) -> Array:
-        # The callback's thread may not have x64 switched on.
+        # The callback's thread may not have x64 enabled.
         def in_float32(steps: Array) -> Array:
             return function(steps).astype(np.float32)
 
@@ -85,11 +84,11 @@ class JaxBackend(LibraryBackend):
         return self.to_float(jax.pure_callback(in_float32, result, step, vmap_method="expand_dims"))
 
     def read(self, source: Source) -> Array:
-        # Under `jit` even arithmetic on constants is traced, which shows that we are inside it.
+        # Under `jit` even arithmetic on constants is traced, so this detects a trace.
         if not isinstance(jnp.add(0, 0), jax.core.Tracer):
             return super().read(source)
 
-        # Two float32 halves, since the callback's thread may not have x64 switched on.
+        # Two float32 halves, since the callback's thread may not have x64 enabled.
         def halves() -> Array:
             number = source.current()
             return np.array([number, number - float(np.float32(number))], np.float32)
@@ -116,29 +115,29 @@ class JaxBackend(LibraryBackend):
     def divide(self, step: Array, period: Fraction) -> tuple[Array, Array]:
         if period.denominator == 1 or self.grid(step) in (INT64, REAL):
             return super().divide(step, period)
-        # `step * denominator` overflows 32 bits. A float gives nearly the right count; what that
-        # leaves over is small, so wrapping arithmetic finds it exactly.
+        # `step * denominator` overflows 32 bits. Float division estimates the quotient closely. The
+        # residual is small, so wrapping integer arithmetic computes it exactly.
         whole = step if self.grid(step).whole else jnp.floor(step).astype(jnp.uint32)
-        guess = jnp.floor(whole.astype(jnp.float32) / float(period)).astype(whole.dtype)
-        over = (whole * period.denominator - guess * period.numerator).astype(jnp.int32)
-        count = guess + (over // period.numerator).astype(whole.dtype)
-        return self.to_float(count), (over % period.numerator).astype(step.dtype)
+        estimate = jnp.floor(whole.astype(jnp.float32) / float(period)).astype(whole.dtype)
+        residual = (whole * period.denominator - estimate * period.numerator).astype(jnp.int32)
+        count = estimate + (residual // period.numerator).astype(whole.dtype)
+        return self.to_float(count), (residual % period.numerator).astype(step.dtype)
 
 
-def _would_wrap(step: Any) -> bool:
-    """Whether `step` holds integers of the host that JAX would cut to an int32, with no error."""
+def _overflows_int32(step: Any) -> bool:
+    """Returns whether `step` has host integers that JAX would silently truncate to int32."""
     if jax.config.jax_enable_x64:
         return False
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(step)):
         return False
     steps = np.asarray(step)
-    # Python's integers beyond 64 bits are objects to NumPy.
-    holds_integers = steps.dtype.kind in "iu" or isinstance(step, int)
-    return holds_integers and bool(np.any((steps > _INT32.highest) | (steps < _INT32.lowest)))
+    # NumPy stores Python integers beyond 64 bits with dtype object.
+    is_integer = steps.dtype.kind in "iu" or isinstance(step, int)
+    return is_integer and bool(np.any((steps > _INT32.highest) | (steps < _INT32.lowest)))
 
 
-def _in_32_bits(steps: Array) -> Array:
-    """Integers beyond an int32: exactly, if a uint32 holds them all, and else rounded."""
+def _cast_to_32_bits(steps: Array) -> Array:
+    """Casts integers that overflow int32 to uint32 if they all fit, otherwise to float32."""
     if steps.min() >= 0 and steps.max() <= _UINT32.highest:
         return steps.astype(np.uint32)
     return steps.astype(np.float32)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from lingsched.backends.base import Array, Evaluate, not_a_step
+from lingsched.backends.base import Array, Evaluate, step_dtype_error
 from lingsched.backends.grid import INT64, REAL, Grid
 from lingsched.backends.library import LibraryBackend
 
-# Temporaries of this many steps stay in the cache, and most blocks lie within one part.
-_BLOCK = 2**14
+# Temporaries of this size stay in the CPU cache, and most blocks fall within a single piece.
+_BLOCK_SIZE = 2**14
 
-_ARRAYS = (np.ndarray, np.generic)
+_ARRAY_TYPES = (np.ndarray, np.generic)
 
 
 class NumpyBackend(LibraryBackend):
@@ -21,24 +21,24 @@ class NumpyBackend(LibraryBackend):
     name = "numpy"
 
     def __init__(self, dtype: str) -> None:
-        super().__init__("float64", np)  # The host computes in float64, whatever was asked for.
+        super().__init__("float64", np)  # The host computes in float64, whatever `dtype` is.
 
     def _holds_floats(self, x: Array) -> bool:
-        return isinstance(x, _ARRAYS) and x.dtype.kind == "f"
+        return isinstance(x, _ARRAY_TYPES) and x.dtype.kind == "f"
 
     def _holds_integers(self, x: Array) -> bool:
-        return isinstance(x, _ARRAYS) and x.dtype.kind in "iu"
+        return isinstance(x, _ARRAY_TYPES) and x.dtype.kind in "iu"
 
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         steps = np.asarray(step)
         if steps.dtype.kind not in "iuf":
-            raise not_a_step(steps.dtype)
+            raise step_dtype_error(steps.dtype)
         wide = np.float64 if steps.dtype.kind == "f" else np.int64
         flat = steps.reshape(-1)
         values = np.empty(steps.size)
         with np.errstate(all="ignore"):
-            for start in range(0, flat.size, _BLOCK):
-                block = slice(start, start + _BLOCK)
+            for start in range(0, flat.size, _BLOCK_SIZE):
+                block = slice(start, start + _BLOCK_SIZE)
                 values[block] = evaluate(self, flat[block].astype(wide, copy=False))
         return values.reshape(steps.shape)
 
@@ -49,7 +49,7 @@ class NumpyBackend(LibraryBackend):
         return REAL if step.dtype.kind == "f" else INT64
 
     def extent(self, step: Array) -> tuple[float, float]:
-        # Unlike `min` and `max`, these pass over a NaN among the steps.
+        # Unlike `min` and `max`, these ignore NaN steps.
         return np.fmin.reduce(step).item(), np.fmax.reduce(step).item()
 
     def search(self, edges: Sequence[Any], step: Array) -> Array:

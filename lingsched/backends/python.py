@@ -9,8 +9,8 @@ from lingsched.backends.base import Backend, Evaluate
 from lingsched.backends.grid import REAL, Grid
 
 
-def _with_numpy(name: str, *args: float) -> float:
-    """What NumPy's function `name` gives: inf or NaN, where Python's has raised."""
+def _call_numpy(name: str, *args: float) -> float:
+    """Calls NumPy's function `name`, which returns inf or NaN where `math` raises."""
     # Imported here because it would double the time to a program's first value.
     import numpy as np
 
@@ -18,14 +18,14 @@ def _with_numpy(name: str, *args: float) -> float:
         return float(getattr(np, name)(*map(float, args)))
 
 
-def _never_raising(function: Callable[[float], float], numpy_name: str) -> Any:
-    """A method that calls `function`, and turns to NumPy where that raises."""
+def _with_numpy_fallback(function: Callable[[float], float], numpy_name: str) -> Any:
+    """Returns a method that calls `function`, and falls back to NumPy if it raises."""
 
     def method(self: Backend, x: float) -> float:
         try:
             return function(x)
         except (OverflowError, ValueError):
-            return _with_numpy(numpy_name, x)
+            return _call_numpy(numpy_name, x)
 
     return method
 
@@ -35,27 +35,27 @@ class PythonBackend(Backend):
 
     name = "python"
 
-    # These are methods, since Python calls those faster than functions that an instance holds.
-    exp = _never_raising(math.exp, "exp")
-    expm1 = _never_raising(math.expm1, "expm1")
-    log = _never_raising(math.log, "log")
-    log1p = _never_raising(math.log1p, "log1p")
-    log2 = _never_raising(math.log2, "log2")
-    log10 = _never_raising(math.log10, "log10")
-    sqrt = _never_raising(math.sqrt, "sqrt")
-    sin = _never_raising(math.sin, "sin")
-    cos = _never_raising(math.cos, "cos")
-    tan = _never_raising(math.tan, "tan")
-    arcsin = _never_raising(math.asin, "arcsin")
-    arccos = _never_raising(math.acos, "arccos")
-    arctan = _never_raising(math.atan, "arctan")
-    sinh = _never_raising(math.sinh, "sinh")
-    cosh = _never_raising(math.cosh, "cosh")
-    tanh = _never_raising(math.tanh, "tanh")
-    abs = _never_raising(math.fabs, "abs")
-    floor = _never_raising(math.floor, "floor")
-    ceil = _never_raising(math.ceil, "ceil")
-    round = _never_raising(round, "round")
+    # These are methods, since Python calls those faster than functions in instance attributes.
+    exp = _with_numpy_fallback(math.exp, "exp")
+    expm1 = _with_numpy_fallback(math.expm1, "expm1")
+    log = _with_numpy_fallback(math.log, "log")
+    log1p = _with_numpy_fallback(math.log1p, "log1p")
+    log2 = _with_numpy_fallback(math.log2, "log2")
+    log10 = _with_numpy_fallback(math.log10, "log10")
+    sqrt = _with_numpy_fallback(math.sqrt, "sqrt")
+    sin = _with_numpy_fallback(math.sin, "sin")
+    cos = _with_numpy_fallback(math.cos, "cos")
+    tan = _with_numpy_fallback(math.tan, "tan")
+    arcsin = _with_numpy_fallback(math.asin, "arcsin")
+    arccos = _with_numpy_fallback(math.acos, "arccos")
+    arctan = _with_numpy_fallback(math.atan, "arctan")
+    sinh = _with_numpy_fallback(math.sinh, "sinh")
+    cosh = _with_numpy_fallback(math.cosh, "cosh")
+    tanh = _with_numpy_fallback(math.tanh, "tanh")
+    abs = _with_numpy_fallback(math.fabs, "abs")
+    floor = _with_numpy_fallback(math.floor, "floor")
+    ceil = _with_numpy_fallback(math.ceil, "ceil")
+    round = _with_numpy_fallback(round, "round")
     isnan = staticmethod(math.isnan)
     isfinite = staticmethod(math.isfinite)
 
@@ -63,7 +63,7 @@ class PythonBackend(Backend):
         try:
             return math.pow(a, b)
         except (OverflowError, ValueError):
-            return _with_numpy("power", a, b)
+            return _call_numpy("power", a, b)
 
     def square(self, x: float) -> float:
         x = float(x)

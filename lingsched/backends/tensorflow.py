@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from lingsched.backends.base import Array, Evaluate, Source, not_a_step
-from lingsched.backends.elementwise import Unary
+from lingsched.backends.base import Array, Evaluate, Source, Unary, step_dtype_error
 from lingsched.backends.grid import INT64, REAL, Grid
 from lingsched.backends.library import LibraryBackend
 
@@ -19,7 +18,7 @@ class TensorFlowBackend(LibraryBackend):
     name = "tf"
 
     def __init__(self, dtype: str) -> None:
-        instead = {
+        overrides = {
             "log2": partial(self._logarithm, 2),
             "log10": partial(self._logarithm, 10),
             "power": tf.pow,
@@ -31,10 +30,10 @@ class TensorFlowBackend(LibraryBackend):
             "isfinite": tf.math.is_finite,
             "logical_not": _logical_not,
         }
-        super().__init__(dtype, tf.math, instead)
-        self._result = tf.as_dtype(dtype)
-        self._host_result = np.dtype(self._result.as_numpy_dtype)
-        self._value = tf.as_dtype(self.precision)
+        super().__init__(dtype, tf.math, overrides)
+        self._result_dtype = tf.as_dtype(dtype)
+        self._host_dtype = np.dtype(self._result_dtype.as_numpy_dtype)
+        self._compute_dtype = tf.as_dtype(self.precision)
 
     def _holds_floats(self, x: Array) -> bool:
         return bool(tf.is_tensor(x) and x.dtype.is_floating)
@@ -42,18 +41,18 @@ class TensorFlowBackend(LibraryBackend):
     def _holds_integers(self, x: Array) -> bool:
         return bool(tf.is_tensor(x) and x.dtype.is_integer)
 
-    def _alike(self, a: Array, b: Array) -> tuple[Array, Array]:
+    def _promote(self, a: Array, b: Array) -> tuple[Array, Array]:
         if not tf.is_tensor(a):
-            a = self._constant(a, beside=b)
+            a = self._constant(a, other=b)
         if not tf.is_tensor(b):
-            b = self._constant(b, beside=a)
-        # TensorFlow promotes no types.
+            b = self._constant(b, other=a)
+        # TensorFlow has no type promotion.
         if a.dtype != b.dtype:
             return self.to_float(a), self.to_float(b)
         return a, b
 
-    def _constant(self, number: float, beside: Array) -> Array:
-        dtype = beside.dtype if self._can_share_dtype(number, beside) else self._value
+    def _constant(self, number: float, other: Array) -> Array:
+        dtype = other.dtype if self._fits_dtype(number, other) else self._compute_dtype
         return tf.constant(number, dtype)
 
     def _to_condition(self, x: Array) -> Array:
@@ -62,8 +61,8 @@ class TensorFlowBackend(LibraryBackend):
     def run(self, evaluate: Evaluate, step: Any) -> Array:
         if isinstance(step, int | float | list | tuple | range):
             step = np.asarray(step)  # TensorFlow would round Python's floats to float32.
-        step = _widened(tf.convert_to_tensor(step))
-        value = tf.cast(self.to_float(evaluate(self, step)), self._result)
+        step = _cast_to_64_bits(tf.convert_to_tensor(step))
+        value = tf.cast(self.to_float(evaluate(self, step)), self._result_dtype)
         if step.shape.is_fully_defined() and value.shape == step.shape:
             return value
         return tf.broadcast_to(value, tf.shape(step))
@@ -80,15 +79,19 @@ class TensorFlowBackend(LibraryBackend):
         tensor = step if isinstance(step, tf.Tensor) else tf.convert_to_tensor(step)
         if tf.is_symbolic_tensor(tensor):
             return None
-        # NumPy does not take bfloat16 for a float.
+        # NumPy does not treat bfloat16 as a float.
         return np.asarray(tensor.numpy(), np.float64 if tensor.dtype.is_floating else None)
 
     def from_host(self, values: Array) -> Array:
         # Older TensorFlow never frees a tensor that it has made from a Python float.
-        return tf.constant(np.asarray(values, self._host_result))
+        return tf.constant(np.asarray(values, self._host_dtype))
 
     def to_float(self, x: Array) -> Array:
-        return tf.cast(x, self._value) if tf.is_tensor(x) else tf.constant(x, self._value)
+        return (
+            tf.cast(x, self._compute_dtype)
+            if tf.is_tensor(x)
+            else tf.constant(x, self._compute_dtype)
+        )
 
     def grid(self, step: Array) -> Grid:
         return INT64 if step.dtype.is_integer else REAL
@@ -98,7 +101,7 @@ class TensorFlowBackend(LibraryBackend):
         return tf.reshape(flat, tf.shape(step))
 
     def take(self, numbers: Sequence[Any], index: Array, like: Array = None) -> Array:
-        dtype = self._value if like is None else like.dtype
+        dtype = self._compute_dtype if like is None else like.dtype
         return tf.gather(tf.constant(np.asarray(numbers, dtype.as_numpy_dtype)), index)
 
     def call_on_host(self, function: Unary, step: Array) -> Array:
@@ -117,13 +120,13 @@ class TensorFlowBackend(LibraryBackend):
 
 
 def _logical_not(x: Array) -> Array:
-    """With TensorFlow's own, a graph rewrites `not a > b` as `a <= b`, which differs for a NaN."""
+    """Avoids `tf.logical_not`: a graph rewrites `not a > b` as `a <= b`, which differs for NaN."""
     return tf.equal(x, False)
 
 
-def _widened(step: Array) -> Array:
+def _cast_to_64_bits(step: Array) -> Array:
     if not (step.dtype.is_integer or step.dtype.is_floating):
-        raise not_a_step(step.dtype.name)
+        raise step_dtype_error(step.dtype.name)
     return tf.cast(step, tf.int64 if step.dtype.is_integer else tf.float64)
 
 

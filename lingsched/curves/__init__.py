@@ -1,4 +1,4 @@
-"""The nodes that schedules are built from. Each writes its formula once, for every framework.
+"""The nodes that schedules are built from. Each defines its formula once, for all frameworks.
 
 A schedule's `Curve` method returns a tree of them. `Formula` takes any function of the step;
 `Ramp`, `Switch` and `Combination` cover most of the rest.

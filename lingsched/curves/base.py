@@ -1,4 +1,4 @@
-"""What every node offers: a value at a step, and a description of where it bends."""
+"""The interface of a curve node: its value at a step, and its breakpoints."""
 
 import copy
 import enum
@@ -12,26 +12,26 @@ from typing import NamedTuple
 from lingsched.backends import Array, Backend
 from lingsched.errors import join
 
-# No run gets this far, and beyond it a float cannot tell one step from the next.
-_NEVER = 2**53
+# No run gets this far, and beyond it a float cannot distinguish consecutive steps.
+_MAX_STEP = 2**53
 
-REPEATS_LISTED = 200
-"""How many periods of a node that repeats for ever are described. Nested repeats share them."""
+_MAX_LISTED_PERIODS = 200
+"""The max number of periods to list for a periodic node. Nested nodes share this budget."""
 
 
 class Role(enum.Enum):
-    """What happens at a breakpoint. Lint judges a curve by these.
+    """What happens at a breakpoint. The lint rules depend on these.
 
     Attributes:
         START: A ramp or a decay begins.
         WARMUP_END: A rise ends.
         DECAY_END: A fall ends.
         SEAM: One part ends and the next begins. The value may jump.
-        BRANCH: A seam at which the run leaves a curve that was planned to go on.
-        RESUME: A curve that a branch has held up goes on, from the middle.
+        BRANCH: A seam at which the run leaves its original schedule.
+        RESUME: A curve that a branch has paused resumes partway through.
         RESTART: A cycle begins again, so a jump is intended.
-        REBOUND: A decay has ended, and the curve climbs back the way it came.
-        HOLD: The user has asked for the value to stay as it is from here on.
+        REBOUND: A decay has ended, and the curve rises again along the same shape.
+        HOLD: The user has asked for a constant value from this step on.
         BEND: The formula changes in some other way.
     """
 
@@ -51,8 +51,8 @@ class Breakpoint(NamedTuple):
     """A step at which a curve bends or jumps. The analyses sample closely around it.
 
     Attributes:
-        step: Where it is. It may be a fraction.
-        field: The field of the Params that put it there, for messages to name.
+        step: The step, which may be fractional.
+        field: The Params field that sets the step, for use in messages.
         role: What happens there.
     """
 
@@ -62,7 +62,7 @@ class Breakpoint(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A child that applies from `start` until `stop`, and sees the step less `offset`."""
+    """A child that applies from `start` until `stop`, and receives `step - offset`."""
 
     curve: "Curve"
     start: float = -math.inf
@@ -76,11 +76,12 @@ class Placement(NamedTuple):
     Attributes:
         curve: The node.
         start: The first step at which it applies.
-        stop: The step from which it no longer does. It is never reached if `start >= stop`.
+        stop: The first step at which it no longer applies. The node is unreachable if
+            `start >= stop`.
         offset: The step of the run that is the node's own step 0.
-        path: The schedule that it came from, such as `schedules[1].schedule`.
-        parent: The placement of the node above it, if there is one.
-        repeats: How many periods to describe, if the node repeats for ever.
+        path: The path of the schedule that built the node, such as `schedules[1].schedule`.
+        parent: The placement of the parent node, if there is one.
+        repeats: The number of periods to list, if the node is periodic.
     """
 
     curve: "Curve"
@@ -89,32 +90,32 @@ class Placement(NamedTuple):
     offset: float
     path: str
     parent: "Placement | None" = None
-    repeats: int = REPEATS_LISTED
+    repeats: int = _MAX_LISTED_PERIODS
 
     def marks(self) -> Iterator[Breakpoint]:
-        """The node's own breakpoints in steps of the run, whether it applies there or not."""
+        """Yields the node's own breakpoints in run steps, even those outside this placement."""
         own = self.curve.marks(self.start - self.offset, self.stop - self.offset, self.repeats)
         for step, field, role in own:
             finite = min(step + self.offset, sys.float_info.max)  # A product may have overflowed.
             yield Breakpoint(finite, join(self.path, field), role)
 
     def ancestors(self) -> Iterator["Placement"]:
-        """The placements that this one is inside, nearest first."""
+        """Yields the enclosing placements, nearest first."""
         outer = self.parent
         while outer is not None:
             yield outer
             outer = outer.parent
 
     def walk(self) -> Iterator["Placement"]:
-        """This placement and all inside it, parents first. An unreached node is not entered."""
+        """Yields this placement and its descendants in pre-order. Unreachable nodes are leaves."""
         yield self
         if self.start >= self.stop:
             return
         parts = self.curve.parts(self.start - self.offset, self.stop - self.offset, self.repeats)
         if not parts:
             return
-        # A cycle lists each child once a period. Those periods share the allowance, or nested
-        # cycles would multiply it.
+        # A cycle lists each child once per period. Those periods share the `repeats` budget, or
+        # nested cycles would multiply it.
         repeats = max(1, self.repeats * len(self.curve.children) // len(parts))
         for curve, start, stop, offset in parts:
             child = Placement(
@@ -132,9 +133,9 @@ class Placement(NamedTuple):
 class Curve:
     """A function of the step that every backend can evaluate: the base of all nodes.
 
-    A schedule keeps its own as `curve`. Nodes do not change once they are built. A new kind
-    defines `evaluate`, `children` if it holds others, and `marks` if it bends; for a plain
-    function, `Formula` is enough.
+    A schedule stores its root node as `curve`. Nodes are immutable. A new node class defines
+    `evaluate`, `children` if it contains other nodes, and `marks` if it has breakpoints. For a
+    plain function, use `Formula`.
 
     >>> from lingsched import backends, curves
     >>> warmup = curves.Ramp((0, 0), (100, 1), end_field="warmup")
@@ -144,7 +145,7 @@ class Curve:
     [(0, 'START'), (100, 'WARMUP_END')]
 
     Attributes:
-        label: The path of the schedule that this node came from, within its parent's.
+        label: The path of the schedule that built this node, relative to the parent schedule.
     """
 
     label = ""
@@ -163,16 +164,16 @@ class Curve:
 
     @property
     def children(self) -> Sequence["Curve"]:
-        """The nodes directly beneath this one."""
+        """The direct children of this node."""
         return ()
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterable[Breakpoint]:
-        """The breakpoints of this node alone, in its own steps. `breakpoints` gathers them.
+        """Returns this node's own breakpoints, in its own steps. `breakpoints` collects them.
 
         Args:
             start: The first step of interest.
-            stop: The last, which may be infinite.
-            repeats: How many periods of that range to list, if the node repeats for ever.
+            stop: The last step of interest, which may be infinite.
+            repeats: How many periods of that range to list, if the node is periodic.
 
         Returns:
             The breakpoints, which may include some outside the range.
@@ -180,11 +181,12 @@ class Curve:
         return ()
 
     def parts(self, start: float, stop: float, repeats: int) -> Sequence[Part]:
-        """Where each child applies. `start`, `stop` and `repeats` are as for `marks`.
+        """Returns where each child applies. `start`, `stop` and `repeats` are as for `marks`.
 
         Returns:
-            `(curve, start, stop, offset)` for each turn of a child, in this node's own steps. The
-            child sees the step less `offset`. By default each child applies at every step.
+            `(curve, start, stop, offset)` for each interval in which a child applies, in this
+            node's own steps. The child receives `step - offset`. By default each child applies at
+            every step.
         """
         return [Part(child) for child in self.children]
 
@@ -195,7 +197,7 @@ class Curve:
 
     @cached_property
     def externals(self) -> tuple["External", ...]:
-        """The `Live` and `Opaque` nodes in the tree. With none, Python alone can give its value."""
+        """The `Live` and `Opaque` nodes in the tree. If there are none, Python can evaluate it."""
         found: list[External] = []
         if isinstance(self, External):
             found.append(self)
@@ -204,32 +206,34 @@ class Curve:
         return tuple(found)
 
     def within(self, path: str) -> "Curve":
-        """A copy of this curve whose breakpoints name their fields under `path`."""
-        twin = copy.copy(self)
-        object.__setattr__(twin, "label", join(path, self.label))  # Most nodes are frozen.
-        return twin
+        """Returns a copy of this curve whose breakpoints name their fields under `path`."""
+        labeled = copy.copy(self)
+        object.__setattr__(labeled, "label", join(path, self.label))  # Most nodes are frozen.
+        return labeled
 
     def walk(self, stop: float = math.inf) -> Iterator[Placement]:
-        """Every node, with the steps from 0 until `stop` at which it applies."""
+        """Yields every node, with the steps from 0 until `stop` at which it applies."""
         return Placement(self, start=0, stop=stop, offset=0, path=self.label).walk()
 
     def breakpoints(self, stop: float = math.inf) -> list[Breakpoint]:
-        """Where the curve bends or jumps, with the field behind each place.
+        """Returns where the curve bends or jumps, with the field that sets each step.
 
         Args:
             stop: The last step to look at.
 
         Returns:
-            The breakpoints that a run meets, in order. A cycle gives its first 200 periods and its
-            last, or its first 3 if `stop` is infinite.
+            The breakpoints that a run reaches, in order. A cycle lists its first 200 periods and
+            its last, or its first 3 if `stop` is infinite.
         """
-        met = []
-        for place in self.walk(stop):
-            if place.start < place.stop:
-                last = min(place.stop, _NEVER)
-                met += [mark for mark in place.marks() if place.start <= mark.step <= last]
+        found = []
+        for placement in self.walk(stop):
+            if placement.start < placement.stop:
+                last = min(placement.stop, _MAX_STEP)
+                found += [
+                    mark for mark in placement.marks() if placement.start <= mark.step <= last
+                ]
         # Unlike a set, a dict keeps the order of the breakpoints that share a step.
-        return sorted(dict.fromkeys(met), key=lambda mark: mark.step)
+        return sorted(dict.fromkeys(found), key=lambda mark: mark.step)
 
 
 class External(Curve):
@@ -238,7 +242,8 @@ class External(Curve):
     def admit(self, xp: Backend) -> None:
         """Raises `BackendError` if `xp` cannot evaluate this node.
 
-        A schedule asks at every step, so the error comes at once and not in mid-run.
+        A schedule calls this at every step, so the error is raised at the start rather than
+        mid-run.
         """
 
 
@@ -247,7 +252,7 @@ class Constant(Curve):
     """The same value at every step.
 
     Attributes:
-        value: That value.
+        value: The value.
     """
 
     value: float

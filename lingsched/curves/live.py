@@ -1,4 +1,4 @@
-"""A value that changes with something other than the step, and its past as a curve."""
+"""Nodes for a value that depends on state rather than the step, and for replaying its history."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,10 +10,10 @@ from lingsched.curves.base import Curve, External
 
 @dataclass(frozen=True, eq=False)
 class Live(External):
-    """A number that changes as the run goes on, such as the factor that a dev metric has cut.
+    """A number that changes during the run, such as the factor of a `DevBasedSchedule`.
 
     Attributes:
-        source: What is read at each evaluation, unless `Backend.giving` has a value for it.
+        source: The source to read at each evaluation, unless `Backend.giving` overrides it.
     """
 
     source: Source
@@ -31,7 +31,7 @@ class Replay(Curve):
 
     Attributes:
         curve: The curve with the `Live` nodes.
-        pasts: For the source of each of them, its value as a curve over the steps of the run.
+        pasts: The history of each `Live` node's source, as a curve over the steps of the run.
     """
 
     curve: Curve
@@ -43,7 +43,7 @@ class Replay(Curve):
 
     @cached_property
     def externals(self) -> tuple[External, ...]:
-        # The pasts take the place of the `Live` nodes, so their sources are no longer read.
+        # The histories replace the `Live` nodes, so their sources are no longer read.
         return tuple(node for node in self.curve.externals if not isinstance(node, Live))
 
     def evaluate(self, xp: Backend, step: Array) -> Array:

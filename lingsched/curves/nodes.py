@@ -1,4 +1,4 @@
-"""Combinations, free formulas, and code that is bound to one framework."""
+"""Combinations, arbitrary formulas, and framework-specific code."""
 
 import functools
 import operator
@@ -8,7 +8,7 @@ from typing import Literal
 
 from lingsched import backends
 from lingsched.backends import Array, Backend
-from lingsched.backends.elementwise import CONSTANTS, FUNCTIONS
+from lingsched.backends.base import CONSTANTS, FUNCTIONS
 from lingsched.curves.base import Breakpoint, Curve, External
 from lingsched.errors import BackendError, suggest
 
@@ -16,8 +16,8 @@ Operation = Literal["minimum", "maximum", "mul", "add"]
 
 _OPERATORS = {"mul": operator.mul, "add": operator.add}
 
-# What a formula is offered. The other methods of a backend serve the nodes.
-_FOR_FORMULAS = (*FUNCTIONS, *CONSTANTS, "to_float", "elapsed", "sigmoid", "repeated")
+# The backend attributes meant for formulas. The other methods are for the built-in nodes.
+_FORMULA_API = (*FUNCTIONS, *CONSTANTS, "to_float", "elapsed", "sigmoid", "repeated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Combination(Curve):
     Attributes:
         operation: `minimum`, `maximum`, `mul` or `add`.
         curves: One or more curves, which all see the same step.
-        listed: Whether the user listed the curves, and so could remove one that never counts.
+        listed: Whether the user listed the curves, and so could remove one that has no effect.
     """
 
     operation: Operation
@@ -57,7 +57,7 @@ class Combination(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Formula(Curve):
-    """Any function of the step, written once for every framework.
+    """Any function of the step, written once forevery framework.
 
     The function receives a `backends.Backend`, called `xp`, and the step: a Python number, an
     array, or a tensor that is being traced. So:
@@ -66,7 +66,7 @@ class Formula(Curve):
       arithmetic, or a comparison with a fraction. It is usually an integer, and TensorFlow does
       not mix those with floats.
     - Use operators and the functions of `xp`, which `Backend` lists, and not `math` or NumPy.
-    - Choose with `xp.where`, and not with `if`, wherever the choice depends on the step.
+    - Select with `xp.where`, and not with `if`, wherever the choice depends on the step.
     - Have no side effects. The function may be called once for many steps, or twice for one.
 
     Division by 0, overflow and a fractional power of a negative number give inf or NaN in every
@@ -81,9 +81,9 @@ class Formula(Curve):
     0.1
 
     Attributes:
-        function: Takes `(xp, step)`, and gives the value at each step.
-        bends: A `Breakpoint` for each step at which the function bends or jumps. They change no
-            value: the analyses sample closely there, and name the field.
+        function: Takes `(xp, step)`, and returns the value at each step.
+        bends: A `Breakpoint` for each step at which the function bends or jumps. They do not affect
+            the values: the analyses sample closely there, and name the field.
     """
 
     function: Callable[[Backend, Array], Array]
@@ -96,16 +96,16 @@ class Formula(Curve):
         except (ArithmeticError, TypeError):
             if xp.name != "python":
                 raise
-            # Python's operators raise where a framework's give inf or NaN. Its `**` may also give
-            # a complex number, which ends in a TypeError. A true mistake raises again in NumPy.
-            # The step is a float because NumPy's integers wrap, and have no inf or NaN.
+            # Python's operators raise where a framework's give inf or NaN. Its `**` may also give a
+            # complex number, which ends in a TypeError. A real bug raises again in NumPy. The step
+            # is a float because NumPy's integers wrap, and have no inf or NaN.
             numpy = backends.get("numpy").giving(xp.given)
             return float(numpy.run(self.evaluate, float(step)))
         except AttributeError as error:
             # A `__getattr__` on the backend could say this, but would slow every use of `xp`.
             if error.obj is not xp:
                 raise
-            known = [name for name in _FOR_FORMULAS if hasattr(xp, name)]
+            known = [name for name in _FORMULA_API if hasattr(xp, name)]
             raise AttributeError(f"xp has no {error.name}: {suggest(error.name, known)}") from error
 
     def marks(self, start: float, stop: float, repeats: int) -> Sequence[Breakpoint]:
@@ -120,7 +120,7 @@ class Callback(Curve):
     TensorFlow cannot compile it with XLA. Prefer a `Formula` where one will do.
 
     Attributes:
-        function: Takes one step as an int or a float, and gives a number.
+        function: Takes one step as an int or a float, and returns a number.
     """
 
     function: Callable[[float], float]
@@ -138,7 +138,7 @@ class Callback(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Opaque(External):
-    """A user's code for particular frameworks. The other backends refuse it.
+    """A user's code for particular frameworks. Other backends raise an error.
 
     A schedule whose class overrides `Value` or `value` has one of these as its curve.
 

@@ -1,4 +1,4 @@
-"""Nodes that repeat for ever."""
+"""Periodic nodes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,27 +13,27 @@ from lingsched.curves.lookup import Lookup
 from lingsched.curves.piecewise import Ramp, Switch
 from lingsched.curves.shapes import Shape
 
-_LARGEST_DENOMINATOR = 2**20
-# `Backend.divide` must hold a period's ticks in a 32-bit integer, with room to spare.
-_LARGEST_NUMERATOR = 2**30
-# A count of ticks is rounded to this many decimals, so that noise cannot lift it to the next tick.
+_MAX_DENOMINATOR = 2**20
+# `Backend.divide` must fit a period's ticks in a 32-bit integer, with a margin.
+_MAX_NUMERATOR = 2**30
+# Tick counts are rounded to this many decimals, so that float error cannot add a tick.
 _TICK_DECIMALS = 4
-# With no end to the run, this many periods are enough to show the pattern.
+# If the run has no end, this many periods are enough to show the pattern.
 _REPEATS_IF_ENDLESS = 3
 
 
 def as_fraction(period: float) -> Fraction:
-    """The fraction that a period stands for, such as an epoch of 1281167 / 8192 steps.
+    """Converts a period to a ratio of integers, such as an epoch of 1281167 / 8192 steps.
 
-    Its size is bounded so that 32-bit steps can be divided by it exactly. It is never 0.
+    Both integers are bounded, so that 32-bit steps can be divided exactly. The result is never 0.
     """
-    largest_denominator = int(max(1, min(_LARGEST_DENOMINATOR, _LARGEST_NUMERATOR / period)))
-    nearest = Fraction(period).limit_denominator(largest_denominator)
-    return max(nearest, Fraction(1, _LARGEST_DENOMINATOR))
+    max_denominator = int(max(1, min(_MAX_DENOMINATOR, _MAX_NUMERATOR / period)))
+    nearest = Fraction(period).limit_denominator(max_denominator)
+    return max(nearest, Fraction(1, _MAX_DENOMINATOR))
 
 
-def periods_to_describe(period: Fraction, start: float, stop: float, repeats: int) -> list[int]:
-    """The numbers of the periods to describe: the first ones in the range, and its last."""
+def listed_periods(period: Fraction, start: float, stop: float, repeats: int) -> list[int]:
+    """Returns the indices of the periods to list: the first ones in the range, and its last."""
     first = max(0, math.floor(start / period))
     if stop == math.inf:
         return list(range(first, first + min(repeats, _REPEATS_IF_ENDLESS)))
@@ -43,7 +43,7 @@ def periods_to_describe(period: Fraction, start: float, stop: float, repeats: in
 
 @dataclass(frozen=True, eq=False)
 class Cycle(Curve):
-    """Takes several curves in turn, and then starts again.
+    """Runs several curves in sequence, and then repeats.
 
     >>> from lingsched import backends, curves
     >>> cycle = Cycle([curves.Constant(1), curves.Constant(0)], lengths=[2, 1], field="steps[{}]")
@@ -52,10 +52,10 @@ class Cycle(Curve):
 
     Attributes:
         curves: The curves. Each sees the steps since the whole cycle last began.
-        lengths: The steps in each one's turn. They may be fractions: a turn then begins at the
-            first whole step at or after its time, and none drifts.
-        field: The field of the Params behind each length. Its index replaces any `{}`.
-        absolute: Whether the curves see the step as it is instead.
+        lengths: The number of steps for each curve. If a length is fractional, the next curve
+            begins at the first integer step at or after the exact time, so there is no drift.
+        field: The Params field that sets each length. The length's index replaces any `{}`.
+        absolute: Whether the curves receive the absolute step instead.
     """
 
     curves: Sequence[Curve]
@@ -74,7 +74,7 @@ class Cycle(Curve):
 
     @cached_property
     def _ticks(self) -> list[int]:
-        """Where each turn ends, in the ticks of `Backend.divide`."""
+        """Where each curve ends, in the ticks of `Backend.divide`."""
         ends = [end * self.period.denominator for end in accumulate(self.lengths[:-1])]
         inner_ends = [math.ceil(round(end, _TICK_DECIMALS)) for end in ends]
         return [*inner_ends, self.period.numerator]
@@ -86,19 +86,19 @@ class Cycle(Curve):
     def evaluate(self, xp: Backend, step: Array) -> Array:
         _, ticks = xp.divide(step, self.period)
         if self.absolute:
-            own_step = step
+            child_step = step
         elif self.period.denominator == 1:
-            own_step = ticks
+            child_step = ticks
         else:
-            own_step = ticks // self.period.denominator
+            child_step = ticks // self.period.denominator
             if not xp.grid(step).whole:
-                own_step = own_step + (step - xp.floor(step))  # `divide` dropped the fraction.
-        return self._lookup.evaluate(xp, own_step, ticks)
+                child_step = child_step + (step - xp.floor(step))  # `divide` dropped the fraction.
+        return self._lookup.evaluate(xp, child_step, ticks)
 
     def parts(self, start: float, stop: float, repeats: int) -> list[Part]:
         parts = []
-        for number in periods_to_describe(self.period, start, stop, repeats):
-            ticks = [number * self.period.numerator + tick for tick in [0, *self._ticks]]
+        for index in listed_periods(self.period, start, stop, repeats):
+            ticks = [index * self.period.numerator + tick for tick in [0, *self._ticks]]
             steps = [math.ceil(Fraction(tick, self.period.denominator)) for tick in ticks]
             offset = 0 if self.absolute else steps[0]
             for curve, (begin, end) in zip(self.curves, pairwise(steps), strict=True):
@@ -112,7 +112,7 @@ class Cycle(Curve):
 
 @dataclass(frozen=True, eq=False)
 class Stairs(Curve):
-    """A curve that moves on only once a period, such as a decay for each epoch.
+    """A staircase: a curve that advances once per period, such as a per-epoch decay.
 
     >>> from lingsched import backends, curves
     >>> halving = Stairs(curves.Formula(lambda xp, count: 0.5**count), length=10, field="every")
@@ -120,9 +120,9 @@ class Stairs(Curve):
     [1.0, 0.5, 0.25]
 
     Attributes:
-        curve: The curve. In place of the step it sees the number of whole periods, as a value.
+        curve: The curve. Instead of the step it receives the number of whole periods, as a value.
         length: The steps in a period, which may be a fraction.
-        field: The field of the Params that sets the length.
+        field: The Params field that sets the length.
     """
 
     curve: Curve
@@ -143,13 +143,13 @@ class Stairs(Curve):
         return self.curve.evaluate(xp, count)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        for number in periods_to_describe(self._period, start, stop, repeats):
-            yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.SEAM)
+        for index in listed_periods(self._period, start, stop, repeats):
+            yield Breakpoint(math.ceil((index + 1) * self._period), self.field, Role.SEAM)
 
 
 @dataclass(frozen=True, eq=False)
 class Waves(Curve):
-    """Rises and falls for ever. Unlike the turn of a `Cycle`, a wave may begin between steps.
+    """Rises and falls forever. Unlike a period of a `Cycle`, a wave may begin between steps.
 
     >>> from lingsched import backends, curves
     >>> waves = Waves(low=0, high=1, up=2, down=2, shape=curves.LINEAR, decay=0.5, field="up")
@@ -161,9 +161,9 @@ class Waves(Curve):
         high: The value at the top of the first wave.
         up: The steps from the beginning of a wave to its top.
         down: The steps from there to its end.
-        shape: How it travels, both ways.
-        decay: The height of each wave above `low`, as a share of that of the one before.
-        field: The field of the Params that sets the lengths.
+        shape: The shape of both the rise and the fall.
+        decay: The height of each wave above `low`, as a fraction of the previous wave's height.
+        field: The Params field that sets the lengths.
         decay_fields: If each wave is meant to be a decay, the fields that set `high` and `low`.
     """
 
@@ -182,7 +182,7 @@ class Waves(Curve):
 
     @cached_property
     def _wave(self) -> Curve:
-        """One wave over the ticks of `Backend.divide`: of height 1, if it has to be scaled."""
+        """One wave over the ticks of `Backend.divide`. Its height is 1 if it will be scaled."""
         low = self.low if self.decay == 1 else 0
         high = self.high if self.decay == 1 else 1
         top = round(self.up * self._period.denominator, _TICK_DECIMALS)
@@ -201,7 +201,7 @@ class Waves(Curve):
         return self.low + (self.high - self.low) * xp.repeated(self.decay, count) * wave
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        for number in periods_to_describe(self._period, start, stop, repeats):
+        for index in listed_periods(self._period, start, stop, repeats):
             if self.up and self.down:
-                yield Breakpoint(float(number * self._period) + self.up, self.field, Role.BEND)
-            yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.RESTART)
+                yield Breakpoint(float(index * self._period) + self.up, self.field, Role.BEND)
+            yield Breakpoint(math.ceil((index + 1) * self._period), self.field, Role.RESTART)

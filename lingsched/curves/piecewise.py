@@ -12,11 +12,11 @@ from lingsched.curves.lookup import Lookup, Slope
 from lingsched.curves.shapes import LINEAR, Shape
 
 
-class Flattening(Curve):
+class PiecewiseCurve(Curve):
     """A node that is evaluated as a flat list of pieces."""
 
     def pieces(self) -> Iterable[Part]:
-        """The node as a flat list of parts, which cover all steps in order and have no offsets."""
+        """Flattens the node into parts that cover all steps in order, and have no offsets."""
         raise NotImplementedError
 
     @cached_property
@@ -28,9 +28,9 @@ class Flattening(Curve):
         return self._lookup.evaluate(xp, step, step)
 
 
-def pieces_of(curve: Curve, start: float, stop: float) -> Iterator[Part]:
-    """The pieces of any curve, cut to the steps from `start` until `stop`."""
-    pieces = curve.pieces() if isinstance(curve, Flattening) else [Part(curve)]
+def flatten(curve: Curve, start: float, stop: float) -> Iterator[Part]:
+    """Yields the pieces of any curve, clipped to the steps from `start` until `stop`."""
+    pieces = curve.pieces() if isinstance(curve, PiecewiseCurve) else [Part(curve)]
     for piece in pieces:
         cut = Part(piece.curve, max(start, piece.start), min(stop, piece.stop))
         if cut.start < cut.stop:
@@ -38,7 +38,7 @@ def pieces_of(curve: Curve, start: float, stop: float) -> Iterator[Part]:
 
 
 @dataclass(frozen=True, eq=False)
-class Ramp(Flattening):
+class Ramp(PiecewiseCurve):
     """Goes from one point to another, and holds their values before and after.
 
     >>> from lingsched import backends
@@ -49,9 +49,9 @@ class Ramp(Flattening):
     Attributes:
         start: The first point, as `(step, value)`.
         end: The last point. If its step is that of `start`, the value jumps there.
-        shape: How the value travels between them.
-        end_field: The field of the Params that sets the step of `end`, for messages to name.
-        start_field: The one that sets the step of `start`, if it is another.
+        shape: The shape of the interpolation.
+        end_field: The Params field that sets the step of `end`, for use in messages.
+        start_field: The field that sets the step of `start`, if it is a different one.
         start_role: What happens at `start`.
         decay_fields: For a ramp that is meant to be a decay, the fields that set its two values.
             Any other ramp is a warm-up if it rises, and a decay if it falls.
@@ -70,8 +70,7 @@ class Ramp(Flattening):
     decay_fields: tuple[str, str] | None = None
 
     def __post_init__(self) -> None:
-        # A product of valid fields may be too large for a float, or so small that it has become 0.
-        # That must show now, not in mid-run.
+        # A product of valid fields may overflow, or underflow to 0. Fail now rather than mid-run.
         _, first = map(float, self.start)
         _, last = map(float, self.end)
         if self.shape.kind == "geometric" and (first == 0) != (last == 0):
@@ -104,8 +103,8 @@ class Ramp(Flattening):
 
 
 @dataclass(frozen=True, eq=False)
-class Switch(Flattening):
-    """One curve after another. Each sees the step as it is: use `Shift` to count from a boundary.
+class Switch(PiecewiseCurve):
+    """One curve after another. Each receives the same step: use `Shift` to count from a boundary.
 
     >>> from lingsched import backends
     >>> decay = Shift(Ramp((0, 1), (10, 0)), by=100)
@@ -116,10 +115,10 @@ class Switch(Flattening):
     Attributes:
         boundaries: The steps at which the next curve takes over, in order.
         curves: One more than there are boundaries.
-        field: The field of the Params behind each boundary. Its index replaces any `{}`.
+        field: The Params field that sets each boundary. The boundary's index replaces any `{}`.
         role: What happens at the boundaries.
         listed: Whether the user listed the parts, and so could remove one that never applies.
-        may_be_empty: Whether giving a part no steps is the way to turn it off.
+        may_be_empty: Whether an empty part is intentional, as the way to disable that part.
     """
 
     boundaries: Sequence[float]
@@ -141,7 +140,7 @@ class Switch(Flattening):
 
     def pieces(self) -> Iterator[Part]:
         for part in self.parts():
-            yield from pieces_of(part.curve, part.start, part.stop)
+            yield from flatten(part.curve, part.start, part.stop)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
         for index, step in enumerate(self.boundaries):
@@ -149,7 +148,7 @@ class Switch(Flattening):
 
 
 def table(boundaries: Sequence[float], values: Sequence[float]) -> Switch:
-    """A curve that holds one value after another.
+    """Returns a piecewise constant curve.
 
     >>> from lingsched import backends
     >>> backends.get("numpy").run(table([100], [1, 0.1]).evaluate, [99, 100]).tolist()
@@ -167,7 +166,7 @@ def table(boundaries: Sequence[float], values: Sequence[float]) -> Switch:
 
 
 @dataclass(frozen=True, eq=False)
-class Shift(Flattening):
+class Shift(PiecewiseCurve):
     """A curve that begins later. Until then it holds the value of its step 0.
 
     Attributes:
@@ -186,17 +185,17 @@ class Shift(Flattening):
         return [Part(self.curve, offset=self.by)]
 
     def pieces(self) -> Iterator[Part]:
-        for piece in pieces_of(self.curve, 0, math.inf):
-            # The first piece also serves all the steps before the shift.
+        for piece in flatten(self.curve, 0, math.inf):
+            # The first piece also covers all the steps before the shift.
             start = -math.inf if piece.start == 0 else piece.start + self.by
-            yield Part(self._move(piece), start, piece.stop + self.by)
+            yield Part(self._shift_piece(piece), start, piece.stop + self.by)
 
-    def _move(self, piece: Part) -> Curve:
-        """The curve of a piece, `by` steps later. Constants and slopes keep their kind."""
+    def _shift_piece(self, piece: Part) -> Curve:
+        """Returns a piece's curve, delayed by `by` steps. Constants and slopes keep their type."""
         curve = piece.curve
         if isinstance(curve, Constant):
             return curve
-        # The first piece must hold still before the shift. A slope that begins at 0 does so itself.
+        # The first piece must be constant before the shift. A slope that begins at 0 already is.
         if isinstance(curve, Slope) and (piece.start > 0 or curve.start == 0):
             start = curve.start + self.by
             end = curve.end + self.by
@@ -206,7 +205,7 @@ class Shift(Flattening):
 
 @dataclass(frozen=True, eq=False)
 class _Since(Curve):
-    """A shift of a piece whose own numbers cannot be moved."""
+    """A shifted piece, for curves that cannot fold the shift into their constants."""
 
     curve: Curve
     by: int
@@ -216,5 +215,5 @@ class _Since(Curve):
         origin = grid.up(self.by)
         since = xp.clip(step, origin, None) - origin
         if not grid.whole and origin != self.by:
-            since = since + (origin - self.by)  # A float32 could not hold `by` itself.
+            since = since + (origin - self.by)  # A float32 cannot represent `by` exactly.
         return self.curve.evaluate(xp, since)

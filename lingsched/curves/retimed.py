@@ -1,4 +1,4 @@
-"""Nodes whose child keeps another time than the step."""
+"""Nodes that transform the step before passing it to their child."""
 
 import math
 from bisect import bisect_right
@@ -12,8 +12,8 @@ from lingsched.backends import Array, Backend
 from lingsched.curves.base import Breakpoint, Constant, Curve, Part, Role
 from lingsched.curves.lookup import Slope
 from lingsched.curves.nodes import Combination
-from lingsched.curves.periodic import as_fraction, periods_to_describe
-from lingsched.curves.piecewise import Flattening, pieces_of
+from lingsched.curves.periodic import as_fraction, listed_periods
+from lingsched.curves.piecewise import PiecewiseCurve, flatten
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Hold(Curve):
         curve: The curve.
         length: The steps in a period. If it is a fraction, a period begins at the first whole step
             at or after its time.
-        field: The field of the Params that sets the length.
+        field: The Params field that sets the length.
     """
 
     curve: Curve
@@ -51,17 +51,17 @@ class Hold(Curve):
         return self.curve.evaluate(xp, step - ticks // self._period.denominator)
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
-        for number in periods_to_describe(self._period, start, stop, repeats):
-            yield Breakpoint(math.ceil((number + 1) * self._period), self.field, Role.BEND)
+        for index in listed_periods(self._period, start, stop, repeats):
+            yield Breakpoint(math.ceil((index + 1) * self._period), self.field, Role.BEND)
 
 
 @dataclass(frozen=True, eq=False)
 class Frozen(Curve):
-    """A curve that is stopped at one step. Its `Live` nodes go on changing.
+    """A curve that is frozen at one step. Its `Live` nodes still change.
 
     Attributes:
         curve: The curve.
-        at: The step that it sees, whatever the run's.
+        at: The step at which it is evaluated, at every step of the run.
     """
 
     curve: Curve
@@ -72,7 +72,7 @@ class Frozen(Curve):
         return (self.curve,)
 
     def parts(self, start: float, stop: float, repeats: int) -> list[Part]:
-        return []  # None of the curve's bends shows.
+        return []  # The child's breakpoints have no effect.
 
     def evaluate(self, xp: Backend, step: Array) -> Array:
         at = xp.grid(step).up(self.at)
@@ -80,33 +80,33 @@ class Frozen(Curve):
 
 
 class Stretch(NamedTuple):
-    """From `step` on, when `consumed` is behind it, each step consumes `size`."""
+    """Steps of one batch `size`, from `step` on. `consumed` is the total before `step`."""
 
     step: int
     consumed: Fraction
     size: Fraction
 
     def step_at(self, amount: float) -> float:
-        """When `amount` would be reached, if the size were always this one."""
+        """Returns the step at which `amount` would be reached, if the batch size never changed."""
         if math.isinf(amount):
             return amount
         return float(self.step + (Fraction(amount) - self.consumed) / self.size)
 
     def amount_at(self, step: float) -> float:
-        """The inverse of `step_at`."""
+        """Returns the inverse of `step_at`."""
         return float(self.consumed) + float(self.size) * (step - self.step)
 
 
 def _stretch_at(stretches: Sequence[Stretch], step: float) -> Stretch:
-    return stretches[bisect_right(stretches, step, lo=1, key=lambda each: each.step) - 1]
+    return stretches[bisect_right(stretches, step, lo=1, key=lambda item: item.step) - 1]
 
 
 @dataclass(frozen=True, eq=False)
-class Pace(Flattening):
-    """A curve that sees an amount consumed, such as tokens, in place of the step.
+class Pace(PiecewiseCurve):
+    """A curve that receives the amount consumed, such as tokens, instead of the step.
 
     Each of its ramps becomes a ramp in steps for each stretch, and so stays exact. Any other node
-    gets the amount as a value, in which float32 keeps seven digits.
+    receives the amount as a float, which has seven digits in float32.
 
     >>> from lingsched import backends, curves
     >>> stretches = [Stretch(0, Fraction(0), Fraction(10)), Stretch(2, Fraction(20), Fraction(40))]
@@ -127,17 +127,18 @@ class Pace(Flattening):
         return (self.curve,)
 
     def parts(self, start: float, stop: float, repeats: int) -> Sequence[Part]:
-        # A part can be shifted but not stretched, so `marks` speaks for the child.
+        # A part can be shifted but not rescaled, so `marks` reports the child's breakpoints.
         return ()
 
     def marks(self, start: float, stop: float, repeats: int) -> Iterator[Breakpoint]:
         last = self.amount_at(stop)
-        # The first has a cycle's periods up to `stop`, and the second the bends beyond it.
+        # The first list has a cycle's periods up to `stop`, and the second the breakpoints beyond
+        # it.
         for mark in dict.fromkeys([*self.curve.breakpoints(last), *self.curve.breakpoints()]):
             yield mark._replace(step=self.step_at(mark.step))
 
     def pieces(self) -> Iterator[Part]:
-        for piece in pieces_of(self.curve, -math.inf, math.inf):
+        for piece in flatten(self.curve, -math.inf, math.inf):
             start = self.step_at(piece.start)
             stop = self.step_at(piece.stop)
             if isinstance(piece.curve, Slope):
@@ -159,17 +160,17 @@ class Pace(Flattening):
         return bisect_right(self._amounts, amount, lo=1) - 1
 
     def step_at(self, amount: float) -> float:
-        """The step at which the child sees this amount."""
+        """Returns the step at which the child sees this amount."""
         return self.stretches[self._index_at(amount)].step_at(amount)
 
     def amount_at(self, step: float) -> float:
-        """The inverse of `step_at`."""
+        """Returns the inverse of `step_at`."""
         return _stretch_at(self.stretches, step).amount_at(step)
 
     def _slopes(self, slope: Slope, start: float, stop: float) -> Iterator[Part]:
-        """A slope in steps for each stretch that lies between the amounts `start` and `stop`."""
+        """Yields a slope in steps for each stretch between the amounts `start` and `stop`."""
         stretches = self.stretches[self._index_at(start) : self._index_at(stop) + 1]
-        edges = [self.step_at(start), *(each.step for each in stretches[1:]), self.step_at(stop)]
+        edges = [self.step_at(start), *(item.step for item in stretches[1:]), self.step_at(stop)]
         for index, stretch in enumerate(stretches):
             first_step = stretch.step_at(slope.start)
             last_step = stretch.step_at(slope.end)
@@ -179,7 +180,7 @@ class Pace(Flattening):
 
 @dataclass(frozen=True, eq=False)
 class _AtAmount(Curve):
-    """A piece whose own numbers cannot be turned into steps."""
+    """A paced piece, for curves whose constants cannot be converted to steps."""
 
     curve: Curve
     stretches: Sequence[Stretch]
@@ -189,9 +190,9 @@ class _AtAmount(Curve):
 
     def _amount(self, xp: Backend, step: Array) -> Array:
         low, high = xp.extent(step)
-        only = _stretch_at(self.stretches, low)
-        if only is _stretch_at(self.stretches, high):
-            return float(only.consumed) + float(only.size) * xp.elapsed(step, only.step)
+        stretch = _stretch_at(self.stretches, low)
+        if stretch is _stretch_at(self.stretches, high):
+            return float(stretch.consumed) + float(stretch.size) * xp.elapsed(step, stretch.step)
         grid = xp.grid(step)
         first_steps = [grid.up(stretch.step) for stretch in self.stretches]
         index = xp.search(first_steps[1:], step)

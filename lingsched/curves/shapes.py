@@ -1,11 +1,11 @@
-"""How a ramp travels between its two values."""
+"""How a ramp interpolates between its two values."""
 
 import math
 from typing import Literal, NamedTuple
 
 from lingsched.backends import Array, Backend
 
-# Stand-ins that keep 0 and infinity out of a logarithm, and so NaN out of its gradient.
+# Substitutes that keep 0 and infinity out of a logarithm, and so NaN out of its gradient.
 _NEARLY_ZERO = 1e-30
 _LOG_OF_ZERO = -1e30
 
@@ -13,7 +13,7 @@ _LOG_OF_ZERO = -1e30
 class Shape(NamedTuple):
     """How a ramp gets from its first value to its last, such as `LINEAR` or `COSINE`.
 
-    With `r` the share of the ramp's steps that have passed, it has covered this share of the way:
+    If `r` is the fraction of the ramp's steps that have passed, its progress is:
 
     - `linear`: `r`
     - `cosine`: `sin^2(r * pi / 2)`, which is half a wave of a cosine
@@ -26,8 +26,8 @@ class Shape(NamedTuple):
 
     Attributes:
         kind: One of the three above.
-        power: The exponent of that share of the way. A geometric ramp ignores it.
-        from_end: Whether the exponent applies to the share that is left instead.
+        power: The exponent applied to the progress. A geometric ramp ignores it.
+        from_end: Whether the exponent applies to the remaining fraction instead.
     """
 
     kind: Literal["linear", "cosine", "geometric"] = "linear"
@@ -35,7 +35,7 @@ class Shape(NamedTuple):
     from_end: bool = False
 
     def rise(self, first: float, last: float) -> float:
-        """The way from the value `first` to `last`: in logarithms, if the shape is geometric."""
+        """Returns the change from `first` to `last`, in log space if the shape is geometric."""
         if self.kind == "geometric":
             return math.log(abs(last)) - math.log(abs(first))
         return last - first
@@ -43,15 +43,15 @@ class Shape(NamedTuple):
     def blend(
         self, xp: Backend, early: Array, near: Array, first: Array, last: Array, rise: Array
     ) -> Array:
-        """A ramp's value, measured from its nearer end so that one close to 0 keeps its digits.
+        """Interpolates from the ramp's nearer end, to preserve the precision of values near 0.
 
         Args:
             xp: The backend to compute with.
             early: Whether the step is nearer to the start than to the end.
-            near: The share of the ramp's steps that lie between the step and that nearer end.
+            near: The fraction of the ramp's steps that lie between the step and that nearer end.
             first: The value at the start.
             last: The value at the end.
-            rise: `rise(first, last)`, worked out ahead in float64.
+            rise: `rise(first, last)`, precomputed in float64.
 
         Returns:
             The value at the step.
@@ -68,8 +68,8 @@ class Shape(NamedTuple):
         return xp.where(early, first + change, last - change)
 
     def _apply_power(self, xp: Backend, early: Array, near: Array) -> tuple[Array, Array]:
-        """`early` and `near` after the power, which may have made the other end the nearer one."""
-        # In logarithms, both `share ** power` and 1 less it come out with all their digits.
+        """Returns `early` and `near` after the power, which may change which end is nearer."""
+        # In log space, both `x ** power` and `1 - x ** power` keep full precision.
         log_near = xp.where(near > 0, xp.log(xp.maximum(near, _NEARLY_ZERO)), _LOG_OF_ZERO)
         log_far = xp.log1p(-near)
         if self.from_end:

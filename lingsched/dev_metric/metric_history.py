@@ -15,8 +15,8 @@ from lingsched.hyperparams import TypedParams, checking, field, tree
 from lingsched.hyperparams.fields import Kind
 
 
-def _in_path(value: object) -> str:
-    """`value` as text, if that can be a path or a part of one."""
+def _validate_path(value: object) -> str:
+    """Returns `value` as a string, or raises if it is not valid in a file path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     text: str = checking.conform(value, str)
@@ -25,11 +25,11 @@ def _in_path(value: object) -> str:
     except UnicodeEncodeError:
         is_valid = False
     if not is_valid:
-        raise InvalidValueError("text that a path can hold", text, "Remove the escaped character")
+        raise InvalidValueError("valid in a file path", text, "Remove the escaped character")
     return text
 
 
-_Name = Annotated[str, Kind("text", _in_path)]
+_PathPart = Annotated[str, Kind("text", _validate_path)]
 
 
 class MetricHistory:
@@ -48,26 +48,26 @@ class MetricHistory:
     ([1000], [2.5])
 
     Args:
-        params: A `MetricHistory.Params`, which is checked and copied.
+        params: A `MetricHistory.Params`, which is validated and copied.
 
     Attributes:
         params: The copy, which may still be changed.
         listener: Set by the `Tracker` that watches this history. It is a weak reference to the
-            method that takes the records if there is no `logdir`.
+            method that receives the records if there is no `logdir`.
     """
 
     class Params(TypedParams):
         name: str = field("MetricHistory", doc="A name for this history.")
-        jobname: _Name = field("eval_dev", doc="The job that evaluates.")
-        metric: _Name = field("log_pplx", doc="The metric, and its tag in event files.")
+        jobname: _PathPart = field("eval_dev", doc="The job that evaluates.")
+        metric: _PathPart = field("log_pplx", doc="The metric, and its tag in event files.")
         minimize: bool = field(True, doc="Whether lower is better.")
-        logdir: Annotated[Any, Kind("path", _in_path)] = field(
+        logdir: Annotated[Any, Kind("path", _validate_path)] = field(
             "", doc="The run's folder or URL. If empty, records stay within this process."
         )
         tfevent_file: bool = field(False, doc="Read the job's TensorBoard event files instead.")
-        local_filesystem: bool = field(False, doc="Lingvo's. It has no effect: the path decides.")
+        local_filesystem: bool = field(False, doc="Ignored. It exists for Lingvo programs.")
 
-    _alive: ClassVar[weakref.WeakSet["MetricHistory"]] = weakref.WeakSet()
+    _instances: ClassVar[weakref.WeakSet["MetricHistory"]] = weakref.WeakSet()
     # Keeps the latest history of each job and metric alive. As in Lingvo, `ConditionalAppend` then
     # reaches it even if the program holds no reference to it.
     _metric_histories_map: ClassVar[dict[tuple[str, str], "MetricHistory"]] = {}
@@ -76,8 +76,8 @@ class MetricHistory:
         self.params: MetricHistory.Params = checking.checked_copy(params)
         self.listener: Callable[[], Callable[[int, float], None] | None] = lambda: None
         self._reader: records.TextReader | records.EventReader | None = None
-        self._reader_made_for: tuple[object, ...] = ()
-        self._alive.add(self)
+        self._reader_source: tuple[object, ...] = ()
+        self._instances.add(self)
         self._metric_histories_map[params.jobname, params.metric] = self
 
     @property
@@ -103,7 +103,7 @@ class MetricHistory:
         return self.params.tfevent_file
 
     def Append(self, global_step: Any, value: Any) -> bool:
-        """Records one evaluation: in the file, or with no `logdir` in the schedule that watches.
+        """Records one evaluation: in the file, or, with no `logdir`, in the listening schedule.
 
         In a file, a step that does not advance replaces the records from that step on.
 
@@ -126,14 +126,14 @@ class MetricHistory:
         if self.params.logdir:
             records.append(self.hist_file, step, metric)
             return True
-        take_record = self.listener()
-        if take_record is None:
+        callback = self.listener()
+        if callback is None:
             raise ConfigError("must be set for records to go anywhere, got ''", "logdir")
-        take_record(step, metric)
+        callback(step, metric)
         return True
 
     def Read(self) -> records.Records | None:
-        """Reads what is new in the file. A line that is no record is skipped with a warning.
+        """Reads the new records in the file. An invalid line is skipped with a warning.
 
         Returns:
             All records so far, with the arrays `steps` and `metrics`, which later reads update in
@@ -147,25 +147,25 @@ class MetricHistory:
             return None
         # The Params may have been changed since the last read.
         source = (p.logdir, p.jobname, p.metric, p.tfevent_file)
-        if self._reader is None or source != self._reader_made_for:
-            self._warn_of_a_folder_named_tilde()
+        if self._reader is None or source != self._reader_source:
+            self._warn_if_tilde_folder_exists()
             if p.tfevent_file:
                 self._reader = records.EventReader(posixpath.dirname(self.hist_file), p.metric)
             else:
                 self._reader = records.TextReader(self.hist_file)
-            self._reader_made_for = source
+            self._reader_source = source
         try:
             return self._reader.read()
         except FileNotFoundError:
             return None
 
-    def _warn_of_a_folder_named_tilde(self) -> None:
-        """Release 0.1.0 took `~` for a folder's name, and a run that resumes has records there."""
-        written = posixpath.join(self.params.logdir, self.params.jobname)
-        meant = os.path.expanduser(written)
-        if meant != written and os.path.isdir(written):
+    def _warn_if_tilde_folder_exists(self) -> None:
+        """Release 0.1.0 did not expand `~`, so a resumed run may have records under `./~`."""
+        literal = posixpath.join(self.params.logdir, self.params.jobname)
+        expanded = os.path.expanduser(literal)
+        if expanded != literal and os.path.isdir(literal):
             message = (
-                f"./{written} is not read, since ~ is the home folder. Move its files to {meant}"
+                f"./{literal} is not read, since ~ is the home folder. Move its files to {expanded}"
             )
             warnings.warn(message, stacklevel=3)
 
@@ -182,19 +182,19 @@ class MetricHistory:
             value: The metric's value at that step.
 
         Returns:
-            Whether any history took the record.
+            Whether any history accepted the record.
         """
         by_destination: dict[str | int, MetricHistory] = {}
-        for history in list(cls._alive):
+        for history in list(cls._instances):
             if history.params.jobname != jobname or history.metric != metric:
                 continue
             if history.params.logdir:
                 by_destination[history.hist_file] = history
             elif history.listener() is not None:
                 by_destination[id(history)] = history
-        # A list, since `any` would stop at the first history that takes the record.
-        taken = [history.Append(global_step, value) for history in by_destination.values()]
-        return any(taken)
+        # A list, since `any` would stop at the first history that accepts the record.
+        appended = [history.Append(global_step, value) for history in by_destination.values()]
+        return any(appended)
 
     @staticmethod
     def SetLogdirInMetricHistories(params: AnyParams, logdir: str | os.PathLike[str]) -> None:
@@ -209,31 +209,31 @@ class MetricHistory:
                 node.logdir = os.fspath(logdir)
 
 
-def _read_afresh_after_fork() -> None:
-    """Another thread may have been half way through a read, which it never finishes in a child."""
-    for history in MetricHistory._alive:
+def _reset_readers_after_fork() -> None:
+    """Discards the readers, since a read in progress in another thread never ends in a child."""
+    for history in MetricHistory._instances:
         history._reader = None
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_read_afresh_after_fork)
+    os.register_at_fork(after_in_child=_reset_readers_after_fork)
 
 
-def as_record(step: object, metric: object) -> records.Record:
-    """A step and a metric as Python's own numbers. Either may be a tensor that has a value."""
+def as_record(step: object, metric: object) -> records.MetricRecord:
+    """Validates a step and a metric, which may be tensors, and returns Python numbers."""
     with under("step"):
-        number = _number(step)
+        number = _to_float(step)
         if not records.is_step(number):
             raise InvalidValueError("a whole number from 0", step)
     with under("metric"):
-        return int(number), _number(metric)
+        return int(number), _to_float(metric)
 
 
-def _number(value: Any) -> float:
+def _to_float(value: Any) -> float:
     try:
-        if hasattr(value, "item"):  # NumPy, JAX and PyTorch: this also takes an array of one.
+        if hasattr(value, "item"):  # NumPy, JAX and PyTorch: this also accepts an array of size 1.
             return float(value.item())
         return float(value)
     except (TypeError, ValueError, OverflowError, RuntimeError):
         fix = "Record it outside compiled code, or use the explicit state in JAX"
-        raise InvalidValueError("one number that is known now", value, fix) from None
+        raise InvalidValueError("a concrete scalar", value, fix) from None

@@ -1,4 +1,4 @@
-"""The `(step, metric)` records of an evaluation job: appending them, and reading what is new."""
+"""Appends and incrementally reads the `(step, metric)` records of an evaluation job."""
 
 import re
 import warnings
@@ -10,19 +10,19 @@ from lingsched._io import event_files, lines, storage
 from lingsched._io.tail import Tail
 from lingsched.errors import brief
 
-Record = tuple[int, float]
+MetricRecord = tuple[int, float]
 """A step, and the metric at that step."""
 
-# A checkpoint holds steps as float64, which has every whole number up to this one.
-_LARGEST_STEP = 2**53
-_MOST_WARNINGS_PER_FILE = 20
+# Checkpoints store steps as float64, which represents every integer up to this one.
+_MAX_STEP = 2**53
+_MAX_WARNINGS_PER_FILE = 20
 # No record is this long, so such a line is skipped without being parsed.
-_TOO_LONG_FOR_A_RECORD = 1000
+_MAX_LINE_LENGTH = 1000
 
 # Two cells, either of which may be quoted, with white space, a comma or a semicolon between them.
 _CELL = r'"?([^\s,;"]+)"?'
 _RECORD = re.compile(rf"{_CELL}(?:\s*[,;]\s*|\s+){_CELL}[,;\s]*")
-_STARTS_WITH_A_WORD = re.compile(r'"?[A-Za-z_]')
+_HEADER = re.compile(r'"?[A-Za-z_]')
 
 
 class Records:
@@ -31,7 +31,7 @@ class Records:
     Attributes:
         steps: The steps, which increase.
         metrics: The metric at each of them.
-        rewrites: Goes up whenever records change other than by being added at the end.
+        rewrites: A counter of the changes other than appending.
     """
 
     def __init__(self) -> None:
@@ -40,17 +40,17 @@ class Records:
         self.rewrites = 0
 
     def add(self, step: int, metric: float) -> None:
-        """Takes the next record of the file.
+        """Adds the next record of the file.
 
         A step that does not advance means that the run was rolled back. Its record replaces those
         from that step on.
         """
         if self.steps and step <= self.steps[-1]:
-            self.cut(keep=bisect_left(self.steps, step))
+            self.truncate(keep=bisect_left(self.steps, step))
         self.steps.append(step)
         self.metrics.append(metric)
 
-    def cut(self, keep: int = 0) -> None:
+    def truncate(self, keep: int = 0) -> None:
         """Drops all but the first `keep` records."""
         del self.steps[keep:]
         del self.metrics[keep:]
@@ -58,21 +58,21 @@ class Records:
 
 
 def is_step(number: float) -> bool:
-    """Whether a record may have this step."""
-    return 0 <= number <= _LARGEST_STEP and number % 1 == 0
+    """Returns whether a number is valid as the step of a record."""
+    return 0 <= number <= _MAX_STEP and number % 1 == 0
 
 
 def append(path: str, step: int, metric: float) -> None:
-    """Adds a record to a file, in Lingvo's `1 10.000000` form unless that would lose digits."""
+    """Adds a record to a file, in Lingvo's `1 10.000000` format unless that loses precision."""
     text = f"{metric:f}"
     if float(text) != metric:
         text = repr(metric)
     lines.append(path, f"{step} {text}")
 
 
-def parse_line(line: str) -> Record | None:
-    """The record on a line, or None."""
-    if len(line) >= _TOO_LONG_FOR_A_RECORD:
+def parse_line(line: str) -> MetricRecord | None:
+    """Parses a line. Returns None if it is not a record."""
+    if len(line) >= _MAX_LINE_LENGTH:
         return None
     cells = _RECORD.fullmatch(line)
     if cells is None:
@@ -88,27 +88,27 @@ def parse_line(line: str) -> Record | None:
 
 
 class TextReader:
-    """Follows a file of `step metric` lines. A last line that has no end yet is not counted."""
+    """Tails a file of `step metric` lines. An unterminated last line is ignored."""
 
     def __init__(self, path: str) -> None:
         self._tail = Tail(path, limits.LOG_BYTES)
         self._records = Records()
         self._line_number = 0
         # Kept when the file is read again, so that each bad line warns once.
-        self._warned_of: set[tuple[int, str]] = set()
+        self._warned_lines: set[tuple[int, str]] = set()
 
     def read(self) -> Records:
-        """All records. Raises `FileNotFoundError` if there is no file."""
+        """Returns all records. Raises `FileNotFoundError` if there is no file."""
         restarted, data = self._tail.poll()
         if restarted:
-            self._records.cut()
+            self._records.truncate()
             self._line_number = 0
         if data:
             for line in lines.consume(self._tail, data):
-                self._take(line.strip())
+                self._add_line(line.strip())
         return self._records
 
-    def _take(self, line: str) -> None:
+    def _add_line(self, line: str) -> None:
         self._line_number += 1
         record = parse_line(line)
         if record is not None:
@@ -116,15 +116,15 @@ class TextReader:
             return
         is_blank = not line.strip(",;")  # A spreadsheet writes an empty row as its separators.
         is_comment = line.startswith("#")
-        is_heading = not self._records.steps and _STARTS_WITH_A_WORD.match(line)
-        if not (is_blank or is_comment or is_heading):
-            self._warn_of(line)
+        is_header = not self._records.steps and _HEADER.match(line)
+        if not (is_blank or is_comment or is_header):
+            self._warn_invalid_line(line)
 
-    def _warn_of(self, line: str) -> None:
-        place_and_text = (self._line_number, line)
-        if place_and_text in self._warned_of or len(self._warned_of) >= _MOST_WARNINGS_PER_FILE:
+    def _warn_invalid_line(self, line: str) -> None:
+        key = (self._line_number, line)
+        if key in self._warned_lines or len(self._warned_lines) >= _MAX_WARNINGS_PER_FILE:
             return
-        self._warned_of.add(place_and_text)
+        self._warned_lines.add(key)
         warnings.warn(
             f"{self._tail.path}:{self._line_number}: {brief(line)} is skipped. A record is a whole "
             "step and a metric with a decimal point, such as: 1000 2.5",
@@ -132,8 +132,8 @@ class TextReader:
         )
 
 
-class _TagInFile:
-    """Follows one tag through one event file.
+class _TagReader:
+    """Tails one tag in one event file.
 
     Attributes:
         found: The tag's records so far, in the order in which they were written.
@@ -142,51 +142,51 @@ class _TagInFile:
     def __init__(self, path: str, tag: str) -> None:
         self._file = event_files.EventFile(path)
         self._tag = tag
-        self.found: list[Record] = []
+        self.found: list[MetricRecord] = []
 
-    def poll(self, seen_tags: set[str]) -> tuple[bool, list[Record]]:
-        """Whether the file was read from its start, and the new records. Adds to `seen_tags`."""
+    def poll(self, seen_tags: set[str]) -> tuple[bool, list[MetricRecord]]:
+        """Returns whether the file was reread, and the new records. Updates `seen_tags`."""
         restarted, points = self._file.poll()
         if restarted:
             self.found.clear()
-        known = len(self.found)
+        old_count = len(self.found)
         for tag, step, value in points:
             seen_tags.add(tag)
             if tag == self._tag and is_step(step):
                 self.found.append((step, value))
-        return restarted, self.found[known:]
+        return restarted, self.found[old_count:]
 
 
 class EventReader:
-    """Follows one tag through all the event files in a folder, oldest first."""
+    """Tails one tag across all the event files in a folder, oldest first."""
 
     def __init__(self, folder: str, tag: str) -> None:
         self._folder = folder
         self._tag = tag
         self._records = Records()
-        self._files: dict[str, _TagInFile] = {}
+        self._files: dict[str, _TagReader] = {}
         self._seen_tags: set[str] = set()
         self._has_warned = False
         self._last_read_failed = False
 
     def read(self) -> Records:
-        """All records. Raises `FileNotFoundError` if there is no event file."""
+        """Returns all records. Raises `FileNotFoundError` if there is no event file."""
         # An event file's name begins with the time at which it was made.
         paths = sorted(storage.store_for(self._folder).glob(self._folder, event_files.PATTERN))
         if not paths:
             raise FileNotFoundError(self._folder)
-        # A read that failed half way has taken records from files, and not added them here.
+        # A read that failed partway has consumed records without adding them here.
         must_rebuild = self._last_read_failed or paths != list(self._files)
         self._last_read_failed = True  # Until it has succeeded.
-        self._files = {path: self._files.get(path) or _TagInFile(path, self._tag) for path in paths}
-        new: list[Record] = []
+        self._files = {path: self._files.get(path) or _TagReader(path, self._tag) for path in paths}
+        new: list[MetricRecord] = []
         for path, file in self._files.items():
             restarted, new = file.poll(self._seen_tags)
-            # Only what is new in the last file belongs at the end.
+            # Only new records in the last file can be appended.
             if restarted or (new and path != paths[-1]):
                 must_rebuild = True
         if must_rebuild:
-            self._records.cut()
+            self._records.truncate()
             new = [record for file in self._files.values() for record in file.found]
         for record in new:
             self._records.add(*record)

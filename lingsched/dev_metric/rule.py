@@ -7,14 +7,14 @@ from lingsched.backends import Array, Backend
 from lingsched.backends.grid import FLOAT32
 
 # A round number below the largest float32, so that a huge tolerance does not overflow.
-_LARGEST_FLOAT32_TOLERANCE = 1e38
+_MAX_FLOAT32_TOLERANCE = 1e38
 
 
 class State(NamedTuple):
-    """All that a `DevBasedSchedule` remembers of its records. The defaults are those before any.
+    """The state of a `DevBasedSchedule`. The defaults are the state before any record.
 
-    A `Tracker` holds one of Python numbers. A schedule's `initial_state` and `observe` give one of
-    JAX arrays, which is a pytree.
+    In a `Tracker` the fields are Python numbers. A schedule's `initial_state` and `observe` return
+    a `State` of JAX arrays, which is a pytree.
 
     Attributes:
         factor: The schedule's value.
@@ -33,7 +33,7 @@ class State(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The settings, which mean what the fields of `DevBasedSchedule` do.
+    """The decay rule. Its fields have the same meaning as those of `DevBasedSchedule`.
 
     With the defaults the factor never drops, and the rule only finds the best record.
     """
@@ -45,13 +45,13 @@ class Rule(NamedTuple):
     min_factor: float = 0.0
 
     def observe(self, xp: Backend, state: State, step: Array, metric: Array) -> State:
-        """The state after one more record. A step that does not advance is ignored."""
+        """Returns the state after one more record. A step that does not advance is ignored."""
         # This runs under `jit` too, so it selects with `where` and never branches on a value.
         is_new = step > state.last_step
-        is_best = is_new & self._beats(xp, metric, state.best_metric)
+        is_best = is_new & self._is_improvement(xp, metric, state.best_metric)
         best_step = xp.where(is_best, step, state.best_step)
         ref_step = xp.maximum(state.ref_step, best_step)
-        # Rounded up to a number that the step's dtype can hold, so the comparison is exact.
+        # Rounded up to a number that the step's dtype can represent, so the comparison is exact.
         window = xp.grid(step).up(self.window)
         drops = is_new & (step - ref_step >= window)
         decayed = xp.maximum(state.factor * self.decay, self.min_factor)
@@ -63,8 +63,8 @@ class Rule(NamedTuple):
             last_step=xp.where(is_new, step, state.last_step),
         )
 
-    def _beats(self, xp: Backend, metric: Array, best: Array) -> Array:
-        """Whether `metric` is better by more than the tolerance, which a NaN never is."""
+    def _is_improvement(self, xp: Backend, metric: Array, best: Array) -> Array:
+        """Returns whether `metric` beats `best` by more than the tolerance. A NaN never does."""
         if not self.minimize:
             metric = -metric
             best = -best
@@ -73,15 +73,15 @@ class Rule(NamedTuple):
         gain = best - metric
         if xp.precision == "float64":
             return gain > self.tolerance
-        # In float32 the gain and the tolerance are both rounded. Where that makes them equal, the
-        # parts that were rounded away settle it, so that both precisions decide alike.
-        tolerance = FLOAT32.down(min(self.tolerance, _LARGEST_FLOAT32_TOLERANCE))
+        # In float32 the gain and the tolerance are both rounded. If that makes them equal, their
+        # rounding errors break the tie, so that both precisions reach the same decision.
+        tolerance = FLOAT32.down(min(self.tolerance, _MAX_FLOAT32_TOLERANCE))
         wins_the_tie = _rounding_error(best, metric, gain) > self.tolerance - tolerance
         return (gain > tolerance) | ((gain == tolerance) & wins_the_tie)
 
 
 def _rounding_error(a: Array, b: Array, difference: Array) -> Array:
-    """What the computed `difference` lacks of the exact `a - b`, by Knuth's two-sum."""
+    """Returns the exact `a - b` minus the computed `difference`, using Knuth's two-sum."""
     from_b = difference - a
     from_a = difference - from_b
     return (a - from_a) - (b + from_b)

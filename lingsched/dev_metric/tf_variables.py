@@ -1,8 +1,8 @@
 """A tracker's state as TensorFlow variables, for checkpoints and for compiled code.
 
-The tracker computes the state in Python, and the variables are a copy of it. The copy goes the
-other way when a checkpoint has been restored into them. So every update reads the variables, hands
-their numbers to the tracker's `exchange`, and assigns the numbers that come back.
+The tracker computes the state in Python, and the variables are a copy of it. The direction reverses
+when a checkpoint has been restored into the variables. So every update reads the variables, passes
+their values to the tracker's `exchange`, and assigns the result.
 """
 
 import contextlib
@@ -17,18 +17,18 @@ import tensorflow as tf
 from lingsched.backends.base import Array, Source
 from lingsched.errors import ConfigError
 
-# Where Lingvo's two numbers are among the tracker's.
+# The indices of Lingvo's two variables in the tracker's state vector.
 _FACTOR = 0
 _REF_STEP = 1
 
 
 class _VariableSet(NamedTuple):
-    """The variables of one schedule. Checkpoints know them by these names.
+    """The variables of one schedule. Checkpoints store them under these names.
 
     Attributes:
         cur_factor: The factor in the schedule's dtype, as in Lingvo.
         ref_step: The step from which the window counts, as in Lingvo.
-        state: All of the tracker's numbers in float64, those two included.
+        state: The tracker's whole state vector in float64, including those two.
     """
 
     cur_factor: tf.Variable
@@ -37,38 +37,38 @@ class _VariableSet(NamedTuple):
 
 
 class Variables:
-    """Makes and updates the variables: one set for TensorFlow 2, and one for each TF1 graph.
+    """Creates and updates the variables: one set for TensorFlow 2, and one for each TF1 graph.
 
     Attributes:
-        strategy: The last `tf.distribute` strategy under which they were made or read, or None.
+        strategy: The last `tf.distribute` strategy under which they were created or read, or None.
     """
 
     def __init__(self, source: Source, precision: str) -> None:
-        self._source: Source = weakref.proxy(source)  # It owns this object.
+        self._source: Source = weakref.proxy(source)  # The source owns this object.
         self._dtype = np.dtype(precision)
         # Eager code and `tf.function` share the set under None.
         self._sets: dict[tf.Graph | None, _VariableSet] = {}
         self._has_warned = False
         self.strategy: tf.distribute.Strategy | None = None
-        self.held()
+        self.get_or_create()
 
-    def held(self) -> _VariableSet:
-        """The variables for the code that is running or being traced, made on first use."""
+    def get_or_create(self) -> _VariableSet:
+        """Returns the variables for the current graph or eager context, created on first use."""
         if tf.distribute.has_strategy():
             self.strategy = tf.distribute.get_strategy()
         graph = _tf1_graph()
         if graph not in self._sets:
-            self._sets[graph] = self._make_set(graph)
+            self._sets[graph] = self._create_set(graph)
         return self._sets[graph]
 
-    def _make_set(self, graph: tf.Graph | None) -> _VariableSet:
-        # With a change that does nothing, this gives the state as it is and reads no file.
-        values = self._as_values(self._source.exchange(None, lambda: None))
+    def _create_set(self, graph: tf.Graph | None) -> _VariableSet:
+        # With a no-op change, this returns the current state without reading any file.
+        values = self._to_variable_values(self._source.exchange(None, lambda: None))
         with contextlib.ExitStack() as scopes:
-            # Out of any `tf.function` that is being traced, since the variables outlive it.
+            # Exit any `tf.function` that is being traced, since the variables outlive it.
             scopes.enter_context(tf.init_scope())
             if graph is not None:
-                # Out of any name scope too, since Lingvo's checkpoints know them by name.
+                # Exit any name scope too, since Lingvo's checkpoints identify variables by name.
                 scopes.enter_context(tf.compat.v1.name_scope(None))
             variables = [
                 tf.Variable(value, name=f"{self._source.name}/{name}/var", trainable=False)
@@ -77,24 +77,24 @@ class Variables:
         return _VariableSet(*variables)
 
     def factor(self) -> Array:
-        """The factor as a tensor, which reads the history first wherever that is possible."""
-        variables = self.held()
+        """Returns the factor as a tensor, after reading the history if that is possible here."""
+        variables = self.get_or_create()
         if not self._source.reads_files:
             return tf.convert_to_tensor(variables.cur_factor)
-        place = _place_that_cannot_read_files()
-        if place is not None:
-            self._warn_once(place)
+        context = _context_without_callbacks()
+        if context is not None:
+            self._warn_once(context)
             return tf.convert_to_tensor(variables.cur_factor)
         if tf.executing_eagerly():
             return tf.constant(self._source.current(), self._dtype)
         return self._factor_by_callback(variables)
 
-    def _warn_once(self, place: str) -> None:
+    def _warn_once(self, context: str) -> None:
         if self._has_warned:
             return
         self._has_warned = True
         warnings.warn(
-            f"{place}, {self._source.name} cannot read its history file, and Value() reads "
+            f"{context}, {self._source.name} cannot read its history file, and Value() reads "
             "its variables instead. Call Refresh() or Observe() between steps.",
             stacklevel=3,
         )
@@ -114,16 +114,16 @@ class Variables:
         with tf.control_dependencies(assignments):
             return tf.identity(outputs[_FACTOR])
 
-    def update(self, change: Callable[[], None], session: Any, *, must_reach: bool) -> bool:
-        """Has the tracker make a change, and assigns its new state to the variables.
+    def update(self, change: Callable[[], None], session: Any, *, required: bool) -> bool:
+        """Applies a change to the tracker, and assigns its new state to the variables.
 
         Args:
             change: Changes the tracker's state.
             session: The TF1 session that holds the variables, if it is not the default one.
-            must_reach: Whether it is an error that variables in a TF1 graph have no session.
+            required: Whether to raise if the variables are in a TF1 graph and there is no session.
 
         Returns:
-            False if no variables are in reach. `change` has then not been called.
+            False if no variables are accessible. `change` has then not been called.
         """
         in_tf1_graph = _tf1_graph() is not None
         if session is None and in_tf1_graph:
@@ -136,7 +136,7 @@ class Variables:
         if not in_tf1_graph and None in self._sets:
             self._update_eagerly(change)
             return True
-        if must_reach:
+        if required:
             raise ConfigError("The variables are in a TF1 graph: pass session=.")
         return False
 
@@ -170,30 +170,30 @@ class Variables:
         *,
         change: Callable[[], None] | None = None,
     ) -> list[Array]:
-        """The tracker's `exchange`, from the three variables' NumPy values to their next ones."""
+        """Calls the tracker's `exchange`, mapping the variables' NumPy values to new ones."""
         numbers = state.tolist()
-        # A checkpoint of Lingvo's restores only its two variables, and a user may assign them.
-        # So where they disagree with `state`, they are the newer.
+        # A Lingvo checkpoint restores only these two variables, and a user may assign them. So if
+        # they disagree with `state`, they are more recent.
         if cur_factor != self._dtype.type(numbers[_FACTOR]) or ref_step != numbers[_REF_STEP]:
             numbers[_FACTOR] = float(cur_factor)
             numbers[_REF_STEP] = float(ref_step)
-        return self._as_values(self._source.exchange(numbers, change))
+        return self._to_variable_values(self._source.exchange(numbers, change))
 
-    def _as_values(self, numbers: list[float]) -> list[Array]:
-        """The tracker's numbers as a NumPy value for each of the three variables."""
+    def _to_variable_values(self, numbers: list[float]) -> list[Array]:
+        """Converts the tracker's state vector to a NumPy value for each of the three variables."""
         return [self._dtype.type(numbers[_FACTOR]), np.int64(numbers[_REF_STEP]), np.array(numbers)]
 
 
 def _tf1_graph() -> tf.Graph | None:
-    """The TF1 graph that is being built, or None in eager code and its `tf.function`s."""
+    """Returns the TF1 graph that is being built, or None in eager code and its `tf.function`s."""
     if tf.compat.v1.executing_eagerly_outside_functions():
         return None
     with tf.init_scope():  # Inside a function, the default graph would be the function's own.
         return tf.compat.v1.get_default_graph()
 
 
-def _place_that_cannot_read_files() -> str | None:
-    """Where the running code is, in words for a warning, if it must not call back to Python."""
+def _context_without_callbacks() -> str | None:
+    """Describes the current context if it forbids Python callbacks. Otherwise returns None."""
     if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
         return "Under XLA"
     if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():

@@ -1,7 +1,7 @@
-"""Keeps the rule's state in step with a history, across restarts.
+"""Keeps the rule's state in sync with a history, across restarts.
 
 The state is the rule applied to each record in turn, beginning from an *origin*. Usually the origin
-is the fresh state and the file holds the whole run, so no checkpoint can change the result. But a
+is the initial state and the file holds the whole run, so no checkpoint can change the result. But a
 run may be restored where its old file is gone, and write a new one. The restored state is then the
 origin of the new file's records. A checkpoint holds both the state and its origin, so that the next
 restart can replay that file from the same origin.
@@ -25,19 +25,19 @@ from lingsched.errors import import_extra
 if TYPE_CHECKING:
     from lingsched.dev_metric.tf_variables import Variables
 
-_FRESH = State()
+_INITIAL_STATE = State()
 _trackers: "weakref.WeakSet[Tracker]" = weakref.WeakSet()
 
 
 class Tracker:
-    """Follows the history of one `DevBasedSchedule`, and holds the state that it leads to.
+    """Reads the history of one `DevBasedSchedule`, and keeps the resulting state.
 
-    The schedule makes its own tracker, and its `Observe`, `Refresh`, `SaveState` and
-    `RestoreState` reach every tracker inside it. Get one from `Trackers()` to see the best record
-    or the drops so far.
+    The schedule creates its own tracker, and its `Observe`, `Refresh`, `SaveState` and
+    `RestoreState` apply to every tracker inside it. Get a tracker from `Trackers()` to see the best
+    record or the drops so far.
 
-    If there is a history file, it decides the state. A restored state counts only while the file
-    is missing, or if the file goes on from that state's last step.
+    If there is a history file, it determines the state. A restored state applies only while the
+    file is missing, or if the file continues from that state's last step.
 
     >>> from lingsched import schedule
     >>> s = schedule.DevBased.Params().Set(window=100).Instantiate()
@@ -52,47 +52,47 @@ class Tracker:
     Args:
         rule: When the factor drops, and by how much.
         history: Where the records come from.
-        name: The schedule's name, which begins the names of its TensorFlow variables.
+        name: The schedule's name, used as the prefix of its TensorFlow variables.
         precision: The dtype of the factor in TensorFlow: `"float32"` or `"float64"`.
 
     Attributes:
         history: As given.
         name: As given.
         state: The `State` as of the last read. `refresh` brings it up to date.
-        observed_drops: What `drops` gives for the records that came through `observe`, or an empty
-            list if they led to none. A copy of the schedule keeps it, and a checkpoint does not.
+        observed_drops: The result of `drops` for the records passed to `observe`, or an empty list
+            if they caused none. It is kept in a copy of the schedule, but not in a checkpoint.
     """
 
     def __init__(self, rule: Rule, history: MetricHistory, name: str, precision: str) -> None:
         self.history = history
         self.name = name
-        self.state = _FRESH
+        self.state = _INITIAL_STATE
         self.observed_drops: list[tuple[int, float]] = []
         self._rule = rule
         self._precision = precision
         self._lock = threading.RLock()
         _trackers.add(self)
 
-        self._origin = _FRESH
+        self._origin = _INITIAL_STATE
         # The states from a checkpoint, or from before there was a `logdir`, the latest first.
-        self._possible_origins: Sequence[State] = ()
+        self._candidate_origins: Sequence[State] = ()
         # The records that lead from the origin to the state, how many of them have been applied,
-        # and what must stay the same for the next ones to be applied on top.
+        # and a key that must stay the same for new records to be applied incrementally.
         self._records: Records | None = None
-        self._applied = 0
-        self._rewrites_and_direction: tuple[int, bool] | None = None
+        self._applied_count = 0
+        self._replay_key: tuple[int, bool] | None = None
         self._is_unreadable = False
-        self._reads_only_with_group = False
+        self._reads_collectively = False
 
         self._variables: Variables | None = None
-        self._last_given_to_variables: list[float] = []
+        self._last_exported: list[float] = []
 
         # Weak, since `ConditionalAppend` keeps histories alive, and they must not keep trackers.
         history.listener = weakref.WeakMethod(self.observe)
 
     @property
     def rule(self) -> Rule:
-        """The rule, in the direction that the history's Params give now."""
+        """The rule, with the current `minimize` of the history's Params."""
         return self._rule._replace(minimize=self.history.minimize)
 
     @property
@@ -102,28 +102,28 @@ class Tracker:
 
     @property
     def strategy(self) -> Any:
-        """The `tf.distribute` strategy under which the variables were made or read, or None."""
+        """The `tf.distribute` strategy under which the variables were created or read, or None."""
         if self._variables is None:
             return None
         return self._variables.strategy
 
     def current(self) -> float:
-        """The factor, after a `refresh`."""
+        """Returns the factor, after a `refresh`."""
         self.refresh()
         return float(self.state.factor)
 
     def refresh(self, session: Any = None) -> None:
-        """Reads what is new in the history, and updates any TensorFlow variables.
+        """Reads the new records in the history, and updates any TensorFlow variables.
 
-        If the file cannot be read, it warns once and the state holds.
+        If the file cannot be read, it warns once and keeps the current state.
 
         Args:
             session: The TF1 session that holds the variables, if it is not the default one.
         """
-        self._change(self._catch_up, session)
+        self._apply(self._catch_up, session)
 
     def refresh_together(self, session: Any = None) -> None:
-        """Like `refresh`, but processes that train together all take the first one's state.
+        """Like `refresh`, but in distributed training every process gets the state of rank 0.
 
         Every process must call it. From then on they read the file only in this call, since reads
         at different moments could give them different factors.
@@ -131,16 +131,16 @@ class Tracker:
         Args:
             session: The TF1 session that holds the variables, if it is not the default one.
         """
-        self._reads_only_with_group = False
+        self._reads_collectively = False
         self.refresh(session)
-        own = self._numbers()
-        by_rank = workers.gather(own, self.strategy)
-        if not _identical(by_rank[0], own):
+        local = self._to_vector()
+        by_rank = workers.gather(local, self.strategy)
+        if not _identical(by_rank[0], local):
             self.restore(by_rank[0])
-        self._reads_only_with_group = len(by_rank) > 1
+        self._reads_collectively = len(by_rank) > 1
 
     def observe(self, step: int, metric: float, session: Any = None) -> None:
-        """Applies a record that is in no file. One whose step does not advance is ignored.
+        """Applies an in-memory record. It is ignored if its step does not advance.
 
         Args:
             step: The step that was evaluated.
@@ -158,20 +158,20 @@ class Tracker:
                 drop = (step, self.state.factor)
                 self.observed_drops = [*self._drops_without_file(before), drop]
 
-        # No file holds this record, so variables that missed it could never catch up.
-        self._change(apply_record, session, must_reach_variables=True)
+        # No file stores this record, so variables that missed it could never catch up.
+        self._apply(apply_record, session, require_variables=True)
 
     def save(self) -> list[float]:
-        """The ten numbers that a checkpoint must hold, after a `refresh`."""
+        """Returns the ten numbers that a checkpoint must store, after a `refresh`."""
         self.refresh()
-        return self._numbers()
+        return self._to_vector()
 
     def restore(self, numbers: Sequence[float]) -> None:
-        """Goes on from the `numbers` that `save` gave, unless the history file overrules them."""
-        self._change(lambda: self._adopt(numbers), session=None)
+        """Restores the `numbers` that `save` returned, unless the history file overrides them."""
+        self._apply(lambda: self._load_vector(numbers), session=None)
 
     def drops(self) -> list[tuple[int, float]]:
-        """Step 0 and each step at which the factor changed, with the factor from there on.
+        """Returns `(step, factor)` for step 0 and for each step at which the factor changed.
 
         With no history file, only the drops since the last restore are known.
         """
@@ -190,11 +190,11 @@ class Tracker:
         return found
 
     def _drops_without_file(self, state: State) -> list[tuple[int, float]]:
-        """The observed drops. Before the first, `state`'s factor stands for all the past."""
+        """Returns the observed drops or, if there are none, `state`'s factor from step 0."""
         return self.observed_drops or [(0, state.factor)]
 
     def variables(self) -> "Variables":
-        """The object that keeps the state in TensorFlow variables, made on the first call.
+        """Returns the manager of the TensorFlow variables, creating it on the first call.
 
         To checkpoint them, use the schedule's `theta`.
 
@@ -203,7 +203,7 @@ class Tracker:
         """
         with self._lock:
             if self._variables is None:
-                self._last_given_to_variables = self._numbers()
+                self._last_exported = self._to_vector()
                 import_extra("tensorflow", "tf")
                 from lingsched.dev_metric.tf_variables import Variables
 
@@ -213,131 +213,135 @@ class Tracker:
     def exchange(
         self, held: list[float] | None, change: Callable[[], None] | None = None
     ) -> list[float]:
-        """Takes the numbers that the TensorFlow variables hold, and gives their next ones.
+        """Takes the current values of the TensorFlow variables, and returns their new values.
 
         The variables call this whenever they are updated. TensorFlow restores a checkpoint into
-        them without telling anyone. So if they hold anything but what this last gave them, they
-        have been restored, and the tracker goes on from their numbers.
+        them without any notification. So if their values differ from the last result of this
+        method, they have been restored, and the tracker loads them.
 
         Args:
-            held: What the variables hold now, or None if they are about to be made.
+            held: The current values of the variables, or None if they are about to be created.
             change: Changes the tracker's state. By default, the history is read.
 
         Returns:
-            The state after that, in the form that `save` gives.
+            The new state, in the same format as `save`.
         """
         with self._lock:
-            if held is not None and not _identical(held, self._last_given_to_variables):
-                self._adopt(held)
+            if held is not None and not _identical(held, self._last_exported):
+                self._load_vector(held)
             if change is None:
                 self._catch_up()
             else:
                 change()
-            self._last_given_to_variables = self._numbers()
-            return self._last_given_to_variables
+            self._last_exported = self._to_vector()
+            return self._last_exported
 
-    def _change(
-        self, change: Callable[[], None], session: Any, *, must_reach_variables: bool = False
+    def _apply(
+        self, change: Callable[[], None], session: Any, *, require_variables: bool = False
     ) -> None:
-        """Calls `change` once: through `exchange` if there are variables in reach, else itself."""
+        """Calls `change` once: through `exchange` if variables are accessible, else directly."""
         with self._lock:
             if self._variables is None:
                 change()
                 return
-            was_called = self._variables.update(change, session, must_reach=must_reach_variables)
+            was_called = self._variables.update(change, session, required=require_variables)
             if not was_called:
                 change()
 
-    def _numbers(self) -> list[float]:
-        """The fields of the state, and then those of its origin."""
+    def _to_vector(self) -> list[float]:
+        """Returns the state vector: the fields of the state, then those of its origin."""
         return [float(number) for number in (*self.state, *self._origin)]
 
-    def _adopt(self, numbers: Sequence[float]) -> None:
-        """The reverse of `_numbers`."""
+    def _load_vector(self, numbers: Sequence[float]) -> None:
+        """Loads a state vector from `_to_vector`."""
         count = len(State._fields)
-        self._origin = _as_state(numbers[count:])
-        self.state = _as_state(numbers[:count])
+        self._origin = _state_from_vector(numbers[count:])
+        self.state = _state_from_vector(numbers[:count])
         self.observed_drops = []
-        self._await_records()
+        self._defer_origin()
 
-    def _await_records(self) -> None:
-        """Holds the state for now. The next records to be read decide where the replay begins."""
-        self._possible_origins = (self.state, self._origin)
+    def _defer_origin(self) -> None:
+        """Keeps the current state. The next records that are read determine the replay's origin."""
+        self._candidate_origins = (self.state, self._origin)
         self._records = None
 
     def _catch_up(self) -> None:
         """Applies the records that are new, or all of them again if earlier ones have changed."""
-        if self._reads_only_with_group:
+        if self._reads_collectively:
             return
         try:
             records = self.history.Read()
         except OSError as error:
             if not self._is_unreadable:
-                message = f"{self.history.hist_file} cannot be read, so the factor holds: {error}"
+                message = (
+                    f"{self.history.hist_file} cannot be read, so the factor is unchanged: {error}"
+                )
                 warnings.warn(message, stacklevel=2)
             self._is_unreadable = True
             return
         self._is_unreadable = False
         if not self.reads_files:
-            self._await_records()
+            self._defer_origin()
             return
         if records is None:
-            # The state holds, but is no origin for the next file. If it were, the factor would
-            # depend on whether anyone had looked while the file was missing.
+            # Keep the state, but not as an origin for the next file. Otherwise the factor would
+            # depend on whether a read happened while the file was missing.
             self._records = None
             return
-        rewrites_and_direction = (records.rewrites, self.history.minimize)
+        replay_key = (records.rewrites, self.history.minimize)
         if (
             records is not self._records
-            or rewrites_and_direction != self._rewrites_and_direction
-            or self._applied == 0  # The origin depends on the first record, which may be new.
+            or replay_key != self._replay_key
+            or self._applied_count == 0  # The origin depends on the first record, which may be new.
         ):
-            self._origin = self._origin_of(records)
+            self._origin = self._find_origin(records)
             self.state = self._origin
             self._records = records
-            self._applied = 0
-            self._rewrites_and_direction = rewrites_and_direction
-        if self._applied < len(records.steps):
+            self._applied_count = 0
+            self._replay_key = replay_key
+        if self._applied_count < len(records.steps):
             rule = self.rule
-            for index in range(self._applied, len(records.steps)):
+            for index in range(self._applied_count, len(records.steps)):
                 step = records.steps[index]
                 self.state = rule.observe(PYTHON, self.state, step, records.metrics[index])
-            self._applied = len(records.steps)
+            self._applied_count = len(records.steps)
 
-    def _origin_of(self, records: Records) -> State:
-        for state in self._possible_origins:
-            if self._leads_into(state, records):
+    def _find_origin(self, records: Records) -> State:
+        for state in self._candidate_origins:
+            if self._precedes(state, records):
                 return state
-        return _FRESH
+        return _INITIAL_STATE
 
-    def _leads_into(self, state: State, records: Records) -> bool:
-        """Whether the records come after those that led to `state`."""
+    def _precedes(self, state: State, records: Records) -> bool:
+        """Returns whether the records come after those that led to `state`."""
         if not records.steps or state.last_step < records.steps[0]:
             return True
         if state.last_step > records.steps[0]:
             return False
         # The records begin at the state's last step. A restored run often evaluates that step
-        # again, into a new file. But if one record is all that the state has seen, the file has
-        # the whole run, and its version of that record is the one that counts.
-        after_one_record = self.rule.observe(PYTHON, _FRESH, records.steps[0], state.best_metric)
+        # again, into a new file. But if the state has seen only one record, the file contains the
+        # whole run, and the file's version of that record takes precedence.
+        after_one_record = self.rule.observe(
+            PYTHON, _INITIAL_STATE, records.steps[0], state.best_metric
+        )
         return not _identical(state, after_one_record)
 
 
-def _unlock_after_fork() -> None:
-    """A thread that held a lock does not exist in the child, and would hold it for ever."""
+def _reset_locks_after_fork() -> None:
+    """Replaces the locks, since a thread that held one does not exist in the child process."""
     for tracker in _trackers:
         tracker._lock = threading.RLock()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_unlock_after_fork)
+    os.register_at_fork(after_in_child=_reset_locks_after_fork)
 
 
-def _as_state(numbers: Sequence[float]) -> State:
+def _state_from_vector(numbers: Sequence[float]) -> State:
     factor, ref_step, best_step, best_metric, last_step = numbers
     return State(factor, int(ref_step), int(best_step), best_metric, int(last_step))
 
 
 def _identical(a: Sequence[float], b: Sequence[float]) -> bool:
-    """Like `==`, but a NaN, which stands for no best record yet, equals a NaN."""
+    """Like `==`, but NaN, which means that there is no best record yet, equals NaN."""
     return repr(a) == repr(b)

@@ -1,8 +1,8 @@
-"""What a plan's optimizer means, apart from any framework.
+"""The framework-independent description of a plan's optimizer.
 
 `Optimizer` holds the settings. `lingsched.adapters.keras`, `lingsched.adapters.torch` and
-`lingsched_jax.optimizers` each have an `optimizer(plan)`, which builds the framework's own from
-them.
+`lingsched_jax.optimizers` each have an `optimizer(plan)`, which builds the framework's optimizer
+from them.
 """
 
 from lingsched.optim.groups import Assignment, Group

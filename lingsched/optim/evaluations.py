@@ -1,4 +1,4 @@
-"""What every adapter does for the `DevBased` parts of the schedules that an optimizer follows."""
+"""Helpers that the adapters share for schedules that contain a `DevBased`."""
 
 import warnings
 from collections.abc import Mapping
@@ -7,12 +7,12 @@ from lingsched.schedule import BaseSchedule
 
 
 def stateful(schedules: Mapping[str, BaseSchedule]) -> dict[str, BaseSchedule]:
-    """Those of the schedules that have a `DevBased`."""
+    """Returns the schedules that contain a `DevBased`."""
     return {name: schedule for name, schedule in schedules.items() if any(schedule.Trackers())}
 
 
 def observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> None:
-    """Gives a record to each `DevBased`. A history that several schedules read gets it once."""
+    """Passes a record to each `DevBased`. A shared history file is written only once."""
     written: set[str] = set()
     for schedule in stateful(schedules).values():
         trackers = [tracker for _, tracker in schedule.Trackers()]
@@ -25,9 +25,9 @@ def observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> 
 
 
 def warn_if_used_before(schedules: Mapping[str, BaseSchedule]) -> None:
-    """For an optimizer that is about to make its first update: warns of a `DevBased` with a past.
+    """Warns if a `DevBased` already has records. Call it before an optimizer's first update.
 
-    An evaluation at step 0 is no past, since a run may begin with one.
+    An evaluation at step 0 does not count, since a run may begin with one.
     """
     for name, schedule in schedules.items():
         for _, tracker in schedule.Trackers():
@@ -36,12 +36,12 @@ def warn_if_used_before(schedules: Mapping[str, BaseSchedule]) -> None:
             if state.last_step <= 0:
                 continue
             if tracker.reads_files:
-                cure = f"Give each run its own logdir, or remove {tracker.history.hist_file}"
+                fix = f"Give each run its own logdir, or remove {tracker.history.hist_file}"
             else:
-                cure = "Give each model its own plan, from plan.params.Instantiate()"
+                fix = "Give each model its own plan, from plan.params.Instantiate()"
             warnings.warn(
                 f"This optimizer starts at step 0, but the DevBased in {name} has had evaluations "
                 f"up to step {state.last_step}. It begins with a factor of {state.factor:.6g}, and "
-                f"ignores evaluations until that step. {cure}.",
+                f"ignores evaluations until that step. {fix}.",
                 stacklevel=2,
             )

@@ -1,4 +1,4 @@
-"""The groups of an optimizer section, and which weights each of them takes."""
+"""The groups of an optimizer section, and the assignment of weights to them."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from lingsched.errors import ConfigError, brief, under
 from lingsched.hyperparams import TypedParams, field, required
 from lingsched.optim import patterns
-from lingsched.optim.settings import Fields, Settings, given_values
+from lingsched.optim.settings import Fields, Settings, explicit_values
 from lingsched.schedule import BaseSchedule
 
 
-class _OwnFields(TypedParams):
+class _GroupFields(TypedParams):
     match: str = required(doc="A regular expression, which is searched in a weight's path.")
     lr_scale: float = field(1.0, ge=0, doc="Multiplies the rate.")
     layer_decay: float | None = field(
@@ -25,8 +25,8 @@ class _OwnFields(TypedParams):
 class Group(Settings):
     """An entry of `optimizer.groups`: settings for the weights whose paths match a pattern.
 
-    It takes the section's fields as far as its own optimizer has them, and may set any itself. A
-    plan builds these as `plan.optimizer.groups`. They have the section's attributes `name`,
+    It inherits those of the section's fields that its own optimizer uses, and may override any of
+    them. A plan builds these as `plan.optimizer.groups`. They have the section's attributes `name`,
     `values`, `schedules`, `schedule_names` and `exclusion`.
 
     Args:
@@ -37,12 +37,12 @@ class Group(Settings):
 
     Attributes:
         match: The pattern.
-        lr_scale: What the rate of each of its weights is multiplied by.
+        lr_scale: The multiplier of the learning rate of its weights.
         layer_decay: The further factor for each layer below its highest, or None.
     """
 
     # In this order of bases, `match` is the first field of a saved group.
-    class Params(Fields, _OwnFields):
+    class Params(Fields, _GroupFields):
         """A pattern, scales, and any field of the section but clip_norm, accumulate and groups."""
 
     def __init__(
@@ -52,10 +52,12 @@ class Group(Settings):
         inherited: Mapping[str, Any],
         schedules: Mapping[str, BaseSchedule],
     ) -> None:
-        own = given_values(params)
+        overrides = explicit_values(params)
         exclude = section.exclusion.patterns if params.exclude is None else params.exclude
-        super().__init__(params.name or section.name, {**inherited, **own}, exclude, schedules)
-        for name in own:
+        super().__init__(
+            params.name or section.name, {**inherited, **overrides}, exclude, schedules
+        )
+        for name in overrides:
             if name not in self.values:
                 raise self.unused(name)
         self.match = params.match
@@ -63,21 +65,21 @@ class Group(Settings):
         self.layer_decay = params.layer_decay
         self._has_own_exclusion = params.exclude is not None
         with under("match"):
-            captures = patterns.compiled(self.match).groups
+            captures = patterns.compile_pattern(self.match).groups
         if self.layer_decay is not None and captures == 0:
             raise ConfigError(
                 r"must capture a layer's number for layer_decay, as 'blocks/(\d+)/' does", "match"
             )
 
     def scales(self, paths: Sequence[str]) -> list[float]:
-        """What the rate is multiplied by, for each of the `paths`, which are all that it takes."""
+        """Returns the rate multiplier for each of `paths`, which must list the whole group."""
         if self.layer_decay is None:
             return [self.lr_scale] * len(paths)
-        layers = [self._layer(path) for path in paths]
+        layers = [self._parse_layer_index(path) for path in paths]
         highest = max(layers, default=0)
         return [self.lr_scale * self.layer_decay ** (highest - layer) for layer in layers]
 
-    def _layer(self, path: str) -> int:
+    def _parse_layer_index(self, path: str) -> int:
         found = patterns.search(self.match, path)
         captured = found.groups() if found else ()
         # A pattern may also have parentheses around alternatives, such as `(encoder|decoder)`.
@@ -91,27 +93,27 @@ class Group(Settings):
         return int(numbers[0])
 
     def warn_of_unused(self, place: str, taken: Sequence[str], paths: Sequence[str]) -> None:
-        """Warns if the group at `place` has `taken` none of the `paths`, or excludes in vain."""
+        """Warns if the group at `place` has `taken` none of `paths`, or has an unused `exclude`."""
         if taken:
             if self._has_own_exclusion:
                 self.exclusion.warn_of_unused(taken, f"{place}.exclude")
             return
         if any(patterns.search(self.match, path) for path in paths):
-            problem = "matches no weight that an earlier group has not taken. Move it up"
+            problem = "matches only weights that an earlier group has taken. Move it up"
         else:
-            problem = f"matches no weight. They are {brief(list(paths))}"
+            problem = f"matches no weight. The weights are {brief(list(paths))}"
         warnings.warn(f"{place}.match: {self.match!r} {problem}.", stacklevel=4)
 
 
 class Assignment(NamedTuple):
-    """How one weight is trained. `plan.optimizer.assign` gives one for each weight.
+    """How one weight is trained. `plan.optimizer.assign` returns one for each weight.
 
     Attributes:
         path: The weight's path.
-        group: The index of the group that takes it, or None if it follows the section.
+        group: The index of its group, or None if it uses the section's settings.
         settings: That group, or the section. Its `name` is the optimizer's, and its `values` are
             the settings.
-        lr_scale: What its rate is multiplied by, with any layer-wise decay.
+        lr_scale: The multiplier of its rate, including any layer-wise decay.
         excluded: Whether it gets neither decay nor a trust ratio.
     """
 
@@ -122,25 +124,25 @@ class Assignment(NamedTuple):
     excluded: bool
 
     def rate(self, step: Any) -> Any:
-        """The weight's rate at a `step` of any kind. Muon also scales it by the weight's shape."""
+        """Returns the weight's rate at a `step` of any type, before Muon's scaling by shape."""
         return self.settings.schedules["learning_rate"](step) * self.lr_scale
 
 
 def assign(section: Settings, groups: Sequence[Group], paths: Sequence[str]) -> list[Assignment]:
-    """Gives each weight to the first group that matches it, or else to the section."""
+    """Assigns each weight to the first group that matches it, or else to the section."""
     assignments = [
         Assignment(path, None, section, lr_scale=1.0, excluded=section.exclusion.covers(path))
         for path in paths
     ]
     for index, group in enumerate(groups):
-        taken = [
+        matched = [
             position
             for position, path in enumerate(paths)
             if assignments[position].group is None and patterns.search(group.match, path)
         ]
         with under(f"optimizer.groups[{index}]"):
-            scales = group.scales([paths[position] for position in taken])
-        for position, scale in zip(taken, scales, strict=True):
+            scales = group.scales([paths[position] for position in matched])
+        for position, scale in zip(matched, scales, strict=True):
             path = paths[position]
             excluded = group.exclusion.covers(path)
             assignments[position] = Assignment(path, index, group, scale, excluded)

@@ -1,4 +1,4 @@
-"""Regular expressions that choose weights by their paths."""
+"""Regular expressions that select weights by their paths."""
 
 import re
 import warnings
@@ -7,17 +7,17 @@ from collections.abc import Iterable, Sequence
 from lingsched.errors import InvalidValueError, brief, under
 
 
-def compiled(pattern: str) -> re.Pattern[str]:
-    """A user's pattern, or a `ConfigError` that says what is wrong with it."""
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    """Compiles a user's pattern, or raises a `ConfigError` that says why it is invalid."""
     try:
         return re.compile(pattern)
-    # The last two come from a huge count of repeats, and from deeply nested groups.
+    # The last two come from a huge repeat count, and from deeply nested groups.
     except (re.error, TypeError, OverflowError, RecursionError) as error:
         raise InvalidValueError("a regular expression", pattern, str(error)) from None
 
 
 def search(pattern: str, path: str) -> re.Match[str] | None:
-    """The first place where a pattern is found in a weight's path."""
+    """Returns the first match of a pattern in a weight's path."""
     # PyTorch joins a path with dots, and its config may be shared with frameworks that use `/`.
     return re.search(pattern, path) or re.search(pattern, path.replace(".", "/"))
 
@@ -35,15 +35,17 @@ class Exclusion:
         self.patterns = list(patterns or ())
         for index, pattern in enumerate(self.patterns):
             with under(f"exclude[{index}]"):
-                compiled(pattern)
+                compile_pattern(pattern)
 
     def covers(self, path: str) -> bool:
-        """Whether any of the patterns is found in a weight's path."""
+        """Returns whether any of the patterns is found in a weight's path."""
         return any(search(pattern, path) for pattern in self.patterns)
 
     def warn_of_unused(self, paths: Sequence[str], field: str = "exclude") -> None:
-        """Warns of each pattern that is found in none of the `paths`, and names its `field`."""
+        """Warns about each pattern that matches none of `paths`. The warning names `field`."""
         for pattern in self.patterns:
             if not any(search(pattern, path) for path in paths):
-                message = f"{field}: {pattern!r} matches no weight. They are {brief(list(paths))}."
+                message = (
+                    f"{field}: {pattern!r} matches no weight. The weights are {brief(list(paths))}."
+                )
                 warnings.warn(message, stacklevel=3)

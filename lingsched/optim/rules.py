@@ -12,17 +12,17 @@ from typing import Any, ClassVar
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 
-# The settings that say how much of a moment is kept. At 1, it would never forget.
+# The decay rates of the moments. They must be below 1, or a moment would never decay.
 _DECAY_RATES = ("beta", "beta1", "beta2")
-# Python's own numbers. To build `int | float` at each test would slow every weight's update.
-_NUMBER = (int, float)
+# A constant, since building `int | float` for each `isinstance` would slow every weight's update.
+_PYTHON_NUMBER = (int, float)
 
 
 class Arithmetic:
-    """The terms that the rules are written in, for any framework.
+    """The primitive operations that the rules are written in, for any framework.
 
-    A subclass may compute them faster. It may put a result in place of a `moment` or a `divisor`,
-    and changes no other argument.
+    A subclass may compute them faster. It may overwrite a `moment` or a `divisor` in place, but
+    must not modify any other argument.
 
     Args:
         ops: The framework's functions. The rules apply them to norms and settings.
@@ -32,39 +32,39 @@ class Arithmetic:
         self.ops = ops
 
     def add(self, array: Array, other: Array, *, times: Array) -> Array:
-        """`array` plus `times` the `other`."""
+        """Returns `array + times * other`."""
         return array + times * other
 
     def accumulate(self, moment: Array, array: Array, beta: Array) -> Array:
-        """The running sum `moment`, decayed by `beta`, with `array` added."""
+        """Decays the running sum `moment` by `beta`, and adds `array`."""
         return beta * moment + array
 
     def average(self, moment: Array, array: Array, beta: Array) -> Array:
-        """The running mean `moment`, of which the share `beta` is kept, after it sees `array`."""
+        """Updates the moving average `moment`, whose decay rate is `beta`, with `array`."""
         return beta * moment + (1 - beta) * array
 
     def average_square(self, moment: Array, array: Array, beta: Array) -> Array:
-        """The running mean `moment`, with the same `beta` as `average`, of `|array|^2`."""
+        """Like `average`, but with `|array|^2`."""
         conjugate = self.ops.conj(array) if _is_complex(array) else array
         return beta * moment + (1 - beta) * array * conjugate
 
     def root(self, array: Array, *, over: Array, plus: Array) -> Array:
-        """`sqrt(array / over) + plus`."""
-        return self.ops.sqrt(_divided(array, over)) + plus
+        """Returns `sqrt(array / over) + plus`."""
+        return self.ops.sqrt(_divide(array, over)) + plus
 
     def divide(self, array: Array, divisor: Array, *, over: Array) -> Array:
-        """`(array / over) / divisor`."""
-        return _divided(array, over) / divisor
+        """Returns `(array / over) / divisor`."""
+        return _divide(array, over) / divisor
 
     def clip(self, array: Array, limit: Array) -> Array:
-        """`array`, with no element larger in size than `limit`. A complex one keeps its phase."""
+        """Clips the magnitude of each element to `limit`. A complex element keeps its phase."""
         if _is_complex(array):
             size = self.ops.abs(array)
             return array * _ratio_or_one(self.ops, limit, size, applies=size > limit)
         return self.ops.clip(array, -limit, limit)
 
     def norm(self, array: Array) -> Array:
-        """The Euclidean norm of `array`."""
+        """Returns the Euclidean norm of `array`."""
         if _is_complex(array):
             array = self.ops.abs(array)
         return self.ops.sqrt(self.ops.sum(array * array))
@@ -84,7 +84,7 @@ class Rule:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             # A framework's scalar may be a tracer, which has no value to check.
-            if not isinstance(value, _NUMBER):
+            if not isinstance(value, _PYTHON_NUMBER):
                 continue
             limit = 1 if name in _DECAY_RATES else math.inf
             if not 0 <= value < limit:
@@ -101,7 +101,7 @@ class Rule:
         number: Array,
         excluded: bool,
     ) -> tuple[Array, Sequence[Array]]:
-        """One update of one weight. It changes none of its arguments.
+        """Computes one update of one weight, without modifying any argument.
 
         Args:
             ops: `jax.numpy`, `keras.ops` or `torch`, which agree on the few functions used here.
@@ -109,16 +109,16 @@ class Rule:
             gradient: The weight's gradient, as a dense array.
             moments: The weight's moments, in the order of the attribute `moments`.
             rate: The learning rate.
-            number: Which update this is, counted from 1.
+            number: The update count, starting at 1.
             excluded: Whether the weight gets neither decay nor the trust ratio.
 
         Returns:
-            What to subtract from the weight, and the new moments.
+            The array to subtract from the weight, and the new moments.
         """
         factor, direction, new_moments = self.apply(
             Arithmetic(ops), weight, gradient, moments, rate=rate, number=number, excluded=excluded
         )
-        if _is_known_as(factor, 1):
+        if _is_constant(factor, 1):
             return direction, new_moments
         return factor * direction, new_moments
 
@@ -133,11 +133,12 @@ class Rule:
         number: Array,
         excluded: bool,
     ) -> tuple[Array, Array, Sequence[Array]]:
-        """The rule itself: `update`, in any `arithmetic`. The other arguments are as there.
+        """Implements `update` with any `arithmetic`. The other arguments are as in `update`.
 
         Returns:
             A scalar, an array, and the new moments. The product of the first two is what to
-            subtract from the weight. They come apart so that a caller can do both in one pass.
+            subtract from the weight. They are separate so that a caller can fuse the multiplication
+            and the subtraction.
         """
         raise NotImplementedError
 
@@ -213,16 +214,18 @@ class Lamb(Rule):
         excluded: bool,
     ) -> tuple[Array, Array, Sequence[Array]]:
         ops = arithmetic.ops
-        if not _is_known_as(self.rescale_grad, 1):
+        if not _is_constant(self.rescale_grad, 1):
             gradient = gradient * self.rescale_grad
-        if not _is_off(self.clip_gradient):
-            gradient = arithmetic.clip(gradient, _bound(ops, self.clip_gradient, if_off=math.inf))
+        if not _is_disabled(self.clip_gradient):
+            gradient = arithmetic.clip(
+                gradient, _bound_or_default(ops, self.clip_gradient, default=math.inf)
+            )
         mean = arithmetic.average(moments[0], gradient, self.beta1)
         variance = arithmetic.average_square(moments[1], gradient, self.beta2)
         mean_bias = variance_bias = 1
         if self.bias_correction:
-            mean_bias = _bias(ops, self.beta1, number)
-            variance_bias = _bias(ops, self.beta2, number)
+            mean_bias = _bias_correction(ops, self.beta1, number)
+            variance_bias = _bias_correction(ops, self.beta2, number)
         divisor = arithmetic.root(variance, over=variance_bias, plus=self.epsilon)
         direction = arithmetic.divide(mean, divisor, over=mean_bias)
         if not excluded:
@@ -234,50 +237,50 @@ class Lamb(Rule):
         ops = arithmetic.ops
         weight_norm = arithmetic.norm(weight)
         direction_norm = arithmetic.norm(direction)
-        if not (_is_off(self.lower_bound) and _is_off(self.upper_bound)):
-            lowest = _bound(ops, self.lower_bound, if_off=0.0)
-            highest = _bound(ops, self.upper_bound, if_off=math.inf)
+        if not (_is_disabled(self.lower_bound) and _is_disabled(self.upper_bound)):
+            lowest = _bound_or_default(ops, self.lower_bound, default=0.0)
+            highest = _bound_or_default(ops, self.upper_bound, default=math.inf)
             weight_norm = ops.clip(weight_norm, lowest, highest)
         applies = (weight_norm > 0) & (direction_norm > 0)
         return _ratio_or_one(ops, weight_norm, direction_norm, applies=applies)
 
 
-def _is_known_as(setting: Array, number: float) -> bool:
-    """Whether a setting is that number. Of a framework's scalar, nothing is known."""
-    return isinstance(setting, _NUMBER) and setting == number
+def _is_constant(setting: Array, number: float) -> bool:
+    """Returns whether a setting is statically equal to `number`. False for any framework scalar."""
+    return isinstance(setting, _PYTHON_NUMBER) and setting == number
 
 
-def _divided(array: Array, scalar: Array) -> Array:
-    return array if _is_known_as(scalar, 1) else array / scalar
+def _divide(array: Array, scalar: Array) -> Array:
+    return array if _is_constant(scalar, 1) else array / scalar
 
 
-def _is_off(setting: Array | None) -> bool:
-    return setting is None or _is_known_as(setting, 0)
+def _is_disabled(setting: Array | None) -> bool:
+    return setting is None or _is_constant(setting, 0)
 
 
-def _bound(ops: ModuleType, setting: Array | None, *, if_off: float) -> Array:
-    """A bound's value, or `if_off` where it is None or 0."""
-    if setting is None or isinstance(setting, _NUMBER):
-        return setting or if_off
+def _bound_or_default(ops: ModuleType, setting: Array | None, *, default: float) -> Array:
+    """Returns a bound's value, or `default` where it is None or 0."""
+    if setting is None or isinstance(setting, _PYTHON_NUMBER):
+        return setting or default
     # `optax.inject_hyperparams` gives each setting the weights' dtype, even a complex one.
-    return ops.where(setting == 0, if_off, ops.real(setting))
+    return ops.where(setting == 0, default, ops.real(setting))
 
 
 def _is_complex(array: Array) -> bool:
-    # The frameworks have no test in common, but they name their dtypes alike.
+    # The frameworks have no common test for this, but they name their dtypes alike.
     return "complex" in str(array.dtype)
 
 
 def _ratio_or_one(ops: ModuleType, numerator: Array, divisor: Array, *, applies: Array) -> Array:
-    """A trust ratio, or 1 where it does not apply, so that weights which start at zero move."""
+    """Returns a trust ratio, or 1 where it does not apply, so that zero weights can move."""
     # `where` computes both of its branches, so the one that is not chosen must not divide by 0.
     safe_divisor = ops.where(applies, divisor, 1.0)
     return ops.where(applies, numerator / safe_divisor, 1.0)
 
 
-def _bias(ops: ModuleType, beta: Array, number: Array) -> Array:
-    """`1 - beta^number`: the factor by which a moment is too small for having started at 0."""
-    if not isinstance(beta, _NUMBER):
+def _bias_correction(ops: ModuleType, beta: Array, number: Array) -> Array:
+    """Returns `1 - beta^number`, the bias of a moment that was initialized to 0."""
+    if not isinstance(beta, _PYTHON_NUMBER):
         log_beta = ops.log(beta)
     elif beta == 0:
         return 1.0

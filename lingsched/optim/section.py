@@ -7,12 +7,12 @@ from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
 from lingsched.optim import groups
 from lingsched.optim.groups import Assignment, Group
-from lingsched.optim.settings import SCHEDULED, Fields, Name, Settings, given_values
+from lingsched.optim.settings import SCHEDULED, Fields, Name, Settings, explicit_values
 from lingsched.schedule import BaseSchedule
 
 
 class Optimizer(Settings):
-    """A plan's `optimizer` section, checked and with its defaults filled in.
+    """A plan's `optimizer` section, validated and with its defaults filled in.
 
     A plan builds this as `plan.optimizer`. It holds only settings: to train with them, give the
     plan to an adapter's `optimizer` function. A field of the Params that is left as None gets the
@@ -21,11 +21,12 @@ class Optimizer(Settings):
     Args:
         params: The section.
         schedules: The plan's schedules. Those named `learning_rate`, `weight_decay`, `momentum`,
-            `beta1` and `beta2` drive those values. Another does so if such a field names it.
+            `beta1` and `beta2` drive those values. Any other schedule does so if such a field names
+            it.
 
     Attributes:
         name: Which optimizer it is, such as `"adamw"`.
-        values: All that this optimizer takes, by field. Each is a fixed value or a schedule, and
+        values: Every setting of this optimizer, by field. Each is a fixed value or a schedule, and
             `learning_rate` is always a schedule.
         schedules: Those of `values` that are schedules.
         schedule_names: For each of `values` that follows one of the plan's schedules, its name.
@@ -36,8 +37,8 @@ class Optimizer(Settings):
         followed: The plan's schedules that the section or a group follows, by their names.
 
     Raises:
-        ConfigError: There is no rate; a field or a schedule means nothing to any of the optimizers;
-            a value is both fixed and scheduled; `nesterov` has no momentum; or a pattern is not a
+        ConfigError: There is no rate; a field or a schedule is not used by any of the optimizers; a
+            value is both fixed and scheduled; `nesterov` has no momentum; or a pattern is not a
             regular expression.
 
     >>> from lingsched import Plan, schedule
@@ -58,13 +59,14 @@ class Optimizer(Settings):
         )
         accumulate: int = field(1, ge=1, doc="The batches whose mean gradient makes an update.")
         groups: list[Group.Params] = field(
-            [], doc="Other settings for some weights. The first group that matches takes a weight."
+            [],
+            doc="Other settings for some weights. A weight goes to the first group that matches.",
         )
 
     def __init__(self, params: Params, schedules: Mapping[str, BaseSchedule]) -> None:
-        own = given_values(params)
+        explicit = explicit_values(params)
         by_name = {name: name for name in SCHEDULED if name in schedules}
-        given = by_name | own
+        given = by_name | explicit
         if "learning_rate" not in given:
             raise ConfigError("must have a learning_rate, for the optimizer", "schedules")
         self.clip_norm = params.clip_norm
@@ -76,19 +78,19 @@ class Optimizer(Settings):
                 with under(f"groups[{index}]"):
                     self.groups.append(Group(entry, self, given, schedules))
 
-        everyone = [self, *self.groups]
-        named = {name for settings in everyone for name in settings.schedule_names.values()}
+        all_settings = [self, *self.groups]
+        named = {name for settings in all_settings for name in settings.schedule_names.values()}
         self.followed = {name: schedule for name, schedule in schedules.items() if name in named}
         for name, value in given.items():
-            if not any(name in settings.values for settings in everyone):
-                raise self.unused(f"optimizer.{name}" if name in own else f"schedules.{name}")
+            if not any(name in settings.values for settings in all_settings):
+                raise self.unused(f"optimizer.{name}" if name in explicit else f"schedules.{name}")
             if name in by_name and value != name:
                 raise ConfigError(
                     f"is also given by schedules.{name}. Remove one", f"optimizer.{name}"
                 )
 
     def assign(self, paths: Iterable[str], *, warn: bool = True) -> list[Assignment]:
-        r"""Says which group takes each of a model's weights, and at what rate.
+        r"""Assigns each of a model's weights to a group, with its rate multiplier.
 
         >>> from lingsched import Plan
         >>> p = Plan.Params().Set(schedules={"learning_rate": {"cls": "Constant", "value": 0.1}})
@@ -101,9 +103,9 @@ class Optimizer(Settings):
         head.w None 0.1
 
         Args:
-            paths: Those of all the weights that are trained, since layer-wise decay counts from the
-                highest layer among them.
-            warn: Whether to warn of each pattern that matches nothing.
+            paths: The paths of all trained weights, since layer-wise decay counts from the highest
+                layer among them.
+            warn: Whether to warn about each pattern that matches nothing.
 
         Returns:
             An `Assignment` for each path, in their order.
@@ -121,15 +123,15 @@ class Optimizer(Settings):
         return assignments
 
     def table(self, paths: Iterable[str], step: int = 0) -> str:
-        """What `assign` says of the `paths`, as text, with each rate and decay at `step`."""
-        from tabulate import tabulate  # Here, to keep `import lingsched` quick.
+        """Formats the assignments of `paths` as a table, with each rate and decay at `step`."""
+        from tabulate import tabulate  # Imported here to keep `import lingsched` fast.
 
-        rows = [_row(weight, step) for weight in self.assign(paths)]
+        rows = [_table_row(weight, step) for weight in self.assign(paths)]
         headers = ["weight", "group", "optimizer", "schedule", "scale", "rate", "decay"]
         return tabulate(rows, headers, disable_numparse=True)
 
 
-def _row(weight: Assignment, step: int) -> Sequence[Any]:
+def _table_row(weight: Assignment, step: int) -> Sequence[Any]:
     settings = weight.settings
     decay = 0 if weight.excluded else settings.values["weight_decay"]
     if isinstance(decay, BaseSchedule):

@@ -31,13 +31,13 @@ DEFAULTS: dict[str, dict[str, float | bool | None]] = {
     },
     "muon": {"momentum": 0.95, "nesterov": True},
 }
-"""The fields that each optimizer takes beside the rate and `weight_decay`, with their defaults."""
+"""The fields that each optimizer takes besides the rate and `weight_decay`, with their defaults."""
 
 # In every framework, our LARS has the argument names of Flax's.
-_LARS_SPELLINGS = {"momentum": "beta", "epsilon": "eps"}
+_LARS_ARGUMENT_NAMES = {"momentum": "beta", "epsilon": "eps"}
 
 
-def _number_or_name(value: Any) -> Any:
+def _parse_number_or_name(value: Any) -> Any:
     if not isinstance(value, str):
         return checking.conform(value, float)
     number = checking.read_number(value)
@@ -45,7 +45,7 @@ def _number_or_name(value: Any) -> Any:
 
 
 Name = Literal["sgd", "adam", "adamw", "adadelta", "rmsprop", "lars", "lamb", "muon"]
-Schedulable = Annotated[float | str, Kind("number or schedule's name", _number_or_name)]
+Schedulable = Annotated[float | str, Kind("number or schedule's name", _parse_number_or_name)]
 
 
 class Fields(TypedParams):
@@ -78,17 +78,17 @@ class Fields(TypedParams):
     )
     trust_coefficient: float | None = field(None, gt=0, doc="Scales the trust ratio of lars.")
     lower_bound: float | None = field(
-        None, ge=0, doc="The least that lamb takes a weight's norm to be."
+        None, ge=0, doc="The lower clamp on a weight's norm, in lamb."
     )
     upper_bound: float | None = field(
-        None, ge=0, doc="The most that lamb takes a weight's norm to be."
+        None, ge=0, doc="The upper clamp on a weight's norm, in lamb."
     )
     bias_correction: bool | None = field(
         None, doc="Whether lamb corrects its moments for having started at 0."
     )
     rescale_grad: float | None = field(None, gt=0, doc="Multiplies the gradient, in lamb.")
     clip_gradient: float | None = field(
-        None, ge=0, doc="The largest size of each element of the gradient, in lamb."
+        None, ge=0, doc="The max magnitude of each element of the gradient, in lamb."
     )
     exclude: list[str] | str | None = field(
         None, doc="Regular expressions for the paths of weights with no decay or trust ratio."
@@ -98,25 +98,25 @@ class Fields(TypedParams):
 _VALUE_FIELDS = {"learning_rate", "weight_decay"}.union(*DEFAULTS.values())
 
 
-def given_values(params: Fields) -> dict[str, Any]:
-    """The numbers, switches and names of schedules that a section or a group sets, by field."""
+def explicit_values(params: Fields) -> dict[str, Any]:
+    """Returns the numbers, flags and schedule names that a section or a group sets, by field."""
     fields = vars(params).items()
     return {name: value for name, value in fields if name in _VALUE_FIELDS and value is not None}
 
 
 class Settings:
-    """What some weights are trained with: the section's own, or those of one of its groups.
+    """The optimizer settings for a set of weights: those of the section, or of one group.
 
     Args:
         name: Which optimizer it is.
-        given: Numbers, switches and names of schedules, by field. Those that this optimizer does
-            not take are ignored.
+        given: Numbers, flags and schedule names, by field. Those that this optimizer does not take
+            are ignored.
         exclude: The patterns for weights that get neither decay nor a trust ratio.
         schedules: The plan's schedules.
 
     Attributes:
         name: As given, such as `"adamw"`.
-        values: All that this optimizer takes, by field. Each is a fixed value or a schedule, and
+        values: Every setting of this optimizer, by field. Each is a fixed value or a schedule, and
             `learning_rate` is always a schedule.
         schedules: Those of `values` that are schedules.
         schedule_names: For each of `values` that follows one of the plan's schedules, its name.
@@ -156,30 +156,30 @@ class Settings:
         if self.values.get("nesterov") and not self.values["momentum"]:
             raise ConfigError("needs momentum above 0. Set it, or turn this off", "nesterov")
 
-    def arguments(self, **spellings: str) -> dict[str, Any]:
-        """`values`, under the names that a framework's constructor takes.
+    def arguments(self, **renames: str) -> dict[str, Any]:
+        """Returns `values`, under the names that a framework's constructor takes.
 
         Args:
-            **spellings: The framework's name for each value that it spells differently, as in
+            **renames: The framework's name for each value that it names differently, as in
                 `epsilon="eps"`. For lars, `momentum` is always `beta` and `epsilon` is `eps`.
 
         Returns:
             A new dict, in the order of `values`.
         """
         if self.name == "lars":
-            spellings = spellings | _LARS_SPELLINGS
-        return {spellings.get(name, name): value for name, value in self.values.items()}
+            renames = renames | _LARS_ARGUMENT_NAMES
+        return {renames.get(name, name): value for name, value in self.values.items()}
 
     def unused(self, path: str) -> ConfigError:
-        """The error for the field or schedule at `path`, which this optimizer does not take."""
-        taken = ", ".join(name for name in self.values if name != "learning_rate")
+        """Returns the error for a field or schedule at `path` that this optimizer does not use."""
+        accepted = ", ".join(name for name in self.values if name != "learning_rate")
         return ConfigError(
-            f"is not used by {self.name}, which takes {taken}. Remove or rename it", path
+            f"is not used by {self.name}, which takes {accepted}. Remove or rename it", path
         )
 
     def check_shape(self, path: str, shape: tuple[int, ...]) -> None:
         """Raises a `ConfigError` if this optimizer cannot train the weight `path` of that shape."""
-        # Left to themselves, Keras and optax would quietly give such a weight to AdamW.
+        # Without this check, Keras and optax would silently give such a weight to AdamW.
         if self.name == "muon" and len(shape) != 2:
             raise ConfigError(
                 f"muon trains only matrices, but the weight {path} has the shape {tuple(shape)}. "

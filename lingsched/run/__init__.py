@@ -1,4 +1,4 @@
-"""The facts of a run, and the clock that turns a schedule's amounts into its steps."""
+"""A run's length and batch sizes, and the clock that converts a schedule's amounts to steps."""
 
 from lingsched.run.batches import BatchRamp, BatchStage
 from lingsched.run.clock import Clock

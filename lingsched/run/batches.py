@@ -1,4 +1,4 @@
-"""The ways to write a batch size, and the one list of stages that they all come down to."""
+"""The ways to specify a batch size, and their normalization to one list of stages."""
 
 import math
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from lingsched.units import BATCH_UNITS, Amount, BatchSize, Steps
 
 
 class BatchStage(TypedParams):
-    """A stretch of the run with one batch size. A dict of its fields does as well.
+    """An interval of the run with one batch size. A dict of its fields also works.
 
     Every stage but the last has `until`.
 
@@ -26,9 +26,10 @@ class BatchStage(TypedParams):
 
 
 class BatchRamp(TypedParams):
-    """A climb to the batch size, in stages that are equally long in the unit of `over`.
+    """A ramp up to the batch size, in stages of equal length in the unit of `over`.
 
-    A dict of its fields does as well. If the batch size has stages, the climb is to the first.
+    A dict of its fields also works. If the batch size has stages, the ramp ends at the first
+    stage's size.
 
     >>> from lingsched import Run
     >>> run = Run(batch_size=30, batch_ramp=BatchRamp().Set(start=10, increment=10, over=4))
@@ -37,17 +38,17 @@ class BatchRamp(TypedParams):
     """
 
     start: BatchSize = required(doc="The first batch size.")
-    increment: BatchSize = required(doc="What each stage adds to it.")
-    over: Steps = required(gt=0, doc="The length of the climb.")
+    increment: BatchSize = required(doc="The increase in batch size per stage.")
+    over: Steps = required(gt=0, doc="The length of the ramp.")
 
 
-class WrittenStage(NamedTuple):
-    """A stage whose end is not yet a step, since that depends on the stages before it.
+class StageSpec(NamedTuple):
+    """A stage whose end is not yet converted to a step, which depends on the earlier stages.
 
     Attributes:
-        batch: What one update consumes. All the stages of a run have it in the same unit.
+        batch: What one update consumes. All the stages of a run use the same unit.
         until: Where the stage ends, in any unit but `%`. None for the last stage.
-        until_path: The field that says where it ends.
+        until_path: The path of the field that sets `until`.
     """
 
     batch: Amount
@@ -55,26 +56,26 @@ class WrittenStage(NamedTuple):
     until_path: str
 
 
-def read_stages(
-    batch_size: BatchSize | list[BatchStage] | None, ramp: BatchRamp | None, facts: Params
-) -> list[WrittenStage]:
-    """The stages of the ramp, and then those of the batch size. `facts` is the `Run.Params`."""
+def parse_stages(
+    batch_size: BatchSize | list[BatchStage] | None, ramp: BatchRamp | None, run_params: Params
+) -> list[StageSpec]:
+    """Returns the stages of the ramp, followed by those of the batch size."""
     if batch_size is None:
         if ramp is not None:
-            raise ConfigError("must be set, since batch_ramp climbs to it", "batch_size")
+            raise ConfigError("must be set, since batch_ramp ends at it", "batch_size")
         return []
     if isinstance(batch_size, list):
-        stages = _listed_stages(batch_size, facts)
+        stages = _parse_stage_list(batch_size, run_params)
     else:
         unit = units.parse(batch_size, BATCH_UNITS).unit
-        batch = _batch(batch_size, unit, facts, "batch_size")
-        stages = [WrittenStage(batch, until=None, until_path="")]
+        batch = _parse_batch(batch_size, unit, run_params, "batch_size")
+        stages = [StageSpec(batch, until=None, until_path="")]
     if ramp is None:
         return stages
-    return _ramp_stages(ramp, stages[0].batch, facts) + stages
+    return _expand_ramp(ramp, stages[0].batch, run_params) + stages
 
 
-def _listed_stages(listed: list[BatchStage], facts: Params) -> list[WrittenStage]:
+def _parse_stage_list(listed: list[BatchStage], run_params: Params) -> list[StageSpec]:
     if not listed:
         raise ConfigError("must have at least one stage, got none", "batch_size")
     unit = units.parse(listed[0].size, BATCH_UNITS).unit
@@ -86,46 +87,48 @@ def _listed_stages(listed: list[BatchStage], facts: Params) -> list[WrittenStage
             raise ConfigError("belongs to every stage but the last. Set it", until_path)
         if stage.until is not None and is_last:
             raise ConfigError("belongs to every stage but the last. Remove it", until_path)
-        until = None if stage.until is None else _place(stage.until, facts, until_path)
-        batch = _batch(stage.size, unit, facts, f"batch_size[{index}].size")
-        stages.append(WrittenStage(batch, until, until_path))
+        until = (
+            None if stage.until is None else _parse_position(stage.until, run_params, until_path)
+        )
+        batch = _parse_batch(stage.size, unit, run_params, f"batch_size[{index}].size")
+        stages.append(StageSpec(batch, until, until_path))
     return stages
 
 
-def _ramp_stages(ramp: BatchRamp, top: Amount, facts: Params) -> list[WrittenStage]:
-    """The stages whose batch is smaller than `top`."""
-    start = _batch(ramp.start, top.unit, facts, "batch_ramp.start").size
-    increment = _batch(ramp.increment, top.unit, facts, "batch_ramp.increment").size
-    over = _place(ramp.over, facts, "batch_ramp.over")
-    if start > top.size:
-        problem = f"must be at most the batch size ({top}), got {ramp.start}"
+def _expand_ramp(ramp: BatchRamp, target: Amount, run_params: Params) -> list[StageSpec]:
+    """Returns the stages whose batch is smaller than `target`."""
+    start = _parse_batch(ramp.start, target.unit, run_params, "batch_ramp.start").size
+    increment = _parse_batch(ramp.increment, target.unit, run_params, "batch_ramp.increment").size
+    over = _parse_position(ramp.over, run_params, "batch_ramp.over")
+    if start > target.size:
+        problem = f"must be at most the batch size ({target}), got {ramp.start}"
         raise ConfigError(problem, "batch_ramp.start")
-    count = math.ceil((top.size - start) / increment)
+    count = math.ceil((target.size - start) / increment)
     if count > limits.PARTS:
         problem = f"makes {count:,} stages, and the limit is {limits.PARTS:,}. Raise it"
         raise ConfigError(problem, "batch_ramp.increment")
     stages = []
     for index in range(count):
-        batch = Amount(start + index * increment, top.unit)
+        batch = Amount(start + index * increment, target.unit)
         until = Amount(over.size * (index + 1) / count, over.unit)
-        stages.append(WrittenStage(batch, until, "batch_ramp.over"))
+        stages.append(StageSpec(batch, until, "batch_ramp.over"))
     return stages
 
 
-def _batch(written: BatchSize, unit: str, facts: Params, path: str) -> Amount:
-    """The batch size in the field `path`, converted to `unit`."""
+def _parse_batch(written: BatchSize, unit: str, run_params: Params, path: str) -> Amount:
+    """Returns the batch size in the field `path`, converted to `unit`."""
     amount = units.parse(written, BATCH_UNITS)
     with under(path):
         if amount.size.denominator > 1:
             raise InvalidValueError(f"a whole number of {amount.unit}", written)
-        return Amount(amount.size * conversion.rate(facts, amount.unit, unit), unit)
+        return Amount(amount.size * conversion.rate(run_params, amount.unit, unit), unit)
 
 
-def _place(written: float | str, facts: Params, path: str) -> Amount:
-    """The place in the field `path`, in a unit other than `%`."""
+def _parse_position(written: float | str, run_params: Params, path: str) -> Amount:
+    """Returns the position in the field `path`, in a unit other than `%`."""
     amount = units.parse(written)
     if amount.unit != "%":
         return amount
-    # The number of steps depends on these very stages, so this `%` is of `length` in its own unit.
+    # The number of steps depends on these stages, so this `%` is of `length` in its own unit.
     with under(path):
-        return conversion.share_of_length(facts, amount)
+        return conversion.share_of_length(run_params, amount)

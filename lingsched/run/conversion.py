@@ -1,6 +1,6 @@
-"""Converts between examples, tokens and epochs, and names the fact that a run lacks for it.
+"""Converts between examples, tokens and epochs, and reports which run field is missing.
 
-`facts` is always a `Run.Params`.
+`run_params` is always a `Run.Params`.
 """
 
 from fractions import Fraction
@@ -11,40 +11,40 @@ from lingsched.hyperparams import Params
 from lingsched.units import Amount
 
 
-def rate(facts: Params, unit: str, wanted: str) -> Fraction:
-    """How much of `wanted` one `unit` is. Both are examples, tokens or epochs."""
-    if unit == wanted:
+def rate(run_params: Params, unit: str, target: str) -> Fraction:
+    """Returns the number of `target` units in one `unit`. Both are examples, tokens or epochs."""
+    if unit == target:
         return Fraction(1)
 
-    def examples_in(one: str) -> Fraction:
-        if one == "tokens":
-            return 1 / require(facts, "tokens_per_example", f"{unit} as {wanted}").size
-        if one == "epochs":
-            return require(facts, "examples_per_epoch", "epochs").size
+    def examples_in(source: str) -> Fraction:
+        if source == "tokens":
+            return 1 / require(run_params, "tokens_per_example", f"{unit} as {target}").size
+        if source == "epochs":
+            return require(run_params, "examples_per_epoch", "epochs").size
         return Fraction(1)
 
-    return examples_in(unit) / examples_in(wanted)
+    return examples_in(unit) / examples_in(target)
 
 
-def share_of_length(facts: Params, share: Amount) -> Amount:
-    """A `%` of the run's length, in the unit that the length is written in."""
-    length = require(facts, "length", "%")
-    return Amount(length.size * share.size / 100, length.unit)
+def share_of_length(run_params: Params, percent: Amount) -> Amount:
+    """Converts a `%` of the run's length to the unit that the length is written in."""
+    length = require(run_params, "length", "%")
+    return Amount(length.size * percent.size / 100, length.unit)
 
 
-def require(facts: Params, name: str, needed_by: str) -> Amount:
-    """The fact `name`, which must be set in order to count `needed_by`."""
-    value = getattr(facts, name)
+def require(run_params: Params, name: str, needed_by: str) -> Amount:
+    """Returns the run field `name`, or raises because converting `needed_by` requires it."""
+    value = getattr(run_params, name)
     if value is None:
-        raise missing(name, needed_by)
+        raise missing_field_error(name, needed_by)
     return units.parse(value)
 
 
-def missing(name: str, needed_by: str) -> ConfigError:
-    """The error for counting `needed_by` in a run that lacks the fact `name`."""
+def missing_field_error(name: str, needed_by: str) -> ConfigError:
+    """Returns the error for counting `needed_by` in a run that lacks the field `name`."""
     alternative = " (or run.steps_per_epoch)" if name == "examples_per_epoch" else ""
     return ConfigError(
         f"counting {needed_by} needs run.{name}{alternative}, which is not set. Set it in the "
-        f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. A lone "
-        f"schedule takes Instantiate(run=lingsched.Run({name}=...))"
+        f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. For a standalone "
+        f"schedule, use Instantiate(run=lingsched.Run({name}=...))"
     )

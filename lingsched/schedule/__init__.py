@@ -1,4 +1,4 @@
-"""The named schedules. Each also goes by its name without the word `Schedule`.
+"""The named schedules. Each also has an alias without the word `Schedule`.
 
 Set the fields of a schedule's `Params`, call `Instantiate`, and call the result with a step. In the
 formulas `t` is the step, and step 0 is the first update. `lingsched list NAME` lists the fields.

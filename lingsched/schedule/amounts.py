@@ -1,4 +1,4 @@
-"""Finds the amounts that a schedule's fields hold, and replaces them by steps."""
+"""Finds the amounts in a schedule's fields, and converts them to steps."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,35 +10,35 @@ from lingsched.hyperparams.fields import kind_of
 from lingsched.hyperparams.paths import Key, Slot
 from lingsched.run import Clock
 
-_MOST_AMOUNTS_IN_A_MESSAGE = 6
+_MAX_AMOUNTS_IN_MESSAGE = 6
 
 
 def find(params: tree.Node) -> dict[str, Slot]:
-    """The fields of `params` that hold text such as `5 epochs`, by path. Children keep theirs."""
-    amounts = _amounts_in(Slot.root(params), "")
+    """Returns the fields with text such as `5 epochs`, by path. Child schedules are skipped."""
+    amounts = _walk_amounts(Slot.root(params), "")
     return {path: slot for path, slot in amounts if isinstance(slot.value, str)}
 
 
 def bare_fractions(params: tree.Node) -> dict[str, float]:
-    """The amounts in `params` that are floats with no unit, by path. Children keep theirs."""
-    amounts = _amounts_in(Slot.root(params), "")
+    """Returns the amounts that are floats with no unit, by path. Child schedules are skipped."""
+    amounts = _walk_amounts(Slot.root(params), "")
     return {path: slot.value for path, slot in amounts if isinstance(slot.value, float)}
 
 
-def _amounts_in(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
-    for inner_path, inner in _possible_amounts(slot, path):
+def _walk_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
+    for inner_path, inner in _candidate_slots(slot, path):
         if isinstance(inner.value, str | float):
             if kind_of(inner.hint) in (units.STEPS, units.PERIOD):
                 yield inner_path, inner
         elif inner.hint is not None and not isinstance(inner.value, InstantiableParams):
-            yield from _amounts_in(inner, inner_path)
+            yield from _walk_amounts(inner, inner_path)
 
 
-def _possible_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
-    """The slots directly inside Params or a list that may hold an amount, at any depth."""
-    holder = slot.value
-    is_params = isinstance(holder, tree.Node)
-    items = vars(holder).items() if is_params else enumerate(holder)
+def _candidate_slots(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
+    """Yields the direct children of Params or a list that may be or contain an amount."""
+    container = slot.value
+    is_params = isinstance(container, tree.Node)
+    items = vars(container).items() if is_params else enumerate(container)
     for key, value in items:
         if isinstance(value, str | float | list | tuple | tree.Node):
             inner_path = join(path, str(key)) if is_params else f"{path}[{key}]"
@@ -46,22 +46,22 @@ def _possible_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
 
 
 def as_written(params: tree.Node) -> dict[str, str]:
-    """The text of each amount in `params`, by path."""
+    """Returns the text of each amount in `params`, by path."""
     return {path: slot.value for path, slot in find(params).items()}
 
 
-def field_of(path: str) -> str:
-    """The field that an amount is in: `boundaries` for `boundaries[2]`."""
+def top_level_field(path: str) -> str:
+    """Returns the top-level field of a path: `boundaries` for `boundaries[2]`."""
     return path.partition("[")[0].partition(".")[0]
 
 
-def place(params: tree.Node, clock: Clock, **origins: str) -> None:
-    """Replaces each amount in `params` by steps, in place.
+def convert_to_steps(params: tree.Node, clock: Clock, **origins: str) -> None:
+    """Converts each amount in `params` to steps, in place.
 
     Args:
         params: A schedule's Params.
         clock: Where the amounts count from.
-        **origins: For a field that counts from where another ends, the name of that other one.
+        **origins: Maps a field to the name of another field, whose end it is measured from.
     """
     starts = {}
     for name, origin in origins.items():
@@ -77,14 +77,16 @@ def place(params: tree.Node, clock: Clock, **origins: str) -> None:
 
 
 @contextmanager
-def recalling(written: Mapping[str, str]) -> Iterator[None]:
-    """Adds the user's own amounts to an error that speaks of the steps that they became."""
+def annotate_errors(written: Mapping[str, str]) -> Iterator[None]:
+    """Adds the amounts as written to any error that mentions their fields."""
     try:
         yield
     except ConfigError as error:
-        mentioned = [path for path in written if field_of(path) in str(error)]
+        mentioned = [path for path in written if top_level_field(path) in str(error)]
         if mentioned:
-            shown = mentioned[:_MOST_AMOUNTS_IN_A_MESSAGE]
+            shown = mentioned[:_MAX_AMOUNTS_IN_MESSAGE]
             amounts = ", ".join(f"{path} is {written[path]}" for path in shown)
-            error.problem = f"{error.problem.rstrip('.')}. These are steps: {amounts}"
+            error.problem = (
+                f"{error.problem.rstrip('.')}. These numbers are steps, converted from: {amounts}"
+            )
         raise

@@ -1,26 +1,46 @@
-"""`BaseSchedule`: from resolved Params to a curve, and a curve's value in each framework."""
+"""`BaseSchedule`, which builds a curve from resolved Params and evaluates it in any framework."""
 
 import contextlib
-from typing import Any, ClassVar, overload
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, overload
 
 from lingsched import backends, cluster_factory, curves
-from lingsched.backends import PYTHON, Array, untraced
+from lingsched.backends import FRAMEWORKS, PYTHON, Array, untraced
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import InstantiableParams, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
 from lingsched.py_utils import GetGlobalStep, context_step
 from lingsched.run import Clock, Run
 from lingsched.schedule import amounts, lingvo_style
-from lingsched.schedule.evaluation import AnyStep, ManySteps, OneStep, Tensor, Values, evaluate
 from lingsched.schedule.purpose import Purpose
 from lingsched.schedule.resolve import Resolvable, Resolved, resolve
 from lingsched.schedule.stateful import Stateful, replayed
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Tensor(Protocol):
+    """An array, tensor or variable of any framework, typed structurally to avoid importing one."""
+
+    @property
+    def shape(self) -> Any: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+# These are strings, since `import lingsched` does not load NumPy.
+ScalarStep: TypeAlias = "float | np.integer[Any] | np.floating[Any]"
+StepBatch: TypeAlias = "NDArray[Any] | Sequence[ScalarStep | Sequence[ScalarStep]]"
+ValueArray: TypeAlias = "NDArray[np.float64]"
+AnyStep: TypeAlias = "ScalarStep | StepBatch | Tensor"
 
 
 class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
     """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
 
-    Build one with `X.Params().Set(...).Instantiate()`. Then call it with a step of any kind, or use
+    Build one with `X.Params().Set(...).Instantiate()`. Then call it with a step of any type, or use
     `Value` for TensorFlow and `value` for JAX. All give the same numbers.
 
     >>> from lingsched import schedule
@@ -31,11 +51,11 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
     [0.0, 0.5, 1.0]
 
     Attributes:
-        params: The checked Params, with everything resolved to plain numbers.
-        written: The amounts such as `5 epochs` that those numbers stand for, by path.
+        params: The validated Params, with everything resolved to plain numbers.
+        written: The amounts such as `5 epochs` that those numbers were converted from, by path.
         children: The sub-schedules, or lists of them, by name.
-        curve: What the schedule computes.
-        purpose: What the values are for, in a class that is made for one use.
+        curve: The root node of the curve that the schedule computes.
+        purpose: What the values are for, if the class is meant for a single use.
     """
 
     purpose: ClassVar[Purpose | None] = None
@@ -46,24 +66,25 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         _abstract = True
 
         name: str = field("LRSched", doc="A name for this schedule.")
-        dtype: FloatDType = field(DTypeName("float32"), doc="The type of a framework's result.")
+        dtype: FloatDType = field(DTypeName("float32"), doc="The dtype of a framework's result.")
 
         def Instantiate(self, run: Run | None = None, **kwargs: Any) -> "BaseSchedule":
-            """Checks the fields, and builds the schedule from a copy of them.
+            """Validates the fields, and builds the schedule from a copy of them.
 
             Args:
-                run: What amounts such as `5 epochs`, and the rest of the run, are counted by.
+                run: The run that converts amounts such as `5 epochs` to steps, and sets default
+                    lengths.
                 **kwargs: Passed to the constructor of a subclass that has its own.
 
             Returns:
-                The schedule. Later changes to these Params do not reach it.
+                The schedule. Later changes to these Params do not affect it.
 
             Raises:
-                ConfigError: Names the field that is wrong, and how to mend it.
+                ConfigError: A field is invalid. The message names the field and the fix.
             """
             return _build(resolve(self, Clock.of(run)), kwargs)
 
-    # `_build` sets these before the constructor runs. Pickling builds from them again.
+    # `_build` sets these before the constructor runs. Unpickling rebuilds the schedule from them.
     _resolved: Resolved
     _constructor_arguments: dict[str, Any]
     _cluster_when_built: cluster_factory.Cluster | None = None
@@ -73,14 +94,14 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         registry.register(cls)
 
     def __init__(self, params: Params) -> None:
-        uses_lingvo_style = lingvo_style.is_used_by(type(self))
+        uses_lingvo_style = lingvo_style.is_lingvo_style(type(self))
         if "_resolved" not in vars(self):
             # It was constructed as `X(params)`, and not by `Instantiate`.
             resolved = self._resolved = resolve(params, Clock.of(None))
             self._constructor_arguments = {}
         elif uses_lingvo_style:
-            # The subclass's constructor may have changed `params` on their way here.
-            resolved = resolve(params, self._resolved.clock).remembering(self._resolved)
+            # The subclass's constructor may have changed `params` before calling this one.
+            resolved = resolve(params, self._resolved.clock).merge_written(self._resolved)
         else:
             resolved = self._resolved
         self.params: Any = resolved.params
@@ -90,20 +111,20 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         vars(self).update(self.children)
         if uses_lingvo_style:
             self._cluster_when_built = cluster_factory.Current()
-            self._inherited_curve, self.curve = lingvo_style.curves_of(self)
+            self._inherited_curve, self.curve = lingvo_style.build_curves(self)
         else:
             self._inherited_curve = self.curve = self._BuildCurve()
 
     @property
     def run(self) -> Run:
-        """The facts that the schedule's amounts were counted by."""
+        """The run that was used to convert the schedule's amounts to steps."""
         return self._resolved.clock.run
 
     def Curve(self, p: Any) -> curves.Curve:
-        """Builds what the schedule computes. A subclass defines it, and never calls it.
+        """Builds the schedule's curve. Subclasses override this method, but never call it.
 
         Args:
-            p: The schedule's Params, checked, and with every amount turned into steps.
+            p: The schedule's validated Params, with every amount converted to steps.
 
         Returns:
             A tree of the nodes in `lingsched.curves`, which any framework can evaluate.
@@ -111,77 +132,77 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         raise ConfigError(f"{type(self).__name__} has no Curve method. Use or write a subclass.")
 
     def ChildCurves(self, name: str) -> list[curves.Curve]:
-        """For `Curve`: the curves of the sub-schedules in the field `name`, be it one or a list."""
-        held = self.children.get(name, [])
-        if isinstance(held, BaseSchedule):
-            return [held.curve.within(name)]
-        return [child.curve.within(path) for path, child in tree.entries(name, held) or ()]
+        """Returns the curves of the sub-schedule, or list of them, in the field `name`."""
+        children = self.children.get(name, [])
+        if isinstance(children, BaseSchedule):
+            return [children.curve.within(name)]
+        return [child.curve.within(path) for path, child in tree.entries(name, children) or ()]
 
     @overload
-    def __call__(self, step: OneStep) -> float: ...
+    def __call__(self, step: ScalarStep) -> float: ...
     @overload
-    def __call__(self, step: ManySteps) -> Values: ...
+    def __call__(self, step: StepBatch) -> ValueArray: ...
     @overload
     def __call__(self, step: Tensor) -> Array: ...
     @untraced
     def __call__(self, step: AnyStep) -> Array:
-        """The value at a step, in the kind of that step.
+        """Returns the value at a step, in the step's own framework.
 
         Args:
             step: The number of updates so far: a number, a list or an ndarray of them, or a
                 tensor of TensorFlow, JAX or PyTorch, which may be traced.
 
         Returns:
-            A float for a number, and a float64 ndarray for a list or an ndarray. For a tensor,
-            a tensor of the same framework and shape, of the type in the field `dtype`.
+            A float for a number, and a float64 ndarray for a list or an ndarray. For a tensor, a
+            tensor of the same framework and shape, with the schedule's `dtype`.
 
         Raises:
             ConfigError: The step is not a number, or a part is written in another framework.
         """
-        # The commonest call takes the shortest way.
+        # Fast path for the most common call.
         if type(step) is int and not self.curve.externals:
             return float(self.curve.evaluate(PYTHON, step))
-        return evaluate(self.curve, step, backends.name_for(step), self._dtype)
+        return _evaluate(self.curve, step, backends.name_for(step), self._dtype)
 
     @untraced
     def Value(self, step: "AnyStep | None" = None) -> Array:
-        """The value in TensorFlow: eager, in a `tf.function`, or in a TF1 graph.
+        """Returns the value in TensorFlow: eager, in a `tf.function`, or in a TF1 graph.
 
         Args:
-            step: Any step but one that another framework is tracing. If it is None, that of
-                the innermost `py_utils.GlobalStepContext`, or else TensorFlow's global step.
+            step: Any step, unless another framework is tracing it. Defaults to the step of the
+                innermost `py_utils.GlobalStepContext`, or else TensorFlow's global step.
 
         Returns:
-            A `tf.Tensor` in the shape of the step, of the type in the field `dtype`.
+            A `tf.Tensor` in the shape of the step, with the schedule's `dtype`.
         """
-        # An override that gets here has called `super()`, and must not be sent to itself again.
+        # An override that gets here has called `super()`, and must not be called again recursively.
         is_overridden = type(self).Value is not BaseSchedule.Value
         curve = self._inherited_curve if is_overridden else self.curve
         if step is None and not curve.needs_step:
             step = context_step(default=0)
-        return evaluate(curve, self.GetStep(step), "tf", self._dtype)
+        return _evaluate(curve, self.GetStep(step), "tf", self._dtype)
 
     def value(self, step: AnyStep, state: Any = None) -> Array:
-        """The value in JAX, eager or under `jit`, `vmap`, `scan` and `grad`.
+        """Returns the value in JAX, eager or under `jit`, `vmap`, `scan` and `grad`.
 
         Args:
-            step: Any step but one that another framework is tracing.
-            state: For a schedule with a `DevBased` in it, what `initial_state` or `observe` gave.
-                The call is then pure, and reads no history.
+            step: Any step, unless another framework is tracing it.
+            state: For a schedule that contains a `DevBased`, the result of `initial_state` or
+                `observe`. The call is then pure, and reads no history.
 
         Returns:
-            A `jax.Array` in the shape of the step, of the type in the field `dtype`.
+            A `jax.Array` in the shape of the step, with the schedule's `dtype`.
         """
         is_overridden = type(self).value is not BaseSchedule.value
         curve = self._inherited_curve if is_overridden else self.curve
         if state is None:
-            return evaluate(curve, step, "jax", self._dtype)
-        xp = backends.get("jax", self._dtype).giving(self._Factors(state))
+            return _evaluate(curve, step, "jax", self._dtype)
+        xp = backends.get("jax", self._dtype).giving(self._FactorsBySource(state))
         return xp.run(curve.evaluate, backends.step_for("jax", step))
 
     @staticmethod
     def GetStep(step: Any = None) -> Any:
-        """`step` if it is given, and else the global step. It is an error if there is neither."""
+        """Returns `step` if it is given, otherwise the global step. Raises if there is neither."""
         if step is None:
             step = GetGlobalStep()
         if step is None:
@@ -193,11 +214,11 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
 
     def _BuildCurve(self) -> curves.Curve:
         try:
-            with amounts.recalling(self.written):
+            with amounts.annotate_errors(self.written):
                 return self.Curve(self.params)
         except ArithmeticError as error:
             raise ConfigError(
-                f"its numbers are too large or too small to work with: {error}"
+                f"its numbers are too large or too small to evaluate: {error}"
             ) from error
 
     def _BuildChild(self, params: Any) -> Any:
@@ -206,27 +227,55 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         return _build(resolve(params, self._resolved.clock), {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A curve holds closures, which do not pickle, so a copy is built again."""
+        """Rebuilds the schedule from its Params, since a curve's closures cannot be pickled."""
         if self._replay is not None:
             return replayed, self._replay
-        # Only parts in Lingvo's way have one, and they were all built in the same.
+        # Only Lingvo-style parts record a cluster, and they were all built in the same one.
         clusters = [part._cluster_when_built for _, part in self.Parts()]
         cluster = next((cluster for cluster in clusters if cluster is not None), None)
-        return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._Memory()
+        return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._PickleState()
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
 
 
-def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
-    """Does `cls(params, **arguments)`, for an object that already knows what resolving found.
+def _evaluate(curve: curves.Curve, step: Any, backend: str, dtype: str) -> Array:
+    """Evaluates a curve at `step`.
 
-    A constructor in Lingvo's way passes only `params` up, so nothing else can go through it.
+    Args:
+        curve: The curve.
+        step: A step of any type. A step from another framework must be concrete.
+        backend: The name of the backend that should produce the value.
+        dtype: The dtype of a framework's result.
+    """
+    xp = backends.get(backend, dtype)
+    owner = backends.name_for(step)
+    if owner != backend and owner in FRAMEWORKS:
+        step = backends.step_for(backend, step)
+        owner = backends.name_for(step)
+    for node in curve.externals:
+        node.admit(xp)
+    if backend not in FRAMEWORKS or curve.externals:
+        return xp.run(curve.evaluate, step)
+    # If the step is concrete, computing the value on the host in float64 saves dozens of kernel
+    # launches.
+    concrete_step = xp.on_host(step) if owner == backend else step
+    if concrete_step is None:
+        return xp.run(curve.evaluate, step)
+    host = backends.get("numpy") if owner == "numpy" else PYTHON
+    return xp.from_host(host.run(curve.evaluate, concrete_step))
+
+
+def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
+    """Like `cls(params, **arguments)`, but attaches `resolved` before `__init__` runs.
+
+    A Lingvo-style constructor passes only `params` to its base class, so `resolved` cannot be an
+    argument.
     """
     cls = resolved.params.cls
     params = resolved.params
-    if lingvo_style.is_used_by(cls):
-        params = params.Copy()  # It may change them, and a pickle needs them as they were.
+    if lingvo_style.is_lingvo_style(cls):
+        params = params.Copy()  # The constructor may mutate them, and a pickle needs the originals.
     schedule: BaseSchedule = cls.__new__(cls, params, **arguments)
     schedule._resolved = resolved
     schedule._constructor_arguments = arguments
@@ -239,7 +288,7 @@ def _build_children(resolved: Resolved) -> lingvo_style.Children:
     for path, child in resolved.children.items():
         with under(path):
             built = _build(child, {})
-        name = amounts.field_of(path)
+        name = amounts.top_level_field(path)
         if name == path:
             children[name] = built
         else:
@@ -251,13 +300,13 @@ def _rebuild(
     resolved: Resolved, arguments: dict[str, Any], cluster: cluster_factory.Cluster | None
 ) -> BaseSchedule:
     """Unpickles a schedule. Stored pickles call this by its name, with these arguments."""
-    # A constructor in Lingvo's way runs again, and must see the cluster that it first saw.
+    # A Lingvo-style constructor runs again, and must see its original cluster.
     with cluster or contextlib.nullcontext():
         return _build(resolved, arguments)
 
 
 def require_schedule(schedule: object) -> BaseSchedule:
-    """`schedule`, which a user has given where one is needed."""
+    """Returns `schedule`, or raises if the user's argument is not an instantiated schedule."""
     if not isinstance(schedule, BaseSchedule):
         fix = "Call its Instantiate()" if hasattr(schedule, "Instantiate") else ""
         with under("schedule"):

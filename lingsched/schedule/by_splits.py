@@ -1,6 +1,6 @@
 """Lingvo's warm-ups that scale with `n`, the number of splits.
 
-A split is one copy of the model. Several train side by side, each on its own part of a batch.
+A split is one copy of the model. Splits train in parallel, each on its own shard of a batch.
 """
 
 from lingsched import curves
@@ -12,7 +12,7 @@ from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.cosine import cosine
 from lingsched.units import Steps
 
-_SPLITS_DOC = "`n`, the copies of the model that train side by side. If 0, the cluster's."
+_SPLITS_DOC = "`n`, the copies of the model that train in parallel. If 0, taken from the cluster."
 
 
 class _SplitParams(BaseSchedule.Params):
@@ -24,10 +24,10 @@ class _SplitParams(BaseSchedule.Params):
 
 
 class LinearRampupExponentialDecayScaledByNumSplitSchedule(BaseSchedule):
-    """Climbs from `warmup_init` to `n`, holds, and decays geometrically to `min`.
+    """Rises from `warmup_init` to `n`, holds, and decays geometrically to `min`.
 
     The warm-up ends at `w = warmup * n`. Decay runs from `a = max(w + 1, decay_start / n)` to
-    `max(a + 1, decay_end / n)`. The value is the least of these ramps, `n` and `max`.
+    `max(a + 1, decay_end / n)`. The value is the minimum of these ramps, `n` and `max`.
 
     >>> p = LinearRampupExponentialDecayScaledByNumSplitSchedule.Params()
     >>> p.Set(warmup=100, num_splits=4).Instantiate()([0, 400, 25000]).tolist()
@@ -61,7 +61,7 @@ class LinearRampupExponentialDecayScaledByNumSplitSchedule(BaseSchedule):
 
 
 class LinearRampupExponentialDecay(LinearRampupExponentialDecayScaledByNumSplitSchedule):
-    """Climbs from `warmup_init` to 1, holds, and decays geometrically to `min`.
+    """Rises from `warmup_init` to 1, holds, and decays geometrically to `min`.
 
     Decay begins no earlier than `warmup + 1`, and `max` caps the value.
 
@@ -76,7 +76,7 @@ class LinearRampupExponentialDecay(LinearRampupExponentialDecayScaledByNumSplitS
 
 
 class LinearRampupPiecewiseConstantSchedule(BaseSchedule):
-    """Climbs from 0 to the first rate, and then takes the rate of the last boundary passed.
+    """Rises from 0 to the first rate, and then takes the rate of the last boundary passed.
 
     Boundaries are divided by `n` and rates multiplied by it. No value exceeds the first rate.
 
@@ -92,15 +92,15 @@ class LinearRampupPiecewiseConstantSchedule(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         checks.paired("lrs", p.lrs, "boundaries", p.boundaries)
         boundaries = [step / p.num_splits for step in p.boundaries]
-        # Lingvo takes the lesser of the table and the warm-up, which stays at the first rate.
+        # Lingvo takes the minimum of the table and the warm-up, which stays at the first rate.
         rates = [min(rate, p.lrs[0]) * p.num_splits for rate in p.lrs]
         return ramps.ramp_then_table(boundaries, rates)
 
 
 class LinearRampupCosineSchedule(BaseSchedule):
-    """The lesser of a straight warm-up and a cosine that starts at step 0.
+    """The minimum of a linear warm-up and a cosine that starts at step 0.
 
-    Values are multiplied by `n`, and counts of steps floor-divided by it.
+    Values are multiplied by `n`, and step counts floor-divided by it.
 
     >>> p = LinearRampupCosineSchedule.Params().Set(warmup_steps=10, total_steps=100)
     >>> p.Instantiate()([5, 50]).round(6).tolist()
@@ -110,8 +110,8 @@ class LinearRampupCosineSchedule(BaseSchedule):
     class Params(_SplitParams):
         warmup_init: float = field(0, doc="The value at step 0.")
         warmup_steps: Steps = field(0, ge=0, doc="The length of the warm-up.")
-        initial_value: float = field(1.0, doc="Where the warm-up heads and the cosine begins.")
-        final_value: float = field(0.0, doc="Where the cosine ends.")
+        initial_value: float = field(1.0, doc="The warm-up's target, and the cosine's start.")
+        final_value: float = field(0.0, doc="The cosine's final value.")
         total_steps: Steps = field(0, gt=0, doc="The length of the cosine.")
         cyclical: bool = field(False, doc="Whether the cosine restarts instead of holding.")
         num_splits: int = field(1, ge=0, doc=_SPLITS_DOC)

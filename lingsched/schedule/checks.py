@@ -1,4 +1,4 @@
-"""Checks that involve more than one field, worded alike for all schedules."""
+"""Validation that schedules share, so that their error messages are consistent."""
 
 from collections.abc import Sequence, Sized
 from itertools import pairwise
@@ -8,7 +8,7 @@ from lingsched.errors import ConfigError, brief
 
 
 def after(later: str, value: float, earlier: str, bound: float, *, or_equal: bool = False) -> None:
-    """The `value` of the field `later` must be above `bound`, that of the field `earlier`."""
+    """Raises unless the field `later` (`value`) is above the field `earlier` (`bound`)."""
     is_after = value >= bound if or_equal else value > bound
     if not is_after:
         relation = "at least" if or_equal else "above"
@@ -16,19 +16,19 @@ def after(later: str, value: float, earlier: str, bound: float, *, or_equal: boo
 
 
 def not_a_share(name: str, length: object) -> None:
-    """Refuses a length between 0 and 1. Other libraries take it for a share of the run."""
+    """Rejects a length between 0 and 1, which other libraries treat as a fraction of the run."""
     if isinstance(length, float) and 0 < length < 1:
         raise ConfigError(f"is {length} of one step. For a share, write {length * 100:g}%", name)
 
 
 def in_order(name: str, steps: Sequence[float]) -> None:
-    """No step may be below the one before it."""
+    """Raises unless the steps are sorted. Repeats are allowed."""
     if any(step > following for step, following in pairwise(steps)):
         raise ConfigError(f"must be in increasing order, got {brief(list(steps))}", name)
 
 
 def paired(name: str, items: Sized, other_name: str, others: Sized, *, extra: int = 0) -> None:
-    """There must be an item for each of the others, and `extra` more."""
+    """Raises unless `len(items) == len(others) + extra`."""
     if len(items) != len(others) + extra:
         relation = "one more entry than" if extra else "as many entries as"
         raise ConfigError(
@@ -37,13 +37,13 @@ def paired(name: str, items: Sized, other_name: str, others: Sized, *, extra: in
 
 
 def not_empty(name: str, items: Sized) -> None:
-    """There must be at least one item."""
+    """Raises if `items` is empty."""
     if len(items) == 0:
         raise ConfigError("must have at least one entry, got none", name)
 
 
 def cluster_splits(name: str) -> int:
-    """The current cluster's number of splits, for the field `name`, which the user left unset."""
+    """Returns the current cluster's number of splits, as the default for the field `name`."""
     cluster = cluster_factory.Current()
     if cluster.mode != "sync":
         raise ConfigError(

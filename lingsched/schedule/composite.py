@@ -27,7 +27,7 @@ class Scaled(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         schedule: BaseSchedule.Params = required(doc="The schedule to scale.")
-        factor: float = field(1.0, doc="What to multiply it by.")
+        factor: float = field(1.0, doc="The multiplier.")
 
     def Curve(self, p: Params) -> curves.Curve:
         factor = curves.Constant(p.factor).within("factor")
@@ -35,7 +35,7 @@ class Scaled(BaseSchedule):
 
 
 class CombinedMinimumSchedule(BaseSchedule):
-    """The least of `schedules`.
+    """The minimum of `schedules`.
 
     >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
     >>> down = LinearSchedule.Params().Set(start=(0, 1), limit=(10, 0))
@@ -47,15 +47,15 @@ class CombinedMinimumSchedule(BaseSchedule):
         schedules: list[BaseSchedule.Params] = field([LinearSchedule.Params()], doc=_PARTS_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _combined("minimum", self)
+        return _combine("minimum", self)
 
 
-class _Several(BaseSchedule.Params):
+class _CombinationParams(BaseSchedule.Params):
     schedules: list[BaseSchedule.Params] = required(doc=_PARTS_DOC)
 
 
 class CombinedMaximum(BaseSchedule):
-    """The greatest of `schedules`, such as a decay and its floor.
+    """The maximum of `schedules`, such as a decay and its floor.
 
     >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
     >>> down = LinearSchedule.Params().Set(start=(0, 1), limit=(10, 0))
@@ -63,11 +63,11 @@ class CombinedMaximum(BaseSchedule):
     [0.8, 0.8]
     """
 
-    class Params(_Several):
+    class Params(_CombinationParams):
         pass
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _combined("maximum", self)
+        return _combine("maximum", self)
 
 
 class Product(BaseSchedule):
@@ -78,11 +78,11 @@ class Product(BaseSchedule):
     0.25
     """
 
-    class Params(_Several):
+    class Params(_CombinationParams):
         pass
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _combined("mul", self)
+        return _combine("mul", self)
 
 
 class Sum(BaseSchedule):
@@ -93,14 +93,14 @@ class Sum(BaseSchedule):
     1.0
     """
 
-    class Params(_Several):
+    class Params(_CombinationParams):
         pass
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _combined("add", self)
+        return _combine("add", self)
 
 
-def _combined(operation: Operation, parent: BaseSchedule) -> curves.Curve:
+def _combine(operation: Operation, parent: BaseSchedule) -> curves.Curve:
     checks.not_empty("schedules", parent.params.schedules)
     return curves.Combination(operation, parent.ChildCurves("schedules"))
 
@@ -120,7 +120,7 @@ class PiecewiseSchedule(BaseSchedule):
 
         def _ChildClocks(self, clock: Clock) -> Iterator[Clock]:
             yield clock
-            # A subclass in Lingvo's way may leave `boundaries` unset until its `__init__`.
+            # A Lingvo-style subclass may leave `boundaries` unset until its `__init__`.
             for index, boundary in enumerate(self.boundaries or ()):
                 origin = boundary if isinstance(boundary, str) else math.floor(boundary)
                 with under(f"boundaries[{index}]"):
@@ -140,7 +140,7 @@ class PiecewiseSchedule(BaseSchedule):
 
 
 class Spliced(BaseSchedule):
-    """One schedule after another, each seeing the step itself.
+    """One schedule after another, each receiving the absolute step.
 
     Unlike a part of `PiecewiseSchedule`, a later part is already under way when it takes over, as
     when a warm-up hides the beginning of a decay.
@@ -162,7 +162,7 @@ class Spliced(BaseSchedule):
 
 
 class CycleSchedule(BaseSchedule):
-    """Takes `schedules` in turn for `steps` steps each, for ever.
+    """Runs `schedules` in sequence for `steps` steps each, and repeats forever.
 
     >>> up = LinearSchedule.Params().Set(start=(0, 0), limit=(10, 1))
     >>> p = CycleSchedule.Params().Set(schedules=[up], steps=[10], pass_absolute_step=False)
@@ -175,7 +175,7 @@ class CycleSchedule(BaseSchedule):
         steps: list[Period] = required(ge=0, doc="The length of each part.")
         pass_absolute_step: bool = field(
             True,
-            doc="A part sees the step itself (true) or the steps since its cycle began (false).",
+            doc="Parts get the absolute step (true) or the step within the cycle (false).",
         )
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:

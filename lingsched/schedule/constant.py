@@ -1,4 +1,4 @@
-"""Schedules that hold a value, or a table of values."""
+"""Constant and piecewise constant schedules."""
 
 from lingsched import curves
 from lingsched.hyperparams import field, required
@@ -9,7 +9,7 @@ from lingsched.units import Steps
 
 
 class _Params(BaseSchedule.Params):
-    dtype: NumberDType = field(DTypeName("float32"), doc="The result's type, or int32 or int64.")
+    dtype: NumberDType = field(DTypeName("float32"), doc="The result dtype. It may be an integer.")
 
 
 class Constant(BaseSchedule):

@@ -1,4 +1,4 @@
-"""Half a cosine wave, once or again and again."""
+"""Half a cosine wave, once or repeatedly."""
 
 from lingsched import curves
 from lingsched.errors import under
@@ -38,15 +38,15 @@ class CosineSchedule(BaseSchedule):
         swings_back = p.cyclical and not p.half_cycle
         if not swings_back:
             return cosine(p.initial_value, p.final_value, steps, cyclical=p.cyclical)
-        there = cosine(p.initial_value, p.final_value, steps)
-        back = curves.Ramp(
+        forward = cosine(p.initial_value, p.final_value, steps)
+        backward = curves.Ramp(
             (steps, p.final_value),
             (2 * steps, p.initial_value),
             curves.COSINE,
             end_field="cyclical",
             start_role=curves.Role.REBOUND,
         )
-        wave = curves.Switch([steps], [there, back], field="total_steps", listed=False)
+        wave = curves.Switch([steps], [forward, backward], field="total_steps", listed=False)
         return curves.Cycle([wave], [2 * steps], field="total_steps")
 
 
@@ -58,7 +58,7 @@ def cosine(
     cyclical: bool = False,
     decay_fields: tuple[str, str] | None = None,
 ) -> curves.Curve:
-    """Half a wave from `first` to `last`, for a schedule whose field `total_steps` gave `steps`."""
+    """Returns half a cosine wave from `first` to `last`. `steps` is the field `total_steps`."""
     ramp = curves.Ramp(
         (0, first), (steps, last), curves.COSINE, end_field="total_steps", decay_fields=decay_fields
     )

@@ -1,4 +1,4 @@
-"""Schedules that come back up: restarts and triangles."""
+"""Cyclic schedules: warm restarts and triangular waves."""
 
 import decimal
 from itertools import pairwise
@@ -12,14 +12,14 @@ from lingsched.hyperparams import field, required
 from lingsched.schedule.base import BaseSchedule
 from lingsched.units import Period
 
-_DECAY_DOC = "What each cycle multiplies the height of the wave by."
+_DECAY_DOC = "The factor applied to the amplitude after each cycle."
 
 _RESTART_DIGITS = 60
-"""The precision in which lengths of cycles are added up: far beyond a float's 17 digits."""
+"""The decimal precision for summing cycle lengths: far beyond a float's 17 digits."""
 
 
 class CosineRestarts(BaseSchedule):
-    """Half a cosine wave from `peak` to `final`, again and again (SGDR, arXiv:1608.03983).
+    """Half a cosine wave from `peak` to `final`, repeatedly (SGDR, arXiv:1608.03983).
 
     Cycle `k` lasts `period * growth^k`, and starts at `final + (peak - final) * decay^k`.
 
@@ -31,8 +31,8 @@ class CosineRestarts(BaseSchedule):
     class Params(BaseSchedule.Params):
         peak: float = required(doc="The value at step 0.")
         period: Period = required(gt=0, doc="The length of the first cycle.")
-        final: float = field(0.0, doc="The value that each cycle heads for.")
-        growth: float = field(1.0, ge=1, doc="What each cycle multiplies the length by.")
+        final: float = field(0.0, doc="The value at the end of each cycle.")
+        growth: float = field(1.0, ge=1, doc="The factor applied to the length after each cycle.")
         decay: float = field(1.0, ge=0, doc=_DECAY_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -65,9 +65,9 @@ class CosineRestarts(BaseSchedule):
 
 
 def _cycle_starts(period: float, growth: float) -> list[float]:
-    """Where each cycle begins, up to the first that no step reaches.
+    """Returns the start of each cycle, up to the first that no step can reach.
 
-    They are listed because finding a step's cycle by a logarithm can be a whole cycle off.
+    They are listed because finding a step's cycle by a logarithm can be off by a whole cycle.
     """
     first = as_fraction(period)
     with decimal.localcontext(decimal.Context(prec=_RESTART_DIGITS)):
@@ -85,7 +85,7 @@ def _cycle_starts(period: float, growth: float) -> list[float]:
 
 
 class Triangular(BaseSchedule):
-    """Straight lines from `low` up to `high` and back, again and again (arXiv:1506.01186).
+    """Straight lines from `low` up to `high` and back, repeatedly (arXiv:1506.01186).
 
     >>> p = Triangular.Params().Set(low=0, high=1, up=10, decay=0.5)
     >>> p.Instantiate()([5, 10, 20, 30]).tolist()
@@ -94,11 +94,11 @@ class Triangular(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         low: float = field(0.0, doc="The value at which each cycle begins and ends.")
-        high: float = required(doc="The value at the first turn.")
-        up: Period = required(gt=0, doc="The length of the way to `high`.")
-        down: Period | None = field(None, ge=0, doc="The length of the way back. If unset, `up`.")
+        high: float = required(doc="The value at the first peak.")
+        up: Period = required(gt=0, doc="The steps from `low` to `high`.")
+        down: Period | None = field(None, ge=0, doc="The steps back to `low`. If unset, `up`.")
         decay: float = field(1.0, ge=0, le=1, doc=_DECAY_DOC)
-        shape: Literal["linear", "cosine"] = field("linear", doc="The shape of both ways.")
+        shape: Literal["linear", "cosine"] = field("linear", doc="The shape of both halves.")
 
     def Curve(self, p: Params) -> curves.Curve:
         down = p.up if p.down is None else p.down
@@ -132,16 +132,16 @@ class StretchedPolynomial(BaseSchedule):
         period = as_fraction(p.period)
 
         def decay(xp: Backend, step: Array) -> Array:
-            # `ticks` is the rest of the division, and a period has `period.numerator` of them.
+            # `ticks` is the remainder. One period has `period.numerator` ticks.
             passed, ticks = xp.divide(step, period)
             ticks_left = xp.gap(xp.grid(ticks).up(period.numerator), ticks)
             periods_left = ticks_left / float(period.numerator)
-            share = xp.power(periods_left / (passed + 1), float(p.power))
+            remaining = xp.power(periods_left / (passed + 1), float(p.power))
             # A step on a multiple of the period is its own `T`, so nothing is left. Step 0 is not.
             is_underway = (ticks > 0) | (passed < 1)
-            return p.final + (p.initial - p.final) * xp.where(is_underway, share, 0.0)
+            return p.final + (p.initial - p.final) * xp.where(is_underway, remaining, 0.0)
 
-        # The restarts go on for ever, and a `Formula` lists a fixed few.
+        # The restarts never end, but a `Formula` takes a fixed list of breakpoints.
         restarts = [
             curves.Breakpoint(p.period * n, "period", curves.Role.RESTART) for n in (1, 2, 3)
         ]

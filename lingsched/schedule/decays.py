@@ -1,4 +1,4 @@
-"""Decays that never end, smooth or as a staircase."""
+"""Decays with no end step, either smooth or as a staircase."""
 
 import math
 from collections.abc import Callable
@@ -20,12 +20,12 @@ class _Params(BaseSchedule.Params):
     staircase: bool = field(False, doc="Whether only whole periods count.")
 
     def _Place(self, clock: Clock) -> None:
-        # A period lasts as many steps as it does at `begin`, whatever the batch size was before.
-        amounts.place(self, clock, every="begin")
+        # The period is converted at the batch size in effect at `begin`, not at step 0.
+        amounts.convert_to_steps(self, clock, every="begin")
 
 
-def _by_periods(p: _Params, formula: Callable[[Backend, Array], Array]) -> curves.Curve:
-    """`formula` at the number of periods since `begin`."""
+def _periodic_decay(p: _Params, formula: Callable[[Backend, Array], Array]) -> curves.Curve:
+    """Returns a curve that evaluates `formula` at the number of periods since `begin`."""
 
     def smooth(xp: Backend, step: Array) -> Array:
         return formula(xp, xp.to_float(step) / p.every)
@@ -49,7 +49,7 @@ class ExponentialDecay(BaseSchedule):
     """
 
     class Params(_Params):
-        rate: float = required(ge=0, doc="What each period multiplies the value by.")
+        rate: float = required(ge=0, doc="The decay factor per period.")
         final: float | None = field(None, doc="A floor, or a ceiling if `rate` is at least 1.")
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -62,7 +62,7 @@ class ExponentialDecay(BaseSchedule):
         def decay(xp: Backend, periods: Array) -> Array:
             return p.initial * xp.repeated(p.rate, xp.minimum(periods, last_period))
 
-        curve = _by_periods(p, decay)
+        curve = _periodic_decay(p, decay)
         if p.final is None:
             return curve
         bound = curves.Constant(p.final).within("final")
@@ -79,11 +79,11 @@ class InverseTimeDecay(BaseSchedule):
     """
 
     class Params(_Params):
-        rate: float = required(ge=0, doc="What each period adds to the divisor.")
+        rate: float = required(ge=0, doc="The increase of the divisor per period.")
         power: float = field(1, gt=0, doc="The exponent of the divisor.")
 
     def Curve(self, p: Params) -> curves.Curve:
         def decay(xp: Backend, periods: Array) -> Array:
             return p.initial / xp.power(1 + p.rate * periods, float(p.power))
 
-        return _by_periods(p, decay)
+        return _periodic_decay(p, decay)

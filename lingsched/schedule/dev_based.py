@@ -15,9 +15,9 @@ from lingsched.units import Steps
 class DevBasedSchedule(BaseSchedule):
     """A factor from 1, multiplied by `decay` whenever `window` steps pass with no new best.
 
-    A record is a step and the metric there. It is the new best if it beats the old one by more
-    than `tolerance`. The window counts from the best record or the last drop, whichever is later.
-    The value is the current factor, whatever the step.
+    A record is a step and the metric there. It is the new best if it beats the old one by more than
+    `tolerance`. The window counts from the best record or the last drop, whichever is later. The
+    value is the current factor, regardless of the step.
 
     >>> s = DevBasedSchedule.Params().Set(window=100).Instantiate()
     >>> s.Observe(100, 2.5)
@@ -27,14 +27,16 @@ class DevBasedSchedule(BaseSchedule):
     """
 
     class Params(BaseSchedule.Params):
-        metric_history: MetricHistory.Params = field(MetricHistory.Params(), doc="What to watch.")
-        tolerance: float = field(0.0, ge=0, doc="How much a record must beat the best by.")
+        metric_history: MetricHistory.Params = field(
+            MetricHistory.Params(), doc="The metric to monitor."
+        )
+        tolerance: float = field(0.0, ge=0, doc="The minimum improvement for a new best.")
         window: Steps = field(10000, ge=0, doc="The steps to wait for a new best.")
-        decay: float = field(0.5, ge=0, le=1, doc="What each drop multiplies the factor by.")
+        decay: float = field(0.5, ge=0, le=1, doc="Multiplies the factor at each drop.")
         min_factor: float = field(0.01, ge=0, le=1, doc="The floor.")
 
         def _Place(self, clock: Clock) -> None:
-            # A window may open at any step, so it must be as many steps long at all of them.
+            # A window may start at any step, so its length in steps must be the same everywhere.
             super()._Place(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -49,7 +51,7 @@ class DevBasedSchedule(BaseSchedule):
         precision = "float64" if p.dtype == "float64" else "float32"
         self._tracker = Tracker(rule, self._metric_history, p.name, precision)
         if sys.modules.get("tensorflow") is not None:
-            # The variables are made now, since an initializer or a Saver covers only those that
-            # exist when it is made.
+            # Create the variables now: an initializer or a Saver covers only the variables that
+            # exist when it is created.
             self._tracker.variables()
         return curves.Live(self._tracker)

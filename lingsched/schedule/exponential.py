@@ -30,7 +30,7 @@ class ExponentialSchedule(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
         for path, value in {"start[1]": p.start[1], "limit[1]": p.limit[1]}.items():
-            if not value > 0:  # Unlike `value <= 0`, this refuses NaN.
+            if not value > 0:  # Unlike `value <= 0`, this rejects NaN.
                 raise ConfigError(f"must be above 0 in a geometric ramp, got {value}", path)
         return curves.Ramp(
             p.start, p.limit, curves.GEOMETRIC, start_field="start", end_field="limit"
@@ -48,11 +48,11 @@ class ContinuousSchedule(BaseSchedule):
     class Params(BaseSchedule.Params):
         initial_value: float = field(1.0, doc="The value until `start_step`.")
         start_step: Steps = field(400000, doc="The step at which decay begins.")
-        half_life_steps: Period = field(100000, gt=0, doc="The steps that halve the value.")
-        min: float = field(0.01, ge=0, le=1, doc="The floor, as a share of `initial_value`.")
+        half_life_steps: Period = field(100000, gt=0, doc="The half-life, in steps.")
+        min: float = field(0.01, ge=0, le=1, doc="The floor, as a fraction of `initial_value`.")
 
         def _Place(self, clock: Clock) -> None:
-            amounts.place(self, clock, half_life_steps="start_step")
+            amounts.convert_to_steps(self, clock, half_life_steps="start_step")
 
     def Curve(self, p: Params) -> curves.Curve:
         def decay(xp: Backend, step: Array) -> Array:
@@ -78,7 +78,7 @@ class AnnealingSchedule(BaseSchedule):
     class Params(BaseSchedule.Params):
         init: float = required(doc="The value at step 0.")
         lower_bound: float = required(doc="The floor.")
-        factor: float = required(gt=0, le=1, doc="What each step multiplies the value by.")
+        factor: float = required(gt=0, le=1, doc="The decay factor per step.")
 
     def Curve(self, p: Params) -> curves.Curve:
         def anneal(xp: Backend, step: Array) -> Array:
@@ -100,7 +100,7 @@ class StepwiseExponentialSchedule(BaseSchedule):
     """
 
     class Params(BaseSchedule.Params):
-        decay: float = field(0.99, ge=0, doc="What each drop multiplies the value by.")
+        decay: float = field(0.99, ge=0, doc="Multiplies the value at each drop.")
         num_steps_per_decay: Period = field(1000, gt=0, doc="The steps between drops.")
 
     def Curve(self, p: Params) -> curves.Curve:

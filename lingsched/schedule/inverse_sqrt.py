@@ -13,18 +13,18 @@ from lingsched.units import Period, Steps
 
 
 def _inverse_sqrt(xp: Backend, t: Array, flat_until: float) -> Array:
-    """`1 / sqrt(max(t, flat_until))`."""
-    # A float, since JAX refuses a Python int that is beyond 32 bits.
+    """Returns `1 / sqrt(max(t, flat_until))`."""
+    # A float, since JAX rejects a Python int that is beyond 32 bits.
     return 1 / xp.sqrt(xp.maximum(t, float(flat_until)))
 
 
 def _rise_and_fall(xp: Backend, r: Array) -> Array:
-    """`min(r, 1 / sqrt(r))`, which peaks at 1 where `r` is 1."""
+    """Returns `min(r, 1 / sqrt(r))`, which peaks at 1 where `r` is 1."""
     return xp.minimum(r, _inverse_sqrt(xp, r, flat_until=1))
 
 
 def _capped_step(xp: Backend, step: Array, decay_end: float | None) -> Array:
-    """The step as a float, which stops at `decay_end` if that is set."""
+    """Returns the step as a float, capped at `decay_end` if that is set."""
     t = xp.to_float(step)
     return t if decay_end is None else xp.minimum(t, float(decay_end))
 
@@ -54,7 +54,7 @@ class TransformerSchedule(BaseSchedule):
         cyclical_step: Period | None = field(None, gt=0, doc="The period, if it repeats.")
 
         def _Place(self, clock: Clock) -> None:
-            # In a cycle, the warm-up comes round again, and must be as many steps long each time.
+            # In a cycle, the warm-up repeats, and must be as many steps long each time.
             super()._Place(clock.repeating() if self.cyclical_step else clock)
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -90,7 +90,7 @@ class TransformerMLPerfSchedule(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         warmup_steps: Steps = field(4000, gt=0, doc="The length of the warm-up.")
-        warmup_init_fraction: float = field(0.0, doc="The first value, as a share of the peak.")
+        warmup_init_fraction: float = field(0.0, doc="The first value, as a fraction of the peak.")
         model_dim: float = field(512, gt=0, doc="The width of the model.")
 
     def Curve(self, p: Params) -> curves.Curve:
@@ -196,7 +196,7 @@ class SqrtDecay(BaseSchedule):
         offset: Steps = field(0.0, doc="Delays the decay.")
 
         def _Place(self, clock: Clock) -> None:
-            amounts.place(self, clock, warmup_steps="offset")
+            amounts.convert_to_steps(self, clock, warmup_steps="offset")
 
     def Curve(self, p: Params) -> curves.Curve:
         def decay(xp: Backend, step: Array) -> Array:
@@ -225,8 +225,8 @@ class SqrtDecayToZero(BaseSchedule):
         end = p.final_steps
         checks.after("final_steps", end, "warmup_steps", flat)
 
-        # `1/sqrt(t) - 1/sqrt(end)` would lose its digits near the end. So the curve is written as a
-        # straight line to 0, which keeps them, times the curve's ratio to that line.
+        # `1/sqrt(t) - 1/sqrt(end)` would lose precision near the end. So the curve is computed as a
+        # straight line to 0, which is accurate there, times the curve's ratio to that line.
         def ratio_to_line(xp: Backend, step: Array) -> Array:
             root = xp.sqrt(1 + xp.elapsed(step, flat) / flat)
             return 1 / (root * (1 + (root - 1) / (math.sqrt(end / flat) + 1)))

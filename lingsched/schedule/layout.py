@@ -1,4 +1,4 @@
-"""A phase, and where each of a list of them begins and ends."""
+"""`Phase`, and the computation of where each phase in a list begins and ends."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,10 +11,9 @@ from lingsched.units import Steps
 
 
 class Phase:
-    """One entry in the `phases` of a `Phases` or a `Branch`. A dict of its fields does as well.
+    """One entry in the `phases` of a `Phases` or a `Branch`. A dict of its fields also works.
 
-    It has `length` or `until`. One phase in a list may have neither, and takes what the others
-    leave of the run.
+    It has `length` or `until`. One phase in a list may have neither, and fills the rest of the run.
 
     >>> from lingsched.schedule import Phases
     >>> warm_up = Phase.Params().Set(start=0, to=1, length=100)
@@ -23,18 +22,18 @@ class Phase:
     """
 
     class Params(TypedParams):
-        start: float | None = field(None, doc="The first value. If unset, where the last ended.")
-        to: float | None = field(None, doc="The value that it heads for. If unset, it holds.")
+        start: float | None = field(None, doc="The first value. If unset, the previous value.")
+        to: float | None = field(None, doc="The final value. If unset, the phase is flat.")
         length: Steps | None = field(None, ge=0, doc="How long it lasts.")
         until: Steps | None = field(None, ge=0, doc="Where it ends, from the start of the run.")
-        shape: Literal[ramps.ShapeName, "inverse_sqrt"] = field("linear", doc="How it travels.")
+        shape: Literal[ramps.ShapeName, "inverse_sqrt"] = field("linear", doc="How to interpolate.")
         power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
 
 
 def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
-    """Gives each phase its `length` in whole steps, in place. The first begins at `clock`.
+    """Sets each phase's `length` in whole steps, in place. The first phase begins at `clock`.
 
-    A last phase without `to` is left without a length, and lasts for ever, if the run has no known
+    A last phase without `to` is left without a length, and lasts forever, if the run has no known
     end.
     """
     start = clock
@@ -45,11 +44,11 @@ def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
         with under(f"phases[{index}]"):
             checks.not_a_share(name, written)
             if written is not None:
-                end = _stated_end(phase, start)
+                end = _explicit_end(phase, start)
             elif is_last and phase.to is None and not start.knows_end:
                 return
             else:
-                end = _open_end(phases, index, start)
+                end = _infer_end(phases, index, start)
             _check_within_run(end, written)
         phase.length = end.step - start.step
         phase.until = None
@@ -64,8 +63,8 @@ def _check_within_run(end: Clock, written: Steps | None) -> None:
         )
 
 
-def _stated_end(phase: Phase.Params, start: Clock) -> Clock:
-    """Where a phase ends that has `length` or `until`."""
+def _explicit_end(phase: Phase.Params, start: Clock) -> Clock:
+    """Returns the end of a phase that has `length` or `until`."""
     if phase.until is None:
         assert phase.length is not None
         with under("length"):
@@ -84,21 +83,25 @@ def _stated_end(phase: Phase.Params, start: Clock) -> Clock:
     return end
 
 
-def _open_end(phases: Sequence[Phase.Params], index: int, start: Clock) -> Clock:
-    """Where the phase at `index` ends, which has no length: so that the rest end with the run."""
+def _infer_end(phases: Sequence[Phase.Params], index: int, start: Clock) -> Clock:
+    """Infers the end of a phase with no length, so that the later phases end with the run."""
     later: list[Steps] = []
     for later_index in range(index + 1, len(phases)):
         length = phases[later_index].length
         if length is None:
-            raise _both_open(later_index, start)
+            until = f" until {start.run_end().describe()}" if start.knows_end else ""
+            raise ConfigError(
+                f"has no length, and neither has phases[{later_index}], so the time from "
+                f"{start.describe()}{until} cannot be divided between them. Give one a length"
+            )
         later.append(length)
     run_end = start.run_end(*later)
     end = run_end
     for length in reversed(later):
         end = end.before(length)
-    # A hold may shrink to nothing, but a phase that heads for a value would become a jump.
-    fewest_steps = 0 if phases[index].to is None else 1
-    if end.step - start.step >= fewest_steps:
+    # A flat phase may be empty, but an empty ramp would be a jump.
+    min_steps = 0 if phases[index].to is None else 1
+    if end.step - start.step >= min_steps:
         return end
     if not start.must_fit:
         return start
@@ -106,12 +109,4 @@ def _open_end(phases: Sequence[Phase.Params], index: int, start: Clock) -> Clock
         f"has no room: it would begin at {start.describe(*later)} and end at "
         f"{end.describe(*later)}, for the phases to finish with the run at "
         f"{run_end.describe(*later)}. Shorten the others, or raise run.length"
-    )
-
-
-def _both_open(later_index: int, start: Clock) -> ConfigError:
-    rest = f" until {start.run_end().describe()}" if start.knows_end else ""
-    return ConfigError(
-        f"its length and that of phases[{later_index}] are both open, and nothing says how they "
-        f"share the time from {start.describe()}{rest}. Give one of them a length"
     )

@@ -1,9 +1,9 @@
-"""What only a subclass written in Lingvo's way needs. `resolve` and `BaseSchedule` call it.
+"""Support for Lingvo-style subclasses, used by `resolve` and `BaseSchedule`.
 
-Such a class has its own `__init__`, or a `Value` or `value` in raw TensorFlow or JAX. Ours have a
-`Curve` and nothing more. It differs from them in three ways:
+Such a class has its own `__init__`, or a `Value` or `value` in raw TensorFlow or JAX. The built-in
+schedules define only `Curve`. A Lingvo-style class differs in three ways:
 
-- Its constructor may derive fields, so they are checked only when its curve is built.
+- Its constructor may derive fields, so they are validated only when its curve is built.
 - It creates children itself, with `CreateChild`, from fields that it made with `Define`.
 - Its raw code replaces the curve that it inherits, unless that code calls `super()`.
 """
@@ -21,7 +21,7 @@ from lingsched.py_utils import GlobalStepContext
 from lingsched.run import Clock
 from lingsched.schedule import amounts
 
-_OWN_ATTRIBUTES = ("curve", "params", "children")
+_RESERVED_NAMES = ("curve", "params", "children")
 
 
 class Children(dict[str, Any]):
@@ -48,15 +48,15 @@ class LingvoLayer:
         return cluster_factory.Current()
 
     def CreateChild(self, name: str, params: Params) -> None:
-        """Instantiates a sub-schedule, from the constructor of a subclass in Lingvo's way.
+        """Instantiates a sub-schedule, from the constructor of a Lingvo-style subclass.
 
         Args:
             name: The child becomes `self.<name>`.
-            params: Its Params. Their amounts are counted by this schedule's run.
+            params: Its Params. Their amounts are converted with this schedule's run.
         """
         with under(name):
             child = self._BuildChild(params)
-        self._Adopt(name, child)
+        self._AddChild(name, child)
 
     def CreateChildren(self, name: str, params: Sequence[Params] | dict[str, Params]) -> None:
         """Like `CreateChild`, for a list or a dict of `params`, which `self.<name>` mirrors."""
@@ -65,17 +65,17 @@ class LingvoLayer:
         for key, child in items:
             with under(f"{name}[{key!r}]"):
                 built[key] = self._BuildChild(child)
-        self._Adopt(name, built if isinstance(params, dict) else list(built.values()))
+        self._AddChild(name, built if isinstance(params, dict) else list(built.values()))
 
-    def _Adopt(self, name: str, child: Any) -> None:
-        if name in _OWN_ATTRIBUTES or hasattr(_base_class(type(self)), name):
+    def _AddChild(self, name: str, child: Any) -> None:
+        if name in _RESERVED_NAMES or hasattr(_base_class(type(self)), name):
             raise ConfigError("is the name of a schedule's own attribute. Rename the child", name)
         self.children[name] = child
         setattr(self, name, child)
 
 
 def _base_class(cls: type) -> Any:
-    """`BaseSchedule`, which cannot be imported here: the class whose own base is the mixin."""
+    """Finds `BaseSchedule`, the mixin's direct subclass. Importing it would be circular."""
     return next(base for base in cls.__mro__ if LingvoLayer in base.__bases__)
 
 
@@ -83,54 +83,55 @@ def _overrides(cls: type, method: str) -> bool:
     return getattr(cls, method) is not getattr(_base_class(cls), method)
 
 
-def is_used_by(cls: type) -> bool:
-    """Whether a schedule's class is written in Lingvo's way."""
+def is_lingvo_style(cls: type) -> bool:
+    """Returns whether a schedule class is Lingvo-style."""
     return any(_overrides(cls, method) for method in ("__init__", "Value", "value"))
 
 
-def resolve_what_is_possible(params: Any, clock: Clock) -> None:
-    """Turns amounts into steps before the constructor sees them, unless it has fields to fill."""
-    lacks_a_field = any(
+def resolve_partially(params: Any, clock: Clock) -> None:
+    """Converts amounts to steps before the constructor runs, unless a required field is unset."""
+    has_unset_field = any(
         field.required and vars(params)[name] is None for name, field in params._fields.items()
     )
-    if not lacks_a_field:
+    if not has_unset_field:
         params._Place(clock)
-    # The constructor may set the number of splits itself. If not, `_checked_curve` raises this.
+    # The constructor may set the number of splits itself. If not, `_validate_and_build` raises the
+    # error.
     with contextlib.suppress(ConfigError):
         params._FromCluster()
 
 
-def curves_of(schedule: Any) -> tuple[curves.Curve, curves.Curve]:
-    """The inherited curve and the computed one, which differ if the class has raw code."""
+def build_curves(schedule: Any) -> tuple[curves.Curve, curves.Curve]:
+    """Returns the inherited curve and the effective one. They differ if the class has raw code."""
     raw_functions = _raw_functions(schedule)
     if not raw_functions:
-        curve = _checked_curve(schedule)
+        curve = _validate_and_build(schedule)
         return curve, curve
 
     def raise_when_used(xp: Backend, step: Array) -> Array:
-        return _checked_curve(schedule).evaluate(xp, step)
+        return _validate_and_build(schedule).evaluate(xp, step)
 
     _check_own_fields(schedule)
     try:
-        inherited = _checked_curve(schedule)
+        inherited = _validate_and_build(schedule)
     except ConfigError:
-        # Raw code needs the inherited curve only if it calls `super()`, so the error can wait.
+        # Raw code needs the inherited curve only if it calls `super()`, so the error is deferred.
         inherited = curves.Formula(raise_when_used)
-        amounts.place(schedule.params, schedule._resolved.clock)
+        amounts.convert_to_steps(schedule.params, schedule._resolved.clock)
     return inherited, curves.Opaque(type(schedule).__name__, raw_functions)
 
 
 def _check_own_fields(schedule: Any) -> None:
-    """Checks the fields that raw code has declared for itself, whatever the inherited ones hold."""
+    """Validates the fields that a class with raw code declares, but not the inherited ones."""
     base = _base_class(type(schedule))
     ancestors: list[Any] = [cls for cls in type(schedule).__mro__ if issubclass(cls, base)]
-    inherited = next(cls for cls in ancestors if not is_used_by(cls)).Params().GetKeys()
+    inherited = next(cls for cls in ancestors if not is_lingvo_style(cls)).Params().GetKeys()
     own = [name for name in schedule.params.GetKeys() if name not in inherited]
     checking.check_values(schedule.params, own)
 
 
-def _checked_curve(schedule: Any) -> curves.Curve:
-    """The inherited curve, after the checks that resolving left for now."""
+def _validate_and_build(schedule: Any) -> curves.Curve:
+    """Runs the validation that `resolve` deferred, and builds the inherited curve."""
     checking.check(schedule.params)
     schedule.params._FromCluster()
     curve: curves.Curve = schedule._BuildCurve()
@@ -138,17 +139,17 @@ def _checked_curve(schedule: Any) -> curves.Curve:
 
 
 def _raw_functions(schedule: Any) -> dict[str, Callable[[Array], Array]]:
-    """What the class has written in raw TensorFlow or JAX, by the name of that backend."""
+    """Returns the class's raw TensorFlow or JAX methods, by backend name."""
     functions = {}
     if _overrides(type(schedule), "Value"):
-        functions["tf"] = _value_at_step(schedule)
+        functions["tf"] = _wrap_value_method(schedule)
     if _overrides(type(schedule), "value"):
         functions["jax"] = schedule.value
     return functions
 
 
-def _value_at_step(schedule: Any) -> Callable[[Array], Array]:
-    """`Value` as a function of the step. Older Lingvo code takes none, and reads the context."""
+def _wrap_value_method(schedule: Any) -> Callable[[Array], Array]:
+    """Wraps `Value` as a function of the step. Older Lingvo code reads it from the context."""
     takes_step = bool(inspect.signature(schedule.Value).parameters)
 
     def value_at(step: Array) -> Array:

@@ -13,8 +13,8 @@ from lingsched.units import Steps
 class Logarithmic(BaseSchedule):
     """From the point `start` to the point `limit` along a logarithm, as DeepSpeed warms up.
 
-    Once `n` of the `N` steps between them have passed, the value has gone `log(1+n) / log(1+N)` of
-    the way. Outside them, the nearer point's value holds.
+    Once `n` of the `N` steps between them have passed, the value has covered `log(1+n) / log(1+N)`
+    of the way. Outside them, the nearer point's value holds.
 
     >>> p = Logarithmic.Params().Set(start=(0, 0), limit=(99, 1))
     >>> round(p.Instantiate()(9), 6)

@@ -1,30 +1,30 @@
-"""Schedules that are told phase by phase, from the start of a run or from the middle of one."""
+"""Schedules defined as a list of phases, from the start of a run or from a checkpoint."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lingsched import curves
+from lingsched import curves, units
 from lingsched.backends import PYTHON
 from lingsched.curves.retimed import Frozen
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock, Run
-from lingsched.schedule import checks, original_run, ramps
+from lingsched.schedule import checks, ramps
 from lingsched.schedule.base import BaseSchedule
 from lingsched.schedule.layout import Phase, lay_out
 from lingsched.units import Steps
 
-# Where a phase that never ends is taken to end: beyond any step that an int64 can count to.
-_NEVER = 2**63
+# The end step used for an endless phase: beyond the range of an int64.
+_MAX_STEP = 2**63
 
 
 class Phases(BaseSchedule):
-    """One phase after another, with no jump unless one is written. The last value holds.
+    """One phase after another, with no jump unless one is specified. The last value holds.
 
-    A phase starts where the last one ended, unless it has `start`. It has `length` or `until`;
-    one phase may have neither, and takes what the others leave of the run.
+    A phase starts where the last one ended, unless it has `start`. It has `length` or `until`; one
+    phase may have neither, and fills the rest of the run.
 
     >>> from lingsched import Run
     >>> phases = [{"start": 0, "to": 1, "length": "10%"}, {}, {"to": 0, "length": "20%"}]
@@ -40,15 +40,15 @@ class Phases(BaseSchedule):
             lay_out(self.phases, clock)
 
     def Curve(self, p: Params) -> curves.Curve:
-        return _follow(p.phases, 0, None)
+        return _build_phases(p.phases, 0, None)
 
 
 class Branch(BaseSchedule):
     """Exactly `schedule` before step `at`, and then `phases`, which start from its value there.
 
-    `lingsched branch` writes one. With `delay` in place of `phases`, the value holds for that long,
-    and then `schedule` goes on from where it was. If `schedule` has a `DevBased` in it, `phases`
-    give the values for a factor of 1, and its drops scale them, unless the first has `start`.
+    `lingsched branch` writes one. With `delay` instead of `phases`, the value holds for that long,
+    and then `schedule` resumes where it paused. If `schedule` contains a `DevBased`, `phases` give
+    the values for a factor of 1, and its drops scale them, unless the first has `start`.
 
     >>> from lingsched.schedule import Constant
     >>> p = Branch.Params().Set(schedule=Constant.Params(), at=500)
@@ -62,16 +62,16 @@ class Branch(BaseSchedule):
             None, gt=0, doc="The run length that `schedule` was planned for, if it has changed."
         )
         original_run: Run.Params | None = field(
-            None, doc="In place of `original_length`: the whole `run` that it was planned for."
+            None, doc="Instead of `original_length`: the whole `run` that it was planned for."
         )
-        at: Steps = required(ge=0, doc="The step of the checkpoint to go on from.")
-        phases: list[Phase.Params] | None = field(None, doc="What follows it.")
+        at: Steps = required(ge=0, doc="The step of the checkpoint to resume from.")
+        phases: list[Phase.Params] | None = field(None, doc="The phases from `at` on.")
         delay: Steps | None = field(
-            None, ge=0, doc="In place of `phases`: how much later the rest of `schedule` comes."
+            None, ge=0, doc="Instead of `phases`: how long to pause `schedule` for."
         )
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-            # The run leaves the original, so that need not end with the run.
+            # The run leaves the original schedule, so the original may outlast the run.
             return [replace(self._OriginalClock(clock), must_fit=False)]
 
         def _OriginalClock(self, clock: Clock) -> Clock:
@@ -79,13 +79,14 @@ class Branch(BaseSchedule):
                 with under("original_run"):
                     if self.original_length is not None:
                         raise ConfigError("has a length of its own. Remove original_length")
-                    return original_run.in_run(clock, self.original_run)
+                    run = Run.from_params(self.original_run)
+                return replace(clock, run=run, end=run.end)
             with under("at"):
                 fork = clock.after(self.at)
-            clock = original_run.without_new_batch_size(clock, fork.step)
+            clock = _without_new_batch_size(clock, fork.step)
             if self.original_length is None:
                 return clock
-            return original_run.with_length(clock, self.original_length)
+            return _with_run_length(clock, self.original_length)
 
         def _Place(self, clock: Clock) -> None:
             with under("at"):
@@ -96,61 +97,103 @@ class Branch(BaseSchedule):
                 checks.not_a_share("delay", self.delay)
                 with under("delay"):
                     self.delay = math.ceil(fork.steps(self.delay))
-            # The facts of another run are no amounts of this one, so they stay as they are written.
-            facts, self.original_run = self.original_run, None
+            # The amounts in `original_run` belong to another run, so they are not converted.
+            run_params, self.original_run = self.original_run, None
             super()._Place(clock)
-            self.original_run = facts
+            self.original_run = run_params
 
     def Curve(self, p: Params) -> curves.Curve:
         [original] = self.ChildCurves("schedule")
         at = math.ceil(p.at)
         if p.delay is not None:
             if p.phases:
-                raise ConfigError("takes the place of phases. Remove one of the two", "delay")
-            rest = _delayed(original, at, int(p.delay))
+                raise ConfigError("cannot be combined with phases. Remove one of the two", "delay")
+            rest = _pause(original, at, int(p.delay))
         elif not p.phases:
             raise ConfigError("must have at least one entry, unless delay is set", "phases")
         elif p.phases[0].start is not None:
-            rest = _follow(p.phases, at, None)
+            rest = _build_phases(p.phases, at, None)
         else:
-            rest = _continued(original, at, p.phases)
+            rest = _continue_from(original, at, p.phases)
         return curves.Switch([at], [original, rest], "at", curves.Role.BRANCH)
 
     @property
     def theta(self) -> Any:
-        """The original's TensorFlow variables, in the places where its checkpoints have them."""
+        """The original's TensorFlow variables, at the paths that its checkpoints use."""
         phases = self.params.phases
         if phases and phases[0].start is not None:
             return super().theta  # Checkpoints of 0.1.0 have them under `schedule`.
         return self.children["schedule"].theta
 
 
-def _delayed(original: curves.Curve, at: int, delay: int) -> curves.Curve:
-    """The value at step `at` for `delay` steps, and then the rest of `original`."""
+def _with_run_length(clock: Clock, length: float | str) -> Clock:
+    """Returns the same position in a run that differs only in its length."""
+    with under("original_length"):
+        if _batch_size_depends_on_length(clock.run):
+            raise ConfigError(
+                "the batch size changes at a % of run.length, so the new length would "
+                "change steps already trained. Write those positions as they were, without %"
+            )
+        return replace(clock, end=clock.at(length).time)
+
+
+def _batch_size_depends_on_length(run: Run) -> bool:
+    """Returns whether the batch size changes at a position given as a % of the run."""
+    run_params = run.params
+    positions = [] if run_params.batch_ramp is None else [run_params.batch_ramp.over]
+    if isinstance(run_params.batch_size, list):
+        positions += [stage.until for stage in run_params.batch_size]
+    return any(units.unit_of(position) == "%" for position in positions)
+
+
+def _without_new_batch_size(clock: Clock, fork: int) -> Clock:
+    """Returns the same position in the run as it was before a batch size change at step `fork`.
+
+    Otherwise the original's `400 examples` would convert to fewer steps than before, which would
+    compress the part of the schedule that has already run.
+    """
+    run = clock.run
+    starts = run.listed_stage_starts()
+    if fork not in starts[1:]:
+        return clock
+    run_params = run.params.Copy()
+    stages = run_params.Get("batch_size")[: starts.index(fork, 1)]
+    stages[-1].until = None
+    earlier = Run.from_params(run_params.Set(batch_size=stages))
+    if clock.end is None:
+        return replace(clock, run=earlier)
+    unit = units.unit_of(run_params.length)
+    length = units.Amount(run.consumed(clock.end, unit), unit)
+    return replace(clock, run=earlier, end=earlier.time_at(length))
+
+
+def _pause(original: curves.Curve, at: int, delay: int) -> curves.Curve:
+    """Returns a curve that pauses `original` at step `at` for `delay` steps, and then resumes."""
     parts = [Frozen(original, at), curves.Shift(original, delay)]
     return curves.Switch([at + delay], parts, "delay", curves.Role.RESUME)
 
 
-def _continued(original: curves.Curve, at: int, phases: Sequence[Phase.Params]) -> curves.Curve:
-    """The phases, from the value that `original` has at step `at`."""
-    planned = _follow(phases, at, planned_value(original, at))
+def _continue_from(original: curves.Curve, at: int, phases: Sequence[Phase.Params]) -> curves.Curve:
+    """Returns the curve of the phases, starting from the value that `original` has at step `at`."""
+    planned = _build_phases(phases, at, _planned_value(original, at))
     if not original.externals:
         return planned
-    # The phases are scaled by as much as the dev metric has lowered the original, so there is no
-    # jump whatever its factor is. A value of 0 cannot tell how much that is, but the highest can.
+    # The phases are scaled by the ratio by which the dev metric has lowered the original, so there
+    # is no jump at any factor. That ratio is undefined where the value is 0, so it is then measured
+    # at the peak.
     measured_at = at
-    if planned_value(original, at) == 0:
+    if _planned_value(original, at) == 0:
         bends = [math.ceil(mark.step) for mark in original.breakpoints()]
-        measured_at = max([0, *bends], key=lambda step: abs(planned_value(original, step)))
-    unlowered = planned_value(original, measured_at)
-    if unlowered == 0:
+        measured_at = max([0, *bends], key=lambda step: abs(_planned_value(original, step)))
+    reference = _planned_value(original, measured_at)
+    if reference == 0:
         return planned
     lowered = Frozen(original, measured_at)
-    return curves.Combination("mul", [planned, lowered, curves.Constant(1 / unlowered)])
+    return curves.Combination("mul", [planned, lowered, curves.Constant(1 / reference)])
 
 
-def planned_value(curve: curves.Curve, step: float) -> float:
-    """The value at a step, if the factor of each `DevBased` is 1."""
+def _planned_value(curve: curves.Curve, step: float) -> float:
+    """Returns the value at a step, if the factor of each `DevBased` is 1."""
     factors = {}
     for node in curve.externals:
         if not isinstance(node, curves.Live):
@@ -162,8 +205,8 @@ def planned_value(curve: curves.Curve, step: float) -> float:
     return float(curve.evaluate(PYTHON.giving(factors), step))
 
 
-def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) -> curves.Curve:
-    """The curve of phases that `lay_out` has given their lengths.
+def _build_phases(phases: Sequence[Phase.Params], step: float, value: float | None) -> curves.Curve:
+    """Builds the curve of phases whose lengths `lay_out` has set.
 
     They begin at `step`, from `value`. If that is None, the first one needs a `start`.
     """
@@ -176,7 +219,7 @@ def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) ->
             if first is None:
                 raise ConfigError("must be set, since no phase comes before it", "start")
             end = math.inf if phase.length is None else step + phase.length
-            part, value = _travel(phase, (step, first), end)
+            part, value = _build_phase(phase, (step, first), end)
         parts.append(part.within(f"phases[{index}]"))
         ends.append(end)
         step = end
@@ -186,10 +229,10 @@ def _follow(phases: Sequence[Phase.Params], step: float, value: float | None) ->
     return curves.Switch(ends, [*parts, curves.Constant(value)], "phases[{}]", may_be_empty=True)
 
 
-def _travel(
+def _build_phase(
     phase: Phase.Params, start: tuple[float, float], end: float
 ) -> tuple[curves.Curve, float]:
-    """One phase's curve, and the value that it ends on."""
+    """Returns one phase's curve and its final value."""
     ramps.check_power(phase.shape, phase.power)
     if phase.shape == "inverse_sqrt":
         return _inverse_sqrt(start, end, phase.to)
@@ -197,7 +240,7 @@ def _travel(
         # The ramp names no field of its own, so its breakpoints name the phase.
         return ramps.ramp(start, (end, phase.to), phase.shape, phase.power, ""), phase.to
     if phase.shape != "linear":
-        raise ConfigError(f"must be set for the shape {phase.shape}: the value to head for", "to")
+        raise ConfigError(f"must be set for the shape {phase.shape}: the phase's final value", "to")
     _, first = start
     return curves.Constant(first), first
 
@@ -205,7 +248,7 @@ def _travel(
 def _inverse_sqrt(
     start: tuple[float, float], end: float, to: float | None
 ) -> tuple[curves.Curve, float]:
-    """`first * sqrt(begin / step)`, or that curve with its time scale fitted to reach `to`."""
+    """Builds `first * sqrt(begin / step)`. If `to` is set, time is rescaled to end there."""
     begin, first = start
     if to is None and begin == 0:
         raise ConfigError(
@@ -223,4 +266,4 @@ def _inverse_sqrt(
     curve = curves.Formula(lambda xp, t: first / xp.sqrt(1 + xp.elapsed(t, begin) / scale))
     if to is not None:
         return curve, to
-    return curve, float(curve.evaluate(PYTHON, min(end, _NEVER)))
+    return curve, float(curve.evaluate(PYTHON, min(end, _MAX_STEP)))

@@ -1,4 +1,4 @@
-"""Straight and polynomial ramps."""
+"""Linear and polynomial ramps."""
 
 from itertools import pairwise
 from typing import Literal
@@ -13,8 +13,9 @@ from lingsched.units import Steps
 class PolynomialSchedule(BaseSchedule):
     """From the point `start` to the point `limit`, along a power of the time.
 
-    Once the share `r` of the steps between them has passed, the value has gone `r^power` of the
-    way, or `1 - (1-r)^power` if `origin` is `limit`. Outside them, the nearer point's value holds.
+    Once the fraction `r` of the steps between them has passed, the value has covered `r^power` of
+    the way, or `1 - (1-r)^power` if `origin` is `limit`. Outside them, the nearer point's value
+    holds.
 
     >>> p = PolynomialSchedule.Params().Set(start=(0, 0), limit=(100, 1), power=2)
     >>> round(p.Instantiate()(50), 6)
@@ -63,7 +64,7 @@ class LinearRampupDecaySchedule(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         checks.after("end", p.end, "peak", p.peak)
         decay = curves.Ramp((p.peak, 1), (p.end, 0), end_field="end")
-        return ramps.warmed_up(decay, first=0, peak=1, steps=p.peak, field="peak")
+        return ramps.prepend_warmup(decay, first=0, peak=1, steps=p.peak, field="peak")
 
 
 class Interpolated(BaseSchedule):
@@ -78,17 +79,17 @@ class Interpolated(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         points: list[tuple[Steps, float]] = required(doc="(step, value) pairs, in order.")
-        shape: ramps.ShapeName = field("linear", doc="The way from each point to the next.")
+        shape: ramps.ShapeName = field("linear", doc="The interpolation between points.")
         power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
 
     def Curve(self, p: Params) -> curves.Curve:
         steps = [step for step, _ in p.points]
         checks.not_empty("points", steps)
         checks.in_order("points", steps)
-        legs = [
+        segments = [
             ramps.ramp(start, end, p.shape, p.power, f"points[{index + 1}]")
             for index, (start, end) in enumerate(pairwise(p.points))
         ]
         values = [value for _, value in p.points]
-        parts = [curves.Constant(values[0]), *legs, curves.Constant(values[-1])]
+        parts = [curves.Constant(values[0]), *segments, curves.Constant(values[-1])]
         return curves.Switch(steps, parts, field="points[{}]", listed=False)

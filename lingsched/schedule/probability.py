@@ -1,4 +1,4 @@
-"""Schedules for shares and probabilities rather than rates."""
+"""Schedules for fractions and probabilities rather than rates."""
 
 import math
 

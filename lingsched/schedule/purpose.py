@@ -1,4 +1,4 @@
-"""What a schedule's value can be for."""
+"""The uses of a schedule's value."""
 
 import enum
 
@@ -9,8 +9,8 @@ class Purpose(str, enum.Enum):
     Attributes:
         RATE: A learning rate.
         DECAY: A weight decay, which is never below 0.
-        MOMENTUM: The share of a moving average that each step keeps, such as Adam's `beta2`.
-        PROBABILITY: A chance or a share, from 0 to 1.
+        MOMENTUM: The decay rate of a moving average, such as Adam's `beta2`.
+        PROBABILITY: A probability or a fraction, from 0 to 1.
         OTHER: Anything else, such as a temperature or the weight of a loss.
     """
 

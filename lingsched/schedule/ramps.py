@@ -8,7 +8,7 @@ from lingsched.schedule import checks
 
 ShapeName = Literal["linear", "cosine", "exponential", "polynomial", "one_minus_sqrt"]
 
-POWER_DOC = "For `polynomial` and `cosine`: the exponent of the share of the way that is left."
+POWER_DOC = "For `polynomial` and `cosine`: the exponent applied to the remaining fraction."
 
 _SHAPES = {
     "linear": curves.LINEAR,
@@ -20,7 +20,7 @@ _SHAPES = {
 
 
 def name_of(shape: curves.Shape) -> tuple[str, float | None] | None:
-    """The fields `shape` and `power` that ask for a shape, or None if none do."""
+    """Returns the `shape` and `power` fields that produce a shape, or None if none do."""
     if shape.from_end and shape.power != 1:
         return ("cosine" if shape.kind == "cosine" else "polynomial"), shape.power
     for name, known in _SHAPES.items():
@@ -30,7 +30,7 @@ def name_of(shape: curves.Shape) -> tuple[str, float | None] | None:
 
 
 def check_power(shape: str, power: float | None) -> None:
-    """A polynomial needs `power`, a cosine may have one, and no other shape does."""
+    """Validates `power`: required for a polynomial, optional for a cosine, invalid otherwise."""
     if shape == "polynomial" and power is None:
         raise ConfigError("must be set for the shape polynomial", "power")
     if shape not in ("polynomial", "cosine") and power is not None:
@@ -44,9 +44,9 @@ def ramp(
     power: float | None,
     field: str,
 ) -> curves.Ramp:
-    """The ramp between two `(step, value)` points that the fields `shape` and `power` ask for.
+    """Builds a ramp between two `(step, value)` points from the fields `shape` and `power`.
 
-    `field` is the name that breakpoints give for its end.
+    `field` is the field that its end breakpoint names.
     """
     check_power(shape, power)
     if shape == "exponential" and not (start[1] > 0 and end[1] > 0):
@@ -54,18 +54,18 @@ def ramp(
             f"is exponential, so both its ends must be above 0, got {start[1]:g} and {end[1]:g}",
             "shape",
         )
-    form = _SHAPES[shape]
+    curve_shape = _SHAPES[shape]
     if power is not None:
-        form = curves.Shape(form.kind, power, from_end=True)
-    return curves.Ramp(start, end, form, end_field=field)
+        curve_shape = curves.Shape(curve_shape.kind, power, from_end=True)
+    return curves.Ramp(start, end, curve_shape, end_field=field)
 
 
-def warmed_up(
+def prepend_warmup(
     rest: curves.Curve, *, first: float, peak: float, steps: float, field: str
 ) -> curves.Curve:
-    """`rest`, after a straight line from `first` to `peak` over `steps`, which may be 0.
+    """Prepends a linear warm-up from `first` to `peak` over `steps`, which may be 0.
 
-    `field` is the name of the field that gave `steps`.
+    `field` is the name of the field that sets `steps`.
     """
     if steps == 0:
         return rest
@@ -74,7 +74,7 @@ def warmed_up(
 
 
 def ramp_then_table(boundaries: list[float], values: list[float]) -> curves.Curve:
-    """A line from 0 to the first value at the first boundary, and then each boundary's value."""
+    """Builds a line from 0 to the first boundary's value, followed by a table of the values."""
     checks.not_empty("boundaries", boundaries)
     checks.in_order("boundaries", boundaries)
     table = [curves.Constant(value) for value in values]

@@ -1,4 +1,4 @@
-"""The one pass from a user's Params to plain numbers, from which a schedule is then built."""
+"""Resolves a user's Params to plain numbers, from which a schedule is then built."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -12,27 +12,28 @@ from lingsched.schedule.stateful import Stateful
 
 
 class Resolvable(TypedParams):
-    """What resolving asks of a schedule's Params. A family overrides the hooks that it needs."""
+    """The hooks that `resolve` calls on a schedule's Params. Subclasses override them as needed."""
 
     _checked_when_built = True
 
     def _Place(self, clock: Clock) -> None:
-        """Turns the amounts into steps, in place. The schedule's own step 0 is at `clock`."""
-        amounts.place(self, clock)
+        """Converts the amounts to steps, in place. The schedule's own step 0 is at `clock`."""
+        amounts.convert_to_steps(self, clock)
 
     def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-        """Where each child's step 0 is. Any further children begin at `clock`, as this does."""
+        """Returns the clock at each child's step 0. Any remaining children use `clock`."""
         return ()
 
     def _FromCluster(self) -> None:
-        """Fills in the fields that are left to the current cluster."""
+        """Fills in the fields that default to the current cluster's values."""
 
 
 class Resolved(NamedTuple):
-    """What resolving found. Pickles of schedules hold it, so its fields must stay.
+    """The result of `resolve`. Pickled schedules contain it, so its fields must not change.
 
     Attributes:
-        params: A checked copy, in which all that depends on the surroundings is a number.
+        params: A validated copy, with everything that depends on the run or the cluster converted
+            to numbers.
         clock: Where in the run the schedule's step 0 is.
         written: The amounts such as `5 epochs` that became numbers, by path.
         children: The same for each sub-schedule, by a path such as `schedules[1]`.
@@ -43,23 +44,23 @@ class Resolved(NamedTuple):
     written: dict[str, str]
     children: dict[str, "Resolved"]
 
-    def remembering(self, earlier: "Resolved") -> "Resolved":
-        """This, with the amounts that an earlier pass had already turned into numbers."""
+    def merge_written(self, earlier: "Resolved") -> "Resolved":
+        """Returns a copy that also lists the amounts which an earlier pass converted to numbers."""
         children = dict(self.children)
         for path in children.keys() & earlier.children.keys():
-            children[path] = children[path].remembering(earlier.children[path])
+            children[path] = children[path].merge_written(earlier.children[path])
         return self._replace(written=earlier.written | self.written, children=children)
 
 
 def resolve(params: Resolvable, clock: Clock) -> Resolved:
-    """Checks a copy of `params`, and replaces what depends on the run or the cluster by numbers.
+    """Validates a copy of `params`, and resolves the fields that depend on the run or cluster.
 
     Args:
-        params: A schedule's Params, which are left as they are.
+        params: A schedule's Params, which are not modified.
         clock: Where in the run the schedule's step 0 is.
 
     Raises:
-        ConfigError: Has the path of the field, from `params` down.
+        ConfigError: A field is invalid. The error's path is relative to `params`.
     """
     return _resolve(checking.typed_copy(params), clock)
 
@@ -67,10 +68,10 @@ def resolve(params: Resolvable, clock: Clock) -> Resolved:
 def _resolve(params: Resolvable, clock: Clock) -> Resolved:
     cls = _schedule_class(params)
     written = amounts.as_written(params)
-    if lingvo_style.is_used_by(cls):
-        # Its constructor may yet fill in fields, so they are checked when its curve is built.
+    if lingvo_style.is_lingvo_style(cls):
+        # Its constructor may still set fields, so they are validated when its curve is built.
         children = _resolve_children(params, clock)
-        lingvo_style.resolve_what_is_possible(params, clock)
+        lingvo_style.resolve_partially(params, clock)
         return Resolved(params, clock, written, children)
     checking.check_values(params)
     # The children first, since their clocks are exact only while the amounts are unrounded.
@@ -101,7 +102,7 @@ def _resolve_children(params: Resolvable, clock: Clock) -> dict[str, Resolved]:
 
 
 def _children(params: Resolvable) -> Iterator[tuple[str, Resolvable]]:
-    """The sub-schedules in typed fields. Those in fields made by `Define` may be mere templates."""
+    """Yields the sub-schedules in typed fields. Those in `Define`d fields may be only templates."""
     for name, value in params.IterParams():
         if params._fields[name].hint is None:
             continue
@@ -114,15 +115,15 @@ def _children(params: Resolvable) -> Iterator[tuple[str, Resolvable]]:
 
 
 def _check_bounds_of_amounts(params: Resolvable, written: dict[str, str]) -> None:
-    """An amount meets its field's bounds only now that it is a number: `0%` is 0 steps."""
-    with amounts.recalling(written):
-        for name in dict.fromkeys(amounts.field_of(path) for path in written):
+    """Checks the bounds of amounts, which is possible only after conversion: `0%` is 0 steps."""
+    with amounts.annotate_errors(written):
+        for name in dict.fromkeys(amounts.top_level_field(path) for path in written):
             params._fields[name].check_bounds(vars(params)[name], name)
 
 
 def require_complete(params: Resolvable) -> None:
-    """Raises unless every field is within its bounds and set, as far as that needs no run."""
+    """Raises if a field is unset or out of bounds. Checks that need a run are skipped."""
     for path, node in tree.nodes(checking.typed_copy(params)):
-        if isinstance(node, Resolvable) and not lingvo_style.is_used_by(_schedule_class(node)):
+        if isinstance(node, Resolvable) and not lingvo_style.is_lingvo_style(_schedule_class(node)):
             with under(path):
                 checking.check_values(node)

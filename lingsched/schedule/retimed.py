@@ -1,4 +1,4 @@
-"""Schedules that give another one a different sense of time."""
+"""Schedules that transform the step before passing it to another schedule."""
 
 import contextlib
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from lingsched.units import Period
 
 
 class Held(BaseSchedule):
-    """A schedule that moves only once a period, as when a trainer sets the rate for each epoch.
+    """A schedule that changes only once per period, as when a trainer sets the rate for each epoch.
 
     Throughout a period, the value is the one that `schedule` has at the period's first step.
 
@@ -38,10 +38,10 @@ class Held(BaseSchedule):
 class Paced(BaseSchedule):
     """A schedule that advances with the tokens or examples consumed, as Megatron-LM's does.
 
-    In place of `t`, `schedule` sees how much the updates before step `t` have consumed. So while
-    the batch is small, it moves slowly. Without `Paced`, an amount such as `2B tokens` fixes where
-    a ramp ends, and the ramp is even in steps. Inside it, a bare number counts `unit`, and `%` is
-    a share of all that the run consumes.
+    Instead of `t`, `schedule` sees how much the updates before step `t` have consumed. So while the
+    batch is small, it moves slowly. Without `Paced`, an amount such as `2B tokens` fixes where a
+    ramp ends, and the ramp is even in steps. Inside it, a bare number counts `unit`, and `%` is a
+    fraction of the total that the run consumes.
 
     >>> from lingsched import Run
     >>> from lingsched.schedule import LinearSchedule
@@ -54,11 +54,11 @@ class Paced(BaseSchedule):
 
     class Params(BaseSchedule.Params):
         schedule: BaseSchedule.Params = required(doc="The schedule, over the amount consumed.")
-        unit: Literal["tokens", "examples"] = field("tokens", doc="What it counts.")
+        unit: Literal["tokens", "examples"] = field("tokens", doc="The unit of progress.")
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
             with under("schedule"):
-                _refuse_steps(self.schedule, self.unit)
+                _reject_step_amounts(self.schedule, self.unit)
             with under("unit"):
                 return [_clock_by_amount(clock, self.unit)]
 
@@ -76,7 +76,7 @@ class Paced(BaseSchedule):
 
 
 def _clock_by_amount(clock: Clock, unit: str) -> Clock:
-    """The same place in a run that has a step for each token or example of this one."""
+    """Returns the same position in a run with one step for each token or example of this run."""
     run = clock.run
     if clock.repeats and not run.is_steady(unit, clock.step):
         raise ConfigError(
@@ -84,7 +84,7 @@ def _clock_by_amount(clock: Clock, unit: str) -> Clock:
         )
     epoch = run.params.examples_per_epoch
     if run.params.steps_per_epoch is not None and not run.batch_changes():
-        with contextlib.suppress(ConfigError):  # The batch may be in tokens of unknown examples.
+        with contextlib.suppress(ConfigError):  # A batch in tokens may have no example count.
             epoch = float(run.consumed(run.step_at("1 epoch"), "examples"))
     by_amount = Run(
         batch_size=f"1 {unit}",
@@ -95,8 +95,8 @@ def _clock_by_amount(clock: Clock, unit: str) -> Clock:
     return replace(clock, run=by_amount, time=run.consumed(clock.step, unit), end=end)
 
 
-def _refuse_steps(schedule: BaseSchedule.Params, unit: str) -> None:
-    """`100 steps` would be taken for 100 tokens."""
+def _reject_step_amounts(schedule: BaseSchedule.Params, unit: str) -> None:
+    """Rejects amounts in steps, since `100 steps` would be read as 100 tokens."""
     for path, node in tree.nodes(schedule):
         for field_path, text in amounts.as_written(node).items():
             if "step" in text.lower():

@@ -1,4 +1,4 @@
-"""What any schedule offers for the state of the `DevBasedSchedule`s in it."""
+"""The methods that manage the state of any `DevBasedSchedule` inside a schedule."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="Stateful")
 
 Drops = list[tuple[int, float]]
-"""Each step at which one `DevBasedSchedule`'s factor took a new value, with that value."""
+"""A `(step, factor)` pair for each change in the factor of one `DevBasedSchedule`."""
 
-# A tracker saves its state, and the one from which it replayed the history.
+# A tracker saves its state, and the origin state from which it replayed the history.
 _NUMBERS_PER_TRACKER = 2 * len(State._fields)
 
 
 class Stateful:
-    """The methods of `BaseSchedule` that reach the tracker of each `DevBasedSchedule` in it."""
+    """The methods of `BaseSchedule` that delegate to the tracker of each `DevBasedSchedule`."""
 
     children: dict[str, Any]
     curve: curves.Curve
@@ -43,10 +43,10 @@ class Stateful:
             A path such as `schedules[1].schedule`, and the schedule there.
         """
         yield path, self
-        for name, held in self.children.items():
+        for name, children in self.children.items():
             inner_path = join(path, name)
-            # A field holds a list or a dict of children, or else just one.
-            for child_path, child in tree.entries(inner_path, held) or [(inner_path, held)]:
+            # A field contains a list of children, a dict of them, or a single child.
+            for child_path, child in tree.entries(inner_path, children) or [(inner_path, children)]:
                 if isinstance(child, Stateful):
                     yield from child.Parts(child_path)
 
@@ -57,9 +57,9 @@ class Stateful:
                 yield path, part._tracker
 
     def Observe(self, step: Any, metric: Any, session: Any = None) -> None:
-        """Records an evaluation: in the history file if there is a `logdir`, and else in memory.
+        """Records an evaluation: in the history file if there is a `logdir`, otherwise in state.
 
-        Where several processes train together, all must call it, and their mean is recorded.
+        In distributed training, every process must call it, and the mean metric is recorded.
 
         Args:
             step: The step that was evaluated.
@@ -67,8 +67,8 @@ class Stateful:
             session: The TF1 session that holds the variables, if it is not the default one.
 
         Raises:
-            ConfigError: The schedule has no `DevBasedSchedule`, or some that watch different
-                metrics, or one that reads event files.
+            ConfigError: The schedule has no `DevBasedSchedule`, or has several that monitor
+                different metrics, or has one that reads event files.
         """
         step, metric = as_record(step, metric)
         self._RequireOneMetric()
@@ -78,7 +78,7 @@ class Stateful:
                 "Observe cannot write to event files. Write a summary, and Refresh()."
             )
         metric = workers.mean(metric, trackers[0].strategy)
-        # What other processes have recorded meanwhile comes before this record.
+        # Records that other processes have written in the meantime are applied first.
         self.Refresh(session)
         files_written = set()
         for tracker in trackers:
@@ -90,10 +90,10 @@ class Stateful:
         self.Refresh(session)
 
     def Refresh(self, session: Any = None) -> None:
-        """Reads what is new in the histories, and updates the TensorFlow variables.
+        """Reads the new records in the histories, and updates the TensorFlow variables.
 
-        Only code that cannot read files needs it: TensorFlow under XLA, and replicas. Where
-        several processes train together, all must call it, and take the first one's state.
+        Only code that cannot read files needs it: TensorFlow under XLA, and replicas. In
+        distributed training, every process must call it, and gets the state of rank 0.
 
         Args:
             session: The TF1 session that holds the variables, if it is not the default one.
@@ -102,34 +102,34 @@ class Stateful:
             tracker.refresh_together(session)
 
     def SaveState(self) -> list[list[float]]:
-        """The state as plain numbers, for a checkpoint of any kind.
+        """Returns the state as plain numbers, for a checkpoint of any kind.
 
         Returns:
-            A list for each `DevBasedSchedule` in this schedule, to be given to `RestoreState`.
-            Other schedules have no state, since the step decides their value.
+            A list for each `DevBasedSchedule` in this schedule, to pass to `RestoreState`. Other
+            schedules have no state, since the step determines their value.
         """
         return [tracker.save() for tracker in self._TrackerList()]
 
     def RestoreState(self, saved: Sequence[Sequence[float]]) -> None:
-        """Goes on from a checkpoint.
+        """Restores the state from a checkpoint.
 
         Args:
-            saved: What `SaveState` gave, of a schedule with the same `DevBasedSchedule`s.
+            saved: The result of `SaveState`, from a schedule with the same `DevBasedSchedule`s.
 
         Raises:
-            ConfigError: It is the state of some other schedule.
+            ConfigError: The state was saved by a different schedule.
         """
         trackers = self._TrackerList()
         if [len(numbers) for numbers in saved] != [_NUMBERS_PER_TRACKER] * len(trackers):
             raise ConfigError(
-                f"The saved state is not that of {len(trackers)} DevBasedSchedule(s), which this "
-                "schedule has. Restore it into the schedule that saved it."
+                f"The saved state does not match this schedule's {len(trackers)} "
+                "DevBasedSchedule(s). Restore it into the schedule that saved it."
             )
         for tracker, numbers in zip(trackers, saved, strict=True):
             tracker.restore([float(number) for number in numbers])
 
     def Replayed(self) -> "Self":
-        """The schedule as it has been so far, for drawing it or comparing it with a log.
+        """Returns the schedule's history so far, for plotting it or comparing it with a log.
 
         A `DevBasedSchedule` gives its current factor at every step. In this view, each of its
         drops applies from the step of the record that caused it.
@@ -155,13 +155,13 @@ class Stateful:
         import_extra("tensorflow", "tf")
         from lingsched.dev_metric.tf_variables import Theta
 
-        members = {name: _thetas(held) for name, held in self.children.items()}
+        members = {name: _collect_theta(children) for name, children in self.children.items()}
         if self._tracker is not None:
-            members.update(self._tracker.variables().held()._asdict())
+            members.update(self._tracker.variables().get_or_create()._asdict())
         return Theta(members)
 
     def initial_state(self) -> Any:
-        """The explicit state for pure JAX, before any record. `observe` and `value` take it.
+        """Returns the initial explicit state for pure JAX, to pass to `observe` and `value`.
 
         Returns:
             A pytree: one `State`, or a tuple with one for each `DevBasedSchedule`.
@@ -174,7 +174,7 @@ class Stateful:
         """`Observe` for pure JAX: it works under `jit` and `scan`, and touches no file.
 
         Args:
-            state: What `initial_state` or the last `observe` gave.
+            state: The result of `initial_state` or of the last `observe`.
             step: The step that was evaluated. One that does not advance is ignored.
             metric: Its result. Outside a trace, it is averaged over all processes.
 
@@ -186,58 +186,60 @@ class Stateful:
         metric = xp.to_float(workers.jax_mean(metric))
         self._RequireOneMetric()
         states = [
-            tracker.rule.observe(xp, own, step, metric) for tracker, own in self._Unpack(state)
+            tracker.rule.observe(xp, part, step, metric) for tracker, part in self._Unpack(state)
         ]
         return _pack(states)
 
     def _TrackerList(self) -> list[Tracker]:
         return [tracker for _, tracker in self.Trackers()]
 
-    def _Factors(self, state: Any) -> dict[Source, Array]:
-        return {tracker: own.factor for tracker, own in self._Unpack(state)}
+    def _FactorsBySource(self, state: Any) -> dict[Source, Array]:
+        return {tracker: part.factor for tracker, part in self._Unpack(state)}
 
     def _Unpack(self, state: Any) -> list[tuple[Tracker, State]]:
-        """Each tracker with its share of an explicit state."""
+        """Pairs each tracker with its part of an explicit state."""
         trackers = self._TrackerList()
         states = [state] if isinstance(state, State) else state
-        is_ours = isinstance(states, list | tuple) and all(isinstance(s, State) for s in states)
-        if not is_ours or len(states) != len(trackers):
+        is_valid = isinstance(states, list | tuple) and all(isinstance(s, State) for s in states)
+        if not is_valid or len(states) != len(trackers):
             raise ConfigError("must come from this schedule's initial_state()", "state")
         return list(zip(trackers, states, strict=True))
 
     def _RequireOneMetric(self) -> None:
-        """Raises unless there are trackers, and one evaluation can serve them all."""
+        """Raises unless there are trackers, and they all monitor the same metric."""
         histories = [tracker.history for tracker in self._TrackerList()]
-        watched = {f"{history.params.jobname}/{history.metric}" for history in histories}
-        if not watched:
-            raise ConfigError("This schedule has no DevBasedSchedule in it to take an evaluation.")
-        if len(watched) > 1:
-            names = " and ".join(sorted(watched))
+        metrics = {f"{history.params.jobname}/{history.metric}" for history in histories}
+        if not metrics:
+            raise ConfigError(
+                "This schedule has no DevBasedSchedule in it to record an evaluation."
+            )
+        if len(metrics) > 1:
+            names = " and ".join(sorted(metrics))
             raise ConfigError(f"The parts watch {names}. Give each part its own evaluation.")
 
-    def _Memory(self) -> dict[str, Any] | None:
-        """What a pickle or a copy needs beside the Params, or None if there is nothing."""
+    def _PickleState(self) -> dict[str, Any] | None:
+        """Returns the state to pickle besides the Params, or None if there is none."""
         trackers = self._TrackerList()
         if not trackers:
             return None
         return {"saved": self.SaveState(), "drops": [list(t.observed_drops) for t in trackers]}
 
-    def __setstate__(self, memory: dict[str, Any] | list[list[float]]) -> None:
-        if isinstance(memory, list):  # A pickle from 0.1.0 has only what `SaveState` gave.
-            self.RestoreState(memory)
+    def __setstate__(self, state: dict[str, Any] | list[list[float]]) -> None:
+        if isinstance(state, list):  # A pickle from 0.1.0 has only the result of `SaveState`.
+            self.RestoreState(state)
             return
-        self.RestoreState(memory["saved"])
-        for tracker, drops in zip(self._TrackerList(), memory["drops"], strict=True):
+        self.RestoreState(state["saved"])
+        for tracker, drops in zip(self._TrackerList(), state["drops"], strict=True):
             tracker.observed_drops = drops
 
 
 def replayed(schedule: S, drops: list[Drops]) -> S:
-    """A view in which each tracker follows its drops. Stored pickles call this by its name."""
+    """Returns a view that replays each tracker's drops. Stored pickles call this by name."""
     pasts: dict[Source, curves.Curve] = {}
-    for (path, tracker), own_drops in zip(schedule.Trackers(), drops, strict=True):
-        # The first entry is the factor at the start, and no boundary.
-        boundaries = [step for step, _ in own_drops[1:]]
-        factors = [curves.Constant(factor) for _, factor in own_drops]
+    for (path, tracker), tracker_drops in zip(schedule.Trackers(), drops, strict=True):
+        # The first entry is the factor at the start, not a boundary.
+        boundaries = [step for step, _ in tracker_drops[1:]]
+        factors = [curves.Constant(factor) for _, factor in tracker_drops]
         field = join(path, "metric_history")
         pasts[tracker] = curves.Switch(boundaries, factors, field, listed=False)
     view = object.__new__(type(schedule))
@@ -251,9 +253,9 @@ def _pack(states: list[State]) -> State | tuple[State, ...]:
     return states[0] if len(states) == 1 else tuple(states)
 
 
-def _thetas(held: Any) -> Any:
-    if isinstance(held, dict):
-        return {name: child.theta for name, child in held.items()}
-    if isinstance(held, list):
-        return [child.theta for child in held]
-    return held.theta
+def _collect_theta(children: Any) -> Any:
+    if isinstance(children, dict):
+        return {name: child.theta for name, child in children.items()}
+    if isinstance(children, list):
+        return [child.theta for child in children]
+    return children.theta

@@ -23,7 +23,7 @@ class _Params(BaseSchedule.Params):
     start: float = field(0.0, doc="The value at step 0, if there is a warm-up.")
 
     def _End(self, clock: Clock, *lengths: Steps) -> tuple[Clock, str]:
-        """Where the schedule ends, and the field that says so. `lengths` go to `run_end`."""
+        """Returns the schedule's end, and the field that sets it. `lengths` go to `run_end`."""
         with under("length"):
             if self.length is None:
                 return clock.run_end(*lengths), "run.length"
@@ -72,7 +72,9 @@ class WarmupCosineDecay(BaseSchedule):
             end_field="length",
             decay_fields=_DECAY_FIELDS,
         )
-        return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
+        return ramps.prepend_warmup(
+            decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup"
+        )
 
 
 class WarmupStableDecay(BaseSchedule):
@@ -96,23 +98,25 @@ class WarmupStableDecay(BaseSchedule):
             with under("warmup"):
                 peak = clock.after(self.warmup)
             with under("decay"):
-                fall = end.before(self.decay)
-            # A warm-up that reaches the end is at fault by itself, as the base class will say.
-            if fall.step < peak.step < end.step:
+                decay_start = end.before(self.decay)
+            # A warm-up that reaches the end is a separate error, which the base class reports.
+            if decay_start.step < peak.step < end.step:
                 written = (self.decay, self.warmup)
                 raise ConfigError(
-                    f"would begin at {fall.describe(*written)} to finish with {end_field} at "
-                    f"{end.describe(*written)}, and warmup lasts until {peak.describe(*written)}. "
-                    f"Shorten one of them, or raise {end_field}",
+                    f"would begin at {decay_start.describe(*written)} to finish with {end_field} "
+                    f"at {end.describe(*written)}, and warmup lasts until "
+                    f"{peak.describe(*written)}. Shorten one of them, or raise {end_field}",
                     "decay",
                 )
             # An amount of decay counts back from the end, where the batch may have another size.
             if isinstance(self.decay, str):
-                self.decay = end.step - fall.step
+                self.decay = end.step - decay_start.step
             super()._Place(clock)
 
     def Curve(self, p: Params) -> curves.Curve:
         end = p.length or 0  # `_Place` has set it.
         decay = ramps.ramp((end - p.decay, p.peak), (end, p.final), p.shape, p.power, "decay")
         decay = replace(decay, decay_fields=_DECAY_FIELDS)
-        return ramps.warmed_up(decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup")
+        return ramps.prepend_warmup(
+            decay, first=p.start, peak=p.peak, steps=p.warmup, field="warmup"
+        )

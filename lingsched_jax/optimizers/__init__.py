@@ -7,6 +7,6 @@ from lingsched_jax.optimizers.trees import paths
 
 __all__ = ["applied", "lamb", "lars", "observe", "optimizer", "paths", "scheduled"]
 
-# A pickle names a class by its module, and this is the path that stays from release to release.
+# A pickle names a class by its module, and this path is stable across releases.
 LayerwiseState.__module__ = __name__
 ScheduledState.__module__ = __name__

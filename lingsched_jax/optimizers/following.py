@@ -1,4 +1,4 @@
-"""Values that follow schedules: the count of updates, what was applied, and `DevBased`'s state."""
+"""Scheduled hyperparameters for optax: the step count, applied values and `DevBased` state."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -11,8 +11,7 @@ import optax
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.schedule import BaseSchedule
-from lingsched_jax.optimizers import nnx
-from lingsched_jax.optimizers.trees import Tree, widened
+from lingsched_jax.optimizers.trees import Tree, unwrap_variables, upcast, wrap_like
 
 
 class ScheduledState(NamedTuple):
@@ -32,9 +31,9 @@ def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
     inner optimizer works in at least float32.
 
     Args:
-        factory: A function that gives an optax transformation, such as `optax.adamw`.
+        factory: A function that returns an optax transformation, such as `optax.adamw`.
         **arguments: Its arguments. At each update, it gets the value of each instantiated schedule
-            among them, and the others as they are.
+            among them, and the other arguments unchanged.
 
     Returns:
         An `optax.GradientTransformationExtraArgs`.
@@ -54,53 +53,51 @@ def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
 def follow(
     schedules: Mapping[str, BaseSchedule], build: Callable[[Array, dict[str, Array]], Any]
 ) -> Any:
-    """The transformation that `build` makes anew from each step and the `schedules`' values."""
+    """Returns a transformation that calls `build` with each step and the schedules' values."""
     if any(tracker.reads_files for s in schedules.values() for _, tracker in s.Trackers()):
         warnings.warn(
-            "The optimizer's state decides DevBased's factor, and its history file is not read. "
-            "Call observe(), or hand the schedule itself to optax to follow the file.",
+            "The optimizer's state determines DevBased's factor, and its history file is not read. "
+            "Call observe(), or pass the schedule itself to optax to follow the file.",
             stacklevel=3,
         )
 
-    def at(count: Array, plateaus: dict[str, Any]) -> tuple[dict[str, Array], Any]:
-        values = {
-            name: widened(s.value(count, plateaus.get(name))) for name, s in schedules.items()
-        }
+    def build_inner(count: Array, plateaus: dict[str, Any]) -> tuple[dict[str, Array], Any]:
+        values = {name: upcast(s.value(count, plateaus.get(name))) for name, s in schedules.items()}
         return values, optax.with_extra_args_support(build(count, values))
 
     def init(params: Tree) -> ScheduledState:
         count = jnp.zeros([], jnp.int32)
         plateaus = {name: s.initial_state() for name, s in schedules.items() if any(s.Trackers())}
-        values, inner = at(count, plateaus)
-        return ScheduledState(count, values, plateaus, inner.init(widened(params)))
+        values, inner = build_inner(count, plateaus)
+        return ScheduledState(count, values, plateaus, inner.init(upcast(params)))
 
     def update(
         gradients: Tree, state: ScheduledState, params: Tree = None, **extra: Any
     ) -> tuple[Tree, ScheduledState]:
-        values, inner = at(state.updates, state.plateaus)
-        steps, own = inner.update(widened(gradients), state.inner, widened(params), **extra)
-        steps = jax.tree.map(lambda step, g: step.astype(jnp.result_type(g)), steps, gradients)
-        return steps, ScheduledState(
-            optax.safe_increment(state.updates), values, state.plateaus, own
+        values, inner = build_inner(state.updates, state.plateaus)
+        changes, inner_state = inner.update(upcast(gradients), state.inner, upcast(params), **extra)
+        changes = jax.tree.map(lambda c, g: c.astype(jnp.result_type(g)), changes, gradients)
+        return changes, ScheduledState(
+            optax.safe_increment(state.updates), values, state.plateaus, inner_state
         )
 
     return optax.GradientTransformationExtraArgs(init, update)
 
 
 def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric: Array) -> Any:
-    """Gives an evaluation to any `DevBased` that an optimizer follows.
+    """Passes an evaluation to any `DevBased` that an optimizer follows.
 
-    It changes none of its arguments, and works under `jit`. See `scheduled` for an example.
+    It is pure, and works under `jit`. See `scheduled` for an example.
 
     Args:
         plan: The plan; or the schedules by the names that `scheduled` was given; or, if only one
             of them has a `DevBased`, that schedule.
         state: The state of `scheduled(...)` or `optimizer(plan)`, or of a chain with one in it.
             It may be the `opt_state` of an `nnx.Optimizer`.
-        metric: The result for the weights as they are now.
+        metric: The metric for the current weights.
 
     Returns:
-        The state to give to the next update.
+        The state to pass to the next update.
 
     Raises:
         ConfigError: No part of `state` comes from `scheduled` or `optimizer`; or `plan` is one
@@ -108,28 +105,28 @@ def observe(plan: Mapping[str, BaseSchedule] | BaseSchedule, state: Any, metric:
     """
 
     def advance(node: Any) -> Any:
-        if not _is_own(node):
+        if not _is_scheduled_state(node):
             return node
-        step = nnx.unwrapped(node.updates)
+        step = unwrap_variables(node.updates)
         plateaus = {}
-        for name, plateau in nnx.unwrapped(node.plateaus).items():
+        for name, plateau in unwrap_variables(node.plateaus).items():
             schedule = plan if isinstance(plan, BaseSchedule) else plan[name]
             plateaus[name] = schedule.observe(plateau, step, metric)
-        # An `nnx.Optimizer` writes each later state into the wrappers, so they must stay.
-        return node._replace(plateaus=nnx.wrapped_like(node.plateaus, plateaus))
+        # An `nnx.Optimizer` writes each later state into the wrappers, so they must be preserved.
+        return node._replace(plateaus=wrap_like(node.plateaus, plateaus))
 
-    names = {name for own in _own_states(state) for name in own.plateaus}
+    names = {name for node in _find_scheduled_states(state) for name in node.plateaus}
     if isinstance(plan, BaseSchedule) and len(names) > 1:
         raise ConfigError(
             f"is one schedule, but each of {', '.join(sorted(names))} has a DevBased. "
             "Pass the plan, or the schedules by these names",
             "plan",
         )
-    return jax.tree.map(advance, state, is_leaf=_is_own)
+    return jax.tree.map(advance, state, is_leaf=_is_scheduled_state)
 
 
 def applied(state: Any) -> dict[str, Array]:
-    """The scheduled values that the last update applied, as for a log.
+    """Returns the scheduled values that the last update applied, for logging.
 
     Args:
         state: The state of `scheduled(...)` or `optimizer(plan)`, or of a chain with one in it.
@@ -142,21 +139,25 @@ def applied(state: Any) -> dict[str, Array]:
     Raises:
         ConfigError: `state` holds no such optimizer, or several.
     """
-    found = _own_states(state)
+    found = _find_scheduled_states(state)
     if len(found) > 1:
-        raise ConfigError("holds several scheduled optimizers. Pass the part of one", "state")
+        raise ConfigError("has several scheduled optimizers. Pass the state of one", "state")
     values = found[0].values
-    # The next update of an `nnx.Optimizer` overwrites its wrappers, so a log needs new ones.
-    copies: dict[str, Array] = nnx.wrapped_like(values, nnx.unwrapped(values))
+    # The next update of an `nnx.Optimizer` overwrites its wrappers, so a log needs copies.
+    copies: dict[str, Array] = wrap_like(values, unwrap_variables(values))
     return copies
 
 
-def _is_own(node: Any) -> bool:
+def _is_scheduled_state(node: Any) -> bool:
     return isinstance(node, ScheduledState)
 
 
-def _own_states(state: Any) -> list[ScheduledState]:
-    found = [node for node in jax.tree.leaves(state, is_leaf=_is_own) if _is_own(node)]
+def _find_scheduled_states(state: Any) -> list[ScheduledState]:
+    found = [
+        node
+        for node in jax.tree.leaves(state, is_leaf=_is_scheduled_state)
+        if _is_scheduled_state(node)
+    ]
     if not found:
         raise ConfigError("must come from scheduled(...) or optimizer(plan)", "state")
     return found

@@ -68,7 +68,7 @@ def lars(
     [3.0, 3.5]
     """
     rule = rules.Lars(beta, weight_decay, trust_coefficient, eps, nesterov)
-    return _by_patterns(rule, learning_rate, Exclusion(exclude))
+    return _from_rule_and_patterns(rule, learning_rate, Exclusion(exclude))
 
 
 def lamb(
@@ -99,12 +99,12 @@ def lamb(
         beta1: The decay of the mean.
         beta2: The decay of the variance.
         epsilon: Added to the root of the variance.
-        lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
-        upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.
+        lower_bound: The lower clamp on `|w|`. None or 0 means no bound.
+        upper_bound: The upper clamp on `|w|`. None or 0 means no bound.
         bias_correction: Whether to correct the moments for having started at 0.
         weight_decay: The multiple of the weight that is added to `u`.
         rescale_grad: Multiplies the gradient first.
-        clip_gradient: Then limits the size of each of its elements. None or 0 means no limit.
+        clip_gradient: Then limits the magnitude of each of its elements. None or 0 means no limit.
         exclude: One regular expression or several, searched in paths such as `dense/kernel`.
             A weight that matches gets neither decay nor the ratio.
 
@@ -132,18 +132,19 @@ def lamb(
         rescale_grad=rescale_grad,
         clip_gradient=clip_gradient,
     )
-    return _by_patterns(rule, learning_rate, Exclusion(exclude))
+    return _from_rule_and_patterns(rule, learning_rate, Exclusion(exclude))
 
 
-def _by_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) -> Any:
-    """`from_rule`, with the weights that are excluded found from their paths."""
+def _from_rule_and_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) -> Any:
+    """Like `from_rule`, but finds the excluded weights by matching their paths."""
 
     def for_tree(tree: Tree) -> Any:
-        excluded = [exclusion.covers(path) for path in trees.paths_for(exclusion, tree)]
+        excluded = [exclusion.covers(path) for path in trees.paths(tree)]
         return from_rule(rule, learning_rate, excluded)
 
     def init(params: Tree) -> Any:
-        exclusion.warn_of_unused(trees.paths_for(exclusion, params, warn=True))
+        trees.reject_value_suffix(exclusion, params)
+        exclusion.warn_of_unused(trees.paths(params))
         return for_tree(params).init(params)
 
     def update(gradients: Tree, state: Any, params: Tree = None, **extra: Any) -> Any:
@@ -153,10 +154,10 @@ def _by_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) ->
 
 
 def from_rule(rule: rules.Rule, learning_rate: Rate, excluded: Sequence[bool]) -> Any:
-    """The transformation that applies a rule. `excluded` has an entry for each leaf, in order."""
+    """Wraps a rule as a transformation. `excluded` has a flag for each leaf, in order."""
 
     def init(params: Tree) -> LayerwiseState:
-        zeros = [jax.tree.map(jnp.zeros_like, trees.widened(params)) for _ in rule.moments]
+        zeros = [jax.tree.map(jnp.zeros_like, trees.upcast(params)) for _ in rule.moments]
         return LayerwiseState(jnp.zeros([], jnp.int32), tuple(zeros))
 
     def update(gradients: Tree, state: LayerwiseState, params: Tree = None) -> tuple[Tree, Any]:
@@ -165,13 +166,15 @@ def from_rule(rule: rules.Rule, learning_rate: Rate, excluded: Sequence[bool]) -
         rate = learning_rate(state.updates) if callable(learning_rate) else learning_rate
         count = optax.safe_increment(state.updates)
 
-        def one(is_excluded: bool, weight: Array, gradient: Array, *moments: Array) -> list[Array]:
-            weight = trees.widened(weight)
-            real_dtype = jnp.finfo(weight.dtype).dtype  # That of each part, if it is complex.
+        def update_leaf(
+            is_excluded: bool, weight: Array, gradient: Array, *moments: Array
+        ) -> list[Array]:
+            weight = trees.upcast(weight)
+            real_dtype = jnp.finfo(weight.dtype).dtype  # The component dtype, if it is complex.
             step, new_moments = rule.update(
                 jnp,
                 weight,
-                trees.widened(gradient),
+                trees.upcast(gradient),
                 moments,
                 rate=jnp.asarray(rate, real_dtype),
                 number=count.astype(real_dtype),
@@ -180,8 +183,8 @@ def from_rule(rule: rules.Rule, learning_rate: Rate, excluded: Sequence[bool]) -
             change = -step.astype(jnp.result_type(gradient))
             return [change] + [moment.astype(weight.dtype) for moment in new_moments]
 
-        flags = trees.shaped_like(params, excluded)
-        results = jax.tree.map(one, flags, params, gradients, *state.moments)
+        flags = trees.unflatten_like(params, excluded)
+        results = jax.tree.map(update_leaf, flags, params, gradients, *state.moments)
 
         def column(index: int) -> Tree:
             return jax.tree.map(lambda _, result: result[index], params, results)

@@ -5,6 +5,7 @@ import runpy
 import numpy as np
 import pytest
 
+from lingsched import ConfigError
 from tests.adapters.optax_reference import FALLING, plan
 from tests.support import ROOT
 
@@ -62,6 +63,7 @@ def test_only_a_layer_puts_value_in_a_path():
         ("bias$", [1, 0.9, 1, 0.9]),
         ("value", [0.9, 0.9, 1, 1]),
         (".*value", [0.9, 0.9, 1, 1]),
+        (".*bias.*", [1, 0.9, 1, 0.9]),
     ],
 )
 def test_exclusion_from_decay(update, pattern, expected):
@@ -79,35 +81,30 @@ def test_exclusion_from_the_trust_ratio(update):
 
 
 @pytest.mark.parametrize("name", ["sgd", "lars"])
-@pytest.mark.parametrize(
-    ("update", "pattern", "moved"),
-    [
-        (update_by_hand, "bias/value$", [False, True, False, True]),
-        (update_by_hand, "bias/", [False, True, False, True]),
-        (update_by_hand, "query|kernel/value", [False, False, True, False]),
-        (update_by_nnx, "bias/value$", [True, True, True, True]),
-    ],
-)
-def test_the_wrappers_ending_excludes_what_it_did_in_the_first_release(
-    name, update, pattern, moved
-):
+@pytest.mark.parametrize("update", [update_by_nnx, update_by_hand])
+@pytest.mark.parametrize("pattern", ["bias/value$", "bias/", "query|kernel/value"])
+def test_a_pattern_that_expects_the_value_suffix_is_rejected(name, update, pattern):
     model = Model("query", "value")
     tx = optimizers.optimizer(plan({"name": name, "weight_decay": 1, "exclude": pattern}))
-    with pytest.warns(UserWarning, match="relies on /value"):
+    with pytest.raises(ConfigError, match=r"exclude .* expects /value .* Remove it"):
         update(tx, model, filled(model, 0))
-    assert [value < 1 for value in values(model)] == moved
 
 
-def test_the_wrappers_own_name_matches_no_weight():
+def test_standalone_lamb_rejects_the_value_suffix():
+    with pytest.raises(ConfigError, match="expects /value after the path dense/bias"):
+        optimizers.lamb(exclude="bias/value").init(nnx.state(Model("dense")))
+
+
+def test_the_pattern_value_does_not_match_the_nnx_wrapper():
     model = Model("dense")
     tx = optimizers.optimizer(plan({"name": "sgd", "weight_decay": 1, "exclude": "value"}))
-    with pytest.warns(UserWarning, match=r"They are \['dense/bias', 'dense/kernel'\]"):
+    with pytest.warns(UserWarning, match=r"The weights are \['dense/bias', 'dense/kernel'\]"):
         update_by_hand(tx, model, filled(model, 0))
     assert values(model) == pytest.approx([0.9, 0.9])
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_an_optimizer_goes_on_after_an_evaluation(compiled):
+def test_an_optimizer_continues_after_an_evaluation(compiled):
     p = plan({"name": "sgd"}, learning_rate=HALVING)
     model = Model("dense")
     opt = nnx.Optimizer(model, optimizers.optimizer(p), wrt=nnx.Param)
@@ -185,9 +182,7 @@ def restore_as_a_pure_dict(checkpointer, path, parts):
     [(lambda state: state, restore_as_a_state), (nnx.to_pure_dict, restore_as_a_pure_dict)],
     ids=["state", "pure-dict"],
 )
-def test_an_orbax_checkpoint_resumes_to_the_weights_of_an_unbroken_run(
-    saved_form, restore, tmp_path
-):
+def test_resuming_from_orbax_matches_an_uninterrupted_run(saved_form, restore, tmp_path):
     def start():
         groups = [{"match": "kernel", "name": "adamw", "weight_decay": 0.1, "lr_scale": 0.1}]
         on_a_plateau = {"cls": "DevBased", "window": 1}
@@ -209,7 +204,7 @@ def test_an_orbax_checkpoint_resumes_to_the_weights_of_an_unbroken_run(
         checkpointer.save(tmp_path / "saved", saved_form(nnx.state((model, opt))))
         checkpointer.wait_until_finished()
         restore(checkpointer, tmp_path / "saved", (new_model, new_opt))
-    # 1.5 is no new best only to a DevBased that remembers the 1.
+    # 1.5 would be a new best if the DevBased had lost its record of 1.
     train(p, model, opt, [1.5, 1.5])
     train(new_p, new_model, new_opt, [1.5, 1.5])
     assert values(new_model) == values(model)

@@ -1,4 +1,4 @@
-"""What is particular to optax."""
+"""Behaviour that is specific to optax."""
 
 import inspect
 import pickle
@@ -48,7 +48,7 @@ def test_exclusion_is_by_path_in_any_tree():
     assert jax.tree.leaves(change) == pytest.approx([-1, -0.002, -1])
 
 
-def test_mistakes_are_named():
+def test_invalid_use_raises_a_specific_error():
     with pytest.raises(ConfigError, match="need the weights"):
         optimizers.lamb().update(1.0, optimizers.lamb().init(1.0))
     with pytest.raises(ConfigError, match="must come from scheduled"):
@@ -81,7 +81,7 @@ def test_a_fixed_rate_is_applied_too():
         ({"name": "lamb"}, ["0/updates", "0/moments/0/w", "0/moments/1/w"]),
     ],
 )
-def test_the_state_has_the_layout_that_checkpoints_of_the_first_release_have(section, moments):
+def test_the_state_layout_matches_checkpoints_of_the_first_release(section, moments):
     state = optimizers.optimizer(plan(section)).init({"w": 1.0})
     inner = [f"inner/{path}" for path in moments]
     assert optimizers.paths(state) == ["updates", "values/learning_rate", *inner]
@@ -112,7 +112,7 @@ def test_lambs_limits_can_be_injected_under_jit(limits, expected):
 
 
 @pytest.mark.parametrize("name", ["lars", "lamb"])
-def test_complex_weights_move_as_with_optaxs_own(name):
+def test_complex_weight_updates_match_optax(name):
     weight = jax.numpy.array([3j, 4 + 1j])
 
     def changes(tx):

@@ -122,8 +122,8 @@ def test_a_pattern_that_matches_nothing_warns_only_at_init():
     with pytest.warns(UserWarning) as caught:
         state = tx.init(weights)
     assert [str(warning.message) for warning in caught] == [
-        "exclude: 'bais' matches no weight. They are ['embed'].",
-        "optimizer.groups[0].match: 'embd' matches no weight. They are ['embed'].",
+        "exclude: 'bais' matches no weight. The weights are ['embed'].",
+        "optimizer.groups[0].match: 'embd' matches no weight. The weights are ['embed'].",
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -141,7 +141,7 @@ def test_a_hundred_decayed_layers_take_no_more_operations_than_one_scale():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_optax_finds_the_moments_of_groups_as_it_must_to_shard_them():
+def test_tree_map_params_finds_the_moments_of_groups():
     tx = optimizers.optimizer(plan({"name": "adam", "groups": [{"match": "a", "name": "lars"}]}))
     state = tx.init({"a": 1.0, "b": 1.0})
     marked = optax.tree_map_params(tx, lambda _: "moment", state, transform_non_params=lambda _: 0)
@@ -167,13 +167,13 @@ def test_muon_beside_adamw(nesterov):
 
 @needs_muon
 @pytest.mark.parametrize("shape", [(3,), (2, 3, 4)])
-def test_muon_refuses_what_is_no_matrix(shape):
+def test_muon_rejects_a_weight_that_is_not_a_matrix(shape):
     tx = optimizers.optimizer(plan({"name": "muon"}))
     with pytest.raises(ConfigError, match="only matrices, but the weight mlp/odd has the shape"):
         tx.init({"mlp": {"kernel": np.ones((2, 2)), "odd": np.ones(shape)}})
 
 
-def test_an_optax_without_muon_is_refused(monkeypatch):
+def test_an_optax_without_muon_is_rejected(monkeypatch):
     monkeypatch.delattr(optax.contrib, "muon", raising=False)
     p = plan({"name": "adam", "groups": [{"match": "mlp", "name": "muon"}]})
     with pytest.raises(ConfigError, match=r"optimizer.groups\[0\].name is muon, .* 0.2.5 or later"):

@@ -64,7 +64,7 @@ CASES = {
 }
 
 
-# Each route takes the run, that of a program which has just started, and a path that is free.
+# Each route takes the training state, a freshly initialized state, and an unused path.
 def by_deepcopy(run, fresh, path):
     return copy.deepcopy(run)
 

@@ -9,15 +9,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from lingsched import backends, curves
-from lingsched.backends.elementwise import FUNCTIONS
+from lingsched.backends.base import FUNCTIONS
 from tests.backends.modes import RTOL, every_mode, run, run_each
 
 INF, NAN = math.inf, math.nan
 
-# float32 holds each of these exactly.
+# float32 represents each of these exactly.
 NUMBERS = [-40.0, -2.5, -1.0, -0.5, 0.0, 2.0**-20, 0.5, 0.75, 1.0, 1.5, 2.5, 3.0, 40.0]
 
-# Each function in mpmath, and what IEEE 754 has it give at -inf and at inf.
+# Each function in mpmath, and its IEEE 754 result at -inf and at inf.
 UNARY = {
     "exp": (mpmath.exp, 0, INF),
     "expm1": (mpmath.expm1, -1, INF),
@@ -65,9 +65,9 @@ def apply(name):
 
 
 def test_no_function_is_left_out_of_these_tests():
-    tested_apart = {"power", "minimum", "maximum", "where", "isnan", "isfinite"}
-    tested_apart |= {"logical_and", "logical_or", "logical_not"}
-    assert set(FUNCTIONS) == set(UNARY) | tested_apart
+    tested_separately = {"power", "minimum", "maximum", "where", "isnan", "isfinite"}
+    tested_separately |= {"logical_and", "logical_or", "logical_not"}
+    assert set(FUNCTIONS) == set(UNARY) | tested_separately
 
 
 @every_mode
@@ -80,7 +80,7 @@ def test_functions_of_an_array(mode, dtype):
 
 @every_mode
 def test_functions_of_a_python_number(mode, dtype):
-    # 0.3 shows a detour through float32, and 0 and -2 are outside several domains.
+    # 0.3 would reveal a cast to float32, and 0 and -2 are outside several domains.
     calls = [(name, x) for name in UNARY for x in (0.3, 0, -2)]
     calls += [("sqrt", 5 * 10**9), ("log", 10**30), ("exp", 1000), ("round", 2.5), ("cos", INF)]
     values = run_each(lambda xp: [getattr(xp, name)(x) for name, x in calls], mode, dtype)
@@ -105,14 +105,14 @@ def test_rounding_keeps_every_digit_of_an_integer_step(mode, dtype):
 
 
 @every_mode
-def test_a_half_rounds_to_the_even_neighbour(mode, dtype):
+def test_round_rounds_half_to_even(mode, dtype):
     numbers = [-1.5, -0.5, 0.5, 1.5, 2.5, 0.5 - 2**-25, 2.0**22 + 0.5, 2.0**23 + 1]
     expected = [-2, 0, 0, 2, 2, 0, 2**22, 2**23 + 1]
     assert_array_equal(run(apply("round"), numbers, mode, dtype), expected)
 
 
 @every_mode
-def test_a_logarithm_is_whole_at_each_power_of_its_base(mode, dtype):
+def test_a_logarithm_is_exact_at_each_power_of_its_base(mode, dtype):
     for name, base, exponents in (("log2", 2.0, range(-100, 101)), ("log10", 10.0, range(-30, 31))):
         powers = [base**exponent for exponent in exponents]
         assert_array_equal(run(apply(name), powers, mode, dtype), exponents)
@@ -174,7 +174,7 @@ def test_an_integer_step_does_not_truncate_the_other_argument(mode, dtype):
 
 
 @every_mode
-def test_minimum_and_maximum_pass_a_nan_on(mode, dtype):
+def test_minimum_and_maximum_propagate_nan(mode, dtype):
     formulas = [
         lambda xp, x: xp.minimum(x, 1.0),
         lambda xp, x: xp.minimum(1.0, x),
@@ -204,10 +204,10 @@ def test_conditions(mode, dtype):
         assert_array_equal(run(formula, [-1.0, 2.0, INF, NAN], mode, dtype), expected)
 
 
-class OldBackend(backends.Backend):
-    """A third party's backend, whose namespace has only what 0.1.0 asked for, and `acos`."""
+class MinimalBackend(backends.Backend):
+    """A third party's backend, whose namespace has only a few functions."""
 
-    name = "old"
+    name = "minimal"
 
     def __init__(self):
         names = ["exp", "expm1", "log", "log1p", "sin", "sqrt", "floor"]
@@ -217,7 +217,7 @@ class OldBackend(backends.Backend):
 
 
 def test_a_backend_may_lack_functions_that_its_formulas_do_not_use():
-    xp = OldBackend()
+    xp = MinimalBackend()
     assert xp.sqrt(9) == 3
     assert xp.arccos(1) == 0
     assert xp.pi == math.pi

@@ -1,4 +1,4 @@
-"""A step that has a value can go to another framework. One that is being traced cannot."""
+"""A concrete step can be passed to another framework. A traced step cannot."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 from lingsched.backends import step_for
 from lingsched.errors import BackendError
 
-# float32 cannot hold it.
+# float32 cannot represent it.
 LATE = 2**24 + 1
 
 
@@ -17,18 +17,18 @@ def assert_on_host(step, expected):
 
 
 @pytest.mark.parametrize("step", [5, 2.5, [1, 2], np.arange(3)])
-def test_a_step_of_no_framework_is_left_alone(step):
+def test_a_python_or_numpy_step_is_unchanged(step):
     assert step_for("tf", step) is step
 
 
-def test_a_step_of_the_same_framework_is_left_alone(jax):
+def test_a_step_of_the_same_framework_is_unchanged(jax):
     step = jax.numpy.asarray(5)
     assert step_for("jax", step) is step
     assert jax.jit(lambda traced: step_for("jax", traced))(step) == 5
 
 
 @pytest.mark.parametrize("step", ["ten", None, True])
-def test_what_is_no_step_is_refused(step):
+def test_an_invalid_step_type_is_rejected(step):
     with pytest.raises(BackendError, match="A step is a number"):
         step_for("tf", step)
 
@@ -47,15 +47,15 @@ def test_an_eager_tensor_keeps_its_value_inside_a_trace(tf):
     assert_on_host(found[0], LATE)
 
 
-def test_what_tensorflow_traces_is_refused(tf):
-    refusal = "A traced tensorflow step cannot give a jax value"
-    with pytest.raises(BackendError, match=refusal):
+def test_a_traced_tensorflow_step_is_rejected(tf):
+    message = "A traced tensorflow step cannot give a jax value"
+    with pytest.raises(BackendError, match=message):
         tf.function(lambda step: step_for("jax", step), autograph=False)(tf.constant(5))
     # Its value now would be frozen into the graph.
     variable = tf.Variable(5)
-    with pytest.raises(BackendError, match=refusal):
+    with pytest.raises(BackendError, match=message):
         tf.function(lambda: step_for("jax", variable), autograph=False)()
-    with tf.Graph().as_default(), pytest.raises(BackendError, match=refusal):
+    with tf.Graph().as_default(), pytest.raises(BackendError, match=message):
         step_for("jax", tf.compat.v1.placeholder(tf.int64))
 
 
@@ -72,7 +72,7 @@ def test_a_concrete_jax_array_keeps_its_value_inside_a_trace(jax):
 
 
 @pytest.mark.parametrize("transform", ["jit", "vmap", "grad"])
-def test_what_jax_traces_is_refused(transform, jax):
+def test_a_traced_jax_step_is_rejected(transform, jax):
     traced = getattr(jax, transform)(lambda step: step_for("tf", step))
     with pytest.raises(BackendError, match="A traced jax step cannot give a tensorflow value"):
         traced(jax.numpy.ones(2))
@@ -84,9 +84,9 @@ def test_concrete_torch(torch):
     assert_on_host(step_for("tf", torch.tensor(2.5, requires_grad=True)), 2.5)
 
 
-def test_a_torch_step_with_no_value_is_refused(torch):
-    refusal = "A traced torch step cannot give a jax value"
-    with pytest.raises(BackendError, match=refusal):
+def test_a_torch_step_with_no_value_is_rejected(torch):
+    message = "A traced torch step cannot give a jax value"
+    with pytest.raises(BackendError, match=message):
         torch.vmap(lambda step: step_for("jax", step))(torch.arange(2))
-    with pytest.raises(BackendError, match=refusal):
+    with pytest.raises(BackendError, match=message):
         step_for("jax", torch.tensor(5, device="meta"))

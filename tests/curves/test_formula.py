@@ -12,7 +12,7 @@ from tests.support import python
 
 INF, NAN = math.inf, math.nan
 
-# A function of `xp` and of the value `t`, and what IEEE 754 has it give where `t` is 0.
+# A function of `xp` and of the value `t`, and its IEEE 754 result where `t` is 0.
 AT_ZERO = {
     "capped root": (lambda xp, t: xp.minimum(1 / xp.sqrt(t), 0.1), 0.1),
     "division": (lambda xp, t: -1 / t, -INF),
@@ -57,7 +57,7 @@ def test_a_schedule_gives_a_float_where_python_would_raise():
     assert s(400) == 0.05
 
 
-def test_a_known_step_gives_the_same_to_the_frameworks(tf, jax):
+def test_a_concrete_step_gives_the_same_value_in_frameworks(tf, jax):
     s = CappedRoot.Params().Instantiate()
     for value in (s.Value(0), s.Value(tf.constant(0)), s.value(0)):
         assert float(value) == pytest.approx(0.1, rel=1e-7)
@@ -77,7 +77,7 @@ def test_a_nested_formula_does_not_raise(curve, step):
     assert PYTHON.run(curve.evaluate, step) == 0.1
 
 
-def test_a_given_value_holds_when_numpy_takes_over():
+def test_a_source_override_survives_the_numpy_fallback():
     source = object()  # It is never read.
     formula = curves.Formula(lambda xp, t: xp.minimum(1 / t, curves.Live(source).evaluate(xp, t)))
     replay = curves.Replay(formula, {source: curves.Constant(0.25)})
@@ -103,7 +103,7 @@ def test_an_ordinary_step_does_not_load_numpy():
 
 
 @every_mode
-def test_an_unknown_function_is_answered_with_those_that_exist(mode, dtype):
+def test_an_unknown_function_error_lists_the_available_ones(mode, dtype):
     formula = curves.Formula(lambda xp, t: xp.sqroot(t))
     message = r"xp has no sqroot: did you mean sqrt\? Choose from: abs, acos, .* to_float, where"
     with pytest.raises(AttributeError, match=message):

@@ -17,7 +17,7 @@ def test_breakpoints_are_in_steps_of_the_run_and_name_their_fields():
     ]
 
 
-def test_a_cycle_lists_its_restarts_and_nested_cycles_stay_few():
+def test_a_cycle_lists_its_restarts_and_nested_cycles_list_a_bounded_number():
     marks = build("Cosine", total_steps=10.5, cyclical=True).curve.breakpoints(35)
     assert [mark.step for mark in marks if mark.role is Role.RESTART] == [11, 21, 32]
     case = cosine(3, cyclical=True)
@@ -26,7 +26,7 @@ def test_a_cycle_lists_its_restarts_and_nested_cycles_stay_few():
     assert len(build("Scaled", schedule=case).curve.breakpoints(10**12)) < 20_000
 
 
-def test_the_graph_does_not_grow_with_the_number_of_like_parts(jax, tf):
+def test_the_graph_does_not_grow_with_the_number_of_similar_parts(jax, tf):
     def sizes(count):
         parts = [cosine(100, 1 / (i + 1)) for i in range(count)]
         s = build("Piecewise", boundaries=[*range(100, 100 * count, 100)], schedules=parts)
@@ -47,6 +47,6 @@ def test_a_branch_marks_the_step_at_which_it_leaves_the_original():
     assert (500, "at", Role.BRANCH) in s.curve.breakpoints()
 
 
-def test_stairs_know_of_a_dev_metric_inside_them():
+def test_stairs_report_a_nested_dev_metric_as_external():
     live = build("DevBased").curve
     assert Stairs(live, length=10, field="every").externals == (live,)

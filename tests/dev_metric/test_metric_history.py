@@ -34,15 +34,15 @@ def test_each_file_gets_a_record_once_and_nested_histories_get_the_logdir(tmp_pa
     assert s(0) == 0.5  # Only the window of 10 has passed.
 
 
-def test_a_record_with_nowhere_to_go_is_refused():
+def test_append_needs_a_logdir_or_a_listener():
     with pytest.raises(ConfigError, match="logdir must be set"):
         history_in("").Append(1, 1)
 
 
 @pytest.mark.parametrize("name", ["logdir", "jobname", "metric"])
 @pytest.mark.parametrize("text", ["a\0", "\ud800"])
-def test_what_no_path_can_hold_is_refused(name, text):
-    with pytest.raises(ConfigError, match=f"{name} must be text that a path can hold"):
+def test_invalid_path_characters_are_rejected(name, text):
+    with pytest.raises(ConfigError, match=f"{name} must be valid in a file path"):
         MetricHistory(MetricHistory.Params().Set(**{name: text}))
 
 

@@ -13,7 +13,7 @@ def history(tmp_path):
     return empty_history(tmp_path)
 
 
-def test_lines_are_lingvos_wherever_that_loses_nothing(tmp_path):
+def test_lines_use_lingvos_format_unless_it_loses_precision(tmp_path):
     history = history_in(tmp_path / "new", metric="acc/top1")
     assert history.Read() is None
     for record in [(1, 10), (2, 3e-7), (3, 1 / 3), (4, float("inf"))]:
@@ -25,7 +25,7 @@ def test_lines_are_lingvos_wherever_that_loses_nothing(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.filterwarnings("error")
-def test_files_as_people_save_them(history, encoding):
+def test_common_encodings_and_separators(history, encoding):
     text = 'Step\tValue\r\n\r\n1\t2.5\r\n  2  2 \r\n# note\r\n3,1.5\r\n"4";"1"\r\n3e9 -1\r\n'
     Path(history.hist_file).write_bytes(text.encode(encoding))
     expected = [(1, 2.5), (2, 2), (3, 1.5), (4, 1), (3 * 10**9, -1)]

@@ -8,7 +8,7 @@ from tests.dev_metric.support import FACTORS, FLAT, RECORDS, RULE, dev, evaluato
 from tests.support import build
 
 
-def test_under_xla_a_user_with_a_file_is_told_once_and_refresh_works(tmp_path, tf):
+def test_a_history_file_under_xla_warns_once_and_refresh_works(tmp_path, tf):
     s = dev(tmp_path, window=10).Instantiate()
     read = tf.function(lambda: s.Value() * s.Value(), jit_compile=True)
     with pytest.warns(UserWarning, match="Refresh") as caught:

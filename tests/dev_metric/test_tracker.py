@@ -21,7 +21,7 @@ def test_the_factor_does_not_depend_on_how_often_it_is_read(tmp_path, every):
 
 
 @pytest.mark.parametrize("saved_after", [0, 3, 6])
-def test_nor_on_which_checkpoint_is_restored(tmp_path, saved_after):
+def test_the_factor_does_not_depend_on_which_checkpoint_is_restored(tmp_path, saved_after):
     s = dev(tmp_path, window=10).Instantiate()
     states = [s.SaveState()]
     for record in FLAT:
@@ -32,7 +32,7 @@ def test_nor_on_which_checkpoint_is_restored(tmp_path, saved_after):
     assert resumed(0) == 0.03125  # Five drops.
 
 
-def test_a_checkpoint_without_its_file_goes_on_across_further_restarts(tmp_path, tf):
+def test_a_checkpoint_without_its_file_survives_further_restarts(tmp_path, tf):
     def restart(s, logdir):
         path = tf.train.Checkpoint(lr=s.theta).save(str(tmp_path / "ckpt"))
         resumed = dev(tmp_path / logdir, window=10).Instantiate()
@@ -52,7 +52,7 @@ def test_a_checkpoint_without_its_file_goes_on_across_further_restarts(tmp_path,
     assert float(restart(s, "old").Value()) == 0.25
 
 
-def test_a_replaced_file_decides_and_a_deleted_one_changes_nothing(tmp_path):
+def test_replacing_the_file_changes_the_factor_and_deleting_it_does_not(tmp_path):
     s = dev(tmp_path, window=10).Instantiate()
     for record in FLAT[:3]:
         s.Observe(*record)
@@ -64,7 +64,9 @@ def test_a_replaced_file_decides_and_a_deleted_one_changes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("is_read_in_between", [False, True])
-def test_a_history_that_is_begun_again_gives_what_a_new_process_gets(tmp_path, is_read_in_between):
+def test_a_recreated_history_gives_the_same_factor_as_in_a_new_process(
+    tmp_path, is_read_in_between
+):
     s = dev(tmp_path, window=10).Instantiate()
     for record in FLAT[:3]:
         s.Observe(*record)
@@ -92,18 +94,18 @@ append(*FLAT[1])
 # The thread stops once it has taken new lines from the file, or has locked it to append.
 name = {"read": "consume", "append": "_encoding_of_pieces"}[action]
 original = getattr(lines, name)
-has_stopped, may_go_on = threading.Event(), threading.Event()
+has_stopped, may_continue = threading.Event(), threading.Event()
 def stopping(*args):
     setattr(lines, name, original)
     result = original(*args)
     has_stopped.set()
-    may_go_on.wait()
+    may_continue.wait()
     return result
 setattr(lines, name, stopping)
 if action == "read":
     threading.Thread(target=lambda: s(0)).start()
 else:
-    os.register_at_fork(before=may_go_on.set)
+    os.register_at_fork(before=may_continue.set)
     threading.Thread(target=lambda: append(*FLAT[1])).start()
 has_stopped.wait()
 
@@ -114,13 +116,13 @@ if os.fork() == 0:
     print(before, s(0), flush=True)
     os._exit(0)
 os.wait()
-may_go_on.set()
+may_continue.set()
 """
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("action", ["read", "append"])
-def test_a_child_that_is_forked_while_a_thread_is_at_the_file_works(tmp_path, action):
+def test_forking_while_another_thread_reads_or_appends(tmp_path, action):
     assert python(FORK_DURING, tmp_path, action) == "0.5 0.25\n"
 
 
@@ -136,7 +138,7 @@ def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
     assert new(50) == 0.0625
 
 
-def test_an_unreadable_history_warns_once_and_training_goes_on(tmp_path):
+def test_an_unreadable_history_warns_once_and_training_continues(tmp_path):
     (tmp_path / "eval_dev" / "log_pplx.history.txt").mkdir(parents=True)
     s = dev(tmp_path).Instantiate()
     with warnings.catch_warnings(record=True) as caught:

@@ -20,7 +20,7 @@ def lamb(**settings):
     return rules.Lamb(beta1=0.5, beta2=0.5, epsilon=0, **settings)
 
 
-# At a rate of 1, the step is as long as the weight's norm is taken to be. That norm is 5.
+# At a rate of 1, the update's norm equals the weight's clamped norm. Unclamped, that is 5.
 @pytest.mark.parametrize(
     ("bounds", "length"),
     [
@@ -81,12 +81,14 @@ def test_complex_weights_train_as_in_optax(jax, name, injected):
     if name == "lars":
         # With no decay, which optax counts in the gradient's norm.
         settings = {"trust_coefficient": 0.5, "nesterov": True}
-        unreached = {}
+        inactive_bounds = {}
     else:
         settings = {"weight_decay": 0.1}
-        unreached = {"upper_bound": 100.0, "clip_gradient": 100.0}
+        inactive_bounds = {"upper_bound": 100.0, "clip_gradient": 100.0}
     expected = trained(getattr(optax, name)(0.1, **settings))
-    np.testing.assert_allclose(trained(ours(0.1, **settings, **unreached)), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        trained(ours(0.1, **settings, **inactive_bounds)), expected, rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize("excluded", [False, True])

@@ -26,7 +26,7 @@ PLAN = "schedules:\n  learning_rate: {cls: Constant}\n"
         ("", "optimizer must be set"),
     ],
 )
-def test_refusals(write, text, message):
+def test_invalid_settings_are_rejected(write, text, message):
     with pytest.raises(lingsched.ConfigError, match=re.escape(message)):
         lingsched.load(write(PLAN + text)).Instantiate().require_optimizer()
 

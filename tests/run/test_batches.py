@@ -14,33 +14,33 @@ from lingsched.run import BatchStage
 @given(
     start=st.integers(1, 20),
     increment=st.integers(1, 9),
-    climb=st.integers(0, 40),
+    increase=st.integers(0, 40),
     over=st.integers(1, 900),
     hold=st.integers(1, 300),
     last=st.integers(1, 90),
     length=st.integers(1, 2000),
 )
-def test_batches_agree_with_a_loop(start, increment, climb, over, hold, last, length):
+def test_batches_agree_with_a_loop(start, increment, increase, over, hold, last, length):
     run = Run(
         length=f"{length} examples",
-        batch_size=[{"size": start + climb, "until": f"{over + hold} examples"}, {"size": last}],
+        batch_size=[{"size": start + increase, "until": f"{over + hold} examples"}, {"size": last}],
         batch_ramp={"start": start, "increment": increment, "over": f"{over} examples"},
     )
-    ramp_sizes = list(range(start, start + climb, increment))
+    ramp_sizes = list(range(start, start + increase, increment))
     step = 0
-    seen = 0
-    while seen < length:
-        if ramp_sizes and seen < over:
-            size = ramp_sizes[seen * len(ramp_sizes) // over]
-        elif seen < over + hold:
-            size = start + climb
+    consumed = 0
+    while consumed < length:
+        if ramp_sizes and consumed < over:
+            size = ramp_sizes[consumed * len(ramp_sizes) // over]
+        elif consumed < over + hold:
+            size = start + increase
         else:
             size = last
         assert run.batch_size_at(step) == size
-        assert run.consumed(step, "examples") == seen
-        assert run.step_at(f"{seen + 1} examples") == step + 1
+        assert run.consumed(step, "examples") == consumed
+        assert run.step_at(f"{consumed + 1} examples") == step + 1
         step += 1
-        seen += size
+        consumed += size
     assert run.total_steps == step
 
 
@@ -59,7 +59,7 @@ def test_a_ramp_in_steps_has_stages_of_equal_steps():
 
 
 @pytest.mark.parametrize(
-    ("facts", "message"),
+    ("fields", "message"),
     [
         ({"batch_size": 0}, "batch_size must be above 0"),
         ({"batch_size": 2.5}, "batch_size must be a whole number of examples"),
@@ -83,6 +83,6 @@ def test_a_ramp_in_steps_has_stages_of_equal_steps():
         ({"batch_size": [BatchStage().Set(size=1)] * 2}, "batch_size[0].until belongs to every"),
     ],
 )
-def test_batches_that_make_no_sense_are_refused(facts, message):
+def test_invalid_batch_sizes_are_rejected(fields, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
-        Run(**facts)
+        Run(**fields)

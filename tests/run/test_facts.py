@@ -1,4 +1,4 @@
-"""The facts of a run, and the steps at which it consumes an amount."""
+"""The fields of a `Run`, and the steps at which it consumes an amount."""
 
 import copy
 import pickle
@@ -9,7 +9,7 @@ import pytest
 from lingsched import ConfigError, Run
 from lingsched.errors import UnknownFieldError
 from lingsched.run import BatchStage
-from lingsched.run.facts import Facts
+from lingsched.run.facts import RunKwargs
 
 RUN = Run(length=1000, batch_size=32, tokens_per_example=128, examples_per_epoch=50_000)
 
@@ -37,7 +37,7 @@ def test_an_amount_is_the_first_step_at_which_it_has_been_consumed(amount, step)
 
 
 @pytest.mark.parametrize(
-    ("facts", "amount", "lacking"),
+    ("fields", "amount", "missing"),
     [
         ({}, "2%", "length"),
         ({}, "5 epochs", "examples_per_epoch"),
@@ -47,9 +47,9 @@ def test_an_amount_is_the_first_step_at_which_it_has_been_consumed(amount, step)
         ({"batch_size": "8k tokens"}, "1M examples", "tokens_per_example"),
     ],
 )
-def test_a_missing_fact_is_named(facts, amount, lacking):
-    with pytest.raises(ConfigError, match=f"needs run.{lacking}"):
-        Run(**facts).step_at(amount)
+def test_the_error_names_the_missing_field(fields, amount, missing):
+    with pytest.raises(ConfigError, match=f"needs run.{missing}"):
+        Run(**fields).step_at(amount)
 
 
 def test_whole_epochs_need_no_batch_size():
@@ -57,53 +57,53 @@ def test_whole_epochs_need_no_batch_size():
 
 
 @pytest.mark.parametrize(
-    ("facts", "message"),
+    ("fields", "message"),
     [
         ({"length": "50%"}, "length must be in steps, epochs"),
         ({"length": "0 steps"}, "length must be from 1 to"),
         ({"steps_per_epoch": 1, "examples_per_epoch": 1}, "Remove one"),
     ],
 )
-def test_facts_that_make_no_sense_are_refused(facts, message):
+def test_invalid_fields_are_rejected(fields, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
-        Run(**facts)
+        Run(**fields)
 
 
-def test_runs_with_the_same_facts_are_equal_and_hash_alike():
+def test_runs_with_the_same_fields_are_equal_and_have_equal_hashes():
     run = Run(length="1M examples", batch_size=[{"size": 8, "until": 5}, {"size": 16}])
     stages = [BatchStage().Set(size=8, until=5), BatchStage().Set(size=16)]
-    twins = [
+    copies = [
         Run(batch_size=stages, length="1M examples"),
         Run(**vars(run.params)),
         pickle.loads(pickle.dumps(run)),
     ]
-    for twin in twins:
-        assert twin == run
-        assert hash(twin) == hash(run)
+    for copied in copies:
+        assert copied == run
+        assert hash(copied) == hash(run)
 
 
 @pytest.mark.parametrize(
     "other", [Run(), Run(length=999), Run(length="1k"), Run(length=1000, batch_size=8), 1000]
 )
-def test_runs_whose_facts_are_written_differently_are_unequal(other):
+def test_runs_whose_fields_are_written_differently_are_unequal(other):
     assert Run(length=1000) != other
 
 
-def test_a_misspelt_fact_is_refused():
+def test_a_misspelled_field_is_rejected():
     with pytest.raises(UnknownFieldError, match=r"did you mean: \[length\]"):
         Run(lenght=5)
 
 
-def test_type_checkers_know_the_same_facts_as_the_params():
-    assert list(Facts.__annotations__) == Run.Params().GetKeys()
+def test_the_typed_keywords_match_the_params():
+    assert list(RunKwargs.__annotations__) == Run.Params().GetKeys()
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda run: pickle.loads(pickle.dumps(run))])
-def test_a_copy_counts_alike_even_if_the_callers_stage_has_changed(duplicate):
+def test_a_copy_is_unaffected_by_mutating_the_callers_stage(duplicate):
     first = BatchStage().Set(size=10, until=5)
     run = Run(length="250 examples", batch_size=[first, {"size": 20}])
     first.size = 1
-    twin = duplicate(run)
-    assert twin.total_steps == 5 + 200 // 20
-    assert twin.batch_size_at(4) == 10
-    assert twin.batch_size_at(5) == 20
+    copied = duplicate(run)
+    assert copied.total_steps == 5 + 200 // 20
+    assert copied.batch_size_at(4) == 10
+    assert copied.batch_size_at(5) == 20

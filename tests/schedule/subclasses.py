@@ -1,4 +1,4 @@
-"""Schedules as users write them: in Lingvo's way, in raw JAX, and with a curve."""
+"""Schedules as users write them: Lingvo-style, in raw JAX, and with a curve."""
 
 from lingsched import curves, py_utils, schedule
 from lingsched.hyperparams import field
@@ -9,7 +9,7 @@ RAMP = line((0, 0), (100, 1))
 
 
 class Doubling(schedule.BaseSchedule):
-    """Written in Lingvo's way, with control flow that needs AutoGraph."""
+    """Lingvo-style, with control flow that needs AutoGraph."""
 
     @classmethod
     def Params(cls):
@@ -59,7 +59,7 @@ class Stretched(schedule.Cosine):
 
 
 class Holder(schedule.BaseSchedule):
-    """A parent in Lingvo's way that runs in every framework."""
+    """A Lingvo-style parent that runs in every framework."""
 
     @classmethod
     def Params(cls):

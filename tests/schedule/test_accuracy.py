@@ -19,7 +19,7 @@ every_case = pytest.mark.parametrize(
 
 @functools.cache
 def exact(index, step):
-    """The oracle's value. A case goes by its index, since a dict cannot be a key of the cache."""
+    """The oracle's value. Cases are passed by index, since a dict is not hashable."""
     return float(oracle.value(CASES[index], step))
 
 
@@ -42,9 +42,9 @@ def test_values_are_exact_to_1e_5(index, mode):
 @pytest.mark.parametrize("mode", ["numpy", "tf-eager", "jax-eager", "jax-jit", "torch"])
 @every_case
 def test_the_steps_dtype_makes_no_difference(index, mode):
-    # Each dtype holds every whole number below its limit.
+    # Each dtype represents every integer below its limit.
     limits = {np.int16: 2**15, np.int32: 2**31, np.uint32: 2**32, np.float32: 2**24}
-    # jit compiles anew for each case and dtype, which is slow, so it gets only one.
+    # jit recompiles for each case and dtype, which is slow, so it gets only one.
     dtypes = [np.uint32] if mode == "jax-jit" else list(limits)
     for dtype in dtypes:
         steps = [step for step in steps_for(CASES[index]) if step < limits[dtype]]
@@ -63,7 +63,7 @@ def test_float64_is_honoured(index, mode):
 @every_case
 def test_gradients_are_finite(index, jax):
     s = params(CASES[index]).Instantiate()
-    # One shape for every case, since eager JAX compiles each operation once a shape.
+    # One shape for every case, since eager JAX compiles each operation once per shape.
     steps = np.resize(np.array(steps_for(CASES[index]), np.float32), 256)
     assert np.isfinite(jax.grad(lambda steps: s.value(steps).sum())(steps)).all()
 
@@ -80,7 +80,7 @@ def test_the_gradient_is_the_slope(jax):
 
 @pytest.mark.parametrize("mode", KERNEL_MODES)
 @pytest.mark.parametrize("length", [100, 12_345, 10**6, 2**24 + 1, 10**8 + 7, 2 * 10**9, 5 * 10**9])
-def test_linear_and_cosine_ramps_hold_2e_6_to_their_last_step(length, mode):
+def test_linear_and_cosine_ramps_are_accurate_to_2e_6_up_to_their_last_step(length, mode):
     rng = np.random.default_rng(length)
     ends = [*range(40), *range(length - 40, length + 2)]
     steps = fits(mode, [*ends, *rng.integers(length, size=170).tolist()])

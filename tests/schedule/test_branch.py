@@ -23,19 +23,19 @@ def drop(schedule, at):
     schedule.Observe(at, 2.0)
 
 
-def test_a_batch_size_that_begins_at_the_branch_leaves_the_past_alone():
+def test_a_batch_size_change_at_the_branch_does_not_affect_earlier_steps():
     s = branch(cosine("400 examples"), Run(batch_size=DOUBLED_AT_50), at=50, phases=COOL)
     assert s([50, 60]).tolist() == pytest.approx([0.5, 0.25])
 
 
 @pytest.mark.parametrize("more", [{}, {"original_length": "400 examples"}])
-def test_nor_does_it_shorten_the_run_that_the_original_fills(more):
+def test_a_batch_size_change_at_the_branch_does_not_shorten_the_original_run(more):
     original = spec("WarmupCosineDecay", peak=1)
     run = Run(length="400 examples", batch_size=DOUBLED_AT_50)
     assert branch(original, run, at=50, phases=COOL, **more)(50) == pytest.approx(0.5)
 
 
-def test_a_batch_size_that_was_planned_all_along_counts():
+def test_a_batch_size_change_in_the_original_run_applies():
     # 400 examples take 50 + 25 steps, and the cosine is at a quarter after two thirds of them.
     run = Run(batch_size=DOUBLED_AT_50)
     planned = {"batch_size": DOUBLED_AT_50}
@@ -44,20 +44,20 @@ def test_a_batch_size_that_was_planned_all_along_counts():
     assert branch(cosine("400 examples"), run, at=49, phases=COOL)(25) == pytest.approx(0.75)
 
 
-def test_the_original_has_one_length():
+def test_original_run_and_original_length_conflict():
     with pytest.raises(ConfigError, match="original_run: has a length of its own"):
         branch(constant(1), at=5, phases=COOL, original_length=9, original_run={"length": 9})
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_delay_holds_the_value_and_then_goes_on(mode):
+def test_a_delay_holds_the_value_and_then_resumes(mode):
     s = branch(line((0, 100), (100, 0)), at=40, delay=25)
     steps = [39, 40, 41, 65, 66, 124, 125, 500]
     assert_close(evaluate(s, steps, mode), [61, 60, 60, 60, 59, 1, 0, 0], steps, 1e-6)
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_dev_metric_goes_on_lowering_the_phases(mode):
+def test_dev_metric_drops_also_scale_the_phases(mode):
     original = spec("Product", schedules=[line((0, 8), (100, 0)), PLATEAU])
     s = branch(original, at=50, phases=COOL)
     drop(s, at=30)
@@ -65,7 +65,7 @@ def test_a_dev_metric_goes_on_lowering_the_phases(mode):
     assert_close(evaluate(s, steps, mode), [3, 2, 1, 0], steps, 1e-6)
 
 
-def test_a_rate_that_a_floor_has_caught_does_not_jump():
+def test_a_rate_at_its_floor_does_not_jump():
     floored = spec("CombinedMaximum", schedules=[PLATEAU, constant(0.75)])
     s = branch(floored, at=50, phases=COOL)
     drop(s, at=30)

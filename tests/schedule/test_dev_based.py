@@ -66,7 +66,7 @@ def test_records_that_lingvo_misreads(tmp_path, records, fields, factor, best_st
 
 
 def random_history(rng, rollbacks):
-    """Records with ties, near ties and numbers that are not finite, and a rule for them."""
+    """Records with ties, near ties and non-finite numbers, and a rule for them."""
     pool = [0, 1, -1, 0.5, 0.75, -0.25, 2.0**-30, -(2.0**-30), 2.0**-40, math.nan, math.inf, 3]
     step = -1
     records = []
@@ -87,7 +87,7 @@ def random_history(rng, rollbacks):
 
 @pytest.mark.parametrize("mode", ["python", "tf-eager", "tf-function", "jax-jit"])
 @pytest.mark.parametrize("with_file", [False, True])
-def test_random_histories_whatever_the_reading_and_restarts(tmp_path, mode, with_file):
+def test_random_histories_with_random_reads_and_restarts(tmp_path, mode, with_file):
     for seed in range(12):
         rng = random.Random(seed)
         logdir = tmp_path / str(seed) if with_file else ""
@@ -103,7 +103,7 @@ def test_random_histories_whatever_the_reading_and_restarts(tmp_path, mode, with
             if rng.random() < 0.2:
                 saved.append(pickle.dumps(s))
             if saved and rng.random() < 0.1:
-                # With a file any checkpoint will do. Without one, only the latest state does.
+                # With a file any checkpoint works. Without one, only the latest state does.
                 checkpoint = rng.choice(saved) if with_file else pickle.dumps(s)
                 s = pickle.loads(checkpoint)
                 read = reader(s, mode)
@@ -146,7 +146,7 @@ def test_the_factor_has_the_shape_of_the_step_and_survives_grad(jax, tf):
     assert jax.jit(jax.grad(lambda w: w * s.value(3)))(2.0) == 1
 
 
-def test_an_evaluation_that_has_no_one_taker_is_refused():
+def test_observe_rejects_an_ambiguous_metric_or_an_invalid_step():
     other = dev()
     other.metric_history.metric = "bleu"
     with pytest.raises(ConfigError, match="bleu and eval_dev/log_pplx"):

@@ -29,7 +29,7 @@ def test_a_raw_jax_subclass_is_a_child_under_jit():
     ("cls", "mode"),
     [(Raised, "python"), (Raised, "jax-jit"), (RawJax, "tf-eager"), (RawJax, "numpy")],
 )
-def test_other_backends_refuse_raw_code_by_name(cls, mode):
+def test_other_backends_reject_raw_code_by_name(cls, mode):
     for step in (5, 150):
         with pytest.raises(ConfigError, match=f"{cls.__name__} is written in raw"):
             evaluate(after_100(cls.Params()), [step], mode)
@@ -66,7 +66,7 @@ def test_a_constructor_gets_steps_and_may_write_amounts():
     assert Halved.Params().Instantiate(run).params.total_steps == 500
 
 
-def test_raw_code_that_calls_super_gets_the_error_that_waited(tf):
+def test_raw_code_that_calls_super_gets_the_deferred_error(tf):
     class Plus(schedule.Cosine):
         def Value(self, step=None):
             return super().Value(step) + 1

@@ -31,7 +31,7 @@ def test_all_recorded_values_match(mode):
                 s = params(case["params"], module).Instantiate()
             assert_matches(evaluate(s, case["steps"], mode), case)
             count += len(case["steps"])
-    assert count == 4525  # All the values in the two files, so that none is passed over.
+    assert count == 4525  # All the values in the two files, so that none is skipped.
 
 
 def test_the_oracle_agrees_with_lingvo():

@@ -11,7 +11,7 @@ from tests import oracle
 from tests.cases import NOAM, constant, cosine, line, spec
 from tests.support import FLOAT64_MODES, MODES, assert_close, evaluate, params
 
-# Twelve sizes, so that a framework gathers the numbers of the stretches.
+# Twelve sizes, so that a framework gathers the constants of the stretches.
 RAMP = {"start": 16, "increment": 16, "over": 110}
 RUN = Run(length=3000, batch_size=192, batch_ramp=RAMP, tokens_per_example=2048)
 SIZES = [min(192, 16 * (1 + step // 10)) for step in range(3000)]
@@ -44,7 +44,7 @@ def test_the_child_sees_the_tokens_before_each_update(child, mode):
     assert_close(actual, expected, STEPS, rtol=1e-9 if mode in FLOAT64_MODES else 1e-5)
 
 
-def test_amounts_and_shares_are_not_rounded_to_steps():
+def test_amounts_and_percentages_are_not_rounded_to_steps():
     child = spec("WarmupStableDecay", peak=1, warmup="1001 examples", decay="10%")
     total = EXAMPLES[-1]
     expected = [min(done / 1001, 1, (total - done) / (total / 10)) for done in EXAMPLES]
@@ -52,14 +52,14 @@ def test_amounts_and_shares_are_not_rounded_to_steps():
         assert paced(child, unit)(range(3001)) == pytest.approx(expected, rel=1e-9)
 
 
-def test_as_a_later_part_it_counts_from_its_own_start():
+def test_paced_as_a_later_part_counts_from_its_own_start():
     later = spec("Paced", schedule=line((0, 0), (1000, 1000)), unit="examples")
     s = params(spec("PiecewiseSchedule", boundaries=[15], schedules=[constant(7), later]))
     s = pickle.loads(pickle.dumps(s.Instantiate(run=RUN)))
     assert s([14, 15, 20, 21]) == pytest.approx([7, 0, 5 * 32, 5 * 32 + 48])
 
 
-def test_what_cannot_be_counted_is_refused():
+def test_paced_rejects_amounts_that_it_cannot_convert():
     with pytest.raises(ConfigError, match=r"^unit: counting tokens needs run.batch_size"):
         paced(NOAM, run=None)
     with pytest.raises(ConfigError, match=r"^schedule.limit\[0\] is in steps, and is inside Paced"):
@@ -85,13 +85,13 @@ def test_lint_sees_through_paced():
     assert field == "schedules.learning_rate.schedule.schedules[1].total_steps"
 
 
-def test_an_epoch_that_is_no_whole_number_of_steps_does_not_drift():
+def test_a_fractional_epoch_does_not_drift():
     held = spec("Held", schedule=line((0, 0), (1000, 1000)), every="1 epoch")
     s = params(held).Instantiate(run=Run(batch_size=4, examples_per_epoch=10))
     assert s(range(11)) == pytest.approx([0, 0, 0, 3, 3, 5, 5, 5, 8, 8, 10])
 
 
-def test_the_stairs_of_a_held_warm_up_are_no_jumps():
+def test_lint_reports_no_jump_for_the_stairs_of_a_held_warm_up():
     def found(peak):
         parts = [line((0, 0.1), (50, 1)), cosine(50, first=peak)]
         child = spec("PiecewiseSchedule", boundaries=[50], schedules=parts)

@@ -53,7 +53,7 @@ def test_every_field_of_steps_takes_an_amount(case):
     np.testing.assert_array_equal(p.Instantiate(run=Run(batch_size=8))(steps), plain(steps))
 
 
-def test_rounding_does_not_add_up():
+def test_rounding_errors_do_not_accumulate():
     one_each_epoch = [{"start": epoch, "length": "1 epoch"} for epoch in range(10)]
     s = build(phases(*one_each_epoch), STEADY)
     assert s(np.arange(334)).tolist() == [step * 30 // 1000 for step in range(334)]
@@ -83,7 +83,7 @@ def test_a_later_part_counts_from_its_own_start_and_until_from_the_runs():
     assert changes == [90, 108, 150, 170]
 
 
-def test_an_open_phase_takes_what_the_others_leave():
+def test_a_phase_without_a_length_fills_the_rest_of_the_run():
     s = build(phases({"start": 1}, {"to": 0, "length": "4500 examples"}), GROWING)
     assert s([50, 125, 200]).tolist() == [1, 0.5, 0]
 
@@ -99,7 +99,7 @@ def test_a_phase_may_be_params_and_the_originals_are_untouched():
     assert s.params.Instantiate()(halfway_down) == 0.5
 
 
-def test_a_subclass_in_lingvos_way_passes_the_run_to_its_children():
+def test_a_lingvo_style_subclass_passes_the_run_to_its_children():
     class Wrapper(schedule.BaseSchedule):
         def __init__(self, p):
             super().__init__(p)
@@ -142,7 +142,7 @@ def test_a_subclass_in_lingvos_way_passes_the_run_to_its_children():
     ],
     ids=["no warm-up", "the seam", "tokens", "cooldown", "extension"],
 )
-def test_cases_from_the_field(case, run, expected, mode):
+def test_real_world_cases(case, run, expected, mode):
     steps = list(expected)
     assert_close(evaluate(build(case, run), steps, mode), list(expected.values()), steps, 2e-6)
 
@@ -196,10 +196,10 @@ CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
         (
             phases(UP, {}, {"to": 0}),
             STEADY,
-            "phases[1]: its length and that of phases[2] are both open, and nothing says how they "
-            "share the time from step 34 (1 epoch) until step 334 (10 epochs)",
+            "phases[1]: has no length, and neither has phases[2], so the time from "
+            "step 34 (1 epoch) until step 334 (10 epochs) cannot be divided",
         ),
-        (phases(UP, {}, {"until": 300}), STEADY, "both open"),
+        (phases(UP, {}, {"until": 300}), STEADY, "neither has phases[2]"),
         (phases(UP, {}, {"length": "9.5 epochs"}), STEADY, "phases[1]: has no room"),
         (phases({"start": 1, "length": "100%"}, {"to": 0}), STEADY, "phases[1]: has no room"),
         (phases({**UP, "until": 5}), STEADY, "has both length (1 epoch) and until (5)"),
@@ -217,7 +217,8 @@ CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
         (
             line(("2 epochs", 0), ("1 epoch", 1)),
             STEADY,
-            "(67), got 34. These are steps: start[0] is 2 epochs, limit[0] is 1 epoch",
+            "(67), got 34. These numbers are steps, converted from: "
+            "start[0] is 2 epochs, limit[0] is 1 epoch",
         ),
         (cosine("500 examples", cyclical=True), GROWING, "repeats while the batch size changes"),
         ({**CYCLE, "schedules": [cosine("90 examples")]}, GROWING, "schedules[0].total_steps: rep"),
@@ -229,19 +230,23 @@ CYCLE = spec("CycleSchedule", steps=[50], pass_absolute_step=False)
         (
             spec("Branch", schedule=constant(1), at=5, original_length=9, phases=[{}]),
             Run(length=20, batch_size=9, batch_ramp={"start": 1, "increment": 1, "over": "50%"}),
-            "the new length has moved the past",
+            "would change steps already trained",
         ),
         (spec("Branch", schedule=constant(1), at=5), None, "phases must have at least one entry"),
-        (spec("Branch", schedule=constant(1), at=5, phases=[{}], delay=1), None, "takes the place"),
+        (
+            spec("Branch", schedule=constant(1), at=5, phases=[{}], delay=1),
+            None,
+            "cannot be combined",
+        ),
         (constant(1), {"length": 5}, "run must be a lingsched.Run"),
     ],
 )
-def test_refusals_speak_in_steps_and_the_users_units(case, run, message):
+def test_errors_give_steps_and_the_users_units(case, run, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         build(case, run)
 
 
-def test_a_cycle_may_count_examples_once_the_batch_has_settled():
+def test_a_cycle_may_count_examples_once_the_batch_size_is_constant():
     waves = cosine("400 examples", cyclical=True)
     s = build(spec("PiecewiseSchedule", boundaries=[100], schedules=[constant(0), waves]), GROWING)
     assert s([100, 110, 120]).tolist() == [1, 1, 1]

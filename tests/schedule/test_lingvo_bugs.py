@@ -1,6 +1,6 @@
-"""Where Lingvo is wrong, and we are not.
+"""Regression tests for the bugs in Lingvo's schedules.
 
-Its faults in Params are in tests/hyperparams, and those of its step context in test_py_utils.py.
+Its bugs in Params are in tests/hyperparams, and those of its step context in test_py_utils.py.
 """
 
 import math
@@ -157,7 +157,7 @@ def test_jax_takes_python_ints_of_any_size(jax):
         (spec("Linear", dtype="int32"), "dtype must be float32"),
     ],
 )
-def test_bad_fields_are_refused_by_path(case, message):
+def test_bad_fields_are_rejected_by_path(case, message):
     with pytest.raises(ConfigError) as caught:
         params(case).Instantiate()
     assert str(caught.value).startswith(message)
