@@ -1,8 +1,8 @@
-"""Other libraries' descriptions of a schedule, as Params.
+"""Converts other libraries' schedules to Params.
 
-Each function takes that library's own names, arguments and defaults, and needs none of it
-installed. The Params are those of ordinary schedules, whose value at each step is the rate that the
-original applies. `lingsched.converters.mead` also stands in for mead's scheduler classes.
+Each function takes that library's own names, arguments and defaults, and works without the library
+installed. It returns the Params of an ordinary schedule, whose value at each step is the learning
+rate that the original applies. `lingsched.converters.mead` also replaces mead's scheduler classes.
 """
 
 from lingsched.converters.deepxde import from_deepxde

@@ -1,11 +1,11 @@
-"""DeepXDE's `decay` tuples, which mean something else on each of its backends."""
+"""DeepXDE's `decay` tuples, whose meaning depends on the backend."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lingsched import schedule
 from lingsched.converters import keras, optax, parts, torch
-from lingsched.converters.tables import NonNegative, Params, Positive, Row, Table
+from lingsched.converters.tables import Converter, ConverterTable, NonNegative, Params, Positive
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 
 
@@ -34,7 +34,7 @@ def _paddle(lr: float, gamma: NonNegative) -> Params:
 
 
 _TENSORFLOW = {"inverse time": _inverse_time, "cosine": _cosine}
-_BACKENDS: dict[str, dict[str, Row]] = {
+_BACKENDS: dict[str, dict[str, Converter]] = {
     "jax": {
         "linear": optax.linear_schedule,
         "cosine": optax.cosine_decay_schedule,
@@ -56,13 +56,13 @@ _BACKENDS: dict[str, dict[str, Row]] = {
 
 
 def from_deepxde(lr: float, decay: Sequence[Any] | None, backend: str) -> Params:
-    """Converts the rate of DeepXDE's `Model.compile(..., lr=lr, decay=decay)`.
+    """Converts the learning rate of DeepXDE's `Model.compile(..., lr=lr, decay=decay)`.
 
     Args:
         lr: The initial rate.
         decay: A name and its arguments, such as `("cosine", 1000, 0.1)`. None means no decay.
         backend: `"jax"`, `"paddle"`, `"pytorch"`, `"tensorflow"` or `"tensorflow.compat.v1"`. The
-            same tuple can mean something else on each.
+            same tuple can have a different meaning on each.
 
     Returns:
         The Params of a schedule that gives the same rate at every step.
@@ -75,10 +75,10 @@ def from_deepxde(lr: float, decay: Sequence[Any] | None, backend: str) -> Params
     0.005
     """
     if backend not in _BACKENDS:
-        raise ConfigError(f"is no backend of DeepXDE: {suggest(backend, _BACKENDS)}", "backend")
+        raise ConfigError(f"is not a backend of DeepXDE: {suggest(backend, _BACKENDS)}", "backend")
     if decay is None:
         return optax.from_optax("constant_schedule", value=lr)
-    table = Table(f"DeepXDE {backend}")
+    table = ConverterTable(f"DeepXDE {backend}")
     table.update(_BACKENDS[backend])
     with under("decay"):
         if not isinstance(decay, list | tuple) or not decay:

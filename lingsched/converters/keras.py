@@ -5,19 +5,20 @@ from typing import Any
 
 from lingsched import schedule
 from lingsched.converters import parts
-from lingsched.converters.tables import NonNegative, Params, Positive, Table
+from lingsched.converters.tables import ConverterTable, NonNegative, Params, Positive
+from lingsched.converters.warmup import Warmup, WarmupDecay
 from lingsched.errors import ConfigError, InvalidValueError, brief
 
-KERAS = Table("Keras")
+KERAS = ConverterTable("Keras")
 
-# The packages that have held Keras's own schedules.
+# The packages in which Keras has shipped its built-in schedules.
 _PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
 
 
 def from_keras(name: Any, /, **kwargs: Any) -> Params:
     """Converts `keras.optimizers.schedules.<name>(**kwargs)`.
 
-    Keras keeps the old value on a boundary, so each boundary becomes one step later.
+    Keras keeps the old value on a boundary, so each converted boundary is one step later.
 
     Args:
         name: The name of one of Keras's schedules, such as `"CosineDecay"`; or an instance of one;
@@ -36,23 +37,25 @@ def from_keras(name: Any, /, **kwargs: Any) -> Params:
     """
     if hasattr(name, "get_config"):
         cls = type(name)
-        require_own_class(cls.__name__, cls.__module__)
+        require_builtin_class(cls.__name__, cls.__module__)
         name = {"class_name": cls.__name__, "config": name.get_config()}
     if isinstance(name, Mapping):
         if not isinstance(name.get("config"), Mapping):
             raise InvalidValueError("a serialised schedule, with class_name and config", name)
-        require_own_class(name.get("class_name"), name.get("module"), name.get("registered_name"))
+        require_builtin_class(
+            name.get("class_name"), name.get("module"), name.get("registered_name")
+        )
         name, kwargs = name.get("class_name"), {**name["config"], **kwargs}
-    return KERAS.convert(name, **{k: _unwrapped(v) for k, v in kwargs.items() if k != "name"})
+    return KERAS.convert(name, **{k: _deserialise(v) for k, v in kwargs.items() if k != "name"})
 
 
-def require_own_class(name: object, module: object, registered_name: object = None) -> None:
-    """Raises if a class is a user's, which may have the name of Keras's and another formula."""
+def require_builtin_class(name: object, module: object, registered_name: object = None) -> None:
+    """Raises for a user's class, which may have a built-in's name and a different formula."""
     if module is None:  # Keras 2 wrote neither a module nor a registered name.
-        is_own = registered_name is None
+        is_builtin = registered_name is None
     else:
-        is_own = str(module).partition(".")[0] in _PACKAGES and registered_name in (None, name)
-    if not is_own:
+        is_builtin = str(module).partition(".")[0] in _PACKAGES and registered_name in (None, name)
+    if not is_builtin:
         origin = "" if module is None else f" of the module {brief(module)}"
         raise ConfigError(
             f"{brief(registered_name or name)}{origin} is not one of Keras's own schedules, so its "
@@ -60,14 +63,14 @@ def require_own_class(name: object, module: object, registered_name: object = No
         )
 
 
-def _unwrapped(value: Any) -> Any:
-    """Keras serialises a tuple, an array or a tensor as an object with a `value`."""
+def _deserialise(value: Any) -> Any:
+    """Unwraps a tuple, array or tensor, which Keras serialises as an object with a `value`."""
     if isinstance(value, Mapping) and isinstance(config := value.get("config"), Mapping):
-        return _unwrapped(config.get("value", value["config"]))
-    return list(map(_unwrapped, value)) if isinstance(value, list) else value
+        return _deserialise(config.get("value", value["config"]))
+    return list(map(_deserialise, value)) if isinstance(value, list) else value
 
 
-@KERAS.row
+@KERAS.register
 def ExponentialDecay(
     initial_learning_rate: float,
     decay_steps: Positive,
@@ -77,7 +80,7 @@ def ExponentialDecay(
     return parts.exponential(initial_learning_rate, decay_rate, decay_steps, staircase=staircase)
 
 
-@KERAS.row
+@KERAS.register
 def InverseTimeDecay(
     initial_learning_rate: float,
     decay_steps: Positive,
@@ -87,12 +90,12 @@ def InverseTimeDecay(
     return parts.inverse_time(initial_learning_rate, decay_rate, decay_steps, staircase=staircase)
 
 
-@KERAS.row
+@KERAS.register
 def PiecewiseConstantDecay(boundaries: list[NonNegative], values: list[float]) -> Params:
-    return parts.late_table(boundaries, values)
+    return parts.right_closed_piecewise_constant(boundaries, values)
 
 
-@KERAS.row
+@KERAS.register
 def PolynomialDecay(
     initial_learning_rate: float,
     decay_steps: Positive,
@@ -107,7 +110,7 @@ def PolynomialDecay(
     )
 
 
-@KERAS.row
+@KERAS.register
 def CosineDecay(
     initial_learning_rate: float,
     decay_steps: Positive,
@@ -115,15 +118,16 @@ def CosineDecay(
     warmup_target: float | None = None,
     warmup_steps: NonNegative = 0,
 ) -> Params:
-    peak, steps = initial_learning_rate, 0.0
+    peak = initial_learning_rate if warmup_target is None else warmup_target
+    final = parts.round_float(peak * alpha)
     # Without a target, Keras ignores `warmup_steps`.
-    if warmup_target is not None:
-        peak, steps = warmup_target, warmup_steps
-    decay = parts.cosine(peak, parts.tidy(peak * alpha), decay_steps)
-    return parts.warmed(initial_learning_rate, peak, steps, decay)
+    if warmup_target is None or not warmup_steps:
+        return parts.cosine(peak, final, decay_steps)
+    warmup = Warmup(initial_learning_rate, peak, warmup_steps)
+    return WarmupDecay(warmup, final, warmup_steps, warmup_steps + decay_steps, "cosine").params()
 
 
-@KERAS.row
+@KERAS.register
 def CosineDecayRestarts(
     initial_learning_rate: float,
     first_decay_steps: Positive,
@@ -131,7 +135,7 @@ def CosineDecayRestarts(
     m_mul: NonNegative = 1.0,
     alpha: float = 0.0,
 ) -> Params:
-    peak, final = initial_learning_rate, parts.tidy(initial_learning_rate * alpha)
+    peak, final = initial_learning_rate, parts.round_float(initial_learning_rate * alpha)
     return schedule.CosineRestarts.Params().Set(
         peak=peak, final=final, period=first_decay_steps, growth=t_mul, decay=m_mul
     )

@@ -7,13 +7,21 @@ from typing import Annotated, Any, Literal
 
 from lingsched import schedule
 from lingsched.converters import parts
-from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table
+from lingsched.converters.tables import (
+    ConverterTable,
+    Count,
+    NonNegative,
+    Params,
+    Positive,
+    UnitInterval,
+)
+from lingsched.converters.warmup import Warmup
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
 from lingsched.hyperparams.fields import Kind
 from lingsched.schedule import checks
 
-OPTAX = Table("optax")
+OPTAX = ConverterTable("optax")
 
 
 def from_optax(name: str, /, **kwargs: Any) -> Params:
@@ -45,19 +53,19 @@ def _sorted_scales(value: Any) -> list[tuple[float, float]]:
 _Scales = Annotated[Any, Kind("a mapping or pairs of boundaries and scales", _sorted_scales)]
 
 
-@OPTAX.row
+@OPTAX.register
 def constant_schedule(value: float) -> Params:
     return parts.constant(value)
 
 
-@OPTAX.row
+@OPTAX.register
 def linear_schedule(
     init_value: float, end_value: float, transition_steps: Positive, transition_begin: Count = 0
 ) -> Params:
     return parts.polynomial(init_value, end_value, transition_steps, 1, transition_begin)
 
 
-@OPTAX.row
+@OPTAX.register
 def polynomial_schedule(
     init_value: float,
     end_value: float,
@@ -68,24 +76,24 @@ def polynomial_schedule(
     return parts.polynomial(init_value, end_value, transition_steps, power, transition_begin)
 
 
-@OPTAX.row
+@OPTAX.register
 def piecewise_constant_schedule(init_value: float, boundaries_and_scales: _Scales = None) -> Params:
-    values = parts.compounded(init_value, [scale for _, scale in boundaries_and_scales])
-    return parts.table([step for step, _ in boundaries_and_scales], values)
+    values = parts.cumulative_products(init_value, [scale for _, scale in boundaries_and_scales])
+    return parts.piecewise_constant([step for step, _ in boundaries_and_scales], values)
 
 
-@OPTAX.row
+@OPTAX.register
 def piecewise_interpolate_schedule(
     interpolate_type: Literal["linear", "cosine"],
     init_value: float,
     boundaries_and_scales: _Scales = None,
 ) -> Params:
     steps, scales = zip((0, 1), *boundaries_and_scales, strict=True)
-    points = list(zip(steps, parts.compounded(init_value, scales[1:]), strict=True))
+    points = list(zip(steps, parts.cumulative_products(init_value, scales[1:]), strict=True))
     return schedule.Interpolated.Params().Set(points=points, shape=interpolate_type)
 
 
-@OPTAX.row
+@OPTAX.register
 def exponential_decay(
     init_value: float,
     transition_steps: Positive,
@@ -94,23 +102,23 @@ def exponential_decay(
     staircase: bool = False,
     end_value: float | None = None,
 ) -> Params:
-    more = {"begin": transition_begin, "staircase": staircase, "final": end_value}
-    return parts.exponential(init_value, decay_rate, transition_steps, **more)
+    fields = {"begin": transition_begin, "staircase": staircase, "final": end_value}
+    return parts.exponential(init_value, decay_rate, transition_steps, **fields)
 
 
-@OPTAX.row
+@OPTAX.register
 def cosine_decay_schedule(
     init_value: float, decay_steps: Positive, alpha: float = 0.0, exponent: Positive = 1.0
 ) -> Params:
-    return parts.cosine(init_value, parts.tidy(init_value * alpha), decay_steps, exponent)
+    return parts.cosine(init_value, parts.round_float(init_value * alpha), decay_steps, exponent)
 
 
-@OPTAX.row
+@OPTAX.register
 def linear_onecycle_schedule(
     transition_steps: Positive,
     peak_value: float,
-    pct_start: Share = 0.3,
-    pct_final: Share = 0.85,
+    pct_start: UnitInterval = 0.3,
+    pct_final: UnitInterval = 0.85,
     div_factor: Positive = 25.0,
     final_div_factor: Positive = 1e4,
 ) -> Params:
@@ -123,11 +131,11 @@ def linear_onecycle_schedule(
     return piecewise_interpolate_schedule("linear", peak_value / div_factor, scales.items())
 
 
-@OPTAX.row
+@OPTAX.register
 def cosine_onecycle_schedule(
     transition_steps: Positive,
     peak_value: float,
-    pct_start: Share = 0.3,
+    pct_start: UnitInterval = 0.3,
     div_factor: Positive = 25.0,
     final_div_factor: Positive = 1e4,
 ) -> Params:
@@ -138,7 +146,7 @@ def cosine_onecycle_schedule(
     return piecewise_interpolate_schedule("cosine", peak_value / div_factor, scales.items())
 
 
-@OPTAX.row
+@OPTAX.register
 def warmup_constant_schedule(init_value: float, peak_value: float, warmup_steps: Count) -> Params:
     if warmup_steps == 0 and init_value != peak_value:
         warnings.warn(
@@ -147,10 +155,10 @@ def warmup_constant_schedule(init_value: float, peak_value: float, warmup_steps:
             "optax's run, use constant_schedule.",
             stacklevel=2,
         )
-    return parts.warmed(init_value, peak_value, warmup_steps, parts.constant(peak_value))
+    return Warmup(init_value, peak_value, warmup_steps).params()
 
 
-@OPTAX.row
+@OPTAX.register
 def warmup_cosine_decay_schedule(
     init_value: float,
     peak_value: float,
@@ -162,13 +170,13 @@ def warmup_cosine_decay_schedule(
     if decay_steps <= warmup_steps:
         problem = f"includes the warm-up, so it must be above warmup_steps ({warmup_steps})"
         raise ConfigError(f"{problem}, got {decay_steps}", "decay_steps")
-    # optax holds the end as a share of the peak, so a peak of 0 stays at 0.
+    # optax stores the end value as a fraction of the peak, so a peak of 0 stays at 0.
     final = end_value if peak_value else peak_value
     decay = parts.cosine(peak_value, final, decay_steps - warmup_steps, exponent)
-    return parts.warmed(init_value, peak_value, warmup_steps, decay)
+    return Warmup(init_value, peak_value, warmup_steps).then(decay)
 
 
-@OPTAX.row
+@OPTAX.register
 def warmup_exponential_decay_schedule(
     init_value: float,
     peak_value: float,
@@ -182,27 +190,27 @@ def warmup_exponential_decay_schedule(
     decay = exponential_decay(
         peak_value, transition_steps, decay_rate, transition_begin, staircase, end_value
     )
-    return parts.warmed(init_value, peak_value, warmup_steps, decay)
+    return Warmup(init_value, peak_value, warmup_steps).then(decay)
 
 
-@OPTAX.row
+@OPTAX.register
 def sgdr_schedule(cosine_kwargs: list[dict[str, float]]) -> Params:
     checks.not_empty("cosine_kwargs", cosine_kwargs)
-    waves = []
+    cycles = []
     for index, kwargs in enumerate(cosine_kwargs):
         with under(f"cosine_kwargs[{index}]"):
-            waves.append(OPTAX.convert("warmup_cosine_decay_schedule", **kwargs))
-    return parts.chained([*accumulate(k["decay_steps"] for k in cosine_kwargs[:-1])], waves)
+            cycles.append(OPTAX.convert("warmup_cosine_decay_schedule", **kwargs))
+    return parts.piecewise([*accumulate(k["decay_steps"] for k in cosine_kwargs[:-1])], cycles)
 
 
-@OPTAX.row
+@OPTAX.register
 def join_schedules(schedules: list[Any], boundaries: list[Count]) -> Params:
     checks.in_order("boundaries", boundaries)
     checks.paired("schedules", schedules, "boundaries", boundaries, extra=1)
-    # A part with no steps, such as a warm-up of 0, is left out.
-    reached = {start: index for index, start in enumerate([0, *boundaries])}
+    # Skip a part with no steps, such as an empty warm-up: the last part at each start wins.
+    index_by_start = {start: index for index, start in enumerate([0, *boundaries])}
     children = []
-    for index in reached.values():
+    for index in index_by_start.values():
         with under(f"schedules[{index}]"):
-            children.append(OPTAX.nested(schedules[index]))
-    return parts.chained([*reached][1:], children)
+            children.append(OPTAX.convert_spec(schedules[index]))
+    return parts.piecewise([*index_by_start][1:], children)

@@ -1,32 +1,73 @@
-"""PyTorch's schedulers. Each row's first argument is the optimizer's rate."""
+"""PyTorch's schedulers, by name or as objects. PyTorch is never imported.
+
+Each converter takes the optimizer's `lr` first. After the converters come the checks for lengths
+at which PyTorch departs from its own formula, and the code that reads a scheduler object.
+"""
 
 import math
+import warnings
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lingsched import schedule
-from lingsched.converters import parts, torch_lengths, torch_live
-from lingsched.converters.tables import Count, NonNegative, Params, Positive, Share, Table, bind
-from lingsched.converters.torch_live import Call
-from lingsched.errors import ConfigError, under
+from lingsched.converters import parts
+from lingsched.converters.tables import (
+    ConverterTable,
+    Count,
+    NonNegative,
+    Params,
+    Positive,
+    UnitInterval,
+    bind_arguments,
+)
+from lingsched.converters.warmup import Warmup
+from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.schedule import checks
 
-TORCH = Table("PyTorch")
+TORCH = ConverterTable("PyTorch")
 
-# These multiply the group's last rate by a factor. Only they have a plain meaning in a chain.
-_MULTIPLYING = ("StepLR", "MultiStepLR", "ConstantLR", "LinearLR", "ExponentialLR", "PolynomialLR")
-# These work from the group's last rate, and not from the one that they were built with.
-_RECURSIVE = (*_MULTIPLYING, "CosineAnnealingLR")
-# These hold other schedulers.
-_HOLDING = ("SequentialLR", "ChainedScheduler")
+# These multiply the group's previous rate by a factor, so a chain of them is a product.
+_MULTIPLICATIVE = (
+    "StepLR",
+    "MultiStepLR",
+    "ConstantLR",
+    "LinearLR",
+    "ExponentialLR",
+    "PolynomialLR",
+)
+# These compute each rate from the group's previous rate, not from its initial rate.
+_RECURSIVE = (*_MULTIPLICATIVE, "CosineAnnealingLR")
+# These contain other schedulers.
+_CONTAINERS = ("SequentialLR", "ChainedScheduler")
+# These store each argument as an attribute of the same name.
+_ATTRIBUTES = {
+    "StepLR": ("step_size", "gamma"),
+    "ConstantLR": ("factor", "total_iters"),
+    "LinearLR": ("start_factor", "end_factor", "total_iters"),
+    "ExponentialLR": ("gamma",),
+    "PolynomialLR": ("total_iters", "power"),
+    "CosineAnnealingLR": ("T_max", "eta_min"),
+    "CosineAnnealingWarmRestarts": ("T_0", "T_mult", "eta_min"),
+}
+# A length such as `0.1 * 30` is whole up to rounding error, and leaves less than this fraction of
+# the rate.
+_NEGLIGIBLE_FRACTION = 1e-12
+
+
+class _Call(NamedTuple):
+    """The constructor call that builds a scheduler, for one parameter group."""
+
+    name: str
+    lr: float
+    kwargs: dict[str, Any]
 
 
 def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
     """Converts `torch.optim.lr_scheduler.<name>(optimizer, **kwargs)`, stepped once per update.
 
-    Only the rate is converted: `CyclicLR` and `OneCycleLR` also move the momentum.
+    Only the rate is converted: `CyclicLR` and `OneCycleLR` also schedule the momentum.
 
     Args:
         name: The name of one of PyTorch's schedulers, such as `"CosineAnnealingLR"`; or an
@@ -42,78 +83,40 @@ def from_torch(name: Any, /, lr: float | None = None, **kwargs: Any) -> Params:
 
     Raises:
         ConfigError: The name is unknown; an argument is missing, unknown or out of range; a
-            fractional length takes PyTorch off its formula; or `last_epoch` is not -1.
+            fractional length makes PyTorch depart from its formula; or `last_epoch` is not -1.
 
     >>> from_torch("StepLR", lr=0.1, step_size=30, gamma=0.5).Instantiate()(30)
     0.05
     """
     if not isinstance(name, str):
         group = kwargs.pop("group", None)
-        torch_live.class_name(name)
+        _class_name(name)  # Refuses anything but PyTorch's own classes.
         if lr is not None or kwargs:
             raise ConfigError("A scheduler object has its own arguments. Give at most group=...")
-        return _from_instance(name, group)
+        return _convert_instance(name, group)
     if kwargs.pop("last_epoch", -1) != -1:
-        raise ConfigError("is no part of a schedule. Give it to the Scheduler", "last_epoch")
+        raise ConfigError("is not part of a schedule. Pass it to the Scheduler", "last_epoch")
     return convert(name, lr, **kwargs)
 
 
 def convert(name: str, lr: float | None, /, **kwargs: Any) -> Params:
-    """The Params of a scheduler that runs by itself, from the first step on."""
+    """Converts a standalone scheduler, which is not inside a sequence or a chain."""
     params = TORCH.convert(name, lr, **kwargs)
-    call = _call(name, lr, kwargs)
-    torch_lengths.refuse_fraction(call)
-    torch_lengths.warn_if_stuck(call)
+    call = _bind_call(name, lr, kwargs)
+    _refuse_fractional_length(call)
+    _warn_if_stuck(call)
     return params
 
 
-def _call(name: str, lr: float | None, kwargs: dict[str, Any]) -> Call:
-    """A call with all of its defaults, and each argument in its own type."""
-    arguments = bind(TORCH[name], name, [lr], kwargs)
-    return Call(name, arguments.pop("lr"), arguments)
-
-
-def _from_instance(scheduler: Any, group: int | None) -> Params:
-    indices = torch_live.group_indices(scheduler, group)
-    first, *others = (_of_group(scheduler, index) for index in indices)
-    if any(other != first for other in others):
-        problem = "must say which parameter group to convert, since their rates differ: group=0"
-        raise ConfigError(problem, "group")
-    start = float(first.Instantiate()(0))
-    for index in indices:
-        # A stuck scheduler starts at another rate by itself, and has had its own warning.
-        if not any(map(torch_lengths.is_stuck, _opening_calls(scheduler, index))):
-            torch_live.warn_unless_it_starts_at(start, scheduler, index)
-    return first
-
-
-def _opening_calls(scheduler: Any, group: int) -> list[Call]:
-    """The calls for the schedulers that have a say in step 0."""
-    name = torch_live.class_name(scheduler)
-    if name == "SequentialLR":
-        opening = [scheduler._schedulers[bisect_right(scheduler._milestones, 0)]]
-    elif name == "ChainedScheduler":
-        opening = scheduler._schedulers
-    else:
-        opening = [scheduler]
-    return [torch_live.call_for(part, group) for part in opening]
-
-
-def _of_group(scheduler: Any, group: int) -> Params:
-    name = torch_live.class_name(scheduler)
-    if name not in _HOLDING:
-        call = torch_live.call_for(scheduler, group)
-        return convert(name, call.lr, **call.kwargs)
-    calls = [torch_live.call_for(part, group) for part in scheduler._schedulers]
-    if name == "SequentialLR":
-        return _in_sequence(calls, scheduler._milestones, torch_live.initial_rate(scheduler, group))
-    specs = [{"name": call.name, "kwargs": call.kwargs} for call in calls]
-    return TORCH.convert(name, calls[0].lr, specs)
+def _bind_call(name: str, lr: float | None, kwargs: dict[str, Any]) -> _Call:
+    """Returns the call with its arguments validated and its defaults filled in."""
+    arguments = bind_arguments(TORCH[name], name, [lr], kwargs)
+    return _Call(name, arguments.pop("lr"), arguments)
 
 
 @dataclass(frozen=True)
 class _Times:
-    """`lr * function(step)`. Unlike a closure, it equals another with the same two."""
+    """`lr * function(step)`. Unlike a closure, it compares by value and can be pickled."""
 
     lr: float
     function: Callable[[Any], float]
@@ -122,58 +125,63 @@ class _Times:
         return self.lr * self.function(step)
 
 
-@TORCH.row
+@TORCH.register
 def LambdaLR(lr: float, lr_lambda: Callable[[Any], float]) -> Params:
     return parts.Function.Params().Set(function=_Times(lr, lr_lambda))
 
 
-@TORCH.row
+@TORCH.register
 def StepLR(lr: float, step_size: Positive, gamma: NonNegative = 0.1) -> Params:
     return parts.exponential(lr, gamma, step_size, staircase=True)
 
 
-@TORCH.row
+@TORCH.register
 def MultiStepLR(lr: float, milestones: list[Count], gamma: NonNegative = 0.1) -> Params:
-    return parts.table(sorted(milestones), parts.compounded(lr, [gamma] * len(milestones)))
+    return parts.piecewise_constant(
+        sorted(milestones), parts.cumulative_products(lr, [gamma] * len(milestones))
+    )
 
 
-@TORCH.row
-def ConstantLR(lr: float, factor: Share = 1 / 3, total_iters: Count = 5) -> Params:
-    return parts.table([total_iters], [parts.tidy(lr * factor), lr])
+@TORCH.register
+def ConstantLR(lr: float, factor: UnitInterval = 1 / 3, total_iters: Count = 5) -> Params:
+    return parts.piecewise_constant([total_iters], [parts.round_float(lr * factor), lr])
 
 
-@TORCH.row
+@TORCH.register
 def LinearLR(
-    lr: float, start_factor: Share = 1 / 3, end_factor: Share = 1.0, total_iters: Count = 5
+    lr: float,
+    start_factor: UnitInterval = 1 / 3,
+    end_factor: UnitInterval = 1.0,
+    total_iters: Count = 5,
 ) -> Params:
-    first = parts.tidy(lr * start_factor)
-    last = parts.tidy(lr * end_factor)
-    return parts.warmed(first, last, total_iters, parts.constant(last))
+    first = parts.round_float(lr * start_factor)
+    last = parts.round_float(lr * end_factor)
+    return Warmup(first, last, total_iters).params()
 
 
-@TORCH.row
+@TORCH.register
 def ExponentialLR(lr: float, gamma: NonNegative) -> Params:
     return parts.exponential(lr, gamma)
 
 
-@TORCH.row
+@TORCH.register
 def PolynomialLR(lr: float, total_iters: Positive = 5, power: Positive = 1.0) -> Params:
     return parts.polynomial(lr, 0.0, total_iters, power)
 
 
-@TORCH.row
+@TORCH.register
 def CosineAnnealingLR(lr: float, T_max: Positive, eta_min: float = 0.0) -> Params:
-    return parts.swinging(lr, eta_min, T_max)
+    return parts.periodic_cosine(lr, eta_min, T_max)
 
 
-@TORCH.row
+@TORCH.register
 def CosineAnnealingWarmRestarts(
     lr: float, T_0: Positive, T_mult: Positive = 1, eta_min: float = 0.0
 ) -> Params:
     return schedule.CosineRestarts.Params().Set(peak=lr, final=eta_min, period=T_0, growth=T_mult)
 
 
-@TORCH.row
+@TORCH.register
 def CyclicLR(
     lr: float | None,
     base_lr: float,
@@ -203,14 +211,14 @@ def CyclicLR(
     return schedule.Sum.Params().Set(schedules=[parts.constant(base_lr), scaled])
 
 
-@TORCH.row
+@TORCH.register
 def OneCycleLR(
     lr: float | None,
     max_lr: float,
     total_steps: Positive | None = None,
     epochs: Positive | None = None,
     steps_per_epoch: Positive | None = None,
-    pct_start: Share = 0.3,
+    pct_start: UnitInterval = 0.3,
     anneal_strategy: Literal["cos", "linear"] = "cos",
     cycle_momentum: bool = True,
     base_momentum: float = 0.85,
@@ -225,24 +233,24 @@ def OneCycleLR(
         steps = epochs * steps_per_epoch
     else:
         raise ConfigError("must be set, or else both epochs and steps_per_epoch", "total_steps")
-    first = parts.tidy(max_lr / div_factor)
-    turn = parts.tidy(pct_start * steps) - 1
+    first = parts.round_float(max_lr / div_factor)
+    peak_step = parts.round_float(pct_start * steps) - 1
     points: list[tuple[float, float]] = []
-    if turn > 0:
+    if peak_step > 0:
         points.append((0, first))
-    # A rise of less than a step ends before step 0, and the second phase ends earlier still.
-    if turn >= 0 or not three_phase:
-        points.append((turn, max_lr))
+    # A rise shorter than one step peaks before step 0, and a second phase ends earlier still.
+    if peak_step >= 0 or not three_phase:
+        points.append((peak_step, max_lr))
     if three_phase:
-        points.append((2 * turn, first))
+        points.append((2 * peak_step, first))
     # With `pct_start=1` the rise takes every step, and leaves none for the fall.
-    if turn < steps - 1 or three_phase:
-        points.append((steps - 1, parts.tidy(first / final_div_factor)))
+    if peak_step < steps - 1 or three_phase:
+        points.append((steps - 1, parts.round_float(first / final_div_factor)))
     shape = "cosine" if anneal_strategy == "cos" else "linear"
     return schedule.Interpolated.Params().Set(points=points, shape=shape)
 
 
-@TORCH.row
+@TORCH.register
 def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> Params:
     checks.in_order("milestones", milestones)
     checks.paired("schedulers", schedulers, "milestones", milestones, extra=1)
@@ -252,25 +260,25 @@ def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> P
     calls = []
     for index, spec in enumerate(schedulers):
         with under(f"schedulers[{index}]"):
-            TORCH.nested(spec, lr)
+            TORCH.convert_spec(spec, lr)
             name = spec["name"]
-            if name in _HOLDING:
+            if name in _CONTAINERS:
                 raise ConfigError(
                     f"is a {name}, which is not converted inside a SequentialLR: PyTorch steps it "
                     "once too often at the start, and fails on a later one. Convert the parts, and "
                     "join them with schedule.Piecewise"
                 )
-        kwargs = _call(name, lr, spec.get("kwargs", {})).kwargs
+        kwargs = _bind_call(name, lr, spec.get("kwargs", {})).kwargs
         if name == "OneCycleLR":
-            initial = parts.tidy(kwargs["max_lr"] / kwargs["div_factor"])
+            initial = parts.round_float(kwargs["max_lr"] / kwargs["div_factor"])
         elif initial is None:
             initial = kwargs["base_lr"] if name == "CyclicLR" else lr
-        calls.append(Call(name, initial, kwargs))
-    _require_one_kind_of_cycle(calls)
-    return _in_sequence(calls, milestones, calls[-1].lr)
+        calls.append(_Call(name, initial, kwargs))
+    _require_same_one_cycle_rates(calls)
+    return _convert_sequence(calls, milestones, calls[-1].lr)
 
 
-def _require_one_kind_of_cycle(calls: list[Call]) -> None:
+def _require_same_one_cycle_rates(calls: list[_Call]) -> None:
     names = ("max_lr", "div_factor", "final_div_factor")
     cycles = [call.kwargs for call in calls if call.name == "OneCycleLR"]
     if len({tuple(cycle[name] for name in names) for cycle in cycles}) > 1:
@@ -281,8 +289,8 @@ def _require_one_kind_of_cycle(calls: list[Call]) -> None:
         )
 
 
-def _in_sequence(calls: list[Call], milestones: list[int], initial_lr: float) -> Params:
-    """`SequentialLR` puts the group back on `initial_lr`, and the first part goes on from it."""
+def _convert_sequence(calls: list[_Call], milestones: list[int], initial_lr: float) -> Params:
+    """`SequentialLR` resets the group to `initial_lr`, from which its first part continues."""
     first = bisect_right(milestones, 0)
     calls = list(calls)
     call = calls[first]
@@ -300,25 +308,203 @@ def _in_sequence(calls: list[Call], milestones: list[int], initial_lr: float) ->
     for index, (part, start, end) in enumerate(zip(calls, [0, *milestones], ends, strict=True)):
         with under(f"schedulers[{index}]"):
             children.append(TORCH.convert(part.name, part.lr, **part.kwargs))
-            torch_lengths.refuse_fraction(part, end - start)
+            _refuse_fractional_length(part, end - start)
     # PyTorch starts any later part from its closed form, which does not get stuck.
-    torch_lengths.warn_if_stuck(calls[first])
-    return parts.chained(milestones, children)
+    _warn_if_stuck(calls[first])
+    return parts.piecewise(milestones, children)
 
 
-@TORCH.row
+@TORCH.register
 def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
     checks.not_empty("schedulers", schedulers)
     factors: list[Params] = []
     for index, spec in enumerate(schedulers):
         with under(f"schedulers[{index}]"):
-            factors.append(TORCH.nested(spec, 1.0 if factors else lr))
-            if spec["name"] not in _MULTIPLYING:
+            factors.append(TORCH.convert_spec(spec, 1.0 if factors else lr))
+            if spec["name"] not in _MULTIPLICATIVE:
                 raise ConfigError(
                     f"{spec['name']} does not just multiply the rate, so a chain with it is not "
-                    f"converted. These are: {', '.join(_MULTIPLYING)}"
+                    f"converted. These do: {', '.join(_MULTIPLICATIVE)}"
                 )
-            call = _call(spec["name"], lr, spec.get("kwargs", {}))
-            torch_lengths.refuse_fraction(call)
-            torch_lengths.warn_if_stuck(call)
+            call = _bind_call(spec["name"], lr, spec.get("kwargs", {}))
+            _refuse_fractional_length(call)
+            _warn_if_stuck(call)
     return schedule.Product.Params().Set(schedules=factors)
+
+
+# A recursive scheduler misses an end that falls on no later step: a fractional length, or 0.
+
+
+def _refuse_fractional_length(call: _Call, steps: float = math.inf) -> None:
+    """Raises if a fractional length makes PyTorch depart from its formula within `steps`."""
+    if call.name == "StepLR":
+        name = "step_size"
+        length = call.kwargs[name]
+        differs = length % 1 != 0 and call.kwargs["gamma"] != 1
+        effect = "decays only on the steps that are exact multiples of it"
+    elif call.name == "PolynomialLR":
+        name = "total_iters"
+        length = call.kwargs[name]
+        differs = (length % 1 / length) ** call.kwargs["power"] > _NEGLIGIBLE_FRACTION
+        effect = "stops on the last whole step, and never reaches 0"
+    else:
+        return
+    if differs and steps > math.ceil(length):
+        raise ConfigError(
+            f"must be a whole number, got {length}: PyTorch's {call.name} {effect}. Round it", name
+        )
+
+
+def _is_stuck(call: _Call) -> bool:
+    """Whether `total_iters=0` makes PyTorch apply the start factor and never undo it."""
+    if call.name not in ("ConstantLR", "LinearLR") or call.kwargs["total_iters"] != 0:
+        return False
+    first, last = _endpoint_factors(call)
+    return first != last
+
+
+def _warn_if_stuck(call: _Call) -> None:
+    """Warns if PyTorch keeps the start factor for ever, which the conversion does not."""
+    if _is_stuck(call):
+        first, last = _endpoint_factors(call)
+        warnings.warn(
+            f"With total_iters=0, PyTorch's {call.name} never leaves its first factor: it holds a "
+            f"rate of {call.lr:g} at {call.lr * first:g}. It is converted as having no warm-up, "
+            f"which gives {call.lr * last:g}. To repeat PyTorch's run, scale the rate yourself.",
+            stacklevel=2,
+        )
+
+
+def _endpoint_factors(call: _Call) -> tuple[float, float]:
+    """Returns the start and end factors of a `ConstantLR` or a `LinearLR`."""
+    if call.name == "ConstantLR":
+        return call.kwargs["factor"], 1.0
+    return call.kwargs["start_factor"], call.kwargs["end_factor"]
+
+
+# Reading the arguments back out of a scheduler object.
+
+
+def _convert_instance(scheduler: Any, group: int | None) -> Params:
+    indices = range(len(scheduler.optimizer.param_groups))
+    if group is not None:
+        if group not in indices:
+            with under("group"):
+                raise InvalidValueError(f"from 0 to {len(indices) - 1}", group)
+        indices = range(group, group + 1)
+    first, *others = (_convert_group(scheduler, index) for index in indices)
+    if any(other != first for other in others):
+        problem = "must say which parameter group to convert, since their rates differ: group=0"
+        raise ConfigError(problem, "group")
+    start = float(first.Instantiate()(0))
+    for index in indices:
+        # A stuck scheduler is known to start at a different rate, and has warned already.
+        if not any(map(_is_stuck, _calls_at_step_0(scheduler, index))):
+            _warn_on_initial_lr_mismatch(start, scheduler, index)
+    return first
+
+
+def _calls_at_step_0(scheduler: Any, group: int) -> list[_Call]:
+    """Returns the calls of the schedulers that affect step 0."""
+    name = _class_name(scheduler)
+    if name == "SequentialLR":
+        active = [scheduler._schedulers[bisect_right(scheduler._milestones, 0)]]
+    elif name == "ChainedScheduler":
+        active = scheduler._schedulers
+    else:
+        active = [scheduler]
+    return [_recover_call(part, group) for part in active]
+
+
+def _convert_group(scheduler: Any, group: int) -> Params:
+    name = _class_name(scheduler)
+    if name not in _CONTAINERS:
+        call = _recover_call(scheduler, group)
+        return convert(name, call.lr, **call.kwargs)
+    calls = [_recover_call(part, group) for part in scheduler._schedulers]
+    if name == "SequentialLR":
+        # A `OneCycleLR` that was built later may have replaced the group's `initial_lr`.
+        initial_lr = float(scheduler.optimizer.param_groups[group]["initial_lr"])
+        return _convert_sequence(calls, scheduler._milestones, initial_lr)
+    specs = [{"name": call.name, "kwargs": call.kwargs} for call in calls]
+    return TORCH.convert(name, calls[0].lr, specs)
+
+
+def _class_name(scheduler: Any) -> str:
+    """Returns the name of a scheduler's class, which must be built into PyTorch."""
+    cls = type(scheduler)
+    if not hasattr(scheduler, "optimizer"):
+        raise InvalidValueError("one of PyTorch's schedulers, or the name of one", scheduler)
+    if cls.__module__ != "torch.optim.lr_scheduler":
+        raise ConfigError(
+            f"{cls.__name__} is not one of PyTorch's own schedulers, so its formula is unknown. "
+            "Log its rates, and `lingsched infer LOG` makes a plan of them"
+        )
+    return str(cls.__name__)
+
+
+def _warn_on_initial_lr_mismatch(rate: float, scheduler: Any, group: int) -> None:
+    """Warns if a scheduler has not stepped yet, and its group's rate differs from `rate`."""
+    # A `ChainedScheduler` has no step counter of its own.
+    counter = scheduler if hasattr(scheduler, "last_epoch") else scheduler._schedulers[0]
+    actual = float(scheduler.optimizer.param_groups[group]["lr"])
+    # The rate may be a float32 tensor.
+    if counter.last_epoch == 0 and not math.isclose(actual, rate, rel_tol=1e-6):
+        warnings.warn(
+            f"This {_class_name(scheduler)} is converted to start at {rate:g}, but its optimizer "
+            f"is at {actual:g}: another scheduler or an assignment has changed the rate. Convert "
+            "the SequentialLR or ChainedScheduler that holds them all, or use a fresh optimizer.",
+            stacklevel=4,
+        )
+
+
+def _recover_call(scheduler: Any, group: int) -> _Call:
+    """Returns the call that built a scheduler, which must not contain other schedulers."""
+    name = _class_name(scheduler)
+    if name in _ATTRIBUTES:
+        kwargs = {attribute: getattr(scheduler, attribute) for attribute in _ATTRIBUTES[name]}
+    elif name == "MultiStepLR":
+        kwargs = {"milestones": sorted(scheduler.milestones.elements()), "gamma": scheduler.gamma}
+    elif name == "LambdaLR":
+        kwargs = {"lr_lambda": scheduler.lr_lambdas[group]}
+    elif name == "CyclicLR":
+        kwargs = _cyclic_kwargs(scheduler, group)
+    elif name == "OneCycleLR":
+        kwargs = _one_cycle_kwargs(scheduler, scheduler.optimizer.param_groups[group])
+    elif name == "ReduceLROnPlateau":
+        raise ConfigError(f"{name} follows a metric, and is not converted. Use schedule.DevBased")
+    else:
+        raise ConfigError(f"{name} is not converted here. Log its rates for `lingsched infer LOG`")
+    return _Call(name, float(scheduler.base_lrs[group]), kwargs)
+
+
+def _cyclic_kwargs(scheduler: Any, group: int) -> dict[str, Any]:
+    # Rounded, since the scheduler keeps only the sum of the two lengths and their ratio.
+    up = round(scheduler.total_size * scheduler.step_ratio, 6)
+    return {
+        "base_lr": float(scheduler.base_lrs[group]),
+        "max_lr": float(scheduler.max_lrs[group]),
+        "step_size_up": up,
+        "step_size_down": scheduler.total_size - up,
+        "mode": scheduler.mode,
+        "gamma": scheduler.gamma,
+        "scale_fn": scheduler._scale_fn_custom,
+        "scale_mode": scheduler.scale_mode,
+    }
+
+
+def _one_cycle_kwargs(scheduler: Any, group: dict[str, Any]) -> dict[str, Any]:
+    """`OneCycleLR` stores its rates in the parameter group, and `pct_start` as a step."""
+    phases = scheduler._schedule_phases
+    first, peak, last = (float(group[key]) for key in ("initial_lr", "max_lr", "min_lr"))
+    if first <= 0 or last <= 0:
+        raise ConfigError("OneCycleLR must begin and end on a rate above 0")
+    return {
+        "max_lr": peak,
+        "total_steps": scheduler.total_steps,
+        "pct_start": (phases[0]["end_step"] + 1) / scheduler.total_steps,
+        "anneal_strategy": scheduler._anneal_func_type,
+        "div_factor": peak / first,
+        "final_div_factor": first / last,
+        "three_phase": len(phases) == 3,
+    }

@@ -22,16 +22,16 @@ class Draw(random.Random):
     def rate(self):
         return 10 ** self.uniform(-4, 0)
 
-    def steps(self, least=1):
-        return self.randint(least, 40)
+    def steps(self, minimum=1):
+        return self.randint(minimum, 40)
 
-    def share(self):
+    def fraction(self):
         return self.uniform(0.05, 0.95)
 
     def flag(self):
         return self.random() < 0.5
 
-    def edges(self, count=3):
+    def boundaries(self, count=3):
         return sorted(self.sample(range(100), count))
 
     def some(self, **optional):
@@ -65,7 +65,7 @@ def scales(draw):
     return {
         "init_value": draw.rate(),
         # In reverse, since optax takes the boundaries in any order.
-        "boundaries_and_scales": {step: draw.share() for step in reversed(draw.edges())},
+        "boundaries_and_scales": {step: draw.fraction() for step in reversed(draw.boundaries())},
     }
 
 
@@ -93,7 +93,7 @@ OPTAX = {
     "exponential_decay": lambda draw: {"init_value": draw.rate()} | exponential(draw),
     "cosine_decay_schedule": lambda draw: (
         {"init_value": draw.rate(), "decay_steps": draw.steps()}
-        | draw.some(alpha=draw.share(), exponent=1.5)
+        | draw.some(alpha=draw.fraction(), exponent=1.5)
     ),
     "linear_onecycle_schedule": one_cycle,
     "cosine_onecycle_schedule": one_cycle,
@@ -119,14 +119,14 @@ def test_optax(name, jax):
 
 
 def decay(draw):
-    return {"decay_steps": draw.steps(), "decay_rate": draw.share()} | draw.some(staircase=True)
+    return {"decay_steps": draw.steps(), "decay_rate": draw.fraction()} | draw.some(staircase=True)
 
 
 KERAS = {
     "ExponentialDecay": decay,
     "InverseTimeDecay": decay,
     "PiecewiseConstantDecay": lambda draw: {
-        "boundaries": draw.edges(),
+        "boundaries": draw.boundaries(),
         "values": [np.float64(draw.rate()) for _ in range(4)],
     },
     "PolynomialDecay": lambda draw: (
@@ -162,14 +162,22 @@ def test_keras(name, tf):
         assert_same(c.from_keras(serialised), expected, kwargs)
 
 
+def test_a_keras_warm_up_shorter_than_one_step(tf):
+    kwargs = {"initial_learning_rate": 0.125, "decay_steps": 20, "alpha": 0.125}
+    kwargs |= {"warmup_target": 1.0, "warmup_steps": 0.5}
+    theirs = pytest.importorskip("keras").optimizers.schedules.CosineDecay(**kwargs)
+    expected = [float(theirs(step)) for step in STEPS[:30]]
+    assert_same(c.from_keras("CosineDecay", **kwargs), expected, kwargs)
+
+
 TORCH = {
-    "StepLR": lambda draw: {"step_size": draw.steps()} | draw.some(gamma=draw.share()),
+    "StepLR": lambda draw: {"step_size": draw.steps()} | draw.some(gamma=draw.fraction()),
     "MultiStepLR": lambda draw: (
-        {"milestones": draw.choices(range(50), k=4)} | draw.some(gamma=draw.share())
+        {"milestones": draw.choices(range(50), k=4)} | draw.some(gamma=draw.fraction())
     ),
-    "ConstantLR": lambda draw: draw.some(factor=draw.share(), total_iters=draw.steps()),
+    "ConstantLR": lambda draw: draw.some(factor=draw.fraction(), total_iters=draw.steps()),
     "LinearLR": lambda draw: draw.some(
-        start_factor=draw.share(), end_factor=draw.share(), total_iters=draw.steps()
+        start_factor=draw.fraction(), end_factor=draw.fraction(), total_iters=draw.steps()
     ),
     "ExponentialLR": lambda draw: {"gamma": draw.uniform(0.9, 1.05)},
     "PolynomialLR": lambda draw: draw.some(total_iters=draw.steps(), power=draw.uniform(0.3, 3)),
@@ -194,10 +202,10 @@ TORCH = {
 }
 
 
-def applied(make_scheduler, lr):
+def applied_rates(make_scheduler, lr):
     """The rate that a PyTorch optimizer has at each step, and the scheduler that gave them."""
     torch = pytest.importorskip("torch")
-    # The cyclic schedulers also move a momentum.
+    # The cyclic schedulers also schedule the momentum.
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=lr, momentum=0.9)
     scheduler = make_scheduler(optimizer)
     rates = []
@@ -216,7 +224,7 @@ def test_pytorch(name, torch):
     for _ in range(3 * DRAWS):
         lr = draw.rate()
         kwargs = TORCH[name](draw)
-        expected, scheduler = applied(functools.partial(cls, **kwargs), lr)
+        expected, scheduler = applied_rates(functools.partial(cls, **kwargs), lr)
         assert_same(c.from_torch(name, lr, **kwargs), expected, kwargs)
         assert_same(c.from_torch(scheduler), expected, kwargs)
 
@@ -233,11 +241,11 @@ def test_pytorch_in_sequence(torch):
         names = draw.sample(list(TORCH), k=3)
         kwargs = {
             "schedulers": [{"name": name, "kwargs": TORCH[name](draw)} for name in names],
-            "milestones": [edge + 1 for edge in draw.edges(2)],
+            "milestones": [step + 1 for step in draw.boundaries(2)],
         }
         if names[0] == "CosineAnnealingLR" and "OneCycleLR" in names:
             kwargs["schedulers"][0]["kwargs"]["T_max"] = 100  # One that climbs is refused.
-        expected, scheduler = applied(functools.partial(in_sequence, **kwargs), lr=0.1)
+        expected, scheduler = applied_rates(functools.partial(in_sequence, **kwargs), lr=0.1)
         assert_same(c.from_torch("SequentialLR", 0.1, **kwargs), expected, kwargs)
         assert_same(c.from_torch(scheduler), expected, kwargs)
 
@@ -275,12 +283,12 @@ def test_pytorch_in_a_chain(torch):
     for _ in range(3 * DRAWS):
         names = draw.choices(list(TORCH)[:6], k=2)
         specs = [{"name": name, "kwargs": TORCH[name](draw)} for name in names]
-        expected, scheduler = applied(functools.partial(in_chain, schedulers=specs), lr=0.1)
+        expected, scheduler = applied_rates(functools.partial(in_chain, schedulers=specs), lr=0.1)
         assert_same(c.from_torch("ChainedScheduler", 0.1, schedulers=specs), expected, specs)
         assert_same(c.from_torch(scheduler), expected, specs)
 
 
-def test_a_rate_that_another_scheduler_has_changed_is_warned_of(torch):
+def test_warns_if_another_scheduler_has_changed_the_rate(torch):
     classes = torch.optim.lr_scheduler
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
     warmup = classes.LinearLR(optimizer, 0.1, 1, 4)
@@ -293,7 +301,7 @@ def test_a_rate_that_another_scheduler_has_changed_is_warned_of(torch):
     assert chain.Instantiate()(0) == pytest.approx(0.01)
 
 
-def test_a_live_scheduler_that_has_no_one_formula_is_refused(torch):
+def test_a_scheduler_object_without_a_single_formula_is_refused(torch):
     classes = torch.optim.lr_scheduler
     groups = [{"params": [torch.zeros(1)], "lr": lr} for lr in (0.1, 0.5)]
     optimizer = torch.optim.SGD(groups)
@@ -314,17 +322,17 @@ def test_a_live_scheduler_that_has_no_one_formula_is_refused(torch):
         c.from_torch(classes.ChainedScheduler([scheduler, cosine]), group=0)
 
 
-LEGS = ["linear", "cosine", "1-sqrt"]
+SHAPES = ["linear", "cosine", "1-sqrt"]
 TRANSFORMERS = {
     "linear": lambda draw: {},
     "cosine": lambda draw: draw.some(num_cycles=draw.choice([0.25, 1, 1.5, 3])),
     "cosine_with_restarts": lambda draw: draw.some(num_cycles=draw.choice([1, 2, 4])),
     "polynomial": lambda draw: draw.some(lr_end=1e-5, power=draw.uniform(0.3, 3)),
     "inverse_sqrt": lambda draw: draw.some(timescale=draw.steps()),
-    "cosine_with_min_lr": lambda draw: {"min_lr_rate": draw.share()} | draw.some(num_cycles=1.5),
+    "cosine_with_min_lr": lambda draw: {"min_lr_rate": draw.fraction()} | draw.some(num_cycles=1.5),
     "warmup_stable_decay": lambda draw: (
-        {"num_decay_steps": draw.randint(0, 9), "warmup_type": draw.choice(LEGS)}
-        | draw.some(decay_type=draw.choice(LEGS), min_lr_ratio=draw.share(), num_cycles=0.75)
+        {"num_decay_steps": draw.randint(0, 9), "warmup_type": draw.choice(SHAPES)}
+        | draw.some(decay_type=draw.choice(SHAPES), min_lr_ratio=draw.fraction(), num_cycles=0.75)
     ),
 }
 
@@ -337,5 +345,7 @@ def test_transformers_if_it_is_installed(name):
         warmup = draw.choice([0, draw.steps()])
         kwargs = {"num_warmup_steps": warmup, "num_training_steps": warmup + draw.steps(9)}
         kwargs["scheduler_specific_kwargs"] = TRANSFORMERS[name](draw)
-        expected, _ = applied(functools.partial(transformers.get_scheduler, name, **kwargs), lr=0.1)
+        expected, _ = applied_rates(
+            functools.partial(transformers.get_scheduler, name, **kwargs), lr=0.1
+        )
         assert_same(c.from_transformers(name, 0.1, **kwargs), expected, kwargs)

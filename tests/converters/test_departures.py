@@ -8,7 +8,7 @@ import pytest
 
 from lingsched import ConfigError
 from lingsched import converters as c
-from tests.converters.test_against_installed import STEPS, applied, assert_same
+from tests.converters.test_against_installed import STEPS, applied_rates, assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:lingsched")
 
@@ -25,24 +25,24 @@ def chain(*parts):
     return spec("ChainedScheduler", schedulers=list(parts))
 
 
-def built(described, optimizer):
+def build(call, optimizer):
     classes = pytest.importorskip("torch").optim.lr_scheduler
-    kwargs = dict(described["kwargs"])
+    kwargs = dict(call["kwargs"])
     if "schedulers" in kwargs:
-        kwargs["schedulers"] = [built(part, optimizer) for part in kwargs["schedulers"]]
-    return getattr(classes, described["name"])(optimizer=optimizer, **kwargs)
+        kwargs["schedulers"] = [build(part, optimizer) for part in kwargs["schedulers"]]
+    return getattr(classes, call["name"])(optimizer=optimizer, **kwargs)
 
 
-def pytorchs(described):
-    return applied(functools.partial(built, described), lr=2.0)[0]
+def pytorch_rates(call):
+    return applied_rates(functools.partial(build, call), lr=2.0)[0]
 
 
 @pytest.fixture(params=["by name", "live"])
 def convert(request, torch):
-    def converted(described):
+    def converted(call):
         if request.param == "by name":
-            return c.from_torch(described["name"], 2.0, **described["kwargs"])
-        return c.from_torch(built(described, torch.optim.SGD([torch.zeros(1)], lr=2.0)))
+            return c.from_torch(call["name"], 2.0, **call["kwargs"])
+        return c.from_torch(build(call, torch.optim.SGD([torch.zeros(1)], lr=2.0)))
 
     return converted
 
@@ -55,22 +55,22 @@ EMPTY_LINE = spec("LinearLR", start_factor=0.1, total_iters=0)
 
 
 @pytest.mark.parametrize("part", [STAIRS, POLYNOMIAL, spec("StepLR", step_size=67 / 3)])
-def test_a_fraction_that_pytorch_misses_is_refused(convert, part):
+def test_a_fractional_length_that_pytorch_mishandles_is_refused(convert, part):
     # By the formula, the rate falls from step 22 to step 23.
-    rates = pytorchs(part)
+    rates = pytorch_rates(part)
     assert rates[23] == rates[22]
     for whole in (part, chain(DECAY, part), sequence(part, 24, DECAY), sequence(DECAY, 5, part)):
         with pytest.raises(ConfigError, match=r"(step_size|total_iters) must be a whole number"):
             convert(whole)
 
 
-def test_deepxdes_steps_are_pytorchs():
+def test_deepxde_step_decay_is_validated_as_in_pytorch():
     with pytest.raises(ConfigError, match="step_size must be a whole number"):
         c.from_deepxde(1, ("step", 22.5, 0.5), "pytorch")
 
 
 @pytest.mark.parametrize(
-    "described",
+    "call",
     [
         spec("StepLR", step_size=30.0),
         spec("StepLR", step_size=22.5, gamma=1),
@@ -88,14 +88,14 @@ def test_deepxdes_steps_are_pytorchs():
         sequence(DECAY, 5, EMPTY_CONSTANT),
     ],
 )
-def test_an_odd_length_that_pytorch_follows_is_converted_in_silence(convert, described):
-    assert_same(convert(described), pytorchs(described), described)
+def test_an_unusual_length_that_pytorch_handles_converts_without_warning(convert, call):
+    assert_same(convert(call), pytorch_rates(call), call)
 
 
 @pytest.mark.parametrize("part", [EMPTY_CONSTANT, EMPTY_LINE])
 def test_an_empty_warm_up_warns_of_pytorchs_rate(convert, part):
     for whole in (part, chain(part), sequence(part, 200, DECAY), sequence(DECAY, 0, part)):
-        assert pytorchs(whole) == pytest.approx([0.2] * len(STEPS))
+        assert pytorch_rates(whole) == pytest.approx([0.2] * len(STEPS))
         with pytest.warns(UserWarning, match=r"holds a rate of 2 at 0\.2\.") as caught:
             assert_same(convert(whole), [2] * len(STEPS), whole)
         assert len(caught) == 1
@@ -109,27 +109,27 @@ def test_an_empty_warm_up_warns_of_optaxs_rate(jax):
 
 
 @pytest.mark.parametrize("inner", [sequence(DECAY, 4, DECAY), chain(DECAY)])
-def test_a_nest_in_a_sequence_is_refused(convert, inner):
+def test_a_container_nested_in_a_sequence_is_refused(convert, inner):
     first = sequence(inner, 10, DECAY)
     later = sequence(DECAY, 10, inner)
-    assert not np.allclose(pytorchs(first)[:10], pytorchs(inner)[:10])
+    assert not np.allclose(pytorch_rates(first)[:10], pytorch_rates(inner)[:10])
     with pytest.raises((NotImplementedError, AttributeError)):
-        pytorchs(later)
+        pytorch_rates(later)
     for whole in (first, later):
         with pytest.raises(ConfigError, match=f"{inner['name']}.* is not converted"):
             convert(whole)
 
 
 @pytest.mark.parametrize(
-    "described",
+    "call",
     [spec("OneCycleLR", max_lr=1, total_steps=200), spec("CyclicLR", base_lr=0.1, max_lr=1)],
 )
-def test_a_cycle_needs_no_lr(described):
-    ours = c.from_torch(described["name"], **described["kwargs"])
-    assert_same(ours, pytorchs(described), described)
+def test_a_cycle_needs_no_lr(call):
+    ours = c.from_torch(call["name"], **call["kwargs"])
+    assert_same(ours, pytorch_rates(call), call)
 
 
-def test_a_users_class_with_the_name_of_keras_own_is_refused(tf):
+def test_a_user_class_named_like_a_keras_builtin_is_refused(tf):
     schedules = pytest.importorskip("keras").optimizers.schedules
 
     class CosineDecay(schedules.CosineDecay):

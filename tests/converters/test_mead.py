@@ -1,4 +1,4 @@
-"""The stand-in for mead's scheduling layer."""
+"""The replacement for mead's scheduling layer."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ every_case = pytest.mark.parametrize(
 
 
 @every_case
-def test_a_step_alone(case):
+def test_calling_with_a_step(case):
     sched = mead.create_lr_scheduler(**case["config"])
     actual = [sched(step) for step in case["steps"]]
     np.testing.assert_allclose(actual, case["values"], rtol=1e-6, atol=1e-12)
@@ -82,7 +82,7 @@ def test_a_users_class_registers_and_composes():
         ({"optim": "adam", "eta": 0.5}, [0.5] * 4),
     ],
 )
-def test_the_manager_applies_each_rate_on_time(torch, config, expected):
+def test_the_manager_applies_each_rate_without_a_lag(torch, config, expected):
     """`expected` is how far each update moves a weight whose gradient is 1."""
     weight = torch.zeros((), requires_grad=True, dtype=torch.float64)
     manager = mead.OptimizerManager([weight], **config)

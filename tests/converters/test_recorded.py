@@ -28,7 +28,7 @@ def convert(case):
     return converter(case["name"], **case["kwargs"])
 
 
-def float64_twin(case):
+def float64_recording(case):
     """The recording of the same call of DeepXDE on its TensorFlow backend, which is in float64."""
     [twin] = [
         other
@@ -53,9 +53,9 @@ every_case = pytest.mark.parametrize(
 def test_values_match_before_and_after_saving(case, tmp_path):
     expected = case["values"]
     if case.get("dtype") == "float32":
-        # Near a cosine's end this recording has lost digits, so its float64 twin is the reference.
+        # Near a cosine's end this recording has lost digits, so the float64 one is the reference.
         # The two agree to within a few roundings of the initial rate in float32.
-        expected = float64_twin(case)["values"]
+        expected = float64_recording(case)["values"]
         np.testing.assert_allclose(case["values"], expected, rtol=0, atol=case["lr"] * 2**-22)
     p = convert(case)
     np.testing.assert_allclose(p.Instantiate()(case["steps"]), expected, rtol=1e-6, atol=1e-12)
@@ -148,6 +148,6 @@ def test_optional_arguments_that_no_recording_has():
         ),
     ],
 )
-def test_refusals_say_what_would_be_right(call, message):
+def test_errors_say_what_is_expected(call, message):
     with pytest.raises(ConfigError, match=re.escape(message)):
         call()

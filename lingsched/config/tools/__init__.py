@@ -1,5 +1,5 @@
-"""Other tools' config files, in a file for each tool: how to recognise one, and what it means.
+"""Readers for other tools' config files: one module or folder for each tool, beside `common/`.
 
-Each file ends with its `Tool`, which `recognition.py` lists. A tool reads its keys through a
-`Source`, which keeps account of them.
+Each reader ends with its `Tool`, which `recognition.py` lists. It reads keys through a `Source`,
+which records them, so that an unread key that may affect the learning rate can be refused.
 """

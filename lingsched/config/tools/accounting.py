@@ -1,31 +1,38 @@
-"""Finds the keys of a config that may bear on the rate, and that its reader has not understood."""
+"""Finds the keys that a reader did not read, and refuses any that may affect the learning rate."""
 
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lingsched.config.tools.source import Account, Steps
+from lingsched.config.tools.source import Account, KeyPath, Source, set_flag
 from lingsched.errors import ConfigError, closest
+from lingsched.plan.file_format.unresolved import Unreadable
 
-_KEYS_SHOWN = 8
+CONFIG_FILE_KEY = "config"
+"""The key under which a launch script's config file appears, whatever flag the script used.
 
-# The short ones count only as whole words: `lr` is also in `lrelu`, and `cycle` in `recycle`.
-_ABOUT_THE_RATE = re.compile(
+Its value is an `Unreadable`.
+"""
+
+_MAX_KEYS_SHOWN = 8
+
+# The short patterns match only whole words: `lr` is also in `lrelu`, and `cycle` in `recycle`.
+_LR_WORDS = re.compile(
     r"learning ?rate|warm ?up|sched|anneal|cool ?down|milestone|plateau|decay"
     r"|\b(lr[s0f]?|[bm]lr|(min|max|base|init)lr|wsd|cosine|cycles?|restarts?|noam)\b"
 )
 _OTHER_DECAYS = re.compile(r"\b(weight|ema|l2|moving average) ?decay")
-# At the top level, these give the run's length, a decay, or another file with further keys.
-_BEAR_ON_IT_TOO = re.compile(
+# At the top level, these set the run's length or a step decay, or include another file.
+_OTHER_SCHEDULE_KEYS = re.compile(
     r"((num|n|max|total)_)?(train_|training_)?(epochs|steps|iters|iterations|updates)"
     r"|step_size|defaults|_base_|_target_|extends|deepspeed_config(_file)?"
 )
 # The Trainer needs only one of these, and so may leave the other unread.
-_THE_TRAINERS_LENGTHS = ("max_steps", "num_train_epochs")
+_TRAINER_LENGTH_KEYS = ("max_steps", "num_train_epochs")
 _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
-# As alike as `warmup_step` is to `warmup_steps`, and more than `eval_steps` is to `max_steps`.
-_MISSPELT = 0.9
+# `warmup_step` and `warmup_steps` are above this similarity. `eval_steps` and `max_steps` are not.
+_TYPO_SIMILARITY = 0.9
 
 
 def may_bear_on_rate(name: str) -> bool:
@@ -35,92 +42,109 @@ def may_bear_on_rate(name: str) -> bool:
     [True, True, False, False]
     """
     words = _WORD_BREAK.sub(" ", name).lower()
-    return bool(_ABOUT_THE_RATE.search(_OTHER_DECAYS.sub("", words)))
+    return bool(_LR_WORDS.search(_OTHER_DECAYS.sub("", words)))
 
 
-def keys_about_the_rate(data: Any) -> list[str]:
-    """The paths of all keys in a config that may bear on the rate."""
-    return [".".join(steps) for steps in _unread(data, (), Account()) if _is_suspect(steps)]
+def lr_related_keys(data: Any) -> list[str]:
+    """Returns the paths of all keys in a config that may affect the learning rate."""
+    return [".".join(key) for key in _unread_keys(data, (), Account()) if _is_lr_related(key)]
 
 
 def listed(paths: list[str]) -> str:
-    """The first few paths, for a message."""
-    more = len(paths) - _KEYS_SHOWN
-    return ", ".join(paths[:_KEYS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    """Formats the first few paths for a message."""
+    more = len(paths) - _MAX_KEYS_SHOWN
+    return ", ".join(paths[:_MAX_KEYS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def refuse_unread(data: Any, account: Account, asked_for_rate: set[Steps], tool: str) -> None:
-    """Raises for a key that was not read, and that may bear on the rate or is misspelt.
+def refuse_unread(data: Any, account: Account, schedule_keys: set[KeyPath], tool: str) -> None:
+    """Raises for an unread key that may affect the learning rate, or that looks like a typo.
 
     Args:
         data: The config.
-        account: What its reader did.
-        asked_for_rate: The keys that the reader looked up for the rate and the run.
-        tool: Whose config it is.
+        account: What the reader looked up and ignored.
+        schedule_keys: The keys that the reader looked up for the learning rate and the run.
+        tool: The name of the tool.
     """
-    unread = list(_unread(data, (), account))
-    suspects = [".".join(steps) for steps in unread if _is_suspect(steps)]
-    if suspects:
-        first, *others = dict.fromkeys(path.partition("[")[0] for path in suspects)
+    unread = list(_unread_keys(data, (), account))
+    lr_related = [".".join(key) for key in unread if _is_lr_related(key)]
+    if lr_related:
+        first, *others = dict.fromkeys(path.partition("[")[0] for path in lr_related)
         also = f" (nor {listed(others)})" if others else ""
         raise ConfigError(
-            f"may bear on the rate, and lingsched's reader for {tool} does not know it{also}. "
-            f"If it has no bearing, add --set source.{first}=null. "
-            "If the file is another tool's, name that with --from",
+            f"may bear on the rate, and lingsched's reader for {tool} does not know "
+            f"it{also}. If it does not affect the rate, add {set_flag(first, 'null')}. "
+            "If the file is from another tool, name the tool with --from",
             first,
         )
-    for steps in unread:
-        likely = likely_meant(steps, asked_for_rate)
+    for key in unread:
+        likely = likely_meant(key, schedule_keys)
         if likely is not None:
-            path = ".".join(steps)
+            path = ".".join(key)
             raise ConfigError(
-                f"is no key of {tool} that lingsched knows: did you mean {likely}? "
-                f"If not, add --set source.{path}=null",
+                f"is not a key of {tool} that lingsched knows: did you mean {likely}? "
+                f"If not, add {set_flag(path, 'null')}",
                 path,
             )
 
 
-def likely_meant(steps: Steps, asked: set[Steps], similarity: float = _MISSPELT) -> str | None:
-    """The path of the key in `asked`, in the same section, that `steps` may be a misspelling of."""
-    *section, name = steps
+def refuse_unread_config_file(source: Source) -> None:
+    """Refuses a launch script that takes some of its arguments from a config file.
+
+    A plain file name is allowed: timm saves one with arguments that already include its values.
+    """
+    file = source.peek(CONFIG_FILE_KEY)
+    if isinstance(file, Unreadable):
+        raise source.error(
+            CONFIG_FILE_KEY,
+            f"may hold more of the arguments, and is not read ({file.cause}). Give lingsched that "
+            "file, with each of the script's flags as --set source.FLAG=... "
+            f"If it does not affect the rate, add {set_flag(CONFIG_FILE_KEY, 'null')}",
+        )
+
+
+def likely_meant(
+    key: KeyPath, asked: set[KeyPath], similarity: float = _TYPO_SIMILARITY
+) -> str | None:
+    """Returns the path of the most similar key in `asked` within the same section, or None."""
+    *section, name = key
     siblings = sorted(other[-1] for other in asked if other and list(other[:-1]) == section)
     likely = closest(name, siblings, similarity)
     return None if likely is None else ".".join([*section, likely])
 
 
-def was_read(steps: Steps, account: Account) -> bool:
+def was_read(key: KeyPath, account: Account) -> bool:
     """Whether the reader has looked up this key, a section around it, or a key inside it."""
-    return any(steps[: len(asked)] == asked[: len(steps)] for asked in account.asked)
+    return any(key[: len(asked)] == asked[: len(key)] for asked in account.asked)
 
 
-def _is_suspect(steps: Steps) -> bool:
-    top = steps[0].partition("[")[0]
-    if _BEAR_ON_IT_TOO.fullmatch(top) and top not in _THE_TRAINERS_LENGTHS:
+def _is_lr_related(key: KeyPath) -> bool:
+    top = key[0].partition("[")[0]
+    if _OTHER_SCHEDULE_KEYS.fullmatch(top) and top not in _TRAINER_LENGTH_KEYS:
         return True
-    return any(may_bear_on_rate(name) for name in steps)
+    return any(may_bear_on_rate(name) for name in key)
 
 
 def _is_plan(section: dict[str, Any]) -> bool:
-    """Whether it is a plan of our own, which the tool around it knows nothing of."""
+    """Whether the section is an embedded lingsched plan, which the tool itself ignores."""
     schedules = section.get("schedules")
     if not isinstance(schedules, dict):
         return False
     return any(isinstance(each, dict) and "cls" in each for each in schedules.values())
 
 
-def _unread(value: Any, steps: Steps, account: Account) -> Iterator[Steps]:
-    """The innermost keys at or under `steps` that have a value, and are not accounted for."""
-    path = ".".join(steps)
-    if steps in account.asked or any(fnmatchcase(path, each) for each in account.ignored):
+def _unread_keys(value: Any, key: KeyPath, account: Account) -> Iterator[KeyPath]:
+    """Yields the non-empty leaves at or under `key` that were neither read nor ignored."""
+    path = ".".join(key)
+    if key in account.asked or any(fnmatchcase(path, each) for each in account.ignored):
         return
     if isinstance(value, dict):
-        if steps and _is_plan(value):
+        if key and _is_plan(value):
             return
         for name, item in value.items():
-            yield from _unread(item, (*steps, str(name)), account)
+            yield from _unread_keys(item, (*key, str(name)), account)
     elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        *section, name = steps
+        *section, name = key
         for index, item in enumerate(value):
-            yield from _unread(item, (*section, f"{name}[{index}]"), account)
+            yield from _unread_keys(item, (*section, f"{name}[{index}]"), account)
     elif value not in (None, "", []):
-        yield steps
+        yield key

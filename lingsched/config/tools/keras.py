@@ -1,8 +1,8 @@
-"""A schedule as `keras.optimizers.schedules.serialize` gives it."""
+"""A schedule in the format of `keras.optimizers.schedules.serialize`."""
 
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
-from lingsched.converters.keras import from_keras, require_own_class
+from lingsched.converters.keras import from_keras, require_builtin_class
 from lingsched.errors import under
 from lingsched.plan import Plan
 
@@ -14,7 +14,7 @@ def _recognises(keys: Keys) -> bool:
 def _read_rate(source: Source, plan: Plan.Params) -> None:
     name = source.get("class_name", str)
     with under("class_name"):
-        require_own_class(name, source.peek("module"), source.peek("registered_name"))
+        require_builtin_class(name, source.peek("module"), source.peek("registered_name"))
     # The converter itself refuses an argument that the class does not take.
     serialised = {"class_name": name, "config": source.get("config", dict)}
     with under("config"):

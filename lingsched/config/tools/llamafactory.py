@@ -4,64 +4,75 @@ from typing import Any
 
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool, keys_of
-from lingsched.config.tools.transformers import length, optimizers
-from lingsched.config.tools.transformers.arguments import Arguments
+from lingsched.config.tools.transformers import optimizers, run_length
+from lingsched.config.tools.transformers.arguments import TrainerReader
+from lingsched.config.tools.transformers.run_length import is_enabled
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative
 from lingsched.plan import Plan
 
-# Any two of these show the tool. Other scripts may have one.
-_SIGNS = {"stage", "finetuning_type", "template", "cutoff_len", "lora_target", "plot_loss"}
-_SIGNS_OF_V1 = {"model_class", "dist_config", "kernel_config", "batching_strategy", "peft_config"}
-_OF_OTHER_COMMANDS = ("do_predict", "do_eval", "export_dir", "infer_backend")
-_OF_MEGATRON = (
+# Any two of these identify the tool. Other scripts may have one.
+_IDENTIFYING_KEYS = {
+    "stage",
+    "finetuning_type",
+    "template",
+    "cutoff_len",
+    "lora_target",
+    "plot_loss",
+}
+_V1_KEYS = {"model_class", "dist_config", "kernel_config", "batching_strategy", "peft_config"}
+_NON_TRAINING_KEYS = ("do_predict", "do_eval", "export_dir", "infer_backend")
+_MEGATRON_KEYS = (
     *("use_mca", "use_megatron_bridge", "use_distributed_optimizer"),
     *("tensor_model_parallel_size", "pipeline_model_parallel_size", "expert_model_parallel_size"),
 )
-_OWN_OPTIMIZERS = ("use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon")
+_CUSTOM_OPTIMIZER_KEYS = ("use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon")
 
 
-class _Arguments(Arguments):
-    harmless = ("loraplus_lr_*", "profiler_warmup_steps", "ray_init_kwargs", "vllm_config")
+class _Reader(TrainerReader):
+    ignored_keys = ("loraplus_lr_*", "profiler_warmup_steps", "ray_init_kwargs", "vllm_config")
 
-    def require_readable(self) -> None:
-        super().require_readable()
+    def validate(self) -> None:
+        super().validate()
         source = self.source
         if not (source.find("do_train", bool) or source.has("learning_rate")):
-            for key in _OF_OTHER_COMMANDS:
-                if length.is_on(source.peek(key)):
+            for key in _NON_TRAINING_KEYS:
+                if is_enabled(source.peek(key)):
                     raise source.error(key, "is set and do_train is not, so nothing is trained")
         if source.find("stage", str) == "ppo":
             raise self.ppo_error("stage", "is ppo")
         if source.peek("finetuning_type") == "freeze":
-            optimizers.leave_out_freezing(source, "finetuning_type: freeze")
-        for key in _OF_MEGATRON:
-            if length.is_on(source.peek(key)):
+            optimizers.warn_of_freezing(source, "finetuning_type: freeze")
+        for key in _MEGATRON_KEYS:
+            if is_enabled(source.peek(key)):
                 raise source.error(
                     key,
                     "is for the Megatron backend, which has a scheduler of its own, and that is "
                     "not converted. `lingsched infer LOG` makes a plan from a log",
                 )
 
-    def own_arguments(self) -> dict[str, Any]:
-        given = super().own_arguments()
+    def scheduler_kwargs(self) -> dict[str, Any]:
+        given = super().scheduler_kwargs()
         if self.scheduler != "warmup_stable_decay":
             return given
-        # Each default stands whatever the other length is set to.
-        rest = max(0, self.total - self.warmup())
-        defaults = {"num_stable_steps": rest // 3, "num_decay_steps": rest - rest // 3}
+        # Each default applies even if the other length is set.
+        remaining = max(0, self.total_steps - self.warmup_steps())
+        defaults = {
+            "num_stable_steps": remaining // 3,
+            "num_decay_steps": remaining - remaining // 3,
+        }
         for name, steps in defaults.items():
             if name not in given:
                 self.source.assume(f"lr_scheduler_kwargs.{name}: {steps}")
         return defaults | given
 
     def optimizer(self) -> dict[str, Any]:
-        for key in _OWN_OPTIMIZERS:
+        for key in _CUSTOM_OPTIMIZER_KEYS:
             if self.source.find(key, bool):
                 raise self.source.error(key, "chooses an optimizer that is not converted")
-        return super().optimizer() | {"groups": self._lora_plus()}
+        return super().optimizer() | {"groups": self._lora_plus_groups()}
 
-    def _lora_plus(self) -> list[dict[str, Any]] | None:
+    def _lora_plus_groups(self) -> list[dict[str, Any]] | None:
         source = self.source
         ratio = source.find("loraplus_lr_ratio", NonNegative)
         if ratio is None:
@@ -72,23 +83,25 @@ class _Arguments(Arguments):
         groups = [{"match": "lora_B", "lr_scale": ratio}]
         if "embed" in str(source.peek("lora_target")):
             rate = source.get("loraplus_lr_embedding", NonNegative, 1e-6)
-            groups.append({"match": "lora_embedding_B", "lr_scale": parts.tidy(rate / self.peak)})
+            groups.append(
+                {"match": "lora_embedding_B", "lr_scale": parts.round_float(rate / self.peak)}
+            )
         return groups
 
 
 def _is_v1(keys: Keys) -> bool:
-    return "train_dataset" in keys and bool(keys & (_SIGNS_OF_V1 | {"cutoff_len"}))
+    return "train_dataset" in keys and bool(keys & (_V1_KEYS | {"cutoff_len"}))
 
 
 def _recognises(keys: Keys) -> bool:
     if "finetuning_type" in keys and keys & {"stage", "learning_rate"}:
         return True
-    return _is_v1(keys) or ("model_name_or_path" in keys and len(keys & _SIGNS) > 1)
+    return _is_v1(keys) or ("model_name_or_path" in keys and len(keys & _IDENTIFYING_KEYS) > 1)
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
     if not _is_v1(keys_of(source.peek())):
-        _Arguments.read_rate(source, plan)
+        _Reader.read_rate(source, plan)
         return
     source.assume("the v1 trainer, whose rate is constant")
     source.require_off("lr_scheduler_config", "names a plugin", off=None)
@@ -96,15 +109,15 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     if source.has("dist_config.config_file"):
         source.assume("no scheduler in dist_config.config_file")
     run = plan.run
-    run.length = run.length or length.given_steps(source)
+    run.length = run.length or run_length.read_max_steps(source)
     if not run.length and run.steps_per_epoch:
-        run.length = f"{length.epochs(source, 'num_train_epochs', 3):.15g} epochs"
+        run.length = f"{run_length.read_epochs(source, 'num_train_epochs', 3):.15g} epochs"
     plan.schedules["learning_rate"] = parts.constant(source.get("learning_rate", NonNegative, 1e-4))
 
 
 def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
     if not _is_v1(keys_of(source.peek())):
-        return _Arguments.read_optimizer(source, plan)
+        return _Reader.read_optimizer(source, plan)
     if source.has("optim_config"):
         raise source.error("optim_config", "names a plugin, which is not converted")
     source.assume("PyTorch's AdamW, with a decay of 0.01 for all weights")

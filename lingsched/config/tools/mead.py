@@ -4,7 +4,8 @@ import inspect
 from typing import Any
 
 from lingsched import limits
-from lingsched.config.tools import accounting, facts
+from lingsched.config.tools import accounting
+from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters.mead import table
@@ -13,56 +14,60 @@ from lingsched.errors import under
 from lingsched.optim.settings import DEFAULTS
 from lingsched.plan import Plan
 
-_ONLY_MEADS = {"train.eta", "train.mom", "train.batchsz", "train.early_stopping_metric"}
-_USUALLY_MEADS = {"train.optim", "train.lr_scheduler_type", "batchsz"}
-_BESIDE_TRAIN = {"batchsz", "task", "backend", "loader", "features", "unif"}
+_UNIQUE_KEYS = {"train.eta", "train.mom", "train.batchsz", "train.early_stopping_metric"}
+_TYPICAL_KEYS = {"train.optim", "train.lr_scheduler_type", "batchsz"}
+_TOP_LEVEL_KEYS = {"batchsz", "task", "backend", "loader", "features", "unif"}
 _OPTIMIZER_KEYS = {"optim", "mom", "clip", "weight_decay"}.union(*DEFAULTS.values())
-# All that mead's schedulers take. A `train` section that is a file of its own has no other keys.
+# Every key that mead's schedulers take. A standalone `train` section has no other schedule keys.
 _SCHEDULER_KEYS = {
     *("lr_scheduler_type", "lr", "eta", "bounds", "plateau_steps", "start_decay_epoch", "epochs"),
-    *(name for row in table.MEAD.values() for name in inspect.signature(row).parameters),
+    *(
+        name
+        for converter in table.MEAD.values()
+        for name in inspect.signature(converter).parameters
+    ),
 }
-# The Trainer has these as well, so alone they prove nothing.
-_ALSO_THE_TRAINERS = {"lr_scheduler_type", "warmup_steps", "optim", "weight_decay"}
+# transformers' Trainer has these too, so they are not evidence of mead.
+_SHARED_WITH_TRAINER = {"lr_scheduler_type", "warmup_steps", "optim", "weight_decay"}
 
 
 def _recognises(keys: Keys) -> bool:
-    if keys & _ONLY_MEADS:
+    if keys & _UNIQUE_KEYS:
         return True
-    if keys & _USUALLY_MEADS:
-        if keys >= {"train", "batchsz"} or len(keys & _BESIDE_TRAIN) > 1:
+    if keys & _TYPICAL_KEYS:
+        if keys >= {"train", "batchsz"} or len(keys & _TOP_LEVEL_KEYS) > 1:
             return True
-        # Other trainers use these names too. mead would pass over such a trainer's keys for its
-        # schedule, and give a constant rate, so those keys count against it.
+        # Other trainers use these names too. mead would ignore their schedule keys and give a
+        # constant rate, so any such key rules mead out.
         names = {key.rpartition(".")[2] for key in keys}
         return not any(accounting.may_bear_on_rate(name) for name in names - _SCHEDULER_KEYS)
     if "lr_scheduler_type" not in keys or "learning_rate" in keys:
         return False
     is_bare_section = keys <= _SCHEDULER_KEYS | _OPTIMIZER_KEYS
-    return "eta" in keys or (is_bare_section and not keys <= _ALSO_THE_TRAINERS)
+    return "eta" in keys or (is_bare_section and not keys <= _SHARED_WITH_TRAINER)
 
 
-def _train(source: Source) -> Source:
+def _train_section(source: Source) -> Source:
     return source.section("train") if source.has("train") else source
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    # mead hands the whole section to its schedulers, which pass over what they do not know.
+    # mead passes the whole section to its schedulers, which ignore unknown keys.
     source.ignore("*")
-    train = _train(source)
+    train = _train_section(source)
     if isinstance(train.peek("optim"), dict):
         raise train.error("optim", "is a section, and mead's is a name. Is it another tool's file?")
     run = plan.run
     batch_size = train.find("batchsz", Count) or source.find("batchsz", Count)
     run.batch_size = run.batch_size or batch_size
     epochs = train.find("epochs", NonNegative)
-    if epochs and not run.length and facts.knows_epoch(run):
+    if epochs and not run.length and run_facts.has_epoch_length(run):
         run.length = f"{epochs:.15g} epochs"
 
     arguments = {key: train.find(key, Any) for key in sorted(_SCHEDULER_KEYS)}
     arguments = {key: value for key, value in arguments.items() if value is not None}
     if "lr" not in arguments:
-        # mead's trainers fall back on 0.01, though its schedulers alone fall back on 1.
+        # mead's trainers default to 0.01, but its standalone schedulers default to 1.
         arguments["lr"] = train.get("eta", float, default=0.01 if source.has("train") else 1.0)
     train.get("lr_scheduler_type", Any, default="default")
     with under(train.path()):
@@ -79,17 +84,17 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 
 
 def _epoch_boundaries(train: Source, epochs: float | None, plan: Plan.Params) -> list[int]:
-    """The end of each epoch from `start_decay_epoch` on."""
+    """Returns the step at the end of each epoch from `start_decay_epoch` on."""
     first = train.get("start_decay_epoch", NonNegative)
     if epochs is None or epochs > limits.PARTS:
         raise train.error("epochs", f"must be set, and at most {limits.PARTS}")
     with under(train.path("start_decay_epoch")):
-        steps = facts.epoch_steps(plan.run)
+        steps = run_facts.steps_per_epoch(plan.run)
     return [int((first + n) * steps) for n in range(int(epochs - first) + 1)]
 
 
 def _report_defaults(train: Source, name: str, arguments: dict[str, Any]) -> None:
-    given = table.arguments(name, arguments)
+    given = table.select_arguments(name, arguments)
     for parameter in inspect.signature(table.MEAD[name]).parameters.values():
         if parameter.name not in given and parameter.default is not None:
             train.get(parameter.name, Any, default=parameter.default)

@@ -6,61 +6,63 @@ from typing import Any
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
-from lingsched.config.tools.transformers import length
-from lingsched.config.tools.transformers.arguments import Arguments
+from lingsched.config.tools.transformers import run_length
+from lingsched.config.tools.transformers.arguments import TrainerReader
 from lingsched.converters.tables import NonNegative
 from lingsched.plan import Plan
 
-_SIGNS = {
+_IDENTIFYING_KEYS = {
     *("tuner_type", "sft_type", "rlhf_type", "tuner_backend", "swift_version"),
     *("split_dataset_ratio", "model_author", "vit_lr", "aligner_lr", "freeze_aligner"),
 }
-# Other scripts have these too, but not beside `model` and `dataset`.
-_WEAK_SIGNS = {"train_type", "freeze_vit", "target_modules", "lora_rank", "torch_dtype"}
-_OF_MEGATRON = ("lr", "global_batch_size", "micro_batch_size", "train_iters")
-_SIGNS_OF_TRAINING = {*trainer_keys.OF_THE_SCHEDULE, *_OF_MEGATRON, "num_train_epochs", "max_steps"}
+# Other scripts have these too, but not together with `model` and `dataset`.
+_TYPICAL_KEYS = {"train_type", "freeze_vit", "target_modules", "lora_rank", "torch_dtype"}
+_MEGATRON_KEYS = ("lr", "global_batch_size", "micro_batch_size", "train_iters")
+_TRAINING_KEYS = {*trainer_keys.SCHEDULE_KEYS, *_MEGATRON_KEYS, "num_train_epochs", "max_steps"}
 _OPTIMIZER_PLUGINS = ("default", "multimodal", "galore", "lorap", "muon", "muonclip")
-_SECOND_RATES = {
+_MODULE_LR_KEYS = {
     "vit_lr": "the vision tower",
     "aligner_lr": "the aligner",
     "lorap_lr_ratio": "LoRA's B matrices",
 }
-_BATCH_AIMED_AT = 16
+_TARGET_BATCH_SIZE = 16
 
 
-class _Arguments(Arguments):
+class _Reader(TrainerReader):
     default_scheduler = "cosine"
-    default_batch = 1
+    default_batch_size = 1
     default_weight_decay = 0.1
     default_beta2 = 0.95
-    built_in_deepspeed = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
-    freezing = (
+    deepspeed_presets = ("zero0", "zero1", "zero2", "zero3", "zero2_offload", "zero3_offload")
+    freezing_keys = (
         *("freeze_parameters", "freeze_parameters_regex", "freeze_parameters_ratio"),
         "lisa_activated_layers",
     )
     # These schedule rewards and the weights of losses.
-    harmless = (
+    ignored_keys = (
         *("cosine_min_len_*", "cosine_max_len*", "chord_mu_*", "rlsd_lambda_*", "fipo_decay_rate"),
         *("multi_turn_scheduler", "lorap_emb_lr", "ENV", "training_args"),
     )
 
     def __init__(self, source: Source, plan: Plan.Params) -> None:
         super().__init__(source, plan)
-        # `args.json` has GRPO's keys for every kind of RLHF, so only the kind itself tells.
-        self.uncountable = tuple(key for key in length.UNCOUNTABLE if key != "num_generations")
+        # `args.json` has GRPO's keys for every kind of RLHF, so only `rlhf_type` identifies GRPO.
+        self.no_epoch_inference_keys = tuple(
+            key for key in run_length.NO_EPOCH_INFERENCE_KEYS if key != "num_generations"
+        )
         if source.peek("rlhf_type") == "grpo":
-            self.uncountable += ("rlhf_type",)
+            self.no_epoch_inference_keys += ("rlhf_type",)
 
-    def require_readable(self) -> None:
+    def validate(self) -> None:
         source = self.source
-        for key in _OF_MEGATRON:
+        for key in _MEGATRON_KEYS:
             if source.has(key):
                 raise source.error(
                     key,
                     "is a key of Megatron-SWIFT, which does not use the Trainer, and is not read. "
                     "`lingsched infer LOG` makes a plan from the log of a run",
                 )
-        super().require_readable()
+        super().validate()
         if source.find("rlhf_type", str) == "ppo":
             raise self.ppo_error("rlhf_type", "is ppo")
         if source.find("optimizer", str) not in (None, *_OPTIMIZER_PLUGINS):
@@ -69,11 +71,11 @@ class _Arguments(Arguments):
             for key in ("learning_rate", "lr_scheduler_type", "warmup_ratio"):
                 if not source.has(key):
                     raise source.missing(key, "is not set, and ms-swift 2 had other defaults")
-        self._report_what_is_left_out()
+        self._warn_of_unsupported()
 
-    def _report_what_is_left_out(self) -> None:
+    def _warn_of_unsupported(self) -> None:
         source = self.source
-        for key, weights in _SECOND_RATES.items():
+        for key, weights in _MODULE_LR_KEYS.items():
             if source.find(key, NonNegative) is not None:
                 source.leave_out(
                     f"{key} is left out: the plan has one rate for all weights. For that of "
@@ -82,16 +84,16 @@ class _Arguments(Arguments):
         if source.find("max_epochs", NonNegative) is not None:
             source.leave_out("max_epochs is left out: it stops the run before its schedule ends.")
 
-    def default_rate(self) -> float:
+    def default_lr(self) -> float:
         # Before release 4, the key was `train_type`.
         tuner = self.source.find("train_type", str) or self.source.get("tuner_type", str, "lora")
         return 1e-5 if tuner == "full" else 1e-4
 
-    def accumulated(self) -> int:
+    def accumulation_steps(self) -> int:
         key = "gradient_accumulation_steps"
         if self.source.has(key) or self.source.peek("rlhf_type") == "grpo":
-            return super().accumulated()
-        steps = math.ceil(_BATCH_AIMED_AT / self.device_batch())
+            return super().accumulation_steps()
+        steps = math.ceil(_TARGET_BATCH_SIZE / self.device_batch_size())
         self.source.assume(f"{key}: {steps}, as on one device")
         return steps
 
@@ -106,18 +108,18 @@ class _Arguments(Arguments):
 def _recognises(keys: Keys) -> bool:
     if keys >= {"model", "dataset"} and keys & {"tuner_type", "rlhf_type"}:
         return True
-    has_weak_sign = keys >= {"model", "dataset"} and bool(keys & _WEAK_SIGNS)
-    if has_weak_sign and trainer_keys.are_the_trainers(keys):
+    has_typical_key = keys >= {"model", "dataset"} and bool(keys & _TYPICAL_KEYS)
+    if has_typical_key and trainer_keys.match_trainer(keys):
         return True
-    return bool(keys & _SIGNS and keys & _SIGNS_OF_TRAINING)
+    return bool(keys & _IDENTIFYING_KEYS and keys & _TRAINING_KEYS)
 
 
 MS_SWIFT = Tool(
     name="ms-swift",
     checked_against="ms-swift at 3602360",
     recognises=_recognises,
-    read_rate=_Arguments.read_rate,
-    read_optimizer=_Arguments.read_optimizer,
+    read_rate=_Reader.read_rate,
+    read_optimizer=_Reader.read_optimizer,
     built_on="transformers",
     includes=("deepspeed",),
 )

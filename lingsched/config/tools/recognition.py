@@ -1,15 +1,15 @@
-"""Says which tool a config is from, on positive evidence, or why that cannot be said."""
+"""Identifies the tool that a config is for from its keys, or explains why it cannot."""
 
 import importlib
 import re
 from typing import Any
 
-from lingsched.config.tools import accounting, others
+from lingsched.config.tools import accounting
 from lingsched.config.tools.tool import Keys, Tool, keys_of
 from lingsched.errors import ConfigError, brief, suggest
 from lingsched.plan.file_format.document import Syntax
 
-# Each tool's name, and where in this folder its `Tool` is. A plan of our own loads none of them.
+# Each tool's name, and the module and variable of its `Tool`. Each is imported on first use.
 _TOOLS = {
     "transformers": "transformers.TRANSFORMERS",
     "TRL": "trl.TRL",
@@ -30,9 +30,32 @@ _TOOLS = {
 OWN = "lingsched"
 LINGVO = "Lingvo"
 NAMES = (*_TOOLS, LINGVO, OWN)
-"""All that `--from` takes. The last two have no `Tool`, since their files are Params already."""
+"""The choices of `--from`. The last two have no `Tool`, since their files are Params already."""
 
-_KINDS = {
+# Tools that are not supported. Recognising their configs keeps another reader from misreading them.
+# A config matches a row if it has all of the row's keys.
+_UNSUPPORTED_TOOLS = [
+    ("Composer or LLM Foundry", {"max_duration", "model.name", "train_loader"}),
+    ("Composer or LLM Foundry", {"max_duration", "optimizer.lr", "scheduler.t_warmup"}),
+    ("ESPnet", {"optim", "optim_conf"}),
+    ("fairseq", {"lr_scheduler._name", "optimization"}),
+    ("fairseq", {"optimization.max_update", "optimization.lr"}),
+    ("GPT-NeoX", {"train_iters", "train_micro_batch_size_per_gpu"}),
+    ("GPT-NeoX", {"train-iters", "train_micro_batch_size_per_gpu"}),
+    ("Levanter", {"optimizer.learning_rate", "trainer.train_batch_size"}),
+    ("Levanter", {"optimizer.learning_rate", "trainer.mp"}),
+    ("litgpt", {"out_dir", "train.micro_batch_size"}),
+    ("NeMo", {"model.optim", "trainer"}),
+    ("OLMo-core", {"train_module.optim", "trainer.max_duration"}),
+    ("OpenNMT", {"save_model", "train_steps"}),
+    ("torchtune", {"optimizer._component_"}),
+    ("Ultralytics", {"lr0", "lrf"}),
+    ("Weights & Biases", {"_wandb"}),
+    ("Weights & Biases", {"wandb_version"}),
+    ("verl", {"actor_rollout_ref"}),
+]
+
+_SYNTAX_NAMES = {
     "yaml": "config",
     "toml": "TOML file",
     "script": "launch script",
@@ -40,27 +63,27 @@ _KINDS = {
 }
 
 
-def proper_name(written: object) -> str:
-    """The entry of `NAMES` that a user means by `llamafactory` or `Megatron-LM`."""
+def proper_name(spelling: object) -> str:
+    """Returns the entry of `NAMES` for a user's spelling, such as `llamafactory`."""
     for name in NAMES:
         # Megatron-LM also goes by its first word.
-        if _letters(written) in (_letters(name), _letters(name.removesuffix("-LM"))):
+        if _normalise(spelling) in (_normalise(name), _normalise(name.removesuffix("-LM"))):
             return name
     raise ConfigError(
-        f"is {brief(written)}, which is not read: {suggest(written, NAMES)}", "--from"
+        f"is {brief(spelling)}, which is not read: {suggest(spelling, NAMES)}", "--from"
     )
 
 
 def named(name: str) -> Tool:
-    """The tool with this proper name."""
+    """Imports and returns the tool with this name from `NAMES`."""
     module, variable = _TOOLS[name].split(".")
-    tool: Tool = getattr(importlib.import_module(f"{__package__}.{module}"), variable)
+    tool: Tool = getattr(importlib.import_module(f"lingsched.config.tools.{module}"), variable)
     return tool
 
 
 def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
-    """The tools that recognise a config, without any that another of them is built on."""
-    if others.seems_to_be(keys) is not None:
+    """Returns the tools that recognise a config, omitting any that another match is built on."""
+    if _unsupported_tool(keys) is not None:
         return []
     tools = map(named, _TOOLS)
     found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognises(keys)]
@@ -69,50 +92,54 @@ def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
 
 
 def is_known(keys: Keys) -> bool:
-    """Whether a config is evidently some tool's, be that one that is read or not."""
-    return bool(candidates(keys)) or others.seems_to_be(keys) is not None
+    """Whether a config belongs to any known tool, supported or not."""
+    return bool(candidates(keys)) or _unsupported_tool(keys) is not None
 
 
 def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
-    """The one tool that a config is from.
+    """Returns the one tool that recognises a config.
 
     Raises:
         ConfigError: No tool recognises it, or several do.
     """
     found = candidates(keys_of(data), syntax)
     if not found:
-        raise _not_read(data, syntax)
+        raise _unrecognised_error(data, syntax)
     if len(found) > 1:
-        whose = " and of ".join(tool.name for tool in found)
-        raise ConfigError(f"Has keys of {whose}. Say whose it is, as with --from {found[0].name}")
+        names = " and of ".join(tool.name for tool in found)
+        raise ConfigError(f"Has keys of {names}. Name the tool, as with --from {found[0].name}")
     return found[0]
 
 
-def _not_read(data: dict[str, Any], syntax: Syntax) -> ConfigError:
+def _unrecognised_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
     keys = keys_of(data)
-    in_yaml = candidates(keys)
-    if in_yaml:
-        name = in_yaml[0].name
+    yaml_tools = candidates(keys)
+    if yaml_tools:
+        name = yaml_tools[0].name
         return ConfigError(
-            f"Is a {_KINDS[syntax]} with keys of {name}, whose own defaults the program that "
-            f"reads it may have changed. If it has not, add --from {name}"
+            f"Is a {_SYNTAX_NAMES[syntax]} with keys of {name}, but the program that reads it "
+            f"may have other defaults. If it does not, add --from {name}"
         )
-    other = others.seems_to_be(keys)
+    other = _unsupported_tool(keys)
     if other is not None:
-        what = f"Seems to be a config of {other}, which lingsched does not read."
+        problem = f"Seems to be a config of {other}, which lingsched does not read."
     else:
-        what = f"Is a {_KINDS[syntax]} in no format that lingsched knows."
-        suspects = accounting.keys_about_the_rate(data)
-        if suspects:
-            what += f" Its keys about the rate are {accounting.listed(suspects)}."
+        problem = f"Is a {_SYNTAX_NAMES[syntax]} in no format that lingsched knows."
+        lr_keys = accounting.lr_related_keys(data)
+        if lr_keys:
+            problem += f" Its learning rate keys are {accounting.listed(lr_keys)}."
         else:
-            what += " None of its keys seems to be about a rate."
+            problem += " None of its keys seems to set a learning rate."
     return ConfigError(
-        f"{what} It reads its own configs, which have `schedules:`, and those of "
+        f"{problem} It reads its own configs, which have `schedules:`, and those of "
         f"{', '.join(NAMES[:-1])}. If this is one of them, say which with --from. "
         "For any other tool, `lingsched infer LOG` makes a plan from the log of a run"
     )
 
 
-def _letters(name: object) -> str:
+def _unsupported_tool(keys: Keys) -> str | None:
+    return next((name for name, required in _UNSUPPORTED_TOOLS if required <= keys), None)
+
+
+def _normalise(name: object) -> str:
     return re.sub(r"[-_ ]", "", str(name)).lower()

@@ -1,4 +1,4 @@
-"""Another tool's config as its reader sees it, with an account of each key that is read."""
+"""Typed access to another tool's config, which records every key that is read."""
 
 import copy
 import json
@@ -10,24 +10,29 @@ from lingsched.errors import ConfigError, InvalidValueError, brief, is_within, j
 from lingsched.hyperparams import checking
 from lingsched.plan.file_format import unresolved
 
-Steps: TypeAlias = tuple[str, ...]
-"""The names that lead to a key. Unlike a path in text, it is safe from a name with a dot."""
+KeyPath: TypeAlias = tuple[str, ...]
+"""The names that lead to a key. Unlike a dotted path, it allows a name to contain a dot."""
 
 _REQUIRED: Any = object()
 
 
+def set_flag(path: str, value: str = "...") -> str:
+    """Returns the command-line flag that sets a key of the tool's config, for a message."""
+    return f"--set source.{path}={value}"
+
+
 @dataclass
 class Account:
-    """What a reader has done with a config so far.
+    """What a reader has looked up, assumed and left out so far.
 
     Attributes:
-        asked: The keys that it has looked up, whether the file has them or not.
-        ignored: Patterns for the paths of keys that it knows not to bear on the rate.
-        assumed: The defaults that it has taken, and whatever else the file does not say.
-        left_out: What the file says and the plan does not.
+        asked: The keys that were looked up, whether or not the file has them.
+        ignored: Glob patterns for the paths of keys that do not affect the learning rate.
+        assumed: The defaults that were used, and other assumptions about what the file omits.
+        left_out: The settings in the file that the plan does not express.
     """
 
-    asked: set[Steps] = field(default_factory=set)
+    asked: set[KeyPath] = field(default_factory=set)
     ignored: list[str] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
@@ -36,9 +41,9 @@ class Account:
 class Source:
     """A config, or a section of one. Keys are paths such as `optimizer.lr`.
 
-    A key that is null counts as absent. Each error has the key's whole path, so it gets its line.
-    Once the reader is done, a key that it has neither looked up nor ignored is refused if its name
-    suggests that it bears on the rate.
+    A null key counts as absent. Each error has the key's full path, from which its line is found.
+    When the reader has finished, a key that was neither looked up nor ignored is refused if its
+    name suggests that it affects the learning rate.
 
     >>> source = Source({"optimizer": {"lr": "3e-4"}})
     >>> source.get("optimizer.lr", float), source.get("warmup_steps", int, default=200)
@@ -48,80 +53,82 @@ class Source:
 
     Args:
         data: The config as plain data.
-        doubts: By path, what the file's parser had to assume for a value. It is reported if the
-            value is read. That of the empty path is always reported.
+        parser_assumptions: What the file's parser had to assume, by the path of the value. Each is
+            reported if its value is read. The one for the empty path is always reported.
     """
 
-    def __init__(self, data: dict[str, Any], doubts: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, data: dict[str, Any], parser_assumptions: Mapping[str, str] | None = None
+    ) -> None:
         self.account = Account()
         self._data = data
-        self._doubts = doubts or {}
-        self._above: Steps = ()
-        if "" in self._doubts:
-            self.assume(self._doubts[""])
+        self._parser_assumptions = parser_assumptions or {}
+        self._prefix: KeyPath = ()
+        if "" in self._parser_assumptions:
+            self.assume(self._parser_assumptions[""])
 
     def section(self, key: str) -> "Source":
-        """The part under `key`, with the same account. If the file lacks it, it is empty."""
+        """Returns a view of the section `key`, with the same records. It may be empty."""
         section = copy.copy(self)
-        section._above = self._steps(key)
+        section._prefix = self._key_path(key)
         return section
 
     def path(self, key: str = "") -> str:
-        """The whole path of a key of this section."""
-        return ".".join(self._steps(key))
+        """Returns the full dotted path of a key in this section."""
+        return ".".join(self._key_path(key))
 
     def peek(self, key: str = "") -> Any:
-        """A value as it is written, or None. That does not count as reading it."""
+        """Returns the raw value or None, without marking the key as read."""
         value: Any = self._data
-        for name in self._steps(key):
+        for name in self._key_path(key):
             if not isinstance(value, dict):
                 return None
             value = value.get(name)
         return value
 
     def has(self, key: str) -> bool:
-        """Whether the key has a value. That does not count as reading it."""
+        """Whether the key has a value. This does not mark it as read."""
         return self.peek(key) is not None
 
     def find(self, key: str, hint: Any) -> Any:
-        """The value of a key as the type `hint`, or None if it is absent. Nothing is reported.
+        """Returns the value of a key, validated as the type `hint`, or None if it is absent.
 
-        Reading a mapping or a list accounts for all that is inside it.
+        Reading a mapping or a list marks everything inside it as read.
         """
         self._require_sections(key)
-        self.account.asked.add(self._steps(key))
+        self.account.asked.add(self._key_path(key))
         value = self.peek(key)
         if value is None:
             return None
-        _refuse_gap(value, self.path(key))
-        for path, doubt in self._doubts.items():
+        _refuse_unresolved(value, self.path(key))
+        for path, assumption in self._parser_assumptions.items():
             if is_within(self.path(key), path):
-                self.assume(doubt)
+                self.assume(assumption)
         with under(self.path(key)):
             return checking.conform(value, hint, from_file=True)
 
     def get(self, key: str, hint: Any, default: Any = _REQUIRED) -> Any:
-        """As `find`, but an absent key is asked for, or gets a `default` that is reported."""
+        """Like `find`, but an absent key raises, or gets a `default`, which is reported."""
         value = self.find(key, hint)
         if value is not None:
             return value
         if default is _REQUIRED:
             raise self.missing(key)
-        written = default if isinstance(default, str) else json.dumps(default)
-        self.assume(f"{self.path(key)}: {written}")
+        text = default if isinstance(default, str) else json.dumps(default)
+        self.assume(f"{self.path(key)}: {text}")
         return default
 
     def ignore(self, *patterns: str) -> None:
-        """Declares keys, and all under them, to have no bearing on the rate. `*` is any text."""
+        """Marks keys and their children as not affecting the learning rate. `*` is a wildcard."""
         self.account.ignored += [self.path(pattern) for pattern in patterns]
 
     def require_off(self, key: str, effect: str, *, off: Any = False) -> None:
-        """Refuses a feature that a plan cannot follow, unless the key is absent or is `off`.
+        """Refuses a feature that a plan cannot express, unless the key is absent or equals `off`.
 
         Args:
-            key: What turns it on.
-            effect: What it does, to follow the word `which`: `adds random noise to the rate`.
-            off: The value that turns it off.
+            key: The key that enables the feature.
+            effect: A phrase to follow `which`, such as `adds random noise to the rate`.
+            off: The value that disables the feature.
         """
         is_switch = isinstance(off, bool) and isinstance(self.peek(key), str)
         value = self.find(key, bool if is_switch else Any)
@@ -129,47 +136,47 @@ class Source:
             raise self.error(
                 key,
                 f"is {brief(value)}, which {effect}, and that is not converted. "
-                f"For the plan without it, add --set source.{self.path(key)}=null",
+                f"For the plan without it, add {set_flag(self.path(key), 'null')}",
             )
 
     def assume(self, text: str) -> None:
-        """Reports what the file does not say, as a short phrase such as `one device`."""
+        """Reports an assumption, as a short phrase such as `one device`."""
         if text not in self.account.assumed:
             self.account.assumed.append(text)
 
     def leave_out(self, sentence: str) -> None:
-        """Warns of something that the file says and the plan does not, such as a second rate."""
+        """Warns of a setting that the plan does not express, such as a second learning rate."""
         if sentence not in self.account.left_out:
             self.account.left_out.append(sentence)
 
     def error(self, key: str, problem: str) -> ConfigError:
-        """The error whose sentence begins with the key, and goes on with `problem`."""
+        """Returns an error whose message is the key's path followed by `problem`."""
         return ConfigError(problem, self.path(key))
 
     def missing(self, key: str, cause: str = "is not set") -> ConfigError:
-        """The error that asks for a key, with the flag that gives it."""
-        return self.error(key, f"{cause}. Give it with --set source.{self.path(key)}=...")
+        """Returns an error that asks for a key, and shows the flag that sets it."""
+        return self.error(key, f"{cause}. Give it with {set_flag(self.path(key))}")
 
-    def _steps(self, key: str) -> Steps:
-        return (*self._above, *key.split(".")) if key else self._above
+    def _key_path(self, key: str) -> KeyPath:
+        return (*self._prefix, *key.split(".")) if key else self._prefix
 
     def _require_sections(self, key: str) -> None:
-        """Refuses text or a gap in the place of a section, whose keys would all seem absent."""
+        """Refuses a scalar where a section is expected, since all its keys would seem absent."""
         value: Any = self._data
         path = ""
-        for name in self._steps(key)[:-1]:
+        for name in self._key_path(key)[:-1]:
             value = value.get(name)
             path = join(path, name)
             if value is None:
                 return
             if not isinstance(value, dict):
-                _refuse_gap(value, path)
+                _refuse_unresolved(value, path)
                 with under(path):
                     raise InvalidValueError("a section with keys under it", value)
 
 
-def _refuse_gap(value: Any, path: str) -> None:
-    """Raises if any part of the value at `path` is yet to be filled in."""
+def _refuse_unresolved(value: Any, path: str) -> None:
+    """Raises if any part of the value at `path` is unresolved, such as a `${variable}`."""
     gap = next(unresolved.gaps(value, path), None)
     if gap is not None:
         raise gap.error(override_prefix="source.")

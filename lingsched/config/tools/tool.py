@@ -1,12 +1,18 @@
-"""What the file for each tool provides."""
+"""`Tool`, which each reader defines, and the steps that read any tool's config."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from lingsched.config.tools import accounting
 from lingsched.config.tools.source import Source
-from lingsched.plan import Plan
+from lingsched.errors import ConfigError
+from lingsched.hyperparams import checking
+from lingsched.optim.section import Optimizer
+from lingsched.plan import Conversion, Plan
 from lingsched.plan.file_format.document import Syntax
+from lingsched.schedule import Constant
 
 Keys: TypeAlias = frozenset[str]
 """The names in a config's top two levels, such as `optimizer` and `optimizer.lr`."""
@@ -17,18 +23,18 @@ class Tool:
     """A program whose config can be read as a plan.
 
     Attributes:
-        name: As its makers spell it. `--from` ignores the letter case and any hyphen.
-        checked_against: The release or commit that the formulas and defaults are those of.
-        recognises: Whether a config's keys are positive evidence that it is this tool's.
-        read_rate: Fills in the plan's `learning_rate` and `run`. Facts of the run that the user has
-            given are there already, and count as if the file had said so.
-        read_optimizer: Gives the plan's `optimizer` section as plain data, or None if the file has
-            no optimizer. If it raises a `ConfigError`, the section is left out with a warning.
-        built_on: The name of a tool whose keys this one has too. If both recognise a file, it is
-            this one's.
+        name: The tool's official name. `--from` ignores case and hyphens.
+        checked_against: The release or commit that the formulas and defaults come from.
+        recognises: Whether a config's keys are positive evidence that it is for this tool.
+        read_rate: Fills in the plan's `learning_rate` and `run`. Any fields of `run` that the user
+            has set are already there, and are treated as if the file had them.
+        read_optimizer: Returns the plan's `optimizer` section as plain data, or None if the file
+            has no optimizer. If it raises a `ConfigError`, the section is left out with a warning.
+        built_on: The name of a tool whose keys this tool also has. If both recognise a file, this
+            tool wins.
         includes: Top-level keys that may name another config file. If that file is found, its data
-            takes the place of the name before anything is read.
-        syntaxes: Those in which it is recognised. In any other, it takes `--from`.
+            replaces the name before anything is read.
+        syntaxes: The syntaxes in which the tool is recognised. Any other needs `--from`.
     """
 
     name: str
@@ -40,9 +46,48 @@ class Tool:
     includes: tuple[str, ...] = ()
     syntaxes: tuple[Syntax, ...] = ("yaml",)
 
+    def read(self, source: Source, plan: Plan.Params) -> Conversion:
+        """Fills in `plan` from a config of this tool, and warns of what is left out.
+
+        Raises:
+            ConfigError: The learning rate cannot be determined. The path is the config's key.
+        """
+        accounting.refuse_unread_config_file(source)
+        self.read_rate(source, plan)
+        account = source.account
+        schedule_keys = set(account.asked)
+        self._set_optimizer(source, plan)
+        accounting.refuse_unread(source.peek(), account, schedule_keys, self.name)
+        for sentence in account.left_out:
+            warnings.warn(sentence, stacklevel=2)
+        return Conversion(
+            tool=self.name,
+            checked_against=self.checked_against,
+            assumed=tuple(account.assumed),
+            left_out=tuple(account.left_out),
+        )
+
+    def _set_optimizer(self, source: Source, plan: Plan.Params) -> None:
+        """Sets the plan's optimizer if it can be converted. The schedule is useful without it."""
+        if self.read_optimizer is None:
+            return
+        schedules_before = dict(plan.schedules)
+        assumed_before = list(source.account.assumed)
+        try:
+            section = self.read_optimizer(source, plan)
+            if section is not None:
+                params = checking.checked_copy(checking.from_plain(section, Optimizer.Params))
+                # Built only for validation, which needs the schedules' names and not their values.
+                Optimizer(params, dict.fromkeys(plan.schedules, Constant.Params().Instantiate()))
+                plan.optimizer = params
+        except ConfigError as error:
+            plan.schedules = schedules_before
+            source.account.assumed = assumed_before
+            source.leave_out(f"The optimizer is left out: {error}")
+
 
 def keys_of(data: Mapping[Any, Any]) -> Keys:
-    """What `Tool.recognises` is given for a config."""
+    """Returns the keys in a config's top two levels, which `Tool.recognises` takes."""
     keys = {str(name) for name in data}
     for name, value in data.items():
         if isinstance(value, Mapping):

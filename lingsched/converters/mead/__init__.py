@@ -1,8 +1,8 @@
-"""Stands in for mead-baseline's scheduling layer, under its names.
+"""A drop-in replacement for mead-baseline's scheduling layer.
 
-Each built-in scheduler takes the keys of a config's `train` section, and ignores those that it has
-no use for. Its rate `lr` is given by keyword, as `lr` or `eta`, and is 1 by default. Its arguments
-become attributes, and its attribute `schedule` is the lingsched schedule that computes it.
+Each built-in scheduler takes the keys of a config's `train` section, and ignores the keys that it
+does not use. Its learning rate is given by keyword, as `lr` or `eta`, and is 1 by default. Its
+arguments become attributes, and its `schedule` attribute is the underlying lingsched schedule.
 """
 
 from lingsched.converters.mead.optimizers import OptimizerManager, optimizer

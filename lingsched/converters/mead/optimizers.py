@@ -1,4 +1,4 @@
-"""mead's two ways of training with a scheduler. Each imports its framework when it is used."""
+"""mead's PyTorch and TensorFlow 1 optimizers. Each imports its framework on first use."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from lingsched.converters.mead.schedulers import create_lr_scheduler
 from lingsched.errors import ConfigError, import_extra
 from lingsched.plan import Plan
 
-_DEFAULT_RATE = 0.01
+_DEFAULT_LR = 0.01
 
 
-def _prepare(config: dict[str, Any]) -> tuple[Plan, float, Any]:
-    """A plan for the optimizer's settings, the base rate, and the scheduler."""
-    rate = table.rate(config, _DEFAULT_RATE)
+def _parse_config(config: dict[str, Any]) -> tuple[Plan, float, Any]:
+    """Returns a plan with the optimizer's settings, the base learning rate, and the scheduler."""
+    rate = table.base_lr(config, _DEFAULT_LR)
     kind = config.get("lr_scheduler_type") or "default"
     scheduler = config.get("lr_function") or create_lr_scheduler(
         **config | {"lr": rate, "lr_scheduler_type": kind}
@@ -38,7 +38,7 @@ class OptimizerManager:
             given, and otherwise `lr_scheduler_type`.
 
     Attributes:
-        optimizer: PyTorch's own.
+        optimizer: The wrapped PyTorch optimizer.
         lr_function: The scheduler: a function from a step to a rate.
         global_step: The number of updates so far.
         current_lr: The rate that the next update will apply.
@@ -48,9 +48,9 @@ class OptimizerManager:
     """
 
     def __init__(self, model_or_params: Any, global_step: int = 0, **config: Any) -> None:
-        from lingsched.adapters.torch import building  # Here, since it imports PyTorch.
+        from lingsched.adapters.torch import building  # Deferred, since it imports PyTorch.
 
-        plan, _, self.lr_function = _prepare(config)
+        plan, _, self.lr_function = _parse_config(config)
         if hasattr(model_or_params, "named_parameters"):
             named = list(model_or_params.named_parameters())
         else:
@@ -96,30 +96,33 @@ def optimizer(loss: Any, **config: Any) -> tuple[Any, Any]:
         ConfigError: A key has a value that cannot be used.
     """
     tf = import_extra("tensorflow", "tf").compat.v1
-    plan, base_rate, scheduler = _prepare(config)
+    plan, base_rate, scheduler = _parse_config(config)
     settings = plan.require_optimizer()
     values = settings.values
     step = tf.train.get_or_create_global_step()
     rate = scheduler(tf.constant(base_rate, tf.float32), step)
     if settings.name == "sgd":
-        own = tf.train.MomentumOptimizer(rate, values["momentum"], use_nesterov=values["nesterov"])
+        opt = tf.train.MomentumOptimizer(rate, values["momentum"], use_nesterov=values["nesterov"])
     elif settings.name == "adadelta":
-        own = tf.train.AdadeltaOptimizer(rate, values["rho"], values["epsilon"])
+        opt = tf.train.AdadeltaOptimizer(rate, values["rho"], values["epsilon"])
     elif settings.name == "rmsprop":
-        own = tf.train.RMSPropOptimizer(rate, values["rho"], values["momentum"], values["epsilon"])
+        opt = tf.train.RMSPropOptimizer(rate, values["rho"], values["momentum"], values["epsilon"])
     else:
-        own = tf.train.AdamOptimizer(rate, values["beta1"], values["beta2"], values["epsilon"])
-    pairs = [(g, w) for g, w in own.compute_gradients(loss) if g is not None]
+        opt = tf.train.AdamOptimizer(rate, values["beta1"], values["beta2"], values["epsilon"])
+    pairs = [(g, w) for g, w in opt.compute_gradients(loss) if g is not None]
     gradients, weights = [g for g, _ in pairs], [w for _, w in pairs]
     if settings.clip_norm:
         gradients, _ = tf.clip_by_global_norm(gradients, settings.clip_norm)
     decay = values["weight_decay"]
-    before = []
+    decay_ops = []
     if decay and settings.name == "adamw":
-        # The weights shrink only once the gradients are known. A sparse one has its `values`.
+        # Decay the weights only after the gradients are computed. A sparse gradient is not a
+        # tensor, so depend on its `values`.
         with tf.control_dependencies([loss, *(getattr(g, "values", g) for g in gradients)]):
-            before = [w.assign_sub(tf.cast(rate, w.dtype.base_dtype) * decay * w) for w in weights]
+            decay_ops = [
+                w.assign_sub(tf.cast(rate, w.dtype.base_dtype) * decay * w) for w in weights
+            ]
     elif decay:
         gradients = [decay * w + g for g, w in zip(gradients, weights, strict=True)]
-    with tf.control_dependencies(before):
-        return step, own.apply_gradients(zip(gradients, weights, strict=True), step)
+    with tf.control_dependencies(decay_ops):
+        return step, opt.apply_gradients(zip(gradients, weights, strict=True), step)

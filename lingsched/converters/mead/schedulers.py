@@ -22,7 +22,7 @@ def register_lr_scheduler(cls: Any = None, name: str | None = None) -> Any:
     Args:
         cls: The class, whose constructor gets the whole config as keywords. A string here is taken
             as `name`.
-        name: What configs call it. By default that is the name of the class.
+        name: The name that configs use. It defaults to the name of the class.
 
     Returns:
         The class. If none was given, a decorator for one.
@@ -51,22 +51,22 @@ def create_lr_scheduler(**config: Any) -> Any:
 
     Raises:
         ConfigError: A name is not registered, an argument is missing or out of range, or the first
-            of two types is no warm-up. That last error is also an `AssertionError`, as in mead.
+            of two types is not a warm-up. The last error is also an `AssertionError`, as in mead.
 
     >>> scheduler = create_lr_scheduler(lr_scheduler_type="warmup_linear", warmup_steps=4, lr=2)
     >>> scheduler(1)
     0.5
     """
-    made = []
+    schedulers = []
     for name in table.type_names(config):
         if name not in _REGISTRY:
             raise ConfigError(f"is {name}: {suggest(name, _REGISTRY)}", "lr_scheduler_type")
-        made.append(_REGISTRY[name](**config))
-    if len(made) < 2:
-        return made[0] if made else None
-    if not isinstance(made[0], WarmupLearningRateScheduler):
+        schedulers.append(_REGISTRY[name](**config))
+    if len(schedulers) < 2:
+        return schedulers[0] if schedulers else None
+    if not isinstance(schedulers[0], WarmupLearningRateScheduler):
         raise table.NoWarmupError(config["lr_scheduler_type"][0])
-    return CompositeLRScheduler(*made, **config)
+    return CompositeLRScheduler(*schedulers, **config)
 
 
 class LearningRateScheduler:
@@ -80,7 +80,7 @@ class LearningRateScheduler:
     """
 
     def __init__(self, **config: Any) -> None:
-        self.lr = table.rate(config)
+        self.lr = table.base_lr(config)
 
 
 class WarmupLearningRateScheduler(LearningRateScheduler):
@@ -97,7 +97,7 @@ class WarmupLearningRateScheduler(LearningRateScheduler):
 
 
 class _Converted(LearningRateScheduler):
-    """A row of the table. Its arguments become attributes, and `schedule` computes it."""
+    """A built-in scheduler type. Its arguments become attributes, and `schedule` computes it."""
 
     _type: str
 
@@ -107,8 +107,10 @@ class _Converted(LearningRateScheduler):
             register_lr_scheduler(cls, name)
 
     def __init__(self, *args: Any, **config: Any) -> None:
-        given = table.arguments(self._type, config)
-        self._arguments = tables.bind(table.MEAD[self._type], type(self).__name__, args, given)
+        given = table.select_arguments(self._type, config)
+        self._arguments = tables.bind_arguments(
+            table.MEAD[self._type], type(self).__name__, args, given
+        )
         vars(self).update(self._arguments)
         self.schedule = table.MEAD.convert(self._type, **self._arguments).Instantiate()
 
@@ -127,10 +129,12 @@ class _Converted(LearningRateScheduler):
         if not lr:
             return self.schedule(step)
         name = _backend_for(*lr, step)
-        wide, (at_0, at_1) = backends.get(name, "float64"), self._at_rates_0_and_1
-        # Every type is affine in its rate, and a tensor cannot go into Params.
-        base = wide.to_float(at_0(step))
-        value = base + wide.to_float(lr[0]) * (wide.to_float(at_1(step)) - base)
+        float64 = backends.get(name, "float64")
+        at_0, at_1 = self._at_rates_0_and_1
+        # `lr` may be a tensor, which cannot go into Params. Every type is affine in `lr`, so
+        # interpolate between the schedules for 0 and 1.
+        base = float64.to_float(at_0(step))
+        value = base + float64.to_float(lr[0]) * (float64.to_float(at_1(step)) - base)
         return backends.get(name).to_float(value)
 
     @functools.cached_property
@@ -148,28 +152,28 @@ class ConstantScheduler(_Converted, name="default"):
 
 
 class WarmupLinearScheduler(_Converted, WarmupLearningRateScheduler, name="warmup_linear"):
-    """The type `warmup_linear`: a line from 0 to `lr`, which then holds.
+    """The type `warmup_linear`: a linear ramp from 0 to `lr`, which then stays constant.
 
     Args:
-        warmup_steps: The length of the line. 16,000 by default.
+        warmup_steps: The length of the ramp. 16,000 by default.
     """
 
 
 class CyclicLRScheduler(_Converted, name="clr"):
-    """The type `clr`: a line from `lr` to `max_lr` and back, for ever.
+    """The type `clr`: a triangular wave between `lr` and `max_lr`.
 
     Args:
         max_lr: The peak. 0.01 by default.
-        decay_steps: The length of each way. 1,000 by default.
+        decay_steps: The length of each half cycle. 1,000 by default.
     """
 
 
 class PiecewiseDecayScheduler(_Converted, name="piecewise"):
-    """The type `piecewise`: a table of rates, in which `lr` plays no part.
+    """The type `piecewise`: a piecewise constant rate, which ignores `lr`.
 
     Args:
         boundaries: The last step of each rate but the final one, in order. `bounds` means the same.
-        values: The rates. There is one more of them than of the boundaries.
+        values: The rates. There is one more rate than there are boundaries.
     """
 
 
@@ -185,20 +189,20 @@ class ZarembaDecayScheduler(PiecewiseDecayScheduler, name="zaremba"):
 
 
 class CosineDecayScheduler(_Converted, name="cosine"):
-    """The type `cosine`: half a wave from `lr` to `alpha * lr`, which then holds.
+    """The type `cosine`: a cosine decay from `lr` to `alpha * lr`, which then stays constant.
 
     Args:
         decay_steps: The length of the decay. 1,000 by default.
-        alpha: The share of `lr` that is left at its end. 0 by default.
+        alpha: The final rate, as a fraction of `lr`. 0 by default.
     """
 
 
 class LinearDecayScheduler(_Converted, name="linear"):
-    """The type `linear`: a line from `lr` to `alpha * lr`, which then holds.
+    """The type `linear`: a linear decay from `lr` to `alpha * lr`, which then stays constant.
 
     Args:
         decay_steps: The length of the decay. 1,000 by default.
-        alpha: The share of `lr` that is left at its end. 0 by default.
+        alpha: The final rate, as a fraction of `lr`. 0 by default.
     """
 
 
@@ -226,7 +230,7 @@ class SGDRScheduler(_Converted, name="sgdr"):
     """The type `sgdr`: cosines from `lr` to 0, each twice as long as the one before.
 
     Args:
-        first_decay_steps: The length of the first. 1,000 by default.
+        first_decay_steps: The length of the first cycle. 1,000 by default.
     """
 
 
@@ -236,7 +240,7 @@ class CompositeLRScheduler(LearningRateScheduler):
     Args:
         warm: The first scheduler, which has the attribute `warmup_steps`.
         rest: The second. It counts its steps from 0 when it takes over.
-        plateau_steps: How long `warm` goes on after its `warmup_steps`.
+        plateau_steps: How many steps `warm` continues after its `warmup_steps`.
         **config: The other keys of a config's `train` section.
     """
 
@@ -253,7 +257,7 @@ class CompositeLRScheduler(LearningRateScheduler):
             global_step: The step, if it is not in `args`.
 
         Returns:
-            What `warm` gives at that step, or `rest` once the warm-up and the plateau are over.
+            The value of `warm` at that step, or of `rest` after the warm-up and the plateau.
         """
         *lr, step = args if global_step is None else (*args, global_step)
         name, end = backends.name_for(step), self.warm.warmup_steps + self.plateau_steps

@@ -1,4 +1,4 @@
-"""mead-baseline's scheduler types, and its keys for an optimizer."""
+"""mead-baseline's scheduler types, and its optimizer keys."""
 
 import inspect
 from collections.abc import Mapping
@@ -6,17 +6,18 @@ from typing import Any
 
 from lingsched import schedule
 from lingsched.converters import keras, parts
-from lingsched.converters.tables import Count, NonNegative, Params, Positive, Table
+from lingsched.converters.tables import ConverterTable, Count, NonNegative, Params, Positive
+from lingsched.converters.warmup import Warmup
 from lingsched.errors import ConfigError, InvalidValueError, suggest, under
 from lingsched.hyperparams import checking
 from lingsched.optim.settings import DEFAULTS
 
-MEAD = Table("mead")
+MEAD = ConverterTable("mead")
 _OPTIMIZERS = ("sgd", "adam", "adamw", "adadelta", "rmsprop")
 
 
 class NoWarmupError(ConfigError, AssertionError):
-    """The first of two types is no warm-up. mead's callers catch an `AssertionError`."""
+    """The first of two types is not a warm-up. mead's callers catch an `AssertionError`."""
 
     def __init__(self, name: object) -> None:
         super().__init__(
@@ -43,49 +44,50 @@ def from_mead(**config: Any) -> Params:
     0.25
     """
     *warmup, name = type_names(config) or ["default"]
-    rest = MEAD.convert(name, **arguments(name, config))
+    rest = MEAD.convert(name, **select_arguments(name, config))
     if not warmup:
         return rest
     if warmup != ["warmup_linear"]:
         raise NoWarmupError(warmup[0])
-    line: Any = MEAD.convert("warmup_linear", **arguments("warmup_linear", config))
-    steps, peak = line.limit if line.cls is schedule.Linear else (0, line.value)
+    ramp: Any = MEAD.convert("warmup_linear", **select_arguments("warmup_linear", config))
+    steps, peak = ramp.limit if ramp.cls is schedule.Linear else (0, ramp.value)
     with under("plateau_steps"):
         plateau = checking.conform(config.get("plateau_steps", 0), Count)
     if plateau:
-        return parts.chained([steps + plateau], [line, rest])
-    return parts.warmed(0.0, peak, steps, rest)
+        return parts.piecewise([steps + plateau], [ramp, rest])
+    return Warmup(0.0, peak, steps).then(rest)
 
 
 def type_names(config: Mapping[str, Any]) -> list[str]:
-    """The one or two names in `lr_scheduler_type`, or none."""
-    written = config.get("lr_scheduler_type")
-    if written is None:
+    """Returns the names in `lr_scheduler_type`: none, one or two."""
+    value = config.get("lr_scheduler_type")
+    if value is None:
         return []
-    if isinstance(written, str):
-        return [written]
-    is_short_list = isinstance(written, list | tuple) and len(written) <= 2
-    if not is_short_list or not all(isinstance(name, str) for name in written):
+    if isinstance(value, str):
+        return [value]
+    is_short_list = isinstance(value, list | tuple) and len(value) <= 2
+    if not is_short_list or not all(isinstance(name, str) for name in value):
         with under("lr_scheduler_type"):
-            raise InvalidValueError("a name, or a warm-up's name and another", written)
-    return list(written)
+            raise InvalidValueError("a name, or a warm-up's name and another", value)
+    return list(value)
 
 
-def rate(config: Mapping[str, Any], default: float = 1.0) -> Any:
-    """`lr`, or else `eta`."""
+def base_lr(config: Mapping[str, Any], default: float = 1.0) -> Any:
+    """Returns `lr`, or else `eta`, or else `default`."""
     return config.get("lr", config.get("eta", default))
 
 
-def arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the type `name` takes from a whole section."""
+def select_arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keys of a `train` section that the scheduler type `name` takes."""
     given = {"boundaries": config["bounds"]} if "bounds" in config else {}
     with under("lr_scheduler_type"):
-        takes = inspect.signature(MEAD.find(name)).parameters
-    return {k: v for k, v in {**given, **config, "lr": rate(config)}.items() if k in takes}
+        parameters = inspect.signature(MEAD.lookup(name)).parameters
+    given |= {**config, "lr": base_lr(config)}
+    return {key: value for key, value in given.items() if key in parameters}
 
 
 def optimizer_section(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A plan's `optimizer` section, for mead's keys."""
+    """Converts mead's optimizer keys to a plan's `optimizer` section."""
     name = str(config.get("optim", "sgd")).lower()
     if name not in _OPTIMIZERS:
         known = suggest(name, _OPTIMIZERS)
@@ -96,46 +98,48 @@ def optimizer_section(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-@MEAD.row
+@MEAD.register
 def default(*, lr: float) -> Params:
     return parts.constant(lr)
 
 
-@MEAD.row
+@MEAD.register
 def warmup_linear(warmup_steps: Count = 16000, *, lr: float) -> Params:
-    return parts.warmed(0.0, lr, warmup_steps, parts.constant(lr))
+    return Warmup(0.0, lr, warmup_steps).params()
 
 
-@MEAD.row
+@MEAD.register
 def clr(max_lr: float = 0.01, decay_steps: Positive = 1000, *, lr: float) -> Params:
     return schedule.Triangular.Params().Set(low=lr, high=max_lr, up=decay_steps)
 
 
-@MEAD.row
+@MEAD.register
 def piecewise(boundaries: list[NonNegative], values: list[float], *, lr: float) -> Params:
-    return parts.late_table(boundaries, values)
+    return parts.right_closed_piecewise_constant(boundaries, values)
 
 
-@MEAD.row
+@MEAD.register
 def zaremba(
     boundaries: list[NonNegative] | None = None, decay_rate: Positive | None = None, *, lr: float
 ) -> Params:
     if boundaries is None or decay_rate is None:
         return parts.constant(lr)
-    return parts.late_table(boundaries, parts.compounded(lr, [1 / decay_rate] * len(boundaries)))
+    return parts.right_closed_piecewise_constant(
+        boundaries, parts.cumulative_products(lr, [1 / decay_rate] * len(boundaries))
+    )
 
 
-@MEAD.row
+@MEAD.register
 def cosine(decay_steps: Positive = 1000, alpha: float = 0.0, *, lr: float) -> Params:
     return keras.CosineDecay(lr, decay_steps, alpha)
 
 
-@MEAD.row
+@MEAD.register
 def linear(decay_steps: Positive = 1000, alpha: float = 0.0, *, lr: float) -> Params:
-    return parts.polynomial(lr, parts.tidy(lr * alpha), decay_steps)
+    return parts.polynomial(lr, parts.round_float(lr * alpha), decay_steps)
 
 
-@MEAD.row
+@MEAD.register
 def invtime(
     decay_steps: Positive = 16000,
     decay_rate: NonNegative = 0.05,
@@ -146,7 +150,7 @@ def invtime(
     return keras.InverseTimeDecay(lr, decay_steps, decay_rate, staircase)
 
 
-@MEAD.row
+@MEAD.register
 def exponential(
     decay_steps: Positive = 16000,
     decay_rate: NonNegative = 0.5,
@@ -157,6 +161,6 @@ def exponential(
     return keras.ExponentialDecay(lr, decay_steps, decay_rate, staircase)
 
 
-@MEAD.row
+@MEAD.register
 def sgdr(first_decay_steps: Positive = 1000, *, lr: float) -> Params:
     return keras.CosineDecayRestarts(lr, first_decay_steps)

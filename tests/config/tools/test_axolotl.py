@@ -1,14 +1,13 @@
 """axolotl's configs."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 import lingsched
-from tests.config.tools.trainers import exactly, rates, read, refusal
+from tests.config.tools.support import exactly, rates, read, recorded_cases, refusal
 
-RECORDED = json.loads((Path(__file__).parents[2] / "data" / "axolotl.json").read_text())["cases"]
+RECORDED = recorded_cases("axolotl")
 CONFIG = {"base_model": "m", "sequence_len": 512, "learning_rate": 1.0}
 
 
@@ -17,7 +16,7 @@ def test_recorded_rates(case):
     assert rates(CONFIG | case["config"], range(24), "run.length=24") == exactly(case["rates"])
 
 
-def test_a_key_of_its_schedule_shows_the_tool():
+def test_an_axolotl_schedule_key_identifies_the_tool():
     config = {"learning_rate": 1e-3, "max_steps": 1000, "warmup_steps": 100}
     config |= {"lr_scheduler": "cosine", "cosine_min_lr_ratio": 0.1}
     assert read(config).conversion.tool == "axolotl"
@@ -45,7 +44,7 @@ def test_epochs_are_rounded_together(more, fact, steps):
 @pytest.mark.parametrize(
     ("more", "epoch", "warmup"), [({}, 50, 5), ({}, 500, 10), ({"rl": "dpo"}, 500, 50)]
 )
-def test_a_warm_up_may_be_a_share_of_the_epochs_despite_max_steps(more, epoch, warmup):
+def test_warmup_ratio_may_apply_to_the_epochs_despite_max_steps(more, epoch, warmup):
     config = CONFIG | {"max_steps": 100, "warmup_ratio": 0.1} | more
     assert rates(config, [1], f"run.steps_per_epoch={epoch}") == exactly([1 / warmup])
 
@@ -56,7 +55,7 @@ def test_a_warm_up_may_be_a_share_of_the_epochs_despite_max_steps(more, epoch, w
         ({"learning_rate": None}, "--set source.learning_rate="),
         ({"lr_scheduler": "rex"}, "lr_scheduler is rex"),
         ({"lr_scheduler_type": "linear"}, "lr_scheduler_type may bear on the rate"),
-        ({"warmup_steps": 0.1}, "A share is warmup_ratio"),
+        ({"warmup_steps": 0.1}, "For a fraction, use warmup_ratio"),
         ({"warmup_steps": 5, "warmup_ratio": 0.1}, "takes only one"),
         ({"relora_steps": 10}, "relora_steps is from an older axolotl"),
         ({"jagged_restart_steps": 5}, "jagged_restart_steps must hold"),
@@ -69,7 +68,7 @@ def test_refusals(more, message):
     assert message in refusal(CONFIG | {"max_steps": 100} | more)
 
 
-def test_packed_examples_are_not_counted():
+def test_steps_are_not_inferred_from_packed_examples():
     message = refusal(CONFIG | {"sample_packing": True}, "run.examples_per_epoch=100")
     assert "sample_packing" in message
 
@@ -83,7 +82,7 @@ def test_rates_for_some_weights_become_groups():
     assert weights[0].settings.values["weight_decay"] == 0
 
 
-def test_the_arguments_that_it_hands_to_the_trainer():
+def test_saved_trainer_arguments():
     made = {"learning_rate": 1.0, "per_device_train_batch_size": 2, "lr_scheduler_type": "cosine"}
     made |= {"max_steps": 110, "warmup_steps": 10, "cosine_min_lr_ratio": 0.5, "optim": "sgd"}
     made |= {"lr_quadratic_warmup": False, "loraplus_lr_embedding": 1e-6}
@@ -104,7 +103,7 @@ def test_batch_size_gives_the_accumulation():
         ({"adam_beta2": 0.8}, (0.9, 0.99, 1e-6)),
     ],
 )
-def test_an_adamw_of_its_own(more, expected):
+def test_custom_adamw_settings(more, expected):
     config = CONFIG | {"max_steps": 10, "optimizer": "optimi_adamw"} | more
     section = lingsched.from_dict(config).optimizer
     assert (section.beta1 or 0.9, section.beta2, section.epsilon) == expected
@@ -119,6 +118,6 @@ def test_frozen_weights_are_reported(key, value):
 
 
 @pytest.mark.parametrize("word", [False, "no", "Off"])
-def test_every_way_to_turn_a_switch_off(word):
+def test_yaml_1_1_spellings_of_false(word):
     config = CONFIG | {"max_steps": 1000, "warmup_ratio": 0.1, "streaming": word}
     assert rates(config, [5, 10], "run.steps_per_epoch=100") == exactly([0.5, 1])

@@ -30,7 +30,7 @@ def plan(data, *overrides):
 
 
 def random_config(kind, rng):
-    """Each argument that has a default is left to it at times."""
+    """Each optional argument is sometimes left at its default."""
     warmup = {"warmup_num_steps": rng.randint(1, 40), "warmup_type": rng.choice(["log", "linear"])}
     ends = {"warmup_min_lr": rng.uniform(0, 1e-4), "warmup_max_lr": rng.uniform(1e-4, 1e-2)}
     total = {"total_num_steps": rng.randint(1, 120)}
@@ -126,19 +126,19 @@ def test_a_trainer_fills_in_auto():
         "optimizer.params.lr": 0.5,
         "optimizer.params.betas": [0.7, 0.8],
     }
-    assert deepspeed.rate(section, auto).Instantiate()([1, 2]).tolist() == [0, 0.5]
-    assert deepspeed.optimizer(section, auto)["beta1"] == 0.7
+    assert deepspeed.read_schedule(section, auto).Instantiate()([1, 2]).tolist() == [0, 0.5]
+    assert deepspeed.read_optimizer(section, auto)["beta1"] == 0.7
 
 
 def test_a_file_without_a_scheduler_gets_no_curve():
     data = config()
     del data["scheduler"]
-    assert deepspeed.rate(Source(data), {}) is None
+    assert deepspeed.read_schedule(Source(data), {}) is None
     with pytest.raises(ConfigError, match="no scheduler, so the rate is up to the training script"):
         plan(data)
 
 
-def test_gpt_neox_is_not_taken_for_deepspeed():
+def test_gpt_neox_is_not_recognised_as_deepspeed():
     with pytest.raises(ConfigError, match="no format that lingsched knows"):
         plan(config() | {"train_iters": 1000, "lr_decay_style": "cosine"})
 
@@ -152,7 +152,7 @@ def test_gpt_neox_is_not_taken_for_deepspeed():
         ("scheduler.params.warmup_max_lr=[0.003, 1]", "only for the first param group"),
     ],
 )
-def test_the_rate_is_read_without_what_is_left_out(override, warning):
+def test_an_unsupported_setting_warns_and_the_rate_is_still_read(override, warning):
     with pytest.warns(UserWarning, match=warning):
         assert plan(config(), f"source.{override}")["learning_rate"](2000) == 0.003
 
@@ -161,7 +161,7 @@ def test_the_rate_is_read_without_what_is_left_out(override, warning):
     ("data", "message"),
     [
         (config("WarmupDecay"), "did you mean WarmupDecayLR"),
-        (config(warmup_steps=10), "warmup_steps is no argument of WarmupLR"),
+        (config(warmup_steps=10), "warmup_steps is not an argument of WarmupLR"),
         (config(warmup_type="cosine"), "scheduler.params.warmup_type"),
         (config(last_batch_iteration=7), "starts the schedule part of the way"),
         (config("WarmupDecayLR"), "--set source.scheduler.params.total_num_steps="),

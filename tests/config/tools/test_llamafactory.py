@@ -2,22 +2,22 @@
 
 import pytest
 
-from tests.config.tools.trainers import exactly, rates, read, refusal
+from tests.config.tools.support import exactly, rates, read, refusal
 
 CONFIG = {"stage": "sft", "finetuning_type": "lora", "learning_rate": 1.0, "max_steps": 100}
 WSD = CONFIG | {"lr_scheduler_type": "warmup_stable_decay", "warmup_ratio": 0.1}
 
 
-def test_trls_keys_do_not_make_it_trls():
+def test_trl_keys_do_not_make_it_a_trl_config():
     assert read(CONFIG | {"packing": True}).conversion.tool == "LLaMA-Factory"
 
 
-def test_a_third_of_the_rest_is_stable():
+def test_the_stable_phase_defaults_to_a_third_of_the_steps_after_warm_up():
     assert rates(WSD, [5, 40, 70, 100]) == exactly([0.5, 1, 0.5, 0])
 
 
 @pytest.mark.parametrize(("decay", "middle"), [(20, 50), (100, 90)])
-def test_a_length_of_the_decay_does_not_move_its_start(decay, middle):
+def test_num_decay_steps_does_not_move_the_decay_start(decay, middle):
     config = WSD | {"lr_scheduler_kwargs": {"num_decay_steps": decay}}
     assert rates(config, [40, middle]) == exactly([1, 0.5])
 
@@ -28,7 +28,7 @@ def test_lora_plus_becomes_a_group():
     assert [weight.rate(0) for weight in weights] == [1, 16]
 
 
-def test_an_optimizer_of_its_own_is_left_out():
+def test_a_custom_optimizer_is_left_out():
     found = read(CONFIG | {"use_galore": True})
     assert found.optimizer is None
     assert "use_galore" in found.conversion.left_out[0]

@@ -6,8 +6,8 @@ import pytest
 
 import lingsched
 from lingsched.errors import ConfigError
-from tests.config.tools import recordings, support
-from tests.config.tools.recordings import plan_of
+from tests.config.tools import support
+from tests.config.tools.support import plan_of
 
 BASE = {
     "steps": 101,
@@ -32,9 +32,9 @@ def _write(path, config):
 
 
 @pytest.mark.filterwarnings("ignore:The optimizer is left out")
-@pytest.mark.parametrize("case", recordings.cases("maxtext"))
+@pytest.mark.parametrize("case", support.recorded_cases("maxtext"))
 def test_gives_the_rates_of_maxtext(case):
-    recordings.assert_as_recorded(case)
+    support.assert_as_recorded(case)
 
 
 def test_the_nearest_ancestor_gives_each_key(tmp_path):
@@ -52,7 +52,7 @@ def test_an_unknown_key_in_the_parent_is_refused_there(tmp_path):
         lingsched.load(_write(tmp_path / "run.yml", CHILD))
 
 
-def test_reports_all_that_it_takes_from_a_base_yml_that_is_not_found():
+def test_reports_the_defaults_of_a_missing_base_yml():
     plan = plan_of(CHILD | {"steps": 100})
     assert plan["learning_rate"](10) == pytest.approx(3e-5)
     assumed = plan.conversion.assumed
@@ -99,4 +99,4 @@ def test_warns_of_what_it_leaves_out(change, message):
     "key", ["steps", "learning_rate", "learning_rate_schedule_steps", "warmup_steps_fraction"]
 )
 def test_refuses_bad_numbers(key):
-    recordings.assert_refuses_bad_numbers(BASE, key)
+    support.assert_refuses_bad_numbers(BASE, key)

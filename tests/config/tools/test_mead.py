@@ -28,7 +28,7 @@ def test_real_mead_configs(cli, tmp_path, name, overrides, expected):
     assert len(converted.read_text().splitlines()) < 25
 
 
-def test_what_a_mead_config_lacks_is_asked_for(cli, write):
+def test_a_missing_epoch_length_is_asked_for(cli, write):
     train = {"lr_scheduler_type": "zaremba", "start_decay_epoch": 2, "epochs": 3, "decay_rate": 2}
     path = write(json.dumps({"batchsz": 10, "train": {**train, "eta": 8}}))
     code, _, err = cli("show", path)
@@ -38,7 +38,7 @@ def test_what_a_mead_config_lacks_is_asked_for(cli, write):
     assert rate(path, "run.examples_per_epoch=50")([10, 11, 16]).tolist() == [8, 4, 2]
 
 
-def test_a_fault_in_a_mead_config_has_its_line(write):
+def test_an_error_in_a_mead_config_has_its_line(write):
     path = write("train:\n  lr_scheduler_type: cosine\n  decay_steps: -5\n")
     with pytest.raises(lingsched.ConfigError, match=r":3: train.decay_steps must be above 0"):
         lingsched.load(path)
@@ -56,6 +56,6 @@ def test_a_train_section_may_be_a_file_of_its_own(write):
     assert rate(path)(5) == pytest.approx(0.05)
 
 
-def test_an_optimizer_that_is_a_section_is_not_meads(write):
+def test_an_optim_section_is_refused_as_not_mead(write):
     with pytest.raises(lingsched.ConfigError, match=r"train.optim is a section"):
         lingsched.load(write("train: {optim: {name: adamw, lr: 3e-4}}"))

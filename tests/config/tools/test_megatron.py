@@ -1,16 +1,13 @@
 """Megatron-LM's launch scripts, against values recorded from its own scheduler."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 import lingsched
 from lingsched import ConfigError, analysis
-from tests.config.tools.support import plan, rate
+from tests.config.tools.support import plan, rate, recorded_cases
+from tests.support import DATA
 
-DATA = Path(__file__).parents[2] / "data"
-RECORDED = json.loads((DATA / "megatron.json").read_text())["cases"]
+RECORDED = recorded_cases("megatron")
 BASE = "--micro-batch-size 1 --seq-length 8 --global-batch-size 4 --lr 1e-3"
 ITERS = f"{BASE} --train-iters 100"
 SAMPLES = f"{BASE} --train-samples 400"
@@ -66,12 +63,12 @@ def test_a_flag_or_a_variable_can_be_supplied(script):
     assert rate(script("$FLAGS"), f"source.FLAGS={ITERS}")(50) == pytest.approx(5e-4)
 
 
-def test_what_the_rate_does_not_need_may_be_unknown(script):
+def test_flags_that_do_not_affect_the_rate_may_be_unresolved(script):
     path = script(f"{ITERS} --global-batch-size $(nproc) --seq-length $1 --save $2")
     assert rate(path)(50) == pytest.approx(5e-4)
 
 
-def test_facts_of_the_run_count_as_flags(script):
+def test_run_overrides_count_as_flags(script):
     assert rate(script(ITERS), "run.length=200")(100) == pytest.approx(5e-4)
     assert rate(script(SAMPLES), "run.batch_size=8")(25) == pytest.approx(5e-4)
     assert rate(script(SAMPLES), "run.length=800 examples")(100) == pytest.approx(5e-4)
@@ -86,12 +83,12 @@ def test_the_embeddings_follow_the_decoupled_rate(script):
     assert norm.excluded
 
 
-def test_an_optimizer_that_we_lack_is_left_out(script):
+def test_an_unsupported_optimizer_is_left_out(script):
     with pytest.warns(UserWarning, match="optimizer is lion"):
         assert plan(script(f"{ITERS} --optimizer lion")).optimizer is None
 
 
-def test_tokens_need_a_word_on_the_curriculum(script):
+def test_token_flags_require_curriculum_learning_to_be_set(script):
     path = script(f"{TOKENS} --deepspeed_config ds.json")
     with pytest.raises(ConfigError, match=r"--set source\.curriculum_learning=false"):
         plan(path)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.config.tools.trainers import exactly, rates, read, refusal
+from tests.config.tools.support import exactly, rates, read, refusal
 
 CONFIG = {"model": "m", "dataset": ["d"], "tuner_type": "lora", "max_steps": 90}
 
@@ -15,7 +15,7 @@ def test_the_default_is_a_cosine_from_the_tuners_rate(more, peak):
     assert rates(CONFIG | more, [0, 30]) == exactly([peak, 0.75 * peak])
 
 
-def test_the_defaults_of_its_optimizer():
+def test_optimizer_defaults():
     found = read(CONFIG | {"deepspeed": "zero2", "dataset_num_proc": 4})
     assert found.conversion.tool == "ms-swift"
     assert not found.conversion.left_out
@@ -24,13 +24,13 @@ def test_the_defaults_of_its_optimizer():
     assert found.optimizer.accumulate == 16
 
 
-def test_schedules_of_other_things_are_passed_over():
+def test_reward_and_loss_schedules_are_ignored():
     more = {"cosine_max_len": 9, "chord_mu_warmup_steps": 5, "multi_turn_scheduler": "gym"}
     assert rates(CONFIG | more, [0]) == [1e-4]
 
 
 @pytest.mark.parametrize("key", ["vit_lr", "aligner_lr", "max_epochs"])
-def test_what_is_left_out_is_said(key):
+def test_unsupported_keys_are_reported(key):
     [sentence] = read(CONFIG | {key: 1}).conversion.left_out
     assert sentence.startswith(key)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from lingsched.errors import ConfigError
-from tests.config.tools import recordings
-from tests.config.tools.recordings import plan_of
+from tests.config.tools import support
+from tests.config.tools.support import plan_of
 
 SCHEDULER = "optimizer.learning_rate_scheduler"
 ADAM = {"adam_beta1": 0.8, "adam_beta2": 0.95, "adam_eps": 1e-7}
@@ -36,13 +36,13 @@ def _squares_its_rate(case):
 
 
 @pytest.mark.filterwarnings("ignore:The optimizer is left out")
-@pytest.mark.parametrize("case", recordings.cases("nanotron"))
+@pytest.mark.parametrize("case", support.recorded_cases("nanotron"))
 def test_gives_the_rates_of_nanotron(case):
     if _squares_its_rate(case):
         with pytest.raises(ConfigError, match="square of learning_rate"):
             plan_of(case["config"])
     else:
-        recordings.assert_as_recorded(case)
+        support.assert_as_recorded(case)
 
 
 @pytest.mark.parametrize("config", [CONFIG, CONFIG | {"optimizer": OPTIMIZER | ADAM}])
@@ -81,4 +81,4 @@ def test_asks_for_the_style_of_the_warm_up():
     "name", ["learning_rate", "lr_warmup_steps", "lr_decay_steps", "min_decay_lr"]
 )
 def test_refuses_bad_numbers(name):
-    recordings.assert_refuses_bad_numbers(CONFIG, f"{SCHEDULER}.{name}")
+    support.assert_refuses_bad_numbers(CONFIG, f"{SCHEDULER}.{name}")

@@ -3,8 +3,8 @@
 import pytest
 
 from lingsched.errors import ConfigError
-from tests.config.tools import recordings
-from tests.config.tools.recordings import plan_of
+from tests.config.tools import support
+from tests.config.tools.support import plan_of
 
 CONFIG = {
     "model": {"max_sequence_length": 10},
@@ -19,9 +19,9 @@ CLIP_WARM_UP = {"grad_clip_warmup_steps": 5, "grad_clip_warmup_factor": 10}
 
 
 @pytest.mark.filterwarnings("ignore:The optimizer is left out")
-@pytest.mark.parametrize("case", recordings.cases("olmo"))
+@pytest.mark.parametrize("case", support.recorded_cases("olmo"))
 def test_gives_the_rates_of_olmo(case):
-    recordings.assert_as_recorded(case, "run.examples_per_epoch=1000")
+    support.assert_as_recorded(case, "run.examples_per_epoch=1000")
 
 
 def test_reads_the_optimizer():
@@ -57,7 +57,7 @@ def test_looks_up_a_plain_reference():
 
 
 @pytest.mark.parametrize("value", ["${oc.env:STEPS}", "${max_duration}", "${absent}", "${seed}0"])
-def test_evaluates_nothing(value):
+def test_other_interpolations_are_not_evaluated(value):
     with pytest.raises(ConfigError, match=r"--set source\.max_duration="):
         plan_of(CONFIG | {"max_duration": value, "seed": 5})
 
@@ -107,4 +107,4 @@ def test_refuses_a_bad_duration(duration):
     ],
 )
 def test_refuses_bad_numbers(key):
-    recordings.assert_refuses_bad_numbers(CONFIG, key)
+    support.assert_refuses_bad_numbers(CONFIG, key)

@@ -117,7 +117,7 @@ def test_the_optimizer_is_read():
 @pytest.mark.parametrize(
     "args", [{"opt": "adan"}, {"layer_decay": 0.75}, {"clip_mode": "agc", "clip_grad": 0.01}]
 )
-def test_the_rate_is_read_without_what_is_left_out(args):
+def test_an_unsupported_setting_warns_and_the_rate_is_still_read(args):
     with pytest.warns(UserWarning, match=next(iter(args))):
         assert plan(**args)["learning_rate"](0) == 0.1
 
@@ -141,7 +141,7 @@ def test_refusals_name_the_cause(args, message):
         plan(**args)
 
 
-def test_the_flags_of_its_scheduler_alone_are_no_evidence():
+def test_scheduler_flags_alone_do_not_identify_timm():
     shared = {"sched": "cosine", "lr": 5e-4, "warmup_lr": 1e-6, "warmup_epochs": 5, "epochs": 300}
     with pytest.raises(ConfigError, match="no format that lingsched knows"):
         lingsched.from_dict(shared, ["run.steps_per_epoch=10"])
@@ -164,7 +164,7 @@ def test_start_epoch_is_refused_unless_the_run_is_resumed():
 
 
 @pytest.mark.parametrize("more", [{"train_batch_sizes": [64, 32]}, {"naflex_loader": True}])
-def test_batches_of_many_sizes_are_not_counted(more):
+def test_steps_are_not_inferred_with_variable_batch_sizes(more):
     with pytest.raises(ConfigError, match=r"--set run.steps_per_epoch="):
         plan("run.examples_per_epoch=640", "run.batch_size=64", **more)
 

@@ -4,7 +4,7 @@ import pytest
 
 import lingsched
 from lingsched.errors import ConfigError
-from tests.config.tools import recordings, support
+from tests.config.tools import support
 
 JOB = """
 [model]
@@ -34,9 +34,9 @@ def job(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("case", recordings.cases("torchtitan"))
+@pytest.mark.parametrize("case", support.recorded_cases("torchtitan"))
 def test_gives_the_rates_of_torchtitan(case):
-    recordings.assert_as_recorded(case, tool="torchtitan")
+    support.assert_as_recorded(case, tool="torchtitan")
 
 
 def test_reads_the_run_and_the_optimizer_and_reports_defaults(job):
@@ -48,11 +48,11 @@ def test_reads_the_run_and_the_optimizer_and_reports_defaults(job):
     assert "lr_scheduler.decay_type: linear" in plan.conversion.assumed
 
 
-def test_a_length_from_the_user_counts_as_the_files(job):
+def test_a_run_length_override_replaces_training_steps(job):
     assert support.rate(job, "run.length=430080 tokens")(110) == pytest.approx(5e-4)
 
 
-def test_says_which_release_it_takes_an_older_key_for(job):
+def test_reports_the_release_assumed_for_an_older_key(job):
     assumed = support.plan(job, "source.lr_scheduler.lr_min=0.1").conversion.assumed
     assert any("June 2025" in text for text in assumed)
 
@@ -62,7 +62,7 @@ def test_does_not_clip_an_update_in_the_backward_pass(job):
     assert plan.optimizer.clip_norm is None
 
 
-def test_leaves_out_an_optimizer_that_plans_lack(job):
+def test_an_unsupported_optimizer_is_left_out(job):
     with pytest.warns(UserWarning, match="optimizer is left out"):
         assert support.plan(job, "source.optimizer.name=Scion").optimizer is None
 
@@ -82,7 +82,7 @@ def test_refuses_by_name_and_line(job, line, message):
         lingsched.load(job)
 
 
-def test_another_trainers_toml_is_not_taken_for_it(job):
+def test_another_trainers_toml_is_not_recognised(job):
     job.write_text(JOB.replace("flavor", "size"))
     with pytest.raises(ConfigError, match="TOML file in no format"):
         lingsched.load(job)

@@ -7,8 +7,7 @@ import random
 import pytest
 
 import lingsched
-from tests.config.tools.support import plan, rate
-from tests.config.tools.trainers import exactly, rates, read, refusal
+from tests.config.tools.support import exactly, plan, rate, rates, read, refusal
 
 ARGUMENTS = {"learning_rate": 1e-3, "lr_scheduler_type": "linear", "max_steps": -1}
 
@@ -32,7 +31,7 @@ def test_training_arguments_without_a_length_ask_for_one(write):
         lingsched.load(write(json.dumps(ARGUMENTS)))
 
 
-def test_convert_writes_a_short_config_and_spares_its_input(cli, write):
+def test_convert_writes_a_short_config_and_never_overwrites_its_input(cli, write):
     more = {"max_steps": 100, "warmup_steps": 20, "optim": "adamw_torch", "max_grad_norm": 1.0}
     path = write(json.dumps(ARGUMENTS | more))
     _, out, _ = cli("convert", path)
@@ -73,7 +72,7 @@ def test_a_file_without_a_rate_has_the_trainers_default():
         {"learning_rate": 1e-3, "per_device_train_batch_size": 4, "my_own_key": 1},
     ],
 )
-def test_the_trainers_keys_are_evidence(config):
+def test_trainer_keys_identify_the_tool(config):
     assert read(config, "run.length=100").conversion.tool == "transformers"
 
 
@@ -86,12 +85,12 @@ def test_the_trainers_keys_are_evidence(config):
         {"max_steps": 10, "num_train_epochs": 1, "logging_steps": 1, "log_history": []},
     ],
 )
-def test_borrowed_names_are_no_evidence(config):
+def test_key_names_shared_with_other_tools_do_not_identify_it(config):
     assert "in no format that lingsched knows" in refusal(config, "run.length=100")
 
 
 @pytest.mark.parametrize("more", [{}, {"per_device_train_batch_size": 4}])
-def test_a_foreign_key_about_the_rate_is_named(more):
+def test_an_unknown_schedule_key_is_named(more):
     config = {"learning_rate": 2, "warmup_steps": 8000, "decay_method": "noam"} | more
     assert "decay_method" in refusal(config, "run.length=100000")
 
@@ -112,7 +111,7 @@ def test_each_epoch_is_rounded_up(more, overrides, steps):
 
 
 @pytest.mark.parametrize("key", ["auto_find_batch_size", "packing"])
-def test_examples_are_not_counted_if_the_batches_may_differ(key):
+def test_steps_are_not_inferred_from_examples_if_batch_sizes_may_vary(key):
     config = {"learning_rate": 1e-3, "num_train_epochs": 2, key: True}
     message = refusal(config, "run.examples_per_epoch=1000")
     assert key in message
@@ -135,7 +134,7 @@ def test_sgd_takes_its_extra_arguments():
 
 
 @pytest.mark.parametrize("more", [{"optim": "lion_8bit"}, {"adafactor": True}])
-def test_an_optimizer_that_we_lack_is_left_out(write, more):
+def test_an_unsupported_optimizer_is_left_out(write, more):
     with pytest.warns(UserWarning, match="The optimizer is left out"):
         assert plan(write(json.dumps(SHORT | more))).optimizer is None
 
@@ -204,7 +203,7 @@ def test_deepspeeds_scheduler_and_optimizer_win(write, is_inline):
     assert found.optimizer.clip_norm == 1.0
 
 
-def test_a_value_of_deepspeeds_that_the_trainer_would_reject_is_reported():
+def test_a_mismatch_between_deepspeed_and_the_trainer_is_reported():
     scheduler = {"type": "WarmupLR", "params": AUTO | {"warmup_max_lr": 1e-3}}
     found = read(SHORT | {"learning_rate": 1e-4, "deepspeed": {"scheduler": scheduler}})
     assert found["learning_rate"](50) == pytest.approx(1e-3)
@@ -222,8 +221,8 @@ def test_a_deepspeed_file_that_is_not_found_is_left_out(write):
         assert rate(write(json.dumps(SHORT | {"deepspeed": "absent.json"})))(10) == 5e-5
 
 
-def own_arguments(name, draw):
-    legs = ["linear", "cosine", "1-sqrt"]
+def random_kwargs(name, draw):
+    shapes = ["linear", "cosine", "1-sqrt"]
     cycles = {"num_cycles": draw.choice([0.25, 0.7, 1, 1.5, 3])}
     floor = draw.choice([{"min_lr": 1e-6}, {"min_lr_rate": draw.random()}])
     required, optional = {
@@ -236,7 +235,7 @@ def own_arguments(name, draw):
         "cosine_warmup_with_min_lr": (floor, cycles | {"warmup_lr_rate": draw.random()}),
         "warmup_stable_decay": (
             {"num_decay_steps": draw.randint(0, 50), "num_stable_steps": draw.randint(0, 50)},
-            {"warmup_type": draw.choice(legs), "decay_type": draw.choice(legs)}
+            {"warmup_type": draw.choice(shapes), "decay_type": draw.choice(shapes)}
             | {"min_lr_ratio": draw.random(), **cycles},
         ),
     }.get(name, ({}, {}))
@@ -255,7 +254,7 @@ def test_random_arguments_give_the_real_schedulers_rates(tmp_path):
             str(tmp_path),
             learning_rate=draw.choice([5e-5, 3e-4, 0.1]),
             lr_scheduler_type=name,
-            lr_scheduler_kwargs=own_arguments(name, draw),
+            lr_scheduler_kwargs=random_kwargs(name, draw),
             max_steps=total,
             warmup_steps=draw.choice([0, 1, draw.randint(2, 30), draw.random() / 2]),
         )
@@ -299,7 +298,7 @@ def test_a_real_trainer_applies_the_plans_rates(tmp_path, more):
     assert planned == pytest.approx(moves.head, rel=1e-6)
 
 
-def test_accelerates_accumulation():
+def test_gradient_accumulation_in_accelerator_config():
     accelerator = {"gradient_accumulation_kwargs": {"num_steps": 8}}
     config = ARGUMENTS | {"max_steps": 10, "accelerator_config": accelerator}
     assert read(config).optimizer.accumulate == 8

@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from lingsched.config.tools import facts
+from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.deepspeed import schedulers
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.source import Source, set_flag
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import tables
 from lingsched.converters.tables import Count, NonNegative, Params
@@ -16,43 +16,49 @@ from lingsched.errors import ConfigError, brief, suggest, under
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
-LR = "optimizer.params.lr"
-TOTAL = "scheduler.params.total_num_steps"
+LR_KEY = "optimizer.params.lr"
+TOTAL_STEPS_KEY = "scheduler.params.total_num_steps"
 
-_ONLY_DEEPSPEEDS = {
+_UNIQUE_KEYS = {
     "zero_optimization",
     "zero_allow_untested_optimizer",
     "train_micro_batch_size_per_gpu",
     "steps_per_print",
     "wall_clock_breakdown",
 }
-_ITS_SCHEDULER = {"train_batch_size", "scheduler.type", "scheduler.params"}
+_SCHEDULER_CONFIG_KEYS = {"train_batch_size", "scheduler.type", "scheduler.params"}
 # GPT-NeoX and others mix DeepSpeed's keys with their own, and bring their own scheduler.
-_A_TRAINERS = {"learning_rate", "lr_decay_style", "lr-decay-style", "train_iters", "train-iters"}
-# The schedules in these sections are of other things than the rate.
-_HARMLESS = (
+_OTHER_TRAINER_KEYS = {
+    "learning_rate",
+    "lr_decay_style",
+    "lr-decay-style",
+    "train_iters",
+    "train-iters",
+}
+# The schedules in these sections do not control the learning rate.
+_IGNORED_SECTIONS = (
     *("optimizer", "zero_optimization", "fp16", "bf16", "amp", "autotuning", "flops_profiler"),
     *("compression_training", "quantize_training", "curriculum_learning", "data_efficiency"),
     *("progressive_layer_drop", "compile"),
 )
-_BATCHES = ("train_batch_size", "train_micro_batch_size_per_gpu")
-_ONE_FOR_EACH_GROUP = ("_lr", "_mom")
-_ONLY_FOR_MOMENTUM = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
+_BATCH_SIZE_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu")
+_PER_GROUP_SUFFIXES = ("_lr", "_mom")
+_MOMENTUM_KEYS = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
 _ADAM_KEYS = {"lr", "betas", "eps", "weight_decay", "bias_correction", "amsgrad", "adam_w_mode"}
 _SGD_KEYS = {"lr", "momentum", "nesterov", "weight_decay", "dampening"}
-_ONLY_FOR_SPEED = {"torch_adam", "fused", "foreach", "set_grad_none", "fp32_optimizer_states"}
+_PERFORMANCE_KEYS = {"torch_adam", "fused", "foreach", "set_grad_none", "fp32_optimizer_states"}
 
 
-def rate(section: Source, auto: Mapping[str, Any]) -> Params | None:
-    """The rate that DeepSpeed's engine applies, or None if its config has no scheduler.
+def read_schedule(section: Source, auto: Mapping[str, Any]) -> Params | None:
+    """Returns the schedule that DeepSpeed's engine applies, or None without a scheduler.
 
     Args:
         section: DeepSpeed's config.
-        auto: What stands for `"auto"`, by its path in `section`. Two entries also serve where the
+        auto: The value of each `"auto"`, by its path in `section`. Two entries also apply if the
             config lacks the key: `optimizer.params.lr`, for the rate of the trainer's optimizer,
             and `scheduler.params.total_num_steps`, for the length of the run.
     """
-    section.ignore(*_HARMLESS)
+    section.ignore(*_IGNORED_SECTIONS)
     section.require_off(
         "data_efficiency.data_sampling.dynamic_batching.enabled", "scales the rate for each batch"
     )
@@ -60,37 +66,37 @@ def rate(section: Source, auto: Mapping[str, Any]) -> Params | None:
         return None
     name = section.get("scheduler.type", str)
     if name in TORCH and name != "SequentialLR":
-        return _torch_rate(section, auto, name)
+        return _torch_schedule(section, auto, name)
     if name not in schedulers.DEEPSPEED:
         known = suggest(name, schedulers.DEEPSPEED)
         raise section.error("scheduler.type", f"is {brief(name)}, which is not read: {known}")
-    arguments = _arguments(section, auto, name)
-    _report_releases(section, name, arguments)
+    arguments = _scheduler_arguments(section, auto, name)
+    _report_assumed_release(section, name, arguments)
     with under(section.path("scheduler.params")):
         return schedulers.DEEPSPEED.convert(name, **arguments)
 
 
-def optimizer(
+def read_optimizer(
     section: Source, auto: Mapping[str, Any], schedules: dict[str, Params] | None = None
 ) -> dict[str, Any] | None:
-    """A plan's `optimizer` section as plain data, or None if DeepSpeed's config has no optimizer.
+    """Returns a plan's `optimizer` section as plain data, or None without an optimizer.
 
     Args:
         section: DeepSpeed's config.
-        auto: As for `rate`.
-        schedules: The plan's, which get `beta1` if `OneCycle` moves it. Without them, that is left
-            out with a warning.
+        auto: As for `read_schedule`.
+        schedules: The plan's schedules, which get `beta1` if `OneCycle` schedules it. If None,
+            that schedule is left out with a warning.
     """
-    section.ignore(*_HARMLESS)
+    section.ignore(*_IGNORED_SECTIONS)
     name = section.find("optimizer.type", str)
     if name is None:
         if _cycles_momentum(section):
             section.leave_out("OneCycle's momentum is left out, since the file has no optimizer.")
         return None
     if name.lower() in ("adam", "adamw"):
-        settings = _adam(section, auto, name.lower())
+        settings = _adam_settings(section, auto, name.lower())
     elif name == "SGD":
-        settings = _sgd(section, auto)
+        settings = _sgd_settings(section, auto)
     else:
         raise section.error("optimizer.type", f"is {brief(name)}, which is not converted")
 
@@ -100,14 +106,14 @@ def optimizer(
         section.assume(f"{section.path('gradient_clipping')}: 1.0 (none before DeepSpeed 0.19.3)")
     settings["clip_norm"] = clip_norm or None
     settings["accumulate"] = _find(section, auto, "gradient_accumulation_steps", Count)
-    # OneCycle moves only `betas`, so it leaves SGD's momentum alone.
+    # OneCycle schedules only `betas`, so SGD's momentum stays constant.
     if name != "SGD" and _cycles_momentum(section):
         settings |= _cycled_betas(section, auto, schedules)
     return {key: value for key, value in settings.items() if value is not None}
 
 
 def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
-    """As `Source.find`, but with `"auto"` filled in or asked for."""
+    """Like `Source.find`, but replaces `"auto"`, or asks for the value if it is unknown."""
     if section.peek(key) != "auto":
         return section.find(key, hint)
     section.find(key, str)
@@ -118,7 +124,7 @@ def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
 
 
 def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
-    """The scheduler's `params`. All that are left as `"auto"` are asked for at once."""
+    """Returns the scheduler's `params`. One error asks for every unresolved `"auto"`."""
     section.require_off(
         "scheduler.params.last_batch_iteration", "starts the schedule part of the way", off=-1
     )
@@ -126,7 +132,7 @@ def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]
     keys = {name: f"scheduler.params.{name}" for name in names if name != "last_batch_iteration"}
     unknown = [k for k in keys.values() if section.peek(k) == "auto" and auto.get(k) is None]
     if len(unknown) > 1:
-        flags = " ".join(f"--set source.{section.path(key)}=..." for key in unknown)
+        flags = " ".join(set_flag(section.path(key)) for key in unknown)
         raise section.error(
             unknown[0], f'is "auto", which a trainer fills in. Give it and the rest with {flags}'
         )
@@ -134,33 +140,33 @@ def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]
     return {name: value for name, value in given.items() if value is not None}
 
 
-def _arguments(section: Source, auto: Mapping[str, Any], name: str) -> dict[str, Any]:
-    """All the arguments of the scheduler's row, checked."""
-    row = schedulers.DEEPSPEED[name]
-    parameters = inspect.signature(row).parameters
+def _scheduler_arguments(section: Source, auto: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Returns all the arguments of the scheduler's converter, validated and with defaults."""
+    converter = schedulers.DEEPSPEED[name]
+    parameters = inspect.signature(converter).parameters
     params = section.section("scheduler.params")
     arguments = _given_arguments(section, auto)
-    takes = [key for key in parameters if key not in ("lr", "run_length")]
+    accepted = [key for key in parameters if key not in ("lr", "run_length")]
     for key, value in arguments.items():
-        if key not in takes:
-            raise params.error(key, f"is no argument of {name}: {suggest(key, takes)}")
-        if isinstance(value, list) and value and key.endswith(_ONE_FOR_EACH_GROUP):
+        if key not in accepted:
+            raise params.error(key, f"is not an argument of {name}: {suggest(key, accepted)}")
+        if isinstance(value, list) and value and key.endswith(_PER_GROUP_SUFFIXES):
             arguments[key] = value[0]
             if any(each != value[0] for each in value):
                 section.leave_out(f"{params.path(key)} is taken only for the first param group.")
 
     if name == "WarmupCosineLR":
-        arguments["lr"] = _optimizer_rate(section, auto)
+        arguments["lr"] = _optimizer_lr(section, auto)
     if name == "WarmupLR" and "warmup_max_lr" not in arguments:
-        arguments["warmup_max_lr"] = _optimizer_rate(section, auto)
+        arguments["warmup_max_lr"] = _optimizer_lr(section, auto)
         section.assume("a warm-up to the optimizer's rate (to 0.001 before DeepSpeed 0.17.2)")
     if name == "LRRangeTest":
-        arguments["run_length"] = auto.get(TOTAL)
+        arguments["run_length"] = auto.get(TOTAL_STEPS_KEY)
         if arguments["run_length"] is None:
             problem = "is LRRangeTest, which has no end. Give one with --set run.length=..."
             raise section.error("scheduler.type", problem)
     for key, parameter in parameters.items():
-        if key in arguments or key in _ONLY_FOR_MOMENTUM:
+        if key in arguments or key in _MOMENTUM_KEYS:
             continue
         if parameter.default is parameter.empty:
             raise params.missing(key)
@@ -169,53 +175,53 @@ def _arguments(section: Source, auto: Mapping[str, Any], name: str) -> dict[str,
         else:
             params.find(key, Any)
     with under(params.path()):
-        return tables.bind(row, name, (), arguments)
+        return tables.bind_arguments(converter, name, (), arguments)
 
 
-def _optimizer_rate(section: Source, auto: Mapping[str, Any]) -> float:
+def _optimizer_lr(section: Source, auto: Mapping[str, Any]) -> float:
     for key in ("muon_lr", "adam_lr"):
         section.require_off(f"optimizer.params.{key}", "sets the rate of some weights", off=None)
-    lr = _find(section, auto, LR, NonNegative)
+    lr = _find(section, auto, LR_KEY, NonNegative)
     if lr is None and not section.has("optimizer.type"):
-        lr = auto.get(LR)
+        lr = auto.get(LR_KEY)
     if lr is None:
-        raise section.missing(LR, "is not set, and the scheduler takes its peak from it")
+        raise section.missing(LR_KEY, "is not set, and the scheduler takes its peak from it")
     return float(lr)
 
 
-def _torch_rate(section: Source, auto: Mapping[str, Any], name: str) -> Params:
-    """The engine looks up in PyTorch any scheduler that DeepSpeed lacks."""
+def _torch_schedule(section: Source, auto: Mapping[str, Any], name: str) -> Params:
+    """Converts a PyTorch scheduler, which the engine uses for any name that DeepSpeed lacks."""
     arguments = _given_arguments(section, auto)
-    lr = _optimizer_rate(section, auto)
+    lr = _optimizer_lr(section, auto)
     if name in ("CyclicLR", "OneCycleLR") and arguments.get("cycle_momentum", True):
-        section.leave_out(f"The momentum that {name} moves is left out.")
+        section.leave_out(f"The momentum that {name} schedules is left out.")
     with under(section.path("scheduler.params")):
         return convert_torch(name, lr, **arguments)
 
 
-def _report_releases(section: Source, name: str, arguments: dict[str, Any]) -> None:
+def _report_assumed_release(section: Source, name: str, arguments: dict[str, Any]) -> None:
     if name.startswith("Warmup"):
         section.assume("DeepSpeed 0.15.3 or later (before, update 0 had the optimizer's own rate)")
-        if arguments["warmup_num_steps"] < schedulers.SHORTEST_WARMUP:
+        if arguments["warmup_num_steps"] < schedulers.MIN_WARMUP_STEPS:
             section.assume("a warm-up of 2 steps, which is DeepSpeed's shortest")
     if arguments.get("cycle_first_stair_count") or arguments.get("cycle_second_stair_count"):
         section.assume("DeepSpeed 0.19.4 or later (before, the stair counts did nothing)")
 
 
-def _require_known(section: Source, known: set[str]) -> None:
+def _refuse_unknown_optimizer_keys(section: Source, known: set[str]) -> None:
     params = section.section("optimizer.params")
-    params.find("lr", Any)  # For its error if `params` is no mapping.
+    params.find("lr", Any)  # Raises if `params` is not a mapping.
     for key in params.peek() or {}:
-        if key not in known | _ONLY_FOR_SPEED and params.has(str(key)):
+        if key not in known | _PERFORMANCE_KEYS and params.has(str(key)):
             raise params.error(str(key), "is not converted")
 
 
-def _adam(section: Source, auto: Mapping[str, Any], name: str) -> dict[str, Any]:
-    _require_known(section, _ADAM_KEYS)
+def _adam_settings(section: Source, auto: Mapping[str, Any], name: str) -> dict[str, Any]:
+    _refuse_unknown_optimizer_keys(section, _ADAM_KEYS)
     params = section.section("optimizer.params")
-    params.require_off("amsgrad", "keeps the largest second moment")
+    params.require_off("amsgrad", "keeps the max of the second moment")
     params.require_off("bias_correction", "leaves the moments uncorrected", off=True)
-    # Even the type Adam decouples its decay, unless it is told not to.
+    # Even `type: Adam` uses decoupled weight decay, unless `adam_w_mode` is false.
     is_decoupled = name == "adamw" or params.get("adam_w_mode", bool, default=True)
     decay = _find(section, auto, "optimizer.params.weight_decay", NonNegative)
     if decay is None and is_decoupled and params.find("torch_adam", bool):
@@ -230,8 +236,8 @@ def _adam(section: Source, auto: Mapping[str, Any], name: str) -> dict[str, Any]
     }
 
 
-def _sgd(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
-    _require_known(section, _SGD_KEYS)
+def _sgd_settings(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
+    _refuse_unknown_optimizer_keys(section, _SGD_KEYS)
     section.require_off("optimizer.params.dampening", "damps the momentum", off=0)
     keys = ("momentum", "nesterov", "weight_decay")
     return {"name": "sgd"} | {k: _find(section, auto, f"optimizer.params.{k}", Any) for k in keys}
@@ -247,9 +253,9 @@ def _cycled_betas(
     section: Source, auto: Mapping[str, Any], schedules: dict[str, Params] | None
 ) -> dict[str, Any]:
     if schedules is None:
-        section.leave_out("The momentum that OneCycle moves is left out.")
+        section.leave_out("The momentum that OneCycle schedules is left out.")
         return {}
-    arguments = _arguments(section, auto, "OneCycle")
+    arguments = _scheduler_arguments(section, auto, "OneCycle")
     for key in ("cycle_min_mom", "cycle_max_mom"):
         section.get(f"scheduler.params.{key}", Any, default=arguments[key])
     if arguments["decay_mom_rate"] and arguments["decay_step_size"]:
@@ -258,21 +264,21 @@ def _cycled_betas(
         momentum = schedulers.one_cycle_momentum(arguments)
         momentum.Instantiate()
     schedules["beta1"] = momentum
-    # OneCycle replaces both betas, and always puts this in the second place.
+    # OneCycle replaces both betas, and hard-codes beta2.
     return {"beta1": None, "beta2": 0.99}
 
 
 def _recognises(keys: Keys) -> bool:
-    is_evident = bool(keys & _ONLY_DEEPSPEEDS) or keys >= _ITS_SCHEDULER
-    return is_evident and not keys & _A_TRAINERS
+    has_deepspeed_keys = bool(keys & _UNIQUE_KEYS) or keys >= _SCHEDULER_CONFIG_KEYS
+    return has_deepspeed_keys and not keys & _OTHER_TRAINER_KEYS
 
 
-def _read_rate(source: Source, plan: Plan.Params) -> None:
+def _read_standalone_rate(source: Source, plan: Plan.Params) -> None:
     run = plan.run
-    # Without a scheduler, it would be in vain to ask the user to mend the batch size.
+    # A file without a scheduler is refused below, so do not ask the user to fix its batch size.
     if source.has("scheduler") and source.peek("train_batch_size") != "auto":
-        run.batch_size = run.batch_size or source.find("train_batch_size", schedulers.Length)
-    schedule = rate(source, {TOTAL: facts.total_steps(run)})
+        run.batch_size = run.batch_size or source.find("train_batch_size", schedulers.PositiveSteps)
+    schedule = read_schedule(source, {TOTAL_STEPS_KEY: run_facts.total_steps(run)})
     if schedule is None:
         raise ConfigError(
             "Is a config of DeepSpeed with no scheduler, so the rate is up to the training script. "
@@ -280,15 +286,15 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
             "run's log with `lingsched infer LOG`"
         )
     plan.schedules["learning_rate"] = schedule
-    if not run.length and source.has(TOTAL):
-        run.length = source.find(TOTAL, schedulers.Length)
+    if not run.length and source.has(TOTAL_STEPS_KEY):
+        run.length = source.find(TOTAL_STEPS_KEY, schedulers.PositiveSteps)
 
 
-def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
-    section = optimizer(source, {}, plan.schedules)
-    if section is None or "accumulate" in section or not all(map(source.has, _BATCHES)):
+def _read_standalone_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
+    section = read_optimizer(source, {}, plan.schedules)
+    if section is None or "accumulate" in section or not all(map(source.has, _BATCH_SIZE_KEYS)):
         return section
-    if any(source.peek(key) == "auto" for key in _BATCHES):
+    if any(source.peek(key) == "auto" for key in _BATCH_SIZE_KEYS):
         source.assume("gradient_accumulation_steps: 1")
     else:
         section["accumulate"] = _implied_accumulation(source)
@@ -296,12 +302,12 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
 
 
 def _implied_accumulation(source: Source) -> int:
-    """DeepSpeed divides the whole batch by what all the devices take at a time."""
-    whole, micro = (source.get(key, schedulers.Length) for key in _BATCHES)
-    if whole % micro:
-        problem = f"must be a multiple of train_micro_batch_size_per_gpu ({micro}), got {whole}"
+    """Infers the accumulation steps as DeepSpeed does, from the global and micro batch sizes."""
+    total, micro = (source.get(key, schedulers.PositiveSteps) for key in _BATCH_SIZE_KEYS)
+    if total % micro:
+        problem = f"must be a multiple of train_micro_batch_size_per_gpu ({micro}), got {total}"
         raise source.error("train_batch_size", problem)
-    steps: int = whole // micro
+    steps: int = total // micro
     if steps > 1:
         source.assume(f"gradient_accumulation_steps: {steps}, as on one device")
     return steps
@@ -311,6 +317,6 @@ DEEPSPEED = Tool(
     name="DeepSpeed",
     checked_against="DeepSpeed 0.20.3",
     recognises=_recognises,
-    read_rate=_read_rate,
-    read_optimizer=_read_optimizer,
+    read_rate=_read_standalone_rate,
+    read_optimizer=_read_standalone_optimizer,
 )

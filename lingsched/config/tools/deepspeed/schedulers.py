@@ -1,96 +1,105 @@
 """DeepSpeed's schedulers, as its engine applies them.
 
 The engine steps its scheduler after each update, and the scheduler counts from -1. So update n has
-the rate of the scheduler's step n - 1, and update 0 has the one that its constructor has set.
+the rate of the scheduler's step n - 1, and update 0 has the rate that the constructor set.
 """
 
 from typing import Annotated, Any, Literal
 
 from lingsched import limits, schedule
-from lingsched.config.tools import counts
 from lingsched.converters import parts
-from lingsched.converters.tables import Count, NonNegative, Params, Share, Table
+from lingsched.converters.tables import (
+    ConverterTable,
+    Count,
+    NonNegative,
+    Params,
+    UnitInterval,
+    int_range,
+)
+from lingsched.converters.warmup import Warmup
 from lingsched.errors import ConfigError
 
-DEEPSPEED = Table("DeepSpeed")
+DEEPSPEED = ConverterTable("DeepSpeed")
 
-SHORTEST_WARMUP = 2
-"""DeepSpeed lengthens a shorter one, since it divides by the logarithm of the length."""
+MIN_WARMUP_STEPS = 2
+"""DeepSpeed lengthens a shorter warm-up, since it divides by the logarithm of the length."""
 
-_MOST_STAIRS = limits.PARTS // 10
-_MOST_STEPS = 10**15
+_MAX_STAIRS = limits.PARTS // 10
+_MAX_STEPS = 10**15
 
-Steps = Annotated[int, counts.whole(0, _MOST_STEPS)]
-Length = Annotated[int, counts.whole(1, _MOST_STEPS)]
-WarmupType = Literal["log", "linear"]
+_NonNegativeSteps = Annotated[int, int_range(0, _MAX_STEPS)]
+PositiveSteps = Annotated[int, int_range(1, _MAX_STEPS)]
+_WarmupType = Literal["log", "linear"]
 
 
-@DEEPSPEED.row
+@DEEPSPEED.register
 def WarmupLR(
     warmup_max_lr: NonNegative,
     warmup_min_lr: NonNegative = 0.0,
-    warmup_num_steps: Steps = 1000,
-    warmup_type: WarmupType = "log",
+    warmup_num_steps: _NonNegativeSteps = 1000,
+    warmup_type: _WarmupType = "log",
 ) -> Params:
-    steps = max(SHORTEST_WARMUP, warmup_num_steps)
-    return _warmup(warmup_min_lr, warmup_max_lr, steps, warmup_type, begin=1)
+    steps = max(MIN_WARMUP_STEPS, warmup_num_steps)
+    return Warmup(warmup_min_lr, warmup_max_lr, steps, warmup_type, delay=1).params()
 
 
-@DEEPSPEED.row
+@DEEPSPEED.register
 def WarmupDecayLR(
-    total_num_steps: Length,
+    total_num_steps: PositiveSteps,
     warmup_min_lr: NonNegative = 0.0,
     warmup_max_lr: NonNegative = 0.001,
-    warmup_num_steps: Steps = 1000,
-    warmup_type: WarmupType = "log",
+    warmup_num_steps: _NonNegativeSteps = 1000,
+    warmup_type: _WarmupType = "log",
 ) -> Params:
     low, peak = warmup_min_lr, warmup_max_lr
-    steps = max(SHORTEST_WARMUP, warmup_num_steps)
+    steps = max(MIN_WARMUP_STEPS, warmup_num_steps)
     decay = parts.constant(low)
     if total_num_steps > steps:
         decay = parts.polynomial(peak, low, total_num_steps - steps)
-    return parts.chained([steps + 1], [_warmup(low, peak, steps, warmup_type, begin=1), decay])
+    return Warmup(low, peak, steps, warmup_type, delay=1).then(decay)
 
 
-@DEEPSPEED.row
+@DEEPSPEED.register
 def WarmupCosineLR(
     lr: NonNegative,
-    total_num_steps: Length,
+    total_num_steps: PositiveSteps,
     warmup_min_ratio: NonNegative = 0.0,
-    warmup_num_steps: Steps = 1000,
+    warmup_num_steps: _NonNegativeSteps = 1000,
     cos_min_ratio: NonNegative = 0.0001,
-    warmup_type: WarmupType = "log",
+    warmup_type: _WarmupType = "log",
 ) -> Params:
-    low, final = parts.tidy(lr * warmup_min_ratio), parts.tidy(lr * cos_min_ratio)
-    steps = max(SHORTEST_WARMUP, warmup_num_steps)
+    low, final = parts.round_float(lr * warmup_min_ratio), parts.round_float(lr * cos_min_ratio)
+    steps = max(MIN_WARMUP_STEPS, warmup_num_steps)
     decay_steps = max(1, total_num_steps - steps)
-    # Unlike the warm-up, the cosine is not a step late. A logarithm meets it at the peak, but a
-    # line ends a step later, when the cosine is already under way.
+    # The warm-up is a step late, but the cosine is not. A log warm-up meets it at the peak. A
+    # linear one ends a step later, when the cosine has already begun.
     if warmup_type == "log":
-        turn, decay = steps, parts.cosine(lr, final, decay_steps)
+        boundary, decay = steps, parts.cosine(lr, final, decay_steps)
     else:
         points = [(-1, lr), (decay_steps - 1, final)]
-        turn, decay = steps + 1, schedule.Interpolated.Params().Set(points=points, shape="cosine")
+        boundary = steps + 1
+        decay = schedule.Interpolated.Params().Set(points=points, shape="cosine")
     if low == 0:
-        return parts.chained([turn], [_warmup(low, lr, steps, warmup_type, begin=1), decay])
-    # The constructor sets a rate of 0, wherever the warm-up starts.
-    warmup = _warmup(low, lr, steps, warmup_type, begin=0)
-    return parts.chained([1, turn], [parts.constant(0.0), warmup, decay])
+        warmup = Warmup(low, lr, steps, warmup_type, delay=1)
+        return parts.piecewise([boundary], [warmup.params(), decay])
+    # The constructor sets a rate of 0, whatever value the warm-up starts from.
+    warmup = Warmup(low, lr, steps, warmup_type)
+    return parts.piecewise([1, boundary], [parts.constant(0.0), warmup.params(), decay])
 
 
-@DEEPSPEED.row
+@DEEPSPEED.register
 def OneCycle(
     cycle_min_lr: NonNegative,
     cycle_max_lr: NonNegative,
     decay_lr_rate: NonNegative = 0.0,
-    cycle_first_step_size: Length = 2000,
-    cycle_second_step_size: Steps | None = None,
+    cycle_first_step_size: PositiveSteps = 2000,
+    cycle_second_step_size: _NonNegativeSteps | None = None,
     cycle_first_stair_count: Count = 0,
     cycle_second_stair_count: Count | None = None,
     decay_step_size: NonNegative = 0,
     cycle_momentum: bool = True,
-    cycle_min_mom: Share = 0.8,
-    cycle_max_mom: Share = 0.9,
+    cycle_min_mom: UnitInterval = 0.8,
+    cycle_max_mom: UnitInterval = 0.9,
     decay_mom_rate: NonNegative = 0.0,
 ) -> Params:
     after = parts.constant(cycle_min_lr)
@@ -102,52 +111,46 @@ def OneCycle(
 
 
 def one_cycle_momentum(arguments: dict[str, Any]) -> Params:
-    """What `OneCycle` makes of Adam's `beta1`, given all its arguments. It stops growing at 1."""
+    """Returns `OneCycle`'s schedule for Adam's `beta1`, capped at 1, given all its arguments."""
     low, high = arguments["cycle_min_mom"], arguments["cycle_max_mom"]
     if low > high:
         raise ConfigError(f"must be at most cycle_max_mom, got {low}", "cycle_min_mom")
     growth, every = high * arguments["decay_mom_rate"], arguments["decay_step_size"]
     after = parts.constant(high)
     if growth and every and high < 1:
-        after = parts.polynomial(high, 1.0, parts.tidy((1 - high) / growth * every))
+        after = parts.polynomial(high, 1.0, parts.round_float((1 - high) / growth * every))
     sizes = (arguments["cycle_first_step_size"], arguments["cycle_second_step_size"])
     stair_counts = (arguments["cycle_first_stair_count"], arguments["cycle_second_stair_count"])
     cycle = _cycle(high, low, sizes, stair_counts, after)
     # The constructor sets the lowest momentum, though the cycle starts from the highest.
-    ceiling = parts.table([1], [low, 1.0])
+    ceiling = parts.piecewise_constant([1], [low, 1.0])
     return schedule.CombinedMinimumSchedule.Params().Set(schedules=[ceiling, cycle])
 
 
-@DEEPSPEED.row
+@DEEPSPEED.register
 def LRRangeTest(
-    run_length: Length,
+    run_length: PositiveSteps,
     lr_range_test_min_lr: NonNegative = 1e-3,
-    lr_range_test_step_size: Length = 2000,
+    lr_range_test_step_size: PositiveSteps = 2000,
     lr_range_test_step_rate: NonNegative = 1.0,
     lr_range_test_staircase: bool = False,
 ) -> Params:
     growth = lr_range_test_step_rate * run_length / lr_range_test_step_size
-    last = parts.tidy(lr_range_test_min_lr * (1 + growth))
-    line = parts.polynomial(lr_range_test_min_lr, last, run_length)
+    last = parts.round_float(lr_range_test_min_lr * (1 + growth))
+    ramp = parts.polynomial(lr_range_test_min_lr, last, run_length)
     if lr_range_test_staircase:
-        return schedule.Held.Params().Set(schedule=line, every=lr_range_test_step_size)
-    return line
-
-
-def _warmup(low: float, peak: float, steps: int, shape: WarmupType, begin: int) -> Params:
-    if shape == "linear":
-        return parts.polynomial(low, peak, steps, begin=begin)
-    return schedule.Logarithmic.Params().Set(start=(begin, low), limit=(begin + steps - 1, peak))
+        return schedule.Held.Params().Set(schedule=ramp, every=lr_range_test_step_size)
+    return ramp
 
 
 def _cycle(
     base: float,
-    turn: float,
+    extreme: float,
     sizes: tuple[int, int | None],
     stair_counts: tuple[int, int | None],
     after: Params,
 ) -> Params:
-    """From `base` to `turn` and back, and then `after`. The way back defaults to the way there."""
+    """Goes from `base` to `extreme` and back, then `after`. The legs are equal by default."""
     up, down = sizes
     if down is None:
         down = up
@@ -155,26 +158,28 @@ def _cycle(
     if stairs_down is None:
         stairs_down = stairs_up
     if not (stairs_up or stairs_down) and after == parts.constant(base):
-        points = [(0, base), (up, turn), (up + down, base)]
+        points = [(0, base), (up, extreme), (up + down, base)]
         return schedule.Interpolated.Params().Set(points=points)
 
-    there = parts.polynomial(base, turn, up)
+    first_leg = parts.polynomial(base, extreme, up)
     if stairs_up:
-        heights = _stair_heights(base, turn, stairs_up, "cycle_first_stair_count")
-        firsts = [-(-stair * up // stairs_up) for stair in range(1, stairs_up)]
-        there = parts.table(firsts, heights[:-1])
+        heights = _stair_heights(base, extreme, stairs_up, "cycle_first_stair_count")
+        boundaries = [-(-stair * up // stairs_up) for stair in range(1, stairs_up)]
+        first_leg = parts.piecewise_constant(boundaries, heights[:-1])
     if down == 0:
-        return parts.chained([up], [there, after])
-    back = parts.polynomial(turn, base, down)
+        return parts.piecewise([up], [first_leg, after])
+    second_leg = parts.polynomial(extreme, base, down)
     if stairs_down:
         # Heights are rounded towards `base` both ways, so the top stair lasts just one step.
-        heights = _stair_heights(base, turn, stairs_down, "cycle_second_stair_count")
-        firsts = [stair * down // stairs_down + 1 for stair in range(stairs_down)]
-        back = parts.table(firsts, heights[::-1])
-    return parts.chained([up, up + down], [there, back, after])
+        heights = _stair_heights(base, extreme, stairs_down, "cycle_second_stair_count")
+        boundaries = [stair * down // stairs_down + 1 for stair in range(stairs_down)]
+        second_leg = parts.piecewise_constant(boundaries, heights[::-1])
+    return parts.piecewise([up, up + down], [first_leg, second_leg, after])
 
 
-def _stair_heights(base: float, turn: float, count: int, key: str) -> list[float]:
-    if count > _MOST_STAIRS:
-        raise ConfigError(f"must be at most {_MOST_STAIRS:,}, or 0 for a straight line", key)
-    return [parts.tidy(base + (turn - base) * stair / count) for stair in range(count + 1)]
+def _stair_heights(base: float, extreme: float, count: int, key: str) -> list[float]:
+    if count > _MAX_STAIRS:
+        raise ConfigError(f"must be at most {_MAX_STAIRS:,}, or 0 for a linear ramp", key)
+    return [
+        parts.round_float(base + (extreme - base) * stair / count) for stair in range(count + 1)
+    ]

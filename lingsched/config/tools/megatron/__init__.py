@@ -2,22 +2,21 @@
 
 from typing import Any, Literal
 
-from lingsched.config.tools import facts
-from lingsched.config.tools.counts import Size
-from lingsched.config.tools.megatron import rates, timelines
-from lingsched.config.tools.megatron.rates import Shape
-from lingsched.config.tools.megatron.timelines import Timeline
+from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.megatron import run_length, schedulers
+from lingsched.config.tools.megatron.run_length import RunLength
+from lingsched.config.tools.megatron.schedulers import ScheduleSpec
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import parts
-from lingsched.converters.tables import NonNegative, Params
+from lingsched.converters.tables import NonNegative, Params, PositiveInt
 from lingsched.plan import Plan
 
-_LENGTHS = {"train_iters", "train_samples"}
+_LENGTH_KEYS = {"train_iters", "train_samples"}
 # ms-swift's `megatron` command has many of the same flags with other defaults, but none of these.
-_SEQUENCES = {"seq_length", "encoder_seq_length", "decoder_seq_length"}
+_SEQ_LENGTH_KEYS = {"seq_length", "encoder_seq_length", "decoder_seq_length"}
 
-_NO_BEARING = (
+_IGNORED_KEYS = (
     "coordinator_schedule_output_path",
     "cuda_graph_warmup_steps",
     "dino_warmup_*",
@@ -30,55 +29,55 @@ _NO_BEARING = (
     "override_lr_scheduler",
     "override_opt_param_scheduler",
 )
-_NOT_CONVERTED = {
+_UNSUPPORTED_KEYS = {
     "yaml_cfg": "replaces the flags with those of another file",
     "skip_train": "leaves no training",
     "iterations_to_skip": "skips updates",
     "skip_train_iteration_range": "skips updates",
     "warmup": "is from Megatron-LM 1, whose decay had another formula",
 }
-_CHANGE_THE_TOKENS = ("curriculum_learning", "data_efficiency_curriculum_learning", "random_ltd")
-_EXITS = ("exit_interval", "phase_transition_iterations", "exit_duration_in_mins")
-_FOR_SOME_WEIGHTS = ("use_mup", "head_lr_mult", "lr_mult_router")
+_VARIABLE_TOKEN_KEYS = ("curriculum_learning", "data_efficiency_curriculum_learning", "random_ltd")
+_EARLY_EXIT_KEYS = ("exit_interval", "phase_transition_iterations", "exit_duration_in_mins")
+_PER_WEIGHT_LR_KEYS = ("use_mup", "head_lr_mult", "lr_mult_router")
 
 
 def _recognises(keys: Keys) -> bool:
-    return "micro_batch_size" in keys and bool(keys & _LENGTHS) and bool(keys & _SEQUENCES)
+    return "micro_batch_size" in keys and bool(keys & _LENGTH_KEYS and keys & _SEQ_LENGTH_KEYS)
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    source.ignore(*_NO_BEARING)
-    for key, effect in _NOT_CONVERTED.items():
+    source.ignore(*_IGNORED_KEYS)
+    for key, effect in _UNSUPPORTED_KEYS.items():
         source.require_off(key, effect)
     is_length_given = bool(plan.run.length)
-    timeline = timelines.read(source, plan.run)
+    length = run_length.read(source, plan.run)
     if _counts_tokens(source):
-        _require_whole_sequences(source)
+        _require_fixed_tokens_per_step(source)
         source.assume("Microsoft's Megatron-DeepSpeed, of the forks that count tokens")
     if source.has("lr_warmup_tokens") or source.has("lr_decay_tokens"):
-        shape = rates.read_shape_in_tokens(source, timeline)
+        spec = schedulers.read_spec_in_tokens(source, length)
     else:
-        shape = rates.read_shape(source, timeline)
+        spec = schedulers.read_spec(source, length)
     if source.has("train_tokens") and not is_length_given:
         _stop_at_tokens(source, plan)
 
-    plan.schedules["learning_rate"] = _rate(source, shape, "lr", "min_lr")
+    plan.schedules["learning_rate"] = _lr_schedule(source, spec, "lr", "min_lr")
     source.ignore("decoupled_min_lr")
     if source.has("decoupled_lr"):
         floor = "decoupled_min_lr" if source.has("decoupled_min_lr") else "min_lr"
-        plan.schedules["decoupled_lr"] = _rate(source, shape, "decoupled_lr", floor)
-    _read_weight_decay(source, plan, timeline)
-    _report_the_rest(source)
+        plan.schedules["decoupled_lr"] = _lr_schedule(source, spec, "decoupled_lr", floor)
+    _read_weight_decay(source, plan, length)
+    _report_other_flags(source)
 
 
 def _counts_tokens(source: Source) -> bool:
     return any(source.has(key) for key in ("train_tokens", "lr_warmup_tokens", "lr_decay_tokens"))
 
 
-def _require_whole_sequences(source: Source) -> None:
-    for key in _CHANGE_THE_TOKENS:
+def _require_fixed_tokens_per_step(source: Source) -> None:
+    for key in _VARIABLE_TOKEN_KEYS:
         source.require_off(key, "changes how many tokens an update counts for")
-    # Many of that fork's own scripts turn it on there, so it is not safe to assume it off.
+    # Many of the fork's scripts enable the curriculum in that file, so it cannot be assumed off.
     if source.has("deepspeed_config") and not source.has("curriculum_learning"):
         raise source.error(
             "deepspeed_config",
@@ -89,29 +88,29 @@ def _require_whole_sequences(source: Source) -> None:
 
 def _stop_at_tokens(source: Source, plan: Plan.Params) -> None:
     """Megatron-DeepSpeed stops at `--train-tokens` if it gets there first."""
-    tokens = source.get("train_tokens", Size)
+    tokens = source.get("train_tokens", PositiveInt)
     if not plan.run.batch_size:
-        source.get("global_batch_size", Size)
+        source.get("global_batch_size", PositiveInt)
     if not plan.run.tokens_per_example:
-        source.get("seq_length", Size)
+        source.get("seq_length", PositiveInt)
     by_tokens = plan.run.Copy().Set(length=f"{tokens} tokens")
-    plan.run.length = min(facts.total_steps(run) or 0 for run in (plan.run, by_tokens))
+    plan.run.length = min(run_facts.total_steps(run) or 0 for run in (plan.run, by_tokens))
 
 
-def _rate(source: Source, shape: Shape, peak_key: str, floor_key: str) -> Params:
+def _lr_schedule(source: Source, spec: ScheduleSpec, peak_key: str, floor_key: str) -> Params:
     peak = source.get(peak_key, NonNegative)
-    if shape.style == "constant" and not isinstance(source.peek(floor_key), int | float):
+    if spec.style == "constant" and not isinstance(source.peek(floor_key), int | float):
         source.ignore(floor_key)
         floor = 0.0
     else:
         floor = source.get(floor_key, NonNegative, default=0.0)
-    for key, value in ((floor_key, floor), ("lr_warmup_init", shape.first)):
+    for key, value in ((floor_key, floor), ("lr_warmup_init", spec.warmup_init)):
         if value > peak:
             raise source.error(key, f"must be at most {peak_key} ({peak:g}), got {value:g}")
-    return rates.rate(shape, peak, floor)
+    return schedulers.build(spec, peak, floor)
 
 
-def _read_weight_decay(source: Source, plan: Plan.Params, timeline: Timeline) -> None:
+def _read_weight_decay(source: Source, plan: Plan.Params, length: RunLength) -> None:
     styles = Literal["constant", "linear", "cosine"]
     style = source.find("weight_decay_incr_style", styles) or "constant"
     if style == "constant":
@@ -127,12 +126,12 @@ def _read_weight_decay(source: Source, plan: Plan.Params, timeline: Timeline) ->
     if last < first:
         problem = f"must be at least start_weight_decay ({first:g}), got {last:g}"
         raise source.error("end_weight_decay", problem)
-    scale = rates.scale_for(timeline, timeline.length)
+    scale = schedulers.choose_scale(length, length.total)
     ramp = parts.cosine if style == "cosine" else parts.polynomial
-    plan.schedules["weight_decay"] = scale.finish(ramp(first, last, scale.place(timeline.length)))
+    plan.schedules["weight_decay"] = scale.wrap(ramp(first, last, scale.convert(length.total)))
 
 
-def _report_the_rest(source: Source) -> None:
+def _report_other_flags(source: Source) -> None:
     for key in ("use_checkpoint_opt_param_scheduler", "use_checkpoint_lr_scheduler"):
         source.ignore(key)
         if source.has(key):
@@ -140,10 +139,10 @@ def _report_the_rest(source: Source) -> None:
     source.ignore("deepspeed_config")
     if source.has("deepspeed_config"):
         source.assume("deepspeed_config has no scheduler, optimizer or clipping of its own")
-    for key in _EXITS:
+    for key in _EARLY_EXIT_KEYS:
         if source.peek(key):
             source.assume(f"the run is resumed wherever {key} makes it exit early")
-    for key in _FOR_SOME_WEIGHTS:
+    for key in _PER_WEIGHT_LR_KEYS:
         source.ignore(key)
         if source.has(key):
             source.leave_out(f"{key} scales the rate of some weights, which is left out.")
@@ -167,14 +166,14 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     if "weight_decay" not in plan.schedules:
         section["weight_decay"] = source.get("weight_decay", NonNegative, default=0.01)
     if section.get("weight_decay") != 0:
-        section["exclude"] = _spared(source)
+        section["exclude"] = _no_decay_patterns(source)
     if "decoupled_lr" in plan.schedules:
         group = {"match": "word_embeddings|output_layer", "learning_rate": "decoupled_lr"}
         section["groups"] = [group]
     return section
 
 
-def _spared(source: Source) -> list[str]:
+def _no_decay_patterns(source: Source) -> list[str]:
     source.assume("the weights of one dimension, which get no decay, are named bias or norm")
     decays_qk = source.find("apply_wd_to_qk_layernorm", bool)
     if source.find("no_weight_decay_cond_type", str) or decays_qk:

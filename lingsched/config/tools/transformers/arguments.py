@@ -1,26 +1,36 @@
-"""What the Trainer makes of its arguments. The trainers built on it override parts of that."""
+"""Reads the Trainer's arguments as the Trainer does. The tools built on it subclass the reader."""
 
+import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, ClassVar
 
 from lingsched import limits
-from lingsched.config.tools import facts
-from lingsched.config.tools.deepspeed import LR, TOTAL
+from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.deepspeed import LR_KEY, TOTAL_STEPS_KEY
 from lingsched.config.tools.source import Source
-from lingsched.config.tools.transformers import curves, engine, keys, length, optimizers
-from lingsched.converters.tables import NonNegative, Params, Share
-from lingsched.errors import ConfigError, brief
+from lingsched.config.tools.transformers import deepspeed_section, keys, optimizers, run_length
+from lingsched.config.tools.transformers.run_length import is_enabled, read_count
+from lingsched.converters.tables import NonNegative, Params, UnitInterval
+from lingsched.converters.transformers import METRIC_BASED, TRANSFORMERS, from_transformers
+from lingsched.errors import ConfigError, InvalidValueError, brief, suggest, under
+from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
-_ACCELERATES_STEPS = "accelerator_config.gradient_accumulation_kwargs.num_steps"
+KWARGS_KEY = "lr_scheduler_kwargs"
+
+# The schedules that do not depend on the length of the run.
+_OPEN_ENDED = ("constant", "constant_with_warmup", "inverse_sqrt")
+_ACCELERATE_STEPS_KEY = "accelerator_config.gradient_accumulation_kwargs.num_steps"
 
 
-class Arguments:
-    """A config that holds `TrainingArguments`, and the plan that is made of it.
+class TrainerReader:
+    """Converts a config that holds `TrainingArguments` to a plan.
 
-    `read_rate` and `read_optimizer` are the two functions of a `Tool`. Each key is read only once
-    it is needed, so that only the defaults that shape the plan are reported.
+    `read_rate` and `read_optimizer` are the two functions of a `Tool`. Keys are read lazily, so
+    that only the defaults that affect the plan are reported.
     """
 
     scheduler_key = "lr_scheduler_type"
@@ -30,208 +40,261 @@ class Arguments:
 
     default_scheduler = "linear"
     default_epochs = 3.0
-    default_batch = 8
+    default_batch_size = 8
     default_weight_decay = 0.0
     default_beta2: ClassVar[float | None] = None
 
-    own_schedulers: tuple[str, ...] = ()
-    """Names of schedules that transformers lacks."""
-    built_in_deepspeed: tuple[str, ...] = ()
-    """Names that stand for a config of DeepSpeed with neither a scheduler nor an optimizer."""
-    harmless: tuple[str, ...] = ()
-    """Patterns for further keys that do not bear on the rate, whatever their names suggest."""
-    uncountable: tuple[str, ...] = length.UNCOUNTABLE
-    """The switches under which the examples of an epoch do not tell its updates."""
-    freezing: tuple[str, ...] = ()
-    """The keys that keep some weights from being trained."""
+    extra_schedulers: tuple[str, ...] = ()
+    """The names of the schedules that the tool adds to those of transformers."""
+    deepspeed_presets: tuple[str, ...] = ()
+    """The names of bundled DeepSpeed configs, which have neither a scheduler nor an optimizer."""
+    ignored_keys: tuple[str, ...] = ()
+    """Patterns for other keys that do not affect the learning rate, despite their names."""
+    no_epoch_inference_keys: tuple[str, ...] = run_length.NO_EPOCH_INFERENCE_KEYS
+    """The options under which the steps per epoch cannot be inferred from the examples."""
+    freezing_keys: tuple[str, ...] = ()
+    """The keys that freeze some weights."""
 
     def __init__(self, source: Source, plan: Plan.Params) -> None:
         self.source = source
         self.plan = plan
-        self.deepspeed = engine.section(source, self.built_in_deepspeed)
+        self.deepspeed = deepspeed_section.find(source, self.deepspeed_presets)
 
     @classmethod
     def read_rate(cls, source: Source, plan: Plan.Params) -> None:
         """Fills in the plan's `learning_rate` and `run`."""
-        known = keys.ALL - keys.OF_THE_SCHEDULE - {"deepspeed"}
-        source.ignore(*filter(source.has, known), *cls.harmless)
-        arguments = cls(source, plan)
-        arguments.require_readable()
-        for key in cls.freezing:
-            if length.is_on(source.peek(key)):
-                optimizers.leave_out_freezing(source, key)
-        plan.schedules["learning_rate"] = arguments._rate()
+        known = keys.ALL_KEYS - keys.SCHEDULE_KEYS - {"deepspeed"}
+        source.ignore(*filter(source.has, known), *cls.ignored_keys)
+        reader = cls(source, plan)
+        reader.validate()
+        for key in cls.freezing_keys:
+            if is_enabled(source.peek(key)):
+                optimizers.warn_of_freezing(source, key)
+        plan.schedules["learning_rate"] = reader._learning_rate()
 
     @classmethod
     def read_optimizer(cls, source: Source, plan: Plan.Params) -> dict[str, Any] | None:
-        """The plan's `optimizer` section."""
-        arguments = cls(source, plan)
-        if arguments.deepspeed is not None:
-            section = engine.optimizer(arguments.deepspeed, arguments._fillers(), plan.schedules)
+        """Returns the plan's `optimizer` section."""
+        reader = cls(source, plan)
+        if reader.deepspeed is not None:
+            section = deepspeed_section.read_optimizer(
+                reader.deepspeed, reader._auto_providers(), plan.schedules
+            )
             if section is not None:
-                return {"accumulate": arguments.accumulated()} | section
-        return {name: value for name, value in arguments.optimizer().items() if value is not None}
+                return {"accumulate": reader.accumulation_steps()} | section
+        return {name: value for name, value in reader.optimizer().items() if value is not None}
 
-    def require_readable(self) -> None:
-        """Refuses a run whose rate does not come from the scheduler alone, once for each update."""
-        # An optimizer that is left unresolved is only left out, when its turn comes.
-        written = self.source.peek(self.optimizer_key)
-        if isinstance(written, str):
-            optimizer = curves.plain_name(written)
-            optimizers.require_no_own_rate(self.source, self.optimizer_key, optimizer)
+    def validate(self) -> None:
+        """Refuses a run unless its scheduler alone sets the learning rate, once per update."""
+        # An unresolved optimizer name is not an error here: `read_optimizer` leaves it out.
+        value = self.source.peek(self.optimizer_key)
+        if isinstance(value, str):
+            optimizer = enum_value(value)
+            optimizers.refuse_internal_schedule(self.source, self.optimizer_key, optimizer)
 
     def ppo_error(self, key: str, state: str) -> ConfigError:
-        """The refusal of PPO, whose sentence begins with `key` and goes on with `state`."""
+        """Returns the error that refuses PPO. Its message starts with `key` and then `state`."""
         return self.source.error(
             key,
             f"{state}, which makes several updates for each step of its scheduler, and that is "
             "not converted. `lingsched infer LOG` makes a plan from a log",
         )
 
-    def default_rate(self) -> float:
-        """The rate if the file has none."""
+    def default_lr(self) -> float:
+        """Returns the learning rate to use if the file has none."""
         return 5e-5
 
     @cached_property
     def peak(self) -> float:
-        """The rate that the optimizer is given."""
-        fixed = engine.fixed_rate(self.deepspeed)
+        """The learning rate that the optimizer is built with."""
+        fixed = deepspeed_section.optimizer_lr(self.deepspeed)
         given = self.source.find("learning_rate", NonNegative)
         if fixed is None and given is None:
-            given = self.source.get("learning_rate", NonNegative, self.default_rate())
+            given = self.source.get("learning_rate", NonNegative, self.default_lr())
         return float(given if fixed is None else fixed)
 
     @cached_property
     def scheduler(self) -> str:
         """The name of the schedule."""
-        name = curves.plain_name(self.source.get(self.scheduler_key, str, self.default_scheduler))
-        curves.require_known(self.source, self.scheduler_key, name, self.own_schedulers)
+        name = enum_value(self.source.get(self.scheduler_key, str, self.default_scheduler))
+        self.require_known_scheduler(self.scheduler_key, name)
         return name
 
+    def require_known_scheduler(self, key: str, name: str) -> None:
+        """Refuses the scheduler `name`, which was read from `key`, unless it can be converted."""
+        if name in METRIC_BASED:
+            raise self.source.error(
+                key,
+                f"is {name}, which depends on evaluation metrics, so its rates are not known in "
+                "advance. For a rate that drops when a metric stalls, write a plan with DevBased",
+            )
+        known = [*TRANSFORMERS, *self.extra_schedulers]
+        if name not in known:
+            problem = f"is {brief(name)}, which is not known: {suggest(name, known)}"
+            raise self.source.error(key, problem)
+
     @cached_property
-    def epoch(self) -> length.Epoch | None:
-        """An epoch, if the user has said how long one is. The plan's run then has it in steps."""
+    def epoch(self) -> run_length.Epoch | None:
+        """The epoch, if the user has given its length. Also sets `run.steps_per_epoch`."""
         run = self.plan.run
         if run.steps_per_epoch or not run.examples_per_epoch:
-            return length.Epoch(facts.epoch_steps(run)) if run.steps_per_epoch else None
-        for key in self.uncountable:
-            if length.is_on(self.source.peek(key)):
-                raise length.uncountable(self.source, key)
-        accumulated = self.accumulated()
+            return run_length.Epoch(run_facts.steps_per_epoch(run)) if run.steps_per_epoch else None
+        for key in self.no_epoch_inference_keys:
+            if is_enabled(self.source.peek(key)):
+                raise run_length.cannot_infer_epoch_error(self.source, key)
+        accumulation_steps = self.accumulation_steps()
         if not run.batch_size:
-            run.batch_size = length.replicas(self.source) * self.device_batch() * accumulated
-        epoch = length.count_epoch(self.source, run, accumulated)
-        if accumulated > 1:
+            replicas = run_length.replica_count(self.source)
+            run.batch_size = replicas * self.device_batch_size() * accumulation_steps
+        epoch = run_length.count_epoch(self.source, run, accumulation_steps)
+        if accumulation_steps > 1:
             self.source.assume("an epoch may end on a partial update (it did not in 4.46)")
-        # Unlike a plan's, each of the Trainer's epochs ends on an update.
+        # The Trainer rounds each epoch up to whole updates, which `examples_per_epoch` does not.
         run.Set(examples_per_epoch=None, steps_per_epoch=epoch.steps)
         return epoch
 
-    def device_batch(self) -> int:
-        """The examples that one device takes at a time."""
-        # An old name, which wins in the releases that have it.
-        old = length.whole(self.source, "per_gpu_train_batch_size", least=1)
-        return old or length.whole(self.source, self.batch_key, 1, self.default_batch) or 1
+    def device_batch_size(self) -> int:
+        """Returns the number of examples in one device's batch."""
+        # A deprecated name, which takes precedence in the releases that have it.
+        old = read_count(self.source, "per_gpu_train_batch_size", minimum=1)
+        return old or read_count(self.source, self.batch_key, 1, self.default_batch_size) or 1
 
-    def accumulated(self) -> int:
-        """The batches in one update."""
-        steps = length.whole(self.source, "gradient_accumulation_steps", least=1) or 1
-        of_accelerate = 1
-        if self.source.has(_ACCELERATES_STEPS):
-            of_accelerate = length.whole(self.source, _ACCELERATES_STEPS, least=1) or 1
+    def accumulation_steps(self) -> int:
+        """Returns the number of batches in one update."""
+        steps = read_count(self.source, "gradient_accumulation_steps", minimum=1) or 1
+        accelerate_steps = 1
+        if self.source.has(_ACCELERATE_STEPS_KEY):
+            accelerate_steps = read_count(self.source, _ACCELERATE_STEPS_KEY, minimum=1) or 1
         elif isinstance(self.source.peek("accelerator_config"), str):
             self.source.assume("no gradient accumulation in accelerator_config")
-        # Once it is built, the Trainer has copied the second into the first, or swapped them.
-        if steps != of_accelerate and min(steps, of_accelerate) > 1:
+        # In saved arguments, the Trainer has copied accelerate's value to its own, or swapped them.
+        if steps != accelerate_steps and min(steps, accelerate_steps) > 1:
             problem = "is set beside gradient_accumulation_steps. The Trainer takes only one"
-            raise self.source.error(_ACCELERATES_STEPS, problem)
-        return max(steps, of_accelerate)
+            raise self.source.error(_ACCELERATE_STEPS_KEY, problem)
+        return max(steps, accelerate_steps)
 
     def max_steps(self) -> int | None:
-        """The updates that the file asks for, unless it counts epochs."""
-        return length.given_steps(self.source)
+        """Returns the run's length in updates, or None if the file counts epochs."""
+        return run_length.read_max_steps(self.source)
 
-    def steps_in_epochs(self, epoch: length.Epoch) -> int:
-        """The updates in all the epochs that the file asks for."""
-        count = length.epochs(self.source, self.epochs_key, self.default_epochs)
+    def steps_in_epochs(self, epoch: run_length.Epoch) -> int:
+        """Returns the number of updates in all of the run's epochs."""
+        count = run_length.read_epochs(self.source, self.epochs_key, self.default_epochs)
         return math.ceil(count * epoch.steps)
 
     @cached_property
-    def known_total(self) -> int | None:
-        """The updates in the run, if the file or the user says. The plan's run then has them."""
+    def total_steps_if_known(self) -> int | None:
+        """The number of updates, if the file or the user gives it. Also sets `run.length`."""
         run = self.plan.run
+        # Mark both keys as read, although at most one is used.
         self.source.find(self.epochs_key, Any)
         self.source.find("max_steps", int)
         run.length = run.length or self.max_steps()
         if (not run.length or "epoch" in str(run.length)) and self.epoch is not None:
             run.length = run.length or self.steps_in_epochs(self.epoch)
-        return facts.total_steps(run)
+        return run_facts.total_steps(run)
 
     @property
-    def total(self) -> int:
-        """As `known_total`, but asked for if it is not known."""
-        if self.known_total is None:
-            raise length.not_given(self.source, self.epochs_key)
-        return self.known_total
+    def total_steps(self) -> int:
+        """The number of updates. If it is unknown, an error asks for it."""
+        if self.total_steps_if_known is None:
+            raise run_length.missing_length_error(self.source, self.epochs_key)
+        return self.total_steps_if_known
 
-    def warmup(self) -> int:
-        """The steps of the warm-up."""
+    def warmup_steps(self) -> int:
+        """Returns the length of the warm-up in steps."""
         steps = self.source.find("warmup_steps", NonNegative) or 0
-        ratio = self.source.find("warmup_ratio", Share) or 0
+        ratio = self.source.find("warmup_ratio", UnitInterval) or 0
         if steps > limits.LAST_STEP:
             raise self.source.error("warmup_steps", f"must be at most 2^62, got {brief(steps)}")
         if steps and ratio and steps != ratio:
             self.source.assume("warmup_steps wins over warmup_ratio, as in transformers 4")
         if steps >= 1:
             return int(steps)
-        share = steps or ratio
-        return math.ceil(self.total * share) if share else 0
+        fraction = steps or ratio
+        return math.ceil(self.total_steps * fraction) if fraction else 0
 
-    def own_arguments(self) -> dict[str, Any]:
-        """The schedule's arguments, besides the two lengths."""
-        return curves.own_arguments(self.source)
+    def scheduler_kwargs(self) -> dict[str, Any]:
+        """Parses `lr_scheduler_kwargs`, which is a mapping or a string of JSON."""
+        source = self.source
+        value = source.find(KWARGS_KEY, Any)
+        with under(source.path(KWARGS_KEY)):
+            if isinstance(value, str) and value:
+                try:
+                    value = json.loads(value)
+                except (ValueError, RecursionError):
+                    raise InvalidValueError("a mapping", value) from None
+            kwargs = checking.conform({} if value in (None, "") else value, dict[str, Any])
+        for key in ("num_warmup_steps", "num_training_steps"):
+            if key in kwargs:
+                raise source.error(f"{KWARGS_KEY}.{key}", "is set by the Trainer itself. Remove it")
+        return dict(kwargs)
+
+    @contextmanager
+    def blaming_kwargs(self) -> Iterator[None]:
+        """Attributes a converter's errors to `lr_scheduler_kwargs`, or to `max_steps`.
+
+        The converter's other arguments have been validated already.
+        """
+        try:
+            with under(self.source.path(KWARGS_KEY)):
+                yield
+        except ConfigError as error:
+            if error.path.endswith(".num_training_steps"):
+                error.path = self.source.path("max_steps")
+            raise
 
     def schedule(self) -> Params:
-        """The rate, unless DeepSpeed has a scheduler."""
-        return self.named(self.scheduler)
+        """Returns the learning rate schedule. It is not called if DeepSpeed has a scheduler."""
+        return self.builtin_schedule(self.scheduler)
 
-    def named(self, name: str) -> Params:
-        """The schedule of transformers with this name."""
-        total = self.known_total if name in curves.ENDLESS else self.total
-        warmup = 0 if name == "constant" else self.warmup()
+    def builtin_schedule(self, name: str) -> Params:
+        """Returns what transformers' `get_scheduler` gives for `name`."""
+        total = self.total_steps_if_known if name in _OPEN_ENDED else self.total_steps
+        warmup = 0 if name == "constant" else self.warmup_steps()
         if name == "constant":
-            self._report_idle_warmup()
-        peak, own = self.peak, self.own_arguments()
-        with curves.blaming_arguments(self.source):
-            return curves.named(name, peak, warmup, total, own)
+            self._report_unused_warmup()
+        peak, kwargs = self.peak, self.scheduler_kwargs()
+        with self.blaming_kwargs():
+            return from_transformers(
+                name,
+                peak,
+                num_warmup_steps=warmup,
+                # The Trainer allows a run that ends during its warm-up.
+                num_training_steps=None if total is None else max(total, warmup),
+                # `get_scheduler` does not pass them to a constant schedule.
+                scheduler_specific_kwargs={} if name.startswith("constant") else kwargs,
+            )
 
     def weight_decay(self) -> float:
-        """What all weights are decayed by, but for biases and norms."""
+        """Returns the weight decay, which does not apply to biases and norms."""
         if self.default_weight_decay:
             return float(self.source.get("weight_decay", NonNegative, self.default_weight_decay))
         return self.source.find("weight_decay", NonNegative) or 0.0
 
     def optimizer(self) -> dict[str, Any]:
-        """The plan's `optimizer` section, unless DeepSpeed has an optimizer. None is unset."""
+        """Returns the plan's `optimizer` section if DeepSpeed has none. None means unset."""
         source, key = self.source, self.optimizer_key
         source.require_off("adafactor", "chooses Adafactor")
-        name = curves.plain_name(source.get(key, str, "adamw_torch"))
+        name = enum_value(source.get(key, str, "adamw_torch"))
         return {
             **optimizers.settings(source, key, name, self.default_beta2),
-            **optimizers.decay(source, self.weight_decay()),
-            "clip_norm": engine.clip_norm(self.deepspeed, self._max_grad_norm),
-            "accumulate": self.accumulated(),
+            **optimizers.weight_decay_fields(source, self.weight_decay()),
+            "clip_norm": deepspeed_section.clip_norm(self.deepspeed, self._max_grad_norm),
+            "accumulate": self.accumulation_steps(),
         }
 
-    def _rate(self) -> Params:
-        total = self.known_total
+    def _learning_rate(self) -> Params:
+        total = self.total_steps_if_known
         if self.deepspeed is not None:
-            rate = engine.rate(self.source, self.deepspeed, self._fillers(), total)
+            rate = deepspeed_section.read_schedule(
+                self.source, self.deepspeed, self._auto_providers(), total
+            )
             if rate is not None:
                 self.source.assume(f"deepspeed.scheduler wins over {self.scheduler_key}")
-                self.source.ignore(*keys.OF_THE_SCHEDULE, self.scheduler_key)
-                if total is None and self.deepspeed.has(TOTAL):
-                    self.plan.run.length = length.whole(self.deepspeed, TOTAL, least=1)
+                self.source.ignore(*keys.SCHEDULE_KEYS, self.scheduler_key)
+                if total is None and self.deepspeed.has(TOTAL_STEPS_KEY):
+                    self.plan.run.length = read_count(self.deepspeed, TOTAL_STEPS_KEY, minimum=1)
                 return rate
         return self.schedule()
 
@@ -239,18 +302,18 @@ class Arguments:
         # Clipping is off at 0 and below.
         return max(0.0, float(self.source.get("max_grad_norm", float, 1.0)))
 
-    def _report_idle_warmup(self) -> None:
+    def _report_unused_warmup(self) -> None:
         for key in ("warmup_steps", "warmup_ratio"):
             if self.source.find(key, NonNegative):
                 self.source.assume(f"no warm-up: {key} needs constant_with_warmup, not constant")
 
-    def _fillers(self) -> engine.Fillers:
+    def _auto_providers(self) -> deepspeed_section.AutoProviders:
         def given(key: str, default: float) -> float:
             value = self.source.find(key, NonNegative)
             return default if value is None else float(value)
 
         return {
-            LR: lambda: self.peak,
+            LR_KEY: lambda: self.peak,
             "optimizer.params.betas": lambda: [
                 given("adam_beta1", 0.9),
                 given("adam_beta2", self.default_beta2 or 0.999),
@@ -258,9 +321,14 @@ class Arguments:
             "optimizer.params.eps": lambda: given("adam_epsilon", 1e-8),
             "optimizer.params.weight_decay": self.weight_decay,
             "gradient_clipping": self._max_grad_norm,
-            "gradient_accumulation_steps": self.accumulated,
+            "gradient_accumulation_steps": self.accumulation_steps,
             "scheduler.params.warmup_min_lr": lambda: 0.0,
             "scheduler.params.warmup_max_lr": lambda: self.peak,
-            "scheduler.params.warmup_num_steps": lambda: max(1, self.warmup()),
-            TOTAL: lambda: self.total,
+            "scheduler.params.warmup_num_steps": lambda: max(1, self.warmup_steps()),
+            TOTAL_STEPS_KEY: lambda: self.total_steps,
         }
+
+
+def enum_value(text: str) -> str:
+    """Returns the value of an enum, which some dumps write as `SchedulerType.COSINE`."""
+    return text.rpartition(".")[2].lower()

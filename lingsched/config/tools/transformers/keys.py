@@ -1,9 +1,9 @@
-"""The names of the Trainer's arguments, and which of them show that a file is the Trainer's."""
+"""The names of the Trainer's arguments, and which of them identify a config as the Trainer's."""
 
 from lingsched.config.tools.tool import Keys
 
 # The fields of `Seq2SeqTrainingArguments`.
-_CURRENT = """
+_CURRENT_KEYS = """
     accelerator_config activation_checkpointing activation_checkpointing_kwargs adam_beta1
     adam_beta2 adam_epsilon auto_find_batch_size average_tokens_across_devices batch_eval_metrics
     bf16 bf16_full_eval data_seed dataloader_drop_last dataloader_in_order
@@ -29,7 +29,7 @@ _CURRENT = """
     torch_empty_cache_steps trackio_bucket_id trackio_space_id trackio_static_space_id
     train_sampling_strategy use_cache use_cpu use_liger_kernel warmup_steps weight_decay
 """
-_DROPPED_SINCE_4 = """
+_V4_ONLY_KEYS = """
     _n_gpu adafactor dispatch_batches evaluation_strategy fp16_backend fp16_opt_level
     fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap group_by_length half_precision_backend
     include_inputs_for_metrics include_tokens_per_second jit_mode_eval logging_dir mp_parameters
@@ -38,38 +38,38 @@ _DROPPED_SINCE_4 = """
     split_batches torchdynamo tpu_metrics_debug tpu_num_cores use_ipex use_legacy_prediction_loop
     use_mps_device warmup_ratio
 """
-# What the example scripts of transformers add, and most scripts after them.
-_OF_THE_EXAMPLES = """
+# Added by transformers' example scripts, and by most scripts derived from them.
+_EXAMPLE_SCRIPT_KEYS = """
     block_size cache_dir config_name dataset_config_name dataset_name max_eval_samples
     max_seq_length max_train_samples model_name_or_path model_revision overwrite_cache
     preprocessing_num_workers task_name test_file tokenizer_name torch_dtype train_file
     trust_remote_code use_fast_tokenizer validation_file validation_split_percentage
 """
-ALL = frozenset((_CURRENT + _DROPPED_SINCE_4 + _OF_THE_EXAMPLES).split())
+ALL_KEYS = frozenset((_CURRENT_KEYS + _V4_ONLY_KEYS + _EXAMPLE_SCRIPT_KEYS).split())
 
-OF_THE_SCHEDULE = frozenset(
+SCHEDULE_KEYS = frozenset(
     {"learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio"}
 )
 
-_PROOF = {"per_device_train_batch_size", "per_gpu_train_batch_size", "lr_scheduler_kwargs"}
-# These are also in files that describe no run, such as `trainer_state.json`.
-_PROOF_BESIDE_A_SCHEDULE = {
+_UNIQUE_KEYS = {"per_device_train_batch_size", "per_gpu_train_batch_size", "lr_scheduler_kwargs"}
+# These are evidence only together with a schedule key, since `trainer_state.json` has them too.
+_TYPICAL_KEYS = {
     *("num_train_epochs", "per_device_eval_batch_size", "overwrite_output_dir"),
     *("eval_strategy", "evaluation_strategy", "save_strategy", "logging_strategy"),
     *("save_total_limit", "load_best_model_at_end", "metric_for_best_model"),
 }
-# Scripts with a loop of their own borrow the Trainer's names, and count their steps under this one.
-_OF_OTHER_LOOPS = {"max_train_steps"}
+# Scripts with a custom training loop reuse the Trainer's names, but use this key for their length.
+_CUSTOM_LOOP_KEYS = {"max_train_steps"}
 
 
-def are_the_trainers(keys: Keys) -> bool:
-    """Whether a config has keys that only the Trainer has, or has none but the Trainer's."""
+def match_trainer(keys: Keys) -> bool:
+    """Whether a config has keys that are unique to the Trainer, or only the Trainer's keys."""
     top = {key for key in keys if "." not in key}
-    if top & _OF_OTHER_LOOPS:
+    if top & _CUSTOM_LOOP_KEYS:
         return False
-    # mead has `lr_scheduler_type` too, but calls the rate otherwise.
-    if top & _PROOF or top >= {"learning_rate", "lr_scheduler_type"}:
+    # mead has `lr_scheduler_type` too, but not `learning_rate`.
+    if top & _UNIQUE_KEYS or top >= {"learning_rate", "lr_scheduler_type"}:
         return True
-    if not top & OF_THE_SCHEDULE or "learning_rate.cls" in keys:
+    if not top & SCHEDULE_KEYS or "learning_rate.cls" in keys:
         return False
-    return bool(top & _PROOF_BESIDE_A_SCHEDULE) or (top <= ALL and top != {"learning_rate"})
+    return bool(top & _TYPICAL_KEYS) or (top <= ALL_KEYS and top != {"learning_rate"})

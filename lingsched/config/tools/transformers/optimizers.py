@@ -4,70 +4,68 @@ import re
 from typing import Any
 
 from lingsched.config.tools import accounting
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.source import Source, set_flag
 from lingsched.converters.tables import NonNegative
 from lingsched.errors import InvalidValueError, brief, under
 from lingsched.hyperparams import checking
 
-# One pattern, since a plan warns of each that matches nothing. Its end is for the `ln_1` of GPT-2,
-# the `word_embeddings_ln` of others and the like.
-SPARED = r"(?i)bias|norm|(^|[./_])ln(_\w+|\d*)[./]"
-"""The paths of the weights that the Trainer does not decay."""
+# A single pattern, since a plan warns of each pattern that matches no weight. The last alternative
+# covers names such as GPT-2's `ln_1` and `word_embeddings_ln`.
+NO_DECAY_PATTERN = r"(?i)bias|norm|(^|[./_])ln(_\w+|\d*)[./]"
+"""Matches the weights that the Trainer excludes from weight decay."""
 
 _PLAIN_ADAMW = re.compile(r"adamw(_hf|_torch(_fused|_xla|_npu_fused)?|_apex_fused)?")
-_COMPACT_ADAMW = re.compile(
+_ADAMW_VARIANTS = re.compile(
     r"(paged_|ao_|optimi_|flash_)?adamw(_torch|_bnb)?(_\d+bit|_fp8|_anyprecision)?"
 )
 _RMSPROP = ("rmsprop", "rmsprop_bnb", "rmsprop_bnb_8bit", "rmsprop_bnb_32bit")
-# The weights' groups have a decay of their own, which overrides one in `optim_args`.
-_OVERRIDDEN = "weight_decay"
 
 
-def require_no_own_rate(source: Source, key: str, name: str) -> None:
-    """Refuses an optimizer that changes the rate that the scheduler gives it."""
+def refuse_internal_schedule(source: Source, key: str, name: str) -> None:
+    """Refuses an optimizer that applies its own schedule on top of the scheduler's."""
     if name.startswith("schedule_free"):
         raise source.error(
             key,
             f"is {name}, which has a warm-up of its own, and that is not converted. For the "
-            f"scheduler's part alone, add --set source.{source.path(key)}=adamw_torch",
+            f"scheduler's part alone, add {set_flag(source.path(key), 'adamw_torch')}",
         )
-    for argument in extra_arguments(source):
+    for argument in parse_optim_args(source):
         if accounting.may_bear_on_rate(argument):
             raise source.error(
                 "optim_args",
-                f"has {argument}, which may bear on the rate, and that is not converted. "
-                f"For the plan without it, add --set source.{source.path('optim_args')}=null",
+                f"has {argument}, which may affect the learning rate, and that is not converted. "
+                f"For the plan without it, add {set_flag(source.path('optim_args'), 'null')}",
             )
 
 
-def extra_arguments(source: Source) -> dict[str, Any]:
-    """`optim_args`, which is text such as `momentum=0.9,nesterov=true`, or a mapping."""
-    written = source.find("optim_args", Any) or {}
-    if isinstance(written, dict):
-        return {str(name): value for name, value in written.items()}
-    if not isinstance(written, str):
+def parse_optim_args(source: Source) -> dict[str, Any]:
+    """Parses `optim_args`, which is text such as `momentum=0.9,nesterov=true`, or a mapping."""
+    value = source.find("optim_args", Any) or {}
+    if isinstance(value, dict):
+        return {str(name): item for name, item in value.items()}
+    if not isinstance(value, str):
         with under(source.path("optim_args")):
-            raise InvalidValueError("text such as momentum=0.9,nesterov=true", written)
-    pairs = (pair.partition("=") for pair in written.replace(" ", "").split(","))
-    return {name: value for name, _, value in pairs}
+            raise InvalidValueError("text such as momentum=0.9,nesterov=true", value)
+    pairs = (pair.partition("=") for pair in value.replace(" ", "").split(","))
+    return {name: item for name, _, item in pairs}
 
 
 def settings(source: Source, key: str, name: str, beta2: float | None) -> dict[str, Any]:
-    """The name and own fields of a plan's optimizer, for the Trainer's optimizer `name`.
+    """Returns the name and hyperparameters of a plan's optimizer, for the Trainer's `optim`.
 
     Args:
         source: The Trainer's arguments.
-        key: The one that gave `name`.
-        name: Such as `paged_adamw_32bit`.
-        beta2: The trainer's default, if it is not the usual one.
+        key: The key that `name` was read from.
+        name: The optimizer, such as `paged_adamw_32bit`.
+        beta2: The tool's default for `adam_beta2`, if it differs from the Trainer's.
     """
     if name == "sgd":
-        return {"name": "sgd"} | _from_extra_arguments(source, momentum="momentum")
+        return {"name": "sgd"} | _fields_from_optim_args(source, momentum="momentum")
     if name in _RMSPROP:
-        given = _from_extra_arguments(source, momentum="momentum", alpha="rho", eps="epsilon")
+        given = _fields_from_optim_args(source, momentum="momentum", alpha="rho", eps="epsilon")
         return {"name": "rmsprop", "rho": 0.99} | given
     if not _PLAIN_ADAMW.fullmatch(name):
-        if not _COMPACT_ADAMW.fullmatch(name):
+        if not _ADAMW_VARIANTS.fullmatch(name):
             raise source.error(key, f"is {brief(name)}, which is not converted")
         source.assume(f"plain AdamW for {name}")
     if beta2 is not None:
@@ -81,31 +79,31 @@ def settings(source: Source, key: str, name: str, beta2: float | None) -> dict[s
     }
 
 
-def decay(source: Source, weight_decay: float) -> dict[str, Any]:
-    """The fields of a plan's optimizer that decay all weights but biases and those of norms."""
+def weight_decay_fields(source: Source, weight_decay: float) -> dict[str, Any]:
+    """Returns the optimizer fields that decay all weights except biases and norms."""
     if not weight_decay:
         return {}
-    source.assume("no decay for biases and norms, found by name (the Trainer also goes by type)")
-    return {"weight_decay": weight_decay, "exclude": [SPARED]}
+    source.assume("no decay for biases and norms, found by name (the Trainer also uses types)")
+    return {"weight_decay": weight_decay, "exclude": [NO_DECAY_PATTERN]}
 
 
-def leave_out_freezing(source: Source, setting: str) -> None:
-    """Warns of a setting that keeps some weights from being trained."""
+def warn_of_freezing(source: Source, setting: str) -> None:
+    """Warns that the plan ignores a setting that freezes some weights."""
     source.leave_out(
         f"{setting} is left out: the plan's optimizer trains all the weights that it is given. "
         "Freeze the others in your own code."
     )
 
 
-def _from_extra_arguments(source: Source, **fields: str) -> dict[str, Any]:
-    """Those of `optim_args` that are numbers, under the names of their `fields`; and `nesterov`."""
+def _fields_from_optim_args(source: Source, **fields: str) -> dict[str, Any]:
+    """Converts `optim_args`. `fields` maps each numeric argument to the plan's field."""
     given: dict[str, Any] = {}
-    for name, value in extra_arguments(source).items():
+    for name, value in parse_optim_args(source).items():
         if name in fields:
             with under(source.path(f"optim_args.{name}")):
                 given[fields[name]] = checking.conform(value, NonNegative, from_file=True)
         elif name == "nesterov":
             given[name] = str(value).lower() in ("true", "1", "yes")
-        elif name != _OVERRIDDEN:
+        elif name != "weight_decay":  # The Trainer's parameter groups override this one.
             raise source.error("optim_args", f"has {brief(name)}, which is not converted")
     return given

@@ -1,4 +1,4 @@
-"""What holds for every tool: evidence, the account of keys, `--from`, and `--set source.`."""
+"""What all readers share: recognition, unread keys, `--from`, and `--set source.`."""
 
 import json
 
@@ -39,13 +39,13 @@ def test_public_configs_give_their_rates_or_are_refused():
         ("{lr0: 0.01, lrf: 0.01, cls: 0.5}", "Ultralytics"),
     ],
 )
-def test_a_file_that_shows_no_tool_is_refused_with_the_way_that_works(write, text, named):
+def test_an_unrecognised_file_is_refused_and_infer_is_suggested(write, text, named):
     with pytest.raises(ConfigError, match=r"plan.yaml.*lingsched infer LOG") as refusal:
         lingsched.load(write(text), ["run.length=100"])
     assert named in str(refusal.value)
 
 
-def test_a_misspelt_plan_is_still_judged_as_a_plan(write):
+def test_a_plan_with_a_typo_is_still_parsed_as_a_plan(write):
     with pytest.raises(ConfigError, match="did you mean schedules"):
         lingsched.load(write("schedulse: {lr: {cls: Constant}}"))
 
@@ -53,12 +53,12 @@ def test_a_misspelt_plan_is_still_judged_as_a_plan(write):
 @pytest.mark.parametrize(
     "name", ["lr_decay", "minLR", "use_scheduler", "n_warmup", "LEARNING-RATE", "anneal_at", "blr"]
 )
-def test_names_that_may_bear_on_the_rate(name):
+def test_key_names_that_may_affect_the_learning_rate(name):
     assert accounting.may_bear_on_rate(name)
 
 
 @pytest.mark.parametrize("name", ["weight_decay", "ema_decay", "lora_r", "lrelu", "recycle"])
-def test_names_that_do_not(name):
+def test_key_names_that_do_not_affect_the_learning_rate(name):
     assert not accounting.may_bear_on_rate(name)
 
 
@@ -76,7 +76,7 @@ def test_names_that_do_not(name):
         ("max_step: 5", "max_step"),
     ],
 )
-def test_a_key_that_is_not_understood_is_refused_until_it_is_removed(write, line, key):
+def test_an_unknown_schedule_key_is_refused_until_it_is_removed(write, line, key):
     path = write(TRAINER + line)
     with pytest.raises(ConfigError, match=rf"plan.yaml:5: {key} .*--set source.{key}=null"):
         lingsched.load(path)
@@ -92,14 +92,14 @@ def test_a_tag_or_a_repeated_key_matters_only_where_it_is_read(write):
     assert rate(path, "source.max_steps=210")(110) == pytest.approx(0.5)
 
 
-def test_a_source_edit_changes_or_supplies_a_key_and_is_blamed_for_its_value(write):
+def test_a_source_override_sets_a_key_and_is_named_in_errors(write):
     path = write(TRAINER)
     assert rate(path, "source.lr_scheduler_type=constant", "source.learning_rate=3")(60) == 3
     with pytest.raises(ConfigError, match=r"^override 'source.learning_rate=fast': learning_rate"):
         lingsched.load(path, ["source.learning_rate=fast"])
 
 
-def test_a_source_edit_that_does_nothing_does_not_pass_in_silence(write):
+def test_a_source_override_with_no_effect_is_reported(write):
     path = write(TRAINER + "seed: 1")
     with pytest.raises(ConfigError, match=r"Did you mean source.max_steps\?"):
         lingsched.load(path, ["source.last_steps=5"])
@@ -109,7 +109,7 @@ def test_a_source_edit_that_does_nothing_does_not_pass_in_silence(write):
         lingsched.load(write("schedules: {lr: {cls: Constant}}"), ["source.lr=5"])
 
 
-def test_a_source_edit_leaves_the_other_uses_of_an_alias_alone(write):
+def test_a_source_override_does_not_change_other_uses_of_a_yaml_alias(write):
     path = write("train: &train {eta: 2, batchsz: 7}\ncopy: *train\n")
     with pytest.warns(UserWarning, match="changes nothing"):
         assert rate(path, "source.copy.eta=5")(0) == 2
@@ -121,7 +121,7 @@ def test_two_merges_in_one_mapping_both_apply(write):
     assert plan(path).optimizer.values["momentum"] == 0
 
 
-def test_a_script_with_the_trainers_flags_is_told_the_flag_that_reads_it(write):
+def test_a_script_with_trainer_flags_gets_a_hint_to_use_from(write):
     flags = "--learning_rate 1 --per_device_train_batch_size 2 --max_steps 10"
     path = write(f"#!/bin/bash\ntorchrun train.py {flags}\n")
     with pytest.raises(ConfigError, match="add --from transformers"):
@@ -129,7 +129,7 @@ def test_a_script_with_the_trainers_flags_is_told_the_flag_that_reads_it(write):
     assert rate(path, tool="transformers")(5) == pytest.approx(0.5)
 
 
-def test_from_settles_a_doubt(cli, write):
+def test_from_resolves_an_ambiguous_config(cli, write):
     path = write(TRAINER + "batchsz: 4\ntrain: {eta: 1}\n")
     code, _, err = cli("values", path, "--steps", "60")
     assert code == 2
@@ -153,14 +153,14 @@ def test_a_config_is_compared_with_the_plan_that_it_was_converted_to(cli, write,
 
 
 @pytest.mark.parametrize("command", ["show", "convert", "values"])
-def test_a_command_says_whose_file_it_is_and_what_it_assumed(cli, write, command):
+def test_a_command_prints_the_tool_and_its_assumptions(cli, write, command):
     code, _, err = cli(command, write(TRAINER))
     assert code == 0
     assert "read as a config of transformers" in err
     assert "lr_scheduler_type: linear" in err
 
 
-def test_convert_writes_both_as_comments_that_stay_comments(cli, write, tmp_path):
+def test_convert_escapes_newlines_in_its_header_comments(cli, write, tmp_path):
     path = write('train: {eta: 2, optim: "odd\\nrun: {length: 5}"}', "a\nb: 1.yaml")
     converted = tmp_path / "converted.yaml"
     cli("convert", path, "-o", converted)
@@ -172,5 +172,5 @@ def test_convert_writes_both_as_comments_that_stay_comments(cli, write, tmp_path
     assert plan(converted).total_steps is None
 
 
-def test_a_plan_of_our_own_has_no_conversion(write):
+def test_a_native_plan_has_no_conversion(write):
     assert plan(write("schedules: {lr: {cls: Constant}}")).conversion is None

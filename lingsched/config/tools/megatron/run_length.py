@@ -1,4 +1,4 @@
-"""The batch sizes and the length of a run of Megatron-LM, and what its scheduler counts by."""
+"""Reads the batch sizes and the length of a Megatron-LM run, and the unit of its scheduler."""
 
 import math
 import re
@@ -7,39 +7,40 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from lingsched import limits
-from lingsched.config.tools.counts import Size
+from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.source import Source
+from lingsched.converters.tables import PositiveInt
 from lingsched.errors import brief, under
 from lingsched.run import Run
 
-_MOST_STAGES = limits.PARTS // 10
+_MAX_STAGES = limits.PARTS // 10
 _AMOUNT = r"(\d{1,19}\.?\d{0,19}(?:E[+-]?\d)?)([KMBT]?)"
 _STAGE = re.compile(f"{_AMOUNT}:{_AMOUNT}", re.ASCII)
-_SCALES = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
+_MULTIPLIERS = {"": 1, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 
-_Ramp = tuple[Size, Size, Size]
+_Ramp = tuple[PositiveInt, PositiveInt, PositiveInt]
 
 
-class Timeline(NamedTuple):
-    """How the flags measure a run.
+class RunLength(NamedTuple):
+    """The length of a run, in the unit of its flags.
 
     Attributes:
-        counted: `iters` or `samples`, as the names of the flags end.
-        length: `--train-iters` or `--train-samples`.
-        samples: The samples that one of those stands for, if that is known.
-        batch: The batch size, if it is known and never changes.
-        is_steady: Whether the batch size never changes.
+        unit: `iters` or `samples`, which is the suffix of the flags' names.
+        total: The value of `--train-iters` or `--train-samples`.
+        samples_per_unit: The samples in one `unit`, if that is known.
+        batch_size: The batch size, if it is known and constant.
+        has_constant_batch: Whether the batch size is constant.
     """
 
-    counted: str
-    length: int
-    samples: int | None
-    batch: int | None
-    is_steady: bool
+    unit: str
+    total: int
+    samples_per_unit: int | None
+    batch_size: int | None
+    has_constant_batch: bool
 
 
-def read(source: Source, run: Run.Params) -> Timeline:
-    """Fills in the facts of the run that the user has not given."""
+def read(source: Source, run: Run.Params) -> RunLength:
+    """Fills in the fields of `run` that the user has not set, and returns the run's length."""
     by_samples = source.has("train_samples")
     if by_samples and source.has("train_iters"):
         raise source.error(
@@ -47,40 +48,40 @@ def read(source: Source, run: Run.Params) -> Timeline:
             "is set as well as train_iters, which Megatron-LM refuses. "
             "Drop one, as with --set source.train_samples=null",
         )
-    counted = "samples" if by_samples else "iters"
-    _read_batches(source, run, by_samples=by_samples)
+    unit = "samples" if by_samples else "iters"
+    _read_batch_size(source, run, by_samples=by_samples)
+    facts = run_facts.build(run)
     with under("run"):
-        facts = Run.from_params(run)
-        is_steady = not facts.batch_changes()
-        batch = int(facts.batch_size_at(0)) if run.batch_size and is_steady else None
+        has_constant_batch = not facts.batch_changes()
+        batch = int(facts.batch_size_at(0)) if run.batch_size and has_constant_batch else None
         given = facts.total_steps
         if given is not None and by_samples:
             given = int(facts.consumed(given, "examples"))
     if given is not None:
-        source.ignore(f"train_{counted}")
+        source.ignore(f"train_{unit}")
         length = given
     else:
-        length = source.get(f"train_{counted}", Size)
-        run.length = _updates(source, facts, length) if by_samples else length
+        length = source.get(f"train_{unit}", PositiveInt)
+        run.length = _samples_to_steps(source, facts, length) if by_samples else length
     samples = 1 if by_samples else _samples_per_iteration(source, facts, batch)
-    return Timeline(counted, length, samples, batch, is_steady)
+    return RunLength(unit, length, samples, batch, has_constant_batch)
 
 
-def _if_readable(source: Source, key: str) -> int | None:
-    """A fact that the rate does not depend on, so that an unknown value is no fault."""
-    return source.find(key, Size) if isinstance(source.peek(key), int | None) else None
+def _find_if_resolved(source: Source, key: str) -> int | None:
+    """Reads a key that the schedule does not need, so an unresolved value is not an error."""
+    return source.find(key, PositiveInt) if isinstance(source.peek(key), int | None) else None
 
 
-def _read_batches(source: Source, run: Run.Params, *, by_samples: bool) -> None:
-    run.tokens_per_example = run.tokens_per_example or _if_readable(source, "seq_length")
+def _read_batch_size(source: Source, run: Run.Params, *, by_samples: bool) -> None:
+    run.tokens_per_example = run.tokens_per_example or _find_if_resolved(source, "seq_length")
     if run.batch_size:
         source.ignore("step_batch_size_schedule")
     elif source.has("step_batch_size_schedule"):
-        run.batch_size = _stages(_listed_batches(source))
+        run.batch_size = _to_batch_stages(_parse_batch_size_schedule(source))
     elif by_samples:
-        run.batch_size = source.get("global_batch_size", Size)
+        run.batch_size = source.get("global_batch_size", PositiveInt)
     else:
-        run.batch_size = _if_readable(source, "global_batch_size")
+        run.batch_size = _find_if_resolved(source, "global_batch_size")
     if source.find("decrease_batch_size_if_needed", bool):
         source.assume("the devices divide the batch size, so it is not decreased")
     if source.has("rampup_batch_size") and not run.batch_ramp:
@@ -94,55 +95,52 @@ def _read_batches(source: Source, run: Run.Params, *, by_samples: bool) -> None:
         _read_ramp(source, run)
 
 
-def _listed_batches(source: Source) -> list[tuple[int, int]]:
-    """Each batch size of `--step-batch-size-schedule`, after the sample from which it holds."""
+def _parse_batch_size_schedule(source: Source) -> list[tuple[int, int]]:
+    """Parses `--step-batch-size-schedule` into sorted `(first sample, batch size)` pairs."""
     key = "step_batch_size_schedule"
-    written = source.find(key, str | list[str])
+    value = source.find(key, str | list[str])
     if source.has("global_batch_size"):
         raise source.error(
             key,
             "is set as well as global_batch_size, which Megatron-LM refuses. "
             "Drop one, as with --set source.global_batch_size=null",
         )
-    text = written if isinstance(written, str) else " ".join(written)
+    text = value if isinstance(value, str) else " ".join(value)
     entries = text.upper().replace(",", " ").split()
-    if len(entries) > _MOST_STAGES:
-        raise source.error(key, f"has more than {_MOST_STAGES:,} stages. Give it fewer")
-    tokens = source.find("seq_length", Size) or 1
-    listed = []
+    if len(entries) > _MAX_STAGES:
+        raise source.error(key, f"has more than {_MAX_STAGES:,} stages. Give it fewer")
+    tokens = source.find("seq_length", PositiveInt) or 1
+    stages = []
     for entry in entries:
         match = _STAGE.fullmatch(entry)
         if match is None:
             raise source.error(key, f"must be such as '0:768 250B:1536', got {brief(entry)} in it")
-        threshold = int(float(match[1]) * _SCALES[match[2]])
-        listed.append((threshold // tokens, int(float(match[3]) * _SCALES[match[4]])))
-    listed.sort()
-    starts = [start for start, _ in listed]
-    if starts[:1] != [0] or len(set(starts)) < len(starts) or not all(size for _, size in listed):
-        problem = "must begin at 0, and give each place one batch size above 0"
+        threshold = int(float(match[1]) * _MULTIPLIERS[match[2]])
+        stages.append((threshold // tokens, int(float(match[3]) * _MULTIPLIERS[match[4]])))
+    stages.sort()
+    starts = [start for start, _ in stages]
+    if starts[:1] != [0] or len(set(starts)) < len(starts) or not all(size for _, size in stages):
+        problem = "must begin at 0, and give each threshold one batch size above 0"
         raise source.error(key, f"{problem}, got {brief(text)}")
-    return listed
+    return stages
 
 
-def _stages(listed: list[tuple[int, int]]) -> Any:
-    """As `run.batch_size` has them."""
-    stages = [
-        {"size": size, "until": f"{end} examples"} for (_, size), (end, _) in pairwise(listed)
-    ]
-    _, last = listed[-1]
+def _to_batch_stages(pairs: list[tuple[int, int]]) -> Any:
+    """Converts `(first sample, batch size)` pairs to a value for `run.batch_size`."""
+    stages = [{"size": size, "until": f"{end} examples"} for (_, size), (end, _) in pairwise(pairs)]
+    _, last = pairs[-1]
     return [*stages, {"size": last}] if stages else last
 
 
 def _read_ramp(source: Source, run: Run.Params) -> None:
     key = "rampup_batch_size"
     start, increment, over = source.get(key, _Ramp)
-    with under("run"):
-        top = int(Run.from_params(run).batch_size_at(0))
-    count, remainder = divmod(top - start, increment)
-    if remainder or not 0 <= count <= _MOST_STAGES:
+    final = int(run_facts.build(run).batch_size_at(0))
+    count, remainder = divmod(final - start, increment)
+    if remainder or not 0 <= count <= _MAX_STAGES:
         raise source.error(
             key,
-            f"must reach the batch size ({top}) from {start} in at most {_MOST_STAGES:,} "
+            f"must reach the batch size ({final}) from {start} in at most {_MAX_STAGES:,} "
             f"whole increments, which {increment} does not. Change one of them",
         )
     source.assume("a release before 0.18, since later ones ignore rampup_batch_size")
@@ -152,9 +150,9 @@ def _read_ramp(source: Source, run: Run.Params) -> None:
         begin + (int(begin / (over / count)) < stage) for stage, begin in enumerate(exact, start=1)
     ]
     if starts != exact:
-        sizes = range(start, top + 1, increment)
+        sizes = range(start, final + 1, increment)
         # Of several stages that start at one sample, only the last is ever used.
-        stages = _stages(list(dict(zip([0, *starts], sizes, strict=True)).items()))
+        stages = _to_batch_stages(list(dict(zip([0, *starts], sizes, strict=True)).items()))
         staged = Run(batch_size=stages)
         late = [begin for begin, actual in zip(exact, starts, strict=True) if begin != actual]
         if any(staged.consumed(staged.step_at(f"{n} examples"), "examples") == n for n in late):
@@ -163,8 +161,8 @@ def _read_ramp(source: Source, run: Run.Params) -> None:
     run.Set(batch_ramp={"start": start, "increment": increment, "over": f"{over} examples"})
 
 
-def _updates(source: Source, run: Run, samples: int) -> int:
-    """`--train-samples` in steps. A last batch that is not full counts only while sizes change."""
+def _samples_to_steps(source: Source, run: Run, samples: int) -> int:
+    """Converts `--train-samples`. A last partial batch counts only if the batch size varies."""
     if source.has("step_batch_size_schedule"):
         return run.step_at(f"{samples} examples")
     ramp_steps = 0
@@ -182,16 +180,18 @@ def _whole_batches(run: Run, samples: int) -> int:
 
 
 def _samples_per_iteration(source: Source, run: Run, batch: int | None) -> int | None:
-    """What Megatron multiplies a flag such as `--lr-decay-iters` by: its `global_batch_size`."""
+    """Returns `global_batch_size`, by which Megatron multiplies `--lr-decay-iters` and so on."""
     if not source.has("step_batch_size_schedule"):
         if run.batch_changes():
-            return int(source.get("global_batch_size", Size))
+            return int(source.get("global_batch_size", PositiveInt))
         return batch
-    # That flag must then be absent, so it has its default, whatever the listed batch sizes are.
+    # `global_batch_size` must then be absent, so it has its default, whatever the stages' sizes.
     if not source.has("data_parallel_size"):
         raise source.missing(
             "data_parallel_size",
             "is needed, since with step_batch_size_schedule, an iteration of the rate's schedule "
             "is micro_batch_size samples on each replica",
         )
-    return int(source.get("micro_batch_size", Size) * source.get("data_parallel_size", Size))
+    return int(
+        source.get("micro_batch_size", PositiveInt) * source.get("data_parallel_size", PositiveInt)
+    )

@@ -1,0 +1,1 @@
+"""What the readers of all tools share. Every other module in `tools/` is one tool."""

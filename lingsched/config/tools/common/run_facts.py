@@ -1,0 +1,35 @@
+"""Queries on a plan's `run` section, which the user and the reader fill in between them."""
+
+from lingsched.errors import ConfigError, under
+from lingsched.run import Run
+
+
+def build(run: Run.Params) -> Run:
+    """Returns the `Run` with the facts that are set so far. An error's path starts with `run`."""
+    with under("run"):
+        return Run.from_params(run)
+
+
+def total_steps(run: Run.Params) -> int | None:
+    """Returns the run's number of updates, or None if its length is not set yet."""
+    return build(run).total_steps
+
+
+def has_epoch_length(run: Run.Params) -> bool:
+    """Whether the length of an epoch is set, in steps or in examples."""
+    return bool(run.steps_per_epoch or run.examples_per_epoch)
+
+
+def steps_per_epoch(run: Run.Params) -> int:
+    """Returns the updates in an epoch, rounded up. Call it `under` the key that counts epochs."""
+    if not has_epoch_length(run):
+        raise missing_epoch_length()
+    return Run.from_params(run).step_at("1 epoch")
+
+
+def missing_epoch_length() -> ConfigError:
+    """Returns the error that asks for `steps_per_epoch`. Raise it `under` the key that needs it."""
+    return ConfigError(
+        "counts epochs, and the file does not say how many steps an epoch has. "
+        "Give that with --set run.steps_per_epoch=..."
+    )

@@ -1,0 +1,145 @@
+"""Counts the updates in a run of the Trainer."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from lingsched import limits
+from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.source import Source
+from lingsched.converters.tables import Positive
+from lingsched.errors import ConfigError, brief, under
+from lingsched.hyperparams import checking
+from lingsched.run import Run
+
+# With any of these enabled, the steps per epoch cannot be inferred from the size of the dataset.
+NO_EPOCH_INFERENCE_KEYS = (
+    "auto_find_batch_size",
+    "packing",
+    "neat_packing",
+    "streaming",
+    "num_generations",
+    "deepspeed.elasticity.enabled",
+)
+# These remove examples before training.
+_SUBSAMPLING_KEYS = (
+    "max_samples",
+    "max_train_samples",
+    "val_size",
+    "val_set_size",
+    "split_dataset_ratio",
+)
+# The processes of each of these groups share one batch.
+_MODEL_PARALLEL_KEYS = tuple(f"parallelism_config.{kind}_size" for kind in ("tp", "cp", "sp"))
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One pass over the training set.
+
+    Attributes:
+        steps: The number of updates, including a partial one at the end.
+        examples: The number of examples, if the user gave the epoch in examples.
+        batch_size: The examples per update, if `examples` is known.
+    """
+
+    steps: int
+    examples: int | None = None
+    batch_size: int | None = None
+
+
+def read_count(
+    source: Source, key: str, minimum: int = 0, default: int | None = None
+) -> int | None:
+    """Returns an integer key, checked against `minimum`. A `default` is reported if it is used."""
+    value: int | None = source.find(key, int) if default is None else source.get(key, int, default)
+    if value is not None and not minimum <= value <= limits.LAST_STEP:
+        raise source.error(key, f"must be from {minimum} to 2^62, got {brief(value)}")
+    return value
+
+
+def read_epochs(source: Source, key: str, default: float) -> float:
+    """Returns the number of epochs, which may be fractional."""
+    count: float = source.get(key, Positive, default)
+    if count > limits.STEPS_ASKED:
+        raise source.error(key, f"must be at most {limits.STEPS_ASKED:,}, got {brief(count)}")
+    return count
+
+
+def is_enabled(value: Any) -> bool:
+    """Whether the raw value of an option enables its feature."""
+    # The tools read YAML 1.1, in which `no` and `off` are false too.
+    return bool(value) and str(value).lower() not in checking.FALSE_WORDS
+
+
+def missing_length_error(source: Source, epochs_key: str) -> ConfigError:
+    """Returns the error that asks for the length of the run."""
+    key = epochs_key if source.has(epochs_key) and not source.has("max_steps") else "max_steps"
+    cause = "counts epochs" if key == epochs_key else "is not set"
+    return source.error(
+        key,
+        f"{cause}, so the file does not say how many steps the run has. Give them with "
+        "--set run.length=..., or an epoch's updates with --set run.steps_per_epoch=...",
+    )
+
+
+def cannot_infer_epoch_error(source: Source, key: str) -> ConfigError:
+    """Returns the error for one of `NO_EPOCH_INFERENCE_KEYS`, which asks for an epoch's steps."""
+    return source.error(
+        key,
+        f"is {brief(source.peek(key))}, so the number of examples does not determine how many "
+        "updates an epoch has. Give those with --set run.steps_per_epoch=..., instead of "
+        "run.examples_per_epoch",
+    )
+
+
+def replica_count(source: Source) -> int:
+    """Returns the number of data-parallel replicas. Only saved arguments record it."""
+    # This is 0 on a CPU, and -1 until the devices are set up.
+    gpus = max(1, read_count(source, "_n_gpu", minimum=-1) or 1)
+    # `global_world_size` is ms-swift's name for it.
+    processes = read_count(source, "world_size", minimum=1)
+    processes = processes or read_count(source, "global_world_size", minimum=1)
+    if processes is None and gpus == 1:
+        source.assume("one device (for more, give run.batch_size)")
+    split_keys = ("split_batches", "accelerator_config.split_batches")
+    is_split = any(is_enabled(source.peek(key)) for key in split_keys)
+    if processes is None or processes == 1 or is_split:
+        return gpus
+    group_size = math.prod(read_count(source, key, minimum=1) or 1 for key in _MODEL_PARALLEL_KEYS)
+    count = gpus * max(1, processes // group_size)
+    source.assume(f"{count} devices with a batch each (for others, give run.batch_size)")
+    return count
+
+
+def count_epoch(source: Source, run: Run.Params, accumulation_steps: int) -> Epoch:
+    """Returns the epoch that `run.examples_per_epoch` and `run.batch_size` give.
+
+    Args:
+        source: The Trainer's arguments.
+        run: The plan's `run` section.
+        accumulation_steps: The number of batches in one update.
+    """
+    if run.batch_ramp is not None or isinstance(run.batch_size, list):
+        raise ConfigError("must be one size: the Trainer's does not change", "run.batch_size")
+    facts = run_facts.build(run.Copy().Set(length=None))
+    with under("run"):
+        batch_size = int(facts.batch_size_at(0))
+        # This parses an amount such as `1M`: at batch size 1, an epoch has one step per example.
+        examples = Run(examples_per_epoch=run.examples_per_epoch, batch_size=1).step_at("1 epoch")
+    subsampling = [key for key in _SUBSAMPLING_KEYS if is_enabled(source.peek(key))]
+    if subsampling:
+        source.assume(f"run.examples_per_epoch is what is left after {' and '.join(subsampling)}")
+
+    batches = -(-examples * accumulation_steps // batch_size)
+    if source.find("dataloader_drop_last", bool):
+        batches = examples * accumulation_steps // batch_size
+    return Epoch(max(1, math.ceil(batches / accumulation_steps)), examples, batch_size)
+
+
+def read_max_steps(source: Source) -> int | None:
+    """Returns `max_steps`, or None if the run's length is given in epochs."""
+    max_steps = source.find("max_steps", int)
+    if max_steps is None or max_steps < 0:
+        return None
+    return read_count(source, "max_steps", minimum=1)
