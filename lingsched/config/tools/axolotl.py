@@ -416,7 +416,7 @@ def _recognises(keys: Keys) -> bool:
     return "learning_rate" in keys and bool(keys & _IDENTIFYING_KEYS)
 
 
-AXOLOTL = Tool(
+TOOL = Tool(
     name="axolotl",
     checked_against="axolotl 0.18.0",
     recognises=_recognises,

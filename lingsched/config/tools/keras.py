@@ -21,6 +21,6 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
         plan.schedules["learning_rate"] = from_keras(serialised)
 
 
-KERAS = Tool(
+TOOL = Tool(
     name="Keras", checked_against="Keras 3.16", recognises=_recognises, read_rate=_read_rate
 )

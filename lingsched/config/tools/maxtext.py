@@ -226,7 +226,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     return section
 
 
-MAXTEXT = Tool(
+TOOL = Tool(
     name="MaxText",
     checked_against="MaxText e591f30",
     recognises=_recognises,

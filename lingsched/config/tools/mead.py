@@ -113,7 +113,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
         return table.optimizer_section({"optim": name, **given})
 
 
-MEAD = Tool(
+TOOL = Tool(
     name="mead",
     checked_against="mead-baseline 2.2.6",
     recognises=_recognises,

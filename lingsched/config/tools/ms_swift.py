@@ -114,7 +114,7 @@ def _recognises(keys: Keys) -> bool:
     return bool(keys & _IDENTIFYING_KEYS and keys & _TRAINING_KEYS)
 
 
-MS_SWIFT = Tool(
+TOOL = Tool(
     name="ms-swift",
     checked_against="ms-swift at 3602360",
     recognises=_recognises,

@@ -110,7 +110,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     return section
 
 
-NANOTRON = Tool(
+TOOL = Tool(
     name="nanotron",
     checked_against="nanotron 2411b02",
     recognises=_recognises,

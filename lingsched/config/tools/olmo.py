@@ -317,7 +317,7 @@ def _clip_norm(source: Source) -> float | None:
     return norm
 
 
-OLMO = Tool(
+TOOL = Tool(
     name="OLMo",
     checked_against="OLMo 59a53e3",
     recognises=_recognises,

@@ -1,36 +1,13 @@
 """Identifies the tool that a config is for from its keys, or explains why it cannot."""
 
 import importlib
-import re
 from typing import Any
 
+from lingsched.config import tool_names
 from lingsched.config.tools import accounting
 from lingsched.config.tools.tool import Keys, Tool, keys_of
-from lingsched.errors import ConfigError, brief, suggest
+from lingsched.errors import ConfigError
 from lingsched.plan.file_format.document import Syntax
-
-# Each tool's name, and the module and variable of its `Tool`. Each is imported on first use.
-_TOOLS = {
-    "transformers": "transformers.TRANSFORMERS",
-    "TRL": "trl.TRL",
-    "LLaMA-Factory": "llamafactory.LLAMA_FACTORY",
-    "axolotl": "axolotl.AXOLOTL",
-    "ms-swift": "ms_swift.MS_SWIFT",
-    "DeepSpeed": "deepspeed.DEEPSPEED",
-    "Megatron-LM": "megatron.MEGATRON",
-    "torchtitan": "torchtitan.TORCHTITAN",
-    "nanotron": "nanotron.NANOTRON",
-    "MaxText": "maxtext.MAXTEXT",
-    "OLMo": "olmo.OLMO",
-    "timm": "timm.TIMM",
-    "mead": "mead.MEAD",
-    "Keras": "keras.KERAS",
-}
-
-OWN = "lingsched"
-LINGVO = "Lingvo"
-NAMES = (*_TOOLS, LINGVO, OWN)
-"""The choices of `--from`. The last two have no `Tool`, since their files are Params already."""
 
 # Tools that are not supported. Recognising their configs keeps another reader from misreading them.
 # A config matches a row if it has all of the row's keys.
@@ -63,21 +40,10 @@ _SYNTAX_NAMES = {
 }
 
 
-def proper_name(spelling: object) -> str:
-    """Returns the entry of `NAMES` for a user's spelling, such as `llamafactory`."""
-    for name in NAMES:
-        # Megatron-LM also goes by its first word.
-        if _normalise(spelling) in (_normalise(name), _normalise(name.removesuffix("-LM"))):
-            return name
-    raise ConfigError(
-        f"is {brief(spelling)}, which is not read: {suggest(spelling, NAMES)}", "--from"
-    )
-
-
 def named(name: str) -> Tool:
-    """Imports and returns the tool with this name from `NAMES`."""
-    module, variable = _TOOLS[name].split(".")
-    tool: Tool = getattr(importlib.import_module(f"lingsched.config.tools.{module}"), variable)
+    """Imports and returns the tool with this name from `tool_names.TOOLS`."""
+    module = name.lower().replace("-", "_")
+    tool: Tool = importlib.import_module(f"lingsched.config.tools.{module}").TOOL
     return tool
 
 
@@ -85,7 +51,7 @@ def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
     """Returns the tools that recognise a config, omitting any that another match is built on."""
     if _unsupported_tool(keys) is not None:
         return []
-    tools = map(named, _TOOLS)
+    tools = map(named, tool_names.TOOLS)
     found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognises(keys)]
     bases = {tool.built_on for tool in found}
     return [tool for tool in found if tool.name not in bases]
@@ -132,14 +98,10 @@ def _unrecognised_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
             problem += " None of its keys seems to set a learning rate."
     return ConfigError(
         f"{problem} It reads its own configs, which have `schedules:`, and those of "
-        f"{', '.join(NAMES[:-1])}. If this is one of them, say which with --from. "
+        f"{', '.join(tool_names.NAMES[:-1])}. If this is one of them, say which with --from. "
         "For any other tool, `lingsched infer LOG` makes a plan from the log of a run"
     )
 
 
 def _unsupported_tool(keys: Keys) -> str | None:
     return next((name for name, required in _UNSUPPORTED_TOOLS if required <= keys), None)
-
-
-def _normalise(name: object) -> str:
-    return re.sub(r"[-_ ]", "", str(name)).lower()

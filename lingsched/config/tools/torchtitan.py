@@ -115,7 +115,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     return section
 
 
-TORCHTITAN = Tool(
+TOOL = Tool(
     name="torchtitan",
     checked_against="torchtitan 238fa99",
     recognises=_recognises,

@@ -1,6 +1,6 @@
 """A config for one of TRL's trainers, such as a recipe of the alignment handbook."""
 
-from lingsched.config.tools import axolotl, llamafactory, ms_swift
+from lingsched.config.tools import axolotl, llama_factory, ms_swift
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
@@ -29,7 +29,7 @@ _IDENTIFYING_KEYS = {
     *("dataset_mixture", "dataset_mixer", "dataset_num_proc", "dataset_train_split", "use_peft"),
     *("max_prompt_length", "max_completion_length", "model_init_kwargs", "reward_funcs"),
 }
-_TOOLS_WITH_TRL_KEYS = (axolotl.AXOLOTL, llamafactory.LLAMA_FACTORY, ms_swift.MS_SWIFT)
+_TOOLS_WITH_TRL_KEYS = (axolotl.TOOL, llama_factory.TOOL, ms_swift.TOOL)
 
 
 class _Reader(TrainerReader):
@@ -77,7 +77,7 @@ def _recognises(keys: Keys) -> bool:
     return has_trl_keys and trainer_keys.match_trainer(keys - _IDENTIFYING_KEYS - _PREFERENCE_KEYS)
 
 
-TRL = Tool(
+TOOL = Tool(
     name="TRL",
     checked_against="TRL at f2cd577",
     recognises=_recognises,

@@ -127,7 +127,7 @@ def test_a_trainer_fills_in_auto():
         "optimizer.params.betas": [0.7, 0.8],
     }
     assert deepspeed.read_schedule(section, auto).Instantiate()([1, 2]).tolist() == [0, 0.5]
-    assert deepspeed.read_optimizer(section, auto)["beta1"] == 0.7
+    assert deepspeed.read_optimizer(section, auto, {})["beta1"] == 0.7
 
 
 def test_a_file_without_a_scheduler_gets_no_curve():

@@ -77,15 +77,14 @@ def read_schedule(section: Source, auto: Mapping[str, Any]) -> Params | None:
 
 
 def read_optimizer(
-    section: Source, auto: Mapping[str, Any], schedules: dict[str, Params] | None = None
+    section: Source, auto: Mapping[str, Any], schedules: dict[str, Params]
 ) -> dict[str, Any] | None:
     """Returns a plan's `optimizer` section as plain data, or None without an optimizer.
 
     Args:
         section: DeepSpeed's config.
         auto: As for `read_schedule`.
-        schedules: The plan's schedules, which get `beta1` if `OneCycle` schedules it. If None,
-            that schedule is left out with a warning.
+        schedules: The plan's schedules, which get `beta1` if `OneCycle` schedules it.
     """
     section.ignore(*_IGNORED_SECTIONS)
     name = section.find("optimizer.type", str)
@@ -250,11 +249,8 @@ def _cycles_momentum(section: Source) -> bool:
 
 
 def _cycled_betas(
-    section: Source, auto: Mapping[str, Any], schedules: dict[str, Params] | None
+    section: Source, auto: Mapping[str, Any], schedules: dict[str, Params]
 ) -> dict[str, Any]:
-    if schedules is None:
-        section.leave_out("The momentum that OneCycle schedules is left out.")
-        return {}
     arguments = _scheduler_arguments(section, auto, "OneCycle")
     for key in ("cycle_min_mom", "cycle_max_mom"):
         section.get(f"scheduler.params.{key}", Any, default=arguments[key])
@@ -313,7 +309,7 @@ def _implied_accumulation(source: Source) -> int:
     return steps
 
 
-DEEPSPEED = Tool(
+TOOL = Tool(
     name="DeepSpeed",
     checked_against="DeepSpeed 0.20.3",
     recognises=_recognises,

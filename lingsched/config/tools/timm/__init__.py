@@ -322,7 +322,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     return {key: value for key, value in section.items() if value is not None}
 
 
-TIMM = Tool(
+TOOL = Tool(
     name="timm",
     checked_against="timm 1.0.32",
     recognises=_recognises,

@@ -14,7 +14,7 @@ def _recognises(keys: Keys) -> bool:
     return trainer_keys.match_trainer(keys)
 
 
-TRANSFORMERS = Tool(
+TOOL = Tool(
     name="transformers",
     checked_against="transformers 5.27",
     recognises=_recognises,

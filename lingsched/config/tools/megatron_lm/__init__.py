@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.megatron import run_length, schedulers
-from lingsched.config.tools.megatron.run_length import RunLength
-from lingsched.config.tools.megatron.schedulers import ScheduleSpec
+from lingsched.config.tools.megatron_lm import run_length, schedulers
+from lingsched.config.tools.megatron_lm.run_length import RunLength
+from lingsched.config.tools.megatron_lm.schedulers import ScheduleSpec
 from lingsched.config.tools.source import Source
 from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import parts
@@ -181,7 +181,7 @@ def _no_decay_patterns(source: Source) -> list[str]:
     return ["bias", "(?i)norm"]
 
 
-MEGATRON = Tool(
+TOOL = Tool(
     name="Megatron-LM",
     checked_against="Megatron-LM d98e8a6",
     recognises=_recognises,

@@ -125,7 +125,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
     return {"name": "adamw", "weight_decay": 0.01, "clip_norm": clip_norm}
 
 
-LLAMA_FACTORY = Tool(
+TOOL = Tool(
     name="LLaMA-Factory",
     checked_against="LLaMA-Factory at ff6d4d1",
     recognises=_recognises,
