@@ -7,6 +7,7 @@ import numpy as np
 
 from lingsched.analysis.inferring import forms, solving
 from lingsched.analysis.inferring.forms import WarmedDecay
+from lingsched.analysis.inferring.numerics import first_min
 from lingsched.analysis.inferring.roundest import Facts
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.solving import Trial
@@ -15,7 +16,6 @@ _STRETCHES = np.array([1, 1.01, 1.05, 1.15, 1.3, 1.6, 2, 2.5, 3.3, 5, 10, 30])
 """Guesses at a decay's length, as multiples of the part that the log shows."""
 
 _POWERS = np.array([0.5, 0.9, 1.5, 2, 3])
-_ROWS_THAT_TELL = 10
 PROMISING = 30
 """The largest misfit, on the rows after the peak, of a shape that is tried on all the rows."""
 
@@ -23,18 +23,13 @@ _ROUND_PERIODS = np.unique(np.outer(10.0 ** np.arange(7), np.arange(1, 100)))
 
 
 def likely(plain: WarmedDecay, tail: Rows, begin: float, peak: float) -> list[tuple[Trial, float]]:
-    """The shapes that fit the rows after the peak, or else the one that comes nearest."""
+    """The shapes that fit the rows after the peak, in `DECAYS` order, or else the nearest."""
     has_levelled = len(tail) - 1 not in tail.changes
     # Until it reaches a floor, `geometric` says the same as `exponential` with fewer numbers.
     shapes = [shape for shape in forms.DECAYS if shape != "exponential" or has_levelled]
-    fits: list[tuple[Trial, float]] = []
-    for shape in shapes:
-        # A free power lets these imitate the other shapes, at the cost of a number.
-        if shape in forms.POWERED and any(_gives(*each, tail) for each in fits):
-            continue
-        fits.append(fit(replace(plain, shape=shape), tail, begin, peak))
-    fits.sort(key=lambda each: each[1])
-    return [each for each in fits if each[1] <= PROMISING] or fits[:1]
+    fits = [fit(replace(plain, shape=shape), tail, begin, peak) for shape in shapes]
+    closest = fits[first_min(np.array([misfit for _, misfit in fits]))]
+    return [each for each in fits if each[1] <= PROMISING] or [closest]
 
 
 def fit(form: WarmedDecay, rows: Rows, begin: float, peak: float) -> tuple[Trial, float]:
@@ -86,8 +81,3 @@ def _decay_guesses(shape: str, rows: Rows, begin: float, peak: float) -> dict[st
     gone = 1 - forms.share_left(shape, 1 / _STRETCHES, power)
     guesses = {"final": peak - (peak - rows.rates[end]) / gone, "length": begin + span * _STRETCHES}
     return guesses if power is None else guesses | {"power": power}
-
-
-def _gives(trial: Trial, misfit: float, rows: Rows) -> bool:
-    """Whether a first fit leads to every row, and they are enough to tell."""
-    return len(rows) >= _ROWS_THAT_TELL and misfit <= 1 and solving.fit(trial, rows)[1] <= 1

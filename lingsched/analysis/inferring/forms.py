@@ -3,6 +3,8 @@
 These repeat formulas of the catalogue. The search tries tens of thousands of sets of numbers, with
 fractions of steps among them, and building a schedule takes as long as evaluating hundreds of sets
 here. The audit checks each result against the real schedules.
+
+The formulas must accept complex numbers, which `solving` uses to differentiate them.
 """
 
 from collections.abc import Mapping
@@ -30,7 +32,6 @@ from step 0, and the warm-up multiplies it, or overrides it on the way to `peak`
 RAMPS = ("linear", "cosine", "polynomial", "one_minus_sqrt", "exponential")
 """The shapes that go from `peak` to `final` at `length`."""
 
-POWERED = ("polynomial", "inverse_time")
 DECAYS = (
     "linear",
     "cosine",
@@ -38,7 +39,8 @@ DECAYS = (
     "geometric",
     "one_minus_sqrt",
     "exponential",
-    *POWERED,
+    "polynomial",
+    "inverse_time",
 )
 
 _STEP_COUNTS = ("warmup", "begin", "length", "period", "boundary", "until")
@@ -88,7 +90,7 @@ class WarmedDecay:
         """The rate at each step."""
         held_steps = steps
         if self.held:
-            held_steps = np.floor((steps + 0.5) / self.held) * self.held
+            held_steps = np.floor((steps.real + 0.5) / self.held) * self.held
         decay = _decay(self.shape, held_steps, self.begin(numbers), numbers)
         if self.warmup is None:
             return decay
@@ -198,7 +200,7 @@ def _restarts(since: Values, numbers: Batch) -> Values:
     excess = np.where(np.abs(numbers["growth"] - 1) < 1e-14, 1e-14, numbers["growth"] - 1)
     log_growth = np.log1p(excess)
     # The nudge has the purpose of the half step in `_has_reached`, but cycles may end in mid-step.
-    cycle = np.floor(np.log1p((since + 0.05) / period * excess) / log_growth)
+    cycle = np.floor(np.log1p(np.real((since + 0.05) / period * excess)) / log_growth.real)
     cycle_begin = period * np.expm1(cycle * log_growth) / excess
     done = (since - cycle_begin) / (period * np.exp(cycle * log_growth))
     height = (numbers["peak"] - numbers["final"]) * numbers["decay"] ** cycle

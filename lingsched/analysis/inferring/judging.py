@@ -1,5 +1,6 @@
 """Turns a trial into a plan, and holds that against the log as the audit does."""
 
+import sys
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ class Judge:
         self.log = log
         self.name = name
         self._run = run
-        self.readings = list(readings(log, np.maximum(tolerance.slack(log), 1e-300)))
+        self.readings = list(readings(log, np.maximum(tolerance.slack(log), sys.float_info.min)))
         self.facts = Facts(run.total_steps or log.stated_length, steps_per_epoch(run))
         if self.facts.length is None and log.epochs is None:
             before_last, last = self.readings[0].steps[-2:]

@@ -5,22 +5,18 @@ Rounded rows leave only a sliver of numbers that give them all, and least square
 
 import numpy as np
 
+from lingsched.analysis.inferring.numerics import first_min, truncated_svd
 from lingsched.plan.sampling import Values
 
 _MOST_EXCHANGES = 200
-_LEAST_EFFECT = 1e-6
-"""A direction with a smaller share of the largest effect is the noise of measuring the slopes."""
 
 
 def best_move(errors: Values, slopes: Values) -> Values:
     """The move `x` that makes the largest of `abs(errors + x @ slopes)` least."""
-    norms = np.maximum(np.linalg.norm(slopes, axis=1), 1e-150)
-    basis, sizes, axes = np.linalg.svd(slopes.T / norms, full_matrices=False)
-    matters = sizes > _LEAST_EFFECT * sizes[0]
-    if not matters.any():
+    left, singular, right = truncated_svd(slopes.T)
+    if len(singular) == 0:
         return np.zeros(len(slopes))
-    move = _exchange(errors, basis[:, matters])
-    return np.asarray(move / sizes[matters] @ axes[matters] / norms)
+    return np.asarray(_exchange(errors, left) / singular @ right)
 
 
 def _exchange(errors: Values, basis: Values) -> Values:
@@ -47,13 +43,13 @@ def _exchange(errors: Values, basis: Values) -> Values:
         solution = inverse @ (signs * errors[rows])
         move, level = -solution[:-1], solution[-1]
         remaining = errors + basis @ move
-        worst = int(np.argmax(np.abs(remaining)))
-        if abs(remaining[worst]) <= level + 1e-7:
+        worst = first_min(-np.abs(remaining))
+        if abs(remaining[worst]) <= level + 1e-5:
             break
         sign = np.sign(remaining[worst])
         shares = sign * basis[worst] @ inverse[:-1] + inverse[-1]
-        room = np.where(shares > 1e-11, weights / shares, np.inf)
-        leaving = int(np.argmin(room))
+        room = np.where(shares > 1e-7, weights / shares, np.inf)
+        leaving = first_min(room)
         weights = weights - room[leaving] * shares
         rows[leaving], signs[leaving], weights[leaving] = worst, sign, room[leaving]
     return move
@@ -64,7 +60,7 @@ def _independent_rows(basis: Values) -> list[int]:
     rows = []
     for _ in range(basis.shape[1]):
         squares = np.sum(basis**2, axis=1)
-        row = int(np.argmax(squares))
+        row = first_min(-squares)
         rows.append(row)
         basis = basis - np.outer(basis @ basis[row], basis[row]) / squares[row]
     return rows

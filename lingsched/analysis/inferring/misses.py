@@ -57,7 +57,7 @@ def _rows_followed(trial: Trial, solver: Solver) -> int:
 
 def _rank(miss: Candidate) -> tuple[int, float]:
     listed = ROWS_FOR_EACH_NUMBER * len(miss.trial.numbers)
-    return -max(_rows_followed(miss.trial, miss.solver) - listed, 0), miss.score
+    return -max(_rows_followed(miss.trial, miss.solver) - listed, 0), nearest(miss.score, _DIGITS)
 
 
 def _tidied(trial: Trial, solver: Solver, facts: Facts) -> Trial:

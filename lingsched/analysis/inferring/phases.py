@@ -6,6 +6,7 @@ import numpy as np
 
 from lingsched.analysis.inferring import decays, forms, solving
 from lingsched.analysis.inferring.forms import Numbers, Phased, WarmedDecay
+from lingsched.analysis.inferring.numerics import first_min
 from lingsched.analysis.inferring.roundest import Facts
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.solving import Trial
@@ -147,7 +148,7 @@ def _meeting(piece: _Piece, following: _Piece, rows: Rows, facts: Facts) -> tupl
         return facts.roundest_step(low, high), True
     steps = np.linspace(low, high, _CROSSINGS_TRIED, dtype=np.float64)
     ours, theirs = (each.trial.form.at(steps, each.trial.numbers) for each in (piece, following))
-    return float(steps[np.argmin(np.abs(ours - theirs))]), False
+    return float(steps[first_min(np.abs(ours - theirs), atol=1e-6 * rows.slack[row])]), False
 
 
 def _parts(piece: _Piece, rows: Rows, end: float) -> list[tuple[str, float]]:

@@ -214,7 +214,7 @@ def _starts(trial: Trial, solver: Solver, facts: Facts) -> Iterator[list[Trial]]
     ramp = LastRamp.of(trial)
     if ramp is not None and facts.length is not None:
         yield [ramp.ending_at(facts.length)]
-    if ramp is not None and ramp.is_open(steps[-1]) and math.isfinite(ramp.step_of(0)):
+    if ramp is not None and ramp.is_open(0) and math.isfinite(ramp.step_of(0)):
         likely = [ramp.ending_at_level(0)]
         # Only a ramp that is nearly down is taken to end with the log.
         if ramp.step_of(_HIGHEST_FLOOR * solver.rows.rates.max()) <= steps[-1]:
@@ -241,7 +241,8 @@ def _round_all(trial: Trial, solver: Solver, facts: Facts) -> Trial | None:
     reach = solver.reach(trial)
     refused: set[tuple[str, float]] = set()
     for count in range(_MOST_DIGITS + 1):
-        for name in trial.free:
+        # Powers come first: a run's length is often unround, and a power seldom is.
+        for name in sorted(trial.free, key=lambda name: not name.startswith("power")):
             for value in _candidates(name, trial.numbers[name], count, facts):
                 if (name, value) in refused or abs(value - trial.numbers[name]) > reach[name]:
                     continue

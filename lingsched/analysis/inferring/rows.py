@@ -124,7 +124,7 @@ class Rows:
         first, last = self.summit
         near = np.geomspace(1, count / _EDGE_SAMPLE, _EDGE_SAMPLE).astype(int) - 1
         slopes = np.diff(self.rates) / np.maximum(np.diff(self.steps), 1)
-        bends = np.argpartition(np.abs(np.diff(slopes)), -_BENDS_SAMPLED)[-_BENDS_SAMPLED:]
+        bends = np.argsort(np.abs(np.diff(slopes)), kind="stable")[-_BENDS_SAMPLED:]
         picked = [
             np.linspace(0, count - 1, _EVEN_SAMPLE).astype(int),
             np.linspace(0, first, _EDGE_SAMPLE).astype(int),

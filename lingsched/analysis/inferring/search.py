@@ -7,7 +7,6 @@ from lingsched.analysis.inferring import evidence, forms, guessing, phases, roun
 from lingsched.analysis.inferring.judging import Candidate, Judge
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.solving import Solver, Trial
-from lingsched.plan.round_numbers import neighbours
 
 NEAR = 4
 """The largest misfit of a first fit that is worth refining."""
@@ -71,8 +70,6 @@ class Search:
         trial, misfit = solving.approach(trial, solver.sample)
         self.misses.append(Candidate(trial, solver, misfit))
         found = roundest.rounded(trial, solver, facts) if misfit <= NEAR else None
-        if found is None and misfit <= NEAR:
-            found = self._with_a_round_power(trial, solver)
         if found is None or _is_held_since_before_the_run(found):
             return
         if not self._judge.is_short(found):
@@ -88,17 +85,6 @@ class Search:
         self.misses.append(Candidate(found, solver, 0))
         if self._accepts(found, solver.rows):
             self.best = Candidate(found, solver, cost)
-
-    def _with_a_round_power(self, trial: Trial, solver: Solver) -> Trial | None:
-        """Early in a polynomial, its power, length and floor trade off so that a fit stalls."""
-        if "power" not in trial.free or "length" not in trial.numbers:
-            return None
-        for power in neighbours(trial.numbers["power"], 1):
-            pinned, misfit = solving.approach(trial.pinned("power", power), solver.sample)
-            found = roundest.rounded(pinned, solver, self._judge.facts) if misfit <= 1 else None
-            if found is not None:
-                return found
-        return None
 
 
 def _is_held_since_before_the_run(trial: Trial) -> bool:

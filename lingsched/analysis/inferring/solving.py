@@ -8,11 +8,12 @@ import numpy as np
 
 from lingsched.analysis.inferring import forms, minimax
 from lingsched.analysis.inferring.forms import Batch, Form, Numbers, WarmedDecay
+from lingsched.analysis.inferring.numerics import denoise, first_min, truncated_svd
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.plan.sampling import Values
 
-_DAMPINGS = np.array([1e-15, 1e-11, 1e-8, 1e-6, 1e-4, 1e-2, 0.1, 1, 5, 50])[:, None]
-"""Levenberg-Marquardt's. Trying all in one batch costs little more than trying one."""
+_DAMPINGS = np.array([50, 5, 1, 0.1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-11, 1e-15])[:, None]
+"""Levenberg-Marquardt's. All are tried in one batch, and the shortest step wins a tie."""
 
 _MOST_ITERATIONS = 40
 _STALLED = 0.9
@@ -46,8 +47,8 @@ def best_guess(form: Form, guesses: Batch, rows: Rows, fixed: Sequence[str] = ()
     arrays = np.broadcast_arrays(*(np.asarray(each, dtype=float) for each in guesses.values()))
     columns = {name: each.reshape(-1, 1) for name, each in zip(guesses, arrays, strict=True)}
     errors = np.abs(forms.predict(form, columns, rows) - rows.rates) / _broad_scale(rows)
-    best = np.argmin(np.nan_to_num(errors.sum(axis=1), nan=np.inf))
-    numbers = {name: float(column[best, 0]) for name, column in columns.items()}
+    best = first_min(np.nan_to_num(errors.sum(axis=1), nan=np.inf), atol=1e-9)
+    numbers = {name: denoise(column[best, 0]) for name, column in columns.items()}
     return Trial(form, numbers, tuple(name for name in numbers if name not in fixed))
 
 
@@ -96,7 +97,7 @@ class Solver:
             if len(missed) == 0:
                 return trial
             parts = np.array_split(missed, min(len(missed), _ROWS_ADDED))
-            added = [part[np.argmax(errors[part])] for part in parts]
+            added = [part[first_min(-errors[part])] for part in parts]
             self._sampled = np.union1d(self._sampled, added)
             self.sample = self.rows[self._sampled]
         return None
@@ -106,11 +107,12 @@ class Solver:
         if not trial.free:
             return {}
         problem = _Problem(trial, self.sample, self.sample.slack)
-        _, slopes = problem.linearised(problem.start)
+        slopes = problem.slopes(problem.start)
         norms = np.maximum(np.linalg.norm(slopes, axis=1), 1e-150)
         _, sizes, axes = np.linalg.svd(slopes.T / norms, full_matrices=len(norms) > slopes.shape[1])
         sizes = np.pad(sizes, (0, len(norms) - len(sizes)))
         spread = np.linalg.norm(axes / np.maximum(sizes, 1e-12)[:, None], axis=0) / norms
+        spread *= problem.sizes(problem.start)
         return dict(zip(trial.free, 2 * np.sqrt(len(self.sample)) * spread, strict=True))
 
 
@@ -122,7 +124,7 @@ class _Problem:
         self._rows = rows
         self._scale = scale
         self.start = np.array([trial.numbers[name] for name in trial.free])
-        highest = np.abs(rows.rates).max()
+        highest = np.abs(rows.rates).max() or 1
         self._units = np.array([highest if forms.is_level(name) else 1 for name in trial.free])
 
     def errors(self, points: Values) -> Values:
@@ -135,22 +137,35 @@ class _Problem:
     def at(self, point: Values) -> Trial:
         """The trial with these values for its free numbers."""
         numbers = self._numbers(point)
-        moved = {name: float(numbers[name]) for name in self._trial.free}
+        moved = {
+            name: denoise(numbers[name], unit)
+            for name, unit in zip(self._trial.free, self._units, strict=True)
+        }
         return replace(self._trial, numbers=numbers | moved)
 
-    def linearised(self, point: Values) -> tuple[Values, Values]:
-        """The errors at a point, and a row of their slopes for each number."""
-        nudges = _NUDGE * np.maximum(np.abs(point), np.maximum(self._units, 1e-100))
-        errors = self.errors(np.vstack([point, point + np.diag(nudges)]))
-        slopes = (errors[1:] - errors[0]) / nudges[:, None]
+    def sizes(self, point: Values) -> Values:
+        """The order of magnitude of each number."""
+        return np.asarray(np.maximum(np.abs(point), self._units))
+
+    def slopes(self, point: Values) -> Values:
+        """For each number, a row of the errors' derivatives, in units of the number's size.
+
+        This is complex-step differentiation. It subtracts nothing, so it is accurate to the last
+        bits, where a finite difference would amplify their noise by 1e8.
+        """
+        nudges = _NUDGE * self.sizes(point)
+        # The real offset keeps a whole step off the corner at its row, where noise picks the side.
+        points = point + nudges / 10 + 1j * np.diag(nudges)
+        rates = forms.predict(self._trial.form, self._numbers(points.T[:, :, None]), self._rows)
+        slopes = rates.imag / self._scale / _NUDGE
         # A number that is not finite has no slope, and LAPACK would raise on it.
-        return errors[0], np.where(np.isfinite(slopes), slopes, 0)
+        return np.where(np.abs(slopes) < 1e150, slopes, 0)
 
     def _numbers(self, free: Values) -> dict[str, Any]:
         return self._trial.numbers | dict(zip(self._trial.free, free, strict=True))
 
 
-class _UnfinishedCosine(_Problem):
+class _UnfinishedRamp(_Problem):
     """Has the rate at the last row in the vector, in place of the floor.
 
     The early part of a cosine looks much the same with a later end and a lower floor. Those pairs
@@ -173,14 +188,14 @@ class _UnfinishedCosine(_Problem):
         assert isinstance(form, WarmedDecay)
         begin = form.begin(numbers)
         done = np.clip((self._rows.steps[-1] - begin) / (numbers["length"] - begin), 1e-4, 1)
-        return 1 - forms.share_left(form.shape, done, power=None)
+        return 1 - forms.share_left(form.shape, done, numbers.get("power"))
 
 
 def _problem(trial: Trial, rows: Rows, scale: Values) -> _Problem:
     form = trial.form
-    is_cosine = isinstance(form, WarmedDecay) and form.shape == "cosine"
-    if is_cosine and {"final", "length"} <= set(trial.free):
-        return _UnfinishedCosine(trial, rows, scale)
+    is_curved = isinstance(form, WarmedDecay) and form.shape in ("cosine", "polynomial")
+    if is_curved and {"final", "length"} <= set(trial.free):
+        return _UnfinishedRamp(trial, rows, scale)
     return _Problem(trial, rows, scale)
 
 
@@ -193,28 +208,27 @@ def _descend(trial: Trial, rows: Rows, scale: Values, good_enough: float) -> tup
     """Lessens the sum of the squares of the errors. Gives the errors too."""
     problem = _problem(trial, rows, scale)
     point = problem.start
+    [errors] = problem.errors(point[None])
     if not trial.free:
-        return trial, problem.errors(point[None])[0]
+        return trial, errors
     for _ in range(_MOST_ITERATIONS):
-        errors, slopes = problem.linearised(point)
         loss = errors @ errors
         if loss <= good_enough:
             break
-        norms = np.maximum(np.sqrt((slopes**2).sum(axis=1)), 1e-150)
-        slopes = slopes / norms[:, None]
-        curvatures, axes = np.linalg.eigh(slopes @ slopes.T)
-        gains = 1 / (np.abs(curvatures) + _DAMPINGS)
-        pull = slopes.T @ axes
-        points = point - (errors @ pull * gains) @ axes.T / norms
+        left, singular, right = truncated_svd(problem.slopes(point).T)
+        right = right * problem.sizes(point)
+        gains = singular / (singular**2 + _DAMPINGS)
+        points = point - (errors @ left * gains) @ right
         tried = problem.errors(points)
         # A second step with the same slopes follows a bent valley, as between length and floor.
-        further = points - (tried @ pull * gains) @ axes.T / norms
+        further = points - (tried @ left * gains) @ right
         points = np.concatenate([points, further])
         tried = np.concatenate([tried, problem.errors(further)])
         losses = (tried**2).sum(axis=1)
-        best = losses.argmin()
-        if losses[best] < loss:
-            point, errors = points[best], tried[best]
+        best = first_min(np.append(loss, losses), atol=good_enough / 1e3) - 1
+        if best < 0:
+            break
+        point, errors = points[best], tried[best]
         if losses[best] > _STALLED * loss:
             break
     return problem.at(point), errors
@@ -224,8 +238,9 @@ def _level(trial: Trial, rows: Rows) -> tuple[Trial, Values]:
     """Lessens the largest error, until it is within its row's slack. Gives the errors too."""
     problem = _problem(trial, rows, rows.slack)
     point = problem.start
+    [errors] = problem.errors(point[None])
     for _ in range(_MOST_LEVELLINGS):
-        errors, slopes = problem.linearised(point)
+        slopes = problem.slopes(point)
         # A row that no number moves would set the level, and leave the others at their edges.
         moves = slopes.any(axis=0)
         if not moves.any():
@@ -233,9 +248,9 @@ def _level(trial: Trial, rows: Rows) -> tuple[Trial, Values]:
         move = minimax.best_move(errors[moves], slopes[:, moves])
         if np.abs(errors + move @ slopes).max() > 1:
             break
-        points = point + move * _SHARES_OF_A_MOVE
+        points = point + move * problem.sizes(point) * _SHARES_OF_A_MOVE
         tried = problem.errors(points)
-        best = np.abs(tried[:, moves]).max(axis=1).argmin()
+        best = first_min(np.abs(tried[:, moves]).max(axis=1))
         point, errors = points[best], tried[best]
         if np.abs(errors).max() <= 1:
             break

@@ -31,9 +31,6 @@ def cosine(steps, peak, warmup, length):
     [
         (3e-4, 2000, 100_000, 20_000, 50, ".4e"),
         (3e-4, 2000, 100_000, 10_000, 50, ".6e"),
-        (3e-4, 2000, 100_000, 10_000, 50, ".2e"),
-        (3e-4, 2000, 100_000, 8000, 50, ".2e"),
-        (3e-4, 2000, 100_000, 20_000, 50, ".5f"),
         (6e-4, 715, 19_073, 1907, 10, ".2e"),
         (1e-3, 100, 5000, 1500, 10, ".5f"),
     ],
@@ -49,18 +46,25 @@ def test_an_early_cosine_has_an_open_end(tmp_path, peak, warmup, length, stop, s
     assert "the floor, the length" in " ".join(result.left_open)
 
 
-@pytest.mark.parametrize(("stop", "style"), [(5000, ".2e"), (20_000, ".4e")])
-def test_an_early_cosine_of_a_known_length(tmp_path, stop, style):
-    steps = np.arange(0, stop, 50)
-    log = read(tmp_path, steps, cosine(steps, 3e-4, 2000, 100_000), style)
+def test_an_early_cosine_of_a_known_length(tmp_path):
+    steps = np.arange(0, 20_000, 50)
+    log = read(tmp_path, steps, cosine(steps, 3e-4, 2000, 100_000), ".4e")
     found = config(analysis.infer(log, Run(length=100_000)))
     assert found == {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 2000, "final": 3e-5}
 
 
-def test_a_fall_by_one_unit_of_rounding_is_no_drop_and_shows_no_shape(tmp_path):
-    steps = np.arange(0, 5000, 50)
-    result = analysis.inference(read(tmp_path, steps, cosine(steps, 3e-4, 2000, 100_000), ".2e"))
-    assert config(result.params)["cls"] == "WarmupCosineDecay"
+@pytest.mark.parametrize("length", [None, 100_000])
+@pytest.mark.parametrize(
+    ("stop", "style"), [(5000, ".2e"), (8000, ".2e"), (10_000, ".2e"), (20_000, ".5f")]
+)
+def test_a_fall_of_a_few_rounding_units_is_smooth_and_shows_no_shape(tmp_path, stop, style, length):
+    steps = np.arange(0, stop, 50)
+    log = read(tmp_path, steps, cosine(steps, 3e-4, 2000, 100_000), style)
+    result = analysis.inference(log, Run(length=length))
+    assert result.departure is None
+    rates = result.params.Instantiate()["learning_rate"](np.arange(stop))
+    np.testing.assert_allclose(rates[:2001], 3e-4 * np.arange(2001) / 2000, rtol=1e-11)
+    assert np.all(np.diff(rates[2000:]) < 0)
     assert "the shape is open" in " ".join(result.left_open)
 
 
