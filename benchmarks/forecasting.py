@@ -17,16 +17,16 @@ import lingsched
 from benchmarks.timing import Row, interleaved, peak_bytes
 from lingsched import Plan, forecast
 
-_PAPERS_RUNS = ("cosine_24000", "constant_24000", "wsdcon_9")
-_PAPERS_ERRORS = {"25M": 0.0038, "100M": 0.0044, "400M": 0.0048}
+_PAPER_RUNS = ("cosine_24000", "constant_24000", "wsdcon_9")
+_PAPER_ERRORS = {"25M": 0.0038, "100M": 0.0044, "400M": 0.0048}
 _SECOND_RUNS = ("cosine10_25000", "linear20_25000")
 _FIRST_STEP = 2000
-"""The paper's logs begin about here, so the second source is judged from here too."""
+"""The paper's logs begin about here, so the second source is evaluated from here too."""
 
 _Run = tuple[Plan, Path]
 
 
-def runs_in(logs: Path, plans: Path) -> dict[str, _Run]:
+def load_runs(logs: Path, plans: Path) -> dict[str, _Run]:
     """Each log in the folder `logs`, with the plan of the same name in `plans`."""
     return {
         log.stem: (lingsched.load(plans / f"{log.stem}.yaml").Instantiate(), log)
@@ -37,55 +37,53 @@ def runs_in(logs: Path, plans: Path) -> dict[str, _Run]:
 def _held_out_error(
     law: forecast.Forecaster, runs: dict[str, _Run], fitted: tuple[str, ...]
 ) -> float:
-    """The mean over the other runs of the mean absolute error at their points."""
+    """Returns the mean absolute error, averaged over the runs that were not fitted."""
     errors = []
     for name, (plan, log) in runs.items():
         if name not in fitted:
             rows = np.loadtxt(log, delimiter=",", skiprows=1)
             rows = rows[rows[:, 0] >= _FIRST_STEP]
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # A forecast that is in doubt counts like any other.
+                warnings.simplefilter("ignore")  # Forecasts with warnings count too.
                 errors.append(np.abs(law.loss(plan, rows[:, 0]) - rows[:, -1]).mean())
     return float(np.mean(errors))
 
 
-def _absolute(work: str, ours: float, limit: float) -> Row:
+def _loss_row(work: str, ours: float, limit: float) -> Row:
     return Row(work, ours=ours, against="The limit", theirs=limit, bar=1, unit="loss")
 
 
 def papers_runs(folder: Path) -> Iterator[Row]:
     """Fitted on the paper's three runs, against its other six."""
-    for size, published in _PAPERS_ERRORS.items():
-        runs = runs_in(folder / "mpl" / size, folder / "mpl" / "plans")
-        law = forecast.fit(runs[name] for name in _PAPERS_RUNS)
-        error = _held_out_error(law, runs, _PAPERS_RUNS)
-        yield _absolute(f"Forecast error, {size} (published: {published})", error, 0.0065)
+    for size, published in _PAPER_ERRORS.items():
+        runs = load_runs(folder / "mpl" / size, folder / "mpl" / "plans")
+        law = forecast.fit(runs[name] for name in _PAPER_RUNS)
+        error = _held_out_error(law, runs, _PAPER_RUNS)
+        yield _loss_row(f"Forecast error, {size} (published: {published})", error, 0.0065)
 
 
 def second_source(folder: Path) -> Iterator[Row]:
     """Fitted on a cosine and a trapezoid, against all other runs of that peak."""
     finals = json.loads((folder / "schaipp" / "final_loss.json").read_text())
     for peak in sorted((folder / "schaipp").glob("peak_*")):
-        runs = runs_in(peak, peak)
+        runs = load_runs(peak, peak)
         law = forecast.fit(runs[name] for name in _SECOND_RUNS)
         error = _held_out_error(law, runs, _SECOND_RUNS)
-        yield _absolute(f"Forecast error, 124M, {peak.name}", error, 0.010)
+        yield _loss_row(f"Forecast error, 124M, {peak.name}", error, 0.010)
         lost = []
         for length in {plan.total_steps for plan, _ in runs.values()}:
             plans = {name: plan for name, (plan, _) in runs.items() if plan.total_steps == length}
             measured = {name: finals[f"{peak.name}/{name}"] for name in plans}
             lost.append(measured[law.compare(plans)[0].name] - min(measured.values()))
-        yield _absolute(f"Loss lost by its pick, {peak.name}", float(np.mean(lost)), 0.002)
+        yield _loss_row(f"Loss lost by its pick, {peak.name}", float(np.mean(lost)), 0.002)
 
 
 def speed(folder: Path) -> Iterator[Row]:
     """A fit, with the reading and auditing of its logs, and a forecast of a long run."""
-    runs = runs_in(folder / "mpl" / "400M", folder / "mpl" / "plans")
-    law = forecast.fit(runs[name] for name in _PAPERS_RUNS)
+    runs = load_runs(folder / "mpl" / "400M", folder / "mpl" / "plans")
+    law = forecast.fit(runs[name] for name in _PAPER_RUNS)
 
-    def forecast_of(length: int) -> None:
+    def predict(length: int) -> None:
         plan = runs["cosine_24000"][0].params.Copy()
         plan.run.length = length
         with warnings.catch_warnings():
@@ -93,8 +91,8 @@ def speed(folder: Path) -> Iterator[Row]:
             law.loss(plan, np.linspace(length // 100, length, 100), force=True)
 
     fit, long_run, numpy = interleaved(
-        lambda: forecast.fit(runs[name] for name in _PAPERS_RUNS),
-        lambda: forecast_of(10**6),
+        lambda: forecast.fit(runs[name] for name in _PAPER_RUNS),
+        lambda: predict(10**6),
         lambda: subprocess.run([sys.executable, "-c", "import numpy"], check=True),
         rounds=7,
     )
@@ -103,9 +101,9 @@ def speed(folder: Path) -> Iterator[Row]:
     yield Row("Forecast 1e6 steps", ours=long_run, against=against, theirs=numpy, bar=10)
     yield Row(
         "Its memory",
-        ours=peak_bytes(lambda: forecast_of(10**6)),
+        ours=peak_bytes(lambda: predict(10**6)),
         against="1e5 steps",
-        theirs=peak_bytes(lambda: forecast_of(10**5)),
+        theirs=peak_bytes(lambda: predict(10**5)),
         bar=10,
         unit="B",
     )

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-o", "--output", help="draw the curves in a .png, .svg or .pdf file")
     parser.add_argument(
-        "--force", action="store_true", help="answer where it would refuse, and mark the result"
+        "--force", action="store_true", help="answer instead of refusing, and mark the result"
     )
     parser.add_argument("--loss-column", metavar="NAME", help="the logs' name or tag for the loss")
     options.add_log_options(parser)
@@ -63,19 +63,19 @@ def run(args: argparse.Namespace) -> ExitCode:
             output.remark(f"{measured.log}: {remark}")
     outcomes = forecaster.compare(candidates, force=args.force)
     for outcome in outcomes:
-        for doubt in outcome.warnings:
-            output.remark(f"warning: {outcome.name}: {doubt}")
+        for problem in outcome.warnings:
+            output.remark(f"warning: {outcome.name}: {problem}")
     if args.format == "json":
-        output.print_json(_as_data(forecaster, outcomes))
+        output.print_json(_to_json(forecaster, outcomes))
     else:
-        _print(forecaster, outcomes)
+        _print_table(forecaster, outcomes)
     if file_format is not None:
         figure = forecast.plot(forecaster, candidates, force=args.force)
         destination.write(plots.render(figure, file_format), args.output, inputs=[*paths, *logs])
     return ExitCode.OK
 
 
-def _as_data(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) -> object:
+def _to_json(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) -> object:
     runs = [
         {
             "log": run.log,
@@ -97,7 +97,7 @@ def _as_data(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) 
     }
 
 
-def _print(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) -> None:
+def _print_table(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) -> None:
     for run in forecaster.runs:
         extent = f"{len(run.steps)} points from step {run.steps[0]:,} to {run.steps[-1]:,}"
         output.say(f"fitted to {run.column} of {run.log} ({extent})")
@@ -117,9 +117,9 @@ def _print(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) ->
     if any(outcome.ties for outcome in outcomes):
         print()
         output.say(f"A tie is a gap of under {TIE} to another, which is too small to call.")
-    for doubt in forecaster.overruled:
-        output.say(f"FORCED: {doubt}.")
+    for problem in forecaster.overruled:
+        output.say(f"FORCED: {problem}.")
     for outcome in outcomes:
-        for doubt in outcome.overruled:
-            if doubt not in forecaster.overruled:
-                output.say(f"FORCED: {outcome.name}: {doubt}.")
+        for problem in outcome.overruled:
+            if problem not in forecaster.overruled:
+                output.say(f"FORCED: {outcome.name}: {problem}.")

@@ -1,12 +1,12 @@
-"""Predicts the loss that a plan will give, from one to three earlier runs of the same model.
+"""Predicts the loss of a plan from one to three earlier runs of the same model.
 
-`fit` fits the multi-power law of Luo et al. (2025) to those runs, and gives a `Forecaster`. Outside
-its ground the law is confidently wrong, so both refuse what the runs cannot support. It needs the
-extra `forecast`.
+`fit` fits the multi-power law of Luo et al. (2025) to those runs, and returns a `Forecaster`. The
+law can be far off outside its range of validity, so both refuse what the runs cannot support.
+Requires the extra `forecast`.
 """
 
-from lingsched.forecast.drawing import plot
 from lingsched.forecast.forecaster import Forecaster, Outcome, fit
+from lingsched.forecast.plotting import plot
 from lingsched.forecast.runs import MeasuredRun
 
 __all__ = ["Forecaster", "MeasuredRun", "Outcome", "fit", "plot"]

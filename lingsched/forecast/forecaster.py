@@ -1,4 +1,4 @@
-"""`fit`, and what can be asked of its result."""
+"""`fit`, and the `Forecaster` that it returns."""
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +9,9 @@ from numpy.typing import ArrayLike
 
 from lingsched._io import files
 from lingsched.errors import ConfigError, InvalidValueError, import_extra, reading, under
-from lingsched.forecast import fitting, ground, laws, rates
-from lingsched.forecast import runs as measuring
-from lingsched.forecast.laws import FittedLaw
+from lingsched.forecast import laws, rates, validity
 from lingsched.forecast.rates import Rates
-from lingsched.forecast.runs import MeasuredRun
+from lingsched.forecast.runs import Columns, MeasuredRun, read_runs
 from lingsched.forecast.sums import History
 from lingsched.plan import Plan, as_plan
 from lingsched.plan.sampling import StepArray, Values
@@ -21,25 +19,25 @@ from lingsched.plan.sampling import StepArray, Values
 TIE = 0.01
 """A predicted gap below this has had the wrong sign in up to a third of the published pairs."""
 
-_LAWS_AGREE_WITHIN = 0.02
-_STEPS_AT_ONCE = 20_000
-"""Each step has dozens of terms, so this bounds the memory that a long list of steps takes."""
+_MAX_DISAGREEMENT = 0.02
+_BATCH_SIZE = 20_000
+"""Each step has dozens of terms, so this bounds the memory for a long list of steps."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What to expect of one plan, among those that `Forecaster.compare` was given.
+    """The forecast for one of the plans given to `Forecaster.compare`.
 
     Attributes:
         name: The plan's label.
         steps: Its number of updates.
-        loss: The loss after the last of them.
+        loss: The predicted loss after the last update.
         rank: 1 more than the number of plans whose loss is lower by 0.01 or more.
         ties: The labels of the plans that are within 0.01 of it, which is too close to call.
         gap: How much higher `loss` is than the lowest.
-        other_laws: The same loss by the momentum law and the convex law. They are no error bar.
-        warnings: Reasons for doubt, such as that the laws disagree.
-        overruled: The refusals that `force` has set aside. With any, do not trust the loss.
+        other_laws: The same loss by the momentum law and the convex law. This is not an error bar.
+        warnings: Reasons for caution, such as that the laws disagree.
+        overruled: The refusals that `force` overrode. If there are any, do not trust the loss.
     """
 
     name: str
@@ -54,7 +52,7 @@ class Outcome:
 
 
 class Forecaster:
-    """The multi-power law as it fits some runs. `fit` makes one.
+    """The multi-power law, fitted to some runs. `fit` returns one.
 
     Args:
         runs: The runs, read and audited.
@@ -63,7 +61,7 @@ class Forecaster:
 
     Attributes:
         runs: The runs, with the points that were fitted.
-        overruled: The refusals to fit them that `force` has set aside.
+        overruled: The refusals to fit these runs that `force` overrode.
         schedule: As given.
     """
 
@@ -73,12 +71,14 @@ class Forecaster:
         self._peak = runs[0].rates.peak
         histories = [self._history(run.rates, run.steps) for run in runs]
         losses = np.concatenate([run.losses for run in runs])
-        self.overruled = _settle(ground.of_runs(runs, fitting.separation(histories)), force=force)
-        self._law = fitting.fit_law(laws.MULTI_POWER, histories, losses)
+        problems = validity.check_runs(runs, laws.separation(histories))
+        self.overruled = _enforce(problems, force=force)
+        self._law = laws.fit_law(laws.MULTI_POWER, histories, losses)
         for run, history in zip(runs, histories, strict=True):
-            self.overruled += _settle(ground.of_fit(run, self._law.loss(history)), force=force)
+            problems = validity.check_fit(run, self._law.loss(history))
+            self.overruled += _enforce(problems, force=force)
         self._other_laws = [
-            fitting.fit_law(law, histories, losses) for law in (laws.MOMENTUM, laws.CONVEX)
+            laws.fit_law(law, histories, losses) for law in (laws.MOMENTUM, laws.CONVEX)
         ]
 
     @property
@@ -97,15 +97,15 @@ class Forecaster:
         }
 
     def loss(self, plan: Plan | Plan.Params, steps: ArrayLike, *, force: bool = False) -> Values:
-        """The loss to expect of a plan at some of its steps.
+        """Predicts a plan's loss at some of its steps.
 
-        It warns if the other two laws disagree at the last of the steps, or if some are so early
+        Warns if the other two laws disagree at the last of the steps, or if some are so early
         that the law does not hold there.
 
         Args:
             plan: A plan for the same model and data as the fitted runs, or its Params.
             steps: Whole steps, up to the run's length.
-            force: Whether to answer, with a warning, where it would refuse.
+            force: Whether to answer with a warning instead of refusing.
 
         Returns:
             A float64 array in the shape of `steps`.
@@ -115,34 +115,34 @@ class Forecaster:
                 again, has a `DevBased`, or is more than 4 times as long as the longest of them.
         """
         plan = as_plan(plan)
-        asked = _whole_steps(steps, plan.total_steps)
-        if asked.size == 0:
-            return np.empty(asked.shape)
-        last = max(int(asked.max()), 1)
+        step_array = _validate_steps(steps, plan.total_steps)
+        if step_array.size == 0:
+            return np.empty(step_array.shape)
+        last = max(int(step_array.max()), 1)
         candidate = self._candidate(plan, plan.total_steps or last)
-        overruled = _settle(ground.of_candidate(candidate, self.runs), force=force)
-        for doubt in [*self.overruled, *overruled]:
-            warnings.warn(f"the forecast is forced, and not to be trusted: {doubt}", stacklevel=2)
-        for doubt in self._outcome("", candidate, last, overruled).warnings:
-            warnings.warn(f"the forecast for this plan is in doubt: {doubt}", stacklevel=2)
-        holds_from = max(candidate.peak_step, min(int(run.steps[0]) for run in self.runs) // 2)
-        if asked.min() < holds_from:
-            warnings.warn(f"the law does not hold before step {holds_from:,}", stacklevel=2)
-        batches = np.array_split(asked.ravel(), max(1, asked.size // _STEPS_AT_ONCE))
+        overruled = _enforce(validity.check_candidate(candidate, self.runs), force=force)
+        for problem in [*self.overruled, *overruled]:
+            warnings.warn(f"the forecast is forced, and not to be trusted: {problem}", stacklevel=2)
+        for problem in self._outcome("", candidate, last, overruled).warnings:
+            warnings.warn(f"the forecast for this plan may be unreliable: {problem}", stacklevel=2)
+        valid_from = max(candidate.peak_step, min(int(run.steps[0]) for run in self.runs) // 2)
+        if step_array.min() < valid_from:
+            warnings.warn(f"the law does not hold before step {valid_from:,}", stacklevel=2)
+        batches = np.array_split(step_array.ravel(), max(1, step_array.size // _BATCH_SIZE))
         losses = [self._law.loss(self._history(candidate, batch)) for batch in batches]
-        return np.concatenate(losses).reshape(asked.shape)
+        return np.concatenate(losses).reshape(step_array.shape)
 
     def compare(
         self, plans: Mapping[str, Plan | Plan.Params], *, force: bool = False
     ) -> list[Outcome]:
-        """The final loss to expect of each plan, best first, as `lingsched forecast` prints it.
+        """Predicts each plan's final loss and ranks the plans, as `lingsched forecast` does.
 
         Args:
             plans: Plans or their Params, by their labels. Each needs a `run.length`.
             force: Whether to answer where `loss` would refuse. The outcome says so.
 
         Returns:
-            An outcome for each plan. Its doubts are in it, and are not warned of.
+            An outcome for each plan, best first. Warnings are stored in it, and not issued.
 
         Raises:
             ConfigError: As for `loss`. The message names the plan.
@@ -152,39 +152,35 @@ class Forecaster:
         outcomes = []
         for name, plan in plans.items():
             with reading(name):
-                candidate = self._whole_run(as_plan(plan))
-                overruled = _settle(ground.of_candidate(candidate, self.runs), force=force)
+                plan = as_plan(plan)
+                if plan.total_steps is None:
+                    raise ConfigError(
+                        "must be set to predict the final loss. Try --set run.length=...",
+                        "run.length",
+                    )
+                candidate = self._candidate(plan, plan.total_steps)
+                overruled = _enforce(validity.check_candidate(candidate, self.runs), force=force)
             outcomes.append(self._outcome(name, candidate, candidate.length, overruled))
-        return _ranked(outcomes)
+        return _rank(outcomes)
 
     def fitted(self, run: MeasuredRun) -> Values:
-        """What the law gives at the points of `run`, which is one of `runs`."""
+        """Returns the law's values at the points of `run`, which is one of `runs`."""
         return self._law.loss(self._history(run.rates, run.steps))
 
-    def _whole_run(self, plan: Plan) -> Rates:
-        if plan.total_steps is None:
-            problem = "must be set, to say where the final loss is. Try --set run.length=..."
-            raise ConfigError(problem, "run.length")
-        return self._candidate(plan, plan.total_steps)
-
     def _candidate(self, plan: Plan, length: int) -> Rates:
-        return rates.of_plan(plan, rates.schedule_name(plan, self.schedule), length)
+        return rates.evaluate(plan, rates.schedule_name(plan, self.schedule), length)
 
-    def _history(self, of: Rates, steps: StepArray) -> History:
-        return History(of.values[: steps.max(initial=0) + 1] / self._peak, steps)
+    def _history(self, run_rates: Rates, steps: StepArray) -> History:
+        return History(run_rates.values[: steps.max(initial=0) + 1] / self._peak, steps)
 
     def _outcome(self, name: str, candidate: Rates, step: int, overruled: list[str]) -> Outcome:
         history = self._history(candidate, np.array([step]))
-
-        def by(law: FittedLaw) -> float:
-            return float(law.loss(history)[0])
-
-        loss = by(self._law)
-        others = {other.law.name: by(other) for other in self._other_laws}
-        doubts = list(ground.assumptions(candidate, self.runs))
-        if max(loss, *others.values()) - min(loss, *others.values()) > _LAWS_AGREE_WITHIN:
+        loss = float(self._law.loss(history)[0])
+        others = {other.law.name: float(other.loss(history)[0]) for other in self._other_laws}
+        cautions = list(validity.list_warnings(candidate, self.runs))
+        if max(loss, *others.values()) - min(loss, *others.values()) > _MAX_DISAGREEMENT:
             theirs = " and ".join(f"the {law} law {value:.3f}" for law, value in others.items())
-            doubts.append(
+            cautions.append(
                 f"the laws disagree at step {step:,}: this one gives {loss:.3f}, {theirs}"
             )
         return Outcome(
@@ -195,7 +191,7 @@ class Forecaster:
             ties=[],
             gap=0,
             other_laws=others,
-            warnings=doubts,
+            warnings=cautions,
             overruled=[*self.overruled, *overruled],
         )
 
@@ -230,10 +226,10 @@ def fit(
         step_column: Their name for the step.
         rate_column: Their name for the rate.
         schedule: The plans' name for the rate, if it is not the optimizer's.
-        force: Whether to fit where it would refuse. Every forecast is then marked as forced.
+        force: Whether to fit instead of refusing. Every forecast is then marked as forced.
 
     Returns:
-        The fitted law. Ask it for a plan's `loss`, or to `compare` several.
+        The fitted law. Its `loss` predicts one plan, and `compare` ranks several.
 
     Raises:
         ConfigError: A log has no loss, a NaN, a loss that diverges, or too few points. Or, unless
@@ -241,18 +237,18 @@ def fit(
             or optimizer; none has decayed; or they cannot separate the law's terms.
         ImportError: SciPy is not installed.
     """
-    import_extra("scipy.optimize", "forecast")  # Before the logs take their time to read.
+    import_extra("scipy.optimize", "forecast")  # Fail before reading the logs, which is slow.
     pairs = list(runs)
     if not pairs or not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs):
         raise ConfigError("must be a list of one or more pairs: [(plan, log_path), ...]", "runs")
-    wanted = measuring.Columns(schedule, step_column, rate_column, loss_column)
-    measured = measuring.read([(as_plan(plan), path) for plan, path in pairs], wanted)
+    columns = Columns(schedule, step_column, rate_column, loss_column)
+    measured = read_runs([(as_plan(plan), path) for plan, path in pairs], columns)
     return Forecaster(measured, schedule, force=force)
 
 
-def _settle(doubts: Iterable[str], *, force: bool) -> list[str]:
-    """Raises for the doubts or, with `force`, gives them back."""
-    found = list(doubts)
+def _enforce(problems: Iterable[str], *, force: bool) -> list[str]:
+    """Raises if there are problems or, with `force`, returns them."""
+    found = list(problems)
     if found and not force:
         raise ConfigError(
             f"{'. Also, '.join(found)}. For a guess anyway, use --force, or in Python force=True"
@@ -260,18 +256,20 @@ def _settle(doubts: Iterable[str], *, force: bool) -> list[str]:
     return found
 
 
-def _whole_steps(steps: ArrayLike, length: int | None) -> StepArray:
-    asked = np.asarray(steps)
-    highest = np.inf if length is None else length
-    is_numeric = asked.dtype.kind in "iuf"
-    if not (is_numeric and ((asked >= 0) & (asked <= highest) & (asked % 1 == 0)).all()):
+def _validate_steps(steps: ArrayLike, length: int | None) -> StepArray:
+    step_array = np.asarray(steps)
+    max_step = np.inf if length is None else length
+    is_numeric = step_array.dtype.kind in "iuf"
+    if not (
+        is_numeric and ((step_array >= 0) & (step_array <= max_step) & (step_array % 1 == 0)).all()
+    ):
         up_to = "on" if length is None else f"to the run's length, {length:,}"
         with under("steps"):
             raise InvalidValueError(f"whole numbers from 0 {up_to}", steps)
-    return asked.astype(np.int64)
+    return step_array.astype(np.int64)
 
 
-def _ranked(outcomes: list[Outcome]) -> list[Outcome]:
+def _rank(outcomes: list[Outcome]) -> list[Outcome]:
     ranked = []
     in_order = sorted(outcomes, key=lambda outcome: outcome.loss)
     for outcome in in_order:

@@ -1,7 +1,7 @@
-"""Sums over all the updates behind a step, in a few terms however many updates there are.
+"""Approximates a sum over all the updates before a step with a bounded number of terms.
 
 The updates are merged into segments that widen with their age. A segment counts as one update at
-its centre of weight, which is right to first order, since what the laws sum is smooth in age.
+its centroid. That is accurate to first order, since the laws' summands are smooth in age.
 """
 
 from dataclasses import dataclass
@@ -12,20 +12,20 @@ import numpy as np
 
 from lingsched.plan.sampling import StepArray, Values
 
-# The most cuts that are made in each of three ways. See `History._cuts`.
+# The max number of segment boundaries from each of three criteria. See `History._cuts`.
 _CUTS_BY_AGE = 64
 _CUTS_BY_DISTANCE = 64
 _CUTS_BY_RATE = 64
 
 _NEGLIGIBLE = 1e-3
-"""As a share of the peak. No rate or distance below this gets a segment of its own."""
+"""As a fraction of the peak. No rate or distance below this gets a segment of its own."""
 
-# In units of the peak. It stands in for a rate of 0, whose logarithm is needed.
-_LOWEST_RATE = 1e-6
+# In units of the peak. Replaces a rate of 0, which has no logarithm.
+_MIN_RATE = 1e-6
 
 
 class Terms(NamedTuple):
-    """The terms of one sum for each of some steps t. A term stands for updates k up to t.
+    """The terms of one sum for each of several steps t. A term is a segment of updates k <= t.
 
     Attributes:
         point: The index of the step that the term belongs to.
@@ -44,11 +44,11 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """What the laws need to know of the rates behind some steps of a run.
+    """The rates that led up to some steps of a run, in the form that the laws sum over.
 
     Attributes:
         rates: The rate of every update, in units of the peak.
-        steps: The steps.
+        steps: The steps at which the loss is wanted.
     """
 
     rates: Values
@@ -60,22 +60,22 @@ class History:
         return self._totals[self.steps]
 
     @cached_property
-    def falls(self) -> Terms:
-        """The updates at which the rate fell, weighted by how far."""
-        return self._merged(np.maximum(-self._changes, 0))
+    def decreases(self) -> Terms:
+        """The updates at which the rate decreased, weighted by the decrease."""
+        return self._merge(np.maximum(-self._changes, 0))
 
     @cached_property
-    def rises(self) -> Terms:
-        """The updates at which it rose. They are kept apart, so that no weights cancel."""
-        return self._merged(np.maximum(self._changes, 0))
+    def increases(self) -> Terms:
+        """The same for increases. They are kept separate, so that no weights cancel."""
+        return self._merge(np.maximum(self._changes, 0))
 
     @cached_property
     def squares(self) -> Terms:
         """All updates, weighted by the square of the rate."""
-        return self._merged(self.rates**2)
+        return self._merge(self.rates**2)
 
     def sum(self, terms: Terms, factors: Values) -> Values:
-        """For each of the steps, the sum of its terms' weights times these factors."""
+        """Returns, for each step, the weighted sum of `factors` over that step's terms."""
         return np.bincount(terms.point, terms.weight * factors, len(self.steps)).astype(float)
 
     @cached_property
@@ -89,41 +89,41 @@ class History:
 
     @cached_property
     def _cuts(self) -> StepArray:
-        """For each of the steps, the updates at which its segments begin, and the last one ends."""
+        """For each step, a row of the boundaries of its segments."""
         counts = self.steps[:, np.newaxis] + 1
         by_age = counts - np.rint(counts ** np.linspace(0, 1, _CUTS_BY_AGE))
-        # After a long time at a very low rate, old updates are still near in the sum of rates.
+        # After a long time at a very low rate, old updates are still close in terms of `S`.
         distances = np.geomspace(_NEGLIGIBLE, np.maximum(self.totals, 1), _CUTS_BY_DISTANCE).T
         by_distance = np.searchsorted(self._totals, self.totals[:, np.newaxis] - distances)
-        # Within a segment the rate should change little, also in a warm-up that is long ago.
+        # Within a segment the rate should change little, even in a warm-up long ago.
         levels = np.floor(2 * np.log2(np.maximum(self.rates, _NEGLIGIBLE)))
         crossings = np.flatnonzero(np.diff(levels)) + 1
         crossings = crossings[:: len(crossings) // _CUTS_BY_RATE + 1]
         by_rate = np.minimum(crossings, counts)
         return np.sort(np.hstack([counts, by_age, by_distance, by_rate])).astype(np.int64)
 
-    def _merged(self, weights: Values) -> Terms:
+    def _merge(self, weights: Values) -> Terms:
         starts, stops = self._cuts[:, :-1], self._cuts[:, 1:]
-        weighted = np.concatenate([[0], np.cumsum(weights > 0)])
-        point, segment = np.nonzero(weighted[stops] > weighted[starts])
+        nonzero = np.concatenate([[0], np.cumsum(weights > 0)])
+        point, segment = np.nonzero(nonzero[stops] > nonzero[starts])
         starts, stops = starts[point, segment], stops[point, segment]
 
         def sum_in_segments(values: Values) -> Values:
-            running = np.concatenate([[0], np.cumsum(values)])
-            return np.asarray(running[stops] - running[starts])
+            cumulative = np.concatenate([[0], np.cumsum(values)])
+            return np.asarray(cumulative[stops] - cumulative[starts])
 
         weight = sum_in_segments(weights)
 
-        def centre(values: Values) -> Values:
+        def centroid(values: Values) -> Values:
             mean = sum_in_segments(weights * values) / np.maximum(weight, np.finfo(float).tiny)
-            # A tiny weight is lost in the rounding of the running sums, and leaves any mean at all.
+            # A tiny weight is lost in the rounding of the cumulative sums, so its mean is garbage.
             ends = values[starts], values[stops - 1]
             return np.asarray(np.clip(mean, np.minimum(*ends), np.maximum(*ends)))
 
         return Terms(
             point=point,
             weight=weight,
-            log_rate=centre(np.log(np.maximum(self.rates, _LOWEST_RATE))),
-            distance=self.totals[point] - centre(self._totals - self.rates),
-            age=self.steps[point] + 1 - centre(np.arange(len(self.rates), dtype=float)),
+            log_rate=centroid(np.log(np.maximum(self.rates, _MIN_RATE))),
+            distance=self.totals[point] - centroid(self._totals - self.rates),
+            age=self.steps[point] + 1 - centroid(np.arange(len(self.rates), dtype=float)),
         )

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import lingsched
-from tests.forecast import made_up
+from tests.forecast import synthetic
 
 
 @pytest.fixture
@@ -13,14 +13,14 @@ def command(tmp_path, monkeypatch):
     pytest.importorskip("scipy")
     monkeypatch.chdir(tmp_path)
     rates = {
-        "run": made_up.trapezoid(),
-        "cut": made_up.trapezoid("1%"),
-        "forty": made_up.trapezoid("40%"),
-        "fifty": made_up.trapezoid("50%"),
+        "run": synthetic.trapezoid(),
+        "cut": synthetic.trapezoid("1%"),
+        "forty": synthetic.trapezoid("40%"),
+        "fifty": synthetic.trapezoid("50%"),
     }
     for name, rate in rates.items():
-        lingsched.save(made_up.plan(rate).params, f"{name}.yaml")
-    made_up.run(made_up.plan(rates["run"]), tmp_path)
+        lingsched.save(synthetic.plan(rate).params, f"{name}.yaml")
+    synthetic.run(synthetic.plan(rates["run"]), tmp_path)
     return ["forecast", "cut.yaml", "forty.yaml", "fifty.yaml", "--run", "run.yaml", "run.csv"]
 
 
@@ -29,7 +29,7 @@ def test_the_best_comes_first_and_a_small_gap_is_a_tie(cli, command):
     assert code == 0
     rows = [line.split() for line in out.splitlines() if line.endswith(".yaml")]
     assert [row[:2] for row in rows[:2]] == [["1", "(tie)"], ["1", "(tie)"]]
-    [worst] = made_up.losses(made_up.plan(made_up.trapezoid("1%")), [24_000])
+    [worst] = synthetic.losses(synthetic.plan(synthetic.trapezoid("1%")), [24_000])
     assert rows[2][0] == "3"
     assert rows[2][-1] == "cut.yaml"
     assert float(rows[2][1]) == pytest.approx(worst, abs=2e-3)
@@ -41,7 +41,7 @@ def test_set_changes_the_candidates_and_not_the_runs(cli, command):
     result = json.loads(out)
     assert [each["steps"] for each in result["forecasts"]] == [48_000] * 3
     assert result["runs"][0]["last_step"] == 24_000
-    assert result["numbers"]["a"] == pytest.approx(made_up.TRUE["a"], rel=0.02)
+    assert result["numbers"]["a"] == pytest.approx(synthetic.TRUE["a"], rel=0.02)
     assert not result["forced"]
 
 

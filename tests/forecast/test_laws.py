@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from lingsched import forecast
-from lingsched.forecast import fitting, laws
+from lingsched.forecast import laws
 from lingsched.forecast.sums import History
-from tests.forecast import made_up
-from tests.forecast.made_up import cosine, plan, trapezoid
+from tests.forecast import synthetic
+from tests.forecast.synthetic import cosine, plan, trapezoid
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the laws disagree")
 
@@ -18,47 +18,47 @@ SHAPES = [cosine(1), trapezoid(peak=1), trapezoid(peak=1, shape="one_minus_sqrt"
 
 
 @pytest.mark.parametrize("rate", SHAPES, ids=lambda rate: rate["cls"])
-def test_the_fast_sums_are_the_direct_ones(rate):
+def test_the_fast_sums_match_the_direct_sums(rate):
     """A gain is at most 1, and is multiplied by about 0.2, so 1e-3 of it is 2e-4 of loss."""
-    lr = made_up.rates(plan(rate))
+    lr = synthetic.rates(plan(rate))
     history = History(lr, STEPS)
     for numbers in [(0.03, 0.5, 0.5), (0.001, 0.9, 0.3), (0.1, 0.15, 1)]:
-        direct = [made_up.multi_power_gain(lr, t, *numbers) for t in STEPS]
+        direct = [synthetic.multi_power_gain(lr, t, *numbers) for t in STEPS]
         np.testing.assert_allclose(laws.MULTI_POWER.gain(history, *numbers), direct, atol=1e-3)
-    direct = [made_up.convex_gain(lr, t) for t in STEPS]
+    direct = [synthetic.convex_gain(lr, t) for t in STEPS]
     np.testing.assert_allclose(laws.CONVEX.gain(history), direct, rtol=5e-3)
     if rate is not RESTARTS:
-        direct = [0.002 * made_up.momentum_gain(lr, t, lam=0.998) for t in STEPS]
+        direct = [0.002 * synthetic.momentum_gain(lr, t, lam=0.998) for t in STEPS]
         np.testing.assert_allclose(laws.MOMENTUM.gain(history, 0.002), direct, atol=1e-3)
 
 
-def test_three_runs_give_back_the_numbers_of_their_law(tmp_path):
+def test_three_runs_recover_the_parameters_of_their_law(tmp_path):
     drop = [{"start": 0, "to": 3e-4, "length": 500}, {"until": 8000}, {"start": 5e-5}]
     rates = [cosine(), trapezoid(), {"cls": "Phases", "phases": drop}]
-    runs = [made_up.run(plan(rate), tmp_path, f"{n}.csv") for n, rate in enumerate(rates)]
-    assert forecast.fit(runs).numbers == pytest.approx(made_up.TRUE, rel=0.02)
+    runs = [synthetic.run(plan(rate), tmp_path, f"{n}.csv") for n, rate in enumerate(rates)]
+    assert forecast.fit(runs).numbers == pytest.approx(synthetic.TRUE, rel=0.02)
 
 
 @pytest.mark.parametrize("rate", [cosine(), trapezoid("40%"), trapezoid(shape="one_minus_sqrt")])
 def test_one_trapezoid_predicts_a_run_three_times_as_long(law, rate):
     longer = plan(rate, length=72_000, batch_size=64)
     steps = np.array([10_000, 50_000, 65_000, 72_000])
-    np.testing.assert_allclose(law.loss(longer, steps), made_up.losses(longer, steps), atol=1e-3)
+    np.testing.assert_allclose(law.loss(longer, steps), synthetic.losses(longer, steps), atol=1e-3)
 
 
 @pytest.mark.parametrize(
     ("law_", "gain", "depth"),
     [
-        (laws.MOMENTUM, lambda lr, t: 0.002 * made_up.momentum_gain(lr, t, lam=0.998), 0.15),
-        (laws.CONVEX, made_up.convex_gain, 0.02),
+        (laws.MOMENTUM, lambda lr, t: 0.002 * synthetic.momentum_gain(lr, t, lam=0.998), 0.15),
+        (laws.CONVEX, synthetic.convex_gain, 0.02),
     ],
     ids=["momentum", "convex"],
 )
 def test_the_other_laws_are_recovered_too(law_, gain, depth):
-    lr = made_up.rates(plan(trapezoid(peak=1), length=6000))
+    lr = synthetic.rates(plan(trapezoid(peak=1), length=6000))
     steps = np.arange(1000, 6001, 100)
     losses = 3 + 40 * np.cumsum(lr)[steps] ** -0.45 - depth * np.array([gain(lr, t) for t in steps])
-    fitted = fitting.fit_law(law_, [History(lr, steps)], losses)
+    fitted = laws.fit_law(law_, [History(lr, steps)], losses)
     assert (fitted.floor, fitted.exponent, fitted.depth) == pytest.approx(
         (3, 0.45, depth), rel=0.02
     )
@@ -72,8 +72,8 @@ def test_the_answer_has_the_shape_of_the_steps(law):
     assert early > late == again
 
 
-def test_a_run_without_a_warm_up_gains_nothing_by_that(law):
-    """The law charges for the rise to the peak, so a sudden rise must be charged too."""
+def test_a_run_without_a_warm_up_has_no_advantage(law):
+    """The law penalizes the rise to the peak, so it must also penalize a sudden rise."""
     sudden = plan({**trapezoid(), "warmup": 0}, batch_size=64)
     with pytest.warns(UserWarning, match="its warm-up of 0 steps is unlike"):
         loss = law.loss(sudden, 24_000)

@@ -1,10 +1,10 @@
-"""The accuracy on published runs, where those are at hand."""
+"""The accuracy on published runs, if those are available."""
 
 import pytest
 
 from benchmarks import forecasting
 from lingsched import forecast, load
-from tests.forecast import made_up
+from tests.forecast import synthetic
 from tests.support import public
 
 
@@ -22,7 +22,7 @@ def test_one_low_update_at_the_very_end_changes_little():
     law = forecast.fit((load(folder / f"{name}.yaml"), folder / f"{name}.csv") for name in names)
     hold = [{"start": 0, "to": 1e-3, "length": 300}, {"until": 24_999}]
     plans = {
-        str(last): made_up.plan({"cls": "Phases", "phases": [*hold, {"start": last}]}, 25_000)
+        str(last): synthetic.plan({"cls": "Phases", "phases": [*hold, {"start": last}]}, 25_000)
         for last in (1e-3, 1e-6)
     }
     assert law.compare(plans)[1].gap < 0.01

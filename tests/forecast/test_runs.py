@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from lingsched import ConfigError, forecast
-from tests.forecast import made_up
+from tests.forecast import synthetic
 
-PLAN = made_up.plan(made_up.trapezoid())
+PLAN = synthetic.plan(synthetic.trapezoid())
 STEPS = np.arange(400, 24_001, 400)
-TRUTH = made_up.losses(PLAN, STEPS)
+TRUTH = synthetic.losses(PLAN, STEPS)
 
 
 @pytest.fixture
 def fit(tmp_path):
     def fit(steps=STEPS, options=None, **columns):
-        log = made_up.write_log(tmp_path / "log.csv", steps, **columns)
+        log = synthetic.write_log(tmp_path / "log.csv", steps, **columns)
         return forecast.fit([(PLAN, log)], **(options or {}))
 
     return fit
@@ -50,11 +50,11 @@ def test_two_validation_sets_need_a_choice(fit):
 def test_a_noisy_training_loss_is_averaged(fit):
     steps = np.arange(400, 24_001)
     fine = np.arange(400, 24_001, 100)
-    smooth = np.interp(steps, fine, made_up.losses(PLAN, fine))
+    smooth = np.interp(steps, fine, synthetic.losses(PLAN, fine))
     law = fit(steps, loss=smooth + np.random.default_rng(0).normal(0, 0.05, len(steps)))
     assert "21,001 rows of loss are averaged to 200 points" in law.runs[0].remarks
-    other = made_up.plan(made_up.trapezoid("40%"))
-    assert law.loss(other, 24_000) == pytest.approx(made_up.losses(other, [24_000])[0], abs=0.01)
+    other = synthetic.plan(synthetic.trapezoid("40%"))
+    assert law.loss(other, 24_000) == pytest.approx(synthetic.losses(other, [24_000])[0], abs=0.01)
 
 
 def test_a_trainers_state_with_few_evaluations_is_fitted_by_its_training_loss(tmp_path):
@@ -79,9 +79,9 @@ def test_nan_between_evaluations_is_a_gap(fit):
 
 
 def test_runs_are_fitted_by_one_kind_of_loss(tmp_path):
-    both = made_up.write_log(tmp_path / "a.csv", STEPS, loss=TRUTH, val_loss=TRUTH + 0.3)
-    training = made_up.write_log(tmp_path / "b.csv", STEPS, loss=TRUTH)
-    validation = made_up.write_log(tmp_path / "c.csv", STEPS, val_loss=TRUTH)
+    both = synthetic.write_log(tmp_path / "a.csv", STEPS, loss=TRUTH, val_loss=TRUTH + 0.3)
+    training = synthetic.write_log(tmp_path / "b.csv", STEPS, loss=TRUTH)
+    validation = synthetic.write_log(tmp_path / "c.csv", STEPS, val_loss=TRUTH)
     runs = forecast.fit([(PLAN, both), (PLAN, training)]).runs
     assert [run.column for run in runs] == ["loss", "loss"]
     with pytest.raises(ConfigError, match=r"c\.csv.*has only a validation loss"):
@@ -117,6 +117,6 @@ def test_logs_that_cannot_be_fitted_even_by_force(fit, columns, message):
         fit(options={"force": True}, **columns)
 
 
-def test_one_spike_that_passes_is_no_divergence(fit):
+def test_a_transient_spike_is_not_divergence(fit):
     law = fit(loss=np.where(STEPS == 8000, TRUTH + 0.3, TRUTH))
     assert law.loss(PLAN, 24_000) == pytest.approx(TRUTH[-1], abs=2e-3)

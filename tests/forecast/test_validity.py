@@ -1,4 +1,4 @@
-"""Each refusal, its near miss, and what `force` makes of it."""
+"""Each refusal, a similar case that is accepted, and the effect of `force`."""
 
 import re
 
@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 
 from lingsched import ConfigError, forecast
-from tests.forecast import made_up
-from tests.forecast.made_up import PEAK, cosine, plan, trapezoid
+from tests.forecast import synthetic
+from tests.forecast.synthetic import PEAK, cosine, plan, trapezoid
 
 
 def candidate(rate=None, batch_size=64, **more):
     return plan(rate or trapezoid(), batch_size=batch_size, **more)
 
 
-def with_bump(share):
+def with_bump(fraction):
     phases = [
         {"start": 0, "to": PEAK, "length": 500},
         {"to": PEAK / 2, "until": 12_000},
-        {"to": PEAK * (0.5 + share), "length": 500},
+        {"to": PEAK * (0.5 + fraction), "length": 500},
         {"to": 0},
     ]
     return candidate({"cls": "Phases", "phases": phases})
@@ -35,12 +35,12 @@ def lowered_by(factor):
 CANDIDATES = {
     "peak": (
         candidate(trapezoid(peak=1.1 * PEAK)),
-        "a peak of 0.00033 in place of the 0.0003 of the fitted runs.* Fit a run that has",
+        "a peak of 0.00033 instead of the 0.0003 of the fitted runs.* Fit a run that has",
         candidate(trapezoid(peak=1.01 * PEAK)),
     ),
     "batch": (
         candidate(batch_size=128),
-        "a batch of 128 examples at step 0 in place of the 64",
+        "a batch of 128 examples at step 0 instead of the 64",
         candidate(batch_size="64 examples"),
     ),
     "later batch": (staged(20_000), "a batch of 128 examples at step 20,000", staged(24_000)),
@@ -65,7 +65,7 @@ CANDIDATES = {
 
 
 @pytest.mark.parametrize("case", CANDIDATES)
-def test_a_candidate_outside_the_laws_ground(law, case):
+def test_a_candidate_outside_the_range_of_validity(law, case):
     refused, message, near_miss = CANDIDATES[case]
     with pytest.raises(ConfigError, match=message):
         law.loss(refused, refused.total_steps)
@@ -77,8 +77,8 @@ def test_a_candidate_outside_the_laws_ground(law, case):
     assert {each.name: len(each.overruled) for each in outcomes} == {"refused": 1, "near miss": 0}
 
 
-def floor_at(share):
-    return plan(trapezoid(final=share * PEAK))
+def floor_at(fraction):
+    return plan(trapezoid(final=fraction * PEAK))
 
 
 RUNS = {
@@ -110,7 +110,7 @@ RUNS = {
 @pytest.mark.parametrize("case", RUNS)
 def test_runs_that_cannot_support_a_fit(case, tmp_path):
     def logged(plans):
-        return [made_up.run(each, tmp_path, f"{n}.csv") for n, each in enumerate(plans)]
+        return [synthetic.run(each, tmp_path, f"{n}.csv") for n, each in enumerate(plans)]
 
     refused, message, near_miss = RUNS[case]
     with pytest.raises(ConfigError, match=message):
@@ -122,32 +122,34 @@ def test_runs_that_cannot_support_a_fit(case, tmp_path):
 
 def test_a_run_counts_only_as_far_as_its_log_goes(tmp_path):
     with pytest.raises(ConfigError, match="no fitted run has decayed"):
-        forecast.fit([made_up.run(plan(trapezoid()), tmp_path, until=19_000)])
-    begun = made_up.run(plan(trapezoid(), length=240_000), tmp_path, "long.csv", until=48_000)
-    law = forecast.fit([made_up.run(plan(trapezoid()), tmp_path), begun])
+        forecast.fit([synthetic.run(plan(trapezoid()), tmp_path, until=19_000)])
+    begun = synthetic.run(plan(trapezoid(), length=240_000), tmp_path, "long.csv", until=48_000)
+    law = forecast.fit([synthetic.run(plan(trapezoid()), tmp_path), begun])
     with pytest.raises(ConfigError, match="4 times the 48,000"):
         law.loss(begun[0], 240_000)
 
 
 def test_the_last_evaluation_may_be_some_way_before_the_end(tmp_path):
     steep = plan(trapezoid(decay=2000, final=PEAK / 10))
-    assert forecast.fit([made_up.run(steep, tmp_path, until=23_600)]).overruled == []
+    assert forecast.fit([synthetic.run(steep, tmp_path, until=23_600)]).overruled == []
     steeper = plan(trapezoid(decay=500, final=PEAK / 10))
     with pytest.raises(ConfigError, match="Add an evaluation at the last step"):
-        forecast.fit([made_up.run(steeper, tmp_path, until=23_600)])
+        forecast.fit([synthetic.run(steeper, tmp_path, until=23_600)])
 
 
 def test_a_rank_counts_only_the_plans_that_are_clearly_better(law):
     lengths = [24_000, 23_000, 22_000]
     plans = {str(length): candidate(length=length) for length in lengths}
-    first, second, third = (made_up.losses(each, [each.total_steps])[0] for each in plans.values())
+    first, second, third = (
+        synthetic.losses(each, [each.total_steps])[0] for each in plans.values()
+    )
     assert max(second - first, third - second) < 0.01 < third - first
     ranks = [(outcome.rank, outcome.ties) for outcome in law.compare(plans)]
     assert ranks == [(1, ["23000"]), (1, ["24000", "22000"]), (2, ["23000"])]
 
 
 def test_a_run_that_did_not_follow_its_plan(tmp_path):
-    _, log = made_up.run(plan(trapezoid("40%")), tmp_path)
+    _, log = synthetic.run(plan(trapezoid("40%")), tmp_path)
     with pytest.raises(ConfigError, match=r"run\.csv did not follow its plan \(from step .*decay"):
         forecast.fit([(plan(trapezoid("20%")), log)])
 
@@ -155,19 +157,21 @@ def test_a_run_that_did_not_follow_its_plan(tmp_path):
 def test_runs_of_two_models(tmp_path):
     same = plan(trapezoid())
     steps = np.arange(400, 24_001, 400)
-    larger = made_up.write_log(
-        tmp_path / "b.csv", steps, val_loss=made_up.losses(same, steps) - 0.2
+    larger = synthetic.write_log(
+        tmp_path / "b.csv", steps, val_loss=synthetic.losses(same, steps) - 0.2
     )
     with pytest.raises(ConfigError, match=r"the law misses .* more than noise"):
-        forecast.fit([made_up.run(same, tmp_path), (same, larger)])
+        forecast.fit([synthetic.run(same, tmp_path), (same, larger)])
 
 
 def test_it_warns_where_the_other_laws_disagree(tmp_path):
-    """A gain that takes tens of thousands of steps is one that the other laws cannot have."""
-    slow = made_up.TRUE | {"C": 0.002, "B": 2500}
+    """A gain that takes tens of thousands of steps cannot be represented by the other laws."""
+    slow = synthetic.TRUE | {"C": 0.002, "B": 2500}
     short = plan(trapezoid())
     steps = np.arange(400, 24_001, 400)
-    log = made_up.write_log(tmp_path / "a.csv", steps, val_loss=made_up.losses(short, steps, slow))
+    log = synthetic.write_log(
+        tmp_path / "a.csv", steps, val_loss=synthetic.losses(short, steps, slow)
+    )
     law = forecast.fit([(short, log)])
     assert law.compare({"fitted": short})[0].warnings == []
     with pytest.warns(UserWarning, match="the laws disagree at step 96,000"):

@@ -21,14 +21,14 @@ def cosine(peak=PEAK):
     return {"cls": "WarmupCosineDecay", "peak": peak, "warmup": 500, "final": peak / 10}
 
 
-def behind(lr, t):
+def history(lr, t):
     """`lr[k]`, `d[k]` and `S(t) - S(k - 1)`, for k from 0 to t."""
     lr = lr[: t + 1]
     return lr, -np.diff(lr, prepend=0), np.cumsum(lr[::-1])[::-1]
 
 
 def multi_power_gain(lr, t, C, b, g):
-    lr, d, distance = behind(lr, t)
+    lr, d, distance = history(lr, t)
     return np.sum(d * (1 - (1 + C * np.maximum(lr, 1e-30) ** -g * distance) ** -b))
 
 
@@ -41,7 +41,7 @@ def momentum_gain(lr, t, lam):
 
 
 def convex_gain(lr, t):
-    lr, _, distance = behind(lr, t)
+    lr, _, distance = history(lr, t)
     return -np.sum(lr[lr > 0] ** 2 / distance[lr > 0])
 
 

@@ -1,4 +1,4 @@
-"""Draws the measured, fitted and predicted losses above their rates."""
+"""Plots the measured, fitted and predicted losses above their rates."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ _GREYS = ("0.15", "0.45", "0.65")
 def plot(
     forecaster: Forecaster, plans: Mapping[str, Plan | Plan.Params], *, force: bool = False
 ) -> Figure:
-    """Draws a forecast, as `lingsched forecast -o` does. It needs the extra `plot`.
+    """Draws a forecast, as `lingsched forecast -o` does. Requires the extra `plot`.
 
     The fitted runs are grey: dots for what was measured, and a line for the law. Each plan has a
     dashed line in colour. A panel below has the rates.
 
     Args:
-        forecaster: What `fit` gave.
+        forecaster: The result of `fit`.
         plans: Plans or their Params, by their labels in the legend.
         force: Whether to draw what `compare` would refuse. The legend then says so.
 
@@ -56,21 +56,21 @@ def plot(
         [lines[f"{log}: fitted"]] = loss_axes.plot(
             run.steps, forecaster.fitted(run), color=grey, linewidth=1.2
         )
-        steps = _spread(0, run.rates.length)
+        steps = _sample_steps(0, run.rates.length)
         rate_axes.plot(steps, run.rates.values[steps], color=grey, linewidth=1.2)
     for index, outcome in enumerate(outcomes):
         plan = as_plan(plans[outcome.name])
-        look = {"color": f"C{index}", "linestyle": "--", "linewidth": 1.2}
-        steps = _spread(0, outcome.steps)
+        line_style = {"color": f"C{index}", "linestyle": "--", "linewidth": 1.2}
+        steps = _sample_steps(0, outcome.steps)
         rate = plan[schedule_name(plan, forecaster.schedule)].Replayed()
-        rate_axes.plot(steps, rate(steps), **look)
-        steps = _spread(min(first_step, outcome.steps), outcome.steps)
+        rate_axes.plot(steps, rate(steps), **line_style)
+        steps = _sample_steps(min(first_step, outcome.steps), outcome.steps)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The outcomes have those doubts.
+            warnings.simplefilter("ignore")  # `compare` reports the same warnings.
             losses = forecaster.loss(plan, steps, force=force)
         kind = "FORCED guess" if outcome.overruled else "predicted"
         label = f"{outcome.name}: {kind}, to {outcome.loss:.3f}"
-        [lines[label]] = loss_axes.plot(steps, losses, **look)
+        [lines[label]] = loss_axes.plot(steps, losses, **line_style)
     for axes in panels:
         plots.style(axes, log_x=False, log_y=False)
     plots.add_legend(loss_axes, lines)
@@ -79,5 +79,5 @@ def plot(
     return figure
 
 
-def _spread(first: int, last: int) -> StepArray:
+def _sample_steps(first: int, last: int) -> StepArray:
     return np.unique(np.linspace(first, last, _POINTS).astype(np.int64))
