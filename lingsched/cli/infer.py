@@ -11,7 +11,7 @@ from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, saving
 from lingsched.run import Run
 
-SUMMARY = "Write the shortest config that gives every rate in a run's log."
+SUMMARY = "Write the shortest config that matches every rate in a run's log."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,24 +24,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    destination.refuse_to_overwrite([args.log], args.output)  # Before the work, which takes long.
-    facts = _run_facts(args.set)
+    destination.refuse_to_overwrite([args.log], args.output)  # Fail before the slow search.
+    known_run = _parse_run(args.set)
     name = args.schedule or "learning_rate"
     with output.progress(f"reading {args.log}") as progress:
         log = analysis.read_log(
             args.log,
-            facts,
+            known_run,
             schedule=name,
             step_column=args.step_column,
             rate_column=args.rate_column,
             progress=progress,
         )
     with reading(args.log):
-        result = analysis.inference(log, facts, schedule=name)
+        result = analysis.inference(log, known_run, schedule=name)
     if result.departure is not None:
         for remark in log.remarks:
             output.remark(remark)
-        _print_miss(result, as_json=args.format == "json")
+        _print_mismatch(result, as_json=args.format == "json")
         return ExitCode.FOUND_SOMETHING
 
     for remark in (*result.remarks, *result.left_open):
@@ -53,14 +53,14 @@ def run(args: argparse.Namespace) -> ExitCode:
     return ExitCode.OK
 
 
-def _run_facts(settings: list[str]) -> Run:
-    """What `--set` says of the run. There is no schedule to change until one has been inferred."""
+def _parse_run(settings: list[str]) -> Run:
+    """The run that `--set` describes. Only `run.*` can be set, since no schedule exists yet."""
     changes = overrides.parse(settings)
     for change in changes:
         if not is_within(change.path, "run"):
             raise ConfigError(
-                "must be a fact of the run, such as run.length or run.steps_per_epoch. "
-                "Edit anything else in the config that is written",
+                "must be a field of the run, such as run.length or run.steps_per_epoch. "
+                "To change anything else, edit the config that `infer` writes",
                 change.path,
                 change.source,
             )
@@ -74,8 +74,8 @@ def _run_facts(settings: list[str]) -> Run:
         raise
 
 
-def _print_miss(result: analysis.Inference, *, as_json: bool) -> None:
-    """No file is written, so that a plan which is known to be wrong is not trained with."""
+def _print_mismatch(result: analysis.Inference, *, as_json: bool) -> None:
+    """Prints the closest plan. It writes no file, so that nobody trains with a wrong plan."""
     departure = result.departure
     assert departure is not None
     if as_json:
@@ -84,9 +84,9 @@ def _print_miss(result: analysis.Inference, *, as_json: bool) -> None:
         for sentence in result.left_open:
             output.remark(sentence)
         return
-    # As comments, so that what is printed is still YAML.
+    # Printed as comments, so that the output is still valid YAML.
     comments = [
-        "NO SHORT PLAN gives every row of the log. This one comes nearest.",
+        "NO SHORT PLAN matches every row of the log. This one is the closest.",
         f"It departs at step {departure.step:,}: "
         f"logged {departure.logged:.7g}, planned {departure.planned:.7g}",
         *textwrap.wrap(" ".join(result.left_open), destination.COMMENT_WIDTH),

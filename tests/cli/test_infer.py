@@ -25,11 +25,11 @@ def test_it_writes_a_config_that_the_audit_accepts(cli, line, tmp_path):
     code, out, err = cli("infer", line, "-o", plan)
     assert code == 0, err
     assert out == ""
-    assert plan.read_text().startswith("# A line fixes only its slope")
+    assert plan.read_text().startswith("# The log shows only the decay's slope")
     assert cli("audit", plan, line)[0] == 0
 
 
-def test_a_given_length_settles_the_floor(cli, line):
+def test_a_given_length_determines_the_floor(cli, line):
     code, out, err = cli("infer", line, "--set", "run.length=900", "--format", "json")
     assert code == 0, err
     assert json.loads(out)["schedules"]["learning_rate"]["limit"] == [900, 1e-4]
@@ -63,7 +63,7 @@ def test_it_never_overwrites_the_log(cli, line):
 
 
 @pytest.mark.parametrize("setting", ["schedules.learning_rate.peak=1", "run.length=-1", "run.x=1"])
-def test_only_valid_facts_of_the_run_can_be_set(cli, line, setting):
+def test_only_valid_fields_of_the_run_can_be_set(cli, line, setting):
     code, _, err = cli("infer", line, "--set", setting)
     assert code == 2
     assert setting.partition("=")[0] in err

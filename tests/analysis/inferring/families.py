@@ -1,11 +1,14 @@
-"""Random plans of each family that `infer` covers, and logs of them."""
+"""Random plans of each family that `infer` covers, logs of them, and shared test helpers."""
 
 import random
 
 import numpy as np
 
 import lingsched
+from lingsched import analysis
 from lingsched.analysis import Log
+
+COSINE = {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 173, "final": 2.5e-5}
 
 
 def _linear(start, limit):
@@ -76,8 +79,8 @@ def build(schedule, length):
     return lingsched.from_dict(config).Instantiate()["learning_rate"]
 
 
-def written(steps, rates, style):
-    """A log whose rates went through text, such as `.3g`."""
+def rounded_log(steps, rates, style):
+    """A log whose rates were rounded by a format such as `.3g`."""
     return Log(steps, np.array([float(format(rate, style)) for rate in rates]))
 
 
@@ -90,4 +93,28 @@ def random_log(name, seed, style=None):
     base = rng.choice([0, 1])
     steps = np.arange(rng.choice([base, spacing]), length + base, spacing)
     style = style or rng.choice([".3g", ".4g", ".7g", ".8f"])
-    return schedule, length, written(steps, schedule(steps - base), style)
+    return schedule, length, rounded_log(steps, schedule(steps - base), style)
+
+
+def csv_log(tmp_path, steps, rates, style):
+    path = tmp_path / "log.csv"
+    rows = (f"{step},{rate:{style}}\n" for step, rate in zip(steps, rates, strict=True))
+    path.write_text("step,lr\n" + "".join(rows))
+    return analysis.read_log(path)
+
+
+def schedule_of(params):
+    return params.Instantiate()["learning_rate"]
+
+
+def config_of(params):
+    return lingsched.to_dict(params)["schedules"]["learning_rate"]
+
+
+def cosine_decay(done, peak, final):
+    return final + (peak - final) * (1 + np.cos(np.pi * np.clip(done, 0, 1))) / 2
+
+
+def warmup_cosine(steps, peak, warmup, length):
+    wave = (1 + np.cos(np.pi * (steps - warmup) / (length - warmup))) / 2
+    return np.where(steps < warmup, peak * steps / warmup, peak * (0.1 + 0.9 * wave))

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from lingsched.analysis.inferring.numerics import denoise, first_min, truncated_svd
-from tests.analysis.inferring.families import build, random_log, written
+from lingsched.analysis.inferring.fitting import denoise, first_min, truncated_svd
+from tests.analysis.inferring.families import build, random_log, rounded_log
 
 INFER_EACH = """
 import json, sys
@@ -27,7 +27,7 @@ def ill_conditioned_logs():
     """Logs that end early or are coarsely rounded, so that many plans fit each."""
     cosine = {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 2000, "final": 3e-5}
     steps = np.arange(0, 5000, 50)
-    log = written(steps, build(cosine, 100_000)(steps), ".3g")
+    log = rounded_log(steps, build(cosine, 100_000)(steps), ".3g")
     yield log.steps.tolist(), log.rates.tolist()
     for name, seed, style, fraction in [
         ("line", 13, ".3g", 0.15),
