@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias
 from lingsched import limits
 from lingsched.errors import InvalidValueError, guess
 from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
+from lingsched.hyperparams.fields import FieldType
 
 __all__ = ["Amount", "Period", "Steps"]
 
@@ -36,7 +36,7 @@ _PRINTED_SCALES = {"": 1, "k": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 _PARSED_SCALES = {suffix.lower(): scale for suffix, scale in _PRINTED_SCALES.items()} | {"g": 10**9}
 
 # The number has few digits and a small exponent, so that no input creates a huge Fraction. A comma
-# matches only so that `read_number` can report a specific error for it.
+# matches only so that `parse_number` can report a specific error for it.
 _AMOUNT = re.compile(
     r"(?P<number>[\d.][\d_.,]{0,40}(?:e[-+]?\d\d?)?) ?(?P<suffix>[kmbgt]?) ?"
     r"(?P<unit>%|steps?|epochs?|examples?|tokens?|)",
@@ -118,7 +118,7 @@ def parse(value: float | str, units: tuple[str, ...] = UNITS) -> Amount:
     if match is None:
         raise _invalid_amount_error(value, units, _spelling_hint(value, units))
     unit = _plural(match["unit"]) if match["unit"] else units[0]
-    if checking.read_number(match["number"]) is None or unit not in units:
+    if checking.parse_number(match["number"]) is None or unit not in units:
         raise _invalid_amount_error(value, units)
     number = Fraction(match["number"].replace("_", ""))
     return Amount(number * _PARSED_SCALES[match["suffix"]], unit)
@@ -146,12 +146,12 @@ def _invalid_amount_error(text: str, units: tuple[str, ...], fix: str = "") -> I
     return InvalidValueError(f"a number, or an amount such as 10k, 2M, 1.5B, {examples}", text, fix)
 
 
-def _conform(value: object, units: tuple[str, ...] = UNITS) -> float | str:
+def _coerce(value: object, units: tuple[str, ...] = UNITS) -> float | str:
     """Validates a field's value, and returns a number or the amount as it was written."""
-    if isinstance(value, str) and checking.read_number(value) is None:
+    if isinstance(value, str) and checking.parse_number(value) is None:
         parse(value, units)  # Raises if it is not an amount.
         return value.strip()
-    number: float = checking.conform(value, float, from_file=True)
+    number: float = checking.coerce(value, float, from_file=True)
     if math.isnan(number):
         raise InvalidValueError(f"a number of {units[0]}", value)
     # People write inf or sys.maxsize for "never".
@@ -159,18 +159,18 @@ def _conform(value: object, units: tuple[str, ...] = UNITS) -> float | str:
     return int(number) if number % 1 == 0 else number
 
 
-def _positive_amount_kind(*units: str) -> Kind:
-    def conform(value: object) -> float | str:
-        conformed = _conform(value, units)
-        if parse(conformed, units).size <= 0:
+def _positive_amount_kind(*units: str) -> FieldType:
+    def coerce(value: object) -> float | str:
+        coerced = _coerce(value, units)
+        if parse(coerced, units).size <= 0:
             raise InvalidValueError("above 0", value)
-        return conformed
+        return coerced
 
-    return Kind(" or ".join(units), conform)
+    return FieldType(" or ".join(units), coerce)
 
 
-STEPS = Kind("steps", _conform)
-PERIOD = Kind("period", _conform)
+STEPS = FieldType("steps", _coerce)
+PERIOD = FieldType("period", _coerce)
 
 if TYPE_CHECKING:
     # `Any` stands for the text: a user may assign it, yet `Curve` must be able to do arithmetic.

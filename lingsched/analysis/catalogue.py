@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from lingsched.errors import under
 from lingsched.hyperparams import Params, TypedParams, plain, registry, tree
-from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
@@ -74,7 +74,7 @@ def describe(name: str | None = None) -> list[ScheduleInfo]:
         ConfigError: If no schedule has that name.
     """
     if name is None:
-        classes = list(registry.ours().values())
+        classes = list(registry.builtin_schedules().values())
     else:
         with under("NAME"):
             classes = [registry.lookup(name)]
@@ -111,7 +111,7 @@ def describe_fields(params: Params, prefix: str = "") -> list[FieldInfo]:
                 doc=field.doc,
             )
         )
-        for hint in options(field.hint):
+        for hint in union_members(field.hint):
             # A run's many fields are described with the run, and would bury a schedule's own.
             if _is_section(hint) and hint is not Run.Params:
                 infos += describe_fields(hint(), f"{path}.")
@@ -129,11 +129,11 @@ def _is_section(hint: Any) -> bool:
 
 
 def _type_name(hint: Any) -> str:
-    members = [option for option in options(hint) if option is not type(None)]
+    members = [option for option in union_members(hint) if option is not type(None)]
     if len(members) > 1:
         return " or ".join(map(_type_name, members))
     [hint] = members
-    if kind := kind_of(hint):
+    if kind := find_field_type(hint):
         return kind.name
     origin = typing.get_origin(hint)
     args = typing.get_args(hint)

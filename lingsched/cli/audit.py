@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="event files or their folder, CSV, JSON Lines, trainer_state.json, console output",
     )
     options.add_log_options(parser)
-    options.add_reading(parser)
+    options.add_config_options(parser)
     options.add_set(parser)
     options.add_format(parser)
 

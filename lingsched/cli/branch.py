@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (metavar, text) in _OPTIONAL_FLAGS.items():
         parser.add_argument(_flag(name), metavar=metavar, help=text)
     destination.add_config_options(parser)
-    options.add_reading(parser)
+    options.add_config_options(parser)
     options.add_set(parser)
 
 

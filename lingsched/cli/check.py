@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--lint-only", action="store_true", help="only look for mistakes, and load no framework"
     )
-    options.add_reading(parser, several_configs=True)
+    options.add_config_options(parser, several_configs=True)
     options.add_set(parser)
     options.add_format(parser)
 

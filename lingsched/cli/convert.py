@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("file", help=options.CONFIG_HELP)
     destination.add_config_options(parser)
-    options.add_reading(parser)
+    options.add_config_options(parser)
     options.add_set(parser)
 
 

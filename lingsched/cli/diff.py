@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STEP",
         help="compare the updates before this step: can A's checkpoint resume with B?",
     )
-    options.add_reading(parser, several_configs=True)
+    options.add_config_options(parser, several_configs=True)
     options.add_set(parser)
     parser.add_argument(
         "--set-a", action="append", default=[], metavar="PATH=VALUE", help="--set, for A alone"
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     until = None
     if args.until is not None:
         with under("--until"):
-            until = options.whole_step(args.until, a.run)
+            until = options.parse_step(args.until, a.run)
     result = analysis.diff(a, b, until)
     if args.format == "json":
         keys = dict(vars(result))

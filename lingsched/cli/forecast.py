@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--loss-column", metavar="NAME", help="the logs' name or tag for the loss")
     options.add_log_options(parser)
-    options.add_reading(parser, several_configs=True)
+    options.add_config_options(parser, several_configs=True)
     options.add_set(parser)
     options.add_format(parser)
 

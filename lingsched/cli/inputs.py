@@ -7,10 +7,10 @@ from lingsched import limits
 from lingsched._io import files
 from lingsched.cli import output
 from lingsched.config import loading
-from lingsched.config.config_file import ConfigFile
+from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError, suggest
 from lingsched.plan import Conversion, Plan
-from lingsched.plan.file_format.keys import MissingKeyError
+from lingsched.plan.file_format.nested_keys import MissingKeyError
 
 if TYPE_CHECKING:
     from lingsched.logs import Log

@@ -12,7 +12,7 @@ from lingsched.units import Steps
 CONFIG_HELP = "a plan, or another tool's config: see --from"
 
 
-def add_reading(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
+def add_config_options(parser: argparse.ArgumentParser, *, several_configs: bool = False) -> None:
     """Adds `--key` and `--from`. With `several_configs`, each may be repeated per config."""
     text = "where the plan is in a larger file, as in train.plan"
     if several_configs:
@@ -58,9 +58,9 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rate-column", metavar="NAME", help="the log's name or tag for the value")
 
 
-def whole_step(text: str, run: Run) -> int:
+def parse_step(text: str, run: Run) -> int:
     """Parses an argument as an integer step. It may be a number or an amount such as `5 epochs`."""
-    step = checking.conform(text, Steps)
+    step = checking.coerce(text, Steps)
     if isinstance(step, str):
         step = run.step_at(step)
     if not 0 <= step < limits.LAST_STEP or step % 1 != 0:

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--log-y", action="store_true", help="make the y axis logarithmic")
     parser.add_argument("--overlay", metavar="LOG", help="the log of a run of the first config")
     options.add_log_options(parser)
-    options.add_reading(parser, several_configs=True)
+    options.add_config_options(parser, several_configs=True)
     options.add_set(parser)
 
 

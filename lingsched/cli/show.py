@@ -33,7 +33,7 @@ _BLANK_BRAILLE = "\u2800"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument("config", help=options.CONFIG_HELP)
-    options.add_reading(parser)
+    options.add_config_options(parser)
     options.add_set(parser)
     options.add_format(parser)
 

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="numpy",
         help="the library that computes the values",
     )
-    options.add_reading(parser)
+    options.add_config_options(parser)
     options.add_set(parser)
     options.add_format(parser, "csv")
 
@@ -130,7 +130,7 @@ def parse_steps(text: str, run: Run) -> StepArray:
 
 def _parse_item(item: str, run: Run) -> list[_Span]:
     parts = item.split(":")
-    match [options.whole_step(part, run) for part in parts]:
+    match [options.parse_step(part, run) for part in parts]:
         case [step]:
             return [_every_step(step, step + 1)]
         case [start, stop] if stop > start:
@@ -145,7 +145,7 @@ def _parse_item(item: str, run: Run) -> list[_Span]:
 
 
 def _parse_amount(text: str) -> units.Amount:
-    return units.parse(checking.conform(text, units.Steps))
+    return units.parse(checking.coerce(text, units.Steps))
 
 
 def _every_step(start: int, stop: int) -> _Span:

@@ -3,15 +3,15 @@
 `formats/` and `tools/` are imported inside functions, so that loading a plan imports neither.
 """
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from lingsched import limits
 from lingsched._io import files
 from lingsched.config import detection, plan_search, tool_names
 from lingsched.errors import ConfigError, InvalidValueError, brief, under
 from lingsched.plan import Plan
-from lingsched.plan.file_format import keys, lingvo_dump, mappings, yaml_parser
+from lingsched.plan.file_format import lingvo_dump, mappings, nested_keys, yaml_parser
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.loading import from_document, is_plan, resembles_plan
 from lingsched.plan.file_format.overrides import SOURCE_PREFIX, Override
@@ -88,16 +88,40 @@ def from_dict(mapping: Any, overrides: Iterable[str] = (), tool: str | None = No
             fix = "`load` reads a file, and `to_dict` makes a mapping of Params"
             raise InvalidValueError("a mapping with the key `schedules`", mapping, fix)
     prefix = mappings.path_from_root(mapping)
-    key = keys.format_key(prefix)
+    key = nested_keys.format_key(prefix)
     with under(key):
         data = mappings.to_data(mapping)
         if tool is None and (paths := plan_search.find_plans(data)):
             shown = paths[: plan_search.MAX_KEYS_SHOWN]
-            parts = " or ".join(keys.format_key((*prefix, *path)) for path in shown)
+            parts = " or ".join(nested_keys.format_key((*prefix, *path)) for path in shown)
             raise ConfigError(
                 f"This mapping is not a plan, but contains one. Pass its part {parts}"
             )
     return _load_document(Document(data, sources={}, key=key), edits, tool)
+
+
+class ConfigFile(NamedTuple):
+    """A config's content and `load` arguments, so that it can be reloaded with more overrides."""
+
+    content: bytes
+    path: str
+    overrides: Sequence[str] = ()
+    key: str | None = None
+    tool: str | None = None
+
+    def load(self, more: Sequence[str] = ()) -> Plan.Params:
+        """Returns the plan's Params, after applying `self.overrides` and then `more`."""
+        changes = [*self.overrides, *more]
+        return load_content(self.content, self.path, changes, self.key, self.tool)
+
+    def data(self) -> Any:
+        """Returns the file's keys and values, or an empty dict if the plan is nested in it."""
+        if self.key not in (None, nested_keys.TOP):
+            return {}
+        document = parse_or_decode(self.content, self.path)
+        if isinstance(document, str):
+            document = yaml_parser.parse(document, self.path)
+        return document.data
 
 
 def load_content(
@@ -112,8 +136,10 @@ def load_content(
     tool = None if tool is None else tool_names.canonical_name(tool)
     if key is not None and (not isinstance(key, str) or not key):
         with under("key"):
-            raise InvalidValueError(f"a path such as train.plan, or {keys.TOP} for the top", key)
-    is_nested = key is not None and key != keys.TOP
+            raise InvalidValueError(
+                f"a path such as train.plan, or {nested_keys.TOP} for the top", key
+            )
+    is_nested = key is not None and key != nested_keys.TOP
     parsed = parse_or_decode(content, file)
     if isinstance(parsed, Document):
         if is_nested:
@@ -193,17 +219,17 @@ def _load_nested(
     roots: list[yaml_parser.YamlNode] = []
     try:
         roots = yaml_parser.compose_outer_file(text, file)
-        location = keys.find(roots, key, file)
+        location = nested_keys.find(roots, key, file)
     except ConfigError as error:
         hint = plan_search.key_hint(roots)
         root_is_plan = any(is_plan(plan_search.outline(root)) for root in roots)
         if root_is_plan or (detection.is_params_text(text) and not hint):
             problem = f"is itself a plan, and has no key {brief(key)}. Leave the key out"
             raise NotNestedError(problem, source=file) from None
-        if hint and isinstance(error, keys.MissingKeyError):
+        if hint and isinstance(error, nested_keys.MissingKeyError):
             error.problem += f". {hint}"
         raise
-    path = keys.format_key(location.segments)
+    path = nested_keys.format_key(location.segments)
     if tool is None and not plan_search.is_loadable(plan_search.outline(location.node)):
         hint = plan_search.key_hint(roots)
         if hint:

@@ -9,9 +9,9 @@ from typing import Any
 from lingsched import limits
 from lingsched._io import files
 from lingsched.config import tool_names
-from lingsched.config.tools import accounting, reading, recognition
-from lingsched.config.tools.source import Account, Source
-from lingsched.config.tools.tool import Tool
+from lingsched.config.tools.common import recognition, unread_keys
+from lingsched.config.tools.common.source import ReadReport, Source
+from lingsched.config.tools.common.tool import Tool
 from lingsched.errors import ConfigError, blaming, brief, is_within, join, under
 from lingsched.hyperparams import paths
 from lingsched.plan import Plan
@@ -51,9 +51,9 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
     sources = overrides.apply(plan, run_edits, {"": location})
     source = Source(edited.data, edited.assumptions)
     with under(document.key), blaming(edited.sources):
-        conversion = reading.read(tool, source, plan)
+        conversion = tool.read(source, plan)
     for edit in source_edits:
-        _check_override_was_used(edit, document, source.account, tool)
+        _check_override_was_used(edit, document, source.report, tool)
     with hint_on_key_prefix(document.key, plan_edits):
         sources = overrides.apply(plan, plan_edits, sources)
     return attach_origin(plan, sources, conversion=conversion)
@@ -65,7 +65,7 @@ def _select_tool(document: Document, name: str | None) -> Tool:
             raise ConfigError("Is not Lingvo's Params text. Leave out --from")
         if name is None:
             return recognition.identify(document.data, document.syntax)
-        return recognition.named(name)
+        return recognition.get_tool(name)
 
 
 def _override_script_variables(
@@ -176,17 +176,17 @@ def _find_include(name: str, config: str | None) -> str | None:
 
 
 def _check_override_was_used(
-    edit: Override, document: Document, account: Account, tool: Tool
+    edit: Override, document: Document, report: ReadReport, tool: Tool
 ) -> None:
     """Warns of an override that the reader ignored, or raises if the file lacks its key too."""
     segments = tuple(edit.path.split("."))
     removes_key = edit.value is None
-    if removes_key or edit.path in tool.includes or accounting.was_read(segments, account):
+    if removes_key or edit.path in tool.includes or unread_keys.was_read(segments, report):
         return
     if Source(document.data).has(edit.path):
         warnings.warn(f"{edit.source} changes nothing in the plan.", stacklevel=2)
         return
-    likely = accounting.likely_meant(segments, account.asked, similarity=0.6)
+    likely = unread_keys.closest_key(segments, report.looked_up, similarity=0.6)
     guess = "" if likely is None else f" Did you mean source.{likely}?"
     problem = f"is not in the file, and is not a {tool.name} key that affects this plan.{guess}"
     raise ConfigError(problem, edit.path, edit.source)

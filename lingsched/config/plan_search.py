@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lingsched.errors import ConfigError
-from lingsched.plan.file_format import keys, yaml_parser
+from lingsched.plan.file_format import nested_keys, yaml_parser
 from lingsched.plan.file_format.loading import is_plan
 from lingsched.plan.file_format.yaml_parser import YamlNode
 
@@ -41,20 +41,20 @@ def is_loadable(data: Any) -> bool:
 def is_from_known_tool(data: Any) -> bool:
     """Whether its keys show `data` to be some other tool's config, supported or not."""
     # Imported here so that loading a plan does not import the other tools' readers.
-    from lingsched.config.tools import recognition, tool
+    from lingsched.config.tools.common import recognition, tool
 
-    return isinstance(data, dict) and recognition.is_known(tool.keys_of(data))
+    return isinstance(data, dict) and recognition.is_known(tool.collect_keys(data))
 
 
 def _is_supported_config(data: dict[Any, Any]) -> bool:
     """Whether its keys show `data` to be the config of a tool that has a reader."""
-    from lingsched.config.tools import recognition, tool
+    from lingsched.config.tools.common import recognition, tool
 
-    names = tool.keys_of(data)
+    names = tool.collect_keys(data)
     # Keras serializes layers and initializers in the same form as its schedules.
     if "class_name" in names and "config.initial_learning_rate" not in names:
         return False
-    return bool(recognition.candidates(names))
+    return bool(recognition.matching_tools(names))
 
 
 def _search(root: Any, matches: Callable[[dict[Any, Any]], bool]) -> list[KeyPath]:
@@ -116,7 +116,7 @@ def outline(root: YamlNode) -> Any:
 def key_hint(roots: list[YamlNode]) -> str:
     """Returns a sentence with the keys of the plans inside a file, or "" if there are none."""
     found = [path for root in roots for path in find_plans(outline(root))]
-    shown = [keys.format_key(path) for path in found[:MAX_KEYS_SHOWN]]
+    shown = [nested_keys.format_key(path) for path in found[:MAX_KEYS_SHOWN]]
     if not shown:
         return ""
     option = f"--key {shlex.quote(shown[0])}, or key={shown[0]!r} in Python"

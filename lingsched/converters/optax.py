@@ -18,7 +18,7 @@ from lingsched.converters.tables import (
 from lingsched.converters.warmup import Warmup
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
+from lingsched.hyperparams.fields import FieldType
 from lingsched.schedule import checks
 
 OPTAX = ConverterTable("optax")
@@ -47,10 +47,10 @@ def from_optax(name: str, /, **kwargs: Any) -> Params:
 
 def _sorted_scales(value: Any) -> list[tuple[float, float]]:
     pairs = list(value.items()) if isinstance(value, Mapping) else value or []
-    return sorted(checking.conform(pairs, list[tuple[NonNegative, NonNegative]]))
+    return sorted(checking.coerce(pairs, list[tuple[NonNegative, NonNegative]]))
 
 
-_Scales = Annotated[Any, Kind("a mapping or pairs of boundaries and scales", _sorted_scales)]
+_Scales = Annotated[Any, FieldType("a mapping or pairs of boundaries and scales", _sorted_scales)]
 
 
 @OPTAX.register

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeAlias
 
 from lingsched.errors import ConfigError, InvalidValueError, brief, suggest, under
 from lingsched.hyperparams import checking
-from lingsched.hyperparams.fields import Kind
+from lingsched.hyperparams.fields import FieldType
 from lingsched.schedule import BaseSchedule
 
 Params: TypeAlias = BaseSchedule.Params
@@ -21,17 +21,17 @@ Converter: TypeAlias = Callable[..., Params]
 _MAX_EXACT_INT = 2**53
 
 
-def _number(kind: type, expected: str, is_valid: Callable[[float], bool]) -> Kind:
-    def conform(value: Any) -> Any:
-        number = checking.conform(value, kind, from_file=True)
+def _number(kind: type, expected: str, is_valid: Callable[[float], bool]) -> FieldType:
+    def coerce(value: Any) -> Any:
+        number = checking.coerce(value, kind, from_file=True)
         if not (math.isfinite(number) and is_valid(number)):
             raise InvalidValueError(expected, value)
         return number
 
-    return Kind(expected, conform)
+    return FieldType(expected, coerce)
 
 
-def int_range(low: int, high: int = _MAX_EXACT_INT) -> Kind:
+def int_range(low: int, high: int = _MAX_EXACT_INT) -> FieldType:
     """Returns the type of an integer from `low` to `high` inclusive, for use with `Annotated`."""
     return _number(int, f"a whole number from {low} to {high:,}", lambda x: low <= x <= high)
 
@@ -111,5 +111,5 @@ def bind_arguments(
         name = parameter.name
         with under(name):
             value = bound.arguments[name]
-            arguments[name] = checking.conform(value, parameter.annotation, from_file=True)
+            arguments[name] = checking.coerce(value, parameter.annotation, from_file=True)
     return arguments

@@ -46,7 +46,7 @@ def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
             "For a rate that drops when a metric stalls, write a plan with DevBased"
         )
     with under("scheduler_specific_kwargs"):
-        specific = checking.conform(
+        specific = checking.coerce(
             kwargs.pop("scheduler_specific_kwargs", None) or {}, dict[str, Any]
         )
     # `get_scheduler` accepts both lengths, even for a schedule that does not use them.

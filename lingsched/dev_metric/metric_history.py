@@ -12,14 +12,14 @@ from lingsched.dev_metric import records
 from lingsched.errors import ConfigError, InvalidValueError, under
 from lingsched.hyperparams import Params as AnyParams
 from lingsched.hyperparams import TypedParams, checking, field, tree
-from lingsched.hyperparams.fields import Kind
+from lingsched.hyperparams.fields import FieldType
 
 
 def _validate_path(value: object) -> str:
     """Returns `value` as a string, or raises if it is not valid in a file path."""
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
-    text: str = checking.conform(value, str)
+    text: str = checking.coerce(value, str)
     try:
         is_valid = b"\0" not in os.fsencode(text)
     except UnicodeEncodeError:
@@ -29,7 +29,7 @@ def _validate_path(value: object) -> str:
     return text
 
 
-_PathPart = Annotated[str, Kind("text", _validate_path)]
+_PathPart = Annotated[str, FieldType("text", _validate_path)]
 
 
 class MetricHistory:
@@ -61,7 +61,7 @@ class MetricHistory:
         jobname: _PathPart = field("eval_dev", doc="The job that evaluates.")
         metric: _PathPart = field("log_pplx", doc="The metric, and its tag in event files.")
         minimize: bool = field(True, doc="Whether lower is better.")
-        logdir: Annotated[Any, Kind("path", _validate_path)] = field(
+        logdir: Annotated[Any, FieldType("path", _validate_path)] = field(
             "", doc="The run's folder or URL. If empty, records stay within this process."
         )
         tfevent_file: bool = field(False, doc="Read the job's TensorBoard event files instead.")

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeVar
 from lingsched import limits
 from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, join, suggest, under
 from lingsched.hyperparams import literals, registry, tree
-from lingsched.hyperparams.budget import check_limit
-from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
 from lingsched.hyperparams.tree import Node
+from lingsched.limits import check_limit
 
 N = TypeVar("N", bound=Node)
 
@@ -53,7 +53,7 @@ def check_types(params: Node) -> None:
         is_unset = field.required and values[name] is None
         if field.hint is not None and not is_unset:
             with under(name):
-                values[name] = conform(values[name], field.hint)
+                values[name] = coerce(values[name], field.hint)
 
 
 def check_values(params: Node, names: Iterable[str] | None = None) -> None:
@@ -71,7 +71,7 @@ def check_values(params: Node, names: Iterable[str] | None = None) -> None:
             raise ConfigError(f"must be set. {field.doc}", name)
         field.check_bounds(value, name)
         for path, inner in _child_params(name, value):
-            if not inner._checked_when_built:
+            if not inner._validated_when_built:
                 with under(path):
                     check_values(inner)
 
@@ -88,7 +88,7 @@ def _child_params(path: str, value: Any) -> Iterator[tuple[str, Node]]:
             yield from _child_params(f"{path}[{index}]", item)
 
 
-def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
+def coerce(value: Any, hint: Any, *, from_file: bool = False) -> Any:
     """Converts `value` to the type `hint`, or raises a `ConfigError` that says what was expected.
 
     Args:
@@ -99,13 +99,13 @@ def conform(value: Any, hint: Any, *, from_file: bool = False) -> Any:
     if type(value).__name__ == "EagerTensor":
         value = value.numpy()
     value = tree.unwrap_array(value)
-    choices = options(hint)
+    choices = union_members(hint)
     if value is None and type(None) in choices:
         return None
     hint = _select_union_member(value, choices)
-    kind = kind_of(hint)
-    if kind is not None:
-        return kind.conform(value)
+    field_type = find_field_type(hint)
+    if field_type is not None:
+        return field_type.coerce(value)
     origin = typing.get_origin(hint)
     if origin is dict:
         return _convert_mapping(value, hint, from_file)
@@ -139,7 +139,7 @@ def _convert_mapping(value: Any, hint: Any, from_file: bool) -> dict[str, Any]:
     result = {}
     for key, item in value.items():
         with under(key):
-            result[key] = conform(item, item_hint(hint, key), from_file=from_file)
+            result[key] = coerce(item, item_hint(hint, key), from_file=from_file)
     return result
 
 
@@ -155,7 +155,7 @@ def _convert_sequence(value: Any, hint: Any, from_file: bool) -> list[Any] | tup
     result = []
     for index, item in enumerate(value):
         with under(f"[{index}]"):
-            result.append(conform(item, item_hint(hint, index), from_file=from_file))
+            result.append(coerce(item, item_hint(hint, index), from_file=from_file))
     return tuple(result) if is_tuple else result
 
 
@@ -166,7 +166,7 @@ def _convert_choice(value: Any, allowed: tuple[Any, ...], from_file: bool) -> An
     raise InvalidValueError(f"one of {', '.join(map(str, allowed))}", value)
 
 
-def read_number(text: str) -> int | float | None:
+def parse_number(text: str) -> int | float | None:
     """Parses a number, or returns None. A comma raises: it may mark decimals or thousands."""
     if _NUMBER_WITH_COMMA.fullmatch(text):
         raise InvalidValueError(
@@ -191,7 +191,7 @@ def _parse_bool(text: str) -> bool | None:
 def _convert_scalar(value: Any, expected: type, from_file: bool) -> Any:
     plain = value
     if from_file and isinstance(value, str) and expected is not str:
-        plain = _parse_bool(value) if expected is bool else read_number(value)
+        plain = _parse_bool(value) if expected is bool else parse_number(value)
     is_number = isinstance(plain, numbers.Real) and not isinstance(plain, bool)
     if is_number and isinstance(plain, int) and plain.bit_length() > _MAX_INT_BITS:
         raise InvalidValueError("a number that a float can hold", f"2^{plain.bit_length()}")
@@ -265,7 +265,7 @@ def convert_field(params: Node, name: str, value: Any) -> Any:
         return literals.decode(_build_nested_schedules(value), vars(params)[name])
     if value is None and field.required:
         return None
-    return conform(value, field.hint, from_file=True)
+    return coerce(value, field.hint, from_file=True)
 
 
 def _build_nested_schedules(value: Any) -> Any:

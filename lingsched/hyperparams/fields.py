@@ -121,37 +121,37 @@ def _parse_bounds(bounds: dict[str, float]) -> tuple[tuple[str, float], ...]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Kind:
+class FieldType:
     """`Annotated` metadata for a type that has its own validation.
 
     Attributes:
         name: The type's name in `lingsched list`.
-        conform: Converts a user's value to its canonical form, or raises a `ConfigError`.
+        coerce: Converts a user's value to its canonical form, or raises a `ConfigError`.
     """
 
     name: str
-    conform: Callable[[Any], Any]
+    coerce: Callable[[Any], Any]
 
 
-def options(hint: Any) -> tuple[Any, ...]:
+def union_members(hint: Any) -> tuple[Any, ...]:
     """Returns the members of a union, or the hint alone."""
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         return typing.get_args(hint)
     return (hint,)
 
 
-def kind_of(hint: Any) -> Kind | None:
-    """Returns the `Kind` that annotates a hint or a member of its union, if any."""
-    for option in options(hint):
+def find_field_type(hint: Any) -> FieldType | None:
+    """Returns the `FieldType` that annotates a hint or a member of its union, if any."""
+    for option in union_members(hint):
         for extra in getattr(option, "__metadata__", ()):
-            if isinstance(extra, Kind):
+            if isinstance(extra, FieldType):
                 return extra
     return None
 
 
 def item_hint(hint: Any, key: int | str) -> Any:
     """Returns the hint for one item of a list, tuple or dict, or None if none is declared."""
-    for option in options(hint):
+    for option in union_members(hint):
         container = typing.get_origin(option)
         arguments = typing.get_args(option)
         if container in (list, dict):
@@ -333,14 +333,14 @@ def as_dtype_name(value: object) -> str | None:
     return str(value) if isinstance(value, str) else dtype_name(value)
 
 
-def _one_of_dtypes(*names: str) -> Kind:
-    def conform(value: Any) -> DTypeName:
+def _one_of_dtypes(*names: str) -> FieldType:
+    def coerce(value: Any) -> DTypeName:
         name = as_dtype_name(value)
         if name not in names:
             raise InvalidValueError(f"{', '.join(names[:-1])} or {names[-1]}", value)
         return DTypeName(name)
 
-    return Kind("dtype", conform)
+    return FieldType("dtype", coerce)
 
 
 _FLOATS = ("float32", "float64", "float16", "bfloat16")

@@ -11,9 +11,9 @@ from typing import Any
 from lingsched import _moved, limits
 from lingsched.errors import InvalidValueError
 from lingsched.hyperparams import registry
-from lingsched.hyperparams.budget import check_depth, check_limit
 from lingsched.hyperparams.fields import DTypeName, dtype_name
 from lingsched.hyperparams.tree import Node, record_fields
+from lingsched.limits import check_depth, check_limit
 
 _SINGLE_QUOTED = r"'[^'\\]*(?:\\.[^'\\]*)*'"
 _DOUBLE_QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'

@@ -5,10 +5,10 @@ import re
 from typing import Any, NamedTuple
 
 from lingsched.errors import UnknownFieldError, brief, join
-from lingsched.hyperparams.budget import check_depth
 from lingsched.hyperparams.fields import item_hint
 from lingsched.hyperparams.literals import QUOTED
 from lingsched.hyperparams.tree import Node, is_named_params
+from lingsched.limits import check_depth
 
 _UNQUOTED = r"""[^\[\]'"][^\[\]]*"""
 INDEX = f"{QUOTED.pattern}|{_UNQUOTED}"

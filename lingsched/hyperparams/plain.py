@@ -29,7 +29,7 @@ def _default_values(params: Node) -> dict[str, Any]:
     return {name: field.default for name, field in params._fields.items()}
 
 
-def chosen_fields(params: Node) -> dict[str, Any]:
+def explicit_fields(params: Node) -> dict[str, Any]:
     """Returns `changed_fields`, plus the fields that were explicitly set to their default.
 
     Those matter when the class changes, since the new class may have other defaults. A field that

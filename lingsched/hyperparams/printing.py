@@ -7,7 +7,7 @@ from typing import Any
 
 from lingsched.errors import join
 from lingsched.hyperparams import literals, tree
-from lingsched.hyperparams.fields import DTypeName, as_dtype_name, kind_of
+from lingsched.hyperparams.fields import DTypeName, as_dtype_name, find_field_type
 from lingsched.hyperparams.plain import changed_fields
 from lingsched.hyperparams.tree import Node, entries, is_named_params, is_typed
 
@@ -35,8 +35,8 @@ def _normalize(value: Any, hint: Any) -> Any:
     """Converts a file path to a string, and a dtype to its unquoted name."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    kind = kind_of(hint)
-    if kind is not None and kind.name == "dtype" and as_dtype_name(value):
+    field_type = find_field_type(hint)
+    if field_type is not None and field_type.name == "dtype" and as_dtype_name(value):
         return DTypeName(as_dtype_name(value))
     return value
 

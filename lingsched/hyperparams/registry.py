@@ -48,7 +48,7 @@ def text_name(cls: type) -> str:
     return f"type/{public_module(cls)}/{cls.__name__}"
 
 
-def ours() -> dict[str, Any]:
+def builtin_schedules() -> dict[str, Any]:
     """Returns the built-in schedules, by their names in a config."""
     importlib.import_module(JAX_SCHEDULES)  # Its classes register as it is imported.
     return {
@@ -82,7 +82,7 @@ def lookup(class_name: object) -> Any:
     if cls is not None:
         return cls
     known = []
-    for name in ours():
+    for name in builtin_schedules():
         known += [name.replace("Schedule", ""), name]
     _, given = _split(str(class_name))
     fix = (

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from lingsched import limits
 from lingsched.errors import ConfigError, InvalidValueError, brief, reading, under
 from lingsched.hyperparams import checking, literals, paths, plain, registry, tree
-from lingsched.hyperparams.budget import check_limit
-from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, options
+from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, union_members
 from lingsched.hyperparams.paths import Key, Slot
 from lingsched.hyperparams.tree import Node
+from lingsched.limits import check_limit
 
 _KEY_AND_COLON = re.compile(
     rf"[ \t]*(?P<key>\w[\w.]*(?:\[(?:{paths.INDEX})\][\w.]*)*)[ \t]*:[ \t]*"
@@ -213,7 +213,7 @@ def _is_layer_field(holder: Any, key: Key) -> bool:
 
 def _params_type(hint: Any) -> type[Node] | None:
     """Returns the Params class that a hint allows, if any."""
-    for option in options(hint):
+    for option in union_members(hint):
         is_plain_class = typing.get_origin(option) is None and isinstance(option, type)
         if is_plain_class and issubclass(option, Node):
             return typing.cast(type[Node], option)
@@ -241,7 +241,7 @@ def _apply_class_line(slot: Slot, line: Line) -> None:
     if new.cls is old_class:
         return
     if isinstance(old, Node):
-        chosen = plain.chosen_fields(old)
+        chosen = plain.explicit_fields(old)
         new.Set(**{name: value for name, value in chosen.items() if name in new})
     slot.put(new)
 
@@ -313,7 +313,7 @@ def _parse_line_value(slot: Slot, line: Line, types: Mapping[str, str] | None) -
     value = literals.parse_value(text)
     if isinstance(slot.holder, Node):
         return checking.convert_field(slot.holder, slot.key, value)
-    return checking.conform(value, slot.hint, from_file=True)
+    return checking.coerce(value, slot.hint, from_file=True)
 
 
 def _parse_untyped(text: str, old: Any, override: str | None, *, strict: bool) -> Any:
@@ -341,7 +341,7 @@ def _parse_untyped(text: str, old: Any, override: str | None, *, strict: bool) -
         return None
     if type_name in _SCALAR_TYPES and (strict or isinstance(value, str)):
         scalar_type = _SCALAR_TYPES[type_name]
-        return scalar_type(checking.conform(value, scalar_type, from_file=True))
+        return scalar_type(checking.coerce(value, scalar_type, from_file=True))
     if type_name == "DType" and sys.modules.get("tensorflow"):
         return _tensorflow_dtype(value)
     if isinstance(value, str) and value.startswith("type/"):

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from lingsched import limits
 from lingsched.errors import UnknownFieldError, join
-from lingsched.hyperparams.budget import check_depth, check_limit
 from lingsched.hyperparams.fields import Field, dtype_name
+from lingsched.limits import check_depth, check_limit
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Node:
 
     _is_typed: ClassVar[bool] = False
     """Whether the fields are declared in the class, with their types."""
-    _checked_when_built: ClassVar[bool] = False
+    _validated_when_built: ClassVar[bool] = False
     """Whether the parent's validation skips these Params, because building them validates them."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from lingsched.errors import ConfigError, suggest
 from lingsched.hyperparams import TypedParams, checking, field
-from lingsched.hyperparams.fields import Kind
+from lingsched.hyperparams.fields import FieldType
 from lingsched.optim.patterns import Exclusion
 from lingsched.schedule import BaseSchedule, Constant
 
@@ -39,13 +39,13 @@ _LARS_ARGUMENT_NAMES = {"momentum": "beta", "epsilon": "eps"}
 
 def _parse_number_or_name(value: Any) -> Any:
     if not isinstance(value, str):
-        return checking.conform(value, float)
-    number = checking.read_number(value)
-    return value if number is None else checking.conform(number, float)
+        return checking.coerce(value, float)
+    number = checking.parse_number(value)
+    return value if number is None else checking.coerce(number, float)
 
 
 Name = Literal["sgd", "adam", "adamw", "adadelta", "rmsprop", "lars", "lamb", "muon"]
-Schedulable = Annotated[float | str, Kind("number or schedule's name", _parse_number_or_name)]
+Schedulable = Annotated[float | str, FieldType("number or schedule's name", _parse_number_or_name)]
 
 
 class Fields(TypedParams):

@@ -122,7 +122,7 @@ class Run:
         Raises:
             ConfigError: The text is not an amount, or the run lacks a field that its unit needs.
         """
-        checked = checking.conform(amount, Steps)
+        checked = checking.coerce(amount, Steps)
         return math.ceil(self.time_at(units.parse(checked)))
 
     def consumed(self, step: Fraction | int, unit: str) -> Fraction:

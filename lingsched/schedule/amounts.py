@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from lingsched import units
 from lingsched.errors import ConfigError, join, under
 from lingsched.hyperparams import InstantiableParams, tree
-from lingsched.hyperparams.fields import kind_of
+from lingsched.hyperparams.fields import find_field_type
 from lingsched.hyperparams.paths import Key, Slot
 from lingsched.run import Clock
 
@@ -28,7 +28,7 @@ def bare_fractions(params: tree.Node) -> dict[str, float]:
 def _walk_amounts(slot: Slot, path: str) -> Iterator[tuple[str, Slot]]:
     for inner_path, inner in _candidate_slots(slot, path):
         if isinstance(inner.value, str | float):
-            if kind_of(inner.hint) in (units.STEPS, units.PERIOD):
+            if find_field_type(inner.hint) in (units.STEPS, units.PERIOD):
                 yield inner_path, inner
         elif inner.hint is not None and not isinstance(inner.value, InstantiableParams):
             yield from _walk_amounts(inner, inner_path)
@@ -70,7 +70,7 @@ def convert_to_steps(params: tree.Node, clock: Clock, **origins: str) -> None:
     for path, slot in find(params).items():
         start = starts.get(path, clock)
         with under(path):
-            if kind_of(slot.hint) is units.PERIOD:
+            if find_field_type(slot.hint) is units.PERIOD:
                 slot.put(start.period(slot.value))
             else:
                 slot.put(start.steps(slot.value))

@@ -14,7 +14,7 @@ from lingsched.schedule.stateful import Stateful
 class Resolvable(TypedParams):
     """The hooks that `resolve` calls on a schedule's Params. Subclasses override them as needed."""
 
-    _checked_when_built = True
+    _validated_when_built = True
 
     def _Place(self, clock: Clock) -> None:
         """Converts the amounts to steps, in place. The schedule's own step 0 is at `clock`."""

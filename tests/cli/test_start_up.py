@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 import lingsched
 from lingsched import analysis
 from lingsched.config import tool_names
-from lingsched.config.tools import recognition
+from lingsched.config.tools.common import recognition
 from tests.support import CONFIGS, ROOT, python
 
 FRAMEWORKS = {"tensorflow", "keras", "jax", "optax", "torch", "matplotlib"}
@@ -102,4 +102,4 @@ def test_lazy_exports_are_listed_and_a_misspelled_one_is_refused():
 
 @pytest.mark.parametrize("name", tool_names.TOOLS)
 def test_each_tool_is_listed_under_its_own_name(name):
-    assert recognition.named(name).name == name
+    assert recognition.get_tool(name).name == name

@@ -136,4 +136,4 @@ def test_help_shows_each_field_with_its_default_and_bounds():
 
 def test_a_pickle_remembers_a_field_that_was_set_to_its_default():
     p = pickle.loads(pickle.dumps(schedule.Transformer.Params().Set(warmup_steps=4000)))
-    assert plain.chosen_fields(p) == {"warmup_steps": 4000}
+    assert plain.explicit_fields(p) == {"warmup_steps": 4000}

@@ -30,7 +30,7 @@ def assert_exact(index, steps, mode, dtype=None):
 
 
 def test_every_registered_schedule_has_a_case():
-    assert set(registry.ours()) == {case["cls"] for case in CASES} | {"Paced"}
+    assert set(registry.builtin_schedules()) == {case["cls"] for case in CASES} | {"Paced"}
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -8,7 +8,7 @@ import pytest
 
 from lingsched import ConfigError, Run, early_stop, schedule, units
 from lingsched.hyperparams import Params
-from lingsched.hyperparams.fields import item_hint, kind_of
+from lingsched.hyperparams.fields import find_field_type, item_hint
 from tests.cases import CASES, constant, cosine, line, spec
 from tests.support import ONE_MODE_EACH, assert_close, evaluate, params
 
@@ -39,7 +39,7 @@ def in_examples(value, hint):
         for name, item in value.IterParams():
             value.Set(**{name: in_examples(item, value._fields[name].hint)})
         return value
-    if kind_of(hint) not in (units.STEPS, units.PERIOD) or value is None:
+    if find_field_type(hint) not in (units.STEPS, units.PERIOD) or value is None:
         return value
     is_whole_count = value >= 0 and value % 1 == 0
     return f"{int(value) * 8} examples" if is_whole_count else value

@@ -48,7 +48,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule, backend.Trac
     def __init__(self, schedule: BaseSchedule, accumulate: int = 1) -> None:
         self.schedule = require_schedule(schedule)
         with under("accumulate"):
-            self.accumulate: int = checking.conform(accumulate, int)
+            self.accumulate: int = checking.coerce(accumulate, int)
             if self.accumulate < 1:
                 raise InvalidValueError("at least 1", accumulate)
         self._join_tensorflow_checkpoints()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
-from lingsched.config.config_file import ConfigFile
+from lingsched.config.loading import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.plan.groups import matches_every_path

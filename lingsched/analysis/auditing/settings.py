@@ -12,7 +12,7 @@ from lingsched import units
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
-from lingsched.hyperparams.fields import item_hint, kind_of, options
+from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
 from lingsched.run import Run
 
 _FACTORS = (1e-3, 1e-2, 0.1, 0.25, 0.5, 0.7, 0.9, 0.99, 1, 1.01, 1.1, 1.4, 2, 4, 10, 100, 1e3)
@@ -75,7 +75,7 @@ def find(value: Any, path: str, hint: Any = None) -> Iterator[Setting]:
 
 
 def _setting(value: Any, path: str, hint: Any) -> Setting | None:
-    types = options(hint)
+    types = union_members(hint)
     if bool in types:
         return Setting(path, choices=("false" if value else "true",))
     for each in types:
@@ -85,7 +85,7 @@ def _setting(value: Any, path: str, hint: Any) -> Setting | None:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     if is_number and not abs(value) < 2**62:
         return None
-    kind = kind_of(hint)
+    kind = find_field_type(hint)
     if kind in (units.STEPS, units.PERIOD):
         amount = units.parse(value or 0)
         whole = kind is units.STEPS and amount.unit == "steps" and amount.size % 1 == 0

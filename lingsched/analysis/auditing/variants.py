@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from lingsched.analysis.auditing import settings
 from lingsched.analysis.auditing.settings import Setting
-from lingsched.config.config_file import ConfigFile
+from lingsched.config.loading import ConfigFile
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan

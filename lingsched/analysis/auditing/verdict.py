@@ -11,7 +11,7 @@ from lingsched.analysis.auditing.diagnosis import diagnose
 from lingsched.analysis.auditing.faults import Fault
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.variants import Variants
-from lingsched.config.config_file import ConfigFile
+from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.notes import ABANDONED, PURGED

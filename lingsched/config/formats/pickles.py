@@ -10,7 +10,7 @@ from lingsched.config.detection import ZIP_MAGIC
 from lingsched.config.formats import unpickling
 from lingsched.config.formats.unpickling import Global, Instance
 from lingsched.errors import ConfigError, brief, reading
-from lingsched.hyperparams.budget import Budget, check_limit
+from lingsched.limits import Budget, check_limit
 from lingsched.plan.file_format import mappings
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable

@@ -9,9 +9,9 @@ from lingsched import limits
 from lingsched.config.formats.shell import values
 from lingsched.config.formats.shell.interpreter import Interpreter
 from lingsched.config.formats.shell.values import UNKNOWN, Code, Piece, Value
-from lingsched.config.tools import accounting, config_files
+from lingsched.config.tools.common import unread_keys
 from lingsched.hyperparams import literals
-from lingsched.hyperparams.budget import Budget, check_limit
+from lingsched.limits import Budget, check_limit
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable
 
@@ -110,7 +110,7 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
             assumptions[key] = flag.assumption
     assumed = list(dict.fromkeys(interpreter.assumptions))
     if hidden := _hidden_flag_sources(commands, interpreter):
-        assumed.append(f"no flag is added or changed by {accounting.listed(hidden)}")
+        assumed.append(f"no flag is added or changed by {unread_keys.format_list(hidden)}")
     if assumed:
         assumptions[""] = "; ".join(assumed)
     return Document(
@@ -127,7 +127,7 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
 def _training_commands(commands: list[_CommandFlags]) -> list[_CommandFlags]:
     """Returns the commands that have a learning-rate flag, or else the one with the most flags."""
     keys = {key for command in commands for key in command.by_key}
-    rate_keys = set(filter(accounting.may_bear_on_rate, keys))
+    rate_keys = set(filter(unread_keys.may_affect_lr, keys))
     found = [command for command in commands if not rate_keys.isdisjoint(command.by_key)]
     return found or [
         max(commands, key=lambda command: len(command.by_key), default=_CommandFlags())
@@ -189,7 +189,9 @@ def _parse_flags(words: list[Value]) -> _CommandFlags:
         flags.by_key.pop(key, None)
     if file := _find_config_file(words):
         cause = f"it is the file {values.to_text(file)[:80]}"
-        flags.by_key[config_files.KEY] = _Flag(config_files.KEY, values.mark_uncertain(file, cause))
+        flags.by_key[unread_keys.CONFIG_FILE_KEY] = _Flag(
+            unread_keys.CONFIG_FILE_KEY, values.mark_uncertain(file, cause)
+        )
     return flags
 
 
@@ -215,7 +217,7 @@ def _add_unknown(flags: _CommandFlags, word: Value, current: _Flag | None) -> No
     for piece in word:
         for name in _FLAG_IN_TEXT.findall(piece.derived_from):
             key = name.replace("-", "_")
-            if key in flags.by_key or accounting.may_bear_on_rate(key):
+            if key in flags.by_key or unread_keys.may_affect_lr(key):
                 flags.by_key[key] = _Flag(key, word)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lingsched.config.detection import TOML_ASSIGNMENT, TOML_HEADER
 from lingsched.errors import ConfigError, join
-from lingsched.hyperparams.budget import Budget, check_config_size, check_depth
+from lingsched.limits import Budget, check_config_size, check_depth
 from lingsched.plan.file_format import mappings
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable

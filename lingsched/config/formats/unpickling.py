@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from lingsched import limits
 from lingsched.errors import ConfigError
-from lingsched.hyperparams.budget import Budget
+from lingsched.limits import Budget
 
 _MAX_INT_BITS = 128
 _MAX_MEMO_INDEX = 2 * limits.VALUES

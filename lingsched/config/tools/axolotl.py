@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from lingsched import schedule
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import optimizers, run_length
 from lingsched.config.tools.transformers.arguments import KWARGS_KEY, TrainerReader
 from lingsched.config.tools.transformers.run_length import is_enabled, read_count
@@ -336,10 +336,10 @@ def _adamw_settings(source: Source, name: str) -> dict[str, Any]:
             raise source.error("optim_args", f"has {brief(argument)}, which is not converted")
         with under(source.path(f"optim_args.{argument}")):
             if argument == "betas":
-                pair = checking.conform(value, tuple[float, float], from_file=True)
+                pair = checking.coerce(value, tuple[float, float], from_file=True)
                 settings["beta1"], settings["beta2"] = pair
             else:
-                settings["epsilon"] = checking.conform(value, NonNegative, from_file=True)
+                settings["epsilon"] = checking.coerce(value, NonNegative, from_file=True)
 
     if name == "optimi_adamw":
         for field, default in _OPTIMI_DEFAULTS.items():
@@ -390,9 +390,9 @@ def _module_groups(source: Source, peak: float) -> list[dict[str, Any]]:
             if not entry.keys() >= {"modules", "lr"}:
                 raise ConfigError("must have modules and lr")
             with under("lr"):
-                rate = checking.conform(entry["lr"], NonNegative, from_file=True)
+                rate = checking.coerce(entry["lr"], NonNegative, from_file=True)
             with under("modules"):
-                modules = checking.conform(entry["modules"], list[str])
+                modules = checking.coerce(entry["modules"], list[str])
         scales |= dict.fromkeys(modules, parts.round_float(rate / peak))
     return [{"match": re.escape(module), "lr_scale": scale} for module, scale in scales.items()]
 

@@ -1,7 +1,7 @@
 """A schedule in the format of `keras.optimizers.schedules.serialize`."""
 
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters.keras import from_keras, require_builtin_class
 from lingsched.errors import under
 from lingsched.plan import Plan

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool, keys_of
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool, collect_keys
 from lingsched.config.tools.transformers import optimizers, run_length
 from lingsched.config.tools.transformers.arguments import TrainerReader
 from lingsched.config.tools.transformers.run_length import is_enabled
@@ -100,7 +100,7 @@ def _recognises(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    if not _is_v1(keys_of(source.peek())):
+    if not _is_v1(collect_keys(source.peek())):
         _Reader.read_rate(source, plan)
         return
     source.assume("the v1 trainer, whose rate is constant")
@@ -116,7 +116,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 
 
 def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
-    if not _is_v1(keys_of(source.peek())):
+    if not _is_v1(collect_keys(source.peek())):
         return _Reader.read_optimizer(source, plan)
     if source.has("optim_config"):
         raise source.error("optim_config", "names a plugin, which is not converted")

@@ -4,10 +4,9 @@ import inspect
 from typing import Any
 
 from lingsched import limits
-from lingsched.config.tools import accounting
-from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common import run_facts, unread_keys
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters.mead import table
 from lingsched.converters.tables import Count, NonNegative
 from lingsched.errors import under
@@ -40,7 +39,7 @@ def _recognises(keys: Keys) -> bool:
         # Other trainers use these names too. mead would ignore their schedule keys and give a
         # constant rate, so any such key rules mead out.
         names = {key.rpartition(".")[2] for key in keys}
-        return not any(accounting.may_bear_on_rate(name) for name in names - _SCHEDULER_KEYS)
+        return not any(unread_keys.may_affect_lr(name) for name in names - _SCHEDULER_KEYS)
     if "lr_scheduler_type" not in keys or "learning_rate" in keys:
         return False
     is_bare_section = keys <= _SCHEDULER_KEYS | _OPTIMIZER_KEYS
@@ -79,7 +78,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     for name in names:
         _report_defaults(train, name, arguments)
     for key in train.peek():
-        if accounting.may_bear_on_rate(str(key)) and key not in _SCHEDULER_KEYS and train.has(key):
+        if unread_keys.may_affect_lr(str(key)) and key not in _SCHEDULER_KEYS and train.has(key):
             source.assume(f"{train.path(key)} is ignored, as it is by mead")
 
 

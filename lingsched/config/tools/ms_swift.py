@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
 from lingsched.config.tools.transformers import run_length
 from lingsched.config.tools.transformers.arguments import TrainerReader

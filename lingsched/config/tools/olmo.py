@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from lingsched import schedule, units
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
 from lingsched.converters.tables import (
     NonNegative,
@@ -217,7 +217,7 @@ def _duration(source: Source, run: Run.Params, *, is_needed: bool) -> float | No
         if parsed is None and isinstance(value, str):
             expected = "steps, tokens as in 2e12T, or epochs as in 1ep"
             raise InvalidValueError(expected, value)
-        count: int = checking.conform(parsed["number"] if parsed else value, PositiveInt)
+        count: int = checking.coerce(parsed["number"] if parsed else value, PositiveInt)
     unit = parsed["unit"] if parsed else ""
     if unit == "T":
         return _to_steps(count, _tokens_per_step(source, run, "max_duration"))

@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
 from lingsched.converters.tables import (
     IntOrAuto,

@@ -1,8 +1,8 @@
 """A config for one of TRL's trainers, such as a recipe of the alignment handbook."""
 
 from lingsched.config.tools import axolotl, llama_factory, ms_swift
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
 from lingsched.config.tools.transformers.arguments import TrainerReader
 from lingsched.plan import Plan

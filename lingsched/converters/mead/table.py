@@ -52,7 +52,7 @@ def from_mead(**config: Any) -> Params:
     ramp: Any = MEAD.convert("warmup_linear", **select_arguments("warmup_linear", config))
     steps, peak = ramp.limit if ramp.cls is schedule.Linear else (0, ramp.value)
     with under("plateau_steps"):
-        plateau = checking.conform(config.get("plateau_steps", 0), Count)
+        plateau = checking.coerce(config.get("plateau_steps", 0), Count)
     if plateau:
         return parts.piecewise([steps + plateau], [ramp, rest])
     return Warmup(0.0, peak, steps).then(rest)

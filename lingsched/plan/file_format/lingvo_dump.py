@@ -155,7 +155,7 @@ class _Dump:
             return None
         with reading(self._by_key[key].source), under(key):
             value = literals.parse_value(self._text(key))
-            number: float | None = checking.conform(value, float | None, from_file=True)
+            number: float | None = checking.coerce(value, float | None, from_file=True)
         return number
 
     def _check_malformed_line(self, key: str) -> None:

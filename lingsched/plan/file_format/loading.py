@@ -42,7 +42,7 @@ def from_document(
         with under(document.key):
             raise document.deferred_errors[0]
     data = unresolved.drop_overridden(document.data, [edit.path for edit in edits])
-    unresolved_values = list(unresolved.gaps(data))
+    unresolved_values = list(unresolved.find_all(data))
     with under(document.key), blaming(document.sources):
         for item in unresolved_values:
             if isinstance(item.value, unresolved.Unreadable) or not allow_placeholders:
@@ -74,7 +74,7 @@ def _from_data(data: Any) -> Plan.Params:
     # An empty section counts as absent.
     fields = {key: value for key, value in data.items() if value is not None}
     with under("version"):
-        version = checking.conform(fields.pop("version", VERSION), int, from_file=True)
+        version = checking.coerce(fields.pop("version", VERSION), int, from_file=True)
         if version != VERSION:
             fix = "A newer lingsched wrote this file: upgrade" if version > VERSION else ""
             raise InvalidValueError(str(VERSION), version, fix)

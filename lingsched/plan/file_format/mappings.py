@@ -6,7 +6,7 @@ from typing import Any
 from lingsched import limits
 from lingsched.errors import ConfigError, under
 from lingsched.hyperparams import tree
-from lingsched.hyperparams.budget import Budget
+from lingsched.limits import Budget
 from lingsched.plan.file_format.unresolved import Unreadable
 
 

@@ -84,7 +84,7 @@ def _create_unset_sections(params: Params, path: str) -> None:
         with contextlib.suppress(ConfigError, AssertionError, LookupError):
             slot = paths.locate(params, path[: dot.start()])
             if slot.value is None and slot.hint is not None:
-                slot.put(checking.conform({}, slot.hint, from_file=True))
+                slot.put(checking.coerce({}, slot.hint, from_file=True))
 
 
 def _locate(params: Params, path: str) -> Slot:
@@ -112,7 +112,7 @@ def _convert(slot: Slot, value: Any) -> Any:
         raise ConfigError("cannot be changed here. Name a schedule, as in schedules.NAME.cls")
     if isinstance(slot.holder, Params):
         return checking.convert_field(slot.holder, slot.key, value)
-    return checking.conform(value, slot.hint, from_file=True)
+    return checking.coerce(value, slot.hint, from_file=True)
 
 
 def _change_class(slot: Slot, class_name: Any) -> Any:
@@ -120,7 +120,9 @@ def _change_class(slot: Slot, class_name: Any) -> Any:
 
     A field that the class lacks is an error, unless it was only set to its default.
     """
-    new = checking.conform({"cls": class_name}, slot.hint, from_file=True)
-    shared = {name: value for name, value in plain.chosen_fields(slot.value).items() if name in new}
+    new = checking.coerce({"cls": class_name}, slot.hint, from_file=True)
+    shared = {
+        name: value for name, value in plain.explicit_fields(slot.value).items() if name in new
+    }
     fields = plain.changed_fields(slot.value) | shared
-    return checking.conform({"cls": class_name, **fields}, slot.hint, from_file=True)
+    return checking.coerce({"cls": class_name, **fields}, slot.hint, from_file=True)

@@ -11,7 +11,7 @@ from typing import Any
 from lingsched._io import files
 from lingsched.errors import ConfigError, InvalidValueError
 from lingsched.hyperparams import checking, plain, tree
-from lingsched.hyperparams.budget import check_config_size
+from lingsched.limits import check_config_size
 from lingsched.plan import Plan
 from lingsched.plan.file_format import yaml_parser
 from lingsched.plan.file_format.loading import VERSION

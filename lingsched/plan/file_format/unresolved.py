@@ -49,21 +49,21 @@ class UnresolvedValue:
         return ConfigError(problem, self.path)
 
 
-def gaps(value: Any, path: str = "") -> Iterator[UnresolvedValue]:
+def find_all(value: Any, path: str = "") -> Iterator[UnresolvedValue]:
     """Yields each unresolved value in the plain data `value`, whose own path is `path`."""
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from gaps(item, join(path, str(name)))
+            yield from find_all(item, join(path, str(name)))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            yield from gaps(item, f"{path}[{index}]")
+            yield from find_all(item, f"{path}[{index}]")
     elif isinstance(value, Unreadable) or _is_placeholder(value):
         yield UnresolvedValue(path, value)
 
 
 def drop_overridden(data: Any, overridden: Iterable[str]) -> Any:
     """Returns `data` without the unresolved fields that an override of these paths will replace."""
-    fields = {_TRAILING_INDICES.sub("", item.path) for item in gaps(data)}
+    fields = {_TRAILING_INDICES.sub("", item.path) for item in find_all(data)}
     dropped = {field for path in overridden for field in fields if is_within(field, path)}
     return _drop_paths(data, "", dropped) if dropped else data
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from lingsched import limits
 from lingsched.errors import ConfigError, brief, join
 from lingsched.hyperparams import literals
-from lingsched.hyperparams.budget import Budget, check_config_size
+from lingsched.limits import Budget, check_config_size
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.unresolved import Unreadable
 

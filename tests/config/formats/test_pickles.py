@@ -127,7 +127,7 @@ def test_the_tool_is_detected_from_the_class(module, more, tool):
 def test_an_unknown_rate_argument_of_a_subclass_is_an_error(tmp_path):
     path = tmp_path / "training_args.bin"
     path.write_bytes(arguments("__main__", {"max_steps": 10, "min_lr_ratio": 0.1}))
-    with pytest.raises(ConfigError, match="min_lr_ratio may bear on the rate"):
+    with pytest.raises(ConfigError, match="min_lr_ratio may affect the learning rate"):
         lingsched.load(path)
 
 

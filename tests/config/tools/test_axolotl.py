@@ -54,7 +54,7 @@ def test_warmup_ratio_may_apply_to_the_epochs_despite_max_steps(more, epoch, war
     [
         ({"learning_rate": None}, "--set source.learning_rate="),
         ({"lr_scheduler": "rex"}, "lr_scheduler is rex"),
-        ({"lr_scheduler_type": "linear"}, "lr_scheduler_type may bear on the rate"),
+        ({"lr_scheduler_type": "linear"}, "lr_scheduler_type may affect the learning rate"),
         ({"warmup_steps": 0.1}, "For a fraction, use warmup_ratio"),
         ({"warmup_steps": 5, "warmup_ratio": 0.1}, "takes only one"),
         ({"relora_steps": 10}, "relora_steps is from an older axolotl"),

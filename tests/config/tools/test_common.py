@@ -6,7 +6,7 @@ import pytest
 
 import lingsched
 from lingsched import ConfigError
-from lingsched.config.tools import accounting
+from lingsched.config.tools.common import unread_keys
 from tests.config.tools.support import plan, rate
 from tests.support import public
 
@@ -54,12 +54,12 @@ def test_a_plan_with_a_typo_is_still_parsed_as_a_plan(write):
     "name", ["lr_decay", "minLR", "use_scheduler", "n_warmup", "LEARNING-RATE", "anneal_at", "blr"]
 )
 def test_key_names_that_may_affect_the_learning_rate(name):
-    assert accounting.may_bear_on_rate(name)
+    assert unread_keys.may_affect_lr(name)
 
 
 @pytest.mark.parametrize("name", ["weight_decay", "ema_decay", "lora_r", "lrelu", "recycle"])
 def test_key_names_that_do_not_affect_the_learning_rate(name):
-    assert not accounting.may_bear_on_rate(name)
+    assert not unread_keys.may_affect_lr(name)
 
 
 @pytest.mark.parametrize(

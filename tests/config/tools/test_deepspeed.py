@@ -8,7 +8,7 @@ import pytest
 
 import lingsched
 from lingsched.config.tools import deepspeed
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.common.source import Source
 from lingsched.errors import ConfigError
 from tests.config.tools import real_schedulers, support
 
@@ -167,7 +167,7 @@ def test_an_unsupported_setting_warns_and_the_rate_is_still_read(override, warni
         (config("WarmupDecayLR"), "--set source.scheduler.params.total_num_steps="),
         (config("LRRangeTest"), "--set run.length="),
         (config() | {"scheduler": "WarmupLR"}, "scheduler must be a section"),
-        (config() | {"lr_scale": 2}, "lr_scale may bear on the rate"),
+        (config() | {"lr_scale": 2}, "lr_scale may affect the learning rate"),
     ],
 )
 def test_refusals_name_the_key(data, message):

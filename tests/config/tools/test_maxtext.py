@@ -48,7 +48,7 @@ def test_the_nearest_ancestor_gives_each_key(tmp_path):
 
 def test_an_unknown_key_in_the_parent_is_refused_there(tmp_path):
     _write(tmp_path / "base.yml", BASE | {"lr_cycles": 3})
-    with pytest.raises(ConfigError, match=r"base.yml:13: base_config.lr_cycles may bear"):
+    with pytest.raises(ConfigError, match=r"base.yml:13: base_config.lr_cycles may affect"):
         lingsched.load(_write(tmp_path / "run.yml", CHILD))
 
 
@@ -70,7 +70,7 @@ def test_reports_the_defaults_of_a_missing_base_yml():
         (BASE | {"steps": -1}, "--set source.steps="),
         (BASE | {"lr_schedule_type": None}, "--set source.lr_schedule_type="),
         (BASE | {"lr_schedule_type": "wsd", "wsd_decay_steps_fraction": 0.9}, "more than 1"),
-        (BASE | {"cosine_learning_rate_final_fraction": 0.1}, "may bear on the rate"),
+        (BASE | {"cosine_learning_rate_final_fraction": 0.1}, "may affect the learning rate"),
         ({"base_config": "base.yml", "lr": 0.1}, "in no format"),
     ],
 )

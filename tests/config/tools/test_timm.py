@@ -133,7 +133,7 @@ def test_an_unsupported_setting_warns_and_the_rate_is_still_read(args):
         ({"sched": "step", "decay_epochs": 1e-9}, "decay_epochs gives more than"),
         ({"sched": "wsd", "decay_epochs": 9}, "fits after the warm-up"),
         ({"unscale_lr": False, "repeated_aug": True}, "DeiT's script"),
-        ({"auto_scale_lr": True}, "auto_scale_lr may bear on the rate"),
+        ({"auto_scale_lr": True}, "auto_scale_lr may affect the learning rate"),
     ],
 )
 def test_refusals_name_the_cause(args, message):

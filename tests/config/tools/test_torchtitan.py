@@ -72,8 +72,8 @@ def test_an_unsupported_optimizer_is_left_out(job):
     [
         ("total_steps = 50", r"job.toml:10: lr_scheduler.total_steps .* run.length=50"),
         ("decay_type = 'exp'", r"job.toml:10: lr_scheduler.decay_type must be"),
-        ("cycles = 2", r"job.toml:10: lr_scheduler.cycles may bear on the rate"),
-        ("lr_min = 0.1\nmin_lr_factor = 0.2", "min_lr_factor may bear on the rate"),
+        ("cycles = 2", r"job.toml:10: lr_scheduler.cycles may affect the learning rate"),
+        ("lr_min = 0.1\nmin_lr_factor = 0.2", "min_lr_factor may affect the learning rate"),
     ],
 )
 def test_refuses_by_name_and_line(job, line, message):

@@ -17,7 +17,7 @@ from lingsched.config.formats.shell.parser import (
 )
 from lingsched.config.formats.shell.values import UNKNOWN, Code, Value
 from lingsched.config.formats.shell.variables import ARGUMENTS, IDENTIFIER, Variables, export_flag
-from lingsched.hyperparams.budget import Budget
+from lingsched.limits import Budget
 
 _DECLARATION_BUILTINS = {"export", "declare", "typeset", "local", "readonly"}
 _ASSIGNING_BUILTINS = {"read", "readarray", "mapfile", "getopts", "let"}

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from lingsched.config.formats.shell.values import Code, Piece, Value, unknown
 from lingsched.errors import ConfigError, brief
-from lingsched.hyperparams.budget import Budget
+from lingsched.limits import Budget
 
 ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*)(?P<index>\[[^\]]*\])?(?P<append>\+?)=", re.ASCII)
 

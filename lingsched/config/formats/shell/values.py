@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
-from lingsched.hyperparams.budget import Budget
+from lingsched.limits import Budget
 
 UNKNOWN = "\ufffc"
 """A placeholder character for text that only running the script would reveal."""

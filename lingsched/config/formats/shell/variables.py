@@ -16,7 +16,7 @@ from lingsched.config.formats.shell.parser import (
 )
 from lingsched.config.formats.shell.values import WORD_BREAK, Piece, Value
 from lingsched.errors import ConfigError, brief
-from lingsched.hyperparams.budget import Budget, check_depth
+from lingsched.limits import Budget, check_depth
 
 ARGUMENTS = "@"
 """The variable that stores `$1`, `$2` and so on, as one array."""

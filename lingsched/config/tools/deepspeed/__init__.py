@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.source import Source, set_flag
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.deepspeed import schedulers
-from lingsched.config.tools.source import Source, set_flag
-from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import tables
 from lingsched.converters.tables import Count, NonNegative, Params
 from lingsched.converters.torch import TORCH
@@ -119,7 +119,7 @@ def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
     if auto.get(key) is None:
         raise section.missing(key, 'is "auto", which a trainer fills in')
     with under(section.path(key)):
-        return checking.conform(auto[key], hint, from_file=True)
+        return checking.coerce(auto[key], hint, from_file=True)
 
 
 def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.source import Source
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.megatron_lm import run_length, schedulers
 from lingsched.config.tools.megatron_lm.run_length import RunLength
 from lingsched.config.tools.megatron_lm.schedulers import ScheduleSpec
-from lingsched.config.tools.source import Source
-from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import parts
 from lingsched.converters.tables import NonNegative, Params, PositiveInt
 from lingsched.plan import Plan

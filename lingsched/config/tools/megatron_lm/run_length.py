@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import PositiveInt
 from lingsched.errors import brief, under
 from lingsched.run import Run

@@ -5,8 +5,8 @@ from fractions import Fraction
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from lingsched import schedule, units
+from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.megatron_lm.run_length import RunLength
-from lingsched.config.tools.source import Source
 from lingsched.converters import parts
 from lingsched.converters.tables import (
     NonNegative,

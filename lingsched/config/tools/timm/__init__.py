@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source, set_flag
+from lingsched.config.tools.common.source import Source, set_flag
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.timm import schedulers
-from lingsched.config.tools.tool import Keys, Tool
 from lingsched.converters import parts
 from lingsched.converters.tables import (
     Count,

@@ -1,6 +1,6 @@
 """The arguments of transformers' Trainer, as JSON or YAML."""
 
-from lingsched.config.tools.tool import Keys, Tool
+from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
 from lingsched.config.tools.transformers.arguments import TrainerReader
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.deepspeed import LR_KEY, TOTAL_STEPS_KEY
-from lingsched.config.tools.source import Source
 from lingsched.config.tools.transformers import deepspeed_section, keys, optimizers, run_length
 from lingsched.config.tools.transformers.run_length import is_enabled, read_count
 from lingsched.converters.tables import NonNegative, Params, UnitInterval
@@ -224,7 +224,7 @@ class TrainerReader:
                     value = json.loads(value)
                 except (ValueError, RecursionError):
                     raise InvalidValueError("a mapping", value) from None
-            kwargs = checking.conform({} if value in (None, "") else value, dict[str, Any])
+            kwargs = checking.coerce({} if value in (None, "") else value, dict[str, Any])
         for key in ("num_warmup_steps", "num_training_steps"):
             if key in kwargs:
                 raise source.error(f"{KWARGS_KEY}.{key}", "is set by the Trainer itself. Remove it")

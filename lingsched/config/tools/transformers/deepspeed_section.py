@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lingsched.config.tools import deepspeed
+from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.deepspeed import LR_KEY, TOTAL_STEPS_KEY
-from lingsched.config.tools.source import Source
 from lingsched.converters.tables import NonNegative, Params
 from lingsched.errors import brief
 from lingsched.hyperparams import checking
@@ -109,5 +109,5 @@ def _warn_of_conflicts(source: Source, config: Source) -> None:
 
 def _as_number(value: Any) -> float | None:
     if isinstance(value, str):
-        return checking.read_number(value)
+        return checking.parse_number(value)
     return value if isinstance(value, int | float) else None

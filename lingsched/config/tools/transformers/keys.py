@@ -1,6 +1,6 @@
 """The names of the Trainer's arguments, and which of them identify a config as the Trainer's."""
 
-from lingsched.config.tools.tool import Keys
+from lingsched.config.tools.common.tool import Keys
 
 # The fields of `Seq2SeqTrainingArguments`.
 _CURRENT_KEYS = """

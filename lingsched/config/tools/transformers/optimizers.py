@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from lingsched.config.tools import accounting
-from lingsched.config.tools.source import Source, set_flag
+from lingsched.config.tools.common import unread_keys
+from lingsched.config.tools.common.source import Source, set_flag
 from lingsched.converters.tables import NonNegative
 from lingsched.errors import InvalidValueError, brief, under
 from lingsched.hyperparams import checking
@@ -30,7 +30,7 @@ def refuse_internal_schedule(source: Source, key: str, name: str) -> None:
             f"scheduler's part alone, add {set_flag(source.path(key), 'adamw_torch')}",
         )
     for argument in parse_optim_args(source):
-        if accounting.may_bear_on_rate(argument):
+        if unread_keys.may_affect_lr(argument):
             raise source.error(
                 "optim_args",
                 f"has {argument}, which may affect the learning rate, and that is not converted. "
@@ -101,7 +101,7 @@ def _fields_from_optim_args(source: Source, **fields: str) -> dict[str, Any]:
     for name, value in parse_optim_args(source).items():
         if name in fields:
             with under(source.path(f"optim_args.{name}")):
-                given[fields[name]] = checking.conform(value, NonNegative, from_file=True)
+                given[fields[name]] = checking.coerce(value, NonNegative, from_file=True)
         elif name == "nesterov":
             given[name] = str(value).lower() in ("true", "1", "yes")
         elif name != "weight_decay":  # The Trainer's parameter groups override this one.

@@ -6,7 +6,7 @@ from typing import Any
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import Positive
 from lingsched.errors import ConfigError, brief, under
 from lingsched.hyperparams import checking

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lingsched.config.tools.source import Account, KeyPath, Source, set_flag
+from lingsched.config.tools.common.source import KeyPath, ReadReport, Source, set_flag
 from lingsched.errors import ConfigError, closest
+from lingsched.plan.file_format.loading import is_plan
 from lingsched.plan.file_format.unresolved import Unreadable
 
 CONFIG_FILE_KEY = "config"
@@ -35,10 +36,10 @@ _WORD_BREAK = re.compile(r"[^A-Za-z0-9]+|(?<=[a-z])(?=[A-Z])")
 _TYPO_SIMILARITY = 0.9
 
 
-def may_bear_on_rate(name: str) -> bool:
+def may_affect_lr(name: str) -> bool:
     """Whether the name of a key suggests that it changes the learning rate.
 
-    >>> [may_bear_on_rate(name) for name in ("min_lr", "decay_method", "weight_decay", "lora_r")]
+    >>> [may_affect_lr(name) for name in ("min_lr", "decay_method", "weight_decay", "lora_r")]
     [True, True, False, False]
     """
     words = _WORD_BREAK.sub(" ", name).lower()
@@ -47,37 +48,37 @@ def may_bear_on_rate(name: str) -> bool:
 
 def lr_related_keys(data: Any) -> list[str]:
     """Returns the paths of all keys in a config that may affect the learning rate."""
-    return [".".join(key) for key in _unread_keys(data, (), Account()) if _is_lr_related(key)]
+    return [".".join(key) for key in _unread_keys(data, (), ReadReport()) if _is_lr_related(key)]
 
 
-def listed(paths: list[str]) -> str:
+def format_list(paths: list[str]) -> str:
     """Formats the first few paths for a message."""
     more = len(paths) - _MAX_KEYS_SHOWN
     return ", ".join(paths[:_MAX_KEYS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def refuse_unread(data: Any, account: Account, schedule_keys: set[KeyPath], tool: str) -> None:
+def refuse_unread(data: Any, report: ReadReport, schedule_keys: set[KeyPath], tool: str) -> None:
     """Raises for an unread key that may affect the learning rate, or that looks like a typo.
 
     Args:
         data: The config.
-        account: What the reader looked up and ignored.
+        report: What the reader looked up and ignored.
         schedule_keys: The keys that the reader looked up for the learning rate and the run.
         tool: The name of the tool.
     """
-    unread = list(_unread_keys(data, (), account))
+    unread = list(_unread_keys(data, (), report))
     lr_related = [".".join(key) for key in unread if _is_lr_related(key)]
     if lr_related:
         first, *others = dict.fromkeys(path.partition("[")[0] for path in lr_related)
-        also = f" (nor {listed(others)})" if others else ""
+        also = f" (nor {format_list(others)})" if others else ""
         raise ConfigError(
-            f"may bear on the rate, and lingsched's reader for {tool} does not know "
+            f"may affect the learning rate, and lingsched's reader for {tool} does not know "
             f"it{also}. If it does not affect the rate, add {set_flag(first, 'null')}. "
             "If the file is from another tool, name the tool with --from",
             first,
         )
     for key in unread:
-        likely = likely_meant(key, schedule_keys)
+        likely = closest_key(key, schedule_keys)
         if likely is not None:
             path = ".".join(key)
             raise ConfigError(
@@ -102,49 +103,41 @@ def refuse_unread_config_file(source: Source) -> None:
         )
 
 
-def likely_meant(
-    key: KeyPath, asked: set[KeyPath], similarity: float = _TYPO_SIMILARITY
+def closest_key(
+    key: KeyPath, looked_up: set[KeyPath], similarity: float = _TYPO_SIMILARITY
 ) -> str | None:
-    """Returns the path of the most similar key in `asked` within the same section, or None."""
+    """Returns the path of the most similar key in `looked_up` within the same section, or None."""
     *section, name = key
-    siblings = sorted(other[-1] for other in asked if other and list(other[:-1]) == section)
+    siblings = sorted(other[-1] for other in looked_up if other and list(other[:-1]) == section)
     likely = closest(name, siblings, similarity)
     return None if likely is None else ".".join([*section, likely])
 
 
-def was_read(key: KeyPath, account: Account) -> bool:
+def was_read(key: KeyPath, report: ReadReport) -> bool:
     """Whether the reader has looked up this key, a section around it, or a key inside it."""
-    return any(key[: len(asked)] == asked[: len(key)] for asked in account.asked)
+    return any(key[: len(looked_up)] == looked_up[: len(key)] for looked_up in report.looked_up)
 
 
 def _is_lr_related(key: KeyPath) -> bool:
     top = key[0].partition("[")[0]
     if _OTHER_SCHEDULE_KEYS.fullmatch(top) and top not in _TRAINER_LENGTH_KEYS:
         return True
-    return any(may_bear_on_rate(name) for name in key)
+    return any(may_affect_lr(name) for name in key)
 
 
-def _is_plan(section: dict[str, Any]) -> bool:
-    """Whether the section is an embedded lingsched plan, which the tool itself ignores."""
-    schedules = section.get("schedules")
-    if not isinstance(schedules, dict):
-        return False
-    return any(isinstance(each, dict) and "cls" in each for each in schedules.values())
-
-
-def _unread_keys(value: Any, key: KeyPath, account: Account) -> Iterator[KeyPath]:
+def _unread_keys(value: Any, key: KeyPath, report: ReadReport) -> Iterator[KeyPath]:
     """Yields the non-empty leaves at or under `key` that were neither read nor ignored."""
     path = ".".join(key)
-    if key in account.asked or any(fnmatchcase(path, each) for each in account.ignored):
+    if key in report.looked_up or any(fnmatchcase(path, each) for each in report.ignored):
         return
     if isinstance(value, dict):
-        if key and _is_plan(value):
+        if key and is_plan(value):
             return
         for name, item in value.items():
-            yield from _unread_keys(item, (*key, str(name)), account)
+            yield from _unread_keys(item, (*key, str(name)), report)
     elif isinstance(value, list) and any(isinstance(item, dict) for item in value):
         *section, name = key
         for index, item in enumerate(value):
-            yield from _unread_keys(item, (*section, f"{name}[{index}]"), account)
+            yield from _unread_keys(item, (*section, f"{name}[{index}]"), report)
     elif value not in (None, "", []):
         yield key

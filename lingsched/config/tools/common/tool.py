@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from lingsched.config.tools import accounting
-from lingsched.config.tools.source import Source
+from lingsched.config.tools.common import unread_keys
+from lingsched.config.tools.common.source import Source
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking
 from lingsched.optim.section import Optimizer
@@ -52,19 +52,19 @@ class Tool:
         Raises:
             ConfigError: The learning rate cannot be determined. The path is the config's key.
         """
-        accounting.refuse_unread_config_file(source)
+        unread_keys.refuse_unread_config_file(source)
         self.read_rate(source, plan)
-        account = source.account
-        schedule_keys = set(account.asked)
+        report = source.report
+        schedule_keys = set(report.looked_up)
         self._set_optimizer(source, plan)
-        accounting.refuse_unread(source.peek(), account, schedule_keys, self.name)
-        for sentence in account.left_out:
+        unread_keys.refuse_unread(source.peek(), report, schedule_keys, self.name)
+        for sentence in report.left_out:
             warnings.warn(sentence, stacklevel=2)
         return Conversion(
             tool=self.name,
             checked_against=self.checked_against,
-            assumed=tuple(account.assumed),
-            left_out=tuple(account.left_out),
+            assumed=tuple(report.assumed),
+            left_out=tuple(report.left_out),
         )
 
     def _set_optimizer(self, source: Source, plan: Plan.Params) -> None:
@@ -72,7 +72,7 @@ class Tool:
         if self.read_optimizer is None:
             return
         schedules_before = dict(plan.schedules)
-        assumed_before = list(source.account.assumed)
+        assumed_before = list(source.report.assumed)
         try:
             section = self.read_optimizer(source, plan)
             if section is not None:
@@ -82,11 +82,11 @@ class Tool:
                 plan.optimizer = params
         except ConfigError as error:
             plan.schedules = schedules_before
-            source.account.assumed = assumed_before
+            source.report.assumed = assumed_before
             source.leave_out(f"The optimizer is left out: {error}")
 
 
-def keys_of(data: Mapping[Any, Any]) -> Keys:
+def collect_keys(data: Mapping[Any, Any]) -> Keys:
     """Returns the keys in a config's top two levels, which `Tool.recognises` takes."""
     keys = {str(name) for name in data}
     for name, value in data.items():

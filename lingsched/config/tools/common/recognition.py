@@ -4,8 +4,8 @@ import importlib
 from typing import Any
 
 from lingsched.config import tool_names
-from lingsched.config.tools import accounting
-from lingsched.config.tools.tool import Keys, Tool, keys_of
+from lingsched.config.tools.common import unread_keys
+from lingsched.config.tools.common.tool import Keys, Tool, collect_keys
 from lingsched.errors import ConfigError
 from lingsched.plan.file_format.document import Syntax
 
@@ -40,18 +40,18 @@ _SYNTAX_NAMES = {
 }
 
 
-def named(name: str) -> Tool:
+def get_tool(name: str) -> Tool:
     """Imports and returns the tool with this name from `tool_names.TOOLS`."""
     module = name.lower().replace("-", "_")
     tool: Tool = importlib.import_module(f"lingsched.config.tools.{module}").TOOL
     return tool
 
 
-def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
+def matching_tools(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
     """Returns the tools that recognise a config, omitting any that another match is built on."""
     if _unsupported_tool(keys) is not None:
         return []
-    tools = map(named, tool_names.TOOLS)
+    tools = map(get_tool, tool_names.TOOLS)
     found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognises(keys)]
     bases = {tool.built_on for tool in found}
     return [tool for tool in found if tool.name not in bases]
@@ -59,7 +59,7 @@ def candidates(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
 
 def is_known(keys: Keys) -> bool:
     """Whether a config belongs to any known tool, supported or not."""
-    return bool(candidates(keys)) or _unsupported_tool(keys) is not None
+    return bool(matching_tools(keys)) or _unsupported_tool(keys) is not None
 
 
 def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
@@ -68,7 +68,7 @@ def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
     Raises:
         ConfigError: No tool recognises it, or several do.
     """
-    found = candidates(keys_of(data), syntax)
+    found = matching_tools(collect_keys(data), syntax)
     if not found:
         raise _unrecognised_error(data, syntax)
     if len(found) > 1:
@@ -78,8 +78,8 @@ def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
 
 
 def _unrecognised_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
-    keys = keys_of(data)
-    yaml_tools = candidates(keys)
+    keys = collect_keys(data)
+    yaml_tools = matching_tools(keys)
     if yaml_tools:
         name = yaml_tools[0].name
         return ConfigError(
@@ -91,9 +91,9 @@ def _unrecognised_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
         problem = f"Seems to be a config of {other}, which lingsched does not read."
     else:
         problem = f"Is a {_SYNTAX_NAMES[syntax]} in no format that lingsched knows."
-        lr_keys = accounting.lr_related_keys(data)
+        lr_keys = unread_keys.lr_related_keys(data)
         if lr_keys:
-            problem += f" Its learning rate keys are {accounting.listed(lr_keys)}."
+            problem += f" Its learning rate keys are {unread_keys.format_list(lr_keys)}."
         else:
             problem += " None of its keys seems to set a learning rate."
     return ConfigError(

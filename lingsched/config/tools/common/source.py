@@ -22,17 +22,17 @@ def set_flag(path: str, value: str = "...") -> str:
 
 
 @dataclass
-class Account:
+class ReadReport:
     """What a reader has looked up, assumed and left out so far.
 
     Attributes:
-        asked: The keys that were looked up, whether or not the file has them.
+        looked_up: The keys that were looked up, whether or not the file has them.
         ignored: Glob patterns for the paths of keys that do not affect the learning rate.
         assumed: The defaults that were used, and other assumptions about what the file omits.
         left_out: The settings in the file that the plan does not express.
     """
 
-    asked: set[KeyPath] = field(default_factory=set)
+    looked_up: set[KeyPath] = field(default_factory=set)
     ignored: list[str] = field(default_factory=list)
     assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Source:
     >>> source = Source({"optimizer": {"lr": "3e-4"}})
     >>> source.get("optimizer.lr", float), source.get("warmup_steps", int, default=200)
     (0.0003, 200)
-    >>> source.account.assumed
+    >>> source.report.assumed
     ['warmup_steps: 200']
 
     Args:
@@ -60,7 +60,7 @@ class Source:
     def __init__(
         self, data: dict[str, Any], parser_assumptions: Mapping[str, str] | None = None
     ) -> None:
-        self.account = Account()
+        self.report = ReadReport()
         self._data = data
         self._parser_assumptions = parser_assumptions or {}
         self._prefix: KeyPath = ()
@@ -96,7 +96,7 @@ class Source:
         Reading a mapping or a list marks everything inside it as read.
         """
         self._require_sections(key)
-        self.account.asked.add(self._key_path(key))
+        self.report.looked_up.add(self._key_path(key))
         value = self.peek(key)
         if value is None:
             return None
@@ -105,7 +105,7 @@ class Source:
             if is_within(self.path(key), path):
                 self.assume(assumption)
         with under(self.path(key)):
-            return checking.conform(value, hint, from_file=True)
+            return checking.coerce(value, hint, from_file=True)
 
     def get(self, key: str, hint: Any, default: Any = _REQUIRED) -> Any:
         """Like `find`, but an absent key raises, or gets a `default`, which is reported."""
@@ -120,7 +120,7 @@ class Source:
 
     def ignore(self, *patterns: str) -> None:
         """Marks keys and their children as not affecting the learning rate. `*` is a wildcard."""
-        self.account.ignored += [self.path(pattern) for pattern in patterns]
+        self.report.ignored += [self.path(pattern) for pattern in patterns]
 
     def require_off(self, key: str, effect: str, *, off: Any = False) -> None:
         """Refuses a feature that a plan cannot express, unless the key is absent or equals `off`.
@@ -141,13 +141,13 @@ class Source:
 
     def assume(self, text: str) -> None:
         """Reports an assumption, as a short phrase such as `one device`."""
-        if text not in self.account.assumed:
-            self.account.assumed.append(text)
+        if text not in self.report.assumed:
+            self.report.assumed.append(text)
 
     def leave_out(self, sentence: str) -> None:
         """Warns of a setting that the plan does not express, such as a second learning rate."""
-        if sentence not in self.account.left_out:
-            self.account.left_out.append(sentence)
+        if sentence not in self.report.left_out:
+            self.report.left_out.append(sentence)
 
     def error(self, key: str, problem: str) -> ConfigError:
         """Returns an error whose message is the key's path followed by `problem`."""
@@ -177,6 +177,6 @@ class Source:
 
 def _refuse_unresolved(value: Any, path: str) -> None:
     """Raises if any part of the value at `path` is unresolved, such as a `${variable}`."""
-    gap = next(unresolved.gaps(value, path), None)
-    if gap is not None:
-        raise gap.error(override_prefix="source.")
+    found = next(unresolved.find_all(value, path), None)
+    if found is not None:
+        raise found.error(override_prefix="source.")
