@@ -12,11 +12,11 @@ from unittest import mock
 from docs.latex import with_formulas
 from lingsched import analysis
 from lingsched._io import files
-from lingsched.analysis import tracing
+from lingsched.analysis import downsampling
 from lingsched.analysis.catalogue import FieldInfo, ScheduleInfo, describe_fields
 from lingsched.curves import Curve
 from lingsched.hyperparams import registry
-from lingsched.plan.profiles import profile
+from lingsched.plan.sampling import CurveScan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
@@ -149,7 +149,7 @@ def _draw_gallery() -> None:
         length = schedule.run.total_steps
         if length is None:
             length = _length_to_draw(curve, example_steps)
-        steps, values = tracing.line(profile(curve, length))
+        steps, values = downsampling.line(CurveScan(curve, length))
         axes = figure.add_subplot(rows, _COLUMNS, number, xticks=[], yticks=[])
         axes.plot(steps, values, linewidth=1.3)
         axes.update_datalim([(0, 0)])  # With no ticks, the y-axis must include 0.

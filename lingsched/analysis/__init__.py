@@ -12,7 +12,7 @@ from lingsched.plan.lint import Finding, lint
 
 # Names that only some commands need are imported on first use, so that the others start sooner.
 # None may also be a submodule's name, since importing that submodule would shadow it.
-_ON_FIRST_USE = {
+_LAZY_IMPORTS = {
     "Audit": "lingsched.analysis.auditing",
     "audit": "lingsched.analysis.auditing",
     "Inference": "lingsched.analysis.inferring",
@@ -34,12 +34,12 @@ if TYPE_CHECKING:
 else:
     # Hidden from type checkers, which would otherwise accept any misspelt name.
     def __getattr__(name: str) -> object:
-        if name not in _ON_FIRST_USE:
+        if name not in _LAZY_IMPORTS:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(_ON_FIRST_USE[name]), name)
+        return getattr(importlib.import_module(_LAZY_IMPORTS[name]), name)
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_ON_FIRST_USE})
+        return sorted({*globals(), *_LAZY_IMPORTS})
 
 
 __all__ = [

@@ -242,7 +242,7 @@ def prepare_for_comparison(schedule: BaseSchedule) -> BaseSchedule:
 def comparison_steps(curve: Curve, total_steps: int | None) -> StepArray:
     """Returns sorted steps across the run, and at and on either side of every breakpoint."""
     return np.union1d(
-        sampling.sample(curve, sampling.horizon(curve, total_steps)),
+        sampling.sample_steps(curve, sampling.horizon(curve, total_steps)),
         sampling.steps_around(mark.step for mark in curve.breakpoints()),
     )
 

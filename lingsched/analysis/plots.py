@@ -13,7 +13,7 @@ import numpy as np
 
 from lingsched import units
 from lingsched._io import files
-from lingsched.analysis import tracing
+from lingsched.analysis import downsampling
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError, import_extra, reading
 from lingsched.logs import Log
@@ -113,7 +113,7 @@ def plot(
     panels = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     for name, axes in zip(names, panels, strict=True):
         # The scales come first, since downsampling depends on them.
-        style(axes, log_x=log_x, log_y=log_y)
+        apply_style(axes, log_x=log_x, log_y=log_y)
         lines = {}
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
             groups = groups_by_label[label].get(name, [])
@@ -146,7 +146,7 @@ def render(figure: Figure, file_format: str) -> bytes:
     return stream.getvalue()
 
 
-def format_of(path: files.PathLike) -> str:
+def format_from_suffix(path: files.PathLike) -> str:
     """Returns the format that a file's suffix names. Raises unless it is one of the `FORMATS`."""
     file_format = Path(path).suffix.lower().removeprefix(".")
     if file_format not in FORMATS:
@@ -220,7 +220,7 @@ def _draw_schedule(
 
 def _draw_curve(axes: Axes, scan: CurveScan, run: Run, unit: str, colour: str) -> Line2D:
     """Draws a line, and a band instead wherever the oscillations are too dense."""
-    steps, values, bands = tracing.line_and_bands(scan, log_x=axes.get_xscale() == "log")
+    steps, values, bands = downsampling.line_and_bands(scan, log_x=axes.get_xscale() == "log")
     [line] = axes.plot(_x_positions(steps, run, unit), values, color=colour)
     for band in bands:
         positions = _x_positions(band.steps, run, unit)
@@ -295,7 +295,7 @@ def _x_positions(steps: Iterable[float], run: Run, unit: str) -> list[float]:
     return [float(run.consumed(math.ceil(step), unit)) for step in steps]
 
 
-def style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
+def apply_style(axes: Axes, *, log_x: bool, log_y: bool) -> None:
     """Sets a panel's scales, and applies the style that all lingsched plots have."""
     if log_x:
         axes.set_xscale("log", nonpositive="mask")

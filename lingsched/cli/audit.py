@@ -38,22 +38,22 @@ def run(args: argparse.Namespace) -> ExitCode:
     else:
         config, overrides, log, remarks = args.config, [], args.log, []
     for remark in remarks:
-        output.remark(remark)
+        output.print_note(remark)
     [(params, file)] = inputs.load_with_files([config], args, [[*overrides, *args.set]])
     # If a metric history has no records, the audit infers the drops from the log, and reports that.
-    plan = inputs.build(params, report_empty_histories=False)
+    plan = inputs.instantiate(params, report_empty_histories=False)
     name, logs = inputs.load_logs(log, plan, args)
     columns = audit_columns(plan, name, logs, file)
 
     if args.format == "json":
         result = _to_json(columns)
         for remark in result["remarks"]:
-            output.remark(remark)
+            output.print_note(remark)
         output.print_json(result | {"remarks": result["remarks"] + remarks})
     else:
         _print_columns(name, columns)
     matches = all(column.audit.match for column in columns)
-    return ExitCode.OK if matches else ExitCode.FOUND_SOMETHING
+    return ExitCode.OK if matches else ExitCode.CHECK_FAILED
 
 
 def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
@@ -104,12 +104,12 @@ def _print_columns(name: str, columns: list[ColumnAudit]) -> None:
     }
     for remark in _unique_remarks(columns):
         if remark not in printed_with_results:
-            output.remark(remark)
+            output.print_note(remark)
     for column in columns:
         title = name if len(columns) == 1 else f"{column.column}, against {column.against}"
         _print_audit(title, column.audit)
         for sentence in _group_mismatches(column):
-            output.say(sentence, indent=2)
+            output.print_text(sentence, indent=2)
 
 
 def _print_audit(title: str, result: analysis.Audit) -> None:
@@ -119,18 +119,18 @@ def _print_audit(title: str, result: analysis.Audit) -> None:
     if result.rows == 1:
         extent = f"1 row, at step {coverage.first_step:,}"
     for sentence in result.mostly_abandoned():
-        output.say(f"{title}: {sentence}")
+        output.print_text(f"{title}: {sentence}")
     departure = result.departure
     if departure is None:
-        output.say(f"{title}: the log matches the plan ({extent})")
+        output.print_text(f"{title}: the log matches the plan ({extent})")
     else:
-        output.say(f"{title}: the log DEPARTS from the plan ({extent})")
+        output.print_text(f"{title}: the log DEPARTS from the plan ({extent})")
         values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
-        output.say(f"first at step {departure.step:,}: {values}", indent=2)
+        output.print_text(f"first at step {departure.step:,}: {values}", indent=2)
     for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
         heading = f"{finding['kind']} from step {finding['from_step']:,}"
-        output.say(f"{heading}: {finding['explanation']}", indent=2)
+        output.print_text(f"{heading}: {finding['explanation']}", indent=2)
     if len(result.findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()
     for sentence in [coverage.describe_extent(), *result.omissions()]:
-        output.say(sentence, indent=2)
+        output.print_text(sentence, indent=2)

@@ -52,7 +52,7 @@ def _flag(name: str) -> str:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     [params] = inputs.load_params([args.config], args)
-    old = inputs.build(params, keep_repeats=False, report_empty_histories=False)
+    old = inputs.instantiate(params, keep_nested=False, report_empty_histories=False)
     given = {name: vars(args)[name] for name in _ARGUMENTS if vars(args)[name] is not None}
     try:
         result = branch_plan(old, **given)
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     comment = output.escape(f"Branched from {Path(args.config).name}: {' '.join(flags)}")
     destination.write_config(result.new.params, args, inputs=[args.config], comments=[comment])
     for finding in result.new_findings():
-        output.remark(f"warning: {finding.field}: {finding.problem}. {finding.fix}")
+        output.print_note(f"warning: {finding.field}: {finding.problem}. {finding.fix}")
     if destination.is_stdout(args.output):
         return ExitCode.OK
     phases = {name: result.remaining_phases(name) for name in result.new}
@@ -79,11 +79,11 @@ def run(args: argparse.Namespace) -> ExitCode:
 
 def _print_summary(result: BranchResult, phases: dict[str, list[PhaseSummary]]) -> None:
     old_run, new_run = (plain.to_plain(plan.run.params) for plan in (result.old, result.new))
-    output.say(f"run.length: {old_run.get('length', '(unset)')} -> {new_run['length']}")
+    output.print_text(f"run.length: {old_run.get('length', '(unset)')} -> {new_run['length']}")
     if old_run.get("batch_size") != new_run.get("batch_size"):
-        output.say("run.batch_size: rewritten, with the same sizes before the branch")
+        output.print_text("run.batch_size: rewritten, with the same sizes before the branch")
     coverage = "at a sample of the steps" if result.sampled else "at every step"
     for name, remaining in phases.items():
         print()
-        output.say(f"{name}: the same values {coverage} up to {result.step:,}, and then")
+        output.print_text(f"{name}: the same values {coverage} up to {result.step:,}, and then")
         print_phases(remaining, result.new.run)

@@ -45,19 +45,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     loaded = inputs.load_params(args.configs, args)
-    names = inputs.with_keys(args.configs, args.key)
-    plans = {name: inputs.build(params) for name, params in zip(names, loaded, strict=True)}
+    names = inputs.append_keys(args.configs, args.key)
+    plans = {name: inputs.instantiate(params) for name, params in zip(names, loaded, strict=True)}
     findings = {}
     sampled = {path: sampled_schedules(plan) for path, plan in plans.items()}
     for path, plan in plans.items():
         if plan.total_steps is None:
-            output.remark(f"{path} has no run.length, so nothing is checked against the run's end")
+            output.print_note(
+                f"{path} has no run.length, so nothing is checked against the run's end"
+            )
         findings[path] = analysis.lint(plan)
         if args.format == "text":
-            output.say(path)
+            output.print_text(path)
             _print_findings(findings[path])
             if sampled[path]:
-                output.say("The run is long, so only a sample of the steps was checked.", indent=2)
+                output.print_text(
+                    "The run is long, so only a sample of the steps was checked.", indent=2
+                )
     # Importing the frameworks takes seconds. Show the findings first, even through a pipe.
     sys.stdout.flush()
 
@@ -71,7 +75,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     ok = all(_passes(report, strict=args.strict) for report in reports)
     if args.format == "json":
         output.print_json({"ok": ok, "configs": reports})
-    return ExitCode.OK if ok else ExitCode.FOUND_SOMETHING
+    return ExitCode.OK if ok else ExitCode.CHECK_FAILED
 
 
 def _compare_frameworks(plans: dict[str, Plan]) -> _Equalities:
@@ -96,7 +100,7 @@ def _print_skipped(equalities: _Equalities) -> None:
         for result in results.values():
             skipped.update(result.skipped)
     for backend, reason in skipped.items():
-        output.remark(f"could not compare {backend}: {reason}")
+        output.print_note(f"could not compare {backend}: {reason}")
 
 
 def _passes(report: _Report, *, strict: bool) -> bool:
@@ -110,35 +114,39 @@ def _passes(report: _Report, *, strict: bool) -> bool:
 
 def _print_findings(findings: list[analysis.Finding]) -> None:
     if not findings:
-        output.say("no mistakes found", indent=2)
+        output.print_text("no mistakes found", indent=2)
         return
     for finding in findings[:_MAX_FINDINGS_SHOWN]:
-        output.say(f"{finding.severity} [{finding.code}] at step {finding.step:,}", indent=2)
-        output.say(f"{finding.field}: {finding.problem}. {finding.fix}", indent=4)
+        output.print_text(f"{finding.severity} [{finding.code}] at step {finding.step:,}", indent=2)
+        output.print_text(f"{finding.field}: {finding.problem}. {finding.fix}", indent=4)
     if len(findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()
-    output.say(f"To allow a finding, add to the config: accept: [{findings[0].code}]", indent=2)
+    output.print_text(
+        f"To allow a finding, add to the config: accept: [{findings[0].code}]", indent=2
+    )
 
 
 def _print_equalities(equalities: _Equalities) -> None:
     for path, results in equalities.items():
         # The results of a single config continue below its findings.
         if len(equalities) > 1:
-            output.say(path)
+            output.print_text(path)
         for name, result in results.items():
             _print_equality(name, result)
 
 
 def _print_equality(name: str, result: analysis.Equality) -> None:
     if result.equal is None:
-        output.say(f"{name}: not compared, since no installed framework can run it", indent=2)
+        output.print_text(
+            f"{name}: not compared, since no installed framework can run it", indent=2
+        )
         return
     verdict = "equal" if result.equal else "DIFFERENT"
-    output.say(f"{name}: {verdict} in {', '.join(result.compared)}", indent=2)
+    output.print_text(f"{name}: {verdict} in {', '.join(result.compared)}", indent=2)
     worst = (
         f"worst difference {result.difference:.1e} (limit {TOLERANCE:.0e}) "
         f"at step {result.step:,} of {result.steps:,} compared"
     )
     if not result.equal:
         worst += ": " + ", ".join(f"{mode} {value:.9g}" for mode, value in result.between.items())
-    output.say(worst, indent=4)
+    output.print_text(worst, indent=4)

@@ -60,7 +60,7 @@ def write(data: bytes, target: str | None, *, inputs: Iterable[str]) -> None:
     refuse_to_overwrite(inputs, target)
     with files.replacing(target) as scratch:
         scratch.write_bytes(data)
-    output.remark(f"wrote {target}")
+    output.print_note(f"wrote {target}")
 
 
 def is_stdout(target: str | None) -> bool:

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     overrides = [args.set + args.set_a, args.set + args.set_b]
     loaded = inputs.load_params([args.a, args.b], args, overrides)
-    a, b = (inputs.build(params, keep_repeats=False) for params in loaded)
+    a, b = (inputs.instantiate(params, keep_nested=False) for params in loaded)
     until = None
     if args.until is not None:
         with under("--until"):
@@ -52,18 +52,18 @@ def run(args: argparse.Namespace) -> ExitCode:
         output.print_json(keys)
     else:
         _print_diff(result)
-    return ExitCode.OK if result.equal else ExitCode.FOUND_SOMETHING
+    return ExitCode.OK if result.equal else ExitCode.CHECK_FAILED
 
 
 def _print_diff(result: analysis.Diff) -> None:
     for path, (in_a, in_b) in result.fields.items():
-        output.say(f"{path}: {_format_field(path, in_a)} -> {_format_field(path, in_b)}")
+        output.print_text(f"{path}: {_format_field(path, in_a)} -> {_format_field(path, in_b)}")
     if result.fields:
         print()
     for name in result.only_in_a:
-        output.say(f"{name}: only in A")
+        output.print_text(f"{name}: only in A")
     for name in result.only_in_b:
-        output.say(f"{name}: only in B")
+        output.print_text(f"{name}: only in B")
     for name, curve in result.curves.items():
         _print_curve(name, curve)
     if result.optimizer is not None:
@@ -72,18 +72,18 @@ def _print_diff(result: analysis.Diff) -> None:
 
 def _print_optimizer(result: OptimizerDiff) -> None:
     for path, pattern in result.only_in_a.items():
-        output.say(f"{path}: only A has a group for {pattern}")
+        output.print_text(f"{path}: only A has a group for {pattern}")
     for path, pattern in result.only_in_b.items():
-        output.say(f"{path}: only B has a group for {pattern}")
+        output.print_text(f"{path}: only B has a group for {pattern}")
     if result.reordered:
-        output.say("optimizer.groups: in another order, so they may match other weights")
+        output.print_text("optimizer.groups: in another order, so they may match other weights")
     for name, curve in result.curves.items():
         if curve.first is not None:
             _print_curve(name, curve)
     if result.equal:
         steps = min(curve.steps for curve in result.curves.values())
         note = _sample_note(*result.curves.values())
-        output.say(f"optimizer: the same rates before step {steps:,}{note}")
+        output.print_text(f"optimizer: the same rates before step {steps:,}{note}")
 
 
 def _format_field(path: str, value: object) -> str:
@@ -97,12 +97,14 @@ def _format_field(path: str, value: object) -> str:
 
 def _print_curve(name: str, curve: CurveDiff) -> None:
     if curve.first is None or curve.largest is None:
-        output.say(f"{name}: the same values before step {curve.steps:,}{_sample_note(curve)}")
+        output.print_text(
+            f"{name}: the same values before step {curve.steps:,}{_sample_note(curve)}"
+        )
         return
-    output.say(f"{name}: DIFFERENT{_sample_note(curve)}")
-    output.say(f"first at {_format_gap(curve.first)}", indent=2)
+    output.print_text(f"{name}: DIFFERENT{_sample_note(curve)}")
+    output.print_text(f"first at {_format_gap(curve.first)}", indent=2)
     size = abs(curve.largest.a - curve.largest.b)
-    output.say(f"largest gap {size:.4g} at {_format_gap(curve.largest)}", indent=2)
+    output.print_text(f"largest gap {size:.4g} at {_format_gap(curve.largest)}", indent=2)
 
 
 def _sample_note(*curves: CurveDiff) -> str:

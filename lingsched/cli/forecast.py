@@ -39,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    file_format = None if args.output is None else plots.format_of(args.output)
+    file_format = None if args.output is None else plots.format_from_suffix(args.output)
     count = len(args.configs)
     paths = [*args.configs, *(config for config, _ in args.runs)]
     logs = [log for _, log in args.runs]
     loaded = inputs.load_params(paths, args, [args.set] * count + [[]] * len(args.runs))
-    plans = [inputs.build(params, keep_repeats=False) for params in loaded]
-    names = inputs.with_keys(paths, args.key)[:count]
+    plans = [inputs.instantiate(params, keep_nested=False) for params in loaded]
+    names = inputs.append_keys(paths, args.key)[:count]
     if len(set(names)) < count:
         raise ConfigError("are not all different. Give each once", "the configs")
     candidates = dict(zip(names, plans[:count], strict=True))
@@ -60,11 +60,11 @@ def run(args: argparse.Namespace) -> ExitCode:
     )
     for measured in forecaster.runs:
         for remark in measured.remarks:
-            output.remark(f"{measured.log}: {remark}")
+            output.print_note(f"{measured.log}: {remark}")
     outcomes = forecaster.compare(candidates, force=args.force)
     for outcome in outcomes:
         for problem in outcome.warnings:
-            output.remark(f"warning: {outcome.name}: {problem}")
+            output.print_note(f"warning: {outcome.name}: {problem}")
     if args.format == "json":
         output.print_json(_to_json(forecaster, outcomes))
     else:
@@ -100,7 +100,7 @@ def _to_json(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) 
 def _print_table(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcome]) -> None:
     for run in forecaster.runs:
         extent = f"{len(run.steps)} points from step {run.steps[0]:,} to {run.steps[-1]:,}"
-        output.say(f"fitted to {run.column} of {run.log} ({extent})")
+        output.print_text(f"fitted to {run.column} of {run.log} ({extent})")
     print()
     rows = [
         (
@@ -113,13 +113,13 @@ def _print_table(forecaster: forecast.Forecaster, outcomes: list[forecast.Outcom
         for index, outcome in enumerate(outcomes)
     ]
     headers = ["rank", "final loss", "gap", "steps", "config"]
-    output.table(rows, align=["left", "right", "right", "right", "left"], headers=headers)
+    output.print_table(rows, align=["left", "right", "right", "right", "left"], headers=headers)
     if any(outcome.ties for outcome in outcomes):
         print()
-        output.say(f"A tie is a gap of under {TIE} to another, which is too small to call.")
+        output.print_text(f"A tie is a gap of under {TIE} to another, which is too small to call.")
     for problem in forecaster.overruled:
-        output.say(f"FORCED: {problem}.")
+        output.print_text(f"FORCED: {problem}.")
     for outcome in outcomes:
         for problem in outcome.overruled:
             if problem not in forecaster.overruled:
-                output.say(f"FORCED: {outcome.name}: {problem}.")
+                output.print_text(f"FORCED: {outcome.name}: {problem}.")

@@ -40,12 +40,12 @@ def run(args: argparse.Namespace) -> ExitCode:
         result = analysis.inference(log, known_run, schedule=name)
     if result.departure is not None:
         for remark in log.remarks:
-            output.remark(remark)
-        _print_mismatch(result, as_json=args.format == "json")
-        return ExitCode.FOUND_SOMETHING
+            output.print_note(remark)
+        _print_miss(result, as_json=args.format == "json")
+        return ExitCode.CHECK_FAILED
 
     for remark in (*result.remarks, *result.left_open):
-        output.remark(remark)
+        output.print_note(remark)
     comments = textwrap.wrap(
         " ".join(result.left_open), destination.COMMENT_WIDTH, break_on_hyphens=False
     )
@@ -82,7 +82,7 @@ def _print_mismatch(result: analysis.Inference, *, as_json: bool) -> None:
         best = saving.to_dict(result.params)
         output.print_json({"match": False, "departure": departure, "best": best})
         for sentence in result.left_open:
-            output.remark(sentence)
+            output.print_note(sentence)
         return
     # Printed as comments, so that the output is still valid YAML.
     comments = [
@@ -92,4 +92,4 @@ def _print_mismatch(result: analysis.Inference, *, as_json: bool) -> None:
         *textwrap.wrap(" ".join(result.left_open), destination.COMMENT_WIDTH),
     ]
     print(saving.to_text(result.params, comments=comments), end="")
-    output.remark(f"no short plan fits: the best departs at step {departure.step:,}")
+    output.print_note(f"no short plan fits: the best departs at step {departure.step:,}")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def load_plan(path: str, args: argparse.Namespace) -> Plan:
     """Loads and instantiates the plan of a command that takes one config."""
     [params] = load_params([path], args)
-    return build(params)
+    return instantiate(params)
 
 
 def load_params(
@@ -63,12 +63,12 @@ def load_with_files(
             raise
         conversion = params._origin.conversion
         if conversion is not None:
-            output.remark(f"{path}: {describe_source(conversion)}")
+            output.print_note(f"{path}: {describe_source(conversion)}")
             if conversion.assumed:
-                output.remark(f"{path}: assumed {'; '.join(conversion.assumed)}")
+                output.print_note(f"{path}: assumed {'; '.join(conversion.assumed)}")
         loaded.append((params, file))
     for path in top_level_plans:
-        output.remark(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
+        output.print_note(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
     return loaded
 
 
@@ -89,7 +89,7 @@ def describe_source(conversion: Conversion) -> str:
     return f"read as a config of {conversion.tool}, by the rules of {conversion.checked_against}"
 
 
-def with_keys(names: list[str], keys: list[str]) -> list[str]:
+def append_keys(names: list[str], keys: list[str]) -> list[str]:
     """Appends its key to the name of each config that is given more than once."""
     if len(keys) < 2:
         return names
@@ -99,17 +99,17 @@ def with_keys(names: list[str], keys: list[str]) -> list[str]:
     ]
 
 
-def build(
-    params: Plan.Params, *, keep_repeats: bool = True, report_empty_histories: bool = True
+def instantiate(
+    params: Plan.Params, *, keep_nested: bool = True, report_empty_histories: bool = True
 ) -> Plan:
     """Instantiates a plan, and checks that its metric histories can be read.
 
     Args:
         params: A result of `load_params`.
-        keep_repeats: Whether to keep the schedules that `drop_nested_schedules` drops.
+        keep_nested: Whether to keep the schedules that `drop_nested_schedules` drops.
         report_empty_histories: Whether to report each metric history that has no records.
     """
-    if not keep_repeats:
+    if not keep_nested:
         params = drop_nested_schedules(params)
     plan = params.Instantiate()
     # By file, since several schedules may follow one history.
@@ -126,7 +126,7 @@ def build(
         is_empty = records is None or not records.steps
         if is_empty and report_empty_histories:
             location = file if history.params.logdir else "a history with no logdir"
-            output.remark(f"there are no records in {location}, so its factor stays 1")
+            output.print_note(f"there are no records in {location}, so its factor stays 1")
     return plan
 
 

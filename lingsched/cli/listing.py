@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> ExitCode:
         return ExitCode.OK
     for info in schedules:
         print(info.name)
-        output.say(info.summary, indent=4)
+        output.print_text(info.summary, indent=4)
         if args.name:
             _print_details(info)
     return ExitCode.OK
@@ -40,8 +40,8 @@ def _print_details(info: ScheduleInfo) -> None:
             print(textwrap.indent(textwrap.fill(paragraph, output.WIDTH - len(margin)), margin))
     print()
     for field in info.fields:
-        output.say(f"{field.name} ({_format_field_info(field)})", indent=2)
-        output.say(field.doc, indent=6)
+        output.print_text(f"{field.name} ({_format_field_info(field)})", indent=2)
+        output.print_text(field.doc, indent=6)
     print()
     print(textwrap.indent(info.example, "  "))
 

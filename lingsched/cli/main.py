@@ -72,10 +72,12 @@ def _run_and_report(argv: Sequence[str]) -> ExitCode:
     try:
         return _run(argv)
     except (ConfigError, MissingExtraError, streams.StdoutError) as error:
-        output.remark(f"error: {error}")
+        output.print_note(f"error: {error}")
         return ExitCode.BAD_INPUT
     except MemoryError:
-        output.remark("error: the input does not fit in memory. Shorten it, or ask for fewer steps")
+        output.print_note(
+            "error: the input does not fit in memory. Shorten it, or ask for fewer steps"
+        )
         return ExitCode.BAD_INPUT
     except KeyboardInterrupt:
         return ExitCode.INTERRUPTED
@@ -101,4 +103,4 @@ def _run(argv: Sequence[str]) -> ExitCode:
 
 def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
     """Prints a warning without its source file and line, which mean nothing to a CLI user."""
-    output.remark(f"warning: {message}")
+    output.print_note(f"warning: {message}")

@@ -22,7 +22,7 @@ class ExitCode(enum.IntEnum):
     """How a command ended."""
 
     OK = 0
-    FOUND_SOMETHING = 1
+    CHECK_FAILED = 1
     BAD_INPUT = 2
     INTERRUPTED = 130  # What a shell reports for Ctrl-C.
 
@@ -36,7 +36,7 @@ def _escape_char(char: str) -> str:
     return char.encode("unicode_escape").decode()
 
 
-def say(text: str, indent: int = 0) -> None:
+def print_text(text: str, indent: int = 0) -> None:
     """Prints a paragraph of the result, indented by that many spaces."""
     margin = " " * indent
     # Keep `--set` on one line with its value, so that both can be copied. `escape` leaves no NUL.
@@ -53,10 +53,10 @@ def say(text: str, indent: int = 0) -> None:
 
 def print_truncation_notice() -> None:
     """Prints the last line of a truncated list."""
-    say("... --format json lists more", indent=2)
+    print_text("... --format json lists more", indent=2)
 
 
-def remark(text: str) -> None:
+def print_note(text: str) -> None:
     """Prints a message on stderr, apart from the results."""
     print(f"lingsched: {escape(text)}", file=sys.stderr)
 
@@ -88,7 +88,7 @@ def progress(task: str) -> Iterator[Callable[[float], None]]:
             yield show
 
 
-def table(
+def print_table(
     rows: Iterable[Sequence[object]], align: Sequence[Alignment], headers: Sequence[str] = ()
 ) -> None:
     """Prints rows in columns. The last column wraps, to keep the table within `WIDTH`."""

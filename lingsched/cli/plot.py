@@ -40,19 +40,19 @@ def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     file_format = _choose_format(args.output, args.format)
     loaded = inputs.load_params(args.configs, args)
-    plans = [inputs.build(params, keep_repeats=False) for params in loaded]
+    plans = [inputs.instantiate(params, keep_nested=False) for params in loaded]
     logs = {}
     if args.overlay:
         name, [log, *others] = inputs.load_logs(args.overlay, plans[0], args)
         logs[name] = log
         for remark in log.remarks:
-            output.remark(remark)
+            output.print_note(remark)
         for reason, count in log.left_out.items():
-            output.remark(f"{count:,} row(s) are not drawn: {reason}")
+            output.print_note(f"{count:,} row(s) are not drawn: {reason}")
         if others:
             rest = ", ".join(other.column for other in others)
-            output.remark(f"drew {log.column}. For another, give --rate-column: {rest}")
-    labels = inputs.with_keys(_legend_labels(args.configs), args.key)
+            output.print_note(f"drew {log.column}. For another, give --rate-column: {rest}")
+    labels = inputs.append_keys(_legend_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))
     figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
     input_files = [*args.configs, args.overlay] if args.overlay else args.configs

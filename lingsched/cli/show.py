@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from lingsched import analysis, units
-from lingsched.analysis import tracing
+from lingsched.analysis import downsampling
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import Alignment, ExitCode
 from lingsched.hyperparams import registry
@@ -57,12 +57,14 @@ def run(args: argparse.Namespace) -> ExitCode:
         output.print_json(result)
         return ExitCode.OK
     if plan.total_steps is None:
-        output.remark("the run has no length, so one is chosen; give it with --set run.length=N")
+        output.print_note(
+            "the run has no length, so one is chosen; give it with --set run.length=N"
+        )
     for index, (name, summary) in enumerate(summaries.items()):
         schedule = plan[name]
         if index > 0:
             print()
-        output.say(f"{name}: {registry.config_name(type(schedule))}")
+        output.print_text(f"{name}: {registry.config_name(type(schedule))}")
         print()
         print(drawings[name])
         print()
@@ -77,8 +79,8 @@ def run(args: argparse.Namespace) -> ExitCode:
 def _print_optimizer(optimizer: analysis.OptimizerOutline) -> None:
     for table in format_outline(optimizer):
         print()
-        output.say(table.title)
-        output.table(table.rows.items(), align=["left", "left"])
+        output.print_text(table.title)
+        output.print_table(table.rows.items(), align=["left", "left"])
 
 
 def _print_main_values(summary: analysis.Landmarks) -> None:
@@ -88,9 +90,11 @@ def _print_main_values(summary: analysis.Landmarks) -> None:
         ("last", f"{summary.last:.6g}", f"at step {summary.steps - 1:,}"),
         ("mean", f"{summary.mean:.4g}", ""),
     ]
-    output.table(rows, align=["left", "left", "left"])
+    output.print_table(rows, align=["left", "left", "left"])
     if summary.sampled:
-        output.say("The drawing, the peak and the mean come from a sample of the steps.", indent=2)
+        output.print_text(
+            "The drawing, the peak and the mean come from a sample of the steps.", indent=2
+        )
 
 
 def print_phases(phases: list[PhaseSummary], run: Run) -> None:
@@ -107,7 +111,7 @@ def print_phases(phases: list[PhaseSummary], run: Run) -> None:
             row.append(units.short(float(run.consumed(phase.stop, unit))))
         row += [_format_trend(phase), _format_end_field(phase)]
         rows.append(row)
-    output.table(rows, align=list(columns.values()), headers=list(columns))
+    output.print_table(rows, align=list(columns.values()), headers=list(columns))
     if len(phases) > _MAX_PHASES_SHOWN:
         output.print_truncation_notice()
 
@@ -141,7 +145,7 @@ def _draw(scan: CurveScan) -> str:
     last_step = scan.length - 1
     # A step is rounded to the nearest dot, so each column of dots begins half a dot early.
     edges = (np.arange(_DOTS_ACROSS) - 0.5) * last_step / (_DOTS_ACROSS - 1)
-    kept = tracing.column_extremes(scan, edges)
+    kept = downsampling.column_extremes(scan, edges)
     steps = scan.steps[kept]
     values = scan.values[kept]
     finite = values[np.isfinite(values)]

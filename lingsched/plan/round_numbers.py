@@ -2,22 +2,22 @@
 
 import math
 
-MOST_DIGITS = 15
+MAX_DIGITS = 15
 """Any decimal with this many significant digits survives a round trip through float64."""
 
 
-def digits(value: float) -> int:
+def count_digits(value: float) -> int:
     """Returns the number of significant digits, without trailing zeros."""
-    mantissa, _, _ = f"{abs(value):.{MOST_DIGITS - 1}e}".partition("e")
+    mantissa, _, _ = f"{abs(value):.{MAX_DIGITS - 1}e}".partition("e")
     return len(mantissa.replace(".", "").rstrip("0"))
 
 
-def nearest(value: float, count: int) -> float:
+def round_to_digits(value: float, count: int) -> float:
     """Rounds to `count` significant digits."""
     return float(f"{value:.{count}g}")
 
 
-def neighbours(value: float, count: int, *, whole: bool = False) -> list[float]:
+def round_both_ways(value: float, count: int, *, whole: bool = False) -> list[float]:
     """Rounds down and up to `count` significant digits, and returns the nearer result first.
 
     With `whole`, both results are integers.

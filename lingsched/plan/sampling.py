@@ -238,7 +238,7 @@ def _nan_to_lowest(values: Values) -> Values:
     return np.asarray(np.fmax(values, -np.inf))
 
 
-def sample(curve: Curve, last: int, count: int = 1000) -> StepArray:
+def sample_steps(curve: Curve, last: int, count: int = 1000) -> StepArray:
     """Returns the steps of a small `Sample` from 0 to `last`, for work that is slow per step.
 
     It has every step if `last` is at most four times `count`.

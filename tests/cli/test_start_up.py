@@ -91,7 +91,7 @@ def test_importing_the_package_imports_no_readers():
 
 def test_no_lazy_export_has_the_name_of_a_submodule():
     submodules = {module.name for module in pkgutil.iter_modules(analysis.__path__)}
-    assert submodules.isdisjoint(analysis._ON_FIRST_USE)
+    assert submodules.isdisjoint(analysis._LAZY_IMPORTS)
 
 
 def test_lazy_exports_are_listed_and_a_misspelled_one_is_refused():

@@ -68,7 +68,7 @@ def measure(log: Log, reading: Reading, planned_length: int | None) -> Coverage:
     if ended_at != log.stated_length and end == length:
         return Coverage(first, last, length, share)
     fit = reading.fit
-    peak = fit.planned(sampling.sample(fit.curve, length - 1)).max()
+    peak = fit.planned(sampling.sample_steps(fit.curve, length - 1)).max()
     share_of_peak = float(log.rates[-1] / peak) if peak > 0 else None
     return Coverage(first, last, length, share, ended_at, share_of_peak)
 

@@ -13,7 +13,7 @@ from lingsched.analysis.auditing.faults import Explanation, Fault, fault
 from lingsched.analysis.auditing.readings import Reading, best_first
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.analysis.auditing.wrong_field import Change, Search
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 
 _SIMPLEST_FIRST: list[Explanation] = [
     wrong_rate.frozen,
@@ -172,8 +172,8 @@ def _likely_factors(readings: list[Reading]) -> list[float]:
     if logged_peak > 0 and 0 < planned_peak < np.inf:
         ratio = logged_peak / planned_peak
         for digits in range(1, _DIGITS_OF_A_ROUND_FACTOR + 1):
-            factors.add(nearest(ratio, digits))
-            factors.add(1 / nearest(1 / ratio, digits))
+            factors.add(round_to_digits(ratio, digits))
+            factors.add(1 / round_to_digits(1 / ratio, digits))
     return sorted(factors - {1})
 
 

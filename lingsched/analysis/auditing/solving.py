@@ -123,7 +123,7 @@ def _tidy(value: float, whole: bool) -> float:
 def _roundest_first(value: float, *, whole: bool) -> Iterator[float]:
     """The round numbers on either side of `value`, with ever more digits, and then itself."""
     yield 0
-    for count in range(1, round_numbers.MOST_DIGITS + 1):
-        for each in round_numbers.neighbours(value, count, whole=whole):
+    for count in range(1, round_numbers.MAX_DIGITS + 1):
+        for each in round_numbers.round_both_ways(value, count, whole=whole):
             yield _tidy(each, whole)
     yield value

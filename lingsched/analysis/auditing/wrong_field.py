@@ -36,7 +36,7 @@ class Change(NamedTuple):
     @property
     def digits(self) -> int:
         """The fewer there are, the likelier it is that someone wrote the value."""
-        return 0 if isinstance(self.value, str) else round_numbers.digits(self.value)
+        return 0 if isinstance(self.value, str) else round_numbers.count_digits(self.value)
 
 
 class Search:

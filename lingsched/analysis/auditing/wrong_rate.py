@@ -101,9 +101,9 @@ def _factors_allowed(fit: Fit, rows: Rows, lag: int) -> tuple[float, float]:
 def _roundest_between(low: float, high: float) -> float | None:
     """The number in a range that has the fewest digits, or whose inverse has, as 1/3's does."""
     middle = (low + high) / 2
-    for digits in range(1, round_numbers.MOST_DIGITS + 1):
-        rounded = round_numbers.nearest(middle, digits)
-        rounded_inverse = round_numbers.nearest(1 / middle, digits)
+    for digits in range(1, round_numbers.MAX_DIGITS + 1):
+        rounded = round_numbers.round_to_digits(middle, digits)
+        rounded_inverse = round_numbers.round_to_digits(1 / middle, digits)
         for candidate in (rounded, 1 / rounded_inverse):
             if low <= candidate <= high:
                 return candidate

@@ -8,7 +8,7 @@ from lingsched import units
 from lingsched.errors import ConfigError, under
 from lingsched.plan.branch.original_schedule import DIGITS, OriginalSchedule
 from lingsched.plan.branch.request import Request, format_steps
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 from lingsched.run import Clock, Run
 
 Phase = dict[str, Any]
@@ -96,7 +96,7 @@ def continue_rate(
             "ends at that value too. To end lower, give a final value.",
             stacklevel=5,
         )
-    is_below_final = nearest(level, DIGITS) < original.final()
+    is_below_final = round_to_digits(level, DIGITS) < original.final()
     if is_below_final and not original.is_on_plateau(start) and options == RateOptions():
         # As just before a restart. The rate cannot decay to its final value, so it climbs there.
         climb = {"to": original.final(), "until": format_steps(original.end)}
@@ -119,7 +119,7 @@ def continue_other(original: OriginalSchedule, point: BranchPoint) -> Continuati
 
 def _rate_options(original: OriginalSchedule, point: BranchPoint, scale: float) -> RateOptions:
     request = point.request
-    final = None if request.final is None else nearest(request.final * scale, DIGITS)
+    final = None if request.final is None else round_to_digits(request.final * scale, DIGITS)
     if request.extend_to is not None and original.end is not None and final == original.final():
         final = None  # Asking for the old final value overrides nothing.
     if request.warmup is None:
@@ -129,9 +129,9 @@ def _rate_options(original: OriginalSchedule, point: BranchPoint, scale: float) 
     if warmup_end >= point.end:
         problem = f"leaves no step to decay before the end at step {point.end:,}. Shorten it"
         raise ConfigError(problem, "warmup")
-    peak = original.peak if request.peak is None else nearest(request.peak * scale, DIGITS)
+    peak = original.peak if request.peak is None else round_to_digits(request.peak * scale, DIGITS)
     current = original.at(point.clock.step)
-    if peak < nearest(current, DIGITS):
+    if peak < round_to_digits(current, DIGITS):
         raise ConfigError(f"is below the rate at the branch, {current:.4g}. Raise it", "peak")
     return RateOptions(request.shape, request.power, final, {"to": peak, "length": request.warmup})
 

@@ -9,7 +9,7 @@ from lingsched.curves import Placement, Role
 from lingsched.plan import sampling
 from lingsched.plan.diff import with_dev_factor
 from lingsched.plan.landmarks import landmarks
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 from lingsched.schedule import BaseSchedule, ramps
 
 DIGITS = 12
@@ -31,7 +31,7 @@ class OriginalSchedule:
         self._curve = self._schedule.curve
         self.end = self._constant_from() if total_steps is None else total_steps
         summary = landmarks(self._schedule, total_steps)
-        self.peak = nearest(summary.peak, DIGITS)
+        self.peak = round_to_digits(summary.peak, DIGITS)
         self.peak_step = summary.peak_step
 
     def at(self, step: float) -> float:
@@ -46,17 +46,17 @@ class OriginalSchedule:
         [before_end] = sampling.just_before(np.array([self.end], float))
         last, limit, beyond = self.at(self.end - 1), self.at(before_end), self.at(self.end)
         if abs(beyond - limit) <= abs(limit - last):
-            return nearest(beyond, DIGITS)
+            return round_to_digits(beyond, DIGITS)
         # The value jumps as the run ends, as at a restart. The left limit is then accurate only
         # to a few digits of the last step's change, so a limit of 0 is pure noise.
         if abs(limit) < 1e-5 * abs(last):
             return 0.0
-        return nearest(limit, 6)
+        return round_to_digits(limit, 6)
 
     def is_cut_short(self) -> bool:
         """Returns whether the value would keep falling after the plan's end."""
         assert self.end is not None
-        return nearest(self.at(self.end + self._stride(self.end)), DIGITS) < self.final()
+        return round_to_digits(self.at(self.end + self._stride(self.end)), DIGITS) < self.final()
 
     def start_of_last_ramp(self) -> int | None:
         """Returns the start of a ramp that is timed to end with the plan, or None."""
@@ -90,7 +90,7 @@ class OriginalSchedule:
     def end_of_plateau(self, step: int) -> int:
         """Returns the last step of the plateau at `step`, or the plan's end if that is earlier."""
         assert self.end is not None
-        steps = sampling.sample(self._curve, max(self.end, step))
+        steps = sampling.sample_steps(self._curve, max(self.end, step))
         steps = np.union1d(steps[steps > step], [step])
         level = self.at(step)
         differing = np.flatnonzero(sampling.evaluate(self._curve, steps) != level)

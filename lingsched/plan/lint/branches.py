@@ -52,7 +52,7 @@ class _BranchPoint:
             return False  # The original cannot have been planned for such a run.
         # Instantiated again, like `other`, so that neither has any dev metric state.
         original = self._original_curve(self.root, self.run)
-        steps = sampling.sample(original, math.ceil(self.branch.params.at) - 1)
+        steps = sampling.sample_steps(original, math.ceil(self.branch.params.at) - 1)
         past, other_past = sampling.evaluate(original, steps), sampling.evaluate(other, steps)
         return not np.allclose(past, other_past, rtol=TOLERANCE, atol=0, equal_nan=True)
 
