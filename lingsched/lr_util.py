@@ -42,7 +42,7 @@ def SetExponentialLR(
         ConfigError: The warm-up is longer than the run, or a field of `train_input_p` is not
             above 0. Nothing is changed then.
     """
-    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
+    checks.require_after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
     epoch = _steps_per_epoch(train_input_p)
     if limit_epoch is None:
         limit_epoch = _DEFAULT_DECAY_END * total_epoch
@@ -90,7 +90,7 @@ def SetCosineLR(
         ConfigError: The warm-up is longer than the run, or a field of `train_input_p` is not
             above 0. Nothing is changed then.
     """
-    checks.after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
+    checks.require_after("total_epoch", total_epoch, "warmup_epoch", warmup_epoch, or_equal=True)
     epoch = _steps_per_epoch(train_input_p)
     params = schedule.LinearRampupCosineSchedule.Params().Set(
         warmup_steps=warmup_epoch * epoch,

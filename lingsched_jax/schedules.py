@@ -27,8 +27,8 @@ class LinearRampupExponentialDecay(BaseSchedule):  # type: ignore[no-redef]
         max: float = field(0, gt=0, doc="The peak.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.after("decay_start", p.decay_start, "warmup", p.warmup, or_equal=True)
-        checks.after("decay_end", p.decay_end, "decay_start", p.decay_start, or_equal=True)
+        checks.require_after("decay_start", p.decay_start, "warmup", p.warmup, or_equal=True)
+        checks.require_after("decay_end", p.decay_end, "decay_start", p.decay_start, or_equal=True)
         decay = curves.Ramp(
             (p.decay_start, p.max),
             (p.decay_end, p.max * p.min_ratio),
@@ -52,7 +52,7 @@ class LinearRampupPiecewiseConstant(BaseSchedule):  # type: ignore[no-redef]
         values: list[float] = field([], doc="A value for each boundary.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.paired("values", p.values, "boundaries", p.boundaries)
+        checks.require_same_length("values", p.values, "boundaries", p.boundaries)
         return ramps.ramp_then_table(p.boundaries, p.values)
 
 

@@ -35,7 +35,7 @@ def consume(tail: Tail, data: bytes) -> list[str]:
 
     Bytes that are not text become U+FFFD, so that one bad line does not hide the others.
     """
-    encoding = _encoding_of_pieces(tail.head or data)
+    encoding = _chunk_encoding(tail.head or data)
     finished = _complete_lines(data, encoding)
     tail.consume(finished)
     # Files that were joined have a BOM on a later line too.
@@ -64,7 +64,7 @@ def _append_remotely(store: storage.RemoteStore, path: str, line: str) -> None:
         old = store.read(path)
     except FileNotFoundError:
         old = b""
-    encoding = _encoding_of_pieces(old)
+    encoding = _chunk_encoding(old)
     store.write(path, _drop_partial_line(old, encoding, path) + f"{line}\n".encode(encoding))
 
 
@@ -73,7 +73,7 @@ def _append_locally(path: str, line: str) -> None:
     with open(path, "a+b") as file:
         _lock_if_possible(file)
         file.seek(0)
-        encoding = _encoding_of_pieces(file.read(_ENCODING_BYTES))
+        encoding = _chunk_encoding(file.read(_ENCODING_BYTES))
         newline = "\n".encode(encoding)
         # Only the last character is read, unless there is something to remove.
         size = file.seek(0, os.SEEK_END)
@@ -113,7 +113,7 @@ def _complete_lines(data: bytes, encoding: str) -> bytes:
     return before + newline
 
 
-def _encoding_of_pieces(head: bytes) -> str:
+def _chunk_encoding(head: bytes) -> str:
     """The encoding in which to read or write any chunk of a file that begins with `head`.
 
     For a file with a BOM, `json.detect_encoding` names a codec for the file as a whole. On a chunk

@@ -122,7 +122,7 @@ def linear_onecycle_schedule(
     div_factor: Positive = 25.0,
     final_div_factor: Positive = 1e4,
 ) -> Params:
-    checks.after("pct_final", pct_final, "pct_start", pct_start)
+    checks.require_after("pct_final", pct_final, "pct_start", pct_start)
     scales = {
         int(pct_start * transition_steps): div_factor,
         int(pct_final * transition_steps): 1 / div_factor,
@@ -195,7 +195,7 @@ def warmup_exponential_decay_schedule(
 
 @OPTAX.register
 def sgdr_schedule(cosine_kwargs: list[dict[str, float]]) -> Params:
-    checks.not_empty("cosine_kwargs", cosine_kwargs)
+    checks.require_not_empty("cosine_kwargs", cosine_kwargs)
     cycles = []
     for index, kwargs in enumerate(cosine_kwargs):
         with under(f"cosine_kwargs[{index}]"):
@@ -205,8 +205,8 @@ def sgdr_schedule(cosine_kwargs: list[dict[str, float]]) -> Params:
 
 @OPTAX.register
 def join_schedules(schedules: list[Any], boundaries: list[Count]) -> Params:
-    checks.in_order("boundaries", boundaries)
-    checks.paired("schedules", schedules, "boundaries", boundaries, extra=1)
+    checks.require_sorted("boundaries", boundaries)
+    checks.require_same_length("schedules", schedules, "boundaries", boundaries, extra=1)
     # Skip a part with no steps, such as an empty warm-up: the last part at each start wins.
     index_by_start = {start: index for index, start in enumerate([0, *boundaries])}
     children = []

@@ -75,8 +75,8 @@ def piecewise_constant(boundaries: Sequence[float], values: Sequence[float]) -> 
 
 def right_closed_piecewise_constant(boundaries: Sequence[float], values: Sequence[float]) -> Params:
     """Returns a step function that still has the old value on each boundary."""
-    checks.in_order("boundaries", boundaries)
-    checks.paired("values", values, "boundaries", boundaries, extra=1)
+    checks.require_sorted("boundaries", boundaries)
+    checks.require_same_length("values", values, "boundaries", boundaries, extra=1)
     return piecewise_constant([math.floor(step) + 1 for step in boundaries], values)
 
 

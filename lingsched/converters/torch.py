@@ -252,8 +252,8 @@ def OneCycleLR(
 
 @TORCH.register
 def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> Params:
-    checks.in_order("milestones", milestones)
-    checks.paired("schedulers", schedulers, "milestones", milestones, extra=1)
+    checks.require_sorted("milestones", milestones)
+    checks.require_same_length("schedulers", schedulers, "milestones", milestones, extra=1)
     # All the parts share the group's `initial_lr`. The first to be built sets it, and only a
     # `OneCycleLR` replaces it.
     initial = None
@@ -316,7 +316,7 @@ def _convert_sequence(calls: list[_Call], milestones: list[int], initial_lr: flo
 
 @TORCH.register
 def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
-    checks.not_empty("schedulers", schedulers)
+    checks.require_not_empty("schedulers", schedulers)
     factors: list[Params] = []
     for index, spec in enumerate(schedulers):
         with under(f"schedulers[{index}]"):

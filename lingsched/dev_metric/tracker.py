@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lingsched.backends import PYTHON
-from lingsched.dev_metric import workers
+from lingsched.dev_metric import distributed
 from lingsched.dev_metric.metric_history import MetricHistory
 from lingsched.dev_metric.records import Records
 from lingsched.dev_metric.rule import Rule, State
@@ -134,7 +134,7 @@ class Tracker:
         self._reads_collectively = False
         self.refresh(session)
         local = self._to_vector()
-        by_rank = workers.gather(local, self.strategy)
+        by_rank = distributed.gather(local, self.strategy)
         if not _identical(by_rank[0], local):
             self.restore(by_rank[0])
         self._reads_collectively = len(by_rank) > 1

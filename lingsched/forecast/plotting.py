@@ -72,7 +72,7 @@ def plot(
         label = f"{outcome.name}: {kind}, to {outcome.loss:.3f}"
         [lines[label]] = loss_axes.plot(steps, losses, **line_style)
     for axes in panels:
-        plots.style(axes, log_x=False, log_y=False)
+        plots.apply_style(axes, log_x=False, log_y=False)
     plots.add_legend(loss_axes, lines)
     loss_axes.set_ylabel(plots.printable(forecaster.runs[0].column), parse_math=False)
     rate_axes.set(xlabel="steps", ylabel="learning rate")

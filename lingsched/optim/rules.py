@@ -70,7 +70,7 @@ class Arithmetic:
         return self.ops.sqrt(self.ops.sum(array * array))
 
 
-class Rule:
+class UpdateRule:
     """An optimizer's settings, and the update that they define.
 
     A setting is a number, or a framework's scalar where it follows a schedule.
@@ -144,7 +144,7 @@ class Rule:
 
 
 @dataclass
-class Lars(Rule):
+class Lars(UpdateRule):
     """Layer-wise adaptive rate scaling (arXiv:1708.03888), as in `flax.optim.LARS`."""
 
     beta: Array
@@ -184,7 +184,7 @@ class Lars(Rule):
 
 
 @dataclass
-class Lamb(Rule):
+class Lamb(UpdateRule):
     """Layer-wise adaptive moments (arXiv:1904.00962), as in MXNet.
 
     `lower_bound`, `upper_bound` and `clip_gradient` are off if they are None or 0.

@@ -106,7 +106,7 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def _build(self, params: Params) -> None:
         self.params: Any = checking.checked_copy(params)
-        checks.not_empty("schedules", self.params.schedules)
+        checks.require_not_empty("schedules", self.params.schedules)
         if "step" in self.params.schedules:
             raise ConfigError("is reserved for the step column. Rename it", "schedules.step")
         with under("run"):

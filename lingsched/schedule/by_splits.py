@@ -90,7 +90,7 @@ class LinearRampupPiecewiseConstantSchedule(BaseSchedule):
         lrs: list[float] = field([], doc="A rate for each boundary, with one split.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.paired("lrs", p.lrs, "boundaries", p.boundaries)
+        checks.require_same_length("lrs", p.lrs, "boundaries", p.boundaries)
         boundaries = [step / p.num_splits for step in p.boundaries]
         # Lingvo takes the minimum of the table and the warm-up, which stays at the first rate.
         rates = [min(rate, p.lrs[0]) * p.num_splits for rate in p.lrs]
@@ -125,7 +125,7 @@ class LinearRampupCosineSchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         n = p.num_splits
-        checks.after("total_steps", p.total_steps, "num_splits", n, or_equal=True)
+        checks.require_after("total_steps", p.total_steps, "num_splits", n, or_equal=True)
         peak = p.initial_value * n
         warmup = p.warmup_steps // n
         decay = cosine(

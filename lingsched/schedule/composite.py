@@ -101,7 +101,7 @@ class Sum(BaseSchedule):
 
 
 def _combine(operation: Operation, parent: BaseSchedule) -> curves.Curve:
-    checks.not_empty("schedules", parent.params.schedules)
+    checks.require_not_empty("schedules", parent.params.schedules)
     return curves.Combination(operation, parent.ChildCurves("schedules"))
 
 
@@ -128,8 +128,8 @@ class PiecewiseSchedule(BaseSchedule):
                 yield start
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.in_order("boundaries", p.boundaries)
-        checks.paired("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
+        checks.require_sorted("boundaries", p.boundaries)
+        checks.require_same_length("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
         # As in Lingvo, a part counts from the whole step below a boundary that is a fraction.
         origins = [math.floor(boundary) for boundary in [0, *p.boundaries]]
         children = self.ChildCurves("schedules")
@@ -156,8 +156,8 @@ class Spliced(BaseSchedule):
         schedules: list[BaseSchedule.Params] = required(doc="One more than there are boundaries.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.in_order("boundaries", p.boundaries)
-        checks.paired("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
+        checks.require_sorted("boundaries", p.boundaries)
+        checks.require_same_length("schedules", p.schedules, "boundaries", p.boundaries, extra=1)
         return curves.Switch(p.boundaries, self.ChildCurves("schedules"))
 
 
@@ -184,8 +184,8 @@ class CycleSchedule(BaseSchedule):
             return itertools.repeat(clock.repeating())
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.not_empty("schedules", p.schedules)
-        checks.paired("steps", p.steps, "schedules", p.schedules)
+        checks.require_not_empty("schedules", p.schedules)
+        checks.require_same_length("steps", p.steps, "schedules", p.schedules)
         if sum(p.steps) == 0:
             raise ConfigError(f"must add up to more than 0, got {p.steps}", "steps")
         parts = self.ChildCurves("schedules")

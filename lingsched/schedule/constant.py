@@ -47,6 +47,6 @@ class PiecewiseConstantSchedule(BaseSchedule):
         values: list[float] = required(doc="One more value than there are boundaries.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.in_order("boundaries", p.boundaries)
-        checks.paired("values", p.values, "boundaries", p.boundaries, extra=1)
+        checks.require_sorted("boundaries", p.boundaries)
+        checks.require_same_length("values", p.values, "boundaries", p.boundaries, extra=1)
         return curves.table(p.boundaries, p.values)

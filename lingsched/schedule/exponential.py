@@ -28,7 +28,7 @@ class ExponentialSchedule(BaseSchedule):
         limit: tuple[Steps, float] = field((1, 0.5), doc="The last point, as (step, value).")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
+        checks.require_after("limit[0]", p.limit[0], "start[0]", p.start[0])
         for path, value in {"start[1]": p.start[1], "limit[1]": p.limit[1]}.items():
             if not value > 0:  # Unlike `value <= 0`, this rejects NaN.
                 raise ConfigError(f"must be above 0 in a geometric ramp, got {value}", path)

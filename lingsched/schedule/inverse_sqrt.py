@@ -223,7 +223,7 @@ class SqrtDecayToZero(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         flat = p.warmup_steps
         end = p.final_steps
-        checks.after("final_steps", end, "warmup_steps", flat)
+        checks.require_after("final_steps", end, "warmup_steps", flat)
 
         # `1/sqrt(t) - 1/sqrt(end)` would lose precision near the end. So the curve is computed as a
         # straight line to 0, which is accurate there, times the curve's ratio to that line.

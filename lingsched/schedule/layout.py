@@ -42,7 +42,7 @@ def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
         written = phase.Get(name)
         is_last = index == len(phases) - 1
         with under(f"phases[{index}]"):
-            checks.not_a_share(name, written)
+            checks.reject_fraction(name, written)
             if written is not None:
                 end = _explicit_end(phase, start)
             elif is_last and phase.to is None and not start.knows_end:

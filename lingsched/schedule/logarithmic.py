@@ -28,7 +28,7 @@ class Logarithmic(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         begin, first = p.start
         end, last = p.limit
-        checks.after("limit[0]", end, "start[0]", begin)
+        checks.require_after("limit[0]", end, "start[0]", begin)
         length = end - begin
         steps_done = curves.Ramp((begin, 0), (end, length))
         steps_left = curves.Ramp((begin, length), (end, 0))

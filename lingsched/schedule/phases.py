@@ -94,7 +94,7 @@ class Branch(BaseSchedule):
             lay_out(self.phases or [], fork)
             self.at = fork.step - clock.step
             if self.delay is not None:
-                checks.not_a_share("delay", self.delay)
+                checks.reject_fraction("delay", self.delay)
                 with under("delay"):
                     self.delay = math.ceil(fork.steps(self.delay))
             # The amounts in `original_run` belong to another run, so they are not converted.
@@ -210,7 +210,7 @@ def _build_phases(phases: Sequence[Phase.Params], step: float, value: float | No
 
     They begin at `step`, from `value`. If that is None, the first one needs a `start`.
     """
-    checks.not_empty("phases", phases)
+    checks.require_not_empty("phases", phases)
     parts = []
     ends = []
     for index, phase in enumerate(phases):

@@ -29,7 +29,7 @@ class PolynomialSchedule(BaseSchedule):
         origin: Literal["start", "limit"] = field("start", doc="Where the power is measured from.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.after("limit[0]", p.limit[0], "start[0]", p.start[0])
+        checks.require_after("limit[0]", p.limit[0], "start[0]", p.start[0])
         if p.power == 0:
             # `r^0` is 1 from the start on, and `1 - (1-r)^0` is 0 until the limit.
             jump = p.start[0] if p.origin == "start" else p.limit[0]
@@ -62,7 +62,7 @@ class LinearRampupDecaySchedule(BaseSchedule):
         end: Steps = field(2, doc="The step from which it is 0.")
 
     def Curve(self, p: Params) -> curves.Curve:
-        checks.after("end", p.end, "peak", p.peak)
+        checks.require_after("end", p.end, "peak", p.peak)
         decay = curves.Ramp((p.peak, 1), (p.end, 0), end_field="end")
         return ramps.prepend_warmup(decay, first=0, peak=1, steps=p.peak, field="peak")
 
@@ -84,8 +84,8 @@ class Interpolated(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         steps = [step for step, _ in p.points]
-        checks.not_empty("points", steps)
-        checks.in_order("points", steps)
+        checks.require_not_empty("points", steps)
+        checks.require_sorted("points", steps)
         segments = [
             ramps.ramp(start, end, p.shape, p.power, f"points[{index + 1}]")
             for index, (start, end) in enumerate(pairwise(p.points))

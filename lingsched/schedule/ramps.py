@@ -75,8 +75,8 @@ def prepend_warmup(
 
 def ramp_then_table(boundaries: list[float], values: list[float]) -> curves.Curve:
     """Builds a line from 0 to the first boundary's value, followed by a table of the values."""
-    checks.not_empty("boundaries", boundaries)
-    checks.in_order("boundaries", boundaries)
+    checks.require_not_empty("boundaries", boundaries)
+    checks.require_sorted("boundaries", boundaries)
     table = [curves.Constant(value) for value in values]
     if boundaries[0] == 0:
         return curves.Switch(boundaries, [table[0], *table])

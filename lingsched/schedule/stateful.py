@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from lingsched import backends, curves
 from lingsched.backends import Array, Source
-from lingsched.dev_metric import workers
+from lingsched.dev_metric import distributed
 from lingsched.dev_metric.metric_history import as_record
 from lingsched.dev_metric.rule import State
 from lingsched.dev_metric.tracker import Tracker
@@ -77,7 +77,7 @@ class Stateful:
             raise ConfigError(
                 "Observe cannot write to event files. Write a summary, and Refresh()."
             )
-        metric = workers.mean(metric, trackers[0].strategy)
+        metric = distributed.mean(metric, trackers[0].strategy)
         # Records that other processes have written in the meantime are applied first.
         self.Refresh(session)
         files_written = set()
@@ -183,7 +183,7 @@ class Stateful:
         """
         xp: Any = backends.get("jax")
         step = xp.to_step(backends.step_for("jax", step))
-        metric = xp.to_float(workers.jax_mean(metric))
+        metric = xp.to_float(distributed.jax_mean(metric))
         self._RequireOneMetric()
         states = [
             tracker.rule.observe(xp, part, step, metric) for tracker, part in self._Unpack(state)

@@ -32,7 +32,7 @@ class _Params(BaseSchedule.Params):
     def _Place(self, clock: Clock) -> None:
         # Only `WarmupStableDecay` has `decay`.
         for name in ("warmup", "length", "decay"):
-            checks.not_a_share(name, vars(self).get(name))
+            checks.reject_fraction(name, vars(self).get(name))
         end, end_field = self._End(clock)
         with under("warmup"):
             peak = clock.after(self.warmup)

@@ -135,7 +135,7 @@ def lamb(
     return _from_rule_and_patterns(rule, learning_rate, Exclusion(exclude))
 
 
-def _from_rule_and_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Exclusion) -> Any:
+def _from_rule_and_patterns(rule: rules.UpdateRule, learning_rate: Rate, exclusion: Exclusion) -> Any:
     """Like `from_rule`, but finds the excluded weights by matching their paths."""
 
     def for_tree(tree: Tree) -> Any:
@@ -153,7 +153,7 @@ def _from_rule_and_patterns(rule: rules.Rule, learning_rate: Rate, exclusion: Ex
     return optax.GradientTransformationExtraArgs(init, update)
 
 
-def from_rule(rule: rules.Rule, learning_rate: Rate, excluded: Sequence[bool]) -> Any:
+def from_rule(rule: rules.UpdateRule, learning_rate: Rate, excluded: Sequence[bool]) -> Any:
     """Wraps a rule as a transformation. `excluded` has a flag for each leaf, in order."""
 
     def init(params: Tree) -> LayerwiseState:

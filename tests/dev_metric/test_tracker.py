@@ -92,7 +92,7 @@ s(0)
 append(*FLAT[1])
 
 # The thread stops once it has taken new lines from the file, or has locked it to append.
-name = {"read": "consume", "append": "_encoding_of_pieces"}[action]
+name = {"read": "consume", "append": "_chunk_encoding"}[action]
 original = getattr(lines, name)
 has_stopped, may_continue = threading.Event(), threading.Event()
 def stopping(*args):

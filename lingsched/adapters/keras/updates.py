@@ -138,7 +138,7 @@ class WideMoments(Uniform):
         return self.add_variable(weight.shape, initializer, "float32", layout=layout, name=name)
 
     def _follow(
-        self, rule: rules.Rule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
+        self, rule: rules.UpdateRule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
     ) -> None:
         moments = self.moments_of(variable)
         dtype = moments[0].dtype

@@ -34,7 +34,7 @@ def wide_dtype(weight: Array) -> Any:
 
 
 def update(
-    rule: rules.Rule,
+    rule: rules.UpdateRule,
     weights: Sequence[Array],
     excluded: Sequence[bool],
     state: State,
@@ -82,7 +82,7 @@ def _is_plain(weight: Array) -> bool:
 
 
 def _update_any(
-    rule: rules.Rule, weight: Array, own: dict[str, Array], rate: Array, excluded: bool
+    rule: rules.UpdateRule, weight: Array, own: dict[str, Array], rate: Array, excluded: bool
 ) -> None:
     """Updates a weight of any kind, by ordinary operations."""
     dtype = wide_dtype(weight)
@@ -103,7 +103,7 @@ def _update_any(
 
 
 def _update_on_cpu(
-    rule: rules.Rule, weights: list[Array], state: State, rate: Array, kind: _Kind
+    rule: rules.UpdateRule, weights: list[Array], state: State, rate: Array, kind: _Kind
 ) -> None:
     """Finishes one weight before the next, while its tensors are in the cache."""
     dtype = wide_dtype(weights[0])
@@ -124,7 +124,7 @@ def _update_on_cpu(
 
 
 def _update_in_chunks(
-    rule: rules.Rule, weights: list[Array], state: State, rate: Array, kind: _Kind
+    rule: rules.UpdateRule, weights: list[Array], state: State, rate: Array, kind: _Kind
 ) -> None:
     """Updates many weights by each operation, since a device is slow to launch one."""
     dtype = wide_dtype(weights[0])
@@ -170,7 +170,7 @@ def _widened(tensor: Array, dtype: Any) -> Array:
     return tensor.to_dense().to(dtype)
 
 
-def _with_settings(rule: rules.Rule, convert: Callable[[Array], Array]) -> rules.Rule:
+def _with_settings(rule: rules.UpdateRule, convert: Callable[[Array], Array]) -> rules.Rule:
     """A like rule, in which each setting that is a tensor is converted."""
     settings = dict(vars(rule))
     for name, setting in vars(rule).items():

@@ -69,7 +69,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         groups = optimizer.param_groups
         if scales is not None:
             scales = [float(scale) for scale in scales]
-            checks.paired("scales", scales, "the optimizer's groups", groups)
+            checks.require_same_length("scales", scales, "the optimizer's groups", groups)
         for group in groups:
             if "initial_lr" not in group:
                 group["initial_lr"] = float(group["lr"])

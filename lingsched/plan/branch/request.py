@@ -32,7 +32,7 @@ def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
     request: Request = checking.from_plain(given, Request)
     checking.check(request)
     for name in ("at", "cooldown", "extend_to", "warmup"):
-        checks.not_a_share(name, request.Get(name))
+        checks.reject_fraction(name, request.Get(name))
     if (request.cooldown is None) == (request.extend_to is None):
         raise ConfigError("or extend_to must be given, and not both", "cooldown")
     if request.peak is not None and request.warmup is None:
