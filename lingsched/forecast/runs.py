@@ -223,7 +223,8 @@ def _refuse_diverged(run: MeasuredRun) -> None:
     best = int(medians.argmin())
     if medians[-1] > medians[best] * (1 + _DIVERGENCE_RTOL + 4 * run.noise()):
         raise ConfigError(
-            f"rises from {medians[best]:.4g} near step {run.steps[best + 1]:,} to {medians[-1]:.4g} "
-            "at the end, so the run diverged or overfitted. The law fits neither: leave it out",
+            f"rises from {medians[best]:.4g} near step {run.steps[best + 1]:,} to "
+            f"{medians[-1]:.4g} at the end, so the run diverged or overfitted. "
+            "The law fits neither: leave it out",
             run.column,
         )

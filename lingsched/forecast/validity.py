@@ -59,7 +59,10 @@ def check_runs(runs: Sequence[MeasuredRun], separation: float) -> Iterator[str]:
             )
     lowest_logged = min(_min_logged_rate(run) for run in runs)
     if not any(_has_decayed(run) for run in runs):
-        fix = f"Add a run that {_TRAPEZOID}. `lingsched branch --cooldown` makes one from a checkpoint"
+        fix = (
+            f"Add a run that {_TRAPEZOID}. "
+            "`lingsched branch --cooldown` makes one from a checkpoint"
+        )
         if any(_ends_low(run) for run in runs):
             fix = "Add an evaluation at the last step of the run that cools down"
         yield (
@@ -199,7 +202,7 @@ def _optimizer_settings(rates: Rates) -> dict[str, object]:
 
 
 def _common_batch_unit(one: Run, other: Run) -> str | None:
-    """Returns a unit for both runs' batch sizes. Tokens come first: they reflect sequence length."""
+    """Returns a unit for both runs' batch sizes. Tokens come first: they count sequence length."""
     for unit in ("tokens", "examples"):
         try:
             one.batch_size_at(0, unit)

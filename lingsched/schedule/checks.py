@@ -7,7 +7,9 @@ from lingsched import cluster_factory
 from lingsched.errors import ConfigError, brief
 
 
-def require_after(later: str, value: float, earlier: str, bound: float, *, or_equal: bool = False) -> None:
+def require_after(
+    later: str, value: float, earlier: str, bound: float, *, or_equal: bool = False
+) -> None:
     """Raises unless the field `later` (`value`) is above the field `earlier` (`bound`)."""
     is_after = value >= bound if or_equal else value > bound
     if not is_after:
@@ -27,7 +29,9 @@ def require_sorted(name: str, steps: Sequence[float]) -> None:
         raise ConfigError(f"must be in increasing order, got {brief(list(steps))}", name)
 
 
-def require_same_length(name: str, items: Sized, other_name: str, others: Sized, *, extra: int = 0) -> None:
+def require_same_length(
+    name: str, items: Sized, other_name: str, others: Sized, *, extra: int = 0
+) -> None:
     """Raises unless `len(items) == len(others) + extra`."""
     if len(items) != len(others) + extra:
         relation = "one more entry than" if extra else "as many entries as"

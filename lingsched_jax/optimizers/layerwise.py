@@ -135,7 +135,9 @@ def lamb(
     return _from_rule_and_patterns(rule, learning_rate, Exclusion(exclude))
 
 
-def _from_rule_and_patterns(rule: rules.UpdateRule, learning_rate: Rate, exclusion: Exclusion) -> Any:
+def _from_rule_and_patterns(
+    rule: rules.UpdateRule, learning_rate: Rate, exclusion: Exclusion
+) -> Any:
     """Like `from_rule`, but finds the excluded weights by matching their paths."""
 
     def for_tree(tree: Tree) -> Any:

@@ -170,7 +170,7 @@ def _widened(tensor: Array, dtype: Any) -> Array:
     return tensor.to_dense().to(dtype)
 
 
-def _with_settings(rule: rules.UpdateRule, convert: Callable[[Array], Array]) -> rules.Rule:
+def _with_settings(rule: rules.UpdateRule, convert: Callable[[Array], Array]) -> rules.UpdateRule:
     """A like rule, in which each setting that is a tensor is converted."""
     settings = dict(vars(rule))
     for name, setting in vars(rule).items():
