@@ -6,7 +6,7 @@ from typing import Any
 from lingsched.dev_metric.metric_history import MetricHistory
 from lingsched.dev_metric.rule import Rule
 from lingsched.dev_metric.tracker import Tracker
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.run import Clock, Run
 from lingsched.units import Steps
@@ -51,10 +51,10 @@ class EarlyStop:
     def __init__(self, params: Params, run: Run | None = None) -> None:
         p: EarlyStop.Params = checking.checked_copy(params)
         clock = Clock.of(run)
-        with under("window"):
+        with error_path("window"):
             # The window begins again at each new best, so it is measured as a length that repeats.
             p.window = clock.repeating().steps(p.window)
-        with under("min_steps"):
+        with error_path("min_steps"):
             p.min_steps = clock.steps(p.min_steps)
         self.params = p
         self.best_step = 0

@@ -90,7 +90,7 @@ def is_within(path: str, outer: str) -> bool:
 
 
 @contextmanager
-def under(prefix: str) -> Iterator[None]:
+def error_path(prefix: str) -> Iterator[None]:
     """Places any `ConfigError` from the block inside the field `prefix`."""
     try:
         yield
@@ -100,7 +100,7 @@ def under(prefix: str) -> Iterator[None]:
 
 
 @contextmanager
-def reading(source: object) -> Iterator[None]:
+def error_source(source: object) -> Iterator[None]:
     """Blames `source` for any `ConfigError` from the block that names none."""
     try:
         yield
@@ -109,7 +109,7 @@ def reading(source: object) -> Iterator[None]:
         raise
 
 
-def blame(error: ConfigError, sources: Mapping[str, str]) -> None:
+def attach_source(error: ConfigError, sources: Mapping[str, str]) -> None:
     """Gives an error that has no source that of its field, or of the nearest field around it.
 
     Args:
@@ -122,12 +122,12 @@ def blame(error: ConfigError, sources: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def blaming(sources: Mapping[str, str]) -> Iterator[None]:
-    """Does `blame` to any `ConfigError` from the block."""
+def attaching_sources(sources: Mapping[str, str]) -> Iterator[None]:
+    """Applies `attach_source` to any `ConfigError` from the block."""
     try:
         yield
     except ConfigError as error:
-        blame(error, sources)
+        attach_source(error, sources)
         raise
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lingsched import limits
 from lingsched._io import storage
-from lingsched.errors import ConfigError, reading
+from lingsched.errors import ConfigError, error_source
 
 PathLike = str | os.PathLike[str]
 
@@ -38,7 +38,7 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
     """As `read_text`, without decoding the content."""
     name = os.path.expanduser(path)
     store = storage.store_for(name)
-    with reading(path):
+    with error_source(path):
         try:
             size = store.stat(name).size
             if size > limit:

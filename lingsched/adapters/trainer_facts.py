@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from lingsched import units
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 from lingsched.run import Run
@@ -34,7 +34,7 @@ def require_plan(plan: object) -> Plan.Params:
     """A copy of the Params of what a user has given as a plan, which needs an `optimizer`."""
     params = plan.params if isinstance(plan, Plan) else plan
     if not isinstance(params, Plan.Params):
-        with under("plan"):
+        with error_path("plan"):
             fix = "Get them from lingsched.load or lingsched.from_dict"
             raise InvalidValueError("a plan, or a plan's Params", plan, fix)
     if params.optimizer is None:
@@ -64,7 +64,7 @@ def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
 
 def _in_its_config(params: Plan.Params) -> AbstractContextManager[None]:
     """Gives an error the whole path, if the plan is a part of a larger config."""
-    return under("" if params._origin is None else params._origin.key)
+    return error_path("" if params._origin is None else params._origin.key)
 
 
 def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:

@@ -10,7 +10,7 @@ import transformers
 
 from lingsched.adapters import trainer_facts
 from lingsched.adapters.torch import Scheduler, building
-from lingsched.errors import ConfigError, InvalidValueError, join, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path, join, suggest
 from lingsched.optim import evaluations
 from lingsched.plan import Plan
 from lingsched.plan.file_format import saving
@@ -62,7 +62,7 @@ def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
             first update, `train` raises one if the plan and the trainer disagree on a fact.
     """
     if not isinstance(trainer, transformers.Trainer):
-        with under("trainer"):
+        with error_path("trainer"):
             raise InvalidValueError("a transformers.Trainer", trainer)
     params = trainer_facts.require_plan(plan)
     if trainer.is_deepspeed_enabled or trainer.args.deepspeed:

@@ -5,7 +5,7 @@ import typing
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.hyperparams import Params, TypedParams, plain, registry, tree
 from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
 from lingsched.run import Run
@@ -76,7 +76,7 @@ def describe(name: str | None = None) -> list[ScheduleInfo]:
     if name is None:
         classes = list(registry.builtin_schedules().values())
     else:
-        with under("NAME"):
+        with error_path("NAME"):
             classes = [registry.lookup(name)]
     return sorted(map(_describe_schedule, classes), key=lambda info: info.name)
 

@@ -15,7 +15,7 @@ from lingsched import units
 from lingsched._io import files
 from lingsched.analysis import downsampling
 from lingsched.curves import Curve
-from lingsched.errors import ConfigError, import_extra, reading
+from lingsched.errors import ConfigError, error_source, import_extra
 from lingsched.logs import Log
 from lingsched.plan import Plan, sampling
 from lingsched.plan.groups import LAYER_LABELS, UNGROUPED_LABEL, optimizer_groups, rate_curves
@@ -118,7 +118,7 @@ def plot(
         for index, (label, schedules) in enumerate(schedules_by_label.items()):
             groups = groups_by_label[label].get(name, [])
             colour = f"C{index}"
-            with reading(label):
+            with error_source(label):
                 if name in schedules:
                     # In one plan, the legend distinguishes the schedule from its groups.
                     line_label = name if groups and len(plans) == 1 else label

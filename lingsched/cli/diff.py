@@ -6,7 +6,7 @@ import json
 from lingsched import analysis
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.plan.diff import CurveDiff, Gap, OptimizerDiff
 
 SUMMARY = "Say how two configs differ, and whether their curves do."
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     a, b = (inputs.instantiate(params, keep_nested=False) for params in loaded)
     until = None
     if args.until is not None:
-        with under("--until"):
+        with error_path("--until"):
             until = options.parse_step(args.until, a.run)
     result = analysis.diff(a, b, until)
     if args.format == "json":

@@ -6,7 +6,7 @@ import textwrap
 from lingsched import analysis
 from lingsched.cli import destination, options, output
 from lingsched.cli.output import ExitCode
-from lingsched.errors import ConfigError, blame, is_within, reading, under
+from lingsched.errors import ConfigError, attach_source, error_path, error_source, is_within
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, saving
 from lingsched.run import Run
@@ -36,12 +36,12 @@ def run(args: argparse.Namespace) -> ExitCode:
             rate_column=args.rate_column,
             progress=progress,
         )
-    with reading(args.log):
+    with error_source(args.log):
         result = analysis.inference(log, known_run, schedule=name)
     if result.departure is not None:
         for remark in log.remarks:
             output.print_note(remark)
-        _print_miss(result, as_json=args.format == "json")
+        _print_mismatch(result, as_json=args.format == "json")
         return ExitCode.CHECK_FAILED
 
     for remark in (*result.remarks, *result.left_open):
@@ -67,10 +67,10 @@ def _parse_run(settings: list[str]) -> Run:
     params = Plan.Params()
     sources = overrides.apply(params, changes, {})
     try:
-        with under("run"):
+        with error_path("run"):
             return Run.from_params(params.run)
     except ConfigError as error:
-        blame(error, sources)
+        attach_source(error, sources)
         raise
 
 

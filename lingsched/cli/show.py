@@ -159,7 +159,7 @@ def _draw(scan: CurveScan) -> str:
 
     labels = {0: f"{high:.4g}", _ROWS - 1: f"{low:.4g}"}
     lines = []
-    for index, row in enumerate(_rasterise(xs, ys)):
+    for index, row in enumerate(_rasterize(xs, ys)):
         label = labels.get(index, "").rjust(_LABEL_WIDTH)
         lines.append(f"{label} |{row}".rstrip())
     margin = " " * _LABEL_WIDTH
@@ -168,7 +168,7 @@ def _draw(scan: CurveScan) -> str:
     return "\n".join(lines)
 
 
-def _rasterise(xs: Values, ys: Values) -> list[str]:
+def _rasterize(xs: Values, ys: Values) -> list[str]:
     """Returns the rows of characters, from the top, for a line through these dots."""
     # Imported here, so that the other commands start sooner.
     import plotille

@@ -14,7 +14,7 @@ from lingsched import analysis, limits, units
 from lingsched.backends import FRAMEWORKS
 from lingsched.cli import inputs, options, output, streams
 from lingsched.cli.output import ExitCode
-from lingsched.errors import InvalidValueError, under
+from lingsched.errors import InvalidValueError, error_path
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan, sampling
 from lingsched.plan.sampling import StepArray, Values
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     if args.steps is None:
         steps = _default_steps(plan)
     else:
-        with under("--steps"):
+        with error_path("--steps"):
             steps = parse_steps(args.steps, plan.run)
     if args.backend in FRAMEWORKS:
         streams.import_quietly(FRAMEWORKS[args.backend])

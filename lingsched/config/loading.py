@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lingsched import limits
 from lingsched._io import files
 from lingsched.config import detection, plan_search, tool_names
-from lingsched.errors import ConfigError, InvalidValueError, brief, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path
 from lingsched.plan import Plan
 from lingsched.plan.file_format import lingvo_dump, mappings, nested_keys, yaml_parser
 from lingsched.plan.file_format.document import Document
@@ -84,12 +84,12 @@ def from_dict(mapping: Any, overrides: Iterable[str] = (), tool: str | None = No
     edits = parse_overrides(overrides)
     tool = None if tool is None else tool_names.canonical_name(tool)
     if isinstance(mapping, Plan) or not mappings.is_mapping(mapping):
-        with under("mapping"):
+        with error_path("mapping"):
             fix = "`load` reads a file, and `to_dict` makes a mapping of Params"
             raise InvalidValueError("a mapping with the key `schedules`", mapping, fix)
     prefix = mappings.path_from_root(mapping)
     key = nested_keys.format_key(prefix)
-    with under(key):
+    with error_path(key):
         data = mappings.to_data(mapping)
         if tool is None and (paths := plan_search.find_plans(data)):
             shown = paths[: plan_search.MAX_KEYS_SHOWN]
@@ -135,7 +135,7 @@ def load_content(
     edits = parse_overrides(overrides)
     tool = None if tool is None else tool_names.canonical_name(tool)
     if key is not None and (not isinstance(key, str) or not key):
-        with under("key"):
+        with error_path("key"):
             raise InvalidValueError(
                 f"a path such as train.plan, or {nested_keys.TOP} for the top", key
             )
@@ -234,7 +234,7 @@ def _load_nested(
         hint = plan_search.key_hint(roots)
         if hint:
             raise ConfigError(f"is not a plan. {hint}", path, f"{file}:{location.line}")
-    with under(path):
+    with error_path(path):
         document = yaml_parser.to_document(location.node, file, path, location.line)
     return _load_document(document, edits, tool, allow_placeholders=False)
 

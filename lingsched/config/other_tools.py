@@ -12,7 +12,7 @@ from lingsched.config import tool_names
 from lingsched.config.tools.common import recognition, unread_keys
 from lingsched.config.tools.common.source import ReadReport, Source
 from lingsched.config.tools.common.tool import Tool
-from lingsched.errors import ConfigError, blaming, brief, is_within, join, under
+from lingsched.errors import ConfigError, attaching_sources, brief, error_path, is_within, join
 from lingsched.hyperparams import paths
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, yaml_parser
@@ -50,7 +50,7 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
     plan = Plan.Params()
     sources = overrides.apply(plan, run_edits, {"": location})
     source = Source(edited.data, edited.assumptions)
-    with under(document.key), blaming(edited.sources):
+    with error_path(document.key), attaching_sources(edited.sources):
         conversion = tool.read(source, plan)
     for edit in source_edits:
         _check_override_was_used(edit, document, source.report, tool)
@@ -60,7 +60,7 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
 
 
 def _select_tool(document: Document, name: str | None) -> Tool:
-    with under(document.key), blaming(document.sources):
+    with error_path(document.key), attaching_sources(document.sources):
         if name == tool_names.LINGVO:
             raise ConfigError("Is not Lingvo's Params text. Leave out --from")
         if name is None:
@@ -105,7 +105,7 @@ def _edit_and_inline(document: Document, edits: list[Override], tool: Tool) -> D
 def _apply_overrides(document: Document, edits: list[Override]) -> Document:
     """Returns a copy with the overrides applied in order, and recorded as their values' sources."""
     for edit in edits:
-        with blaming({"": edit.source}):
+        with attaching_sources({"": edit.source}):
             data = _replace_value(document.data, paths.split(edit.path), edit)
         sources = {
             path: line for path, line in document.sources.items() if not is_within(path, edit.path)

@@ -6,12 +6,12 @@ from typing import Any
 from lingsched import schedule
 from lingsched.converters import keras, optax, parts, torch
 from lingsched.converters.tables import Converter, ConverterTable, NonNegative, Params, Positive
-from lingsched.errors import ConfigError, InvalidValueError, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path, suggest
 
 
 def _lambda(lr: float, fn: Callable[[Any], float]) -> Params:
     if not callable(fn):
-        with under("fn"):
+        with error_path("fn"):
             raise InvalidValueError("a function of the step", fn)
     function = parts.Function.Params().Set(function=fn)
     return schedule.Scaled.Params().Set(schedule=function, factor=lr)
@@ -80,7 +80,7 @@ def from_deepxde(lr: float, decay: Sequence[Any] | None, backend: str) -> Params
         return optax.from_optax("constant_schedule", value=lr)
     table = ConverterTable(f"DeepXDE {backend}")
     table.update(_BACKENDS[backend])
-    with under("decay"):
+    with error_path("decay"):
         if not isinstance(decay, list | tuple) or not decay:
             raise InvalidValueError('a tuple such as ("cosine", 1000, 0.1), or None', decay)
         return table.convert(decay[0], lr, *decay[1:])

@@ -46,7 +46,7 @@ def from_keras(name: Any, /, **kwargs: Any) -> Params:
             name.get("class_name"), name.get("module"), name.get("registered_name")
         )
         name, kwargs = name.get("class_name"), {**name["config"], **kwargs}
-    return KERAS.convert(name, **{k: _deserialise(v) for k, v in kwargs.items() if k != "name"})
+    return KERAS.convert(name, **{k: _deserialize(v) for k, v in kwargs.items() if k != "name"})
 
 
 def require_builtin_class(name: object, module: object, registered_name: object = None) -> None:
@@ -63,11 +63,11 @@ def require_builtin_class(name: object, module: object, registered_name: object 
         )
 
 
-def _deserialise(value: Any) -> Any:
+def _deserialize(value: Any) -> Any:
     """Unwraps a tuple, array or tensor, which Keras serialises as an object with a `value`."""
     if isinstance(value, Mapping) and isinstance(config := value.get("config"), Mapping):
-        return _deserialise(config.get("value", value["config"]))
-    return list(map(_deserialise, value)) if isinstance(value, list) else value
+        return _deserialize(config.get("value", value["config"]))
+    return list(map(_deserialize, value)) if isinstance(value, list) else value
 
 
 @KERAS.register

@@ -16,7 +16,7 @@ from lingsched.converters.tables import (
     UnitInterval,
 )
 from lingsched.converters.warmup import Warmup
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import checking
 from lingsched.hyperparams.fields import FieldType
 from lingsched.schedule import checks
@@ -198,7 +198,7 @@ def sgdr_schedule(cosine_kwargs: list[dict[str, float]]) -> Params:
     checks.require_not_empty("cosine_kwargs", cosine_kwargs)
     cycles = []
     for index, kwargs in enumerate(cosine_kwargs):
-        with under(f"cosine_kwargs[{index}]"):
+        with error_path(f"cosine_kwargs[{index}]"):
             cycles.append(OPTAX.convert("warmup_cosine_decay_schedule", **kwargs))
     return parts.piecewise([*accumulate(k["decay_steps"] for k in cosine_kwargs[:-1])], cycles)
 
@@ -211,6 +211,6 @@ def join_schedules(schedules: list[Any], boundaries: list[Count]) -> Params:
     index_by_start = {start: index for index, start in enumerate([0, *boundaries])}
     children = []
     for index in index_by_start.values():
-        with under(f"schedules[{index}]"):
+        with error_path(f"schedules[{index}]"):
             children.append(OPTAX.convert_spec(schedules[index]))
     return parts.piecewise([*index_by_start][1:], children)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from lingsched.errors import ConfigError, InvalidValueError, brief, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.hyperparams.fields import FieldType
 from lingsched.schedule import BaseSchedule
@@ -109,7 +109,7 @@ def bind_arguments(
     arguments = {}
     for parameter in parameters:
         name = parameter.name
-        with under(name):
+        with error_path(name):
             value = bound.arguments[name]
             arguments[name] = checking.coerce(value, parameter.annotation, from_file=True)
     return arguments

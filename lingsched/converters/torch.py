@@ -23,7 +23,7 @@ from lingsched.converters.tables import (
     bind_arguments,
 )
 from lingsched.converters.warmup import Warmup
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.schedule import checks
 
 TORCH = ConverterTable("PyTorch")
@@ -259,7 +259,7 @@ def SequentialLR(lr: float, schedulers: list[Any], milestones: list[Count]) -> P
     initial = None
     calls = []
     for index, spec in enumerate(schedulers):
-        with under(f"schedulers[{index}]"):
+        with error_path(f"schedulers[{index}]"):
             TORCH.convert_spec(spec, lr)
             name = spec["name"]
             if name in _CONTAINERS:
@@ -306,7 +306,7 @@ def _convert_sequence(calls: list[_Call], milestones: list[int], initial_lr: flo
         )
     children = []
     for index, (part, start, end) in enumerate(zip(calls, [0, *milestones], ends, strict=True)):
-        with under(f"schedulers[{index}]"):
+        with error_path(f"schedulers[{index}]"):
             children.append(TORCH.convert(part.name, part.lr, **part.kwargs))
             _refuse_fractional_length(part, end - start)
     # PyTorch starts any later part from its closed form, which does not get stuck.
@@ -319,7 +319,7 @@ def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
     checks.require_not_empty("schedulers", schedulers)
     factors: list[Params] = []
     for index, spec in enumerate(schedulers):
-        with under(f"schedulers[{index}]"):
+        with error_path(f"schedulers[{index}]"):
             factors.append(TORCH.convert_spec(spec, 1.0 if factors else lr))
             if spec["name"] not in _MULTIPLICATIVE:
                 raise ConfigError(
@@ -389,7 +389,7 @@ def _convert_instance(scheduler: Any, group: int | None) -> Params:
     indices = range(len(scheduler.optimizer.param_groups))
     if group is not None:
         if group not in indices:
-            with under("group"):
+            with error_path("group"):
                 raise InvalidValueError(f"from 0 to {len(indices) - 1}", group)
         indices = range(group, group + 1)
     first, *others = (_convert_group(scheduler, index) for index in indices)

@@ -9,7 +9,7 @@ from lingsched import limits, schedule
 from lingsched.converters import parts
 from lingsched.converters.tables import ConverterTable, Count, NonNegative, Params, Positive
 from lingsched.converters.warmup import Warmup, WarmupDecay
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import checking
 
 TRANSFORMERS = ConverterTable("transformers")
@@ -45,7 +45,7 @@ def from_transformers(name: str, /, lr: float, **kwargs: Any) -> Params:
             f"{name} depends on evaluation metrics, so its rates are not known in advance. "
             "For a rate that drops when a metric stalls, write a plan with DevBased"
         )
-    with under("scheduler_specific_kwargs"):
+    with error_path("scheduler_specific_kwargs"):
         specific = checking.coerce(
             kwargs.pop("scheduler_specific_kwargs", None) or {}, dict[str, Any]
         )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 from lingsched.dev_metric import records
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import Params as AnyParams
 from lingsched.hyperparams import TypedParams, checking, field, tree
 from lingsched.hyperparams.fields import FieldType
@@ -221,11 +221,11 @@ if sys.platform != "win32":
 
 def as_record(step: object, metric: object) -> records.MetricRecord:
     """Validates a step and a metric, which may be tensors, and returns Python numbers."""
-    with under("step"):
+    with error_path("step"):
         number = _to_float(step)
         if not records.is_step(number):
             raise InvalidValueError("a whole number from 0", step)
-    with under("metric"):
+    with error_path("metric"):
         return int(number), _to_float(metric)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lingsched._io import files
-from lingsched.errors import ConfigError, InvalidValueError, import_extra, reading, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path, error_source, import_extra
 from lingsched.forecast import laws, rates, validity
 from lingsched.forecast.rates import Rates
 from lingsched.forecast.runs import Columns, MeasuredRun, read_runs
@@ -151,7 +151,7 @@ class Forecaster:
             raise ConfigError("must be a dict of plans by their labels: {'a': plan, ...}", "plans")
         outcomes = []
         for name, plan in plans.items():
-            with reading(name):
+            with error_source(name):
                 plan = as_plan(plan)
                 if plan.total_steps is None:
                     raise ConfigError(
@@ -264,7 +264,7 @@ def _validate_steps(steps: ArrayLike, length: int | None) -> StepArray:
         is_numeric and ((step_array >= 0) & (step_array <= max_step) & (step_array % 1 == 0)).all()
     ):
         up_to = "on" if length is None else f"to the run's length, {length:,}"
-        with under("steps"):
+        with error_path("steps"):
             raise InvalidValueError(f"whole numbers from 0 {up_to}", steps)
     return step_array.astype(np.int64)
 

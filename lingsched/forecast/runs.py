@@ -9,7 +9,7 @@ import numpy as np
 
 from lingsched._io import files
 from lingsched.analysis.auditing.groups import audit_columns
-from lingsched.errors import ConfigError, reading
+from lingsched.errors import ConfigError, error_source
 from lingsched.forecast import rates
 from lingsched.forecast.rates import Rates
 from lingsched.logs import columns, losses
@@ -101,7 +101,7 @@ def _read_tables(
 ) -> list[MeasuredRun]:
     measured = []
     for plan, table in zip(plans, tables, strict=True):
-        with reading(table.source), _amend_set_advice():
+        with error_source(table.source), _amend_set_advice():
             losses.refuse_diverged_training(table)
             names = _loss_names(table, requested.loss, validation=validation)
             logged = losses.read(table, names, plan.run, requested.step)

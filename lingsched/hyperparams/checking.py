@@ -8,7 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 from lingsched import limits
-from lingsched.errors import ConfigError, InvalidValueError, UnknownFieldError, join, suggest, under
+from lingsched.errors import (
+    ConfigError,
+    InvalidValueError,
+    UnknownFieldError,
+    error_path,
+    join,
+    suggest,
+)
 from lingsched.hyperparams import literals, registry, tree
 from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
 from lingsched.hyperparams.tree import Node
@@ -52,7 +59,7 @@ def check_types(params: Node) -> None:
     for name, field in params._fields.items():
         is_unset = field.required and values[name] is None
         if field.hint is not None and not is_unset:
-            with under(name):
+            with error_path(name):
                 values[name] = coerce(values[name], field.hint)
 
 
@@ -72,7 +79,7 @@ def check_values(params: Node, names: Iterable[str] | None = None) -> None:
         field.check_bounds(value, name)
         for path, inner in _child_params(name, value):
             if not inner._validated_when_built:
-                with under(path):
+                with error_path(path):
                     check_values(inner)
 
 
@@ -138,7 +145,7 @@ def _convert_mapping(value: Any, hint: Any, from_file: bool) -> dict[str, Any]:
         raise InvalidValueError("a mapping with names as its keys", value)
     result = {}
     for key, item in value.items():
-        with under(key):
+        with error_path(key):
             result[key] = coerce(item, item_hint(hint, key), from_file=from_file)
     return result
 
@@ -154,7 +161,7 @@ def _convert_sequence(value: Any, hint: Any, from_file: bool) -> list[Any] | tup
     check_limit(len(value), limits.PARTS, "entries", "Shorten this list")
     result = []
     for index, item in enumerate(value):
-        with under(f"[{index}]"):
+        with error_path(f"[{index}]"):
             result.append(coerce(item, item_hint(hint, index), from_file=from_file))
     return tuple(result) if is_tuple else result
 
@@ -231,7 +238,7 @@ def _convert_params(value: Any, cls: type[Node], from_file: bool) -> Node:
 
 def default_params(class_name: object, expected: type[Node]) -> Any:
     """Returns the default Params of a registered class. They must be of type `expected`."""
-    with under("cls"):
+    with error_path("cls"):
         params = registry.lookup(class_name).Params()
         if not isinstance(params, expected):
             raise InvalidValueError(f"a class with {expected.__qualname__}", class_name)
@@ -253,7 +260,7 @@ def from_plain(data: dict[Any, Any], expected: type[Node]) -> Any:
         if name not in params._fields:
             known = params._fields.keys() - {"cls"}
             raise UnknownFieldError(f"is not a field here: {suggest(name, known)}", str(name))
-        with under(name):
+        with error_path(name):
             params._store(name, convert_field(params, name, value))
     return params
 

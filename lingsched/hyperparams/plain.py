@@ -4,7 +4,7 @@ import enum
 import os
 from typing import Any
 
-from lingsched.errors import InvalidValueError, under
+from lingsched.errors import InvalidValueError, error_path
 from lingsched.hyperparams import literals, registry, tree
 from lingsched.hyperparams.fields import DTypeName, dtype_name
 from lingsched.hyperparams.tree import Node, record_fields
@@ -71,7 +71,7 @@ def to_plain(value: Any) -> Any:
 
 
 def _entry_to_plain(path: str, value: Any) -> Any:
-    with under(path):
+    with error_path(path):
         return to_plain(value)
 
 

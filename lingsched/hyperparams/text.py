@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from lingsched import limits
-from lingsched.errors import ConfigError, InvalidValueError, brief, reading, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, error_source
 from lingsched.hyperparams import checking, literals, paths, plain, registry, tree
 from lingsched.hyperparams.fields import DTypeName, dtype_name, item_hint, union_members
 from lingsched.hyperparams.paths import Key, Slot
@@ -72,7 +72,7 @@ def split_lines(text: str, file: str = "") -> list[Line]:
         end = _find_line_end(text, start)
         match = _KEY_AND_COLON.match(text, start, end)
         if match:
-            with reading(source):
+            with error_source(source):
                 value, end = _scan_value(text, match.end(), match["key"])
             lines.append(Line(match["key"], value, source))
         else:
@@ -149,7 +149,7 @@ def assign(params: Node, lines: Iterable[Line], types: Mapping[str, str] | None)
     entries = []
     first_lines: dict[str, Line] = {}
     for line in lines:
-        with reading(line.source):
+        with error_source(line.source):
             if line.text is None:
                 raise ConfigError(f"{brief(line.key)} is not in <key>:<value> format")
             first = first_lines.setdefault(line.key, line)
@@ -179,7 +179,7 @@ def _assign(
         if keys:
             groups[keys[0]].append(_Entry(keys[1:], line))
         else:
-            with reading(line.source), under(line.key):
+            with error_source(line.source), error_path(line.key):
                 slot.put(_parse_line_value(slot, line, types))
     if not groups:
         return
@@ -189,7 +189,7 @@ def _assign(
         complete = True
     else:
         first = next(line for keys, line in entries if keys)
-        with reading(first.source):
+        with error_source(first.source):
             _create_container(slot, groups, first.key, complete=complete)
     for key, group in groups.items():
         if not _is_layer_field(slot.value, key):
@@ -197,7 +197,7 @@ def _assign(
 
 
 def _child_slot(slot: Slot, key: Key, line: Line) -> Slot:
-    with reading(line.source):
+    with error_source(line.source):
         try:
             child = slot.child(key, line.key)
         except AssertionError:  # The path leads into a number or some other leaf.
@@ -236,7 +236,7 @@ def _apply_class_line(slot: Slot, line: Line) -> None:
         own_name = registry.text_name(old_class)
         if class_name in (own_name, own_name.replace("lingsched", "lingvo.core")):
             return
-    with reading(line.source), under(line.key.removesuffix("cls").rstrip(".")):
+    with error_source(line.source), error_path(line.key.removesuffix("cls").rstrip(".")):
         new = checking.default_params(class_name, _params_type(slot.hint) or Node)
     if new.cls is old_class:
         return

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.errors import ConfigError, reading
+from lingsched.errors import ConfigError, error_source
 from lingsched.logs import columns, console, delimited, events, json_logs, mlflow, records
 from lingsched.logs.records import Progress
 from lingsched.logs.table import Table
@@ -42,7 +42,7 @@ def read_table(
         ImportError: It is remote or holds events, and nothing that reads it is installed.
     """
     source = os.path.expanduser(path)
-    with reading(source):
+    with error_source(source):
         if events.is_events(source):
             return events.read(source, progress)
         text = _without_unfinished_number(source, _read_text(source))

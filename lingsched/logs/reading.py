@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lingsched._io import files
-from lingsched.errors import reading
+from lingsched.errors import error_source
 from lingsched.logs import columns, rate_columns, rounding, series
 from lingsched.logs.formats import read_table
 from lingsched.logs.log import Log
@@ -72,7 +72,7 @@ def read_log(
         others = ", ".join(other.column for other in logs if other is not log)
         return replace(log, remarks=(*log.remarks, f"the other rates are not read: {others}"))
     if len(logs) > 1:
-        with reading(path):
+        with error_source(path):
             raise columns.several([log.column for log in logs], schedule, "--rate-column")
     return logs[0]
 
@@ -100,7 +100,7 @@ def read_logs(
         A `Log` for each distinct column of rates, in the log's order. There is at least one.
     """
     table = read_table(path, progress, step_column)
-    with reading(path):
+    with error_source(path):
         return logs_in(table, run or Run(), schedule, step_column, rate_column)
 
 

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lingsched.errors import ConfigError, brief, under
+from lingsched.errors import ConfigError, brief, error_path
 from lingsched.hyperparams import TypedParams, field, required
 from lingsched.optim import patterns
 from lingsched.optim.settings import Fields, Settings, explicit_values
@@ -64,7 +64,7 @@ class Group(Settings):
         self.lr_scale = params.lr_scale
         self.layer_decay = params.layer_decay
         self._has_own_exclusion = params.exclude is not None
-        with under("match"):
+        with error_path("match"):
             captures = patterns.compile_pattern(self.match).groups
         if self.layer_decay is not None and captures == 0:
             raise ConfigError(
@@ -140,7 +140,7 @@ def assign(section: Settings, groups: Sequence[Group], paths: Sequence[str]) -> 
             for position, path in enumerate(paths)
             if assignments[position].group is None and patterns.search(group.match, path)
         ]
-        with under(f"optimizer.groups[{index}]"):
+        with error_path(f"optimizer.groups[{index}]"):
             scales = group.scales([paths[position] for position in matched])
         for position, scale in zip(matched, scales, strict=True):
             path = paths[position]

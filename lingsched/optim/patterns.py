@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 
-from lingsched.errors import InvalidValueError, brief, under
+from lingsched.errors import InvalidValueError, brief, error_path
 
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
@@ -34,7 +34,7 @@ class Exclusion:
             patterns = [patterns]
         self.patterns = list(patterns or ())
         for index, pattern in enumerate(self.patterns):
-            with under(f"exclude[{index}]"):
+            with error_path(f"exclude[{index}]"):
                 compile_pattern(pattern)
 
     def covers(self, path: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import field, required
 from lingsched.optim import groups
 from lingsched.optim.groups import Assignment, Group
@@ -72,10 +72,10 @@ class Optimizer(Settings):
         self.clip_norm = params.clip_norm
         self.accumulate = params.accumulate
         self.groups: list[Group] = []
-        with under("optimizer"):
+        with error_path("optimizer"):
             super().__init__(params.name, given, params.exclude, schedules)
             for index, entry in enumerate(params.groups):
-                with under(f"groups[{index}]"):
+                with error_path(f"groups[{index}]"):
                     self.groups.append(Group(entry, self, given, schedules))
 
         all_settings = [self, *self.groups]

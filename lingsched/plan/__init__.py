@@ -6,7 +6,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from lingsched.errors import ConfigError, InvalidValueError, blame, join, suggest, under
+from lingsched.errors import (
+    ConfigError,
+    InvalidValueError,
+    attach_source,
+    error_path,
+    join,
+    suggest,
+)
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
@@ -100,7 +107,7 @@ class Plan(Mapping[str, BaseSchedule]):
         except ConfigError as error:
             if params._origin is not None:
                 if _error_comes_from_file(error, params):
-                    blame(error, params._origin.sources)
+                    attach_source(error, params._origin.sources)
                 error.path = join(params._origin.key, error.path)
             raise
 
@@ -109,12 +116,12 @@ class Plan(Mapping[str, BaseSchedule]):
         checks.require_not_empty("schedules", self.params.schedules)
         if "step" in self.params.schedules:
             raise ConfigError("is reserved for the step column. Rename it", "schedules.step")
-        with under("run"):
+        with error_path("run"):
             self.run = Run.from_params(self.params.run)
         self.total_steps = self.run.total_steps
         self._schedules: dict[str, BaseSchedule] = {}
         for name, schedule in self.params.schedules.items():
-            with under(f"schedules.{name}"):
+            with error_path(f"schedules.{name}"):
                 self._schedules[name] = schedule.Instantiate(run=self.run)
         self.optimizer = self._build_optimizer()
         self._check_roles()
@@ -189,7 +196,7 @@ def as_plan(plan: object) -> Plan:
     if isinstance(plan, Plan.Params):
         return plan.Instantiate()
     if not isinstance(plan, Plan):
-        with under("plan"):
+        with error_path("plan"):
             raise InvalidValueError("a plan, or a plan's Params", plan, "Get one from load")
     return plan
 

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from lingsched import limits, units
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import Params, TypedParams, field, required
 from lingsched.run import conversion
 from lingsched.units import BATCH_UNITS, Amount, BatchSize, Steps
@@ -118,7 +118,7 @@ def _expand_ramp(ramp: BatchRamp, target: Amount, run_params: Params) -> list[St
 def _parse_batch(written: BatchSize, unit: str, run_params: Params, path: str) -> Amount:
     """Returns the batch size in the field `path`, converted to `unit`."""
     amount = units.parse(written, BATCH_UNITS)
-    with under(path):
+    with error_path(path):
         if amount.size.denominator > 1:
             raise InvalidValueError(f"a whole number of {amount.unit}", written)
         return Amount(amount.size * conversion.rate(run_params, amount.unit, unit), unit)
@@ -130,5 +130,5 @@ def _parse_position(written: float | str, run_params: Params, path: str) -> Amou
     if amount.unit != "%":
         return amount
     # The number of steps depends on these stages, so this `%` is of `length` in its own unit.
-    with under(path):
+    with error_path(path):
         return conversion.share_of_length(run_params, amount)

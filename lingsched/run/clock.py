@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from lingsched import limits, units
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.run.conversion import missing_field_error
 from lingsched.run.facts import Run
 from lingsched.units import Amount
@@ -55,7 +55,7 @@ class Clock:
         if run is None:
             return _NO_RUN
         if not isinstance(run, Run):
-            with under("run"):
+            with error_path("run"):
                 raise InvalidValueError("a lingsched.Run", run)
         return cls(run, end=run.end)
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from lingsched import limits, units
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import TypedParams, checking, field, plain
 from lingsched.run import conversion
 from lingsched.run.batches import BatchRamp, BatchStage, StageSpec, parse_stages
@@ -237,14 +237,14 @@ class Run:
                 "steps_per_epoch",
             )
         if units.unit_of(params.length) == "%":
-            with under("length"):
+            with error_path("length"):
                 raise InvalidValueError("in steps, epochs, examples or tokens", params.length)
         self.params = params
         self.end: Fraction | None = None
         self.total_steps: int | None = None
         self._build_stages(parse_stages(params.batch_size, params.batch_ramp, params))
         if params.length is not None:
-            with under("length"):
+            with error_path("length"):
                 self.end = self.time_at(units.parse(params.length))
                 if not 0 < self.end < limits.LAST_STEP:
                     expected = f"from 1 to {limits.LAST_STEP:.1e} steps"
@@ -264,7 +264,7 @@ class Run:
             self._stages.append(_Stage(step, consumed, stage.batch.size))
             if stage.until is None:
                 break
-            with under(stage.until_path):
+            with error_path(stage.until_path):
                 end = self.time_at(stage.until)
             if end <= previous_end:
                 earlier = f"{previous_path} (step {step:,})" if previous_path else "0"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from lingsched import units
-from lingsched.errors import ConfigError, join, under
+from lingsched.errors import ConfigError, error_path, join
 from lingsched.hyperparams import InstantiableParams, tree
 from lingsched.hyperparams.fields import find_field_type
 from lingsched.hyperparams.paths import Key, Slot
@@ -65,11 +65,11 @@ def convert_to_steps(params: tree.Node, clock: Clock, **origins: str) -> None:
     """
     starts = {}
     for name, origin in origins.items():
-        with under(origin):
+        with error_path(origin):
             starts[name] = clock.after(vars(params)[origin])
     for path, slot in find(params).items():
         start = starts.get(path, clock)
-        with under(path):
+        with error_path(path):
             if find_field_type(slot.hint) is units.PERIOD:
                 slot.put(start.period(slot.value))
             else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, overload
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import FRAMEWORKS, PYTHON, Array, untraced
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import InstantiableParams, field, registry, tree
 from lingsched.hyperparams.fields import DTypeName, FloatDType
 from lingsched.py_utils import GetGlobalStep, context_step
@@ -286,7 +286,7 @@ def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
 def _build_children(resolved: Resolved) -> lingvo_style.Children:
     children = lingvo_style.Children()
     for path, child in resolved.children.items():
-        with under(path):
+        with error_path(path):
             built = _build(child, {})
         name = amounts.top_level_field(path)
         if name == path:
@@ -309,6 +309,6 @@ def require_schedule(schedule: object) -> BaseSchedule:
     """Returns `schedule`, or raises if the user's argument is not an instantiated schedule."""
     if not isinstance(schedule, BaseSchedule):
         fix = "Call its Instantiate()" if hasattr(schedule, "Instantiate") else ""
-        with under("schedule"):
+        with error_path("schedule"):
             raise InvalidValueError("a schedule, such as plan['learning_rate']", schedule, fix)
     return schedule

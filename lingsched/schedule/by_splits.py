@@ -4,7 +4,7 @@ A split is one copy of the model. Splits train in parallel, each on its own shar
 """
 
 from lingsched import curves
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.hyperparams import field
 from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
@@ -119,7 +119,7 @@ class LinearRampupCosineSchedule(BaseSchedule):
         def _Place(self, clock: Clock) -> None:
             if self.cyclical:
                 # A length that repeats keeps its fraction, which the type `Steps` would round up.
-                with under("total_steps"):
+                with error_path("total_steps"):
                     self.total_steps = clock.period(self.total_steps)
             super()._Place(clock)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from lingsched import curves
 from lingsched.curves.nodes import Operation
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock
 from lingsched.schedule import checks
@@ -123,7 +123,7 @@ class PiecewiseSchedule(BaseSchedule):
             # A Lingvo-style subclass may leave `boundaries` unset until its `__init__`.
             for index, boundary in enumerate(self.boundaries or ()):
                 origin = boundary if isinstance(boundary, str) else math.floor(boundary)
-                with under(f"boundaries[{index}]"):
+                with error_path(f"boundaries[{index}]"):
                     start = clock.after(origin)
                 yield start
 

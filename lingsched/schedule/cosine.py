@@ -1,7 +1,7 @@
 """Half a cosine wave, once or repeatedly."""
 
 from lingsched import curves
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.hyperparams import field
 from lingsched.run import Clock
 from lingsched.schedule.base import BaseSchedule
@@ -29,7 +29,7 @@ class CosineSchedule(BaseSchedule):
         def _Place(self, clock: Clock) -> None:
             if not self.cyclical:
                 # A single wave ends on a whole step, where the type `Period` would keep a fraction.
-                with under("total_steps"):
+                with error_path("total_steps"):
                     self.total_steps = clock.steps(self.total_steps)
             super()._Place(clock)
 

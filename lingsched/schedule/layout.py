@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import TypedParams, field
 from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
@@ -41,7 +41,7 @@ def lay_out(phases: Sequence[Phase.Params], clock: Clock) -> None:
         name = "until" if phase.length is None else "length"
         written = phase.Get(name)
         is_last = index == len(phases) - 1
-        with under(f"phases[{index}]"):
+        with error_path(f"phases[{index}]"):
             checks.reject_fraction(name, written)
             if written is not None:
                 end = _explicit_end(phase, start)
@@ -67,11 +67,11 @@ def _explicit_end(phase: Phase.Params, start: Clock) -> Clock:
     """Returns the end of a phase that has `length` or `until`."""
     if phase.until is None:
         assert phase.length is not None
-        with under("length"):
+        with error_path("length"):
             return start.after(phase.length)
     if phase.length is not None:
         raise ConfigError(f"has both length ({phase.length}) and until ({phase.until}). Remove one")
-    with under("until"):
+    with error_path("until"):
         end = start.at(phase.until)
     if end.step < start.step:
         raise ConfigError(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from lingsched import cluster_factory, curves
 from lingsched.backends import Array, Backend
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import Params, checking
 from lingsched.py_utils import GlobalStepContext
 from lingsched.run import Clock
@@ -54,7 +54,7 @@ class LingvoLayer:
             name: The child becomes `self.<name>`.
             params: Its Params. Their amounts are converted with this schedule's run.
         """
-        with under(name):
+        with error_path(name):
             child = self._BuildChild(params)
         self._AddChild(name, child)
 
@@ -63,7 +63,7 @@ class LingvoLayer:
         items = params.items() if isinstance(params, dict) else enumerate(params)
         built = {}
         for key, child in items:
-            with under(f"{name}[{key!r}]"):
+            with error_path(f"{name}[{key!r}]"):
                 built[key] = self._BuildChild(child)
         self._AddChild(name, built if isinstance(params, dict) else list(built.values()))
 

@@ -8,7 +8,7 @@ from typing import Any
 from lingsched import curves, units
 from lingsched.backends import PYTHON
 from lingsched.curves.retimed import Frozen
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock, Run
 from lingsched.schedule import checks, ramps
@@ -76,12 +76,12 @@ class Branch(BaseSchedule):
 
         def _OriginalClock(self, clock: Clock) -> Clock:
             if self.original_run is not None:
-                with under("original_run"):
+                with error_path("original_run"):
                     if self.original_length is not None:
                         raise ConfigError("has a length of its own. Remove original_length")
                     run = Run.from_params(self.original_run)
                 return replace(clock, run=run, end=run.end)
-            with under("at"):
+            with error_path("at"):
                 fork = clock.after(self.at)
             clock = _without_new_batch_size(clock, fork.step)
             if self.original_length is None:
@@ -89,13 +89,13 @@ class Branch(BaseSchedule):
             return _with_run_length(clock, self.original_length)
 
         def _Place(self, clock: Clock) -> None:
-            with under("at"):
+            with error_path("at"):
                 fork = clock.after(self.at)
             lay_out(self.phases or [], fork)
             self.at = fork.step - clock.step
             if self.delay is not None:
                 checks.reject_fraction("delay", self.delay)
-                with under("delay"):
+                with error_path("delay"):
                     self.delay = math.ceil(fork.steps(self.delay))
             # The amounts in `original_run` belong to another run, so they are not converted.
             run_params, self.original_run = self.original_run, None
@@ -128,7 +128,7 @@ class Branch(BaseSchedule):
 
 def _with_run_length(clock: Clock, length: float | str) -> Clock:
     """Returns the same position in a run that differs only in its length."""
-    with under("original_length"):
+    with error_path("original_length"):
         if _batch_size_depends_on_length(clock.run):
             raise ConfigError(
                 "the batch size changes at a % of run.length, so the new length would "
@@ -214,7 +214,7 @@ def _build_phases(phases: Sequence[Phase.Params], step: float, value: float | No
     parts = []
     ends = []
     for index, phase in enumerate(phases):
-        with under(f"phases[{index}]"):
+        with error_path(f"phases[{index}]"):
             first = value if phase.start is None else phase.start
             if first is None:
                 raise ConfigError("must be set, since no phase comes before it", "start")

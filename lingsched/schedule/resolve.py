@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from lingsched.errors import InvalidValueError, under
+from lingsched.errors import InvalidValueError, error_path
 from lingsched.hyperparams import TypedParams, checking, tree
 from lingsched.run import Clock
 from lingsched.schedule import amounts, lingvo_style
@@ -86,7 +86,7 @@ def _schedule_class(params: Resolvable) -> Any:
     cls = vars(params)["cls"]
     # `BaseSchedule` itself imports this module. It is the only subclass of `Stateful`.
     if not (isinstance(cls, type) and issubclass(cls, Stateful)):
-        with under("cls"):
+        with error_path("cls"):
             raise InvalidValueError("a subclass of BaseSchedule", cls)
     return cls
 
@@ -96,7 +96,7 @@ def _resolve_children(params: Resolvable, clock: Clock) -> dict[str, Resolved]:
     children = {}
     for path, child in _children(params):
         child_clock = next(clocks)
-        with under(path):
+        with error_path(path):
             children[path] = _resolve(child, child_clock)
     return children
 
@@ -125,5 +125,5 @@ def require_complete(params: Resolvable) -> None:
     """Raises if a field is unset or out of bounds. Checks that need a run are skipped."""
     for path, node in tree.nodes(checking.typed_copy(params)):
         if isinstance(node, Resolvable) and not lingvo_style.is_lingvo_style(_schedule_class(node)):
-            with under(path):
+            with error_path(path):
                 checking.check_values(node)

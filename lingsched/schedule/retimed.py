@@ -7,7 +7,7 @@ from typing import Literal
 
 from lingsched import curves
 from lingsched.curves.retimed import Pace, Stretch
-from lingsched.errors import ConfigError, join, under
+from lingsched.errors import ConfigError, error_path, join
 from lingsched.hyperparams import field, required, tree
 from lingsched.run import Clock, Run
 from lingsched.schedule import amounts
@@ -57,9 +57,9 @@ class Paced(BaseSchedule):
         unit: Literal["tokens", "examples"] = field("tokens", doc="The unit of progress.")
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
-            with under("schedule"):
+            with error_path("schedule"):
                 _reject_step_amounts(self.schedule, self.unit)
-            with under("unit"):
+            with error_path("unit"):
                 return [_clock_by_amount(clock, self.unit)]
 
     def Curve(self, p: Params) -> curves.Curve:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lingsched import curves
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock
 from lingsched.schedule import checks, ramps
@@ -24,7 +24,7 @@ class _Params(BaseSchedule.Params):
 
     def _End(self, clock: Clock, *lengths: Steps) -> tuple[Clock, str]:
         """Returns the schedule's end, and the field that sets it. `lengths` go to `run_end`."""
-        with under("length"):
+        with error_path("length"):
             if self.length is None:
                 return clock.run_end(*lengths), "run.length"
             return clock.after(self.length), "length"
@@ -34,7 +34,7 @@ class _Params(BaseSchedule.Params):
         for name in ("warmup", "length", "decay"):
             checks.reject_fraction(name, vars(self).get(name))
         end, end_field = self._End(clock)
-        with under("warmup"):
+        with error_path("warmup"):
             peak = clock.after(self.warmup)
         if peak.step >= end.step:
             raise ConfigError(
@@ -95,9 +95,9 @@ class WarmupStableDecay(BaseSchedule):
 
         def _Place(self, clock: Clock) -> None:
             end, end_field = self._End(clock, self.decay)
-            with under("warmup"):
+            with error_path("warmup"):
                 peak = clock.after(self.warmup)
-            with under("decay"):
+            with error_path("decay"):
                 decay_start = end.before(self.decay)
             # A warm-up that reaches the end is a separate error, which the base class reports.
             if decay_start.step < peak.step < end.step:

@@ -11,7 +11,7 @@ from lingsched import limits
 from lingsched.analysis import frameworks
 from lingsched.analysis.frameworks import TOLERANCE
 from lingsched.backends import FRAMEWORKS
-from lingsched.errors import ConfigError, InvalidValueError, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path, suggest
 from lingsched.plan import Plan, sampling
 from lingsched.plan.sampling import StepArray, Values
 from lingsched.schedule import BaseSchedule
@@ -121,7 +121,7 @@ def _parse_schedules(subject: object) -> Mapping[str, BaseSchedule]:
         return subject
     if isinstance(subject, BaseSchedule):
         return {type(subject).__name__: subject}
-    with under("schedule_or_plan"):
+    with error_path("schedule_or_plan"):
         raise InvalidValueError(
             "a schedule, a plan, or the Params of either", subject, "Read a config with load"
         )
@@ -150,7 +150,7 @@ def _parse_references(reference: object, names: list[str]) -> dict[str, Function
 
 def _parse_steps(given: Iterable[int]) -> StepArray:
     """Validates the steps, and returns them sorted and unique."""
-    with under("steps"):
+    with error_path("steps"):
         if not isinstance(given, Iterable):
             raise InvalidValueError("a list or a range, such as range(1000)", given)
         listed = list(given)
@@ -165,7 +165,7 @@ def _parse_steps(given: Iterable[int]) -> StepArray:
 def _check_tolerance(name: str, bound: float) -> None:
     """Refuses a tolerance under which everything would pass, or nothing."""
     if not isinstance(bound, numbers.Real) or not 0 <= bound < math.inf:
-        with under(name):
+        with error_path(name):
             raise InvalidValueError("a finite number, 0 or more", bound)
 
 
@@ -174,7 +174,7 @@ def _parse_required(require: str | Iterable[str]) -> list[str]:
     names = [require] if isinstance(require, str) else list(require)
     for name in names:
         if name not in FRAMEWORKS:
-            with under("require"):
+            with error_path("require"):
                 raise InvalidValueError(f"among {', '.join(FRAMEWORKS)}", name)
     return names
 

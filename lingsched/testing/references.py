@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, SupportsFloat, TypeAlias, runtime_
 
 import numpy as np
 
-from lingsched.errors import ConfigError, InvalidValueError, brief, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path
 from lingsched.plan.sampling import StepArray, Values
 from lingsched.testing.tolerance import Tolerance, float32_error
 
@@ -55,7 +55,7 @@ def as_function(reference: object) -> Function:
         base_rate, factor = groups[0]
         return lambda step: base_rate * factor(step)
     if not callable(reference):
-        with under("reference"):
+        with error_path("reference"):
             raise InvalidValueError("a function of the step, or a LambdaLR", reference)
     return reference
 

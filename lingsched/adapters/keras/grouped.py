@@ -15,7 +15,7 @@ from lingsched.adapters.keras.schedules import (
 )
 from lingsched.adapters.keras.updates import Uniform
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import checking, plain
 from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.settings import Settings
@@ -183,7 +183,7 @@ class _Parts:
             self._add(f"optimizer.groups[{index}]", group)
 
     def _add(self, place: str, settings: Settings) -> None:
-        with under(place):
+        with error_path(place):
             self._optimizers[settings] = optimizers.from_settings(settings)
         if settings.values["learning_rate"] not in self.schedules:
             self.schedules.append(settings.values["learning_rate"])

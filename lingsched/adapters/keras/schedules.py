@@ -8,7 +8,7 @@ import keras
 
 from lingsched.adapters.keras import backend
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import checking, plain
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
@@ -47,7 +47,7 @@ class LearningRate(keras.optimizers.schedules.LearningRateSchedule, backend.Trac
 
     def __init__(self, schedule: BaseSchedule, accumulate: int = 1) -> None:
         self.schedule = require_schedule(schedule)
-        with under("accumulate"):
+        with error_path("accumulate"):
             self.accumulate: int = checking.coerce(accumulate, int)
             if self.accumulate < 1:
                 raise InvalidValueError("at least 1", accumulate)

@@ -9,7 +9,7 @@ from lingsched.adapters.lightning.facts import facts_of
 from lingsched.adapters.lightning.hooks import Hooks
 from lingsched.adapters.torch import Scheduler, building
 from lingsched.adapters.trainer_facts import fitted, require_plan
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim.evaluations import stateful
 from lingsched.plan import Plan
 
@@ -92,7 +92,7 @@ def _package_of(module: Any) -> ModuleType:
                 "module",
             )
         return package
-    with under("module"):
+    with error_path("module"):
         raise InvalidValueError("a LightningModule", type(module).__name__)
 
 

@@ -10,7 +10,7 @@ import torch
 from lingsched.adapters.torch import checkpoints, hooks, saving, under_accelerate
 from lingsched.adapters.torch.driver import Driver
 from lingsched.adapters.torch.links import Links
-from lingsched.errors import ConfigError, InvalidValueError, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim import evaluations
 from lingsched.schedule import BaseSchedule, checks
 
@@ -240,7 +240,7 @@ def _unwrapped(optimizer: Any) -> Any:
 
 
 def _check_stepping(stepping: str, optimizer: Any) -> None:
-    with under("stepping"):
+    with error_path("stepping"):
         if stepping not in ("manual", "auto"):
             raise InvalidValueError('"manual" or "auto"', stepping)
         if stepping == "auto" and not _has_hooks(optimizer):

@@ -18,7 +18,7 @@ import numpy as np
 from lingsched.analysis.inferring import forms
 from lingsched.analysis.inferring.forms import Batch, Form, Parameters, WarmupDecay
 from lingsched.analysis.inferring.rows import Rows
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 from lingsched.plan.sampling import Values
 
 _DAMPINGS = np.array([50, 5, 1, 0.1, 1e-2, 1e-4, 1e-6, 1e-8, 1e-11, 1e-15])[:, None]
@@ -353,7 +353,7 @@ def denoise(value: float, scale: float = 0) -> float:
     if abs(value) < scale:
         decimals = _RELIABLE_DIGITS - 1 - math.floor(math.log10(scale))
         return round(float(value), decimals) + 0.0  # Adding 0 turns -0.0 into 0.0.
-    return nearest(value, _RELIABLE_DIGITS)
+    return round_to_digits(value, _RELIABLE_DIGITS)
 
 
 def first_min(values: Values, atol: float = 0) -> int:

@@ -15,7 +15,7 @@ from lingsched.analysis.inferring.fitting import Solver, Trial, first_min
 from lingsched.analysis.inferring.forms import Join, WarmupDecay
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.scoring import RunFacts
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 from lingsched.plan.sampling import Values
 
 _GROWTH_GUESSES = np.array([1, 1.5, 2, 3, 4])
@@ -204,7 +204,7 @@ def _step_decay_trials(
         level = float(after.rates[row])
         # If the log rounds the rate to 0, assume the same factor as in the previous drop.
         if level == 0 and index > 0 and levels[-1] ** 2 < after.tolerance[row] * levels[-2]:
-            level = nearest(levels[-1] ** 2 / levels[-2], 2)
+            level = round_to_digits(levels[-1] ** 2 / levels[-2], 2)
             fixed.append(f"value.{index}")
         parameters[f"value.{index}"] = level
         levels.append(level)

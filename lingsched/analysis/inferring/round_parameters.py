@@ -15,7 +15,7 @@ from lingsched.analysis.inferring.fitting import Solver, Trial
 from lingsched.analysis.inferring.forms import WarmupDecay
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.scoring import MAX_PARAMETER_DIGITS, RunFacts, cost, default_value
-from lingsched.plan.round_numbers import MOST_DIGITS, digits, nearest, neighbours
+from lingsched.plan.round_numbers import MAX_DIGITS, count_digits, round_both_ways, round_to_digits
 
 _TIME_EXPONENTS = {"linear": 1, "one_minus_sqrt": 0.5}
 """The shapes that decay as a power of time, so that any point on the curve could be the end."""
@@ -107,10 +107,12 @@ class LastRamp:
         def digit_count(end: Trial) -> int:
             final = end.parameters[self.final]
             counts = (
-                n for n in range(1, MOST_DIGITS) if abs(nearest(final, n) - final) <= tolerance
+                n
+                for n in range(1, MAX_DIGITS)
+                if abs(round_to_digits(final, n) - final) <= tolerance
             )
             # The floor counts twice: a floor is usually round, and a run's length often is not.
-            return digits(end.parameters[self.length]) + 2 * next(counts, MOST_DIGITS)
+            return count_digits(end.parameters[self.length]) + 2 * next(counts, MAX_DIGITS)
 
         # Among equally round ends, the latest comes first.
         later = steps[(steps > last_step) & (steps < zero)][::-1]
@@ -121,7 +123,7 @@ class LastRamp:
         form, parameters = self.trial.form, self.trial.parameters
         peak, rate = form.at(np.array([self.begin, last_step]), parameters)
         ends = []
-        for floor in (0.0, nearest(peak / 10, 2)):
+        for floor in (0.0, round_to_digits(peak / 10, 2)):
             progress = np.arccos(2 * (rate - floor) / (peak - floor) - 1) / np.pi
             end = {self.length: float(self.begin + (last_step - self.begin) / progress)}
             if progress > 0:
@@ -274,7 +276,7 @@ def _round_values(name: str, value: float, count: int, facts: RunFacts) -> list[
         return [] if default is None else [default]
     if forms.is_step_count(name):
         return [step for step in facts.steps_near(value, count) if step > 0]
-    return neighbours(value, count)
+    return round_both_ways(value, count)
 
 
 def _unfinished_warmup_ends(trial: Trial, last_step: float) -> Iterator[list[Trial]]:
@@ -288,7 +290,7 @@ def _unfinished_warmup_ends(trial: Trial, last_step: float) -> Iterator[list[Tri
     ends = []
     level = peak
     for _ in range(_PEAK_CANDIDATES):
-        level = max(neighbours(level * (1 + 1e-9), 1), default=level)
+        level = max(round_both_ways(level * (1 + 1e-9), 1), default=level)
         end = {"warmup": parameters["warmup"] * (level - start) / (peak - start)}
         ends.append(replace(trial, parameters=parameters | end).with_fixed("peak", level))
     yield [trial, *ends]

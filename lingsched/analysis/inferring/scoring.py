@@ -14,7 +14,7 @@ from lingsched.analysis.inferring import forms
 from lingsched.analysis.inferring.fitting import Trial
 from lingsched.analysis.inferring.forms import WarmupDecay
 from lingsched.analysis.inferring.rows import Rows
-from lingsched.plan.round_numbers import digits, neighbours
+from lingsched.plan.round_numbers import count_digits, round_both_ways
 
 MAX_PARAMETER_DIGITS = 12
 _PARAMETER_COST = 4
@@ -56,8 +56,8 @@ class RunFacts:
         if steps in (self.length, self.log_end):
             return 0
         if epochs is None:
-            return digits(steps)
-        return min(digits(steps), digits(epochs) - 0.5)
+            return count_digits(steps)
+        return min(count_digits(steps), count_digits(epochs) - 0.5)
 
     def roundest_step(self, low: float, high: float) -> float:
         """The roundest whole step above `low` and at most `high`."""
@@ -69,13 +69,13 @@ class RunFacts:
 
     def steps_near(self, steps: float, count: int) -> list[float]:
         """The nearest whole steps on either side with `count` digits, in epochs or in steps."""
-        near = [float(step) for step in neighbours(steps, count, whole=True)]
+        near = [float(step) for step in round_both_ways(steps, count, whole=True)]
         if self.epoch is None or self.epoch <= 1:
             return near
         # Epochs are allowed one more digit, since a run with epochs seldom counts in steps.
         epochs = [
-            *neighbours(steps / self.epoch, count, whole=True),
-            *neighbours(steps / self.epoch, count + 1, whole=True),
+            *round_both_ways(steps / self.epoch, count, whole=True),
+            *round_both_ways(steps / self.epoch, count + 1, whole=True),
         ]
         return [float(math.ceil(int(each) * self.epoch)) for each in epochs] + near
 
@@ -107,7 +107,7 @@ def cost(trial: Trial, rows: Rows, facts: RunFacts) -> float:
         total += _PARAMETER_COST + facts.digits(period)
     for name in _non_default_names(trial):
         value = trial.parameters[name]
-        count = max(facts.digits(value), 0.5) if forms.is_step_count(name) else digits(value)
+        count = max(facts.digits(value), 0.5) if forms.is_step_count(name) else count_digits(value)
         total += _PARAMETER_COST + count
     return total
 

@@ -27,7 +27,7 @@ from lingsched.analysis.inferring.round_parameters import LastRamp
 from lingsched.analysis.inferring.rows import Rows
 from lingsched.analysis.inferring.scoring import RunFacts
 from lingsched.analysis.inferring.to_plan import MIN_ROWS_PER_PARAMETER, Validator
-from lingsched.plan.round_numbers import nearest
+from lingsched.plan.round_numbers import round_to_digits
 
 _MAX_COARSE_FIT_ERROR = 4
 """The max fit error for a coarse fit to be refined."""
@@ -234,7 +234,9 @@ def closest_mismatch(
             return Candidate(trial, solver, score)
     # The mean of the two middle rows could fall on a rounding tie, so take the lower row.
     median = float(np.quantile(solvers[0].rows.rates, 0.5, method="lower"))
-    constant = Trial(forms.WarmupDecay("constant"), {"peak": nearest(median, _MISMATCH_DIGITS)}, ())
+    constant = Trial(
+        forms.WarmupDecay("constant"), {"peak": round_to_digits(median, _MISMATCH_DIGITS)}, ()
+    )
     return Candidate(constant, solvers[0], math.inf)
 
 
@@ -262,7 +264,7 @@ def _matching_prefix_length(trial: Trial, solver: Solver) -> int:
 def _mismatch_rank(attempt: Candidate) -> tuple[int, float]:
     min_rows = MIN_ROWS_PER_PARAMETER * len(attempt.trial.parameters)
     matched = _matching_prefix_length(attempt.trial, attempt.solver)
-    return -max(matched - min_rows, 0), nearest(attempt.score, _MISMATCH_DIGITS)
+    return -max(matched - min_rows, 0), round_to_digits(attempt.score, _MISMATCH_DIGITS)
 
 
 def _round_mismatch(trial: Trial, solver: Solver, facts: RunFacts) -> Trial:
@@ -286,7 +288,7 @@ def _round_mismatch(trial: Trial, solver: Solver, facts: RunFacts) -> Trial:
         if forms.is_step_count(name):
             parameters[name] = float(np.round(value))
         else:
-            parameters[name] = nearest(value, _MISMATCH_DIGITS)
+            parameters[name] = round_to_digits(value, _MISMATCH_DIGITS)
     if is_negative:
         parameters |= {
             name: 0 for name in filter(forms.is_learning_rate, parameters) if parameters[name] < 0

@@ -19,7 +19,7 @@ from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, plain
 from lingsched.logs import Log
 from lingsched.plan import Plan
-from lingsched.plan.round_numbers import digits, nearest
+from lingsched.plan.round_numbers import count_digits, round_to_digits
 from lingsched.run import Run
 
 MIN_ROWS_PER_PARAMETER = 3
@@ -108,7 +108,7 @@ def _duration(steps: float, facts: RunFacts) -> float | str:
 
 def _first_rate(trial: Trial) -> float:
     [rate] = trial.form.at(np.zeros(1), trial.parameters)
-    return nearest(rate, _SIGNIFICANT_DIGITS)
+    return round_to_digits(rate, _SIGNIFICANT_DIGITS)
 
 
 @dataclass
@@ -235,8 +235,10 @@ class _ConfigBuilder:
                 **fields,
             }
         if shape == "inverse_sqrt":
-            multiplier = nearest(peak * math.sqrt(form.begin(parameters)), _SIGNIFICANT_DIGITS)
-            if digits(multiplier) <= digits(peak) + 2:
+            multiplier = round_to_digits(
+                peak * math.sqrt(form.begin(parameters)), _SIGNIFICANT_DIGITS
+            )
+            if count_digits(multiplier) <= count_digits(peak) + 2:
                 return {"cls": "SqrtDecay", "warmup_steps": begin, "multiplier": multiplier}
             root = {"begin": begin, "every": begin, "rate": 1, "power": 0.5}
             return {"cls": "InverseTimeDecay", "initial": peak, **root}

@@ -9,7 +9,7 @@ from lingsched import limits
 from lingsched.config.detection import ZIP_MAGIC
 from lingsched.config.formats import unpickling
 from lingsched.config.formats.unpickling import Global, Instance
-from lingsched.errors import ConfigError, brief, reading
+from lingsched.errors import ConfigError, brief, error_source
 from lingsched.limits import Budget, check_limit
 from lingsched.plan.file_format import mappings
 from lingsched.plan.file_format.document import Document
@@ -46,7 +46,7 @@ def parse(content: bytes, file: str) -> Document:
     Raises:
         ConfigError: It is any other pickle or zip, is damaged, or exceeds the limits.
     """
-    with reading(file):
+    with error_source(file):
         _check_size(content)
         root = _unpickle(content)
         attributes = _attributes(root)

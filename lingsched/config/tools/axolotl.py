@@ -15,7 +15,7 @@ from lingsched.converters.tables import NonNegative, Params, UnitInterval
 from lingsched.converters.torch import from_torch
 from lingsched.converters.transformers import from_transformers
 from lingsched.converters.warmup import Warmup, WarmupDecay
-from lingsched.errors import ConfigError, brief, under
+from lingsched.errors import ConfigError, brief, error_path
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
@@ -123,7 +123,7 @@ class _ArgumentsReader(TrainerReader):
             key = min(conflicts)
             raise source.error(f"{KWARGS_KEY}.{key}", "is set by axolotl itself. Remove it")
         arguments = {"pct_start": warmup / total} | fixed | kwargs
-        with self.blaming_kwargs():
+        with self.locating_kwargs_errors():
             return from_torch("OneCycleLR", self.peak, **arguments)
 
     def _read_restart_factor(self, min_factor: float) -> Params | None:
@@ -334,7 +334,7 @@ def _adamw_settings(source: Source, name: str) -> dict[str, Any]:
     for argument, value in optimizers.parse_optim_args(source).items():
         if argument not in ("betas", "eps"):
             raise source.error("optim_args", f"has {brief(argument)}, which is not converted")
-        with under(source.path(f"optim_args.{argument}")):
+        with error_path(source.path(f"optim_args.{argument}")):
             if argument == "betas":
                 pair = checking.coerce(value, tuple[float, float], from_file=True)
                 settings["beta1"], settings["beta2"] = pair
@@ -386,12 +386,12 @@ def _module_groups(source: Source, peak: float) -> list[dict[str, Any]]:
     """Returns a group for each module in `lr_groups`, in order. A module's last `lr` wins."""
     scales: dict[str, float] = {}
     for index, entry in enumerate(source.find("lr_groups", list[dict[str, Any]])):
-        with under(source.path(f"lr_groups[{index}]")):
+        with error_path(source.path(f"lr_groups[{index}]")):
             if not entry.keys() >= {"modules", "lr"}:
                 raise ConfigError("must have modules and lr")
-            with under("lr"):
+            with error_path("lr"):
                 rate = checking.coerce(entry["lr"], NonNegative, from_file=True)
-            with under("modules"):
+            with error_path("modules"):
                 modules = checking.coerce(entry["modules"], list[str])
         scales |= dict.fromkeys(modules, parts.round_float(rate / peak))
     return [{"match": re.escape(module), "lr_scale": scale} for module, scale in scales.items()]
@@ -410,7 +410,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
     return _reader_class(source).read_optimizer(source, plan)
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     if "base_model" in keys and keys & {"datasets", "pretraining_dataset", "sequence_len"}:
         return True
     return "learning_rate" in keys and bool(keys & _IDENTIFYING_KEYS)
@@ -419,7 +419,7 @@ def _recognises(keys: Keys) -> bool:
 TOOL = Tool(
     name="axolotl",
     checked_against="axolotl 0.18.0",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
     built_on="transformers",

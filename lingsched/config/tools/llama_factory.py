@@ -93,7 +93,7 @@ def _is_v1(keys: Keys) -> bool:
     return "train_dataset" in keys and bool(keys & (_V1_KEYS | {"cutoff_len"}))
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     if "finetuning_type" in keys and keys & {"stage", "learning_rate"}:
         return True
     return _is_v1(keys) or ("model_name_or_path" in keys and len(keys & _IDENTIFYING_KEYS) > 1)
@@ -128,7 +128,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
 TOOL = Tool(
     name="LLaMA-Factory",
     checked_against="LLaMA-Factory at ff6d4d1",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
     built_on="transformers",

@@ -116,7 +116,7 @@ class _ConfigChain:
         raise self.source.missing(key)
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     # MaxDiffusion has many of MaxText's keys, but a different schedule.
     if "max_train_steps" in keys:
         return False
@@ -229,7 +229,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
 TOOL = Tool(
     name="MaxText",
     checked_against="MaxText e591f30",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
     includes=(_PARENT_KEY,),

@@ -9,7 +9,7 @@ from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters.mead import table
 from lingsched.converters.tables import Count, NonNegative
-from lingsched.errors import under
+from lingsched.errors import error_path
 from lingsched.optim.settings import DEFAULTS
 from lingsched.plan import Plan
 
@@ -30,7 +30,7 @@ _SCHEDULER_KEYS = {
 _SHARED_WITH_TRAINER = {"lr_scheduler_type", "warmup_steps", "optim", "weight_decay"}
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     if keys & _UNIQUE_KEYS:
         return True
     if keys & _TYPICAL_KEYS:
@@ -69,11 +69,11 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
         # mead's trainers default to 0.01, but its standalone schedulers default to 1.
         arguments["lr"] = train.get("eta", float, default=0.01 if source.has("train") else 1.0)
     train.get("lr_scheduler_type", Any, default="default")
-    with under(train.path()):
+    with error_path(train.path()):
         names = table.type_names(arguments)
     if "zaremba" in names and "start_decay_epoch" in arguments:
         arguments["boundaries"] = _epoch_boundaries(train, epochs, plan)
-    with under(train.path()):
+    with error_path(train.path()):
         plan.schedules["learning_rate"] = table.from_mead(**arguments)
     for name in names:
         _report_defaults(train, name, arguments)
@@ -87,7 +87,7 @@ def _epoch_boundaries(train: Source, epochs: float | None, plan: Plan.Params) ->
     first = train.get("start_decay_epoch", NonNegative)
     if epochs is None or epochs > limits.PARTS:
         raise train.error("epochs", f"must be set, and at most {limits.PARTS}")
-    with under(train.path("start_decay_epoch")):
+    with error_path(train.path("start_decay_epoch")):
         steps = run_facts.steps_per_epoch(plan.run)
     return [int((first + n) * steps) for n in range(int(epochs - first) + 1)]
 
@@ -108,14 +108,14 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
     given = {key: train.find(key, Any) for key in keys if train.has(key)}
     if name.lower() == "sgd":
         given["mom"] = train.get("mom", float, default=0.9)
-    with under("train"):
+    with error_path("train"):
         return table.optimizer_section({"optim": name, **given})
 
 
 TOOL = Tool(
     name="mead",
     checked_against="mead-baseline 2.2.6",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
 )

@@ -105,7 +105,7 @@ class _Reader(TrainerReader):
         return super().optimizer()
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     if keys >= {"model", "dataset"} and keys & {"tuner_type", "rlhf_type"}:
         return True
     has_typical_key = keys >= {"model", "dataset"} and bool(keys & _TYPICAL_KEYS)
@@ -117,7 +117,7 @@ def _recognises(keys: Keys) -> bool:
 TOOL = Tool(
     name="ms-swift",
     checked_against="ms-swift at 3602360",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_Reader.read_rate,
     read_optimizer=_Reader.read_optimizer,
     built_on="transformers",

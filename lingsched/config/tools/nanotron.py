@@ -23,7 +23,7 @@ _BATCH_FACTORS = (
 )
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     evidence = {"tokens.train_steps", "optimizer.optimizer_factory", "optimizer.zero_stage"}
     return "optimizer.learning_rate_scheduler" in keys and bool(keys & evidence)
 
@@ -113,7 +113,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
 TOOL = Tool(
     name="nanotron",
     checked_against="nanotron 2411b02",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
 )

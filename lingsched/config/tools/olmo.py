@@ -19,7 +19,7 @@ from lingsched.converters.tables import (
     UnitInterval,
 )
 from lingsched.converters.warmup import Warmup, WarmupDecay
-from lingsched.errors import InvalidValueError, brief, suggest, under
+from lingsched.errors import InvalidValueError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 from lingsched.run import Run
@@ -37,7 +37,7 @@ _SCHEDULERS = (
 _OPEN_ENDED = ("inverse_sqrt_with_warmup", "constant", "constant_with_warmup")
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     # Composer's configs have all of these but the first: they have `optimizer.lr`.
     return (
         "optimizer.learning_rate" in keys
@@ -212,7 +212,7 @@ def _duration(source: Source, run: Run.Params, *, is_needed: bool) -> float | No
     if run.length:
         return float(run_facts.build(run).end or 0)
     value = _get(source, "max_duration", Any, 10_000)
-    with under("max_duration"):
+    with error_path("max_duration"):
         parsed = _DURATION.fullmatch(value.strip()) if isinstance(value, str) else None
         if parsed is None and isinstance(value, str):
             expected = "steps, tokens as in 2e12T, or epochs as in 1ep"
@@ -225,7 +225,7 @@ def _duration(source: Source, run: Run.Params, *, is_needed: bool) -> float | No
         return count
     if not is_needed and not run_facts.has_epoch_length(run):
         return None
-    with under("max_duration"):
+    with error_path("max_duration"):
         run_facts.steps_per_epoch(run)  # Raises if the length of an epoch is unknown.
     # OLMo drops an epoch's last partial batch.
     batches = math.floor(run_facts.build(run).time_at(units.parse("1 epoch")))
@@ -320,7 +320,7 @@ def _clip_norm(source: Source) -> float | None:
 TOOL = Tool(
     name="OLMo",
     checked_against="OLMo 59a53e3",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
 )

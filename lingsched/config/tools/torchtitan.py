@@ -19,7 +19,7 @@ from lingsched.plan import Plan
 _SHAPES: dict[str, DecayShape] = {"linear": "linear", "sqrt": "one_minus_sqrt", "cosine": "cosine"}
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     is_job_file = bool(keys & {"model.flavor", "job.dump_folder"})
     return is_job_file and bool(keys & {"optimizer.lr", "training.steps", "lr_scheduler"})
 
@@ -118,7 +118,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
 TOOL = Tool(
     name="torchtitan",
     checked_against="torchtitan 238fa99",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
     syntaxes=("toml",),

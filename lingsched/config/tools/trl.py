@@ -63,8 +63,8 @@ class _Reader(TrainerReader):
         return _CONFIG_CLASSES[classes[0]][0]
 
 
-def _recognises(keys: Keys) -> bool:
-    if any(tool.recognises(keys) for tool in _TOOLS_WITH_TRL_KEYS):
+def _recognizes(keys: Keys) -> bool:
+    if any(tool.recognizes(keys) for tool in _TOOLS_WITH_TRL_KEYS):
         return False
     # TRL's command line needs no more than these. The scripts of transformers have them too, but
     # train only with `do_train`.
@@ -80,7 +80,7 @@ def _recognises(keys: Keys) -> bool:
 TOOL = Tool(
     name="TRL",
     checked_against="TRL at f2cd577",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_Reader.read_rate,
     read_optimizer=_Reader.read_optimizer,
     built_on="transformers",

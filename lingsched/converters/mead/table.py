@@ -8,7 +8,7 @@ from lingsched import schedule
 from lingsched.converters import keras, parts
 from lingsched.converters.tables import ConverterTable, Count, NonNegative, Params, Positive
 from lingsched.converters.warmup import Warmup
-from lingsched.errors import ConfigError, InvalidValueError, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.optim.settings import DEFAULTS
 
@@ -51,7 +51,7 @@ def from_mead(**config: Any) -> Params:
         raise NoWarmupError(warmup[0])
     ramp: Any = MEAD.convert("warmup_linear", **select_arguments("warmup_linear", config))
     steps, peak = ramp.limit if ramp.cls is schedule.Linear else (0, ramp.value)
-    with under("plateau_steps"):
+    with error_path("plateau_steps"):
         plateau = checking.coerce(config.get("plateau_steps", 0), Count)
     if plateau:
         return parts.piecewise([steps + plateau], [ramp, rest])
@@ -67,7 +67,7 @@ def type_names(config: Mapping[str, Any]) -> list[str]:
         return [value]
     is_short_list = isinstance(value, list | tuple) and len(value) <= 2
     if not is_short_list or not all(isinstance(name, str) for name in value):
-        with under("lr_scheduler_type"):
+        with error_path("lr_scheduler_type"):
             raise InvalidValueError("a name, or a warm-up's name and another", value)
     return list(value)
 
@@ -80,7 +80,7 @@ def base_lr(config: Mapping[str, Any], default: float = 1.0) -> Any:
 def select_arguments(name: str, config: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the keys of a `train` section that the scheduler type `name` takes."""
     given = {"boundaries": config["bounds"]} if "bounds" in config else {}
-    with under("lr_scheduler_type"):
+    with error_path("lr_scheduler_type"):
         parameters = inspect.signature(MEAD.lookup(name)).parameters
     given |= {**config, "lr": base_lr(config)}
     return {key: value for key, value in given.items() if key in parameters}

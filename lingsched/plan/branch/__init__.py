@@ -9,7 +9,7 @@ import warnings
 from dataclasses import dataclass, replace
 
 from lingsched import curves
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan, as_plan
 from lingsched.plan.branch import continuation, new_run, simplify
@@ -156,7 +156,7 @@ def _build_params(plan: Plan, request: Request, run: Run) -> Plan.Params:
             continued = continuation.continue_rate(original, point, scale, is_main=False)
         else:
             continued = continuation.continue_other(original, point)
-        with under(f"schedules.{name}"):
+        with error_path(f"schedules.{name}"):
             params = plan.params.schedules[name]
             schedules[name] = simplify.simplest_params(params, continued, plan.run, run)
     # Fresh Params have no origin, so their errors do not point at lines of the old file.

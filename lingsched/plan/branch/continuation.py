@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lingsched import units
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.plan.branch.original_schedule import DIGITS, OriginalSchedule
 from lingsched.plan.branch.request import Request, format_steps
 from lingsched.plan.round_numbers import round_to_digits
@@ -124,7 +124,7 @@ def _rate_options(original: OriginalSchedule, point: BranchPoint, scale: float) 
         final = None  # Asking for the old final value overrides nothing.
     if request.warmup is None:
         return RateOptions(request.shape, request.power, final)
-    with under("warmup"):
+    with error_path("warmup"):
         warmup_end = point.clock.after(request.warmup).step
     if warmup_end >= point.end:
         problem = f"leaves no step to decay before the end at step {point.end:,}. Shorten it"

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from lingsched import units
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.plan.branch.request import Request, format_steps, percent_to_length_unit
 from lingsched.run import Clock, Run
 from lingsched.run.batches import BatchStage
@@ -18,13 +18,13 @@ def build_run(old: Run, request: Request, step: int) -> Run:
     if request.batch_size is not None:
         _change_batch_size(run_params, old, request, step)
     # The batch sizes come first, since they determine how many steps an amount of tokens takes.
-    with under("batch_size"):
+    with error_path("batch_size"):
         unbounded = Run.from_params(run_params.Set(length=None))
     if request.cooldown is not None:
         run_params.length = _length_with_cooldown(unbounded, request.at, request.cooldown)
         return Run.from_params(run_params)
     assert request.extend_to is not None
-    with under("extend_to"):
+    with error_path("extend_to"):
         new_total = unbounded.step_at(request.extend_to)
     _check_extension(old, step, request.extend_to, new_total)
     return Run.from_params(run_params.Set(length=request.extend_to))
@@ -32,7 +32,7 @@ def build_run(old: Run, request: Request, step: int) -> Run:
 
 def branch_step(old: Run, request: Request) -> int:
     """Returns the step that `at` names. Raises if the old run does not reach that step."""
-    with under("at"):
+    with error_path("at"):
         step = old.step_at(request.at)
     if old.total_steps is not None and step > old.total_steps:
         raise ConfigError(
@@ -62,7 +62,7 @@ def _check_extension(old: Run, step: int, length: float | str, new_total: int) -
 def _length_with_cooldown(run: Run, at: float | str, cooldown: float | str) -> float | str:
     start, length = units.parse(at), units.parse(cooldown)
     clock = Clock.of(run).after(at)
-    with under("cooldown"):
+    with error_path("cooldown"):
         end = clock.after(cooldown)
     if end.step == clock.step:
         raise ConfigError(f"is {cooldown}, which is less than one step. Raise it", "cooldown")

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any, Literal
 
 from lingsched import units
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import TypedParams, checking, field, required
 from lingsched.run import Run, conversion
 from lingsched.schedule import checks, ramps
@@ -41,9 +41,9 @@ def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
         ramps.check_power(request.shape or "linear", request.power)
     for name in ("at", "cooldown", "warmup"):
         if request.Get(name) is not None:
-            with under(name):
+            with error_path(name):
                 request.Set(**{name: percent_to_steps(request.Get(name), old)})
-    with under("extend_to"):
+    with error_path("extend_to"):
         request.extend_to = percent_to_length_unit(request.extend_to, old.params)
     return request
 

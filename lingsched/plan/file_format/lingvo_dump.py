@@ -7,7 +7,7 @@ from bisect import bisect_left
 
 from lingsched import limits
 from lingsched.cluster_factory import Cluster
-from lingsched.errors import ConfigError, blaming, join, reading, under
+from lingsched.errors import ConfigError, attaching_sources, error_path, error_source, join
 from lingsched.hyperparams import checking, literals, registry, text, tree
 from lingsched.hyperparams.text import Line
 from lingsched.plan import Plan
@@ -23,7 +23,7 @@ def load(content: str, file: str, edits: list[overrides.Override]) -> Plan.Param
     dump = _Dump(content, file)
     plan = dump.plan()
     sources = overrides.apply(plan, edits, dump.sources)
-    with blaming(sources):
+    with attaching_sources(sources):
         dump.finalize(plan)
     return loading.attach_origin(plan, sources)
 
@@ -134,13 +134,13 @@ class _Dump:
         if not cluster_lines:
             return
         text.assign(params, cluster_lines, None)
-        with under("cluster"):
+        with error_path("cluster"):
             cluster = Cluster(params)
         with cluster:
             for name, root in plan.schedules.items():
                 for path, node in tree.nodes(root, f"schedules.{name}"):
                     if isinstance(node, BaseSchedule.Params):
-                        with under(path):
+                        with error_path(path):
                             node._FromCluster()
 
     def _text(self, key: str) -> str:
@@ -153,7 +153,7 @@ class _Dump:
         if key not in self._by_key:
             self._check_malformed_line(key)
             return None
-        with reading(self._by_key[key].source), under(key):
+        with error_source(self._by_key[key].source), error_path(key):
             value = literals.parse_value(self._text(key))
             number: float | None = checking.coerce(value, float | None, from_file=True)
         return number
@@ -206,7 +206,7 @@ class _Dump:
     def _parse_schedule(self, path: str, name: str) -> BaseSchedule.Params:
         """Parses the schedule at `path` in the dump, which the plan will call `name`."""
         params = BaseSchedule.Params()
-        with under(path):
+        with error_path(path):
             text.assign(params, self._lines_under(path), None)
         self._record_sources(path, name)
         return params

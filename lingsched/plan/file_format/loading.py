@@ -10,7 +10,14 @@ from typing import Any
 
 from lingsched import limits
 from lingsched._io import files
-from lingsched.errors import ConfigError, InvalidValueError, blame, blaming, brief, under
+from lingsched.errors import (
+    ConfigError,
+    InvalidValueError,
+    attach_source,
+    attaching_sources,
+    brief,
+    error_path,
+)
 from lingsched.hyperparams import checking, tree
 from lingsched.plan import Conversion, Origin, Plan
 from lingsched.plan.file_format import mappings, overrides, unresolved, yaml_parser
@@ -39,11 +46,11 @@ def from_document(
     With `allow_placeholders`, `${...}` or `???` in a text field is a warning, not an error.
     """
     if document.deferred_errors:
-        with under(document.key):
+        with error_path(document.key):
             raise document.deferred_errors[0]
     data = unresolved.drop_overridden(document.data, [edit.path for edit in edits])
     unresolved_values = list(unresolved.find_all(data))
-    with under(document.key), blaming(document.sources):
+    with error_path(document.key), attaching_sources(document.sources):
         for item in unresolved_values:
             if isinstance(item.value, unresolved.Unreadable) or not allow_placeholders:
                 raise item.error()
@@ -57,7 +64,7 @@ def from_document(
             raise
     for item in unresolved_values:
         warning = item.error()
-        blame(warning, document.sources)
+        attach_source(warning, document.sources)
         warnings.warn(f"{warning} For now it is taken as plain text.", stacklevel=2)
     with hint_on_key_prefix(document.key, edits):
         sources = overrides.apply(plan, edits, document.sources)
@@ -73,7 +80,7 @@ def _from_data(data: Any) -> Plan.Params:
         )
     # An empty section counts as absent.
     fields = {key: value for key, value in data.items() if value is not None}
-    with under("version"):
+    with error_path("version"):
         version = checking.coerce(fields.pop("version", VERSION), int, from_file=True)
         if version != VERSION:
             fix = "A newer lingsched wrote this file: upgrade" if version > VERSION else ""
@@ -110,7 +117,7 @@ def attach_origin(
     plan: Plan.Params, sources: Sources, key: str = "", conversion: Conversion | None = None
 ) -> Plan.Params:
     """The last step of loading: stores `sources` and `key` on `plan`, for later errors."""
-    with under(key), blaming(sources):
+    with error_path(key), attaching_sources(sources):
         tree.check_part_count(plan)
         plan._origin = Origin(sources, as_loaded=plan.Copy(), key=key, conversion=conversion)
     return plan

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lingsched import limits
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import tree
 from lingsched.limits import Budget
 from lingsched.plan.file_format.unresolved import Unreadable
@@ -70,7 +70,7 @@ def to_data(
         if any(item is ancestor for ancestor in ancestors):
             raise ConfigError("is a mapping or list that contains itself. Use a copy", path)
         budget.spend(values=0, characters=len(path))
-        with under(path):
+        with error_path(path):
             return copy(item)
 
     data: dict[Any, Any] = copy(mapping)

@@ -9,10 +9,10 @@ from lingsched.errors import (
     ConfigError,
     UnknownFieldError,
     brief,
+    error_path,
+    error_source,
     is_within,
-    reading,
     suggest,
-    under,
 )
 from lingsched.hyperparams import Params, checking, paths, plain
 from lingsched.hyperparams.paths import Slot
@@ -55,7 +55,7 @@ def parse(overrides: str | Iterable[str]) -> list[Override]:
 def apply(params: Params, overrides: Iterable[Override], sources: Sources) -> Sources:
     """Applies the overrides in order, and returns `sources` updated to point at them."""
     for override in overrides:
-        with reading(override.source):
+        with error_source(override.source):
             changed = _apply_one(params, override.path, override.value)
         kept = {path: source for path, source in sources.items() if not is_within(path, changed)}
         sources = kept | {changed: override.source}
@@ -69,10 +69,10 @@ def _apply_one(params: Params, path: str, value: Any) -> str:
     names_class = slot.key == "cls" and isinstance(slot.holder, Params)
     if names_class and slot.parent is not None and slot.parent.hint is not None:
         schedule_path = path.removesuffix(".cls")
-        with under(schedule_path):
+        with error_path(schedule_path):
             slot.parent.put(_change_class(slot.parent, value))
         return schedule_path
-    with under(path):
+    with error_path(path):
         slot.put(_convert(slot, value))
     return path
 

@@ -52,7 +52,7 @@ def matching_tools(keys: Keys, syntax: Syntax = "yaml") -> list[Tool]:
     if _unsupported_tool(keys) is not None:
         return []
     tools = map(get_tool, tool_names.TOOLS)
-    found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognises(keys)]
+    found = [tool for tool in tools if syntax in tool.syntaxes and tool.recognizes(keys)]
     bases = {tool.built_on for tool in found}
     return [tool for tool in found if tool.name not in bases]
 

@@ -1,12 +1,12 @@
 """Queries on a plan's `run` section, which the user and the reader fill in between them."""
 
-from lingsched.errors import ConfigError, under
+from lingsched.errors import ConfigError, error_path
 from lingsched.run import Run
 
 
 def build(run: Run.Params) -> Run:
     """Returns the `Run` with the facts that are set so far. An error's path starts with `run`."""
-    with under("run"):
+    with error_path("run"):
         return Run.from_params(run)
 
 
@@ -21,14 +21,14 @@ def has_epoch_length(run: Run.Params) -> bool:
 
 
 def steps_per_epoch(run: Run.Params) -> int:
-    """Returns the updates in an epoch, rounded up. Call it `under` the key that counts epochs."""
+    """Returns the updates in an epoch, rounded up. Call it in the epoch key's `error_path`."""
     if not has_epoch_length(run):
         raise missing_epoch_length()
     return Run.from_params(run).step_at("1 epoch")
 
 
 def missing_epoch_length() -> ConfigError:
-    """Returns the error that asks for `steps_per_epoch`. Raise it `under` the key that needs it."""
+    """Returns the error that asks for `steps_per_epoch`. Raise it in a key's `error_path`."""
     return ConfigError(
         "counts epochs, and the file does not say how many steps an epoch has. "
         "Give that with --set run.steps_per_epoch=..."

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lingsched.errors import ConfigError, InvalidValueError, brief, is_within, join, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, is_within, join
 from lingsched.hyperparams import checking
 from lingsched.plan.file_format import unresolved
 
@@ -104,7 +104,7 @@ class Source:
         for path, assumption in self._parser_assumptions.items():
             if is_within(self.path(key), path):
                 self.assume(assumption)
-        with under(self.path(key)):
+        with error_path(self.path(key)):
             return checking.coerce(value, hint, from_file=True)
 
     def get(self, key: str, hint: Any, default: Any = _REQUIRED) -> Any:
@@ -171,7 +171,7 @@ class Source:
                 return
             if not isinstance(value, dict):
                 _refuse_unresolved(value, path)
-                with under(path):
+                with error_path(path):
                     raise InvalidValueError("a section with keys under it", value)
 
 

@@ -25,7 +25,7 @@ class Tool:
     Attributes:
         name: The tool's official name. `--from` ignores case and hyphens.
         checked_against: The release or commit that the formulas and defaults come from.
-        recognises: Whether a config's keys are positive evidence that it is for this tool.
+        recognizes: Whether a config's keys are positive evidence that it is for this tool.
         read_rate: Fills in the plan's `learning_rate` and `run`. Any fields of `run` that the user
             has set are already there, and are treated as if the file had them.
         read_optimizer: Returns the plan's `optimizer` section as plain data, or None if the file
@@ -39,7 +39,7 @@ class Tool:
 
     name: str
     checked_against: str
-    recognises: Callable[[Keys], bool]
+    recognizes: Callable[[Keys], bool]
     read_rate: Callable[[Source, Plan.Params], None]
     read_optimizer: Callable[[Source, Plan.Params], dict[str, Any] | None] | None = None
     built_on: str | None = None
@@ -87,7 +87,7 @@ class Tool:
 
 
 def collect_keys(data: Mapping[Any, Any]) -> Keys:
-    """Returns the keys in a config's top two levels, which `Tool.recognises` takes."""
+    """Returns the keys in a config's top two levels, which `Tool.recognizes` takes."""
     keys = {str(name) for name in data}
     for name, value in data.items():
         if isinstance(value, Mapping):

@@ -12,7 +12,7 @@ from lingsched.converters import tables
 from lingsched.converters.tables import Count, NonNegative, Params
 from lingsched.converters.torch import TORCH
 from lingsched.converters.torch import convert as convert_torch
-from lingsched.errors import ConfigError, brief, suggest, under
+from lingsched.errors import ConfigError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
@@ -72,7 +72,7 @@ def read_schedule(section: Source, auto: Mapping[str, Any]) -> Params | None:
         raise section.error("scheduler.type", f"is {brief(name)}, which is not read: {known}")
     arguments = _scheduler_arguments(section, auto, name)
     _report_assumed_release(section, name, arguments)
-    with under(section.path("scheduler.params")):
+    with error_path(section.path("scheduler.params")):
         return schedulers.DEEPSPEED.convert(name, **arguments)
 
 
@@ -118,7 +118,7 @@ def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
     section.find(key, str)
     if auto.get(key) is None:
         raise section.missing(key, 'is "auto", which a trainer fills in')
-    with under(section.path(key)):
+    with error_path(section.path(key)):
         return checking.coerce(auto[key], hint, from_file=True)
 
 
@@ -173,7 +173,7 @@ def _scheduler_arguments(section: Source, auto: Mapping[str, Any], name: str) ->
             params.get(key, Any, default=parameter.default)
         else:
             params.find(key, Any)
-    with under(params.path()):
+    with error_path(params.path()):
         return tables.bind_arguments(converter, name, (), arguments)
 
 
@@ -194,7 +194,7 @@ def _torch_schedule(section: Source, auto: Mapping[str, Any], name: str) -> Para
     lr = _optimizer_lr(section, auto)
     if name in ("CyclicLR", "OneCycleLR") and arguments.get("cycle_momentum", True):
         section.leave_out(f"The momentum that {name} schedules is left out.")
-    with under(section.path("scheduler.params")):
+    with error_path(section.path("scheduler.params")):
         return convert_torch(name, lr, **arguments)
 
 
@@ -256,7 +256,7 @@ def _cycled_betas(
         section.get(f"scheduler.params.{key}", Any, default=arguments[key])
     if arguments["decay_mom_rate"] and arguments["decay_step_size"]:
         section.assume("a run that ends before OneCycle has raised the momentum above 1")
-    with under(section.path("scheduler.params")):
+    with error_path(section.path("scheduler.params")):
         momentum = schedulers.one_cycle_momentum(arguments)
         momentum.Instantiate()
     schedules["beta1"] = momentum
@@ -264,7 +264,7 @@ def _cycled_betas(
     return {"beta1": None, "beta2": 0.99}
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     has_deepspeed_keys = bool(keys & _UNIQUE_KEYS) or keys >= _SCHEDULER_CONFIG_KEYS
     return has_deepspeed_keys and not keys & _OTHER_TRAINER_KEYS
 
@@ -312,7 +312,7 @@ def _implied_accumulation(source: Source) -> int:
 TOOL = Tool(
     name="DeepSpeed",
     checked_against="DeepSpeed 0.20.3",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_standalone_rate,
     read_optimizer=_read_standalone_optimizer,
 )

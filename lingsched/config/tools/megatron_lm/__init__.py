@@ -41,7 +41,7 @@ _EARLY_EXIT_KEYS = ("exit_interval", "phase_transition_iterations", "exit_durati
 _PER_WEIGHT_LR_KEYS = ("use_mup", "head_lr_mult", "lr_mult_router")
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     return "micro_batch_size" in keys and bool(keys & _LENGTH_KEYS and keys & _SEQ_LENGTH_KEYS)
 
 
@@ -184,7 +184,7 @@ def _no_decay_patterns(source: Source) -> list[str]:
 TOOL = Tool(
     name="Megatron-LM",
     checked_against="Megatron-LM d98e8a6",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
     syntaxes=("script",),

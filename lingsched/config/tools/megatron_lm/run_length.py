@@ -10,7 +10,7 @@ from lingsched import limits
 from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import PositiveInt
-from lingsched.errors import brief, under
+from lingsched.errors import brief, error_path
 from lingsched.run import Run
 
 _MAX_STAGES = limits.PARTS // 10
@@ -51,7 +51,7 @@ def read(source: Source, run: Run.Params) -> RunLength:
     unit = "samples" if by_samples else "iters"
     _read_batch_size(source, run, by_samples=by_samples)
     facts = run_facts.build(run)
-    with under("run"):
+    with error_path("run"):
         has_constant_batch = not facts.batch_changes()
         batch = int(facts.batch_size_at(0)) if run.batch_size and has_constant_batch else None
         given = facts.total_steps

@@ -17,7 +17,7 @@ from lingsched.converters.tables import (
     UnitInterval,
     int_range,
 )
-from lingsched.errors import brief, under
+from lingsched.errors import brief, error_path
 from lingsched.plan import Plan
 from lingsched.run import Run
 
@@ -60,7 +60,7 @@ _PositiveInt = Annotated[int, int_range(1, _MAX_EPOCHS)]
 _CycleCount = Annotated[int, int_range(1, _MAX_CYCLES)]
 
 
-def _recognises(keys: Keys) -> bool:
+def _recognizes(keys: Keys) -> bool:
     # DeiT's arguments are recognised only so that the error can name DeiT.
     is_deit = "warmup_lr" in keys and not keys.isdisjoint(_DEIT_KEYS)
     return "sched" in keys and (is_deit or bool(keys & _TRAIN_SCRIPT_KEYS))
@@ -93,7 +93,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 
     lr = _peak_lr(source, plan.run)
     epochs = source.get("epochs", _PositiveInt, default=300)
-    with under("epochs"):
+    with error_path("epochs"):
         updates = _steps_per_epoch(source, plan.run)
     if sched == "none":
         rate, length = parts.constant(lr), epochs
@@ -325,7 +325,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
 TOOL = Tool(
     name="timm",
     checked_against="timm 1.0.32",
-    recognises=_recognises,
+    recognizes=_recognizes,
     read_rate=_read_rate,
     read_optimizer=_read_optimizer,
 )

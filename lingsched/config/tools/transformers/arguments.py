@@ -15,7 +15,7 @@ from lingsched.config.tools.transformers import deepspeed_section, keys, optimiz
 from lingsched.config.tools.transformers.run_length import is_enabled, read_count
 from lingsched.converters.tables import NonNegative, Params, UnitInterval
 from lingsched.converters.transformers import METRIC_BASED, TRANSFORMERS, from_transformers
-from lingsched.errors import ConfigError, InvalidValueError, brief, suggest, under
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 
@@ -218,7 +218,7 @@ class TrainerReader:
         """Parses `lr_scheduler_kwargs`, which is a mapping or a string of JSON."""
         source = self.source
         value = source.find(KWARGS_KEY, Any)
-        with under(source.path(KWARGS_KEY)):
+        with error_path(source.path(KWARGS_KEY)):
             if isinstance(value, str) and value:
                 try:
                     value = json.loads(value)
@@ -231,13 +231,13 @@ class TrainerReader:
         return dict(kwargs)
 
     @contextmanager
-    def blaming_kwargs(self) -> Iterator[None]:
+    def locating_kwargs_errors(self) -> Iterator[None]:
         """Attributes a converter's errors to `lr_scheduler_kwargs`, or to `max_steps`.
 
         The converter's other arguments have been validated already.
         """
         try:
-            with under(self.source.path(KWARGS_KEY)):
+            with error_path(self.source.path(KWARGS_KEY)):
                 yield
         except ConfigError as error:
             if error.path.endswith(".num_training_steps"):
@@ -255,7 +255,7 @@ class TrainerReader:
         if name == "constant":
             self._report_unused_warmup()
         peak, kwargs = self.peak, self.scheduler_kwargs()
-        with self.blaming_kwargs():
+        with self.locating_kwargs_errors():
             return from_transformers(
                 name,
                 peak,

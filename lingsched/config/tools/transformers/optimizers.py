@@ -6,7 +6,7 @@ from typing import Any
 from lingsched.config.tools.common import unread_keys
 from lingsched.config.tools.common.source import Source, set_flag
 from lingsched.converters.tables import NonNegative
-from lingsched.errors import InvalidValueError, brief, under
+from lingsched.errors import InvalidValueError, brief, error_path
 from lingsched.hyperparams import checking
 
 # A single pattern, since a plan warns of each pattern that matches no weight. The last alternative
@@ -44,7 +44,7 @@ def parse_optim_args(source: Source) -> dict[str, Any]:
     if isinstance(value, dict):
         return {str(name): item for name, item in value.items()}
     if not isinstance(value, str):
-        with under(source.path("optim_args")):
+        with error_path(source.path("optim_args")):
             raise InvalidValueError("text such as momentum=0.9,nesterov=true", value)
     pairs = (pair.partition("=") for pair in value.replace(" ", "").split(","))
     return {name: item for name, _, item in pairs}
@@ -100,7 +100,7 @@ def _fields_from_optim_args(source: Source, **fields: str) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for name, value in parse_optim_args(source).items():
         if name in fields:
-            with under(source.path(f"optim_args.{name}")):
+            with error_path(source.path(f"optim_args.{name}")):
                 given[fields[name]] = checking.coerce(value, NonNegative, from_file=True)
         elif name == "nesterov":
             given[name] = str(value).lower() in ("true", "1", "yes")

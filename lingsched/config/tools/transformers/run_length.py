@@ -8,7 +8,7 @@ from lingsched import limits
 from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import Positive
-from lingsched.errors import ConfigError, brief, under
+from lingsched.errors import ConfigError, brief, error_path
 from lingsched.hyperparams import checking
 from lingsched.run import Run
 
@@ -123,7 +123,7 @@ def count_epoch(source: Source, run: Run.Params, accumulation_steps: int) -> Epo
     if run.batch_ramp is not None or isinstance(run.batch_size, list):
         raise ConfigError("must be one size: the Trainer's does not change", "run.batch_size")
     facts = run_facts.build(run.Copy().Set(length=None))
-    with under("run"):
+    with error_path("run"):
         batch_size = int(facts.batch_size_at(0))
         # This parses an amount such as `1M`: at batch size 1, an epoch has one step per example.
         examples = Run(examples_per_epoch=run.examples_per_epoch, batch_size=1).step_at("1 epoch")
