@@ -11,7 +11,7 @@ from lingsched.hyperparams import plain
 from lingsched.plan.branch import BranchResult, branch_plan
 from lingsched.plan.landmarks import PhaseSummary
 
-SUMMARY = "Write a plan that has the same past, and then cools down or trains for longer."
+SUMMARY = "Write a plan that is the same up to --at, and then cools down or trains for longer."
 
 # Each argument of `analysis.branch` that has a flag, with the flag's metavar and help.
 _END_FLAGS = {

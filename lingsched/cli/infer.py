@@ -86,10 +86,10 @@ def _print_mismatch(result: analysis.Inference, *, as_json: bool) -> None:
         return
     # Printed as comments, so that the output is still valid YAML.
     comments = [
-        "NO SHORT PLAN matches every row of the log. This one is the closest.",
+        "NO SIMPLE PLAN matches every row of the log. This one is the closest.",
         f"It departs at step {departure.step:,}: "
         f"logged {departure.logged:.7g}, planned {departure.planned:.7g}",
         *textwrap.wrap(" ".join(result.left_open), destination.COMMENT_WIDTH),
     ]
     print(saving.to_text(result.params, comments=comments), end="")
-    output.print_note(f"no short plan fits: the best departs at step {departure.step:,}")
+    output.print_note(f"no simple plan fits: the best departs at step {departure.step:,}")

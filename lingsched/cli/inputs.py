@@ -86,7 +86,9 @@ def _value_per_config(given: list[str], configs: int, flag: str) -> list[str | N
 
 def describe_source(conversion: Conversion) -> str:
     """Returns the phrase that names a converted config's tool and that tool's release."""
-    return f"read as a config of {conversion.tool}, by the rules of {conversion.checked_against}"
+    return (
+        f"read as a config of {conversion.tool}, with the defaults of {conversion.checked_against}"
+    )
 
 
 def append_keys(names: list[str], keys: list[str]) -> list[str]:
@@ -114,19 +116,19 @@ def instantiate(
     plan = params.Instantiate()
     # By file, since several schedules may follow one history.
     histories = {
-        tracker.history.hist_file: tracker.history
-        for schedule in plan.values()
+        tracker.history.hist_file: (name, tracker.history)
+        for name, schedule in plan.items()
         for _, tracker in schedule.Trackers()
     }
-    for file, history in histories.items():
+    for file, (name, history) in histories.items():
         try:
             records = history.Read()
         except OSError as error:
             raise ConfigError(f"cannot be read: {error}", source=file) from None
         is_empty = records is None or not records.steps
         if is_empty and report_empty_histories:
-            location = file if history.params.logdir else "a history with no logdir"
-            output.print_note(f"there are no records in {location}, so its factor stays 1")
+            lack = f"no records in {file}" if history.params.logdir else "no evaluations yet"
+            output.print_note(f"the DevBased in {name} has {lack}, so its factor stays 1")
     return plan
 
 

@@ -54,6 +54,10 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
         conversion = tool.read(source, plan)
     for edit in source_edits:
         _check_override_was_used(edit, document, source.report, tool)
+    for edit in plan_edits:
+        if edit.path in document.data and edit.path not in plan:
+            problem = f"is a key of the {tool.name} config. Write {SOURCE_PREFIX}{edit.path}"
+            raise ConfigError(problem, edit.path, source=edit.source)
     with hint_on_key_prefix(document.key, plan_edits):
         sources = overrides.apply(plan, plan_edits, sources)
     return attach_origin(plan, sources, conversion=conversion)

@@ -57,7 +57,7 @@ class Optimizer(Settings):
         clip_norm: float | None = field(
             None, ge=0, doc="Gradients whose global norm is above this are scaled down to it."
         )
-        accumulate: int = field(1, ge=1, doc="The batches whose mean gradient makes an update.")
+        accumulate: int = field(1, ge=1, doc="The gradient accumulation steps for each update.")
         groups: list[Group.Params] = field(
             [],
             doc="Other settings for some weights. A weight goes to the first group that matches.",

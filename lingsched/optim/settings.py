@@ -62,13 +62,13 @@ class Fields(TypedParams):
     )
     nesterov: bool | None = field(None, doc="Whether sgd, lars or muon uses Nesterov's momentum.")
     beta1: Schedulable | None = field(
-        None, ge=0, lt=1, doc="The decay of the mean gradient, in adam, adamw and lamb."
+        None, ge=0, lt=1, doc="The first-moment decay, in adam, adamw and lamb."
     )
     beta2: Schedulable | None = field(
-        None, ge=0, lt=1, doc="The decay of the mean squared gradient, in adam, adamw and lamb."
+        None, ge=0, lt=1, doc="The second-moment decay, in adam, adamw and lamb."
     )
     rho: float | None = field(
-        None, ge=0, lt=1, doc="The decay of the mean squared gradient, in adadelta and rmsprop."
+        None, ge=0, lt=1, doc="The second-moment decay, in adadelta and rmsprop."
     )
     epsilon: float | None = field(None, ge=0, doc="Added to a divisor, to keep it above 0.")
     weight_decay: Schedulable | None = field(

@@ -65,10 +65,10 @@ class Run:
     class Params(TypedParams):
         length: Steps | None = field(None, gt=0, doc="In optimizer updates, or with a unit.")
         batch_size: BatchSize | list[BatchStage] | None = field(
-            None, doc="What one update consumes over all devices: a size, or stages."
+            None, doc="The global batch size of one update: a size, or stages."
         )
         batch_ramp: BatchRamp | None = field(None, doc="A ramp up to the batch size.")
-        tokens_per_example: Tokens | None = field(None, doc="The length of a sequence.")
+        tokens_per_example: Tokens | None = field(None, doc="The sequence length.")
         examples_per_epoch: Examples | None = field(None, doc="The size of the training set.")
         steps_per_epoch: StepCount | None = field(
             None, doc="Instead of `examples_per_epoch`, if each epoch ends on a whole batch."

@@ -31,7 +31,7 @@ class DevBasedSchedule(BaseSchedule):
             MetricHistory.Params(), doc="The metric to monitor."
         )
         tolerance: float = field(0.0, ge=0, doc="The minimum improvement for a new best.")
-        window: Steps = field(10000, ge=0, doc="The steps to wait for a new best.")
+        window: Steps = field(10000, ge=0, doc="The patience: steps to wait for a new best.")
         decay: float = field(0.5, ge=0, le=1, doc="Multiplies the factor at each drop.")
         min_factor: float = field(0.01, ge=0, le=1, doc="The floor.")
 

@@ -96,8 +96,8 @@ def lamb(
 
     Args:
         learning_rate: A number, or a function of the step such as an instantiated schedule.
-        beta1: The decay of the mean.
-        beta2: The decay of the variance.
+        beta1: The decay of the first moment.
+        beta2: The decay of the second moment.
         epsilon: Added to the root of the variance.
         lower_bound: The lower clamp on `|w|`. None or 0 means no bound.
         upper_bound: The upper clamp on `|w|`. None or 0 means no bound.

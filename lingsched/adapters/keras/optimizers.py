@@ -151,8 +151,8 @@ class LAMB(_Layerwise):
 
     Args:
         learning_rate: A number, an instantiated schedule, or one of Keras's schedules.
-        beta1: The decay of the mean.
-        beta2: The decay of the variance.
+        beta1: The decay of the first moment.
+        beta2: The decay of the second moment.
         epsilon: Added to the root of the variance.
         lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
         upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.

@@ -185,8 +185,8 @@ class LAMB(_Layerwise):
             names, as from `model.named_parameters()`.
         learning_rate: A number, a tensor, or an instantiated schedule. The optimizer follows a
             schedule by itself, with no `Scheduler`.
-        beta1: The decay of the mean.
-        beta2: The decay of the variance.
+        beta1: The decay of the first moment.
+        beta2: The decay of the second moment.
         epsilon: Added to the root of the variance.
         lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
         upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.

@@ -27,7 +27,7 @@ class Inference:
     """The shortest plan that matches every row of a log, which `inference` returns.
 
     Attributes:
-        params: The plan's Params. If the log has no short plan, those of the closest one.
+        params: The plan's Params. If the log has no simple plan, those of the closest one.
         departure: None if the audit accepts the plan. Otherwise the first mismatching row,
             with its `step` and the `logged` and `planned` values.
         left_open: One sentence for each thing that the log does not determine. If the plan departs,
@@ -82,7 +82,7 @@ def infer(log: Log, run: Run | None = None, *, schedule: str = "learning_rate") 
         return result.params
     advice = " ".join(result.left_open).removesuffix(".")
     error = NoPlanError(
-        f"no short plan matches every row of the log. The best departs at step "
+        f"no simple plan matches every row of the log. The best departs at step "
         f"{result.departure.step:,}: logged {result.departure.logged:.7g}, planned "
         f"{result.departure.planned:.7g}. "
         + (advice or "Check the column, or give only the rows before that step")

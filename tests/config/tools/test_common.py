@@ -174,3 +174,16 @@ def test_convert_escapes_newlines_in_its_header_comments(cli, write, tmp_path):
 
 def test_a_native_plan_has_no_conversion(write):
     assert plan(write("schedules: {lr: {cls: Constant}}")).conversion is None
+
+
+def test_an_override_of_the_tools_key_is_told_its_prefix(write):
+    with pytest.raises(ConfigError, match=r"transformers config\. Write source\.learning_rate"):
+        lingsched.load(write(TRAINER), ["learning_rate=2"])
+
+
+def test_a_plan_in_toml_is_told_how_to_load(tmp_path):
+    path = tmp_path / "plan.toml"
+    path.write_text('[schedules.learning_rate]\ncls = "Constant"\nvalue = 0.5\n')
+    with pytest.raises(ConfigError, match="If it is a plan, add --from lingsched"):
+        lingsched.load(path)
+    assert lingsched.load(path, tool="lingsched").Instantiate()["learning_rate"](0) == 0.5

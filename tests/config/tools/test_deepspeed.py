@@ -163,7 +163,7 @@ def test_an_unsupported_setting_warns_and_the_rate_is_still_read(override, warni
         (config("WarmupDecay"), "did you mean WarmupDecayLR"),
         (config(warmup_steps=10), "warmup_steps is not an argument of WarmupLR"),
         (config(warmup_type="cosine"), "scheduler.params.warmup_type"),
-        (config(last_batch_iteration=7), "starts the schedule part of the way"),
+        (config(last_batch_iteration=7), "resumes in mid-schedule"),
         (config("WarmupDecayLR"), "--set source.scheduler.params.total_num_steps="),
         (config("LRRangeTest"), "--set run.length="),
         (config() | {"scheduler": "WarmupLR"}, "scheduler must be a section"),

@@ -70,22 +70,24 @@ def identify(data: dict[str, Any], syntax: Syntax) -> Tool:
     """
     found = matching_tools(collect_keys(data), syntax)
     if not found:
-        raise _unrecognised_error(data, syntax)
+        raise _unrecognized_error(data, syntax)
     if len(found) > 1:
         names = " and of ".join(tool.name for tool in found)
         raise ConfigError(f"Has keys of {names}. Name the tool, as with --from {found[0].name}")
     return found[0]
 
 
-def _unrecognised_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
+def _unrecognized_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
     keys = collect_keys(data)
     yaml_tools = matching_tools(keys)
     if yaml_tools:
         name = yaml_tools[0].name
         return ConfigError(
             f"Is a {_SYNTAX_NAMES[syntax]} with keys of {name}, but the program that reads it "
-            f"may have other defaults. If it does not, add --from {name}"
+            f"may have other defaults. If it has the same, add --from {name}"
         )
+    if "schedules" in data and syntax == "toml":
+        return ConfigError(f"Is a TOML file. If it is a plan, add --from {tool_names.LINGSCHED}")
     other = _unsupported_tool(keys)
     if other is not None:
         problem = f"Seems to be a config of {other}, which lingsched does not read."

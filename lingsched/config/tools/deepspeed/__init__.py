@@ -124,9 +124,7 @@ def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
 
 def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the scheduler's `params`. One error asks for every unresolved `"auto"`."""
-    section.require_off(
-        "scheduler.params.last_batch_iteration", "starts the schedule part of the way", off=-1
-    )
+    section.require_off("scheduler.params.last_batch_iteration", "resumes in mid-schedule", off=-1)
     names = section.peek("scheduler.params") or {}
     keys = {name: f"scheduler.params.{name}" for name in names if name != "last_batch_iteration"}
     unknown = [k for k in keys.values() if section.peek(k) == "auto" and auto.get(k) is None]

@@ -174,7 +174,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
 
 
 def _no_decay_patterns(source: Source) -> list[str]:
-    source.assume("the weights of one dimension, which get no decay, are named bias or norm")
+    source.assume("the 1-D weights, which get no decay, are named bias or norm")
     decays_qk = source.find("apply_wd_to_qk_layernorm", bool)
     if source.find("no_weight_decay_cond_type", str) or decays_qk:
         return ["bias", "(?i)(?<![qk]_layer)norm"]
