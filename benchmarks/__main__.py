@@ -1,6 +1,7 @@
 """Runs the benchmarks and prints their ratios. It exits 1 if a row misses its bar."""
 
 import argparse
+import gc
 import os
 import platform
 import sys
@@ -50,6 +51,9 @@ def main() -> int:
     for benchmark in BENCHMARKS:
         if not args.only or benchmark.__name__ in args.only:
             print(f"{benchmark.__name__} ...", file=sys.stderr)
+            # Otherwise each collection inside a timing would scan the frameworks imported earlier.
+            gc.collect()
+            gc.freeze()
             rows.extend(benchmark())
 
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")

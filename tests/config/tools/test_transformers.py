@@ -36,7 +36,8 @@ def test_convert_writes_a_short_config_and_never_overwrites_its_input(cli, write
     path = write(json.dumps(ARGUMENTS | more))
     _, out, _ = cli("convert", path)
     assert out == (
-        "# From plan.yaml, read as a config of transformers, with the defaults of transformers 5.27.\n"
+        "# From plan.yaml, read as a config of transformers, "
+        "with the defaults of transformers 5.27.\n"
         "version: 1\n"
         "run:\n"
         "  length: 100\n"
