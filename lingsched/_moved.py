@@ -1,4 +1,4 @@
-"""Aliases for the module paths of 0.1.0 that its pickles and checkpoints name."""
+"""Aliases for the module paths of earlier releases that their pickles and checkpoints name."""
 
 import importlib
 import sys
@@ -7,6 +7,10 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "lingsched.adapters.torch.driver": "lingsched.adapters.torch.migration",
+    "lingsched.adapters.torch.guard": "lingsched.adapters.torch.migration",
+    "lingsched.adapters.torch.links": "lingsched.adapters.torch.migration",
+    "lingsched.adapters.torch.loads": "lingsched.adapters.torch.migration",
     "lingsched.metric_history": "lingsched.dev_metric.metric_history",
     "lingsched.optimizer": "lingsched.optim.section",
     "lingsched.plateau": "lingsched.dev_metric.rule",

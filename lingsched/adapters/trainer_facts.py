@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from fractions import Fraction
 from typing import NamedTuple
 
-from lingsched import units
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
@@ -31,7 +31,7 @@ class TrainerFacts(NamedTuple):
 
 
 def require_plan(plan: object) -> Plan.Params:
-    """A copy of the Params of what a user has given as a plan, which needs an `optimizer`."""
+    """Returns a copy of the Params of a user's plan, which must have an `optimizer`."""
     params = plan.params if isinstance(plan, Plan) else plan
     if not isinstance(params, Plan.Params):
         with error_path("plan"):
@@ -44,30 +44,11 @@ def require_plan(plan: object) -> Plan.Params:
     return checking.typed_copy(params)
 
 
-def fitted(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
-    """The plan for this trainer's run. Params get the facts that they lack; a `Plan` stays itself.
-
-    Raises:
-        ConfigError: The plan states a fact, and the trainer has another.
-    """
+def complete(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
+    """Returns the plan for a trainer's run. Params get the facts that they lack."""
     params = require_plan(plan)
-    if not isinstance(plan, Plan):
-        plan = _completed(params, facts).Instantiate()
-    # The length comes last, since a wrong batch or epoch would explain it.
-    with _in_its_config(params):
-        _check_accumulation(plan, facts)
-        _check_batch_size(plan.run, facts)
-        _check_epoch(plan.run, facts)
-        _check_length(plan.run, facts)
-    return plan
-
-
-def _in_its_config(params: Plan.Params) -> AbstractContextManager[None]:
-    """Gives an error the whole path, if the plan is a part of a larger config."""
-    return error_path("" if params._origin is None else params._origin.key)
-
-
-def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:
+    if isinstance(plan, Plan):
+        return plan
     run = params.run
     if run.batch_size is None:
         run.batch_size = facts.batch_size
@@ -75,7 +56,22 @@ def _completed(params: Plan.Params, facts: TrainerFacts) -> Plan.Params:
         run.steps_per_epoch = facts.steps_per_epoch
     if run.length is None:
         run.length = facts.length
-    return params
+    return params.Instantiate()
+
+
+def check(plan: Plan, facts: TrainerFacts, step: int) -> None:
+    """Raises a `ConfigError` if the plan contradicts a trainer that starts or resumes at `step`."""
+    # The length comes last, since a wrong batch or epoch would explain it.
+    with _in_its_config(plan.params):
+        _check_accumulation(plan, facts)
+        _check_batch_size(plan.run, facts, step)
+        _check_epoch(plan.run, facts, step)
+        _check_length(plan.run, facts)
+
+
+def _in_its_config(params: Plan.Params) -> AbstractContextManager[None]:
+    """Gives an error the whole path, if the plan is a part of a larger config."""
+    return error_path("" if params._origin is None else params._origin.key)
 
 
 def _conflict(field: str, ours: str, theirs: str, setting: str) -> ConfigError:
@@ -97,32 +93,37 @@ def _check_accumulation(plan: Plan, facts: TrainerFacts) -> None:
         )
 
 
-def _check_batch_size(run: Run, facts: TrainerFacts) -> None:
+def _check_batch_size(run: Run, facts: TrainerFacts, step: int) -> None:
     if facts.batch_size is None or run.params.batch_size is None:
         return
     try:
-        first = run.batch_size_at(0)
+        size = run.batch_size_at(step)
     except ConfigError:
         return  # It is in tokens, and neither the plan nor a trainer says how many an example has.
     setting = facts.settings["batch_size"]
-    if not run.is_steady("examples", 0):
+    if not run.is_steady("examples", step):
         field = "run.batch_size" if run.params.batch_ramp is None else "run.batch_ramp"
-        ours = f"a batch that starts at {first:,} examples and changes"
+        ours = f"a batch that starts at {size:,} examples and changes"
         raise _conflict(field, ours, f"{facts.batch_size:,} throughout", setting)
-    if first != facts.batch_size:
-        ours = f"an update of {first:,} examples"
+    if size != facts.batch_size:
+        ours = f"an update of {size:,} examples"
         raise _conflict("run.batch_size", ours, f"{facts.batch_size:,}", setting)
 
 
-def _check_epoch(run: Run, facts: TrainerFacts) -> None:
+def _check_epoch(run: Run, facts: TrainerFacts, step: int) -> None:
     if facts.steps_per_epoch is None:
         return
     try:
-        exact = run.time_at(units.parse("1 epoch"))
+        epochs_per_step = run.consumed(step + 1, "epochs") - run.consumed(step, "epochs")
     except ConfigError:
         return  # The plan does not say how long an epoch is.
+    exact = 1 / epochs_per_step
+    # If `branch` has changed the batch size, it knew the epoch only to within one earlier batch.
+    slack = run.consumed(1, "epochs") / epochs_per_step
+    if run.is_steady("epochs", 0):
+        slack = Fraction(0)
     # A trainer either trains on an epoch's last, short batch, or drops it.
-    if facts.steps_per_epoch not in (math.floor(exact), math.ceil(exact)):
+    if not math.floor(exact - slack) <= facts.steps_per_epoch <= math.ceil(exact + slack):
         field = "examples_per_epoch" if run.params.steps_per_epoch is None else "steps_per_epoch"
         ours = f"an epoch of {float(exact):,.10g} updates"
         theirs = f"{facts.steps_per_epoch:,}"

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 
+from lingsched.errors import ConfigError
 from lingsched.schedule import BaseSchedule
 
 
@@ -24,24 +25,38 @@ def observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> 
         written.update(files)
 
 
-def warn_if_used_before(schedules: Mapping[str, BaseSchedule]) -> None:
-    """Warns if a `DevBased` already has records. Call it before an optimizer's first update.
+def value_in_training(schedule: BaseSchedule, step: int) -> float:
+    """Returns the value that update `step` applies. A record counts only from its own step."""
+    value: float = schedule(step)  # This also reads any history file.
+    if any(tracker.state.last_step > step for _, tracker in schedule.Trackers()):
+        value = schedule.Replayed()(step)
+    return value
+
+
+def check_unused(schedules: Mapping[str, BaseSchedule]) -> None:
+    """Checks that no `DevBased` has another run's records. Call it before the update of step 0.
 
     An evaluation at step 0 does not count, since a run may begin with one.
+
+    Raises:
+        ConfigError: Records are kept in memory, where they would make this run's be ignored.
     """
     for name, schedule in schedules.items():
         for _, tracker in schedule.Trackers():
             tracker.refresh()
-            state = tracker.state
-            if state.last_step <= 0:
+            last_step = tracker.state.last_step
+            if last_step <= 0:
                 continue
-            if tracker.reads_files:
-                fix = f"Give each run its own logdir, or remove {tracker.history.hist_file}"
-            else:
-                fix = "Give each model its own plan, from plan.params.Instantiate()"
+            if not tracker.reads_files:
+                raise ConfigError(
+                    f"has a DevBased that has had evaluations up to step {last_step:,}, but this "
+                    "optimizer starts at step 0. Give each model its own plan, from "
+                    "plan.params.Instantiate()",
+                    f"schedules.{name}",
+                )
             warnings.warn(
-                f"This optimizer starts at step 0, but the DevBased in {name} has had evaluations "
-                f"up to step {state.last_step}. It begins with a factor of {state.factor:.6g}, and "
-                f"ignores evaluations until that step. {fix}.",
+                f"This optimizer starts at step 0, and {tracker.history.hist_file} already has "
+                f"records up to step {last_step:,}. Each applies from its step, unless this run "
+                "records an earlier step first. If they are another run's, use another logdir.",
                 stacklevel=2,
             )

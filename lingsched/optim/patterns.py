@@ -6,6 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from lingsched.errors import InvalidValueError, brief, error_path
 
+# The attributes in which activation checkpointing, `torch.compile` and FSDP1 keep what they wrap.
+_WRAPPERS = ("_checkpoint_wrapped_module", "_orig_mod", "_fsdp_wrapped_module")
+# That of `DistributedDataParallel`. It is also an ordinary name, so it counts only at the start.
+_DDP_WRAPPER = "module"
+
 
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     """Compiles a user's pattern, or raises a `ConfigError` that says why it is invalid."""
@@ -16,8 +21,22 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
         raise InvalidValueError("a regular expression", pattern, str(error)) from None
 
 
+def unwrapped(path: str, keep: str = "") -> str:
+    """Returns a weight's path without the names that PyTorch's wrappers insert.
+
+    Args:
+        path: The path in the wrapped model.
+        keep: A pattern. A wrapper that it spells out stays in the path, so that it still matches.
+    """
+    for name in _WRAPPERS:
+        if name not in keep:
+            path = path.replace(f"{name}.", "")
+    return path if _DDP_WRAPPER in keep else path.removeprefix(f"{_DDP_WRAPPER}.")
+
+
 def search(pattern: str, path: str) -> re.Match[str] | None:
     """Returns the first match of a pattern in a weight's path."""
+    path = unwrapped(path, keep=pattern)
     # PyTorch joins a path with dots, and its config may be shared with frameworks that use `/`.
     return re.search(pattern, path) or re.search(pattern, path.replace(".", "/"))
 

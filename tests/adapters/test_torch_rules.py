@@ -11,8 +11,7 @@ from lingsched.optim.rules import Lamb, Lars
 torch = pytest.importorskip("torch")
 dispatch = pytest.importorskip("torch.utils._python_dispatch")
 adapter = pytest.importorskip("lingsched.adapters.torch")
-arithmetic = pytest.importorskip("lingsched.adapters.torch.arithmetic")
-multi_tensor = pytest.importorskip("lingsched.adapters.torch.multi_tensor")
+kernels = pytest.importorskip("lingsched.adapters.torch.kernels")
 
 LARS = Lars(beta=0.9, weight_decay=0.1, trust_coefficient=0.5, eps=0.01, nesterov=False)
 LAMB = Lamb(beta1=0.9, beta2=0.99, epsilon=0.01, weight_decay=0.1)
@@ -91,20 +90,19 @@ def with_tensors(rule, device="cpu"):
 
 
 def update(rule, weights, state, rate):
-    multi_tensor.update(rule, weights, [False] * len(weights), state, rate)
+    kernels.update(rule, weights, [False] * len(weights), state, rate)
 
 
 @pytest.fixture(params=["cpu", "chunks", "chunks with unread scalars", "any"])
 def way(request, monkeypatch):
     """Sends the CPU's tensors down each path, including those of other devices."""
     if request.param == "any":
-        monkeypatch.setattr(multi_tensor, "_is_plain", lambda weight: False)
+        monkeypatch.setattr(kernels, "_is_plain", lambda weight: False)
     if request.param.startswith("chunks"):
-        monkeypatch.setattr(multi_tensor, "_update_on_cpu", multi_tensor._update_in_chunks)
-        monkeypatch.setattr(multi_tensor, "_CHUNK_SIZE", 20)
+        monkeypatch.setattr(kernels, "_update_on_cpu", kernels._update_in_chunks)
+        monkeypatch.setattr(kernels, "_CHUNK_SIZE", 20)
     if request.param == "chunks with unread scalars":
-        for module in (arithmetic, multi_tensor):
-            monkeypatch.setattr(module, "is_number", lambda scalar: not torch.is_tensor(scalar))
+        monkeypatch.setattr(kernels, "is_number", lambda scalar: not torch.is_tensor(scalar))
 
 
 @each_rule
@@ -139,12 +137,10 @@ def test_a_mixed_group_follows_the_reference(way, rule, tensors):
         given = {w: w.grad.clone() for w in weights.values() if w.grad is not None}
         if tensors:
             rate_tensor = torch.tensor(rate, dtype=torch.float64)
-            multi_tensor.update(
-                with_tensors(rule), [*weights.values()], excluded, state, rate_tensor
-            )
+            kernels.update(with_tensors(rule), [*weights.values()], excluded, state, rate_tensor)
             assert rate_tensor.item() == rate
         else:
-            multi_tensor.update(rule, [*weights.values()], excluded, state, rate)
+            kernels.update(rule, [*weights.values()], excluded, state, rate)
         for weight, gradient in given.items():
             assert torch.equal(weight.grad.to_dense(), gradient.to_dense())
 
@@ -212,11 +208,9 @@ def test_a_device_needs_no_float64(rule, dtype):
     rate = torch.tensor(0.1, dtype=torch.float64)
     with Recorder() as recorder:
         for settings in (rule, with_tensors(rule)):
-            multi_tensor.update(
-                settings, weights, [False, False, True, True], defaultdict(dict), rate
-            )
+            kernels.update(settings, weights, [False, False, True, True], defaultdict(dict), rate)
     made = {tensor.dtype for tensors in recorder.results for tensor in tensors}
-    assert multi_tensor.wide_dtype(weights[0]) in made
+    assert kernels.wide_dtype(weights[0]) in made
     assert not made & {torch.float64, torch.complex128}
 
 

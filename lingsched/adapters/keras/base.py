@@ -164,7 +164,7 @@ class _FirstUpdate:
 
     def _warn_at_zero(self, batches: int) -> None:
         if batches == 0:
-            evaluations.warn_if_used_before(self._schedules)
+            evaluations.check_unused(self._schedules)
         self._schedules = {}
 
 

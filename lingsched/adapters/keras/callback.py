@@ -85,7 +85,7 @@ class ScheduleCallback(keras.callbacks.Callback):
             _check_columns(self._log, ["step", *schedules])
         # Our own optimizers make this check themselves.
         if updates == 0 and not isinstance(self._optimizer(), Scheduled):
-            evaluations.warn_if_used_before(schedules)
+            evaluations.check_unused(schedules)
         if epoch and updates and any(_lacks_state(schedule) for schedule in schedules.values()):
             warnings.warn(
                 f"DevBased has had no {self.monitor} by step {updates}. If this run resumes "

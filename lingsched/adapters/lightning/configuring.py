@@ -8,7 +8,7 @@ from typing import Any
 from lingsched.adapters.lightning.facts import facts_of
 from lingsched.adapters.lightning.hooks import Hooks
 from lingsched.adapters.torch import Scheduler, building
-from lingsched.adapters.trainer_facts import fitted, require_plan
+from lingsched.adapters.trainer_facts import check, complete, require_plan
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim.evaluations import stateful
 from lingsched.plan import Plan
@@ -64,12 +64,14 @@ def configure_optimizers(
     trainer = module.trainer
     params = require_plan(plan)
     _refuse_unsupported(lightning, trainer)
-    plan = fitted(plan, facts_of(module, params))
+    facts = facts_of(module, params)
+    plan = complete(plan, facts)
+    check(plan, facts, step=0)
     weights = module.named_parameters()
     if any(_is_from_tuner(callback) for callback in trainer.callbacks):
         # These are trials, which set their own rates. The real `fit` calls this function anew.
         section = plan.require_optimizer()
-        return {"optimizer": building.unscheduled(section, weights, tensor_rate=False, options={})}
+        return {"optimizer": building.unscheduled(section, weights, options={})}
     _check_monitor(trainer, plan, monitor)
     _warn_of_plan_in_checkpoints(module)
     # `LearningRateMonitor` keeps the rates that it reads, and a tensor would go on changing there.

@@ -1,19 +1,19 @@
 """A plan's optimizer, from PyTorch's own."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 
 from lingsched.adapters.torch import param_groups, planned
-from lingsched.adapters.torch.scheduler import Scheduler, Stepping
+from lingsched.adapters.torch.scheduler import Scheduler, SteppingName
 from lingsched.backends import Array
 from lingsched.errors import ConfigError, suggest
 from lingsched.optim import Optimizer
 from lingsched.plan import Plan
 
-# The arguments that are not spelt as the fields which set them are.
+# The arguments that have other names than the fields that set them.
 _FIELD_FOR_OPTION = {
     "lr": "schedules.learning_rate",
     "eps": "optimizer.epsilon",
@@ -27,8 +27,8 @@ def optimizer(
     plan: Plan,
     named_parameters: Iterable[tuple[str, Array]] | Mapping[str, Array],
     *,
-    tensor_rate: bool = True,
-    stepping: Stepping = "manual",
+    tensor_rate: bool = False,
+    stepping: SteppingName | None = None,
     **options: Any,
 ) -> tuple[Any, Scheduler]:
     """Builds the optimizer that a plan describes, and the scheduler that drives it.
@@ -40,11 +40,9 @@ def optimizer(
     Args:
         plan: An instantiated plan with an `optimizer` section.
         named_parameters: What `model.named_parameters()` gives, or a mapping from names to weights.
-        tensor_rate: Keep the rate in a tensor, so that a compiled step does not recompile. For a
-            step that is not compiled, False allows PyTorch's faster `foreach` Adam on a GPU.
-            `foreach=True` turns it off.
-        stepping: With `"auto"`, the schedules follow the optimizer's updates by themselves. With
-            `"manual"`, call `scheduler.step()` once after each.
+        tensor_rate: Keep the rate in a tensor, so that a compiled step does not recompile when it
+            changes. `capturable=True` implies it, and `foreach=True` turns it off.
+        stepping: As for `Scheduler`. By default the schedules follow the optimizer's updates.
         **options: Further arguments for PyTorch's own optimizers, such as `fused`. Where groups
             have different optimizers, each gets those that it takes.
 
@@ -60,28 +58,46 @@ def optimizer(
     >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0))
     >>> p = Plan.Params().Set(schedules={"learning_rate": warmup}, optimizer={"name": "adamw"})
     >>> model = torch.nn.Linear(4, 1)
-    >>> adamw, scheduler = optimizer(p.Instantiate(), model.named_parameters(), stepping="auto")
+    >>> adamw, scheduler = optimizer(p.Instantiate(), model.named_parameters())
     >>> model(torch.ones(4)).sum().backward()
     >>> adamw.step()
     >>> scheduler.get_last_lr()
     [0.25]
     """
-    built = unscheduled(plan.require_optimizer(), named_parameters, tensor_rate, options)
+    section = plan.require_optimizer()
+    built = unscheduled(section, named_parameters, options, tensor_rate=tensor_rate)
     return built, Scheduler(built, plan, stepping=stepping)
 
 
 def unscheduled(
     section: Optimizer,
     weights: Iterable[tuple[str, Array]] | Mapping[str, Array],
-    tensor_rate: bool,
     options: Mapping[str, Any],
+    *,
+    tensor_rate: bool = False,
+    left_out: Collection[str] = (),
+    transposed: Collection[str] = (),
 ) -> Any:
-    """What `optimizer` builds, with its values held at those of step 0."""
-    named = param_groups.as_named(weights)
-    options_by_name = _share_out(options, section)
+    """Builds a section's optimizer, with its values held at those of step 0.
+
+    Args:
+        section: The plan's optimizer section.
+        weights: All of the model's weights, by name.
+        options: Further arguments for PyTorch's optimizers.
+        tensor_rate: Whether to keep the rate in a tensor.
+        left_out: The weights not to train. They still count for the groups and `layer_decay`.
+        transposed: The matrices that are stored as `(fan_in, fan_out)`.
+    """
+    everything = param_groups.as_named(weights)
+    options_by_name = _split_options(options, section)
+    named = [(path, weight) for path, weight in everything if path not in left_out]
+    # On a CPU, PyTorch's fused SGD leaves most elements of a 16-bit weight unchanged.
+    if "sgd" in options_by_name and any(w.is_cpu and w.dtype.itemsize == 2 for _, w in named):
+        options_by_name["sgd"].pop("fused", None)
     rate_dtype = _rate_dtype(options) if tensor_rate else None
-    assigned = section.assign(path for path, _ in named)
-    groups = param_groups.split(section, named, assigned, rate_dtype)
+    assigned = section.assign(path for path, _ in everything)
+    assigned = [each for each in assigned if each.path not in left_out]
+    groups = param_groups.split(section, named, assigned, rate_dtype, transposed)
     if len(options_by_name) > 1:
         built = planned.Mixed(groups, options_by_name)
     else:
@@ -99,10 +115,10 @@ def _rate_dtype(options: Mapping[str, Any]) -> Any:
     return torch.float32 if options.get("fused") else torch.float64
 
 
-def _share_out(options: Mapping[str, Any], section: Optimizer) -> dict[str, dict[str, Any]]:
+def _split_options(options: Mapping[str, Any], section: Optimizer) -> dict[str, dict[str, Any]]:
     """The options that each of the plan's optimizers takes, by its name."""
-    everyone = [section, *section.groups]
-    if any(settings.name not in planned.CLASSES for settings in everyone):
+    all_settings = [section, *section.groups]
+    if any(settings.name not in planned.CLASSES for settings in all_settings):
         raise ConfigError(
             f"uses muon, which PyTorch {torch.__version__} lacks. Upgrade it to 2.9 or later",
             "optimizer",
@@ -111,16 +127,16 @@ def _share_out(options: Mapping[str, Any], section: Optimizer) -> dict[str, dict
         key: value for key, value in options.items() if not _repeats_plan(key, value, section)
     }
     fields = {*Optimizer.Params().GetKeys()}
-    fields.update(key for settings in everyone for key in param_groups.first_values(settings))
+    fields.update(key for settings in all_settings for key in param_groups.first_values(settings))
     taken = {
         settings.name: inspect.signature(planned.plain_class(settings.name)).parameters.keys()
-        for settings in everyone
+        for settings in all_settings
     }
     known = set().union(*taken.values()) - fields - {"params"}
     for key in options:
         if key in fields:
             field = _FIELD_FOR_OPTION.get(key, f"optimizer.{key}")
-            raise ConfigError(f"{key}= is the plan's to say. Remove it, and set {field}.")
+            raise ConfigError(f"{key}= is set by the plan. Remove it, and set {field}.")
         if key not in known:
             advice = f": {suggest(key, known)}" if known else ". Remove it."
             raise ConfigError(f"{key}= is not an argument of {' or '.join(taken)}{advice}")

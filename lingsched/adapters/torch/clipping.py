@@ -1,31 +1,31 @@
-"""Clips all of an optimizer's gradients by their one norm, as part of its step."""
+"""Clips all of an optimizer's gradients by their global norm, as part of its step."""
 
 from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import sharding
+from lingsched.adapters.torch import param_groups, sharding
 from lingsched.backends import Array
 
 
-def clip_before_step(most: float, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def clip_before_step(max_norm: float, optimizer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """A step's pre-hook. It clips at once, or after the closure, which makes the gradients."""
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     if closure is None:
-        _clip(most, optimizer)
+        _clip(max_norm, optimizer)
         return None
 
     def closure_and_clip() -> Array:
         loss = closure()
-        _clip(most, optimizer)
+        _clip(max_norm, optimizer)
         return loss
 
     return args[:1], kwargs | {"closure": closure_and_clip}
 
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
-def _clip(most: float, optimizer: Any) -> None:
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+def _clip(max_norm: float, optimizer: Any) -> None:
+    weights = param_groups.weights_of(optimizer)
     sharding.refuse_shards_for_clipping(weights)
     gradients = []
     has_sparse = False
@@ -45,4 +45,4 @@ def _clip(most: float, optimizer: Any) -> None:
     if scale is not None:
         norm = norm / scale.to(norm.device)
     foreach = False if has_sparse else None
-    torch.nn.utils.clip_grads_with_norm_(weights, most, norm, foreach)
+    torch.nn.utils.clip_grads_with_norm_(weights, max_norm, norm, foreach)

@@ -1,79 +1,150 @@
-"""Connects an optimizer to its driver, in eager and in compiled code."""
+"""Sends an optimizer's updates, saves and loads to its controller, in eager and compiled code."""
 
+import sys
 from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import checkpoints
-from lingsched.adapters.torch.driver import Driver
+from lingsched.adapters.torch import checkpoint, migration, param_groups, skipped_steps
+from lingsched.adapters.torch.controller import Controller
+from lingsched.optim import evaluations
 
 
-class Driven(torch.optim.Optimizer):
-    """One of our optimizers: a copy of it keeps its driver, though PyTorch copies no hooks."""
+class Controlled(torch.optim.Optimizer):
+    """One of our optimizers. A copy of it keeps its controller, though PyTorch copies no hooks."""
 
     state_starts_at_zero = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_driver": driver_of(self)}
+        return {**super().__getstate__(), "_controller": controller_of(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # `load_state_dict` calls this too, with no driver.
-        state = dict(state)
-        driver = state.pop("_driver", None)
+        # `load_state_dict` calls this too, with no controller.
+        state = migration.upgrade_state(state)
+        controller = state.pop("_controller", None)
         super().__setstate__(state)
-        if driver is not None:
-            attach(driver, self)
-            driver.own_rate = self.param_groups[0]["lr"]  # Pickling makes two floats of one.
+        if controller is not None:
+            attach(controller, self)
 
 
-def driver_of(optimizer: Any) -> Driver | None:
-    """The driver that wrote to an optimizer last, if any has."""
-    return getattr(optimizer, "_driver", None)
+def controller_of(optimizer: Any) -> Controller | None:
+    """Returns the controller that wrote to an optimizer last, if any has."""
+    return getattr(optimizer, "_controller", None)
 
 
-def attach(driver: Driver, optimizer: Any) -> None:
-    """Sends an optimizer's updates, saves and loads to `driver`, in place of any other."""
-    if driver_of(optimizer) is None:
-        optimizer.register_step_pre_hook(_before_update)
-        optimizer.register_step_post_hook(_after_update)
+def has_hooks(optimizer: Any) -> bool:
+    """A wrapper that never calls `Optimizer.__init__` has no tables to register hooks in."""
+    return "_optimizer_state_dict_post_hooks" in vars(optimizer)
+
+
+def attach(controller: Controller, optimizer: Any) -> None:
+    """Makes `controller` the optimizer's, in place of any other."""
+    earlier = controller_of(optimizer)
+    if earlier is controller or not has_hooks(optimizer):
+        return
+    if earlier is None:
+        optimizer.register_step_pre_hook(_step_pre_hook)
+        optimizer.register_step_post_hook(_step_post_hook)
         optimizer.register_state_dict_pre_hook(_before_save)
         optimizer.register_state_dict_post_hook(_after_save)
         optimizer.register_load_state_dict_pre_hook(_before_load)
         optimizer.register_load_state_dict_post_hook(_after_load)
-    optimizer._driver = driver
-
-
-# A driver counts in Python's numbers, on which compiled code would be traced again at every step.
-# Eager code calls it directly, since these wrappers take longer than its work does.
-_before_compiled_update = torch.compiler.disable(Driver.before_update)
-_after_compiled_update = torch.compiler.disable(Driver.after_update)
-
-
-def _before_update(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if torch.compiler.is_compiling():
-        _before_compiled_update(optimizer._driver, optimizer)
     else:
-        optimizer._driver.before_update(optimizer)
+        earlier.backward_passes.stop()
+    optimizer._controller = controller
+    optimizer._step_call = None
+    controller.first_rate = optimizer.param_groups[0]["lr"]  # Pickling makes two floats of one.
+    if controller.pending is not None:
+        controller.backward_passes.watch(param_groups.weights_of(optimizer))
 
 
-def _after_update(optimizer: Any, args: Any, kwargs: Any) -> None:
+def reveal_methods_to_accelerate() -> None:
+    """Lets our methods through the wrapper that `Accelerator.prepare` puts around a scheduler.
+
+    The wrapper forwards a fixed list of methods and is never shown to the scheduler, so only its
+    class can be given more. Around a scheduler that lacks these methods, it still lacks them.
+    """
+    module = sys.modules.get("accelerate.scheduler")
+    for name in ("observe", "applied"):
+        if module is not None and not hasattr(module.AcceleratedScheduler, name):
+            method = property(lambda wrapper, name=name: getattr(wrapper.scheduler, name))  # type: ignore[misc]
+            setattr(module.AcceleratedScheduler, name, method)
+
+
+def _before_update(optimizer: Any) -> None:
+    controller = optimizer._controller
+    is_dry_run = skipped_steps.is_dry_run(optimizer, controller.first_rate)
+    optimizer._step_call = is_dry_run, len(optimizer.state)
+    if is_dry_run:
+        return
+    if controller.pending is not None:
+        controller.backward_passes.check_accumulation()
+        if controller.step == 0:
+            evaluations.check_unused(controller.bindings.followed)
+        controller.stepping.start(controller, optimizer)
+        checkpoint.check_loads(controller, optimizer, controller.pending)
+        controller.backward_passes.stop()
+        controller.pending = None
+    controller.stepping.before_update(controller, optimizer)
+
+
+def _after_update(optimizer: Any) -> None:
+    # PyTorch calls the hooks twice for a `step` that calls `super().step()`.
+    if optimizer._step_call is None:
+        return
+    is_dry_run, weights_with_state = optimizer._step_call
+    optimizer._step_call = None
+    if is_dry_run:
+        skipped_steps.forget_dry_run(optimizer)
+        return
+    controller = optimizer._controller
+    overflow = skipped_steps.overflow_of(optimizer)
+    # Reading an overflow waits for the GPU, so it is read only where it matters.
+    if overflow is not None:
+        made_state = len(optimizer.state) > weights_with_state
+        if (controller.stepping.follows_updates or made_state) and overflow:
+            skipped_steps.forget_new_state(optimizer, weights_with_state)
+            return
+    controller.stepping.after_update(controller, optimizer)
+
+
+# The step is a Python number, on which compiled code would be traced again at every update. Eager
+# code calls the functions directly, since these wrappers take longer than their work does.
+_before_compiled_update = torch.compiler.disable(_before_update)
+_after_compiled_update = torch.compiler.disable(_after_update)
+
+
+def _step_pre_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
     if torch.compiler.is_compiling():
-        _after_compiled_update(optimizer._driver, optimizer)
+        _before_compiled_update(optimizer)
     else:
-        optimizer._driver.after_update(optimizer)
+        _before_update(optimizer)
+
+
+def _step_post_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if torch.compiler.is_compiling():
+        _after_compiled_update(optimizer)
+    else:
+        _after_update(optimizer)
 
 
 def _before_save(optimizer: Any) -> None:
-    checkpoints.before_save(optimizer._driver, optimizer)
+    # The values that are saved must be those of the saved step.
+    controller = optimizer._controller
+    looks_ahead = getattr(controller.stepping, "looks_ahead", True)
+    if looks_ahead and controller.is_stale(optimizer) and controller.is_in_charge(optimizer):
+        controller.write(optimizer)
 
 
 def _after_save(optimizer: Any, state_dict: dict[str, Any]) -> None:
-    checkpoints.save_into(optimizer._driver, state_dict)
+    checkpoint.save_optimizer(optimizer._controller, state_dict)
 
 
-def _before_load(optimizer: Any, state_dict: dict[str, Any]) -> None:
-    optimizer._before_load = checkpoints.before_load(optimizer._driver, optimizer, state_dict)
+def _before_load(optimizer: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
+    # `Accelerator.prepare` loads the state, and accelerate may have been imported only now.
+    reveal_methods_to_accelerate()
+    return checkpoint.before_optimizer_load(optimizer._controller, optimizer, state_dict)
 
 
 def _after_load(optimizer: Any) -> None:
-    checkpoints.after_load(optimizer._driver, optimizer, vars(optimizer).pop("_before_load"))
+    checkpoint.after_optimizer_load(optimizer._controller, optimizer)

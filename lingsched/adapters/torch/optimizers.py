@@ -6,19 +6,21 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import hooks, multi_tensor, sharding
-from lingsched.adapters.torch.driver import Driver
-from lingsched.adapters.torch.links import Links, ParamGroup
+from lingsched.adapters.torch import checkpoint, hooks, kernels, migration, sharding, stepping
+from lingsched.adapters.torch.bindings import Bindings
+from lingsched.adapters.torch.controller import Controller
+from lingsched.adapters.torch.param_groups import ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
 from lingsched.optim.patterns import Exclusion
+from lingsched.plan.history import PlanHistory
 from lingsched.schedule import BaseSchedule
 
 Rate = float | BaseSchedule | Array
 
 
-class _Layerwise(hooks.Driven):
+class _Layerwise(hooks.Controlled):
     """A group holds `lr`, the rule's settings, `exclude`, and which weights are `excluded`."""
 
     _rule: Any
@@ -37,17 +39,21 @@ class _Layerwise(hooks.Driven):
             self._follow(rate)
 
     def _follow(self, rate: BaseSchedule) -> None:
-        driver = Driver(Links(rate))
-        driver.looks_ahead = False  # A group's `lr` is the one that was last applied.
-        hooks.attach(driver, self)
-        driver.follow_updates(self, resumes=True)
+        bindings = Bindings(rate)
+        # A group's `lr` is the one that was last applied.
+        mode = stepping.Auto(looks_ahead=False)
+        controller = Controller(bindings, mode, PlanHistory(bindings.followed))
+        hooks.attach(controller, self)
+        controller.step = checkpoint.take_record(self.param_groups, {}).updates or 0
+        checkpoint.reserve_group_keys(controller, self.param_groups)
+        controller.write(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds weights to those that are optimized.
 
         Args:
             param_group: The weights under `params`, and any settings of their own. If the rate is a
-                schedule, it replaces their `lr` with a warning, and their `lr_scale` multiplies it.
+                schedule, their `lr_scale` multiplies it, and an `lr` of their own is refused.
         """
         super().add_param_group(param_group)
         group = self.param_groups[-1]
@@ -76,9 +82,7 @@ class _Layerwise(hooks.Driven):
             for group in self.param_groups:
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.
                 rule = self._rule(*[group[name] for name in self._rule.__match_args__])
-                multi_tensor.update(
-                    rule, group["params"], group["excluded"], self.state, group["lr"]
-                )
+                kernels.update(rule, group["params"], group["excluded"], self.state, group["lr"])
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -94,15 +98,10 @@ class _Layerwise(hooks.Driven):
             load_wide_moments(self.state, group, saved, state_dict["state"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        schedule_of_0_1 = state.pop("_schedule", None)
         super().__setstate__(state)
-        if schedule_of_0_1 is not None:
-            # The groups' rates were all the schedule's, and none was a group's own.
-            self.defaults["lr"] = self.param_groups[0]["lr"]
-            for group in self.param_groups:
-                group["lr"] = self.defaults["lr"]
-            self._follow(schedule_of_0_1)
+        schedule = migration.take_layerwise_schedule(self)
+        if schedule is not None:
+            self._follow(schedule)
 
 
 def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_state: Any) -> None:
@@ -112,7 +111,7 @@ def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_st
             if name == "step":
                 state[weight][name] = value.to("cpu", torch.int64, copy=True)
             else:
-                dtype = multi_tensor.wide_dtype(weight)
+                dtype = kernels.wide_dtype(weight)
                 state[weight][name] = value.to(weight.device, dtype, copy=True)
 
 

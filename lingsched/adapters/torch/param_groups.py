@@ -1,47 +1,148 @@
-"""From a plan's optimizer section and a model's weights to PyTorch's parameter groups."""
+"""PyTorch's parameter groups: making them from a plan, and reading and writing their values."""
 
+import math
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from lingsched.adapters.torch import links
-from lingsched.adapters.torch.links import DECAYS, PLAN_GROUP, SECTION, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.settings import Settings
 from lingsched.schedule import BaseSchedule
 
+ParamGroup = dict[str, Any]
 Named = list[tuple[str, Array]]
+
+PLAN_GROUP = "plan_group"
+"""In a parameter group of a plan with groups: the index of its group, or `SECTION`."""
+
+SECTION = -1
+"""The `PLAN_GROUP` of weights that are in no group, and that follow the optimizer section."""
+
+DECAYS = "decays"
+"""False in a parameter group whose weight decay no schedule may replace."""
+
+MUON_SCALE = "muon_scale"
+"""In a group of matrices stored as `(fan_in, fan_out)`: the correction to Muon's scale by shape.
+
+It multiplies the group's rate, and divides its weight decay, which Muon multiplies by the rate.
+"""
 
 LAYERWISE = ("lars", "lamb")
 """Our own optimizers, which take `exclude` themselves and so need no group for those weights."""
 
+# Where a parameter group keeps a value, if not under the value's own name.
+_OTHER_KEYS = {"momentum": "beta", "beta1": "betas", "beta2": "betas"}
+
+
+class Kind(NamedTuple):
+    """What the weights of one parameter group have in common."""
+
+    plan_group: int
+    lr_scale: float
+    is_excluded: bool
+    muon_scale: float
+
+    @classmethod
+    def of(cls, group: ParamGroup) -> "Kind":
+        """Returns the kind of a live or saved group."""
+        return cls(
+            plan_group=group.get(PLAN_GROUP, SECTION),
+            lr_scale=group.get("lr_scale", 1),
+            is_excluded=group.get(DECAYS) is False,
+            muon_scale=group.get(MUON_SCALE, 1),
+        )
+
+
+class Binding(NamedTuple):
+    """The schedules that drive one parameter group.
+
+    Attributes:
+        rate: The schedule of its rate.
+        fixed_scale: Its entry of `scales=`, or None.
+        others: The other schedules, by the value that they drive.
+        weights: The group's list of weights, which identifies it after another group is removed.
+    """
+
+    rate: BaseSchedule
+    fixed_scale: float | None
+    others: dict[str, BaseSchedule]
+    weights: list[Any]
+
+    def scale(self, group: ParamGroup) -> float:
+        """Returns the rate's multiplier. A user may change the group's `lr_scale` in mid-run."""
+        if self.fixed_scale is not None:
+            return self.fixed_scale
+        return float(group.get("lr_scale", 1) * group.get(MUON_SCALE, 1))
+
 
 def as_named(weights: Iterable[tuple[str, Array]] | Mapping[str, Array]) -> Named:
-    """The pairs of names and weights, or a `ConfigError` if the weights have no names."""
+    """Returns pairs of names and weights, or raises `ConfigError` if the weights have no names."""
     named = list(weights.items() if isinstance(weights, Mapping) else weights)
     if not all(isinstance(pair, tuple) for pair in named):
         raise ConfigError("The weights need their names. Pass model.named_parameters().")
     return named
 
 
-def spellings(optimizer_name: str) -> dict[str, str]:
-    """The key in a parameter group for each field that is spelt otherwise there."""
-    spelt = {"learning_rate": "lr"}
-    if optimizer_name != "lamb":
-        spelt["epsilon"] = "eps"
-    if optimizer_name == "rmsprop":
-        spelt["rho"] = "alpha"
-    return spelt
+def split(
+    section: Optimizer,
+    named: Named,
+    assigned: Sequence[Assignment],
+    rate_dtype: Any,
+    transposed: Collection[str] = (),
+) -> list[ParamGroup]:
+    """Makes a parameter group for each set of weights that train alike. The section's come first.
+
+    Args:
+        section: The plan's optimizer section.
+        named: The weights.
+        assigned: The section's assignment for each of them.
+        rate_dtype: The dtype of the tensor that holds a group's rate, or None for a float.
+        transposed: The names of the matrices that are stored as `(fan_in, fan_out)`.
+    """
+    members: dict[Kind, Named] = defaultdict(list)
+    for (path, weight), assignment in zip(named, assigned, strict=True):
+        settings = assignment.settings
+        settings.check_shape(path, weight.shape)
+        muon_scale = 1.0
+        if settings.name == "muon" and path in transposed:
+            # sqrt(max(1, out / in)) over the sqrt(max(1, in / out)) that PyTorch applies.
+            fan_in, fan_out = weight.shape
+            muon_scale = math.sqrt(fan_out / fan_in)
+        index = SECTION if assignment.group is None else assignment.group
+        is_excluded = assignment.excluded and settings.name not in LAYERWISE
+        members[Kind(index, assignment.lr_scale, is_excluded, muon_scale)].append((path, weight))
+    return [new_group(section, kind, members[kind], rate_dtype) for kind in sorted(members)]
+
+
+def new_group(section: Optimizer, kind: Kind, named: Named, rate_dtype: Any) -> ParamGroup:
+    """Makes one parameter group, with the values of step 0."""
+    settings = _settings_of(section, kind.plan_group)
+    group = {"params": named, **first_values(settings)}
+    group["lr"] *= kind.lr_scale * kind.muon_scale
+    if rate_dtype is not None:
+        group["lr"] = torch.tensor(group["lr"], dtype=rate_dtype)
+    # `torch.distributed.checkpoint` needs every key in the checkpoint, so each is added only where
+    # it is needed. Older checkpoints do not have them elsewhere.
+    if kind.muon_scale != 1:
+        group |= {"weight_decay": group["weight_decay"] / kind.muon_scale}
+        group[MUON_SCALE] = kind.muon_scale
+    if kind.is_excluded:
+        group |= {"weight_decay": 0.0, DECAYS: False}
+    if section.groups:
+        group |= {PLAN_GROUP: kind.plan_group, "lr_scale": kind.lr_scale}
+        group["optimizer"] = settings.name
+    return group
 
 
 def first_values(settings: Settings) -> ParamGroup:
-    """The settings as a parameter group holds them, with each schedule's value at step 0."""
+    """Returns the settings as a parameter group holds them, with each schedule at step 0."""
     values = {}
-    for key, value in settings.arguments(**spellings(settings.name)).items():
+    for key, value in _arguments(settings).items():
         values[key] = value(0) if isinstance(value, BaseSchedule) else value
     if settings.name in LAYERWISE:
         values["exclude"] = settings.exclusion.patterns
@@ -51,68 +152,112 @@ def first_values(settings: Settings) -> ParamGroup:
 
 
 def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
-    """Those of the plan's values in a parameter group that follow no schedule, by field."""
+    """Returns a group's values for the plan's fields that follow no schedule, by field."""
     settings = _settings_of(section, group.get(PLAN_GROUP, SECTION))
-    keys = _keys(settings)
     scheduled = set(settings.schedules)
     if group.get(DECAYS) is False:
         scheduled.discard("weight_decay")
     fixed = {}
-    for name, key in keys.items():
-        # The checkpoint of another optimizer may lack a value altogether.
-        if name not in scheduled and (key in group or links.key_of(name, group)):
-            fixed[name] = group[key] if key in group else links.read(name, group)
+    for name, key in _keys(settings).items():
+        # Another optimizer's group may lack a value altogether.
+        if name not in scheduled and (key in group or key_of(name, group)):
+            fixed[name] = group[key] if key in group else read(name, group)
     return fixed
 
 
 def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any) -> None:
     """Sets one of the `fixed_values`."""
-    settings = _settings_of(section, group.get(PLAN_GROUP, SECTION))
-    keys = _keys(settings)
-    if keys[name] in group:
-        group[keys[name]] = value
+    key = _keys(_settings_of(section, group.get(PLAN_GROUP, SECTION)))[name]
+    if key in group:
+        group[key] = value
     else:
-        links.write(name, group, value)  # It is one of the `betas`.
+        _write(name, group, value)  # It is one of the `betas`.
+
+
+def write_values(
+    groups: Sequence[ParamGroup], bindings: Sequence[Binding], values: Mapping[BaseSchedule, float]
+) -> list[float]:
+    """Writes one step's `values` into the groups, and returns each group's rate."""
+    rates = []
+    for group, binding in zip(groups, bindings, strict=True):
+        rate = values[binding.rate] * binding.scale(group)
+        rates.append(rate)
+        write_rate(group, rate)
+        for name, schedule in binding.others.items():
+            _write(name, group, values[schedule])
+    return rates
+
+
+def write_rate(group: ParamGroup, rate: float) -> None:
+    """Sets a group's rate. A tensor is filled in place, since compiled code holds on to it."""
+    held = group["lr"]
+    # Testing for the usual float first is faster than testing for a tensor.
+    if type(held) is not float and isinstance(held, torch.Tensor):
+        held.fill_(rate)
+    else:
+        group["lr"] = rate
+
+
+def key_of(name: str, group: ParamGroup) -> str | None:
+    """Returns where a group keeps the value `name`, or None if its optimizer has no such value."""
+    for key in (name, _OTHER_KEYS.get(name)):
+        if key in group:
+            return key
+    return None
+
+
+def read(name: str, group: ParamGroup) -> float:
+    """Returns a value other than the rate. The group must have it."""
+    key = key_of(name, group)
+    if key == "betas":
+        return float(group[key][0 if name == "beta1" else 1])
+    return float(group[str(key)])
+
+
+def is_close(held: Any, value: float) -> bool:
+    """Returns whether a number or a tensor holds `value`, up to the rounding of a float32."""
+    return math.isclose(float(held), value, rel_tol=1e-6, abs_tol=1e-37)
+
+
+def is_on_host(held: Any) -> bool:
+    """Returns whether a number or a tensor can be read without waiting for a device."""
+    return bool(getattr(held, "is_cpu", True))
+
+
+def weights_of(optimizer: Any) -> list[Array]:
+    """Returns the weights of all of an optimizer's groups."""
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
+
+
+def _write(name: str, group: ParamGroup, value: float) -> None:
+    key = key_of(name, group)
+    if key == "betas":
+        betas = list(group[key])
+        betas[0 if name == "beta1" else 1] = value
+        group[key] = tuple(betas)
+    elif key == "momentum" and value == 0:
+        # At exactly 0, SGD and RMSprop keep no buffer for the later updates that need one.
+        group[key] = sys.float_info.min
+    elif key == "weight_decay":
+        group[key] = value / group.get(MUON_SCALE, 1)
+    else:
+        group[str(key)] = value
+
+
+def _arguments(settings: Settings) -> dict[str, Any]:
+    """Returns the settings under PyTorch's names."""
+    renames = {"learning_rate": "lr"}
+    if settings.name != "lamb":
+        renames["epsilon"] = "eps"
+    if settings.name == "rmsprop":
+        renames["rho"] = "alpha"
+    return settings.arguments(**renames)
 
 
 def _keys(settings: Settings) -> dict[str, str]:
-    """The key in a parameter group for each field. `beta1` and `beta2` may be in `betas`."""
-    return dict(zip(settings.values, settings.arguments(**spellings(settings.name)), strict=True))
+    """Returns the key in a parameter group for each field. The two betas may be in `betas`."""
+    return dict(zip(settings.values, _arguments(settings), strict=True))
 
 
 def _settings_of(section: Optimizer, index: int) -> Settings:
     return section if index == SECTION else section.groups[index]
-
-
-def split(
-    section: Optimizer, named: Named, assigned: Sequence[Assignment], rate_dtype: Any
-) -> list[ParamGroup]:
-    """A parameter group for each set of weights that are trained alike. The section's come first.
-
-    Args:
-        section: The plan's.
-        named: The weights.
-        assigned: What the section says of each of them.
-        rate_dtype: That of the tensor which holds a group's rate, or None to hold it as a float.
-    """
-    members: dict[tuple[int, float, bool], Named] = defaultdict(list)
-    for (path, weight), assignment in zip(named, assigned, strict=True):
-        assignment.settings.check_shape(path, weight.shape)
-        index = SECTION if assignment.group is None else assignment.group
-        is_spared = assignment.excluded and assignment.settings.name not in LAYERWISE
-        members[index, assignment.lr_scale, is_spared].append((path, weight))
-
-    groups = []
-    for index, scale, is_spared in sorted(members):
-        settings = _settings_of(section, index)
-        group = {"params": members[index, scale, is_spared], **first_values(settings)}
-        group["lr"] *= scale
-        if rate_dtype is not None:
-            group["lr"] = torch.tensor(group["lr"], dtype=rate_dtype)
-        if is_spared:
-            group |= {"weight_decay": 0.0, DECAYS: False}
-        # A distributed checkpoint must have every key, and one from 0.1.0 has none of these.
-        if section.groups:
-            group |= {PLAN_GROUP: index, "lr_scale": scale, "optimizer": settings.name}
-        groups.append(group)
-    return groups

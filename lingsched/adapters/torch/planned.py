@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import hooks, optimizers, param_groups
+from lingsched.adapters.torch import checkpoint, grouping, hooks, optimizers, param_groups
 from lingsched.adapters.torch.clipping import clip_before_step
-from lingsched.adapters.torch.links import DECAYS, ParamGroup
+from lingsched.adapters.torch.param_groups import DECAYS, ParamGroup
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, brief
+from lingsched.errors import ConfigError
 from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.patterns import Exclusion
 
 
-class Planned(hooks.Driven):
+class Planned(hooks.Controlled):
     """Clips as the plan says, and gives weights that are added later their part of the plan."""
 
     is_built_from_plan = True
@@ -49,7 +49,7 @@ class Planned(hooks.Driven):
         Args:
             param_group: The weights with their names under `params`, and any settings of their own.
                 Their `lr_scale` multiplies the plan's rate, and their `weight_decay` and `exclude`
-                replace the plan's. Any other scheduled value is replaced, with a warning.
+                replace the plan's. Any other value that the plan schedules is refused.
         """
         if not hasattr(self, "_section"):  # The constructor is adding the first groups.
             self._add(param_group)
@@ -60,36 +60,76 @@ class Planned(hooks.Driven):
         if "exclude" in own:
             exclusion = Exclusion(own["exclude"])
             assigned = [each._replace(excluded=exclusion.covers(each.path)) for each in assigned]
-        driver = hooks.driver_of(self)
-        is_in_charge = driver is not None and (driver.is_auto or driver.is_in_charge(self))
-        for group in param_groups.split(self._section, named, assigned, self._rate_dtype):
-            self._add(_with_own_settings(group, own))
-            if driver is not None:
-                driver.links.link_added(self.param_groups, own, max(driver.step, 0))
-        if driver is not None and is_in_charge:
-            driver.write(self)
+        groups = param_groups.split(self._section, named, assigned, self._rate_dtype)
+        groups = [_with_own_settings(group, own) for group in groups]
+        controller = hooks.controller_of(self)
+        if controller is None:
+            for group in groups:
+                self._add(group)
+            return
+        for group in groups:
+            controller.bindings.check_added(group, own, max(controller.step, 0))
+        is_in_charge = controller.is_in_charge(self)
+        for group in groups:
+            self._add(group)
+            controller.bindings.bind_added(self.param_groups, own)
+        if is_in_charge:
+            controller.write(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Returns the state for a checkpoint, with the plan and the step."""
+        state: dict[str, Any] = super().state_dict()
+        # Older checkpoints have a tensor, which `torch.distributed.checkpoint` loads only into one.
+        for group in state["param_groups"]:
+            if not isinstance(group["lr"], torch.Tensor):
+                group["lr"] = torch.tensor(group["lr"], dtype=torch.float64, device="cpu")
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Resumes from a `state_dict`. The plan's settings replace any others, with a warning."""
-        sizes = [len(group["params"]) for group in self.param_groups]
-        saved_sizes = [len(group["params"]) for group in state_dict["param_groups"]]
-        if saved_sizes != sizes:
-            raise ConfigError(
-                f"The checkpoint has parameter groups of {brief(saved_sizes)} weights, and the "
-                f"plan's `groups` and `exclude` make {brief(sizes)}. Resume with a plan that "
-                "splits the weights as that run did, or load the weights alone."
-            )
+        controller = hooks.controller_of(self)
+        saved_groups = [dict(group) for group in state_dict["param_groups"]]
+        record = checkpoint.take_record(saved_groups, state_dict)
+        is_edited = controller is not None and grouping.is_edited(record, controller.history.config)
+        if not is_edited:
+            self._regroup(saved_groups)
+        grouping.require_same(self._section, self.param_groups, saved_groups)
+
+        # These say which part of the plan a group is.
+        keys = [param_groups.PLAN_GROUP, DECAYS, "optimizer"]
+        keys += ["lr_scale"] if self._section.groups else []
+        keys += ["exclude", "excluded"] if is_edited else []
+        roles = [{key: group[key] for key in keys if key in group} for group in self.param_groups]
         planned = [param_groups.fixed_values(self._section, group) for group in self.param_groups]
         super().load_state_dict(state_dict)
         changes = {}
-        for group, values in zip(self.param_groups, planned, strict=True):
+        for group, role, values in zip(self.param_groups, roles, planned, strict=True):
+            group.update(role)
             for name, saved in param_groups.fixed_values(self._section, group).items():
                 if name in values and saved != values[name]:
                     changes[name] = f"{name} {saved} becomes {values[name]}"
                     param_groups.set_fixed_value(self._section, group, name, values[name])
-        if changes:
+        if controller is not None and controller.stepping.follows_updates:
+            controller.write(self)  # With the plan's `lr_scale`.
+        # With a record of the trained steps, the comparison of the plans has reported these.
+        if changes and not (record.plans and record.updates):
             listed = ", ".join(changes.values())
             warnings.warn(f"The plan's settings replace the checkpoint's: {listed}.", stacklevel=2)
+
+    def _regroup(self, saved_groups: list[ParamGroup]) -> None:
+        groups = grouping.as_saved(self._section, self.param_groups, saved_groups, self._rate_dtype)
+        if groups is None:
+            return
+        self._replace_groups(groups)
+        controller = hooks.controller_of(self)
+        if controller is not None:
+            controller.bindings.bind_all(self.param_groups)
+            controller.write(self)
+
+    def _replace_groups(self, groups: list[ParamGroup]) -> None:
+        self.param_groups.clear()
+        for group in groups:
+            self._add(group)
 
     def _add(self, group: ParamGroup) -> None:
         super().add_param_group(group)
@@ -212,6 +252,10 @@ class Mixed(Planned):
             self._inner[name] = plain_class(name)([group], rate, **self._options[name])
             self._inner[name].state = self.state
 
+    def _replace_groups(self, groups: list[ParamGroup]) -> None:
+        self._inner = {}
+        super()._replace_groups(groups)
+
     def step(self, closure: Callable[[], Array] | None = None) -> Array:
         """Updates every weight that has a gradient, after calling any `closure` for the loss."""
         with torch.enable_grad():
@@ -221,14 +265,7 @@ class Mixed(Planned):
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Resumes from the `state_dict` of a like optimizer."""
-        names = [group["optimizer"] for group in self.param_groups]
-        saved_names = [group.get("optimizer") for group in state_dict["param_groups"]]
-        if saved_names != names:
-            raise ConfigError(
-                f"The checkpoint's parameter groups were trained by {saved_names}, and this plan's "
-                f"are by {names}. Load it with the plan that saved it, or load the weights alone."
-            )
+        """Resumes from a `state_dict`, and gives the inner optimizers their parts of it."""
         super().load_state_dict(state_dict)
         # Loading has made a new state and new groups.
         for name, inner in self._inner.items():

@@ -7,14 +7,17 @@ from typing import Any, Literal
 
 import torch
 
-from lingsched.adapters.torch import checkpoints, hooks, saving, under_accelerate
-from lingsched.adapters.torch.driver import Driver
-from lingsched.adapters.torch.links import Links
+from lingsched.adapters.torch import bindings, checkpoint, hooks, migration
+from lingsched.adapters.torch import stepping as modes
+from lingsched.adapters.torch.controller import Controller, Stepping
+from lingsched.adapters.torch.param_groups import PLAN_GROUP
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim import evaluations
+from lingsched.plan import Plan
+from lingsched.plan.history import PlanHistory
 from lingsched.schedule import BaseSchedule, checks
 
-Stepping = Literal["manual", "auto"]
+SteppingName = Literal["manual", "auto"]
 
 _Setter = SimpleNamespace  # A scheduler that 0.1.0 pickled names this, and needs nothing of it.
 
@@ -23,7 +26,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     """Makes any PyTorch optimizer follow a schedule, or all of a plan's.
 
     The first update uses step 0. The schedule's value is the rate itself, not a multiple of the
-    optimizer's. On resume, the step comes from the checkpoint and the schedule from the code.
+    optimizer's. It advances with each real update, however often you call `step()`.
 
     A parameter group's `lr_scale` multiplies its rate. A group that is added later follows the
     schedules from its first update, and keeps any `weight_decay` of its own.
@@ -34,21 +37,22 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             `weight_decay`, `momentum`, `beta1` and `beta2` each drive that value, in the groups
             that have it.
         scales: What to multiply the rate by, with one number for each parameter group. It replaces
-            their `lr_scale`.
+            their `lr_scale`. It is required if the groups have different rates of their own.
         last_epoch: As in PyTorch's own schedulers: the next update uses step `last_epoch + 1`.
-        stepping: With `"auto"`, each of the optimizer's real updates moves the schedule on, `step`
-            does nothing, and the optimizer's state is enough to resume from. With `"manual"`, call
-            `step()` once after each `optimizer.step()`. It warns if you do not.
+        stepping: By default the schedule follows the optimizer's updates, and it is an error to
+            call `step()` once per epoch or to add another scheduler. Where updates cannot be
+            followed, as in a `SequentialLR`, it follows `step()`. `"auto"` always follows the
+            updates, and `"manual"` always follows `step()`.
 
     Raises:
         ConfigError: A schedule is not instantiated, or drives a value that the optimizer lacks;
-            `scales` is not as long as the optimizer's groups; or the plan has `optimizer.groups`,
-            and the optimizer is not the plan's.
+            `scales` is missing or has the wrong length; or the optimizer is not the plan's, and the
+            plan has groups, clipping or a setting that the optimizer lacks.
 
     >>> from lingsched import schedule
     >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
     >>> sgd = torch.optim.SGD([{"params": torch.zeros(1)}, {"params": torch.zeros(1)}])
-    >>> scheduler = Scheduler(sgd, warmup, scales=[1, 0.1], stepping="auto")
+    >>> scheduler = Scheduler(sgd, warmup, scales=[1, 0.1])
     >>> sgd.step()
     >>> scheduler.get_last_lr()
     [0.25, 0.025]
@@ -60,32 +64,43 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         schedule: BaseSchedule | Mapping[str, BaseSchedule],
         scales: Iterable[float] | None = None,
         last_epoch: int = -1,
-        stepping: Stepping = "manual",
+        stepping: SteppingName | None = None,
     ) -> None:
         self._is_constructed = False
-        self._stepped = _unwrapped(optimizer)
-        _check_stepping(stepping, self._stepped)
-        under_accelerate.reveal_observe()
-        groups = optimizer.param_groups
+        self._stepped = inner = _unwrapped(optimizer)
+        groups = inner.param_groups
+        if any(group.get("lr") is None for group in groups):
+            raise ConfigError(
+                f"{type(inner).__name__} has no lr, so it chooses its own rate. Build it with any "
+                "lr, and for Adafactor also with relative_step=False."
+            )
         if scales is not None:
             scales = [float(scale) for scale in scales]
             checks.require_same_length("scales", scales, "the optimizer's groups", groups)
-        for group in groups:
-            if "initial_lr" not in group:
-                group["initial_lr"] = float(group["lr"])
-        links = Links(schedule)
-        links.link_all(self._stepped, scales)
-        self._driver = Driver(links)
+        # A scheduler leaves both marks, and a checkpoint keeps only the first.
+        was_loaded = "initial_lr" in groups[0] and not hasattr(inner.step, "_wrapped_by_lr_sched")
+        initial_rates = [group.get("initial_lr") or float(group["lr"]) for group in groups]
+        self._controller = controller = _new_controller(inner, schedule, scales, stepping)
 
-        earlier = hooks.driver_of(self._stepped)
-        if earlier is not None and earlier.is_auto:
+        earlier = hooks.controller_of(inner)
+        if earlier is not None and type(earlier.stepping) is modes.Auto:
             warnings.warn("This scheduler replaces the optimizer's own schedule.", stacklevel=2)
-        self._attach()
+        record = checkpoint.take_record(groups, {})
+        for group, rate in zip(groups, initial_rates, strict=True):
+            group.setdefault("initial_lr", rate)
+        hooks.reveal_methods_to_accelerate()
         super().__init__(optimizer, last_epoch)
         self._is_constructed = True
-        if stepping == "auto":
-            self._driver.follow_updates(self._stepped, resumes=last_epoch == -1)
-        decay = links.each[0].others.get("weight_decay") or links.followed.get("weight_decay")
+        checkpoint.reserve_group_keys(controller, groups)
+        if controller.stepping.follows_updates and last_epoch == -1:
+            if record.updates is not None:
+                checkpoint.load_record(controller, record, inner.state, groups)
+                controller.write(inner)
+            elif was_loaded and earlier is None and inner.state:
+                controller.begin_load().problem = "was loaded before the scheduler was made"
+
+        followed = controller.bindings.followed
+        decay = controller.bindings.each[0].others.get("weight_decay", followed.get("weight_decay"))
         if decay is not None and "weight_decay" in optimizer.defaults:
             # This tells an added group's own decay of 0 from a default of 0.
             optimizer.defaults["weight_decay"] = decay(self.last_epoch)
@@ -93,17 +108,24 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     @property
     def last_epoch(self) -> int:
         """The step of the next update."""
-        return self._driver.step
+        return self._controller.step
 
     @last_epoch.setter
     def last_epoch(self, step: int) -> None:
-        # A `SequentialLR` winds each of its parts back to -1.
-        if step < 0 and self._driver.is_auto:
-            raise ConfigError(
-                'stepping="auto" follows every update, so it cannot be a part of a SequentialLR. '
-                'Pass stepping="manual", or join the parts in one Piecewise schedule.'
-            )
-        self._driver.place(step, by_user=self._is_constructed)
+        controller = self._controller
+        if self._is_constructed:
+            # A `SequentialLR` winds each of its parts back to -1.
+            if step < 0 and type(controller.stepping) is modes.Auto:
+                raise ConfigError(
+                    'stepping="auto" follows every update, so it cannot be a part of a '
+                    "SequentialLR. Remove the argument."
+                )
+            if step < 0 and controller.stepping.follows_updates:
+                controller.stepping = modes.Manual()
+            if controller.pending is not None:
+                controller.pending.is_step_set = True
+            controller.history.rewind(step)
+        controller.step = step
 
     @property
     def _last_lr(self) -> list[float]:
@@ -111,40 +133,63 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
 
     @_last_lr.setter
     def _last_lr(self, rates: Any) -> None:
-        """PyTorch sets this after writing the rates, which the driver knows already."""
+        """PyTorch sets this after writing the rates, which the controller knows already."""
 
     def get_lr(self) -> list[float]:
         """Computes each group's rate at the current step."""
-        self._driver.link_new_groups(self._stepped)
-        pairs = zip(self._driver.links.each, self._stepped.param_groups, strict=True)
-        return [link.rate(self.last_epoch) * link.scale(group) for link, group in pairs]
+        controller = self._controller
+        controller.catch_up(self._stepped)
+        values = controller.evaluate(self.last_epoch)
+        pairs = zip(controller.bindings.each, self._stepped.param_groups, strict=True)
+        return [values[binding.rate] * binding.scale(group) for binding, group in pairs]
 
     def get_last_lr(self) -> list[float]:
-        """The rate that the next update will apply in each group."""
+        """Returns the rate that the next update will apply in each group."""
         return self.get_lr()
 
+    def applied(self) -> dict[str, float]:
+        """Returns each schedule's value in the last update, by name, before any group's scale.
+
+        Before the first update, these are the values that it will apply.
+        """
+        controller = self._controller
+        values = controller.evaluate(max(self.last_epoch - 1, 0)) | controller.applied
+        return {name: values[schedule] for name, schedule in controller.bindings.followed.items()}
+
     def step(self, epoch: int | None = None) -> None:
-        """Moves on by one step, and writes that step's values. With `"auto"` it does nothing.
+        """Advances the schedule by one step, unless it follows the optimizer's updates.
 
         Args:
             epoch: A step to jump to instead. PyTorch deprecates this argument.
 
         Raises:
-            ConfigError: `epoch` is not an int. A metric goes to `observe`.
+            ConfigError: `epoch` is not an int, since a metric goes to `observe`. With the default
+                `stepping`: five or more updates have passed since the last call, `epoch` is not
+                the current step, or another scheduler has taken over.
         """
+        controller = self._controller
         if epoch is not None and not isinstance(epoch, int):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
-        driver = self._driver
-        if driver.is_auto:
-            driver.ignore_step()
-            return
-        if epoch is None and self._step_count > 1:
+        if self._is_constructed and controller.stepping.follows_updates:
+            if type(controller.stepping) is modes.Default:
+                self._check_intent(epoch)
+            controller.stepping.on_scheduler_step(controller, self._stepped)
+        elif epoch is None and self._step_count > 1:
             self._step_count += 1
-            driver.step += 1
-            driver.write(self._stepped)
+            controller.stepping.on_scheduler_step(controller, self._stepped)
         else:  # PyTorch warns here of calls in the wrong order.
             super().step(epoch)
             self._take_over()
+
+    def _check_intent(self, epoch: int | None) -> None:
+        if self._stepped._controller is not self._controller:
+            raise modes.competing_scheduler_error("A newer scheduler has been attached")
+        # A loop may pass the number of the update that it has just made, or of the next.
+        if epoch is not None and epoch not in (self.last_epoch - 1, self.last_epoch):
+            raise ConfigError(
+                f"step({epoch}) is called at step {self.last_epoch:,}, but the schedule follows "
+                'the optimizer\'s updates. Set scheduler.last_epoch, or pass stepping="manual".'
+            )
 
     def _update_lr(self, epoch: int | None = None) -> None:
         """A `SequentialLR` calls this, and not `step`, when this part's turn comes."""
@@ -152,99 +197,104 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         self._take_over()
 
     def observe(self, metric: Any) -> None:
-        """Gives an evaluation to any `DevBased` in the schedules. The next update feels any drop.
+        """Passes an evaluation to any `DevBased` in the schedules. A drop affects the next update.
 
         With `torch.distributed`, every process must call it, and the mean of their metrics counts.
 
         Args:
             metric: The result for the weights as they are now, as a number or a tensor.
         """
-        driver = self._driver
-        evaluations.observe(driver.links.followed, max(self.last_epoch, 0), float(metric))
-        if driver.is_auto or driver.is_in_charge(self._stepped):
-            driver.write(self._stepped)
+        controller = self._controller
+        evaluations.observe(controller.bindings.followed, max(self.last_epoch, 0), float(metric))
+        if controller.is_in_charge(self._stepped):
+            controller.write(self._stepped)
 
     def state_dict(self) -> dict[str, Any]:
-        """The step, the rates and the state of any `DevBased`, for a checkpoint.
+        """Returns the step, the plan and the state of any `DevBased`, for a checkpoint.
 
-        They are plain numbers, which `torch.load` reads with `weights_only=True`. There are no
-        rates if those of the optimizer are another scheduler's.
+        It holds only numbers and text, which `torch.load` reads with `weights_only=True`.
         """
-        driver = self._driver
-        is_in_charge = driver.is_auto or driver.is_in_charge(self._stepped)
-        return {
-            "last_epoch": self.last_epoch,
-            "_last_lr": self.get_lr() if is_in_charge else [],
-            "plateaus": saving.plateaus_of(driver.links.followed),
-        }
+        is_in_charge = self._controller.is_in_charge(self._stepped)
+        return checkpoint.save_scheduler(self._controller, self.get_lr() if is_in_charge else [])
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resumes at a checkpoint's step. The optimizer's state may be loaded before or after.
 
-        It warns if this schedule gives another rate at that step than the checkpoint's did, or if
-        the checkpoint has no state for a `DevBased`.
+        If you have edited a schedule or a setting, the edit applies from that step, with a warning.
 
         Args:
-            state_dict: What `state_dict()` gave, here or in one of PyTorch's own schedulers.
+            state_dict: What `state_dict()` returned, here or in one of PyTorch's own schedulers.
+
+        Raises:
+            ConfigError: The run's length or batch size has changed, and that would move the steps
+                already trained. The message has the `lingsched branch` command to use instead.
         """
-        driver = self._driver
-        step = int(state_dict["last_epoch"])
-        saved_rates = state_dict.get("_last_lr")
-        was_in_charge = step >= 0 and saved_rates != []
-        missing = saving.restore_plateaus(driver.links.followed, state_dict.get("plateaus", {}))
-        saving.warn_of_missing_plateaus(missing)
-        self._step_count = step + 1
-        checkpoints.resume(driver, self._stepped, step, in_charge=was_in_charge)
+        was_in_charge = checkpoint.load_scheduler(self._controller, self._stepped, state_dict)
+        self._step_count = self.last_epoch + 1
         if was_in_charge:
-            self._attach()
-            saving.warn_of_other_rates(step, saved_rates or (), driver.rates)
+            hooks.attach(self._controller, self._stepped)
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy could no longer tell an added group's own values from the defaults.
-        self._driver.link_new_groups(self._stepped)
+        self._controller.catch_up(self._stepped)
         return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_driver" in state:
+        state = migration.upgrade_state(state)
+        if "_controller" in state:
             self.__dict__.update(state)
-            self._attach()
-        else:  # It is from 0.1.0.
-            scales = None
-            if state["_scales"]:
-                count = len(state["optimizer"].param_groups)
-                scales = [state["_scales"].get(index, 1) for index in range(count)]
-            last_epoch = state["last_epoch"] - 1
-            Scheduler.__init__(self, state["optimizer"], state["_schedules"], scales, last_epoch)
+            hooks.attach(self._controller, self._stepped)
+        else:
+            Scheduler.__init__(self, **migration.scheduler_arguments(state))
         # PyTorch's check of the order of the first calls does not survive a copy, and would warn.
         self._step_count = max(self._step_count, 2)
 
     def _take_over(self) -> None:
-        self._attach()
-        self._driver.write(self._stepped)
-
-    def _attach(self) -> None:
-        if _has_hooks(self._stepped):
-            hooks.attach(self._driver, self._stepped)
+        hooks.attach(self._controller, self._stepped)
+        self._controller.write(self._stepped)
 
 
-def _has_hooks(optimizer: Any) -> bool:
-    """A wrapper that never calls `Optimizer.__init__` has no tables to register hooks in."""
-    return "_optimizer_state_dict_post_hooks" in vars(optimizer)
+def _new_controller(
+    optimizer: Any,
+    source: BaseSchedule | Mapping[str, BaseSchedule],
+    scales: list[float] | None,
+    stepping: str | None,
+) -> Controller:
+    groups = optimizer.param_groups
+    bound = bindings.Bindings(source)
+    bound.bind_all(groups, scales)
+    is_planned = getattr(optimizer, "is_built_from_plan", False)
+    if PLAN_GROUP not in groups[0] and not is_planned:
+        bound.check_own_optimizer(groups, has_scales=scales is not None)
+    plan = source if isinstance(source, Plan) else None
+    accumulate = 1
+    if plan is not None and plan.optimizer is not None:
+        accumulate = plan.optimizer.accumulate
+        if not is_planned:
+            bindings.require_fixed_settings(plan, groups)
+    mode = _choose_stepping(stepping, optimizer)
+    controller = Controller(bound, mode, PlanHistory(bound.followed, plan), accumulate)
+    if stepping == "auto":
+        mode.start(controller, optimizer)  # To refuse an engine early, if it is known already.
+    return controller
 
 
 def _unwrapped(optimizer: Any) -> Any:
-    """The optimizer that makes the updates, inside any wrappers of accelerate or Lightning."""
-    while not _has_hooks(optimizer) and hasattr(optimizer, "optimizer"):
+    """Returns the optimizer that makes the updates, inside accelerate's or Lightning's wrapper."""
+    while not hooks.has_hooks(optimizer) and hasattr(optimizer, "optimizer"):
         optimizer = optimizer.optimizer
     return optimizer
 
 
-def _check_stepping(stepping: str, optimizer: Any) -> None:
+def _choose_stepping(name: str | None, optimizer: Any) -> Stepping:
     with error_path("stepping"):
-        if stepping not in ("manual", "auto"):
-            raise InvalidValueError('"manual" or "auto"', stepping)
-        if stepping == "auto" and not _has_hooks(optimizer):
+        if name not in (None, "manual", "auto"):
+            raise InvalidValueError('"manual" or "auto"', name)
+        if name == "auto" and not hooks.has_hooks(optimizer):
             raise ConfigError(
-                f'cannot be "auto", since {type(optimizer).__name__} does not tell of its updates. '
-                'Pass the optimizer that it wraps, or stepping="manual"'
+                f'cannot be "auto", since {type(optimizer).__name__} does not report its updates. '
+                "Pass the optimizer that it wraps, or remove the argument"
             )
+    if name == "manual" or not hooks.has_hooks(optimizer):
+        return modes.Manual()
+    return modes.Auto() if name == "auto" else modes.Default()

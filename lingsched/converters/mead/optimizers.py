@@ -58,7 +58,7 @@ class OptimizerManager:
         if any(isinstance(weight, dict) for _, weight in named):
             raise ConfigError("For parameter groups, use lingsched.adapters.torch.Scheduler.")
         section = plan.require_optimizer()
-        self.optimizer = building.unscheduled(section, named, tensor_rate=False, options={})
+        self.optimizer = building.unscheduled(section, named, options={})
         self.global_step = global_step
         self.update_lr()
 

@@ -1,24 +1,24 @@
-"""Calls of an optimizer's `step` that are no updates."""
+"""Calls of an optimizer's `step` that are not updates."""
 
 from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import links
+from lingsched.adapters.torch import param_groups
 
 
-def is_dry_run(optimizer: Any, own_rate: object) -> bool:
-    """Whether this step only makes the state, as `torch.distributed.checkpoint` has it do.
+def is_dry_run(optimizer: Any, first_rate: object) -> bool:
+    """Returns whether this step only makes the state, as `torch.distributed.checkpoint` has it do.
 
     That library steps an optimizer that has no state yet, with every rate and gradient set to 0.
-    The first update of a warm-up may look the same. But only a dry run replaces `own_rate`, the
+    The first update of a warm-up may look the same. But only a dry run replaces `first_rate`, the
     object that we left as the first group's rate.
     """
     groups = optimizer.param_groups
-    if optimizer.state or groups[0]["lr"] is own_rate:
+    if optimizer.state or groups[0]["lr"] is first_rate:
         return False
     for group in groups:
-        if not links.is_on_host(group["lr"]) or group["lr"] != 0:
+        if not param_groups.is_on_host(group["lr"]) or group["lr"] != 0:
             return False
     gradients = [w.grad for group in groups for w in group["params"] if w.grad is not None]
     return bool(gradients) and not any(gradient.any() for gradient in gradients)
@@ -44,5 +44,5 @@ def forget_new_state(optimizer: Any, known: int) -> None:
 
 
 def overflow_of(optimizer: Any) -> Any:
-    """A tensor that is not 0 if `GradScaler` has told a fused step to change nothing, or None."""
+    """Returns a tensor that is not 0 if `GradScaler` skips a fused step, or else None."""
     return getattr(optimizer, "found_inf", None)

@@ -1,0 +1,155 @@
+"""The state of an optimizer's schedules: their step, and the values that were written for it.
+
+The optimizer holds its controller, which therefore keeps working when the `Scheduler` is gone. The
+controller does not hold the optimizer, so that no reference cycle keeps its memory alive.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from lingsched.adapters.torch import param_groups
+from lingsched.adapters.torch.backward_passes import BackwardPasses
+from lingsched.adapters.torch.bindings import Bindings
+from lingsched.optim.evaluations import value_in_training
+from lingsched.plan.history import PlanHistory
+from lingsched.schedule import BaseSchedule
+
+
+class Stepping(Protocol):
+    """Decides what advances the step. `stepping.py` has a class for each way.
+
+    Attributes:
+        follows_updates: Whether the optimizer's updates advance it, and not `scheduler.step()`.
+    """
+
+    follows_updates: bool
+
+    def start(self, controller: "Controller", optimizer: Any) -> None:
+        """Runs before the first update, and before the first after each load."""
+
+    def before_update(self, controller: "Controller", optimizer: Any) -> None:
+        """Makes sure that the update applies the current step's values."""
+
+    def after_update(self, controller: "Controller", optimizer: Any) -> None:
+        """Runs once for each update that was not skipped."""
+
+    def on_scheduler_step(self, controller: "Controller", optimizer: Any) -> None:
+        """Handles a call of `scheduler.step()`."""
+
+    def reset(self) -> None:
+        """Forgets the updates and calls so far, after a load."""
+
+
+@dataclass
+class Pending:
+    """What has happened since the construction or the last update, which the next must check.
+
+    An optimizer's state and its scheduler's are loaded in either order, so only the next update can
+    tell that one of them is not coming.
+
+    Attributes:
+        has_optimizer: Whether the optimizer's state has been loaded.
+        has_scheduler: Whether the scheduler's has.
+        is_step_set: Whether the user has set `last_epoch`.
+        problem: Why the optimizer's state is not enough to resume from, if it is not.
+    """
+
+    has_optimizer: bool = False
+    has_scheduler: bool = False
+    is_step_set: bool = False
+    problem: str = ""
+
+
+class Controller:
+    """Holds the step of an optimizer's schedules, and writes their values to its groups.
+
+    Attributes:
+        bindings: The schedules of each group.
+        stepping: What advances the step.
+        history: The plans that the run has followed.
+        backward_passes: Those before the first update.
+        step: The step of the next update.
+        values: Each schedule's value, as last written.
+        applied: Each schedule's value in the last update. It is empty before the first.
+        rates: Each group's rate as last written. It is empty if another scheduler has taken over.
+        first_rate: The object that the last write left as the first group's `lr`.
+        pending: What the next update must check, or None.
+    """
+
+    def __init__(
+        self, bindings: Bindings, stepping: Stepping, history: PlanHistory, accumulate: int = 1
+    ) -> None:
+        self.bindings = bindings
+        self.stepping = stepping
+        self.history = history
+        self.backward_passes = BackwardPasses(accumulate)
+        self.step = 0
+        self.values: dict[BaseSchedule, float] = {}
+        self.applied: dict[BaseSchedule, float] = {}
+        self.rates: list[float] = []
+        self.first_rate: object = None
+        self.pending: Pending | None = Pending()
+        self._written_step: int | None = None
+        # A `DevBased` or a Python function may change its value without a step.
+        self._is_live = any(schedule.curve.externals for schedule in bindings.schedules)
+
+    def evaluate(self, step: int) -> dict[BaseSchedule, float]:
+        """Returns each schedule's value at a step."""
+        schedules = self.bindings.schedules
+        if self._is_live:
+            return {schedule: value_in_training(schedule, step) for schedule in schedules}
+        return {schedule: schedule(step) for schedule in schedules}
+
+    def write(self, optimizer: Any) -> None:
+        """Writes the values of the current step to every group."""
+        groups = optimizer.param_groups
+        if len(groups) != len(self.bindings.each):
+            self.catch_up(optimizer)
+        self._written_step = self.step
+        self.values = self.evaluate(self.step)
+        self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
+        self.first_rate = groups[0]["lr"]
+
+    def catch_up(self, optimizer: Any) -> None:
+        """Binds the groups that have been added since the last write."""
+        self.bindings.catch_up(optimizer, max(self.step, 0))
+
+    def is_stale(self, optimizer: Any) -> bool:
+        """Returns whether the step, the groups or a `DevBased` has changed since the last write."""
+        if self._written_step != self.step or len(optimizer.param_groups) != len(self.rates):
+            return True
+        return self._is_live and self.step >= 0 and self.evaluate(self.step) != self.values
+
+    def foreign_rate(self, optimizer: Any, *, reads_devices: bool = False) -> float | None:
+        """Returns a rate that other code has set since the last write, or None.
+
+        Args:
+            optimizer: The optimizer.
+            reads_devices: Whether to check a rate on a GPU too, which means waiting for it.
+        """
+        groups = optimizer.param_groups
+        if len(groups) < len(self.rates):
+            return None  # A group is gone, so the rates cannot be paired.
+        for group, rate in zip(groups, self.rates, strict=False):
+            held = group["lr"]
+            if held is rate:
+                continue
+            is_readable = param_groups.is_on_host(held) or (reads_devices and not held.is_meta)
+            if is_readable and not param_groups.is_close(held, rate):
+                return float(held)
+        return None
+
+    def is_in_charge(self, optimizer: Any) -> bool:
+        """Returns whether the rates are ours. In a `SequentialLR`, they may be another part's."""
+        if self.stepping.follows_updates:
+            return True
+        if self.step < 0 or not self.rates:
+            return False
+        return self.foreign_rate(optimizer, reads_devices=True) is None
+
+    def begin_load(self) -> Pending:
+        """Makes the next update check what is being loaded, which the caller adds to the result."""
+        self.stepping.reset()
+        if self.pending is None:
+            self.pending = Pending()
+        return self.pending

@@ -1,0 +1,66 @@
+"""A plan's optimizer and scheduler, as the adapters of trainers need them."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from lingsched.adapters.torch import building, checkpoint, stepping
+from lingsched.adapters.torch.scheduler import Scheduler
+from lingsched.optim import Optimizer
+from lingsched.plan import Plan
+from lingsched.plan.history import CheckpointRecord
+
+
+def model_optimizer(
+    section: Optimizer, model: Any, options: Mapping[str, Any], *, skips_frozen: bool
+) -> Any:
+    """Builds a section's optimizer for a model, with or without the weights that are frozen."""
+    named = dict(model.named_parameters())
+    frozen = {name for name, weight in named.items() if not weight.requires_grad}
+    # GPT-2's linear layers, which store their matrix the other way round.
+    conv1d = getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", ())
+    stored_transposed = {id(part.weight) for part in model.modules() if isinstance(part, conv1d)}
+    return building.unscheduled(
+        section,
+        named,
+        options,
+        left_out=frozen if skips_frozen else (),
+        transposed={name for name, weight in named.items() if id(weight) in stored_transposed},
+    )
+
+
+class TrainerScheduler(Scheduler):
+    """A scheduler that follows the updates of a trainer.
+
+    Args:
+        optimizer: The result of `model_optimizer`, perhaps in the trainer's wrapper.
+        plan: The plan, with the trainer's facts.
+        looks_ahead: Whether the groups hold the next update's values, or else the last one's.
+    """
+
+    def __init__(self, optimizer: Any, plan: Plan, *, looks_ahead: bool = True) -> None:
+        super().__init__(optimizer, plan, stepping="auto")
+        self._controller.stepping = stepping.Auto(looks_ahead=looks_ahead)
+        # The trainer has stated how it accumulates, and its first update may end a short epoch.
+        self._controller.backward_passes.stop()
+        self._controller.backward_passes.accumulate = 1
+
+    @property
+    def has_loaded_optimizer(self) -> bool:
+        """Whether an optimizer's state has been loaded since the last update."""
+        pending = self._controller.pending
+        return pending is not None and pending.has_optimizer
+
+    def get_last_lr(self) -> list[float]:
+        """Returns the rates that the groups hold."""
+        return list(self._controller.rates)
+
+    def record(self) -> CheckpointRecord:
+        """Returns what a checkpoint of this step must record."""
+        return checkpoint.record_of(self._controller)
+
+    def resume(self, record: CheckpointRecord, config_file: str | None = None) -> None:
+        """Resumes from a record that has a step. `config_file` holds its last plan."""
+        checkpoint.resume(self._controller, record, config_file)
+        self._controller.begin_load().is_step_set = True
+        self._controller.write(self._stepped)

@@ -1,0 +1,293 @@
+"""The ways to advance a schedule's step: by the optimizer's updates, or by `scheduler.step()`."""
+
+import sys
+import traceback
+import warnings
+from typing import Any
+
+import torch
+
+from lingsched.adapters.torch import param_groups, skipped_steps
+from lingsched.adapters.torch.controller import Controller
+from lingsched.backends import Array
+from lingsched.curves import Constant
+from lingsched.errors import ConfigError
+
+# A loop that calls `scheduler.step()` this rarely probably calls it once for each epoch.
+_MIN_UPDATES_IN_AN_EPOCH = 5
+# A loop may call `scheduler.step()` for each batch that it accumulates, and after skipped updates.
+_MAX_CALLS_WITHOUT_AN_UPDATE = 1000
+# Before the first batch, a loop may call it once, which accelerate repeats for each process. More
+# calls than this are meant to fast-forward the schedule.
+_MAX_CALLS_BEFORE_TRAINING = 16
+
+# The two limits below are for each window of this many updates.
+_PACE_WINDOW = 30
+# A correct loop never misses a call of the scheduler's `step()`. But a few updates may come before
+# the loop, as they do to warm up a CUDA graph.
+_MAX_MISSED_CALLS = 4
+# A correct loop also calls `step()` after an update that `GradScaler` skipped. Consecutive skips
+# count once.
+_MAX_SURPLUS_CALLS = 9
+
+# By the name in accelerate's `DistributedType`.
+_ENGINES = {"DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
+
+
+class Auto:
+    """`stepping="auto"`: each real update advances the step, and `scheduler.step()` does nothing.
+
+    Args:
+        looks_ahead: Whether to write the next update's values right after an update. If not, the
+            groups keep the values that were applied.
+    """
+
+    follows_updates = True
+
+    def __init__(self, *, looks_ahead: bool = True) -> None:
+        self.looks_ahead = looks_ahead
+        self._has_warned = False
+        self._calls_since_update = 0
+
+    def reset(self) -> None:
+        self._calls_since_update = 0
+
+    def start(self, controller: Controller, optimizer: Any) -> None:
+        engine = engine_in_use()
+        if engine is not None:
+            raise ConfigError(
+                f'cannot be "auto" under {engine}, which rebuilds or replaces the optimizer and so '
+                "hides its updates. Remove the argument, or launch with DDP or FSDP2",
+                "stepping",
+            )
+
+    def before_update(self, controller: Controller, optimizer: Any) -> None:
+        if _is_capturing(optimizer):
+            self._on_capture(controller, optimizer)
+            return
+        foreign_rate = controller.foreign_rate(optimizer)
+        if foreign_rate is not None:
+            self._on_foreign_rate(foreign_rate)
+        # A rate on a GPU is faster to write again than to check.
+        is_checked = param_groups.is_on_host(controller.first_rate)
+        if foreign_rate is not None or not is_checked or controller.is_stale(optimizer):
+            controller.write(optimizer)
+
+    def after_update(self, controller: Controller, optimizer: Any) -> None:
+        self._calls_since_update = 0
+        controller.applied = controller.values
+        controller.step += 1
+        if self.looks_ahead:
+            controller.write(optimizer)
+
+    def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
+        self._calls_since_update += 1
+        if self._calls_since_update >= _MAX_CALLS_WITHOUT_AN_UPDATE:
+            raise ConfigError(
+                f"scheduler.step() has been called {self._calls_since_update:,} times without an "
+                "optimizer.step(), so the schedule stands still. If the optimizer wraps another "
+                'that makes the updates, give that one to the scheduler, or pass stepping="manual".'
+            )
+
+    def _on_capture(self, controller: Controller, optimizer: Any) -> None:
+        raise ConfigError(
+            'stepping="auto" cannot see the replays of a CUDA graph. Remove the argument, '
+            "and call scheduler.step() after each replay."
+        )
+
+    def _on_foreign_rate(self, rate: float) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"Something has set the rate to {rate:.6g}, and the schedule's replaces it. "
+                "Remove any other scheduler of this optimizer.",
+                stacklevel=2,
+            )
+
+
+class Default(Auto):
+    """No `stepping` argument: like `Auto`, but it raises where the loop's intent is unclear.
+
+    Where the updates cannot be followed, it hands over to `Manual` or `UnderEngine`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._updates_since_call = 0
+        self._calls_before_training = 0
+
+    def reset(self) -> None:
+        super().reset()
+        self._updates_since_call = 0
+        self._calls_before_training = 0
+
+    def start(self, controller: Controller, optimizer: Any) -> None:
+        if engine_in_use() is not None:
+            controller.stepping = UnderEngine()
+        elif self._calls_before_training > _MAX_CALLS_BEFORE_TRAINING and controller.step == 0:
+            calls = self._calls_before_training
+            raise ConfigError(
+                f"scheduler.step() was called {calls:,} times before training, but the schedule "
+                f"follows the optimizer's updates. To start there, set scheduler.last_epoch = "
+                f"{calls}. To start at step 0, remove the calls."
+            )
+
+    def after_update(self, controller: Controller, optimizer: Any) -> None:
+        self._updates_since_call += 1
+        super().after_update(controller, optimizer)
+
+    def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
+        if self._updates_since_call >= _MIN_UPDATES_IN_AN_EPOCH:
+            raise ConfigError(
+                f"scheduler.step() comes {self._updates_since_call:,} updates after the last call, "
+                "but the schedule advances with every update. If its steps are updates, remove the "
+                "call. To advance it only by these calls, as once per epoch, pass "
+                'stepping="manual".'
+            )
+        self._updates_since_call = 0
+        if controller.pending is not None:
+            if engine_in_use() is not None:
+                controller.stepping = UnderEngine()
+                _advance(controller, optimizer)
+                return
+            # Such an optimizer as SAM updates the weights in other methods than `step`.
+            if controller.backward_passes.take_unseen_update(param_groups.weights_of(optimizer)):
+                self._calls_since_update = 0
+                controller.applied = controller.values
+                _advance(controller, optimizer)
+                return
+            if controller.backward_passes.count == 0:
+                self._calls_before_training += 1
+        super().on_scheduler_step(controller, optimizer)
+
+    def _on_capture(self, controller: Controller, optimizer: Any) -> None:
+        controller.stepping = Manual()
+        controller.stepping.before_update(controller, optimizer)
+
+    def _on_foreign_rate(self, rate: float) -> None:
+        raise competing_scheduler_error(f"Something has set the rate to {rate:.6g}")
+
+
+class Manual:
+    """`stepping="manual"`: `scheduler.step()` advances the step. It warns of a wrong pace."""
+
+    follows_updates = False
+
+    def __init__(self) -> None:
+        self._has_warned = False
+        self.reset()
+
+    def reset(self) -> None:
+        self._updates = 0
+        self._first_step = 0
+        self._last_step = 0
+        self._last_overflow: Array = None
+        self._missed = 0
+        self._surplus = 0
+
+    def start(self, controller: Controller, optimizer: Any) -> None:
+        if engine_in_use() is not None:
+            controller.stepping = UnderEngine()
+
+    def before_update(self, controller: Controller, optimizer: Any) -> None:
+        if _is_capturing(optimizer):
+            _refuse_frozen_values(controller)
+        elif controller.is_stale(optimizer) and controller.is_in_charge(optimizer):
+            controller.write(optimizer)
+
+    def after_update(self, controller: Controller, optimizer: Any) -> None:
+        controller.applied = controller.values
+        if self._has_warned or _is_capturing(optimizer):
+            return
+        if not self._is_off_pace(controller.step, skipped_steps.overflow_of(optimizer)):
+            return
+        is_constant = all(isinstance(s.curve, Constant) for s in controller.bindings.schedules)
+        if is_constant or not controller.is_in_charge(optimizer):
+            self.reset()
+            return
+        self._has_warned = True
+        warnings.warn(
+            f"The optimizer has made {self._updates - 1} updates, and the scheduler "
+            f"{self._last_step - self._first_step} steps, so the schedule does not count updates. "
+            'If it should, call scheduler.step() once after each, or remove stepping="manual".',
+            stacklevel=2,
+        )
+
+    def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
+        # No hook sees the replay of a CUDA graph, or the update of a wrapper that has no hooks.
+        if self._updates == 0 or optimizer.param_groups[0].get("capturable"):
+            controller.applied = controller.values
+        _advance(controller, optimizer)
+
+    def _is_off_pace(self, step: int, overflow: Array) -> bool:
+        """Counts an update at `step`, where `overflow` is a fused optimizer's `found_inf`."""
+        if self._updates == 0:
+            self._first_step = step
+        elif step > self._last_step + 1:
+            self._surplus += 1
+        # The overflow is read last, since reading it waits for the GPU.
+        elif step == self._last_step and not self._last_overflow:
+            self._missed += 1
+        self._updates += 1
+        self._last_step = step
+        self._last_overflow = overflow
+        if self._missed > _MAX_MISSED_CALLS or self._surplus > _MAX_SURPLUS_CALLS:
+            return True
+        if self._updates % _PACE_WINDOW == 0:
+            self._missed = 0
+            self._surplus = 0
+        return False
+
+
+class UnderEngine(Manual):
+    """Only `scheduler.step()` counts: ZeRO calls the optimizer once for each group, or never."""
+
+    def before_update(self, controller: Controller, optimizer: Any) -> None:
+        pass
+
+    def after_update(self, controller: Controller, optimizer: Any) -> None:
+        pass
+
+
+def competing_scheduler_error(cause: str) -> ConfigError:
+    """Returns the error for a second scheduler on an optimizer whose updates we follow."""
+    return ConfigError(
+        f"{cause}, so two schedulers compete for this optimizer. Remove one, join them in a "
+        'SequentialLR, or pass stepping="manual" to let the last one that sets the rate win.'
+    )
+
+
+def engine_in_use() -> str | None:
+    """Returns the name of an engine that has taken the optimizer over, or None."""
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate is not None and accelerate.is_initialized():
+        engine = _ENGINES.get(accelerate.AcceleratorState().distributed_type.name)
+        if engine is not None:
+            return engine
+    if "deepspeed" in sys.modules:
+        # It leaves no mark on an optimizer that it wraps, but it is then the caller.
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        if any(caller.startswith("deepspeed.") for caller in callers):
+            return "DeepSpeed"
+    return None
+
+
+def _advance(controller: Controller, optimizer: Any) -> None:
+    controller.step += 1
+    controller.write(optimizer)
+
+
+def _is_capturing(optimizer: Any) -> bool:
+    """Returns whether a CUDA graph is being captured. Its replays run no hook."""
+    if not optimizer.param_groups[0].get("capturable"):
+        return False
+    return bool(torch.cuda.is_available() and torch.cuda.is_current_stream_capturing())
+
+
+def _refuse_frozen_values(controller: Controller) -> None:
+    for binding in controller.bindings.each:
+        for name in binding.others:
+            raise ConfigError(
+                f"A CUDA graph would freeze the scheduled {name}. Only the rate can follow a "
+                f"schedule there: set optimizer.{name} to a number."
+            )
