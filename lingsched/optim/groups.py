@@ -1,6 +1,5 @@
 """The groups of an optimizer section, and the assignment of weights to them."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ class _GroupFields(TypedParams):
         le=1,
         doc="Multiplies the rate once for each layer below the highest that `match` captures.",
     )
+    optional: bool = field(False, doc="Allows the group to match no weight of the model.")
 
 
 class Group(Settings):
@@ -39,7 +39,10 @@ class Group(Settings):
         match: The pattern.
         lr_scale: The multiplier of the learning rate of its weights.
         layer_decay: The further factor for each layer below its highest, or None.
+        optional: Whether the group may match no weight.
     """
+
+    optional = False  # On the class, since a group that was pickled by 0.2.0 lacks it.
 
     # In this order of bases, `match` is the first field of a saved group.
     class Params(Fields, _GroupFields):
@@ -63,6 +66,7 @@ class Group(Settings):
         self.match = params.match
         self.lr_scale = params.lr_scale
         self.layer_decay = params.layer_decay
+        self.optional = params.optional
         self._has_own_exclusion = params.exclude is not None
         with error_path("match"):
             captures = patterns.compile_pattern(self.match).groups
@@ -92,17 +96,26 @@ class Group(Settings):
             )
         return int(numbers[0])
 
-    def warn_of_unused(self, place: str, taken: Sequence[str], paths: Sequence[str]) -> None:
-        """Warns if the group at `place` has `taken` none of `paths`, or has an unused `exclude`."""
-        if taken:
-            if self._has_own_exclusion:
-                self.exclusion.warn_of_unused(taken, f"{place}.exclude")
+    def check_matches(self, place: str, members: Sequence[str], paths: Sequence[str]) -> None:
+        """Raises if a required group is empty, and warns if its own `exclude` matches no member.
+
+        Args:
+            place: The group's path in the config.
+            members: The paths of the weights that are assigned to the group.
+            paths: The paths of all the model's weights.
+        """
+        if members and self._has_own_exclusion:
+            self.exclusion.warn_of_unused(members, f"{place}.exclude")
+        if members or self.optional:
             return
         if any(patterns.search(self.match, path) for path in paths):
-            problem = "matches only weights that an earlier group has taken. Move it up"
+            problem = "matches only weights that an earlier group has taken. Move the group up"
         else:
-            problem = f"matches no weight. The weights are {brief(list(paths))}"
-        warnings.warn(f"{place}.match: {self.match!r} {problem}.", stacklevel=4)
+            problem = f"matches no weight. The weights are {brief(list(paths))}. Fix the pattern"
+        raise ConfigError(
+            f"is {self.match!r}, which {problem}, or set `optional: true` on the group",
+            f"{place}.match",
+        )
 
 
 class Assignment(NamedTuple):

@@ -28,10 +28,11 @@ def unwrapped(path: str, keep: str = "") -> str:
         path: The path in the wrapped model.
         keep: A pattern. A wrapper that it spells out stays in the path, so that it still matches.
     """
-    for name in _WRAPPERS:
-        if name not in keep:
-            path = path.replace(f"{name}.", "")
-    return path if _DDP_WRAPPER in keep else path.removeprefix(f"{_DDP_WRAPPER}.")
+    names = [name for name in path.split(".") if name not in _WRAPPERS or name in keep]
+    # A pattern such as `conv_module` does not name the wrapper.
+    if _DDP_WRAPPER in re.split(r"\\[Ab]|\W", keep):
+        return ".".join(names)
+    return ".".join(names).removeprefix(f"{_DDP_WRAPPER}.")
 
 
 def search(pattern: str, path: str) -> re.Match[str] | None:

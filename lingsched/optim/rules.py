@@ -202,6 +202,10 @@ class Lamb(UpdateRule):
 
     moments = ("mean", "variance")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_bounds(self.lower_bound, self.upper_bound)
+
     def apply(
         self,
         arithmetic: Arithmetic,
@@ -243,6 +247,13 @@ class Lamb(UpdateRule):
             weight_norm = ops.clip(weight_norm, lowest, highest)
         applies = (weight_norm > 0) & (direction_norm > 0)
         return _ratio_or_one(ops, weight_norm, direction_norm, applies=applies)
+
+
+def check_bounds(lower: Array, upper: Array) -> None:
+    """Raises if LAMB's bounds are crossed. An upper bound of 0 is off, and a tracer is skipped."""
+    are_numbers = isinstance(lower, _PYTHON_NUMBER) and isinstance(upper, _PYTHON_NUMBER)
+    if are_numbers and 0 < upper < lower:
+        raise ConfigError(f"must be at most upper_bound ({upper}), got {lower}", "lower_bound")
 
 
 def _is_constant(setting: Array, number: float) -> bool:

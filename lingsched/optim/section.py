@@ -38,8 +38,8 @@ class Optimizer(Settings):
 
     Raises:
         ConfigError: There is no rate; a field or a schedule is not used by any of the optimizers; a
-            value is both fixed and scheduled; `nesterov` has no momentum; or a pattern is not a
-            regular expression.
+            value is both fixed and scheduled; `nesterov` has no momentum; `lower_bound` is above
+            `upper_bound`; or a pattern is not a regular expression.
 
     >>> from lingsched import Plan, schedule
     >>> p = Plan.Params()
@@ -103,30 +103,35 @@ class Optimizer(Settings):
         head.w None 0.1
 
         Args:
-            paths: The paths of all trained weights, since layer-wise decay counts from the highest
-                layer among them.
-            warn: Whether to warn about each pattern that matches nothing.
+            paths: The paths of all the model's weights, including the frozen ones, since layer-wise
+                decay counts from the highest layer among them.
+            warn: Whether to check that the patterns match. An empty group is then an error, and an
+                unmatched `exclude` a warning. Pass False if `paths` is only a part of the model.
 
         Returns:
             An `Assignment` for each path, in their order.
 
         Raises:
-            ConfigError: A group with `layer_decay` does not capture a number in one of its paths.
+            ConfigError: A group gets no weight and is not `optional`; or a group with `layer_decay`
+                does not capture a number in one of its paths.
         """
         paths = list(paths)
         assignments = groups.assign(self, self.groups, paths)
         if warn:
             self.exclusion.warn_of_unused(paths)
             for index, group in enumerate(self.groups):
-                taken = [weight.path for weight in assignments if weight.group == index]
-                group.warn_of_unused(f"optimizer.groups[{index}]", taken, paths)
+                members = [weight.path for weight in assignments if weight.group == index]
+                group.check_matches(f"optimizer.groups[{index}]", members, paths)
         return assignments
 
     def table(self, paths: Iterable[str], step: int = 0) -> str:
-        """Formats the assignments of `paths` as a table, with each rate and decay at `step`."""
+        """Formats the assignments of `paths` as a table, with each rate and decay at `step`.
+
+        The paths may be any sample of a model's, so a pattern need not match one of them.
+        """
         from tabulate import tabulate  # Imported here to keep `import lingsched` fast.
 
-        rows = [_table_row(weight, step) for weight in self.assign(paths)]
+        rows = [_table_row(weight, step) for weight in self.assign(paths, warn=False)]
         headers = ["weight", "group", "optimizer", "schedule", "scale", "rate", "decay"]
         return tabulate(rows, headers, disable_numparse=True)
 

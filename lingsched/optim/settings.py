@@ -7,6 +7,7 @@ from lingsched.errors import ConfigError, suggest
 from lingsched.hyperparams import TypedParams, checking, field
 from lingsched.hyperparams.fields import FieldType
 from lingsched.optim.patterns import Exclusion
+from lingsched.optim.rules import check_bounds
 from lingsched.schedule import BaseSchedule, Constant
 
 SCHEDULED = ("learning_rate", "weight_decay", "momentum", "beta1", "beta2")
@@ -155,6 +156,7 @@ class Settings:
         }
         if self.values.get("nesterov") and not self.values["momentum"]:
             raise ConfigError("needs momentum above 0. Set it, or turn this off", "nesterov")
+        check_bounds(self.values.get("lower_bound"), self.values.get("upper_bound"))
 
     def arguments(self, **renames: str) -> dict[str, Any]:
         """Returns `values`, under the names that a framework's constructor takes.

@@ -1,6 +1,7 @@
 """A plan's groups, and Muon, have one meaning in Keras, optax and PyTorch."""
 
 import math
+import pkgutil
 
 import numpy as np
 import pytest
@@ -109,7 +110,29 @@ def test_muon_refuses_what_is_no_matrix_by_name(framework, shape):
 
 
 @each_framework
-def test_a_group_that_matches_nothing_warns(framework):
-    plan = plan_of(constant(1), {"name": "sgd", "groups": [{"match": "embeding", "lr_scale": 2}]})
-    with pytest.warns(UserWarning, match=r"groups\[0\].match: 'embeding' matches no weight"):
-        DRIVERS[framework](plan, {"embedding": [0.0]})
+def test_a_group_that_matches_nothing_is_an_error_unless_it_is_optional(framework):
+    def new_driver(**more):
+        groups = [{"match": "embeding", "lr_scale": 2, **more}]
+        plan = plan_of(constant(1), {"name": "sgd", "groups": groups})
+        return DRIVERS[framework](plan, {"embedding": [0.0]})
+
+    with pytest.raises(ConfigError, match=r"groups\[0\].match is 'embeding', which matches no"):
+        new_driver()
+    driver = new_driver(optional=True)
+    driver.step({"embedding": [1.0]})
+    assert driver.weights()["embedding"] == -1
+
+
+@pytest.mark.parametrize(
+    ("framework", "constructor"),
+    [
+        ("keras", "lingsched.adapters.keras:LAMB"),
+        ("optax", "lingsched_jax.optimizers:lamb"),
+        ("torch", "lingsched.adapters.torch:LAMB"),
+    ],
+)
+def test_the_lamb_constructors_reject_crossed_bounds(framework, constructor):
+    library = pytest.importorskip(framework)
+    first = [library.ones(1)] if framework == "torch" else 0.1  # The weights, or the rate.
+    with pytest.raises(ConfigError, match=r"lower_bound must be at most upper_bound \(1\), got 10"):
+        pkgutil.resolve_name(constructor)(first, lower_bound=10, upper_bound=1)

@@ -114,12 +114,6 @@ def test_a_copy_with_other_paths_treats_its_weights_alike(by):
     assert np.ravel(copied.get_weights()).tolist() == [1, 0.5]
 
 
-def test_a_group_that_matches_nothing_warns():
-    plan = plan_of(constant(1), {"name": "sgd", "groups": [{"match": "embed", "lr_scale": 2}]})
-    with pytest.warns(UserWarning, match=r"groups\[0\].match: 'embed' matches no weight"):
-        Keras(plan, {"w": [0.0]})
-
-
 @pytest.mark.parametrize("field", ["weight_decay", "momentum"])
 def test_a_group_cannot_schedule_anything_but_its_rate(field):
     section = {"name": "sgd", "groups": [{"match": "w", field: "ramp"}]}
@@ -158,7 +152,7 @@ def rebuilt_for(path, first_path, section):
         ("top/w", "low/w", {"exclude": "top"}),
         ("actor/dense/w", "critic/dense/w", {"exclude": "actor"}),
         ("dense_1/w", "dense/w", {"exclude": "dense_1"}),
-        ("top/w", "low/w", {"groups": [{"match": "top", "lr_scale": 5}]}),
+        ("top/w", "low/w", {"groups": [{"match": "top", "lr_scale": 5, "optional": True}]}),
         ("dense_1/w", "dense/w", {"groups": [{"match": "dense"}]}),
     ],
 )

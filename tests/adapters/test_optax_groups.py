@@ -115,15 +115,14 @@ def test_an_evaluation_reaches_the_schedule_of_every_group():
     assert change == {"a": -0.5, "b": -0.25}
 
 
-def test_a_pattern_that_matches_nothing_warns_only_at_init():
-    section = {"name": "lamb", "exclude": "bais", "groups": [{"match": "embd", "name": "adam"}]}
+def test_an_exclude_that_matches_nothing_warns_only_at_init():
+    section = {"name": "lamb", "exclude": "bais", "groups": [{"match": "embed", "name": "adam"}]}
     tx = optimizers.optimizer(plan(section))
     weights = {"embed": 1.0}
     with pytest.warns(UserWarning) as caught:
         state = tx.init(weights)
     assert [str(warning.message) for warning in caught] == [
         "exclude: 'bais' matches no weight. The weights are ['embed'].",
-        "optimizer.groups[0].match: 'embd' matches no weight. The weights are ['embed'].",
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import lingsched
+from lingsched.optim import patterns
 
 SCHEDULES = """
 schedules:
@@ -98,6 +99,10 @@ def test_the_layer_pattern_may_have_other_capture_groups(load_section):
         ("{match: w, learning_rate: muon}", "did you mean muon_lr?"),
         ("{match: w, weight_decay: '0,1'}", "a number with no comma"),
         ("{match: w, name: muon, momentum: 0}", "groups[0].nesterov needs momentum"),
+        (
+            "{match: w, name: lamb, lower_bound: 10, upper_bound: 1}",
+            "groups[0].lower_bound must be at most upper_bound",
+        ),
     ],
 )
 def test_invalid_settings_are_rejected(load_section, group, message):
@@ -105,20 +110,72 @@ def test_invalid_settings_are_rejected(load_section, group, message):
         load_section(f"{SCHEDULES}optimizer: {{name: adamw, groups: [{group}]}}").assign(["w"])
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("second", "message"),
+    ("match", "message"),
+    [("embeding", "matches no weight. The weights are"), ("embedding", ".* an earlier group")],
+)
+def test_an_empty_group_is_an_error_unless_it_is_optional(load_section, match, message):
+    plan = f"{SCHEDULES}optimizer: {{name: sgd, groups: [{{match: emb}}, {{match: {match}}}]}}"
+    paths = ["embedding", "head"]
+    expected = rf"optimizer.groups\[1\].match is '{match}', which {message}.*optional: true"
+    with pytest.raises(lingsched.ConfigError, match=expected):
+        load_section(plan).assign(paths)
+    optional = load_section(plan, ["optimizer.groups[1].optional=true"])
+    assert [weight.group for weight in optional.assign(paths)] == [0, None]
+
+
+def test_an_unmatched_exclude_warns(load_section):
+    section = load_section(PLAN, ["optimizer.groups[0].exclude=head"])
+    with pytest.warns(UserWarning, match=r"groups\[0\].exclude: 'head' matches no weight"):
+        section.assign(PATHS)
+
+
+def test_a_group_that_was_pickled_without_the_field_is_required(load_section):
+    section = load_section(PLAN)
+    del section.groups[0].optional
+    with pytest.raises(lingsched.ConfigError, match="'embed', which matches no weight"):
+        pickle.loads(pickle.dumps(section)).assign(PATHS[1:])
+
+
+@pytest.mark.parametrize(
+    "wrapped",
     [
-        ("{match: embeding}", r"groups\[1\].match: 'embeding' matches no weight. The weights are"),
-        ("{match: embedding}", r"groups\[1\].match: 'embedding' .* an earlier group"),
-        ("{match: head, exclude: embed}", r"groups\[1\].exclude: 'embed' matches no weight"),
+        "blocks.0._checkpoint_wrapped_module.mlp.weight",
+        "_orig_mod.blocks.0.mlp.weight",
+        "module.blocks.0.mlp.weight",
+        "_orig_mod.module.blocks.0._orig_mod.mlp.weight",
+        "module._orig_mod.blocks.0.mlp.weight",
+        "_fsdp_wrapped_module.blocks.0._fsdp_wrapped_module._checkpoint_wrapped_module.mlp.weight",
     ],
 )
-def test_an_unused_pattern_warns(load_section, second, message):
-    section = load_section(
-        f"{SCHEDULES}optimizer: {{name: sgd, groups: [{{match: emb}}, {second}]}}"
-    )
-    with pytest.warns(UserWarning, match=message):
-        section.assign(["embedding", "head"])
+def test_wrappers_do_not_affect_the_group(load_section, wrapped):
+    assert patterns.unwrapped(wrapped) == "blocks.0.mlp.weight"
+    group = r"{match: '^blocks/(\d+)/mlp/weight$', layer_decay: 0.5, exclude: '0\.mlp'}"
+    section = load_section(f"{SCHEDULES}optimizer: {{name: sgd, groups: [{group}]}}")
+    weight, _ = section.assign([wrapped, "blocks.1.mlp.weight"])
+    assert (weight.path, weight.group, weight.lr_scale, weight.excluded) == (wrapped, 0, 0.5, True)
+
+
+@pytest.mark.parametrize("path", ["encoder.module.weight", "modules.0.w", "my_orig_mod.weight"])
+def test_a_name_that_resembles_a_wrapper_is_kept(path):
+    assert patterns.unwrapped(path) == path
+
+
+@pytest.mark.parametrize("wrapper", ["module", "_orig_mod"])
+def test_a_pattern_that_names_a_wrapper_still_matches(wrapper):
+    assert patterns.search(f"^{wrapper}/head", f"{wrapper}.head.weight")
+
+
+def test_an_anchored_pattern_for_a_layer_named_like_module_matches_under_ddp():
+    assert patterns.search("^module_list/0", "module.module_list.0.weight")
+    assert patterns.search("^conv_module/", "module.conv_module.weight")
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_table_takes_a_sample_of_the_paths(load_section):
+    *_, row = load_section(PLAN).table(["embed.weight"]).splitlines()
+    assert row.split()[:2] == ["embed.weight", "0"]
 
 
 def test_the_table(load_section):

@@ -95,7 +95,9 @@ class Grouped(Scheduled):
         """Gives each of the `variables` to its group. Keras calls it before any update."""
         if self.built:
             return
-        assignments = self._parts.section.assign(self._paths.of(variables))
+        # A stored model must open, even if it has an empty group, which 0.2.0 allowed.
+        is_new = not self._paths.weights
+        assignments = self._parts.section.assign(self._paths.of(variables), warn=is_new)
         for variable, assignment in zip(variables, assignments, strict=True):
             assignment.settings.check_shape(assignment.path, tuple(variable.shape))
         super().build(variables)

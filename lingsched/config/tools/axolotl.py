@@ -376,10 +376,11 @@ def _read_groups(reader: TrainerReader, *, has_one_rate: bool) -> list[dict[str,
         scale = parts.round_float(rate / reader.peak) if rate else 1.0
     groups = [{"match": _EMBEDDING_PATTERN, "lr_scale": scale, "weight_decay": 0.0}]
     module_groups = _module_groups(source, reader.peak) if source.has("lr_groups") else []
-    if not module_groups:
-        return groups
-    # Biases and norms keep the base rate, even inside a module that is listed.
-    return [*groups, {"match": optimizers.NO_DECAY_PATTERN}, *module_groups]
+    if module_groups:
+        # Biases and norms keep the base rate, even inside a module that is listed.
+        groups += [{"match": optimizers.NO_DECAY_PATTERN}, *module_groups]
+    # Axolotl skips a group that has no weights.
+    return [group | {"optional": True} for group in groups]
 
 
 def _module_groups(source: Source, peak: float) -> list[dict[str, Any]]:

@@ -86,6 +86,8 @@ class _Reader(TrainerReader):
             groups.append(
                 {"match": "lora_embedding_B", "lr_scale": parts.round_float(rate / self.peak)}
             )
+            # The targets may be only embeddings, or only linear layers with "embed" in their names.
+            return [group | {"optional": True} for group in groups]
         return groups
 
 

@@ -38,7 +38,8 @@ def check_shadowed_groups(plan: Plan) -> Iterator[Finding]:
                 continue
             yield Finding(
                 code="unreached",
-                severity="warning",
+                # Building the optimizer fails if a required group is empty.
+                severity="warning" if group.optional else "error",
                 step=0,
                 field=f"optimizer.groups[{index}].match",
                 problem=f"never gets a weight: groups[{earlier_index}] comes first, and {cause}",

@@ -169,7 +169,8 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
         section["exclude"] = _no_decay_patterns(source)
     if "decoupled_lr" in plan.schedules:
         group = {"match": "word_embeddings|output_layer", "learning_rate": "decoupled_lr"}
-        section["groups"] = [group]
+        # A middle stage of a pipeline has neither layer.
+        section["groups"] = [group | {"optional": True}]
     return section
 
 
