@@ -11,7 +11,7 @@ from lingsched.hyperparams import plain
 from lingsched.plan.branch import BranchResult, branch_plan
 from lingsched.plan.landmarks import PhaseSummary
 
-SUMMARY = "Write a plan that is the same up to --at, and then cools down or trains for longer."
+SUMMARY = "Write a plan that is the same up to --at, and then has another end or batch size."
 
 # Each argument of `analysis.branch` that has a flag, with the flag's metavar and help.
 _END_FLAGS = {
@@ -24,7 +24,7 @@ _OPTIONAL_FLAGS = {
     "final": ("RATE", "the rate at the new end"),
     "warmup": ("AMOUNT", "warm up again for this long, from --at"),
     "peak": ("RATE", "the rate at the end of that warm-up (default: the old peak)"),
-    "batch_size": ("SIZE", "the batch size from --at on"),
+    "batch_size": ("SIZE", "the batch size from --at on; alone, it keeps the run's length"),
 }
 _ARGUMENTS = ("at", *_END_FLAGS, *_OPTIONAL_FLAGS)
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--at", required=True, metavar="AMOUNT", help="the checkpoint: 90k, 80%% or 5 epochs"
     )
-    end_flags = parser.add_mutually_exclusive_group(required=True)
+    end_flags = parser.add_mutually_exclusive_group()
     for name, (metavar, text) in _END_FLAGS.items():
         end_flags.add_argument(_flag(name), metavar=metavar, help=text)
     for name, (metavar, text) in _OPTIONAL_FLAGS.items():
@@ -79,7 +79,11 @@ def run(args: argparse.Namespace) -> ExitCode:
 
 def _print_summary(result: BranchResult, phases: dict[str, list[PhaseSummary]]) -> None:
     old_run, new_run = (plain.to_plain(plan.run.params) for plan in (result.old, result.new))
-    output.print_text(f"run.length: {old_run.get('length', '(unset)')} -> {new_run['length']}")
+    before, after = (facts.get("length", "(unset)") for facts in (old_run, new_run))
+    if before != after:
+        output.print_text(f"run.length: {before} -> {after}")
+    elif result.new.total_steps is not None:
+        output.print_text(f"run.length: still {after}, which is {result.new.total_steps:,} updates")
     if old_run.get("batch_size") != new_run.get("batch_size"):
         output.print_text("run.batch_size: rewritten, with the same sizes before the branch")
     coverage = "at a sample of the steps" if result.sampled else "at every step"

@@ -9,7 +9,7 @@ from lingsched.cli.output import ExitCode
 from lingsched.errors import error_path
 from lingsched.plan.diff import CurveDiff, Gap, OptimizerDiff
 
-SUMMARY = "Say how two configs differ, and whether their curves do."
+SUMMARY = "Say how two configs differ, and whether training would."
 
 _MIN_DIGITS = 6
 _MAX_DIGITS = 16
@@ -68,6 +68,12 @@ def _print_diff(result: analysis.Diff) -> None:
         _print_curve(name, curve)
     if result.optimizer is not None:
         _print_optimizer(result.optimizer)
+    for path, (in_a, in_b) in result.settings.items():
+        values = f"{_format_field(path, in_a)} -> {_format_field(path, in_b)}"
+        output.print_text(f"{path}: DIFFERENT in training, {values}")
+    for unit, gap in result.data.items():
+        output.print_text(f"{unit} consumed: DIFFERENT")
+        output.print_text(f"first in the batch of step {gap.step:,}: {gap.a:,} -> {gap.b:,}", 2)
 
 
 def _print_optimizer(result: OptimizerDiff) -> None:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 from lingsched import curves, units
 from lingsched.backends import PYTHON
-from lingsched.curves.retimed import Frozen
+from lingsched.curves.periodic import as_fraction
+from lingsched.curves.retimed import Frozen, Pace, Stretch
 from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import field, required
 from lingsched.run import Clock, Run
@@ -47,8 +50,9 @@ class Branch(BaseSchedule):
     """Exactly `schedule` before step `at`, and then `phases`, which start from its value there.
 
     `lingsched branch` writes one. With `delay` instead of `phases`, the value holds for that long,
-    and then `schedule` resumes where it paused. If `schedule` contains a `DevBased`, `phases` give
-    the values for a factor of 1, and its drops scale them, unless the first has `start`.
+    and then `schedule` resumes where it paused. With `retime`, `schedule` goes on at another speed,
+    as after a change of batch size. If `schedule` contains a `DevBased`, `phases` give the values
+    for a factor of 1, and its drops scale them, unless the first has `start`.
 
     >>> from lingsched.schedule import Constant
     >>> p = Branch.Params().Set(schedule=Constant.Params(), at=500)
@@ -68,6 +72,9 @@ class Branch(BaseSchedule):
         phases: list[Phase.Params] | None = field(None, doc="The phases from `at` on.")
         delay: Steps | None = field(
             None, ge=0, doc="Instead of `phases`: how long to pause `schedule` for."
+        )
+        retime: list[tuple[int, Steps]] | None = field(
+            None, doc="Instead of `phases`: later steps of `schedule`, each with its new position."
         )
 
         def _ChildClocks(self, clock: Clock) -> Iterable[Clock]:
@@ -97,6 +104,13 @@ class Branch(BaseSchedule):
                 checks.reject_fraction("delay", self.delay)
                 with error_path("delay"):
                     self.delay = math.ceil(fork.steps(self.delay))
+            if self.retime is not None:
+                # Not rounded to whole steps, which would change the speed.
+                with error_path("retime"):
+                    self.retime = [
+                        (step, units.as_number(clock.after(position).time - clock.step))
+                        for step, position in self.retime
+                    ]
             # The amounts in `original_run` belong to another run, so they are not converted.
             run_params, self.original_run = self.original_run, None
             super()._Place(clock)
@@ -105,7 +119,11 @@ class Branch(BaseSchedule):
     def Curve(self, p: Params) -> curves.Curve:
         [original] = self.ChildCurves("schedule")
         at = math.ceil(p.at)
-        if p.delay is not None:
+        if p.retime is not None:
+            if p.phases or p.delay is not None:
+                raise ConfigError("cannot be combined with phases or delay. Keep one", "retime")
+            rest = _retime(original, at, p.retime)
+        elif p.delay is not None:
             if p.phases:
                 raise ConfigError("cannot be combined with phases. Remove one of the two", "delay")
             rest = _pause(original, at, int(p.delay))
@@ -171,6 +189,34 @@ def _pause(original: curves.Curve, at: int, delay: int) -> curves.Curve:
     """Returns a curve that pauses `original` at step `at` for `delay` steps, and then resumes."""
     parts = [Frozen(original, at), curves.Shift(original, delay)]
     return curves.Switch([at + delay], parts, "delay", curves.Role.RESUME)
+
+
+def _retime(original: curves.Curve, at: int, pairs: Sequence[tuple[int, Any]]) -> curves.Curve:
+    """Returns a curve that reaches each pair's step of `original` at the pair's position.
+
+    The speed is constant from one pair to the next, and the last speed continues.
+    """
+    checks.require_not_empty("retime", pairs)
+    knots = [(at, Fraction(at)), *((step, as_fraction(position)) for step, position in pairs)]
+    lines = []
+    for (first, start), (last, stop) in pairwise(knots):
+        if last <= first or stop <= start:
+            raise ConfigError("must have steps and positions that increase, from `at`", "retime")
+        lines.append((start, first, (last - first) / (stop - start)))
+
+    def original_time(step: int) -> Fraction:
+        start, first, speed = next(line for line in reversed(lines) if line[0] <= step)
+        return first + (step - start) * speed
+
+    # `Pace` changes its speed only at whole steps, so it gets those on both sides of a position.
+    steps = sorted({whole(start) for start, _, _ in lines for whole in (math.floor, math.ceil)})
+    stretches = [
+        Stretch(step, original_time(step), original_time(step + 1) - original_time(step))
+        for step in steps
+    ]
+    # As after a pause, the role tells lint that only the rest of the original is meant to apply.
+    parts = [Frozen(original, at), Pace(original, stretches)]
+    return curves.Switch([at], parts, "at", curves.Role.RESUME)
 
 
 def _continue_from(original: curves.Curve, at: int, phases: Sequence[Phase.Params]) -> curves.Curve:

@@ -69,3 +69,20 @@ def test_the_old_plan_is_never_overwritten(cli, write):
     assert code == 2
     assert "would be lost" in err
     assert old.read_text() == PLAN
+
+
+@pytest.mark.parametrize("length", ["null", "4k examples"])
+def test_a_batch_size_alone(cli, write, tmp_path, length):
+    old = write(
+        f"{{run: {{length: {length}, batch_size: 4}}, schedules: {{lr: {{cls: Constant}}}}}}"
+    )
+    code, out, _ = cli("branch", old, "--at", "500", "--batch-size", "2", "-o", tmp_path / "b.yaml")
+    assert code == 0
+    assert ("still 4k examples, which is 1,500 updates" in out) == (length != "null")
+
+
+def test_check_fails_a_branch_whose_past_is_not_known(cli, write):
+    rate = "{cls: Branch, schedule: {cls: WarmupCosineDecay, peak: 1}, at: 90, phases: [{to: 0}]}"
+    config = write(f"{{run: {{length: 200}}, schedules: {{lr: {rate}}}}}")
+    assert cli("check", "--lint-only", config)[0] == 1
+    assert cli("check", "--lint-only", config, "--set", "accept=[past-may-move]")[0] == 0

@@ -32,3 +32,12 @@ def test_the_text_names_the_field_and_both_steps(cli):
 def test_text_is_printed_as_it_is_written(cli, write):
     plan = write("schedules: {lr: {cls: Constant, name: größe}}")
     assert "größe -> höhe" in cli("diff", plan, plan, "--set-b", "schedules.lr.name=höhe")[1]
+
+
+def test_it_says_why_training_would_differ(cli):
+    config = CONFIGS / "digits.yaml"
+    changes = ["--set-b", "optimizer.beta2=0.9", "--set-b", "run.batch_size=32"]
+    code, out, _ = cli("diff", config, config, "--until", "10", *changes)
+    assert code == 1
+    assert "optimizer.beta2: DIFFERENT in training, 0.999 -> 0.9" in out
+    assert "examples consumed: DIFFERENT\n  first in the batch of step 0: 64 -> 32" in out

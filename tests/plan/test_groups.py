@@ -153,10 +153,10 @@ def test_groups_differ_from_no_optimizer():
     assert found.optimizer.only_in_a == {"optimizer.groups[0]": "embed"}
 
 
-def test_a_fixed_setting_is_only_listed_in_a_group_as_in_the_section():
+def test_a_fixed_setting_is_a_difference_in_a_group_as_in_the_section():
     changed = plan([EMBED | {"weight_decay": 0.2}], weight_decay=0.1)
     found = analysis.diff(plan([EMBED]), changed)
-    assert found.equal
+    assert not found.equal
     assert list(found.fields) == ["optimizer.weight_decay", "optimizer.groups[0].weight_decay"]
 
 

@@ -11,15 +11,16 @@ from dataclasses import dataclass, replace
 from lingsched import curves
 from lingsched.errors import ConfigError, error_path
 from lingsched.hyperparams import checking
-from lingsched.plan import Plan, as_plan
+from lingsched.plan import Plan, as_plan, sampling
 from lingsched.plan.branch import continuation, new_run, simplify
 from lingsched.plan.branch.original_schedule import OriginalSchedule
 from lingsched.plan.branch.request import Request, parse_request
-from lingsched.plan.diff import compare_schedules
+from lingsched.plan.diff import compare_batches, compare_schedules
 from lingsched.plan.landmarks import PhaseSummary, landmarks
 from lingsched.plan.lint import Finding, lint
 from lingsched.plan.purposes import rate_names
-from lingsched.run import Clock, Run
+from lingsched.run import Clock
+from lingsched.schedule import BaseSchedule, Constant
 
 __all__ = ["branch"]
 
@@ -42,6 +43,7 @@ def branch(
     Every schedule keeps its values up to `at`, so a checkpoint of that step resumes under the new
     plan. From there each rate continues without a jump. Any other schedule, such as a momentum,
     continues as planned; if it was timed to end with a run that is extended, it moves with the end.
+    A rate that is a fixed number becomes a schedule, if it has to change.
 
     An amount is a number of steps, or text such as `5 epochs`. A `%` is a fraction of the old run.
 
@@ -66,7 +68,8 @@ def branch(
         final: The rate at the new end. Any further rates keep their proportion to the main one.
         warmup: The length of a new warm-up, which begins at `at`.
         peak: The rate at the end of that warm-up. By default the old plan's peak.
-        batch_size: The batch size from `at` on. It does not change the rate.
+        batch_size: The batch size from `at` on. It does not scale the rate. Alone, it keeps the
+            run's length in its own unit; if that is data, each value stays at its token or example.
 
     Returns:
         New Params, to `save` or to `Instantiate`.
@@ -109,7 +112,8 @@ class BranchResult:
 
     def remaining_phases(self, name: str) -> list[PhaseSummary]:
         """Returns the phases of one of the new schedules, from the branch on."""
-        phases = landmarks(self.new[name], self.new.total_steps).phases
+        length = sampling.horizon(self.new[name].curve, self.new.total_steps)
+        phases = landmarks(self.new[name], max(length, self.step + 1)).phases
         first, *later = [phase for phase in phases if phase.stop > self.step]
         value = self.new[name].Replayed()(self.step)
         return [replace(first, start=self.step, first=value), *later]
@@ -125,11 +129,14 @@ def branch_plan(old: Plan, **arguments: object) -> BranchResult:
     request = parse_request(arguments, old.run)
     _refuse_raw_code(old)
     step = new_run.branch_step(old.run, request)
-    run = new_run.build_run(old.run, request, step)
-    new = _build_params(old, request, run).Instantiate()
+    new = old
+    # The batch size comes first, since it determines how many steps an amount of tokens takes.
+    if request.batch_size is not None:
+        new = _change_batch_size(new, request, step)
+    if request.moves_end:
+        new = _move_end(new, request, step)
     sampled = _verify_past(old, new, step)
-    _warn_about_fixed_rates(old)
-    _warn_about_dev_metrics(old, request)
+    _warn_about_dev_metrics(new, request)
     return BranchResult(old, new, step, sampled)
 
 
@@ -143,8 +150,21 @@ def _refuse_raw_code(plan: Plan) -> None:
             )
 
 
-def _build_params(plan: Plan, request: Request, run: Run) -> Plan.Params:
-    point = continuation.BranchPoint(request, plan.run, Clock.of(run).after(request.at))
+def _change_batch_size(plan: Plan, request: Request, step: int) -> Plan:
+    run = new_run.with_batch_size(plan.run, request, step)
+    schedules = dict(plan.params.schedules)
+    for name, params in schedules.items():
+        with error_path(f"schedules.{name}"):
+            continued = continuation.continue_at_new_batch_size(params, plan.run, run, request.at)
+            if continued is not None:
+                schedules[name] = simplify.simplest_params(params, continued, plan.run, run)
+    return _replace_sections(plan, run=run.params, schedules=schedules)
+
+
+def _move_end(plan: Plan, request: Request, step: int) -> Plan:
+    run = new_run.with_new_end(plan.run, request, step)
+    point = continuation.BranchPoint(request, Clock.of(run).after(request.at))
+    as_written, plan = plan, _schedule_fixed_rates(plan)
     originals = {name: OriginalSchedule(plan[name], plan.total_steps) for name in plan}
     main, *other_rates = rate_names(plan)
     schedules = {}
@@ -159,10 +179,33 @@ def _build_params(plan: Plan, request: Request, run: Run) -> Plan.Params:
         with error_path(f"schedules.{name}"):
             params = plan.params.schedules[name]
             schedules[name] = simplify.simplest_params(params, continued, plan.run, run)
+    added = schedules.keys() - as_written.keys()
+    if all(isinstance(schedules[name], Constant.Params) for name in added):
+        # The fixed rates have not changed, as in most extensions, so they can stay numbers.
+        plan, schedules = as_written, {name: schedules[name] for name in as_written}
+    return _replace_sections(plan, run=run.params, schedules=schedules)
+
+
+def _schedule_fixed_rates(plan: Plan) -> Plan:
+    """Returns the plan with a `Constant` schedule for each fixed rate, so that it can decay."""
+    if plan.optimizer is None:
+        return plan
+    section = plan.params.optimizer.Copy()
+    owners = {f"group_{index}_learning_rate": group for index, group in enumerate(section.groups)}
+    schedules: dict[str, BaseSchedule.Params] = dict(plan.params.schedules)
+    for name, owner in ({"learning_rate": section} | owners).items():
+        if isinstance(owner.learning_rate, int | float) and owner.learning_rate > 0:
+            while name in schedules:
+                name += "_"
+            schedules[name] = Constant.Params().Set(value=owner.learning_rate)
+            owner.learning_rate = name
+    return _replace_sections(plan, schedules=schedules, optimizer=section)
+
+
+def _replace_sections(plan: Plan, **sections: object) -> Plan:
     # Fresh Params have no origin, so their errors do not point at lines of the old file.
-    sections = {name: value for name, value in vars(plan.params.Copy()).items() if name != "cls"}
-    sections |= {"run": run.params.Copy(), "schedules": schedules}
-    return checking.typed_copy(Plan.Params().Set(**sections))
+    kept = {name: value for name, value in vars(plan.params).items() if name != "cls"}
+    return checking.typed_copy(Plan.Params().Set(**kept | sections)).Instantiate()
 
 
 def _verify_past(old: Plan, new: Plan, step: int) -> bool:
@@ -178,36 +221,9 @@ def _verify_past(old: Plan, new: Plan, step: int) -> bool:
                 f"schedules.{name}",
             )
         sampled = sampled or result.sampled
-    has_batch_size = old.run.params.batch_size is not None
-    if has_batch_size and _batch_size_history(old.run, step) != _batch_size_history(new.run, step):
+    if compare_batches(old.run, new.run, until=step):
         raise ConfigError("would change in the past. Give its stages in steps", "run.batch_size")
     return sampled
-
-
-def _batch_size_history(run: Run, until: int) -> list[tuple[int, float]]:
-    """Returns `(step, size)` for step 0 and each change of the batch size before `until`."""
-    unit = new_run.batch_unit(run)
-    history: list[tuple[int, float]] = []
-    for step in [0, *run.batch_changes()]:
-        size = run.batch_size_at(step, unit)
-        if step < until and (not history or size != history[-1][1]):
-            history.append((step, size))
-    return history
-
-
-def _warn_about_fixed_rates(plan: Plan) -> None:
-    if plan.optimizer is None:
-        return
-    sections = {"optimizer": plan.params.optimizer}
-    for index, group in enumerate(plan.params.optimizer.groups):
-        sections[f"optimizer.groups[{index}]"] = group
-    for path, settings in sections.items():
-        if isinstance(settings.learning_rate, int | float) and settings.learning_rate > 0:
-            warnings.warn(
-                f"{path}.learning_rate is a fixed number, so it does not decay. "
-                "To make it decay, turn it into a Constant schedule, and branch that plan.",
-                stacklevel=4,
-            )
 
 
 def _warn_about_dev_metrics(plan: Plan, request: Request) -> None:

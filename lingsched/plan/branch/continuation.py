@@ -1,25 +1,31 @@
 """Decides how each schedule continues from the branch on."""
 
+import math
 import warnings
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lingsched import units
 from lingsched.errors import ConfigError, error_path
-from lingsched.plan.branch.original_schedule import DIGITS, OriginalSchedule
+from lingsched.plan.branch.new_run import batch_unit
+from lingsched.plan.branch.original_schedule import DIGITS, OriginalSchedule, needs_run_length
 from lingsched.plan.branch.request import Request, format_steps
+from lingsched.plan.diff import compare_schedules
 from lingsched.plan.round_numbers import round_to_digits
 from lingsched.run import Clock, Run
+from lingsched.schedule import BaseSchedule
 
 Phase = dict[str, Any]
 
 
 class Continuation(NamedTuple):
-    """The fields of a `Branch` that say what follows the past. It has `phases` or `delay`."""
+    """The fields of a `Branch` that say what follows the past. One follows `at`."""
 
     at: float | str
     phases: list[Phase] | None = None
     delay: int | str | None = None
+    retime: list[tuple[int, int | str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,10 @@ class BranchPoint:
 
     Attributes:
         request: The arguments of `branch`.
-        old_run: The run as it was planned.
         clock: The position of the branch in the new run.
     """
 
     request: Request
-    old_run: Run
     clock: Clock
 
     @property
@@ -69,6 +73,54 @@ class RateOptions:
                 raise ConfigError(problem, "final")
             shape = "linear"
         return {"to": final or 0, "shape": shape, "power": power}  # `0` reads better than `0.0`.
+
+
+def continue_at_new_batch_size(
+    params: BaseSchedule.Params, old: Run, new: Run, at: float | str
+) -> Continuation | None:
+    """Continues a schedule after a change of batch size. Returns None if it does so by itself.
+
+    If the run's length is an amount of data, every value stays at its token or example. Otherwise
+    the end stays at its step, and each of the schedule's amounts keeps its own unit.
+    """
+    step = old.step_at(at)
+    if units.unit_of(new.params.length) != "steps":
+        return _follow_data(old, at)
+    planned = params.Instantiate(run=old)
+    try:
+        recounted = params.Instantiate(run=new)
+    except ConfigError:
+        pairs = []  # As for a period in epochs, which no longer has a fixed number of steps.
+    else:
+        if compare_schedules(planned, recounted, until=step + 1).first_step is None:
+            return None
+        pairs = _pair_breakpoints(planned, recounted, step)
+    if pairs:
+        return Continuation(at, retime=[(before, format_steps(after)) for before, after in pairs])
+    return Continuation(at, delay=0) if needs_run_length(params, old) else _follow_data(old, at)
+
+
+def _follow_data(old: Run, at: float | str) -> Continuation:
+    """Returns the continuation that keeps each value at the amount of data that it had."""
+    step, unit = old.step_at(at), batch_unit(old)
+    changes = [change for change in old.batch_changes() if change > step]
+    last = max(old.total_steps or 0, max([step, *changes]) + 1)
+    amounts = {each: units.Amount(old.consumed(each, unit), unit) for each in [*changes, last]}
+    return Continuation(at, retime=[(each, units.to_text(amounts[each])) for each in amounts])
+
+
+def _pair_breakpoints(old: BaseSchedule, new: BaseSchedule, step: int) -> list[tuple[int, int]]:
+    """Returns the old and new step of each breakpoint after `step`, while they stay in order."""
+    new_steps = defaultdict(list)
+    for mark in new.curve.breakpoints(new.run.total_steps or math.inf):
+        new_steps[mark.field, mark.role].append(math.ceil(mark.step))
+    pairs = [(step, step)]
+    for mark in old.curve.breakpoints(old.run.total_steps or math.inf):
+        if new_steps[mark.field, mark.role]:
+            before, after = math.ceil(mark.step), new_steps[mark.field, mark.role].pop(0)
+            if before > pairs[-1][0] and after > pairs[-1][1]:
+                pairs.append((before, after))
+    return pairs[1:]
 
 
 def continue_rate(
@@ -177,34 +229,21 @@ def _extend(
     end_of_plateau = original.end_of_plateau(start)
     has_cooldown = end_of_plateau < original.end
     delay = point.end - max(original.end, start)
-    # With a new batch size, the cooldown may take a different number of steps.
-    cooldown = _cooldown_steps(point, end_of_plateau, original.end) if has_cooldown else 0
-    is_cooldown_unchanged = not has_cooldown or cooldown == original.end - end_of_plateau
-    if options == RateOptions() and is_cooldown_unchanged:
+    if options == RateOptions():
         return Continuation(at, delay=format_steps(max(delay, 0)))
     if not has_cooldown:
         return Continuation(at, options.phases(decay))
     if original.start_of_last_ramp() != end_of_plateau:
         raise ConfigError(
-            f"cannot be combined with a shape, a final value, a warm-up or a batch size here: the "
+            f"cannot be combined with a shape, a final value or a warm-up here: the "
             f"plateau ends at step {end_of_plateau:,} with more than one decay to come, and those "
             "would be lost. Extend without them, and branch again in the last phase",
             "extend_to",
         )
+    cooldown = original.end - end_of_plateau
     warmup_end = start
     if options.warmup is not None:
         warmup_end = point.clock.after(options.warmup["length"]).step
     if cooldown >= point.end - warmup_end:
         return Continuation(at, options.phases(decay))
     return Continuation(at, options.phases({"until": format_steps(point.end - cooldown)}, decay))
-
-
-def _cooldown_steps(point: BranchPoint, start: int, end: int) -> int:
-    """Returns the cooldown's steps in the new run. It keeps its length in `extend_to`'s unit."""
-    if point.request.batch_size is None:
-        return end - start
-    unit = units.unit_of(point.request.extend_to)
-    amount = point.old_run.consumed(end, unit) - point.old_run.consumed(start, unit)
-    run = point.clock.run
-    new_start = run.time_at(units.Amount(run.consumed(point.end, unit) - amount, unit))
-    return max(1, round(point.end - new_start))

@@ -11,15 +11,27 @@ from lingsched.run.batches import BatchStage
 from lingsched.units import Amount
 
 
-def build_run(old: Run, request: Request, step: int) -> Run:
-    """Returns the run that `request` asks for, which leaves the `old` run at `step`."""
+def with_batch_size(old: Run, request: Request, step: int) -> Run:
+    """Returns the `old` run with the new batch size from `step` on, and the same total.
+
+    The total is in steps or in data, as `extend_to` is, or else as the run's length is.
+    """
     run_params = old.params.Copy()
     _pin_batch_stages(run_params)
-    if request.batch_size is not None:
-        _change_batch_size(run_params, old, request, step)
-    # The batch sizes come first, since they determine how many steps an amount of tokens takes.
+    _change_batch_size(run_params, old, request, step)
+    in_steps = units.unit_of(request.extend_to or run_params.length) == "steps"
+    if old.end is not None and in_steps != (units.unit_of(run_params.length) == "steps"):
+        unit = "steps" if in_steps else batch_unit(old)
+        run_params.length = units.to_text(Amount(old.consumed(math.ceil(old.end), unit), unit))
     with error_path("batch_size"):
-        unbounded = Run.from_params(run_params.Set(length=None))
+        return Run.from_params(run_params)
+
+
+def with_new_end(old: Run, request: Request, step: int) -> Run:
+    """Returns the `old` run with the length that a cooldown or an extension gives it."""
+    run_params = old.params.Copy()
+    _pin_batch_stages(run_params)
+    unbounded = Run.from_params(run_params.Set(length=None))
     if request.cooldown is not None:
         run_params.length = _length_with_cooldown(unbounded, request.at, request.cooldown)
         return Run.from_params(run_params)
@@ -40,6 +52,8 @@ def branch_step(old: Run, request: Request) -> int:
             "a checkpoint, or the length that the run really had, with --set run.length=...",
             "at",
         )
+    if step == old.total_steps and not request.moves_end:
+        raise ConfigError("is the end of the run. To train on, extend the run too", "at")
     return step
 
 
@@ -50,7 +64,6 @@ def _check_extension(old: Run, step: int, length: float | str, new_total: int) -
             "It is the length of the whole run, past included",
             "extend_to",
         )
-    # Counted with the old batch size, since a larger one takes fewer steps for the same tokens.
     if old.total_steps is not None and old.step_at(length) < old.total_steps:
         raise ConfigError(
             f"is less than the run's length, {old.params.length}. "
@@ -86,7 +99,7 @@ def _change_batch_size(run_params: Run.Params, old: Run, request: Request, step:
         problem = "needs the old size too. Give that with --set run.batch_size=..."
         raise ConfigError(problem, "batch_size")
     if run_params.steps_per_epoch is not None:
-        _count_epochs_in_examples(run_params, old)
+        _count_epochs_in_examples(run_params, old, request)
     if isinstance(run_params.batch_size, list):
         stages = run_params.batch_size
         starts = old.listed_stage_starts()
@@ -105,15 +118,19 @@ def _change_batch_size(run_params: Run.Params, old: Run, request: Request, step:
     run_params.batch_size = [*past, BatchStage().Set(size=request.batch_size)]
 
 
-def _count_epochs_in_examples(run_params: Run.Params, old: Run) -> None:
+def _count_epochs_in_examples(run_params: Run.Params, old: Run, request: Request) -> None:
     """Replaces `steps_per_epoch`, which a new batch size invalidates, by `examples_per_epoch`."""
-    if old.batch_changes() or batch_unit(old) != "examples":
+    run_params.steps_per_epoch = None
+    counts_examples = batch_unit(old) == "examples" or run_params.tokens_per_example is not None
+    amounts = [run_params.length, request.at, request.cooldown, request.extend_to, request.warmup]
+    if counts_examples and not old.batch_changes():
+        examples = old.consumed(old.time_at(units.parse("1 epoch")), "examples")
+        run_params.examples_per_epoch = units.as_number(examples)
+    elif any(units.unit_of(amount) == "epochs" for amount in amounts):
         raise ConfigError(
             "would change run.steps_per_epoch. Replace that by run.examples_per_epoch",
             "batch_size",
         )
-    examples = old.consumed(old.time_at(units.parse("1 epoch")), "examples")
-    run_params.Set(steps_per_epoch=None, examples_per_epoch=units.as_number(examples))
 
 
 def batch_unit(run: Run) -> str:

@@ -6,14 +6,33 @@ import numpy as np
 
 from lingsched import curves
 from lingsched.curves import Placement, Role
+from lingsched.errors import ConfigError
 from lingsched.plan import sampling
 from lingsched.plan.diff import with_dev_factor
 from lingsched.plan.landmarks import landmarks
+from lingsched.plan.lint.base import Timeline, walk_with_timelines
 from lingsched.plan.round_numbers import round_to_digits
+from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, ramps
 
 DIGITS = 12
 """Enough significant digits to keep a value, and few enough to drop rounding noise from `3e-05`."""
+
+_STEP_NOISE = 1e-6
+"""A step that was converted from another time, such as tokens, may be this far from whole."""
+
+
+def needs_run_length(original: BaseSchedule.Params, old: Run) -> bool:
+    """Returns whether the schedule uses the run's length, even if its past happens not to."""
+    try:
+        original.Instantiate(run=Run.from_params(old.params.Copy().Set(length=None)))
+    except ConfigError:
+        return True
+    return False
+
+
+def _whole_step(timeline: Timeline, time: float) -> int:
+    return math.ceil(timeline.step_at(time) - _STEP_NOISE)
 
 
 class OriginalSchedule:
@@ -29,7 +48,7 @@ class OriginalSchedule:
     def __init__(self, schedule: BaseSchedule, total_steps: int | None) -> None:
         self._schedule = with_dev_factor(schedule, 1)
         self._curve = self._schedule.curve
-        self.end = self._constant_from() if total_steps is None else total_steps
+        self.end = self._constant_from() if total_steps is None else self._planned_end(schedule.run)
         summary = landmarks(self._schedule, total_steps)
         self.peak = round_to_digits(summary.peak, DIGITS)
         self.peak_step = summary.peak_step
@@ -61,14 +80,15 @@ class OriginalSchedule:
     def start_of_last_ramp(self) -> int | None:
         """Returns the start of a ramp that is timed to end with the plan, or None."""
         starts = []
-        for placement in self._placements():
+        for placement, timeline in self._placements():
             ramp = placement.curve
             if not isinstance(ramp, curves.Ramp) or ramp.start[1] == ramp.end[1]:
                 continue
-            stop = math.ceil(ramp.end[0] + placement.offset)
+            start = max(ramp.start[0] + placement.offset, placement.start)
+            stop = _whole_step(timeline, ramp.end[0] + placement.offset)
             # Some libraries' ramps end on the last step, and ours on the one after it.
-            if self.end in (stop, stop + 1) and stop <= placement.stop:
-                starts.append(math.ceil(max(ramp.start[0] + placement.offset, placement.start)))
+            if self.end in (stop, stop + 1) and stop <= _whole_step(timeline, placement.stop):
+                starts.append(_whole_step(timeline, start))
         return max(starts, default=None)
 
     def end_of_warmup(self, step: int) -> int:
@@ -104,13 +124,13 @@ class OriginalSchedule:
     def decay_shape(self, step: int) -> tuple[str, float | None]:
         """Returns the `shape` and `power` of the ramp at `step`, or else of the next decay."""
         shapes = []
-        for placement in self._placements():
+        for placement, timeline in self._placements():
             node = placement.curve
             if isinstance(node, curves.Waves):
-                shapes.append((placement.stop, node.shape))
+                shapes.append((timeline.step_at(placement.stop), node.shape))
             elif isinstance(node, curves.Ramp) and node.start[1] != node.end[1]:
-                start = max(node.start[0] + placement.offset, placement.start)
-                stop = min(node.end[0] + placement.offset, placement.stop)
+                start = timeline.step_at(max(node.start[0] + placement.offset, placement.start))
+                stop = timeline.step_at(min(node.end[0] + placement.offset, placement.stop))
                 if node.end[1] < node.start[1] or start <= step < stop:
                     shapes.append((stop, node.shape))
         # If all ramps are over, as when a finished run warms up again, use the last one.
@@ -138,17 +158,30 @@ class OriginalSchedule:
         actual = self.at((step + self.end) / 2)
         return min(halfway, key=lambda shape: abs(halfway[shape] - actual))
 
-    def _placements(self) -> list[Placement]:
-        placements = self._curve.walk(self.end or math.inf)
-        return [placement for placement in placements if placement.start < placement.stop]
+    def _placements(self) -> list[tuple[Placement, Timeline]]:
+        placements = walk_with_timelines(self._curve, self.end or math.inf)
+        return [(each, timeline) for each, timeline in placements if each.start < each.stop]
+
+    def _planned_end(self, run: Run) -> int:
+        """Returns the run's length, or a few steps more if the schedule was retimed.
+
+        The original's last batch may overshoot a length in tokens by several smaller batches.
+        """
+        assert run.end is not None and run.total_steps is not None
+        ends = [run.total_steps]
+        for placement, timeline in walk_with_timelines(self._curve, run.total_steps):
+            if timeline.step_at(placement.stop) > run.total_steps - _STEP_NOISE:
+                last_time = math.ceil(timeline.time_at(float(run.end)) - _STEP_NOISE)
+                ends.append(_whole_step(timeline, last_time))
+        return max(ends)
 
     def _stride(self, step: int) -> int:
         """Returns the distance over which to measure a trend, so that a stair is not a plateau."""
         lengths = [
-            placement.curve.length
-            for placement in self._placements()
+            timeline.step_at(timeline.time_at(step) + placement.curve.length) - step - _STEP_NOISE
+            for placement, timeline in self._placements()
             if isinstance(placement.curve, curves.Hold | curves.Stairs)
-            and placement.start <= step <= placement.stop
+            and placement.start <= timeline.time_at(step) <= placement.stop
         ]
         # The top of a very long cosine is the same float for several steps.
         return math.ceil(max([1, step / 1e6, *lengths]))

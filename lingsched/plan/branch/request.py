@@ -25,6 +25,11 @@ class Request(TypedParams):
     peak: float | None = field(None, gt=0, doc="The rate at the end of that warm-up.")
     batch_size: BatchSize | None = field(None, doc="The batch size from the checkpoint on.")
 
+    @property
+    def moves_end(self) -> bool:
+        """Whether the run gets a new end, and not only a new batch size."""
+        return self.cooldown is not None or self.extend_to is not None
+
 
 def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
     """Validates the arguments, and replaces each percentage of the `old` run by a fixed amount."""
@@ -33,8 +38,13 @@ def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
     checking.check(request)
     for name in ("at", "cooldown", "extend_to", "warmup"):
         checks.reject_fraction(name, request.Get(name))
-    if (request.cooldown is None) == (request.extend_to is None):
-        raise ConfigError("or extend_to must be given, and not both", "cooldown")
+    if request.cooldown is not None and request.extend_to is not None:
+        raise ConfigError("or extend_to may be given, and not both", "cooldown")
+    if not request.moves_end:
+        if request.batch_size is None:
+            raise ConfigError("or extend_to must be given, or else a batch size", "cooldown")
+        for name in given.keys() - {"at", "batch_size"}:
+            raise ConfigError("needs a cooldown or an extension, whose rates it sets", name)
     if request.peak is not None and request.warmup is None:
         raise ConfigError("must be given too, or the rate would jump to its new peak", "warmup")
     if request.shape is not None or request.power is not None:

@@ -6,6 +6,7 @@ from lingsched import units
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import checking, tree
 from lingsched.plan.branch.continuation import Continuation
+from lingsched.plan.branch.original_schedule import needs_run_length
 from lingsched.plan.branch.request import format_steps, percent_to_steps
 from lingsched.plan.diff import compare_schedules
 from lingsched.run import Run
@@ -20,13 +21,13 @@ def simplest_params(
     # and a simpler one is accepted only if it has the same values.
     explicit = _wrap_in_branch(original, continuation, original_run=old.params.Copy())
     expected = explicit.Instantiate(run=new)
-    assert new.total_steps is not None
+    until = None if new.total_steps is None else new.total_steps + 1
     for candidate in _candidates(original, continuation, old, new):
         try:
             actual = candidate.Instantiate(run=new)
         except ConfigError:
             continue  # The candidate does not fit in the new run.
-        if compare_schedules(expected, actual, until=new.total_steps + 1).first_step is None:
+        if compare_schedules(expected, actual, until).first_step is None:
             return candidate
     return explicit
 
@@ -36,19 +37,21 @@ def _candidates(
 ) -> Iterator[BaseSchedule.Params]:
     """Yields Params that may or may not give the right values, the simplest first."""
     # A schedule that is unchanged, or that follows the run's end by itself, needs no `Branch`.
-    if continuation.delay is not None:
+    if continuation.phases is None:
         yield original
         if old.total_steps is not None:
             yield _pin_percentages(original, old)
-    if new.step_at(continuation.at) in new.listed_stage_starts()[1:]:
-        return  # Only `original_run` can say whether that batch stage was in the original plan.
-    if isinstance(original, Branch.Params):
+    # Only `original_run` can say whether a batch stage that begins here was in the original plan.
+    needs_original_run = new.step_at(continuation.at) in new.listed_stage_starts()[1:]
+    if isinstance(original, Branch.Params) and (original.original_run or not needs_original_run):
         # A branch that was never taken, or that only delays, is edited rather than wrapped.
         yield checking.typed_copy(original.Copy().Set(**continuation._asdict()))
         if original.delay is not None and continuation.delay is not None:
             delay = old.step_at(original.delay) + old.step_at(continuation.delay)
             yield original.Copy().Set(delay=format_steps(delay))
-    if not _needs_run_length(original, old):
+    if needs_original_run:
+        return
+    if not needs_run_length(original, old):
         yield _wrap_in_branch(original, continuation)
     yield _wrap_in_branch(original, continuation, original_length=old.params.length)
 
@@ -59,15 +62,6 @@ def _wrap_in_branch(
     # The outermost schedule decides the type of the result.
     branch = Branch.Params().Set(dtype=original.dtype, schedule=original.Copy(), **fields)
     return checking.typed_copy(branch.Set(**continuation._asdict()))
-
-
-def _needs_run_length(original: BaseSchedule.Params, old: Run) -> bool:
-    """Returns whether the schedule uses the run's length, even if its past happens not to."""
-    try:
-        original.Instantiate(run=Run.from_params(old.params.Copy().Set(length=None)))
-    except ConfigError:
-        return True
-    return False
 
 
 def _pin_percentages(original: BaseSchedule.Params, old: Run) -> BaseSchedule.Params:

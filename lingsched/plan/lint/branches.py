@@ -69,7 +69,7 @@ def check_unpinned_past(context: ScheduleContext) -> Iterator[Finding]:
         if _depends_on_length(point):
             yield Finding(
                 code="past-may-move",
-                severity="warning",
+                severity="error",
                 step=point.step,
                 field=join(path, "original_length"),
                 problem="is not set, so a change of run.length also changes the steps before "
@@ -79,7 +79,7 @@ def check_unpinned_past(context: ScheduleContext) -> Iterator[Finding]:
         if _depends_on_new_batch_size(point):
             yield Finding(
                 code="past-may-move",
-                severity="warning",
+                severity="error",
                 step=point.step,
                 field=join(path, "original_run"),
                 problem="is not set, so the original is counted without the batch size that begins "

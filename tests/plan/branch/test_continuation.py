@@ -147,11 +147,23 @@ def test_other_schedules_continue_as_planned_unless_they_ended_with_the_run():
     assert shorter["weight_decay"](590) == pytest.approx(0.59)
 
 
-def test_a_fixed_rate_warns():
-    optimizer = {"name": "sgd", "groups": [{"match": "w", "learning_rate": 0.1}]}
-    with pytest.warns(UserWarning, match=re.escape("groups[0].learning_rate is a fixed")) as caught:
-        analysis.branch(plan(WSD, optimizer=optimizer), at=500, cooldown=100)
-    assert caught[0].filename == __file__
+def test_a_fixed_rate_cools_down_too():
+    groups = [{"match": "w", "learning_rate": 0.1}, {"match": "frozen", "learning_rate": 0}]
+    old = plan(WSD, optimizer={"name": "sgd", "groups": groups})
+    new = analysis.branch(old, at=500, cooldown=100).Instantiate()
+    weight, frozen = new.optimizer.assign(["w", "frozen"])
+    assert weight.rate([0, 500, 550, 600]).tolist() == [0.1, 0.1, 0.05, 0]
+    assert frozen.rate(550) == 0
+    assert analysis.diff(old.Instantiate(), new, until=500).equal
+    assert analysis.branch(old, at=500, extend_to=2000).optimizer == old.optimizer
+
+
+def test_with_a_fixed_main_rate_the_only_schedule_is_not_taken_for_a_rate():
+    schedules = {"momentum": {"cls": "Constant", "value": 0.9}}
+    optimizer = {"name": "sgd", "learning_rate": 0.5}
+    old = lingsched.from_dict({"schedules": schedules, "optimizer": optimizer})
+    values = analysis.branch(old, at=500, cooldown=100).Instantiate().optimizer.values
+    assert (values["learning_rate"](550), values["momentum"](550)) == (0.25, 0.9)
 
 
 def test_a_new_batch_size_does_not_change_the_past():

@@ -83,7 +83,8 @@ def test_every_recipe_branched_twice(path, tmp_path):
     twice = branch_and_compare(once, random, tmp_path)
     # A run that is extended on its floor is rightly told that it has stopped decaying.
     for params in (once, twice):
-        assert {found.code for found in analysis.lint(params.Instantiate())} <= {"decay-ends-early"}
+        findings = analysis.lint(params.Instantiate())
+        assert [found for found in findings if found.code != "decay-ends-early"] == []
 
 
 @pytest.mark.parametrize("seed", range(60))
