@@ -252,6 +252,10 @@ class PlanCallback(transformers.TrainerCallback):
             name = section.schedule_names.get("learning_rate")
             rate = section.values["learning_rate"](0) if name is None else applied[name]
             logs.update(applied | logs | {"learning_rate": rate})
+            # The trainer counts an update that a GradScaler skips, and the schedules do not.
+            skipped = trainer.state.global_step - trainer.lr_scheduler.last_epoch
+            if skipped > 0 or trainer.accelerator.scaler is not None:
+                logs["skipped_updates"] = skipped
         type(trainer).log(trainer, logs, *args, **kwargs)
 
     def _completed_plan(self) -> Plan:

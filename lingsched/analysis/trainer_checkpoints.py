@@ -1,14 +1,17 @@
-"""Finds the plan and the log in a checkpoint of transformers' `Trainer`."""
+"""Finds the plans that a checkpoint records, and the log in one of transformers' `Trainer`."""
 
 import json
 import os
+import pickletools
 import re
+import zipfile
 from typing import NamedTuple
 
 from lingsched import limits
 from lingsched._io import files, storage
-from lingsched.errors import ConfigError
+from lingsched.errors import ConfigError, error_source
 from lingsched.plan.file_format.saving import PLAN_FILE
+from lingsched.plan.history import RECORD_FILE, CheckpointRecord, Stretch
 
 _ARGUMENTS_FILE = "training_args.bin"
 _STATE_FILE = "trainer_state.json"
@@ -43,6 +46,8 @@ def find_audit_inputs(folder: str) -> AuditInputs:
     if _contains(folder, PLAN_FILE):
         remarks.append(f"the plan is the checkpoint's {PLAN_FILE}")
         return AuditInputs(os.path.join(folder, PLAN_FILE), [], log, remarks)
+    if _contains(folder, RECORD_FILE):
+        return AuditInputs(os.path.join(folder, RECORD_FILE), [], log, remarks)
     if not _contains(folder, _ARGUMENTS_FILE):
         raise ConfigError(
             f"has neither {PLAN_FILE} nor {_ARGUMENTS_FILE}, so its plan is not known. "
@@ -56,6 +61,49 @@ def find_audit_inputs(folder: str) -> AuditInputs:
         overrides.append(f"run.length={length}")
         remarks.append(f"the run's length is max_steps in {_STATE_FILE}: {length:,}")
     return AuditInputs(os.path.join(folder, _ARGUMENTS_FILE), overrides, log, remarks)
+
+
+def recorded_stretches(path: str) -> list[Stretch]:
+    """Returns the plans in a checkpoint's record, or nothing if `path` is to be read as a config.
+
+    `path` may be a file from `torch.save`, a trainer's `RECORD_FILE`, or the `PLAN_FILE` beside it.
+    """
+    folder, name = os.path.split(os.path.expanduser(path))
+    if name in (PLAN_FILE, RECORD_FILE) and _contains(folder or ".", RECORD_FILE):
+        path = os.path.join(folder, RECORD_FILE)
+        texts = [files.read_text(path, limits.FILE_BYTES)]
+    else:
+        texts = _records_in_zip(os.path.join(folder, name))
+    with error_source(path):
+        found = [list(CheckpointRecord.from_text(text).plans) for text in texts]
+        stretches, *others = [plans for plans in found if plans] or [[]]
+        if any(plans[-1].config != stretches[-1].config for plans in others):
+            raise ConfigError("has optimizers with different plans. Give one's config instead")
+        if name == PLAN_FILE and len(stretches) <= 1:
+            return []
+        for stretch in stretches:
+            for schedule in (key for key, each in stretch.config["schedules"].items() if not each):
+                raise ConfigError(
+                    "holds Python code, which a checkpoint cannot record. Audit the run in Python, "
+                    "with analysis.audit(schedule, logs.read_log(LOG))",
+                    f"schedules.{schedule}",
+                )
+    return stretches
+
+
+def _records_in_zip(path: str) -> list[str]:
+    """Scans the opcodes of a `torch.save` file, so no code runs and no tensor is read."""
+    if not os.path.isfile(path):
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            [member] = [each for each in archive.infolist() if each.filename.endswith("/data.pkl")]
+            if member.compress_type != zipfile.ZIP_STORED:
+                return []  # PyTorch never compresses it, and it could expand without limit.
+            values = [value for _, value, _ in pickletools.genops(archive.read(member))]
+    except Exception:  # It is no such file. Reading it as a config will say what is wrong.
+        return []
+    return [str(value) for value in values if CheckpointRecord.is_text(value)]
 
 
 def _glob(folder: str, pattern: str) -> list[str]:

@@ -1,13 +1,16 @@
 """`lingsched audit`."""
 
 import argparse
+import json
 from typing import Any
 
 from lingsched import analysis
-from lingsched.analysis.auditing.groups import ColumnAudit, audit_columns
-from lingsched.analysis.trainer_checkpoints import find_audit_inputs
+from lingsched.analysis.auditing.groups import ColumnAudit
+from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
+from lingsched.analysis.trainer_checkpoints import find_audit_inputs, recorded_stretches
 from lingsched.cli import inputs, options, output
 from lingsched.cli.output import ExitCode
+from lingsched.config.loading import ConfigFile
 
 SUMMARY = "Check that the rates a run logged match the config."
 
@@ -18,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
     parser.add_argument(
         "config",
-        help=f"{options.CONFIG_HELP}; or, with no log, a Trainer's checkpoint or output folder",
+        help=f"{options.CONFIG_HELP}; a PyTorch or Lightning checkpoint; or, with no log, "
+        "a Trainer's checkpoint or output folder",
     )
     parser.add_argument(
         "log",
@@ -39,11 +43,9 @@ def run(args: argparse.Namespace) -> ExitCode:
         config, overrides, log, remarks = args.config, [], args.log, []
     for remark in remarks:
         output.print_note(remark)
-    [(params, file)] = inputs.load_with_files([config], args, [[*overrides, *args.set]])
-    # If a metric history has no records, the audit infers the drops from the log, and reports that.
-    plan = inputs.instantiate(params, report_empty_histories=False)
-    name, logs = inputs.load_logs(log, plan, args)
-    columns = audit_columns(plan, name, logs, file)
+    plans = _load_plans(config, [*overrides, *args.set], args)
+    name, logs = inputs.load_logs(log, plans[-1].plan, args)
+    columns = audit_stretches(plans, logs)
 
     if args.format == "json":
         result = _to_json(columns)
@@ -51,9 +53,27 @@ def run(args: argparse.Namespace) -> ExitCode:
             output.print_note(remark)
         output.print_json(result | {"remarks": result["remarks"] + remarks})
     else:
-        _print_columns(name, columns)
+        _print_columns(name if len(plans) == 1 else None, columns)
     matches = all(column.audit.match for column in columns)
     return ExitCode.OK if matches else ExitCode.CHECK_FAILED
+
+
+def _load_plans(config: str, overrides: list[str], args: argparse.Namespace) -> list[StretchPlan]:
+    """Returns each plan that a checkpoint records, or else the plan of a config."""
+    loaded = []
+    for stretch in recorded_stretches(config):
+        source = f"{config} (the plan from step {stretch.start:,})"
+        file = ConfigFile(json.dumps(stretch.config).encode(), source, overrides)
+        loaded.append((stretch.start, file.load(), file))
+    if not loaded:
+        [(params, file)] = inputs.load_with_files([config], args, [overrides])
+        loaded.append((0, params, file))
+    plans = []
+    for start, params, file in loaded:
+        # If a metric history has no records, the audit infers the drops from the log, and says so.
+        plan = inputs.instantiate(params, report_empty_histories=False)
+        plans.append(StretchPlan(start, plan, file, inputs.logged_schedule(plan, args)))
+    return plans
 
 
 def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
@@ -96,7 +116,7 @@ def _group_mismatches(column: ColumnAudit) -> list[str]:
     return []
 
 
-def _print_columns(name: str, columns: list[ColumnAudit]) -> None:
+def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
     printed_with_results = {
         sentence
         for column in columns
@@ -106,7 +126,7 @@ def _print_columns(name: str, columns: list[ColumnAudit]) -> None:
         if remark not in printed_with_results:
             output.print_note(remark)
     for column in columns:
-        title = name if len(columns) == 1 else f"{column.column}, against {column.against}"
+        title = name if name and len(columns) == 1 else f"{column.column}, against {column.against}"
         _print_audit(title, column.audit)
         for sentence in _group_mismatches(column):
             output.print_text(sentence, indent=2)

@@ -142,24 +142,30 @@ def drop_nested_schedules(params: Plan.Params) -> Plan.Params:
     return params.Set(schedules=kept)
 
 
-def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
-    """Returns the name of the logged schedule, and a log for each of its distinct columns."""
-    # Imported here, so that a command that reads no log starts sooner.
-    from lingsched.logs import read_logs
-
-    optimizer_rate = None
-    if plan.optimizer is not None:
-        optimizer_rate = plan.optimizer.schedule_names.get("learning_rate")
+def logged_schedule(plan: Plan, args: argparse.Namespace) -> str:
+    """Returns the name of the schedule to look for in a log. A fixed rate is `learning_rate`."""
     if args.schedule:
-        name = args.schedule
-    elif optimizer_rate is not None:
-        name = optimizer_rate
+        name: str = args.schedule
+    elif plan.optimizer is not None:
+        return plan.optimizer.schedule_names.get("learning_rate", "learning_rate")
     elif len(plan) == 1:
         [name] = plan
     else:
         name = "learning_rate"
     if name not in plan:
         raise ConfigError(f"must name a schedule of the plan: {suggest(name, plan)}", "--schedule")
+    return name
+
+
+def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
+    """Returns the name of the logged schedule, and a log for each of its distinct columns."""
+    # Imported here, so that a command that reads no log starts sooner.
+    from lingsched.logs import read_logs
+
+    name = logged_schedule(plan, args)
+    optimizer_rate = None
+    if plan.optimizer is not None:
+        optimizer_rate = plan.optimizer.schedule_names.get("learning_rate")
     with output.progress(f"reading {path}") as progress:
         logs = read_logs(
             path,

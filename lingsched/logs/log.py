@@ -1,7 +1,7 @@
 """The rates that a run logged, with all that an audit must know of how they were written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,3 +64,15 @@ class Log:
     has_ended: bool = False
     possible_rounding: NDArray[np.float64] | None = None
     equal_columns: tuple[str, ...] = ()
+
+
+def select_rows(log: Log, rows: slice | NDArray[np.bool_]) -> Log:
+    """Returns the log with only some of its rows."""
+    return replace(
+        log,
+        steps=log.steps[rows],
+        rates=log.rates[rows],
+        rounding=None if log.rounding is None else log.rounding[rows],
+        possible_rounding=None if log.possible_rounding is None else log.possible_rounding[rows],
+        epochs=log.epochs and replace(log.epochs, numbers=log.epochs.numbers[rows]),
+    )

@@ -9,11 +9,14 @@ from lingsched._io import files
 from lingsched.errors import error_source
 from lingsched.logs import columns, rate_columns, rounding, series
 from lingsched.logs.formats import read_table
-from lingsched.logs.log import Log
+from lingsched.logs.log import Log, select_rows
 from lingsched.logs.records import Progress
 from lingsched.logs.series import Series
 from lingsched.logs.table import Table
 from lingsched.run import Run
+
+_SKIPPED_COLUMN = "skipped_updates"
+"""The count of a trainer's steps that made no update, which the Trainer's adapter logs."""
 
 
 def read_log(
@@ -116,7 +119,9 @@ def logs_in(
         if len(choice.groups) > 1:
             key = found.steps.tobytes(), found.values.tobytes()
         if key not in distinct:
-            log = _log(choice.table, names, found)
+            log = _without_skipped_updates(
+                _log(choice.table, names, found), table, run, step_column
+            )
             distinct[key] = replace(log, remarks=(*choice.remarks, *log.remarks))
         elif not all(map(columns.is_plain_rate, (distinct[key].column, names[0]))):
             # Two spellings of `lr` are one rate logged twice, and not two groups.
@@ -146,6 +151,22 @@ def _log(table: Table, names: list[str], found: Series) -> Log:
         has_ended=table.has_ended,
         possible_rounding=possible if (possible > bounds).any() else None,
     )
+
+
+def _without_skipped_updates(log: Log, table: Table, run: Run, step_column: str | None) -> Log:
+    """Numbers the rows by real updates, as a schedule does, if the log counts the skipped ones."""
+    names = [name for name in table.columns if name.rpartition("/")[2] == _SKIPPED_COLUMN]
+    if len(names) != 1 or log.epochs is not None:
+        return log
+    skipped = series.read(table, names, run, step_column, "count")
+    counts = np.append(0, np.nan_to_num(skipped.values)).astype(np.int64)
+    steps = log.steps - counts[np.searchsorted(skipped.steps, log.steps, side="right")]
+    if np.array_equal(steps, log.steps):
+        return log
+    # A row with no update since the previous row only repeats that row's rate.
+    is_new = steps > np.maximum.accumulate(np.append(0, steps[:-1]))
+    remark = f"the steps do not count the {counts[-1]:,} skipped update(s) in {names[0]}"
+    return select_rows(replace(log, steps=steps, remarks=(*log.remarks, remark)), is_new)
 
 
 def _rounding(

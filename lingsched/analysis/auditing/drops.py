@@ -27,7 +27,7 @@ def with_logged_drops(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> t
 
     rule = tracker.rule
     drop_steps: list[int] = []
-    factors = [1.0]
+    factors = [float(tracker.state.factor)]
     earliest_drop = 0.0
     row = fit.first_unexplained(lagging, numbered_from)
     while row < fit.row_count and len(drop_steps) <= _MOST_DROPS:

@@ -59,8 +59,11 @@ def audit_columns(
 ) -> list[ColumnAudit]:
     """Audits each of a log's columns, where `name` is the schedule that was logged."""
     # Our own callbacks log each schedule under its name, without any group's scale.
-    if len(logs) > 1 and all(log.column in plan for log in logs):
-        return [_of_own_schedule(plan, log, file) for log in logs]
+    # They also log the optimizer's rate as `learning_rate`, whatever the plan calls it.
+    named = {"learning_rate": _schedule(plan, name)} | dict(plan)
+    columns = [column for log in logs for column in (log.column, *log.equal_columns)]
+    if len(columns) > 1 and all(column in named for column in columns):
+        return [_of_own_schedule(named[log.column], plan, log, file) for log in logs]
     column_audit = _only_column if len(logs) == 1 else _one_of_several
     results = [column_audit(plan, name, log, file) for log in logs]
     if not all(result.audit.match for result in results):
@@ -82,8 +85,15 @@ def audit_columns(
     return results
 
 
-def _of_own_schedule(plan: Plan, log: Log, file: ConfigFile | None) -> ColumnAudit:
-    result = _audit(_Rate(log.column, plan[log.column]), plan, log, file)
+def _schedule(plan: Plan, name: str) -> BaseSchedule:
+    """Returns the named schedule, or else the optimizer's rate, which is then a fixed number."""
+    return plan[name] if name in plan else plan.require_optimizer().schedules["learning_rate"]
+
+
+def _of_own_schedule(
+    schedule: BaseSchedule, plan: Plan, log: Log, file: ConfigFile | None
+) -> ColumnAudit:
+    result = _audit(_Rate(log.column, schedule), plan, log, file)
     return ColumnAudit(log.column, log.column, is_described=True, audit=result)
 
 
@@ -95,7 +105,7 @@ def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
             continue  # The one column was held against it.
         # The highest layer has the same rate with or without a decay, so it shows none.
         shown = (
-            _share_explained(each, log) == 1
+            share_explained(each.schedule, log, each.factor) == 1
             for log in logs
             for each in _of_layers(rate, decay, log)
             if decay == 1 or each.depth > 0
@@ -121,7 +131,7 @@ def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
 
 def _one_of_several(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> ColumnAudit:
     rates = list(_rates(plan, name, log))
-    explained = [_share_explained(rate, log) for rate in rates]
+    explained = [share_explained(rate.schedule, log, rate.factor) for rate in rates]
     rate = rates[int(np.argmax(explained))]
     result = _audit(rate, plan, log, file)
     is_described = result.match or not _departs_at_once(result, log)
@@ -136,7 +146,7 @@ def _only_column(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> Co
         remarks = [
             f"the log has the rate of {rate.owner}. Is it that group's alone?"
             for rate in of_groups
-            if _share_explained(rate, log) == 1
+            if share_explained(rate.schedule, log, rate.factor) == 1
         ]
         result = replace(result, remarks=result.remarks + remarks)
     return ColumnAudit(log.column, own.owner, is_described=True, audit=result)
@@ -150,8 +160,9 @@ def _audit(rate: _Rate, plan: Plan, log: Log, file: ConfigFile | None) -> Audit:
     return audit_scaled(rate.schedule, log, plan=None, factor=rate.factor)
 
 
-def _share_explained(rate: _Rate, log: Log) -> float:
-    _, [reading, *_], _ = read_at_either_rounding(rate.schedule, log, rate.factor)
+def share_explained(schedule: BaseSchedule, log: Log, factor: float = 1) -> float:
+    """Returns the share of a log's rows before the first that is not `factor` times `schedule`."""
+    _, [reading, *_], _ = read_at_either_rounding(schedule, log, factor)
     return reading.rows_explained / reading.fit.row_count
 
 
@@ -170,7 +181,7 @@ def _rates(plan: Plan, name: str, log: Log) -> Iterator[_Rate]:
 
 def _of_groups(plan: Plan, name: str) -> Iterator[tuple[_Rate, float]]:
     """The schedule and, if it is the optimizer's rate, each group's, with its decay by layer."""
-    yield _Rate(name, plan[name]), 1
+    yield _Rate(name, _schedule(plan, name)), 1
     section = plan.optimizer
     if section is None or section.schedule_names.get("learning_rate", name) != name:
         return

@@ -14,6 +14,7 @@ from lingsched.analysis.auditing.variants import Variants
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.logs.log import select_rows
 from lingsched.logs.notes import ABANDONED, PURGED
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
@@ -198,15 +199,7 @@ def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[L
     whole = readings.read(schedule, log, factor)
     if whole[0].matches or not log.ends_in_mid_line or len(log.steps) == 1:
         return log, whole
-    finished = replace(
-        log,
-        steps=log.steps[:-1],
-        rates=log.rates[:-1],
-        rounding=None if log.rounding is None else log.rounding[:-1],
-        possible_rounding=None if log.possible_rounding is None else log.possible_rounding[:-1],
-        epochs=log.epochs and replace(log.epochs, numbers=log.epochs.numbers[:-1]),
-        left_out={**log.left_out, _CUT_OFF: 1},
-    )
+    finished = replace(select_rows(log, slice(-1)), left_out={**log.left_out, _CUT_OFF: 1})
     # It is read afresh, since `3.0018` for `3.0018e-05` has loosened the slack of every row.
     found = readings.read(schedule, finished, factor)
     if not found[0].matches and _last_row_agrees(whole, found[0]):
