@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> ExitCode:
     logs = {}
     if args.overlay:
         name, [log, *others] = inputs.load_logs(args.overlay, plans[0], args)
+        if name not in plans[0]:
+            raise ConfigError("must name the logged schedule, as the rate is fixed", "--schedule")
         logs[name] = log
         for remark in log.remarks:
             output.print_note(remark)

@@ -63,6 +63,24 @@ def test_it_ends_on_the_weights_of_an_unbroken_run(framework, rate, request_, tm
     assert not np.allclose(first.weights()["w"], unbroken.weights()["w"], rtol=1e-3)
 
 
+@pytest.mark.parametrize("framework", DRIVERS)
+@pytest.mark.filterwarnings("ignore:The plan differs")
+def test_a_fixed_rate_cools_down_after_a_resume(framework, tmp_path):
+    driver = DRIVERS[framework]
+    old = config(COSINE).Set(
+        optimizer={"name": "sgd", "groups": [{"match": "w", "learning_rate": 0.5}]}
+    )
+    first = driver(old.Instantiate(), WEIGHTS)
+    train(first, range(AT), evaluates=False)
+    first.save(tmp_path / "checkpoint")
+    resumed = driver(analysis.branch(old, at=AT, cooldown=4).Instantiate(), WEIGHTS)
+    resumed.load(tmp_path / "checkpoint")
+    for _ in range(4):
+        resumed.step({"w": np.ones(3)})
+    moved = first.weights()["w"] - resumed.weights()["w"]
+    np.testing.assert_allclose(moved, 0.5 + 0.375 + 0.25 + 0.125, rtol=1e-6)
+
+
 def test_keras_resumes_from_a_tensorflow_checkpoint(tf, tmp_path):
     if import_keras().backend.backend() != "tensorflow":
         pytest.skip("Keras is on another backend")
