@@ -74,6 +74,8 @@ def test_a_fixed_rate_cools_down_after_a_resume(framework, tmp_path):
     train(first, range(AT), evaluates=False)
     first.save(tmp_path / "checkpoint")
     resumed = driver(analysis.branch(old, at=AT, cooldown=4).Instantiate(), WEIGHTS)
+    if framework == "optax":
+        resumed.state = first.state  # The layout to restore into is the old plan's.
     resumed.load(tmp_path / "checkpoint")
     for _ in range(4):
         resumed.step({"w": np.ones(3)})

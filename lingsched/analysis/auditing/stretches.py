@@ -62,8 +62,10 @@ def _rows_between(logs: list[Log], start: float, stop: float) -> list[Log]:
         part = select_rows(log, (start <= log.steps) & (log.steps < stop))
         if len(part.steps) > 0:
             if part.steps[-1] < log.steps[-1]:
-                # What the log says about its end is not about this part.
-                part = replace(part, ends_in_mid_line=False, stated_length=None, has_ended=False)
+                # The log's end, and the rows that were left out, are reported with its last part.
+                part = replace(
+                    part, ends_in_mid_line=False, stated_length=None, has_ended=False, left_out={}
+                )
             parts.append(part)
     return parts
 
