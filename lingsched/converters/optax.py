@@ -1,6 +1,5 @@
 """optax's schedules."""
 
-import warnings
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import Annotated, Any, Literal
@@ -149,11 +148,10 @@ def cosine_onecycle_schedule(
 @OPTAX.register
 def warmup_constant_schedule(init_value: float, peak_value: float, warmup_steps: Count) -> Params:
     if warmup_steps == 0 and init_value != peak_value:
-        warnings.warn(
-            f"With warmup_steps=0, optax's warmup_constant_schedule stays at {init_value:g} for "
-            f"ever. It is converted as having no warm-up, which gives {peak_value:g}. To repeat "
-            "optax's run, use constant_schedule.",
-            stacklevel=2,
+        raise ConfigError(
+            f"is 0, so optax's warmup_constant_schedule stays at {init_value:g} for ever, and "
+            f"never reaches {peak_value:g}. Use constant_schedule, with the value that you want",
+            "warmup_steps",
         )
     return Warmup(init_value, peak_value, warmup_steps).params()
 

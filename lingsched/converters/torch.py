@@ -5,7 +5,6 @@ at which PyTorch departs from its own formula, and the code that reads a schedul
 """
 
 import math
-import warnings
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +103,7 @@ def convert(name: str, lr: float | None, /, **kwargs: Any) -> Params:
     params = TORCH.convert(name, lr, **kwargs)
     call = _bind_call(name, lr, kwargs)
     _refuse_fractional_length(call)
-    _warn_if_stuck(call)
+    _refuse_if_stuck(call)
     return params
 
 
@@ -310,7 +309,7 @@ def _convert_sequence(calls: list[_Call], milestones: list[int], initial_lr: flo
             children.append(TORCH.convert(part.name, part.lr, **part.kwargs))
             _refuse_fractional_length(part, end - start)
     # PyTorch starts any later part from its closed form, which does not get stuck.
-    _warn_if_stuck(calls[first])
+    _refuse_if_stuck(calls[first])
     return parts.piecewise(milestones, children)
 
 
@@ -328,7 +327,7 @@ def ChainedScheduler(lr: float, schedulers: list[Any]) -> Params:
                 )
             call = _bind_call(spec["name"], lr, spec.get("kwargs", {}))
             _refuse_fractional_length(call)
-            _warn_if_stuck(call)
+            _refuse_if_stuck(call)
     return schedule.Product.Params().Set(schedules=factors)
 
 
@@ -355,31 +354,21 @@ def _refuse_fractional_length(call: _Call, steps: float = math.inf) -> None:
         )
 
 
-def _is_stuck(call: _Call) -> bool:
-    """Whether `total_iters=0` makes PyTorch apply the start factor and never undo it."""
+def _refuse_if_stuck(call: _Call) -> None:
+    """Raises if `total_iters=0` makes PyTorch apply the start factor and never undo it."""
     if call.name not in ("ConstantLR", "LinearLR") or call.kwargs["total_iters"] != 0:
-        return False
-    first, last = _endpoint_factors(call)
-    return first != last
-
-
-def _warn_if_stuck(call: _Call) -> None:
-    """Warns if PyTorch keeps the start factor for ever, which the conversion does not."""
-    if _is_stuck(call):
-        first, last = _endpoint_factors(call)
-        warnings.warn(
-            f"With total_iters=0, PyTorch's {call.name} never leaves its first factor: it holds a "
-            f"rate of {call.lr:g} at {call.lr * first:g}. It is converted as having no warm-up, "
-            f"which gives {call.lr * last:g}. To repeat PyTorch's run, scale the rate yourself.",
-            stacklevel=2,
-        )
-
-
-def _endpoint_factors(call: _Call) -> tuple[float, float]:
-    """Returns the start and end factors of a `ConstantLR` or a `LinearLR`."""
+        return
     if call.name == "ConstantLR":
-        return call.kwargs["factor"], 1.0
-    return call.kwargs["start_factor"], call.kwargs["end_factor"]
+        first, last = call.kwargs["factor"], 1.0
+    else:
+        first, last = call.kwargs["start_factor"], call.kwargs["end_factor"]
+    if first != last:
+        raise ConfigError(
+            f"is 0, so PyTorch's {call.name} never leaves its first factor: it holds a rate of "
+            f"{call.lr:g} at {call.lr * first:g}. For no warm-up, leave this scheduler out. To "
+            "repeat PyTorch's run, also scale the rate",
+            "total_iters",
+        )
 
 
 # Reading the arguments back out of a scheduler object.
@@ -398,22 +387,8 @@ def _convert_instance(scheduler: Any, group: int | None) -> Params:
         raise ConfigError(problem, "group")
     start = float(first.Instantiate()(0))
     for index in indices:
-        # A stuck scheduler is known to start at a different rate, and has warned already.
-        if not any(map(_is_stuck, _calls_at_step_0(scheduler, index))):
-            _warn_on_initial_lr_mismatch(start, scheduler, index)
+        _check_initial_lr(start, scheduler, index)
     return first
-
-
-def _calls_at_step_0(scheduler: Any, group: int) -> list[_Call]:
-    """Returns the calls of the schedulers that affect step 0."""
-    name = _class_name(scheduler)
-    if name == "SequentialLR":
-        active = [scheduler._schedulers[bisect_right(scheduler._milestones, 0)]]
-    elif name == "ChainedScheduler":
-        active = scheduler._schedulers
-    else:
-        active = [scheduler]
-    return [_recover_call(part, group) for part in active]
 
 
 def _convert_group(scheduler: Any, group: int) -> Params:
@@ -443,18 +418,17 @@ def _class_name(scheduler: Any) -> str:
     return str(cls.__name__)
 
 
-def _warn_on_initial_lr_mismatch(rate: float, scheduler: Any, group: int) -> None:
-    """Warns if a scheduler has not stepped yet, and its group's rate differs from `rate`."""
+def _check_initial_lr(rate: float, scheduler: Any, group: int) -> None:
+    """Raises if a scheduler has not stepped yet, and its group's rate differs from `rate`."""
     # A `ChainedScheduler` has no step counter of its own.
     counter = scheduler if hasattr(scheduler, "last_epoch") else scheduler._schedulers[0]
     actual = float(scheduler.optimizer.param_groups[group]["lr"])
     # The rate may be a float32 tensor.
     if counter.last_epoch == 0 and not math.isclose(actual, rate, rel_tol=1e-6):
-        warnings.warn(
-            f"This {_class_name(scheduler)} is converted to start at {rate:g}, but its optimizer "
+        raise ConfigError(
+            f"This {_class_name(scheduler)} would start at {rate:g}, but its optimizer "
             f"is at {actual:g}: another scheduler or an assignment has changed the rate. Convert "
-            "the SequentialLR or ChainedScheduler that holds them all, or use a fresh optimizer.",
-            stacklevel=4,
+            "the SequentialLR or ChainedScheduler that holds them all, or use a fresh optimizer"
         )
 
 

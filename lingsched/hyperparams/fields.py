@@ -11,7 +11,6 @@ import operator
 import sys
 import types
 import typing
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
@@ -192,7 +191,7 @@ def collect_fields(cls: type) -> dict[str, Field]:
         elif name in inherited:
             declared[name] = dataclasses.replace(inherited[name], default=value)
         else:
-            _warn_if_misspelled(cls, name, value, inherited)
+            _reject_misspelled(cls, name, value, inherited)
     for name in declared.keys() & attributes.keys():
         delattr(cls, name)
     return declared
@@ -214,17 +213,16 @@ def docstring_with_fields(cls: type) -> str:
     return "\n".join(lines)
 
 
-def _warn_if_misspelled(cls: type, name: str, value: Any, inherited: dict[str, Field]) -> None:
-    """Warns of a misspelled default, which would silently leave the inherited one in effect."""
+def _reject_misspelled(cls: type, name: str, value: Any, inherited: dict[str, Field]) -> None:
+    """Raises on a misspelled default, which would silently leave the inherited one in effect."""
     is_method_or_property = callable(value) or hasattr(value, "__get__")
     if is_method_or_property or not name.islower():
         return
     likely = closest(name, inherited, similarity=0.8)
     if likely is not None:
-        warnings.warn(
-            f"{cls.__qualname__}.{name} is not a field, so it sets no default: "
-            f"did you mean {likely}? For a new field, give it a type annotation.",
-            stacklevel=4,  # The class statement.
+        raise ConfigError(
+            f"{cls.__qualname__}.{name} is not a field, so it sets no default: did you mean "
+            f"{likely}? Annotate a new field with its type, and a constant with ClassVar"
         )
 
 

@@ -288,12 +288,12 @@ def test_pytorch_in_a_chain(torch):
         assert_same(c.from_torch(scheduler), expected, specs)
 
 
-def test_warns_if_another_scheduler_has_changed_the_rate(torch):
+def test_a_scheduler_whose_rate_another_has_changed_is_refused(torch):
     classes = torch.optim.lr_scheduler
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
     warmup = classes.LinearLR(optimizer, 0.1, 1, 4)
     decay = classes.StepLR(optimizer, 10)
-    with pytest.warns(UserWarning, match=r"start at 0.1, but its optimizer is at 0.01"):
+    with pytest.raises(ConfigError, match=r"start at 0.1, but its optimizer is at 0.01"):
         c.from_torch(decay)
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -93,19 +93,18 @@ def test_an_unusual_length_that_pytorch_handles_converts_without_warning(convert
 
 
 @pytest.mark.parametrize("part", [EMPTY_CONSTANT, EMPTY_LINE])
-def test_an_empty_warm_up_warns_of_pytorchs_rate(convert, part):
+def test_an_empty_warm_up_that_pytorch_never_leaves_is_refused(convert, part):
     for whole in (part, chain(part), sequence(part, 200, DECAY), sequence(DECAY, 0, part)):
         assert pytorch_rates(whole) == pytest.approx([0.2] * len(STEPS))
-        with pytest.warns(UserWarning, match=r"holds a rate of 2 at 0\.2\.") as caught:
-            assert_same(convert(whole), [2] * len(STEPS), whole)
-        assert len(caught) == 1
+        with pytest.raises(ConfigError, match=r"holds a rate of 2 at 0\.2\."):
+            convert(whole)
 
 
-def test_an_empty_warm_up_warns_of_optaxs_rate(jax):
+def test_an_empty_warm_up_that_optax_never_leaves_is_refused(jax):
     kwargs = {"init_value": 0.25, "peak_value": 2, "warmup_steps": 0}
     assert pytest.importorskip("optax").warmup_constant_schedule(**kwargs)(9) == 0.25
-    with pytest.warns(UserWarning, match=r"stays at 0\.25 for ever"):
-        assert c.from_optax("warmup_constant_schedule", **kwargs).Instantiate()(9) == 2
+    with pytest.raises(ConfigError, match=r"stays at 0\.25 for ever"):
+        c.from_optax("warmup_constant_schedule", **kwargs)
 
 
 @pytest.mark.parametrize("inner", [sequence(DECAY, 4, DECAY), chain(DECAY)])

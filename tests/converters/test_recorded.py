@@ -84,7 +84,6 @@ def test_a_python_function_runs_in_every_framework(mode):
     assert evaluate(s, [4, 5], mode).tolist() == [2, 0.5]
 
 
-@pytest.mark.filterwarnings("ignore:With warmup_steps=0")
 def test_no_warm_up_and_no_decay():
     empty = {"init_value": 0, "end_value": 2, "transition_steps": 0}
     parts = [
@@ -92,7 +91,6 @@ def test_no_warm_up_and_no_decay():
         {"name": "constant_schedule", "kwargs": {"value": 2}},
     ]
     for p in (
-        c.from_optax("warmup_constant_schedule", init_value=0, peak_value=2, warmup_steps=0),
         c.from_optax("join_schedules", schedules=parts, boundaries=[0]),
         c.from_mead(lr_scheduler_type=["warmup_linear", "default"], warmup_steps=0, lr=2),
         c.from_transformers("constant_with_warmup", 2, num_warmup_steps=0),

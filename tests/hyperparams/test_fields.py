@@ -87,13 +87,11 @@ def test_a_field_needs_no_annotation():
     assert Clipping().Set(norm=2).norm == 2
 
 
-def test_a_misspelled_default_warns_at_its_class():
-    with pytest.warns(UserWarning, match="intial_value is not a field.*initial_value") as caught:
+def test_a_misspelled_default_is_refused():
+    with pytest.raises(ConfigError, match=r"intial_value is not a field.*initial_value"):
 
         class Misspelled(schedule.Cosine.Params):
             intial_value = 3e-4
-
-    assert caught[0].filename == __file__
 
 
 def test_constants_and_methods_are_not_taken_for_defaults():

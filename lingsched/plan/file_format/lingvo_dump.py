@@ -63,12 +63,12 @@ class _Dump:
             return plan
         schedules = {path: self._parse_schedule(path, name=path) for path in paths}
         plan.schedules = self._learning_rates(schedules) | schedules
-        self._warn_if_truncated(schedules)
         plan.run.length = self._run_length()
         return plan
 
     def finalize(self, plan: Plan.Params) -> None:
         """Completes the plan. This runs after the overrides, which may supply missing fields."""
+        self._check_not_truncated(plan)
         self._fill_in_splits(plan)
         if self._used_by_learners:
             self._drop_incomplete_schedules(plan)
@@ -110,21 +110,25 @@ class _Dump:
                 warnings.warn(f"{self._file}: {name} is skipped: {error}", stacklevel=2)
                 del plan.schedules[name]
 
-    def _warn_if_truncated(self, schedules: dict[str, BaseSchedule.Params]) -> None:
-        """Older Lingvo lacks some fields, so a missing one is suspect only where the file ends."""
-        for path, params in schedules.items():
-            if not self._last_key.startswith(path + "."):
-                continue
-            given = {re.split(r"[.\[]", line.key)[0] for line in self._lines_under(path)}
-            # Lingvo writes no line for an empty list.
-            expected = [name for name, value in params.IterParams() if value != []]
-            missing = [name for name in expected if name not in given]
-            if missing:
-                warnings.warn(
-                    f"{self._file} ends inside {path}, and may be truncated: "
-                    f"{', '.join(missing)} take defaults",
-                    stacklevel=2,
-                )
+    def _check_not_truncated(self, plan: Plan.Params) -> None:
+        """Raises if the file ends inside a schedule, whose other fields would take defaults.
+
+        Older Lingvo lacks some fields, so only those that sort after the last line are suspect.
+        """
+        for name, root in plan.schedules.items():
+            for path, params in tree.nodes(root, name):
+                if not self._last_key.startswith(path + "."):
+                    continue
+                # Lingvo writes no line for an empty list.
+                unset = [n for n, v in params.IterParams() if v != [] and n not in params._assigned]
+                missing = sorted(n for n in unset if join(path, n) > self._last_key)
+                if missing:
+                    raise ConfigError(
+                        f"ends inside {path}, without {', '.join(missing)}, so it may be "
+                        "truncated. Use the whole file, or set each of them, as in "
+                        f"--set schedules.{path}.{missing[0]}=...",
+                        source=self._file,
+                    )
 
     def _fill_in_splits(self, plan: Plan.Params) -> None:
         """Fills in any unset `num_splits` or `num_replicas` from the dump's own cluster."""

@@ -108,10 +108,28 @@ def test_a_template_is_skipped_and_an_endless_run_has_no_length(write):
     assert plan.total_steps is None
 
 
-def test_a_truncated_dump_warns(write):
-    truncated = DUMP[: DUMP.index("task.train.lr_schedule.warmup")]
-    with pytest.warns(UserWarning, match="may be truncated.*warmup"):
-        lingsched.load(write(truncated))
+def test_a_truncated_dump_is_refused_until_the_lost_fields_are_set(write):
+    path = write(DUMP[: DUMP.index("task.train.lr_schedule.warmup")])
+    with pytest.raises(ConfigError, match="without warmup, warmup_init, so it may be truncated"):
+        lingsched.load(path)
+    prefix = "schedules.task.train.lr_schedule"
+    repaired = lingsched.load(path, [f"{prefix}.warmup=10", f"{prefix}.warmup_init=0.1"])
+    assert repaired.schedules["learning_rate"].schedule.warmup == 10
+
+
+def test_a_dump_that_is_truncated_inside_a_part_is_refused(write):
+    dump = """\
+lr_schedule.cls : type/lingvo.core.schedule/CombinedMinimumSchedule
+lr_schedule.schedules[0].cls : type/lingvo.core.schedule/CosineSchedule
+lr_schedule.schedules[0].name : 'LRSched'
+"""
+    with pytest.raises(ConfigError, match=r"inside lr_schedule.schedules\[0\], .*total_steps"):
+        lingsched.load(write(dump))
+
+
+def test_a_dump_may_end_in_a_schedule_that_lacks_earlier_fields(write):
+    whole = DUMP.replace("train.max_steps : 5000", "task.train.lr_schedule.warmup_init : 0.1")
+    assert lingsched.load(write(whole)).schedules["learning_rate"].schedule.warmup_init == 0.1
 
 
 def test_a_malformed_learning_rate_line_is_refused(write):
