@@ -1,7 +1,6 @@
 """The part of Lingvo's `py_utils` that schedules use."""
 
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,12 +21,11 @@ class _StepContext:
 
     Attributes:
         step: The step that it was given.
-        may_freeze: Whether to warn if a `tf.function` captures the step as a constant. True if the
-            context was entered outside any trace, until the warning has been given.
+        is_outside_trace: Whether it was entered outside any `tf.function`.
     """
 
     step: Any
-    may_freeze: bool
+    is_outside_trace: bool
 
 
 _innermost: ContextVar[_StepContext | None] = ContextVar("global_step", default=None)
@@ -38,8 +36,8 @@ _active_contexts: set[_StepContext] = set()
 def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
     """Sets the step that a schedule's `Value()` reads, in this thread or asyncio task.
 
-    Contexts nest, and the innermost applies. Around a `tf.function`, give it a `tf.Variable`: any
-    other step would be frozen into the trace, which triggers a warning.
+    Contexts nest, and the innermost applies. A `tf.function` that was traced inside one reads the
+    step of the context around each call.
 
     >>> with GlobalStepContext(1000):
     ...     GetGlobalStep()
@@ -51,7 +49,8 @@ def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
     """
     # A program that has not imported TensorFlow cannot be tracing, so the import is avoided.
     tf = sys.modules.get("tensorflow")
-    context = _StepContext(global_step_tensor, may_freeze=tf is None or not tf.inside_function())
+    is_outside_trace = tf is None or not tf.inside_function()
+    context = _StepContext(global_step_tensor, is_outside_trace)
     token = _innermost.set(context)
     _active_contexts.add(context)
     try:
@@ -78,7 +77,8 @@ def GetGlobalStep() -> Any:
     """Returns the step that a schedule's `Value()` reads when it is given none.
 
     Returns:
-        The step of the innermost `GlobalStepContext`, as it was given. Outside any context,
+        The step of the innermost `GlobalStepContext`, as it was given. If that is a constant from
+        outside a `tf.function`, a tensor that has the step at each call. Outside any context,
         TensorFlow's global step, or None if there is none.
 
     Raises:
@@ -91,15 +91,43 @@ def GetGlobalStep() -> Any:
     if context is None:
         _check_no_outer_context(tf)
         return tf.compat.v1.train.get_global_step()
-    if context.may_freeze and tf.inside_function() and _is_constant(tf, context.step):
-        context.may_freeze = False
-        warnings.warn(
-            f"The step {context.step} of a GlobalStepContext entered outside this tf.function is "
-            "frozen into its trace, so the schedule will not advance. Give the context a "
-            "tf.Variable, or pass the step as a tensor argument and call Value(step).",
-            stacklevel=2,
-        )
+    if context.is_outside_trace and tf.inside_function() and _is_constant(tf, context.step):
+        return _step_at_each_call(tf, context.step)
     return context.step
+
+
+def _step_at_each_call(tf: ModuleType, traced_step: Any) -> Any:
+    """Returns a tensor for the context's step at each call. A constant would stay in the trace."""
+    import numpy as np
+
+    from lingsched.backends.tensorflow import function_being_traced
+
+    graph = function_being_traced()
+    if graph is None:
+        return traced_step
+    fix = "Give the context a tf.Variable, or pass the step as an argument and call Value(step)."
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        raise ConfigError(f"In TensorFlow 1, a tf.function would freeze the step. {fix}")
+
+    def to_tensor(step: Any) -> Any:
+        if isinstance(step, int | float | list | tuple | range):
+            step = np.asarray(step)  # TensorFlow would give a Python number only 32 bits.
+        return tf.convert_to_tensor(backends.step_for("tf", step))
+
+    with tf.init_scope():
+        spec = tf.TensorSpec.from_tensor(to_tensor(traced_step))
+
+    def current_step() -> Any:
+        step = GetGlobalStep()
+        tensor = None if step is None else to_tensor(step)
+        if tensor is None or (tensor.dtype.is_floating and not spec.dtype.is_floating):
+            raise ConfigError(
+                f"This tf.function was traced in a GlobalStepContext of the step {traced_step}, "
+                f"and cannot be called with the step {step}. {fix}"
+            )
+        return tf.cast(tensor, spec.dtype)
+
+    return graph.capture_call_time_value(current_step, spec, key=(__name__, spec))
 
 
 def _is_constant(tf: ModuleType, step: Any) -> bool:

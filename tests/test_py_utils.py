@@ -1,7 +1,6 @@
 """The step context, and the table that takes a step of any framework."""
 
 import asyncio
-import warnings
 
 import pytest
 
@@ -34,21 +33,45 @@ def test_a_missing_step_says_how_to_give_one(tf):
         s.Value()
 
 
-@pytest.mark.parametrize("kind", ["int", "tensor"])
-def test_a_step_frozen_into_a_trace_warns_once(kind, tf):
+@pytest.mark.parametrize("kind", ["int", "float", "tensor"])
+@pytest.mark.parametrize("place", ["body", "xla", "branch", "inner function"])
+def test_a_traced_function_reads_the_step_of_each_calls_context(kind, place, tf):
     s = params(RAMP).Instantiate()
-    step = 5 if kind == "int" else tf.constant(5)
-    with py_utils.GlobalStepContext(step), pytest.warns(UserWarning, match="tf.Variable") as caught:
-        tf.function(lambda: s.Value() + s.Value())()
-    assert len([w for w in caught if "frozen" in str(w.message)]) == 1
+    functions = {
+        "branch": lambda: tf.cond(tf.random.uniform([]) < 2, s.Value, lambda: 0.0),
+        "inner function": lambda: tf.function(s.Value)(),
+    }
+    read = tf.function(functions.get(place, s.Value), jit_compile=place == "xla")
+    make = {"int": int, "float": float, "tensor": tf.constant}[kind]
+    for step in (0, 25, 50):
+        with py_utils.GlobalStepContext(make(step)):
+            assert float(read()) == step / 100
 
 
-def test_a_variable_from_outside_stays_live_and_is_not_warned_about(tf):
+def test_a_traced_function_refuses_a_call_with_no_usable_step(tf):
+    read = tf.function(params(RAMP).Instantiate().Value)
+    with py_utils.GlobalStepContext(5):
+        read()
+    for step in (None, 2.5):
+        with py_utils.GlobalStepContext(step), pytest.raises(ConfigError, match="was traced in"):
+            read()
+
+
+def test_a_constant_step_in_a_session_is_refused_only_inside_a_function(tf):
+    s = params(RAMP).Instantiate()
+    with tf.Graph().as_default(), py_utils.GlobalStepContext(25):
+        value = tf.cond(tf.random.uniform([]) < 2, s.Value, lambda: 0.0)
+        with tf.compat.v1.Session() as session:
+            assert session.run(value) == 0.25
+        with pytest.raises(ConfigError, match="would freeze the step"):
+            tf.function(s.Value)()
+
+
+def test_a_variable_from_outside_stays_live(tf):
     s = params(RAMP).Instantiate()
     step = tf.Variable(25, dtype=tf.int64)
     read = tf.function(lambda: s.Value())
-    with py_utils.GlobalStepContext(step), warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*frozen")
+    with py_utils.GlobalStepContext(step):
         assert float(read()) == 0.25
         step.assign(50)
         assert float(read()) == 0.5

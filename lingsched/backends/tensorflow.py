@@ -119,6 +119,15 @@ class TensorFlowBackend(LibraryBackend):
         return self.to_float(converted(step))
 
 
+def function_being_traced() -> Any:
+    """Returns the graph of the innermost `tf.function` that is being traced, or None."""
+    graph = tf.compat.v1.get_default_graph()
+    # The bodies of `tf.cond` and `tf.while_loop` are functions too, but Python never calls them.
+    while getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return graph if graph.building_function and not tf.executing_eagerly() else None
+
+
 def _logical_not(x: Array) -> Array:
     """Avoids `tf.logical_not`: a graph rewrites `not a > b` as `a <= b`, which differs for NaN."""
     return tf.equal(x, False)
