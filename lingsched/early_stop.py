@@ -63,7 +63,7 @@ class EarlyStop:
         self.metric_history: MetricHistory | None = None
         if p.window:
             self.metric_history = MetricHistory(p.metric_history)
-            rule = Rule(minimize=p.metric_history.minimize, tolerance=p.tolerance)
+            rule = Rule(minimize=p.metric_history.minimize, tolerance=p.tolerance, window=p.window)
             self._tracker = Tracker(rule, self.metric_history, p.name, precision="float64")
 
     def Stop(self, session: Any = None) -> bool:

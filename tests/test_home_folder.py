@@ -1,10 +1,11 @@
 """`~` is the home folder in every path, also where no shell has expanded it."""
 
 import json
+import os
 
 import pytest
 
-from lingsched import analysis, load, save, schedule, to_dict
+from lingsched import ConfigError, analysis, load, save, schedule, to_dict
 from tests.dev_metric.support import FLAT, dev, evaluator
 
 CONSTANT = schedule.Constant.Params().Set(value=0.5)
@@ -37,8 +38,11 @@ def test_a_history_is_read_and_written_there_and_the_config_stays_portable(home)
 
 def test_records_in_a_folder_named_tilde_are_not_passed_over_in_silence(home):
     evaluator("./~/runs")(*FLAT[0])
-    with pytest.warns(UserWarning, match=r"\./~/runs/eval_dev is not read"):
+    with pytest.raises(ConfigError, match=r"\./~/runs/eval_dev is not read"):
         dev("~/runs").Instantiate()(0)
+    os.rename("./~/runs", home / "runs")
+    evaluator("~/runs")(*FLAT[1])
+    assert dev("~/runs", window=10).Instantiate()(0) == 0.5
 
 
 def test_logs_and_checkpoints(home, cli):

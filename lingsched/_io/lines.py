@@ -13,6 +13,9 @@ from lingsched._io import storage
 from lingsched._io.tail import Tail
 from lingsched.errors import brief
 
+UNFINISHED_MARK = " # unfinished"
+"""What `append` ends an unfinished line with. A reader must skip such a line."""
+
 # As many bytes as `json.detect_encoding` looks at.
 _ENCODING_BYTES = 4
 
@@ -48,8 +51,8 @@ def append(path: str, line: str) -> None:
     A local append is atomic, and synced to disk when this returns. A remote file is rewritten, so
     it must have a single writer, as must a file on a file system without locks.
 
-    An unfinished last line is removed, with a warning: a crash cut it off, and ending it would
-    make it count.
+    An unfinished last line is kept, and ended with `UNFINISHED_MARK`: a crash may have cut it off,
+    and a bare newline would make it count.
     """
     store = storage.store_for(path)
     with _append_lock:
@@ -65,7 +68,7 @@ def _append_remotely(store: storage.RemoteStore, path: str, line: str) -> None:
     except FileNotFoundError:
         old = b""
     encoding = _chunk_encoding(old)
-    store.write(path, _drop_partial_line(old, encoding, path) + f"{line}\n".encode(encoding))
+    store.write(path, old + _end_partial_line(old, encoding, path) + f"{line}\n".encode(encoding))
 
 
 def _append_locally(path: str, line: str) -> None:
@@ -75,12 +78,12 @@ def _append_locally(path: str, line: str) -> None:
         file.seek(0)
         encoding = _chunk_encoding(file.read(_ENCODING_BYTES))
         newline = "\n".encode(encoding)
-        # Only the last character is read, unless there is something to remove.
+        # Only the last character is read, unless the last line is unfinished.
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - len(newline)))
         if size > 0 and file.read() != newline:
             file.seek(0)
-            file.truncate(len(_drop_partial_line(file.read(), encoding, path)))
+            file.write(_end_partial_line(file.read(), encoding, path))
         file.write(f"{line}\n".encode(encoding))
         file.flush()
         os.fsync(file.fileno())
@@ -99,12 +102,16 @@ def _lock_if_possible(file: BinaryIO) -> None:
             raise
 
 
-def _drop_partial_line(data: bytes, encoding: str, path: str) -> bytes:
-    finished = _complete_lines(data, encoding)
-    if len(finished) < len(data):
-        unfinished = brief(data[len(finished) :].decode(encoding, "replace"))
-        warnings.warn(f"{path}: the unfinished last line {unfinished} is removed", stacklevel=2)
-    return finished
+def _end_partial_line(data: bytes, encoding: str, path: str) -> bytes:
+    """Returns the bytes that end the last line of `data`, if it is unfinished."""
+    unfinished = data[len(_complete_lines(data, encoding)) :]
+    if not unfinished:
+        return b""
+    text = brief(unfinished.decode(encoding, "replace"))
+    warnings.warn(f"{path}: the unfinished last line {text} does not count", stacklevel=2)
+    # In UTF-16 and UTF-32, the cut may be inside a character. Zeros could make it a newline.
+    padding = b"\xff" * (-len(data) % len("\n".encode(encoding)))
+    return padding + f"{UNFINISHED_MARK}\n".encode(encoding)
 
 
 def _complete_lines(data: bytes, encoding: str) -> bytes:

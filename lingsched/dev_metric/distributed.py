@@ -58,6 +58,14 @@ def _gather_in_jax(local: list[float]) -> _ByRank:
     return by_rank
 
 
+def broadcast(numbers: Sequence[float], strategy: Any = None) -> list[float]:
+    """Returns the `numbers` of rank 0. The others may have more or fewer. See `gather`."""
+    count = int(gather([len(numbers)], strategy)[0][0])
+    # TensorFlow and JAX gather only rows of one length.
+    row = [*map(float, numbers), *[0.0] * count][:count]
+    return gather(row, strategy)[0]
+
+
 def mean(number: float, strategy: Any = None) -> float:
     """Returns the mean over all processes, bit-identical in each. See `gather`."""
     numbers = [row[0] for row in gather([number], strategy)]

@@ -3,7 +3,6 @@
 import os
 import posixpath
 import sys
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
@@ -54,6 +53,7 @@ class MetricHistory:
         params: The copy, which may still be changed.
         listener: Set by the `Tracker` that watches this history. It is a weak reference to the
             method that receives the records if there is no `logdir`.
+        window: Also set by that `Tracker`. For this many steps, a missing tag is not an error.
     """
 
     class Params(TypedParams):
@@ -75,6 +75,7 @@ class MetricHistory:
     def __init__(self, params: Params) -> None:
         self.params: MetricHistory.Params = checking.checked_copy(params)
         self.listener: Callable[[], Callable[[int, float], None] | None] = lambda: None
+        self.window: float = 0
         self._reader: records.TextReader | records.EventReader | None = None
         self._reader_source: tuple[object, ...] = ()
         self._instances.add(self)
@@ -141,6 +142,7 @@ class MetricHistory:
 
         Raises:
             OSError: The file cannot be read, or is text beyond `limits.LOG_BYTES`.
+            ConfigError: Evaluations keep arriving, but in another format or under another tag.
         """
         p = self.params
         if not p.logdir:
@@ -148,9 +150,10 @@ class MetricHistory:
         # The Params may have been changed since the last read.
         source = (p.logdir, p.jobname, p.metric, p.tfevent_file)
         if self._reader is None or source != self._reader_source:
-            self._warn_if_tilde_folder_exists()
+            self._check_tilde_folder()
             if p.tfevent_file:
-                self._reader = records.EventReader(posixpath.dirname(self.hist_file), p.metric)
+                folder = posixpath.dirname(self.hist_file)
+                self._reader = records.EventReader(folder, p.metric, self.window)
             else:
                 self._reader = records.TextReader(self.hist_file)
             self._reader_source = source
@@ -159,15 +162,14 @@ class MetricHistory:
         except FileNotFoundError:
             return None
 
-    def _warn_if_tilde_folder_exists(self) -> None:
+    def _check_tilde_folder(self) -> None:
         """Release 0.1.0 did not expand `~`, so a resumed run may have records under `./~`."""
         literal = posixpath.join(self.params.logdir, self.params.jobname)
         expanded = os.path.expanduser(literal)
-        if expanded != literal and os.path.isdir(literal):
-            message = (
+        if os.path.isdir(literal) and not os.path.isdir(expanded):
+            raise ConfigError(
                 f"./{literal} is not read, since ~ is the home folder. Move its files to {expanded}"
             )
-            warnings.warn(message, stacklevel=3)
 
     @classmethod
     def ConditionalAppend(cls, jobname: str, metric: str, global_step: Any, value: Any) -> bool:

@@ -4,18 +4,23 @@ import re
 import warnings
 from array import array
 from bisect import bisect_left
+from collections import defaultdict, deque
 
 from lingsched import limits
 from lingsched._io import event_files, lines, storage
 from lingsched._io.tail import Tail
-from lingsched.errors import brief
+from lingsched.errors import ConfigError, brief, closest
 
 MetricRecord = tuple[int, float]
 """A step, and the metric at that step."""
 
+_StepsByTag = dict[str, deque[int]]
+
 # Checkpoints store steps as float64, which represents every integer up to this one.
 _MAX_STEP = 2**53
 _MAX_WARNINGS_PER_FILE = 20
+# After this many evaluations in a row that gave no record, it is clear that none will.
+_MAX_MISSED_EVALUATIONS = 10
 # No record is this long, so such a line is skipped without being parsed.
 _MAX_LINE_LENGTH = 1000
 
@@ -23,6 +28,8 @@ _MAX_LINE_LENGTH = 1000
 _CELL = r'"?([^\s,;"]+)"?'
 _RECORD = re.compile(rf"{_CELL}(?:\s*[,;]\s*|\s+){_CELL}[,;\s]*")
 _HEADER = re.compile(r'"?[A-Za-z_]')
+_RECORD_FORMAT = "A record is a whole step and a metric with a decimal point, such as: 1000 2.5"
+_EVALUATION_TAG = re.compile(r"(?<![a-z])(e?val|valid|validation|evaluation|dev|test)(?![a-z])")
 
 
 class Records:
@@ -94,6 +101,7 @@ class TextReader:
         self._tail = Tail(path, limits.LOG_BYTES)
         self._records = Records()
         self._line_number = 0
+        self._missed = 0  # The lines since the last record that have a number, but are no record.
         # Kept when the file is read again, so that each bad line warns once.
         self._warned_lines: set[tuple[int, str]] = set()
 
@@ -103,9 +111,16 @@ class TextReader:
         if restarted:
             self._records.truncate()
             self._line_number = 0
+            self._missed = 0
         if data:
             for line in lines.consume(self._tail, data):
                 self._add_line(line.strip())
+        if self._missed >= _MAX_MISSED_EVALUATIONS:
+            raise ConfigError(
+                f"ends in {self._missed} lines that are not records. {_RECORD_FORMAT}. Correct "
+                "them, or begin each with #",
+                source=self._tail.path,
+            )
         return self._records
 
     def _add_line(self, line: str) -> None:
@@ -113,11 +128,15 @@ class TextReader:
         record = parse_line(line)
         if record is not None:
             self._records.add(*record)
+            self._missed = 0
             return
         is_blank = not line.strip(",;")  # A spreadsheet writes an empty row as its separators.
-        is_comment = line.startswith("#")
+        if is_blank or line.startswith("#") or line.endswith(lines.UNFINISHED_MARK):
+            return
+        if any(character.isdigit() for character in line):
+            self._missed += 1
         is_header = not self._records.steps and _HEADER.match(line)
-        if not (is_blank or is_comment or is_header):
+        if not is_header:
             self._warn_invalid_line(line)
 
     def _warn_invalid_line(self, line: str) -> None:
@@ -126,8 +145,7 @@ class TextReader:
             return
         self._warned_lines.add(key)
         warnings.warn(
-            f"{self._tail.path}:{self._line_number}: {brief(line)} is skipped. A record is a whole "
-            "step and a metric with a decimal point, such as: 1000 2.5",
+            f"{self._tail.path}:{self._line_number}: {brief(line)} is skipped. {_RECORD_FORMAT}",
             stacklevel=2,
         )
 
@@ -144,28 +162,36 @@ class _TagReader:
         self._tag = tag
         self.found: list[MetricRecord] = []
 
-    def poll(self, seen_tags: set[str]) -> tuple[bool, list[MetricRecord]]:
-        """Returns whether the file was reread, and the new records. Updates `seen_tags`."""
+    def poll(self, latest_steps: _StepsByTag) -> tuple[bool, list[MetricRecord]]:
+        """Returns whether the file was reread, and the new records. Updates `latest_steps`."""
         restarted, points = self._file.poll()
         if restarted:
             self.found.clear()
         old_count = len(self.found)
         for tag, step, value in points:
-            seen_tags.add(tag)
+            if step not in latest_steps[tag]:
+                latest_steps[tag].append(step)
             if tag == self._tag and is_step(step):
                 self.found.append((step, value))
         return restarted, self.found[old_count:]
 
 
 class EventReader:
-    """Tails one tag across all the event files in a folder, oldest first."""
+    """Tails one tag across all the event files in a folder, oldest first.
 
-    def __init__(self, folder: str, tag: str) -> None:
+    Args:
+        folder: A path or URL.
+        tag: The metric.
+        window: Up to this step the tag may be missing, since it may be written less often.
+    """
+
+    def __init__(self, folder: str, tag: str, window: float) -> None:
+        self._window = window
         self._folder = folder
         self._tag = tag
         self._records = Records()
         self._files: dict[str, _TagReader] = {}
-        self._seen_tags: set[str] = set()
+        self._latest_steps: _StepsByTag = defaultdict(lambda: deque(maxlen=_MAX_MISSED_EVALUATIONS))
         self._has_warned = False
         self._last_read_failed = False
 
@@ -181,7 +207,7 @@ class EventReader:
         self._files = {path: self._files.get(path) or _TagReader(path, self._tag) for path in paths}
         new: list[MetricRecord] = []
         for path, file in self._files.items():
-            restarted, new = file.poll(self._seen_tags)
+            restarted, new = file.poll(self._latest_steps)
             # Only new records in the last file can be appended.
             if restarted or (new and path != paths[-1]):
                 must_rebuild = True
@@ -191,9 +217,25 @@ class EventReader:
         for record in new:
             self._records.add(*record)
         self._last_read_failed = False
-        if self._seen_tags and not self._records.steps and not self._has_warned:
+        if self._latest_steps and not self._records.steps:
+            self._report_missing_tag()
+        return self._records
+
+    def _report_missing_tag(self) -> None:
+        """Raises if evaluations keep coming without the tag. Warns if it may still come."""
+        for tag, steps in self._latest_steps.items():
+            if len(steps) < _MAX_MISSED_EVALUATIONS or steps[-1] <= self._window:
+                continue
+            # A trainer may write to the same folder, long before the first evaluation.
+            if _EVALUATION_TAG.search(tag.lower()) or closest(self._tag, [tag], similarity=0.8):
+                likely = closest(self._tag, self._latest_steps) or tag
+                raise ConfigError(
+                    f"has evaluations up to step {steps[-1]:,}, but no tag {self._tag!r}. Set "
+                    f"metric_history.metric to one of its tags, such as {likely!r}",
+                    source=self._folder,
+                )
+        if not self._has_warned:
             self._has_warned = True
-            others = brief(sorted(self._seen_tags))
+            others = brief(sorted(self._latest_steps))
             message = f"{self._folder} has no metric {self._tag!r} yet, only {others}"
             warnings.warn(message, stacklevel=2)
-        return self._records

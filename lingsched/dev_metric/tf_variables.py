@@ -6,20 +6,26 @@ their values to the tracker's `exchange`, and assigns the result.
 """
 
 import contextlib
-import warnings
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from lingsched.backends.base import Array, Source
+from lingsched.backends.tensorflow import function_being_traced
 from lingsched.errors import ConfigError
 
 # The indices of Lingvo's two variables in the tracker's state vector.
 _FACTOR = 0
 _REF_STEP = 1
+
+
+class _Tracker(Source, Protocol):
+    """The part of `Tracker` that is used here. Importing it would be circular."""
+
+    def refresh_together(self) -> None: ...
 
 
 class _VariableSet(NamedTuple):
@@ -43,12 +49,11 @@ class Variables:
         strategy: The last `tf.distribute` strategy under which they were created or read, or None.
     """
 
-    def __init__(self, source: Source, precision: str) -> None:
-        self._source: Source = weakref.proxy(source)  # The source owns this object.
+    def __init__(self, source: _Tracker, precision: str) -> None:
+        self._source: _Tracker = weakref.proxy(source)  # The source owns this object.
         self._dtype = np.dtype(precision)
         # Eager code and `tf.function` share the set under None.
         self._sets: dict[tf.Graph | None, _VariableSet] = {}
-        self._has_warned = False
         self.strategy: tf.distribute.Strategy | None = None
         self.get_or_create()
 
@@ -77,27 +82,34 @@ class Variables:
         return _VariableSet(*variables)
 
     def factor(self) -> Array:
-        """Returns the factor as a tensor, after reading the history if that is possible here."""
+        """Returns the factor as a tensor. Each time that it is computed, the history is read."""
         variables = self.get_or_create()
         if not self._source.reads_files:
             return tf.convert_to_tensor(variables.cur_factor)
-        context = _context_without_callbacks()
-        if context is not None:
-            self._warn_once(context)
-            return tf.convert_to_tensor(variables.cur_factor)
+        in_replica = _is_in_replica()
         if tf.executing_eagerly():
-            return tf.constant(self._source.current(), self._dtype)
-        return self._factor_by_callback(variables)
-
-    def _warn_once(self, context: str) -> None:
-        if self._has_warned:
-            return
-        self._has_warned = True
-        warnings.warn(
-            f"{context}, {self._source.name} cannot read its history file, and Value() reads "
-            "its variables instead. Call Refresh() or Observe() between steps.",
-            stacklevel=3,
+            return self._read_eagerly(in_replica)
+        # XLA cannot call back to Python, and replicas must not each read at a different moment.
+        if not in_replica and tf.__internal__.get_enclosing_xla_context() is None:
+            return self._factor_by_callback(variables)
+        if _tf1_graph() is not None:
+            with tf.init_scope():  # Outside the compiled part.
+                return _once_for_all_replicas(lambda: self._factor_by_callback(variables))
+        # A hidden argument of the function, which Python computes before each call.
+        argument = function_being_traced().capture_call_time_value(
+            lambda: self._read_eagerly(in_replica),
+            tf.TensorSpec([], self._dtype),
+            key=(id(self), in_replica),
         )
+        return tf.identity(argument)  # Each replica gets a tensor on its own device.
+
+    def _read_eagerly(self, is_collective: bool) -> Array:
+        def read() -> float:
+            if is_collective:  # The replicas may be in several processes.
+                self._source.refresh_together()
+            return self._source.current()
+
+        return tf.constant(_once_for_all_replicas(read), self._dtype)
 
     def _factor_by_callback(self, variables: _VariableSet) -> Array:
         """Adds operations that, at each run, read the history in Python and assign the result."""
@@ -192,13 +204,15 @@ def _tf1_graph() -> tf.Graph | None:
         return tf.compat.v1.get_default_graph()
 
 
-def _context_without_callbacks() -> str | None:
-    """Describes the current context if it forbids Python callbacks. Otherwise returns None."""
-    if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
-        return "Under XLA"
-    if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
-        return "Inside strategy.run, where replicas must agree"
-    return None
+def _is_in_replica() -> bool:
+    return bool(tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context())
+
+
+def _once_for_all_replicas(function: Callable[[], Any]) -> Any:
+    """Calls `function`. Inside `strategy.run`, all replicas get the result of a single call."""
+    if _is_in_replica():
+        return tf.distribute.get_replica_context().merge_call(lambda _: function())
+    return function()
 
 
 class Theta(tf.Module):  # type: ignore[misc]

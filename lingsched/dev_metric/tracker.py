@@ -10,9 +10,12 @@ restart can replay that file from the same origin.
 import os
 import sys
 import threading
+import time
 import warnings
 import weakref
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from lingsched.backends import PYTHON
@@ -20,10 +23,17 @@ from lingsched.dev_metric import distributed
 from lingsched.dev_metric.metric_history import MetricHistory
 from lingsched.dev_metric.records import Records
 from lingsched.dev_metric.rule import Rule, State
-from lingsched.errors import import_extra
+from lingsched.errors import ConfigError, import_extra
 
 if TYPE_CHECKING:
     from lingsched.dev_metric.tf_variables import Variables
+
+Drops = list[tuple[int, float]]
+"""A `(step, factor)` pair for step 0, and for each change in the factor."""
+
+# Records that arrive a little late do no more harm than a slow evaluation job. After this long,
+# the cause is unlikely to go away, and the run would go on without its drops.
+_MAX_OUTAGE_SECONDS = 600
 
 _INITIAL_STATE = State()
 _trackers: "weakref.WeakSet[Tracker]" = weakref.WeakSet()
@@ -59,15 +69,15 @@ class Tracker:
         history: As given.
         name: As given.
         state: The `State` as of the last read. `refresh` brings it up to date.
-        observed_drops: The result of `drops` for the records passed to `observe`, or an empty list
-            if they caused none. It is kept in a copy of the schedule, but not in a checkpoint.
+        known_drops: The result of `drops` as of the last read. It is kept in a copy of the
+            schedule, but not in a checkpoint.
     """
 
     def __init__(self, rule: Rule, history: MetricHistory, name: str, precision: str) -> None:
         self.history = history
         self.name = name
         self.state = _INITIAL_STATE
-        self.observed_drops: list[tuple[int, float]] = []
+        self.known_drops: Drops = [(0, self.state.factor)]
         self._rule = rule
         self._precision = precision
         self._lock = threading.RLock()
@@ -81,7 +91,8 @@ class Tracker:
         self._records: Records | None = None
         self._applied_count = 0
         self._replay_key: tuple[int, bool] | None = None
-        self._is_unreadable = False
+        self._has_read = False
+        self._unreadable_since: float | None = None
         self._reads_collectively = False
 
         self._variables: Variables | None = None
@@ -89,6 +100,7 @@ class Tracker:
 
         # Weak, since `ConditionalAppend` keeps histories alive, and they must not keep trackers.
         history.listener = weakref.WeakMethod(self.observe)
+        history.window = rule.window
 
     @property
     def rule(self) -> Rule:
@@ -112,18 +124,26 @@ class Tracker:
         self.refresh()
         return float(self.state.factor)
 
+    def factor_at(self, step: int) -> float:
+        """Returns the factor that the records up to `step` give, after a `refresh`."""
+        self.refresh()
+        drops = self.known_drops
+        count = bisect_right(drops, step, lo=1, key=lambda drop: drop[0])
+        return drops[count - 1][1]
+
     def refresh(self, session: Any = None) -> None:
         """Reads the new records in the history, and updates any TensorFlow variables.
 
-        If the file cannot be read, it warns once and keeps the current state.
-
         Args:
             session: The TF1 session that holds the variables, if it is not the default one.
+
+        Raises:
+            ConfigError: See `read`.
         """
         self._apply(self._catch_up, session)
 
     def refresh_together(self, session: Any = None) -> None:
-        """Like `refresh`, but in distributed training every process gets the state of rank 0.
+        """Like `refresh`, but in distributed training every process gets rank 0's state and drops.
 
         Every process must call it. From then on they read the file only in this call, since reads
         at different moments could give them different factors.
@@ -135,9 +155,13 @@ class Tracker:
         self.refresh(session)
         local = self._to_vector()
         by_rank = distributed.gather(local, self.strategy)
+        if len(by_rank) == 1:
+            return
+        self._reads_collectively = True
+        drops = distributed.broadcast(list(chain(*self.known_drops)), self.strategy)
         if not _identical(by_rank[0], local):
             self.restore(by_rank[0])
-        self._reads_collectively = len(by_rank) > 1
+        self.known_drops = list(zip(map(int, drops[::2]), drops[1::2], strict=True))
 
     def observe(self, step: int, metric: float, session: Any = None) -> None:
         """Applies an in-memory record. It is ignored if its step does not advance.
@@ -150,48 +174,69 @@ class Tracker:
         Raises:
             ConfigError: The variables are in a TF1 graph, and there is no session.
         """
-
-        def apply_record() -> None:
-            before = self.state
-            self.state = self.rule.observe(PYTHON, before, step, metric)
-            if self.state.factor != before.factor:
-                drop = (step, self.state.factor)
-                self.observed_drops = [*self._drops_without_file(before), drop]
-
         # No file stores this record, so variables that missed it could never catch up.
-        self._apply(apply_record, session, require_variables=True)
+        self._apply(lambda: self._add_record(step, metric), session, require_variables=True)
 
-    def save(self) -> list[float]:
-        """Returns the ten numbers that a checkpoint must store, after a `refresh`."""
+    def save(self, step: int | None = None) -> list[float]:
+        """Returns the ten numbers that a checkpoint must store, after a `refresh`.
+
+        Args:
+            step: The checkpoint's step. Later records in the history file are left out.
+        """
         self.refresh()
-        return self._to_vector()
+        with self._lock:
+            if step is None or step >= self.state.last_step or self._records is None:
+                return self._to_vector()
+            state = self.replay(self._origin, self._records, step)
+            return [float(number) for number in (*state, *self._origin)]
 
     def restore(self, numbers: Sequence[float]) -> None:
         """Restores the `numbers` that `save` returned, unless the history file overrides them."""
         self._apply(lambda: self._load_vector(numbers), session=None)
 
-    def drops(self) -> list[tuple[int, float]]:
+    def drops(self) -> Drops:
         """Returns `(step, factor)` for step 0 and for each step at which the factor changed.
 
         With no history file, only the drops since the last restore are known.
         """
         self.refresh()
-        with self._lock:
-            if self._records is None:
-                return self._drops_without_file(self.state)
-            rule = self.rule
-            state = self._origin
-            found = [(0, state.factor)]
-            for step, metric in zip(self._records.steps, self._records.metrics, strict=True):
-                before = state
-                state = rule.observe(PYTHON, before, step, metric)
-                if state.factor != before.factor:
-                    found.append((step, state.factor))
-        return found
+        return list(self.known_drops)
 
-    def _drops_without_file(self, state: State) -> list[tuple[int, float]]:
-        """Returns the observed drops or, if there are none, `state`'s factor from step 0."""
-        return self.observed_drops or [(0, state.factor)]
+    def read(self) -> Records | None:
+        """Returns the history's records, or None if there is no file or it is briefly unreadable.
+
+        Raises:
+            ConfigError: The file cannot be read at the first attempt, or has been unreadable for
+                ten minutes; or see `MetricHistory.Read`.
+        """
+        with self._lock:
+            try:
+                records = self.history.Read()
+            except OSError as error:
+                self._on_read_error(error)
+                return None
+            self._has_read = True
+            self._unreadable_since = None
+            return records
+
+    def _on_read_error(self, error: OSError) -> None:
+        problem = f"{self.history.hist_file} cannot be read: {error}"
+        since = self._unreadable_since
+        is_lasting = since is not None and time.monotonic() - since > _MAX_OUTAGE_SECONDS
+        if is_lasting or not self._has_read:
+            raise ConfigError(
+                f"{problem}. Make it readable, or correct metric_history.logdir"
+            ) from error
+        if since is None:
+            self._unreadable_since = time.monotonic()
+            warnings.warn(f"{problem}. Its new records apply once it can be.", stacklevel=2)
+
+    def replay(self, state: State, records: Records, step: int) -> State:
+        """Returns `state` after those `records` that follow it, up to and including `step`."""
+        rule = self.rule
+        for index in range(bisect_right(records.steps, step)):
+            state = rule.observe(PYTHON, state, records.steps[index], records.metrics[index])
+        return state
 
     def variables(self) -> "Variables":
         """Returns the manager of the TensorFlow variables, creating it on the first call.
@@ -256,9 +301,18 @@ class Tracker:
         """Loads a state vector from `_to_vector`."""
         count = len(State._fields)
         self._origin = _state_from_vector(numbers[count:])
-        self.state = _state_from_vector(numbers[:count])
-        self.observed_drops = []
+        self._start_from(_state_from_vector(numbers[:count]))
         self._defer_origin()
+
+    def _start_from(self, state: State) -> None:
+        self.state = state
+        self.known_drops = [(0, state.factor)]
+
+    def _add_record(self, step: int, metric: float) -> None:
+        factor = self.state.factor
+        self.state = self.rule.observe(PYTHON, self.state, step, metric)
+        if self.state.factor != factor:
+            self.known_drops.append((step, self.state.factor))
 
     def _defer_origin(self) -> None:
         """Keeps the current state. The next records that are read determine the replay's origin."""
@@ -269,17 +323,9 @@ class Tracker:
         """Applies the records that are new, or all of them again if earlier ones have changed."""
         if self._reads_collectively:
             return
-        try:
-            records = self.history.Read()
-        except OSError as error:
-            if not self._is_unreadable:
-                message = (
-                    f"{self.history.hist_file} cannot be read, so the factor is unchanged: {error}"
-                )
-                warnings.warn(message, stacklevel=2)
-            self._is_unreadable = True
+        records = self.read()
+        if self._unreadable_since is not None:
             return
-        self._is_unreadable = False
         if not self.reads_files:
             self._defer_origin()
             return
@@ -295,16 +341,13 @@ class Tracker:
             or self._applied_count == 0  # The origin depends on the first record, which may be new.
         ):
             self._origin = self._find_origin(records)
-            self.state = self._origin
+            self._start_from(self._origin)
             self._records = records
             self._applied_count = 0
             self._replay_key = replay_key
-        if self._applied_count < len(records.steps):
-            rule = self.rule
-            for index in range(self._applied_count, len(records.steps)):
-                step = records.steps[index]
-                self.state = rule.observe(PYTHON, self.state, step, records.metrics[index])
-            self._applied_count = len(records.steps)
+        for index in range(self._applied_count, len(records.steps)):
+            self._add_record(records.steps[index], records.metrics[index])
+        self._applied_count = len(records.steps)
 
     def _find_origin(self, records: Records) -> State:
         for state in self._candidate_origins:

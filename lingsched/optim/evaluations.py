@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 
+from lingsched.backends import PYTHON, Source
 from lingsched.errors import ConfigError
 from lingsched.schedule import BaseSchedule
 
@@ -27,10 +28,12 @@ def observe(schedules: Mapping[str, BaseSchedule], step: int, metric: float) -> 
 
 def value_in_training(schedule: BaseSchedule, step: int) -> float:
     """Returns the value that update `step` applies. A record counts only from its own step."""
-    value: float = schedule(step)  # This also reads any history file.
-    if any(tracker.state.last_step > step for _, tracker in schedule.Trackers()):
-        value = schedule.Replayed()(step)
-    return value
+    factors: dict[Source, float] = {t: t.factor_at(step) for _, t in schedule.Trackers()}
+    if not factors:
+        return schedule(step)
+    for node in schedule.curve.externals:
+        node.admit(PYTHON)
+    return float(schedule.curve.evaluate(PYTHON.giving(factors), step))
 
 
 def check_unused(schedules: Mapping[str, BaseSchedule]) -> None:

@@ -8,7 +8,7 @@ from lingsched.backends import Array, Source
 from lingsched.dev_metric import distributed
 from lingsched.dev_metric.metric_history import as_record
 from lingsched.dev_metric.rule import State
-from lingsched.dev_metric.tracker import Tracker
+from lingsched.dev_metric.tracker import Drops, Tracker
 from lingsched.errors import ConfigError, import_extra, join
 from lingsched.hyperparams import tree
 
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 S = TypeVar("S", bound="Stateful")
-
-Drops = list[tuple[int, float]]
-"""A `(step, factor)` pair for each change in the factor of one `DevBasedSchedule`."""
 
 # A tracker saves its state, and the origin state from which it replayed the history.
 _NUMBERS_PER_TRACKER = 2 * len(State._fields)
@@ -92,8 +89,7 @@ class Stateful:
     def Refresh(self, session: Any = None) -> None:
         """Reads the new records in the histories, and updates the TensorFlow variables.
 
-        Only code that cannot read files needs it: TensorFlow under XLA, and replicas. In
-        distributed training, every process must call it, and gets the state of rank 0.
+        In distributed training, every process must call it, and gets the state of rank 0.
 
         Args:
             session: The TF1 session that holds the variables, if it is not the default one.
@@ -101,14 +97,18 @@ class Stateful:
         for tracker in self._TrackerList():
             tracker.refresh_together(session)
 
-    def SaveState(self) -> list[list[float]]:
+    def SaveState(self, step: int | None = None) -> list[list[float]]:
         """Returns the state as plain numbers, for a checkpoint of any kind.
+
+        Args:
+            step: The checkpoint's step. Later records in a history file, such as those that a
+                crashed run has left, are not saved.
 
         Returns:
             A list for each `DevBasedSchedule` in this schedule, to pass to `RestoreState`. Other
             schedules have no state, since the step determines their value.
         """
-        return [tracker.save() for tracker in self._TrackerList()]
+        return [tracker.save(step) for tracker in self._TrackerList()]
 
     def RestoreState(self, saved: Sequence[Sequence[float]]) -> None:
         """Restores the state from a checkpoint.
@@ -222,7 +222,7 @@ class Stateful:
         trackers = self._TrackerList()
         if not trackers:
             return None
-        return {"saved": self.SaveState(), "drops": [list(t.observed_drops) for t in trackers]}
+        return {"saved": self.SaveState(), "drops": [list(t.known_drops) for t in trackers]}
 
     def __setstate__(self, state: dict[str, Any] | list[list[float]]) -> None:
         if isinstance(state, list):  # A pickle from 0.1.0 has only the result of `SaveState`.
@@ -230,7 +230,8 @@ class Stateful:
             return
         self.RestoreState(state["saved"])
         for tracker, drops in zip(self._TrackerList(), state["drops"], strict=True):
-            tracker.observed_drops = drops
+            if drops:  # 0.2.0 stored none unless the factor had dropped.
+                tracker.known_drops = drops
 
 
 def replayed(schedule: S, drops: list[Drops]) -> S:

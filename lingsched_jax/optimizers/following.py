@@ -1,6 +1,5 @@
 """Scheduled hyperparameters for optax: the step count, applied values and `DevBased` state."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import optax
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.schedule import BaseSchedule
+from lingsched_jax.optimizers.history_files import file_reader
 from lingsched_jax.optimizers.trees import Tree, unwrap_variables, upcast, wrap_like
 
 
@@ -27,8 +27,8 @@ def scheduled(factory: Callable[..., Any], **arguments: Any) -> Any:
     """Makes any of an optax optimizer's arguments follow schedules.
 
     The first update uses step 0. The state holds the values last applied, which `applied` reads,
-    and the state of any `DevBased`, which only `observe` changes. Whatever the weights' dtype, the
-    inner optimizer works in at least float32.
+    and the state of any `DevBased`, which `observe` and its history file change. Whatever the
+    weights' dtype, the inner optimizer works in at least float32.
 
     Args:
         factory: A function that returns an optax transformation, such as `optax.adamw`.
@@ -54,12 +54,7 @@ def follow(
     schedules: Mapping[str, BaseSchedule], build: Callable[[Array, dict[str, Array]], Any]
 ) -> Any:
     """Returns a transformation that calls `build` with each step and the schedules' values."""
-    if any(tracker.reads_files for s in schedules.values() for _, tracker in s.Trackers()):
-        warnings.warn(
-            "The optimizer's state determines DevBased's factor, and its history file is not read. "
-            "Call observe(), or pass the schedule itself to optax to follow the file.",
-            stacklevel=3,
-        )
+    readers = {name: file_reader(s) for name, s in schedules.items() if any(s.Trackers())}
 
     def build_inner(count: Array, plateaus: dict[str, Any]) -> tuple[dict[str, Array], Any]:
         values = {name: upcast(s.value(count, plateaus.get(name))) for name, s in schedules.items()}
@@ -67,18 +62,19 @@ def follow(
 
     def init(params: Tree) -> ScheduledState:
         count = jnp.zeros([], jnp.int32)
-        plateaus = {name: s.initial_state() for name, s in schedules.items() if any(s.Trackers())}
+        plateaus = {name: schedules[name].initial_state() for name in readers}
         values, inner = build_inner(count, plateaus)
         return ScheduledState(count, values, plateaus, inner.init(upcast(params)))
 
     def update(
         gradients: Tree, state: ScheduledState, params: Tree = None, **extra: Any
     ) -> tuple[Tree, ScheduledState]:
-        values, inner = build_inner(state.updates, state.plateaus)
+        plateaus = {name: readers[name](p, state.updates) for name, p in state.plateaus.items()}
+        values, inner = build_inner(state.updates, plateaus)
         changes, inner_state = inner.update(upcast(gradients), state.inner, upcast(params), **extra)
         changes = jax.tree.map(lambda c, g: c.astype(jnp.result_type(g)), changes, gradients)
         return changes, ScheduledState(
-            optax.safe_increment(state.updates), values, state.plateaus, inner_state
+            optax.safe_increment(state.updates), values, plateaus, inner_state
         )
 
     return optax.GradientTransformationExtraArgs(init, update)

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.dev_metric.support import history_in, records_of, watch_reads
+from lingsched import ConfigError
+from tests.dev_metric.support import dev, history_in, records_of, watch_reads
 from tests.support import python
 
 
@@ -80,3 +81,32 @@ print(p.Instantiate()(0))
     assert python(code, tmp_path) == "0.5\n"
     with pytest.warns(UserWarning, match="no metric 'loss' yet, only .*log_pplx"):
         history_in(tmp_path, tfevent_file=True, metric="loss").Read()
+
+
+def watching(logdir, metric, written, count, window=10):
+    """A schedule of `metric`, whose folder has `count` values of another tag, 10 steps apart."""
+    writing = pytest.importorskip("torch.utils.tensorboard")
+    with writing.SummaryWriter(logdir / "eval_dev") as writer:
+        for step in range(10, 10 * count + 1, 10):
+            writer.add_scalar(written, 2.0, step)
+    p = dev(logdir, window=window)
+    p.metric_history.Set(metric=metric, tfevent_file=True)
+    return p.Instantiate()
+
+
+@pytest.mark.parametrize(
+    ("metric", "written"),
+    [("eval_loss", "eval/loss"), ("log_pplx", "val_loss"), ("logpplx", "log_pplx")],
+)
+def test_a_tag_that_ten_evaluations_lack_is_refused(tmp_path, metric, written):
+    with pytest.raises(ConfigError, match=f"no tag '{metric}'.*such as '{written}'"):
+        watching(tmp_path, metric, written, count=10)(0)
+
+
+@pytest.mark.parametrize(
+    ("written", "count", "window"),
+    [("train/loss", 500, 10), ("eval/loss", 9, 10), ("eval/loss", 50, 500), ("interval", 50, 10)],
+)
+def test_a_tag_that_may_still_come_is_waited_for(tmp_path, written, count, window):
+    with pytest.warns(UserWarning, match="no metric 'eval/bleu' yet"):
+        assert watching(tmp_path, "eval/bleu", written, count, window)(0) == 1

@@ -28,6 +28,24 @@ def test_a_line_cut_off_by_a_crash_never_counts(history, cut):
     assert records_of(new_reader) == [(20, 13), (40, 12)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("store", ["local", "remote"])
+def test_an_append_keeps_every_byte_wherever_the_file_was_cut(tmp_path, encoding, store):
+    fsspec = pytest.importorskip("fsspec")
+    first = "10 2.5\n".encode(encoding)
+    last = "20 1.25\n".encode(encoding)
+    for size in range(1, len(last)):
+        history = history_in(f"{'memory:/' if store == 'remote' else ''}{tmp_path}/{size}")
+        with fsspec.open(history.hist_file, "wb") as file:
+            file.write(first + last[:size])
+        with pytest.warns(UserWarning, match="unfinished") as caught:
+            history.Append(30, 2)
+            assert records_of(history) == [(10, 2.5), (30, 2)]
+        assert len(caught) == 1
+        with fsspec.open(history.hist_file, "rb") as file:
+            assert file.read().startswith(first + last[:size])
+
+
 def test_a_line_counts_once_its_writer_finishes_it(history):
     with open(history.hist_file, "w", buffering=1) as file:
         print("30 1", end="", file=file, flush=True)

@@ -57,12 +57,6 @@ def test_invalid_use_raises_a_specific_error():
         optimizers.lamb(beta2=1)
 
 
-def test_a_history_file_that_would_be_ignored_warns(tmp_path):
-    watching = build("DevBased", metric_history={"logdir": str(tmp_path)})
-    with pytest.warns(UserWarning, match="history file is not read"):
-        optimizers.scheduled(optax.sgd, learning_rate=watching)
-
-
 def test_a_fixed_rate_is_applied_too():
     tx = optimizers.optimizer(
         plan({"name": "sgd", "learning_rate": 0.5}, other=line((0, 1), (1, 0)))

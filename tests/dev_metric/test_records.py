@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from lingsched import ConfigError
 from tests.dev_metric.support import empty_history, history_in, records_of
 
 
@@ -44,3 +45,17 @@ def test_garbage_is_skipped_with_one_warning_that_names_the_line(history, garbag
         assert len(records_of(history)) == 3
     assert len(caught) == 1
     assert "history.txt:2:" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("start", ["", "1 2.5\n"])
+@pytest.mark.parametrize("line", ["{} 2.5 0.9", "step={} loss=2.5", "{} tensor(2.5)"])
+@pytest.mark.filterwarnings("ignore:.*is skipped")
+def test_ten_evaluations_in_another_format_are_refused(history, start, line):
+    lines = [line.format(step) + "\n" for step in range(2, 12)]
+    Path(history.hist_file).write_text(start + "".join(lines[:9]))
+    assert records_of(history) == ([(1, 2.5)] if start else [])
+    Path(history.hist_file).write_text(start + "".join(lines))
+    with pytest.raises(ConfigError, match=r"history.txt: ends in 10 lines that are not records"):
+        history.Read()
+    history.Append(20, 1)
+    assert records_of(history)[-1] == (20, 1)

@@ -5,20 +5,68 @@ import pytest
 from lingsched import ConfigError, early_stop
 from tests.cases import line
 from tests.dev_metric.support import FACTORS, FLAT, RECORDS, RULE, dev, evaluator
-from tests.support import build
+from tests.support import build, python
 
 
-def test_a_history_file_under_xla_warns_once_and_refresh_works(tmp_path, tf):
+@pytest.mark.parametrize("place", ["body", "branch", "loop", "inner function"])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_xla_follows_a_history_file_without_refresh(tmp_path, tf, place):
     s = dev(tmp_path, window=10).Instantiate()
-    read = tf.function(lambda: s.Value() * s.Value(), jit_compile=True)
-    with pytest.warns(UserWarning, match="Refresh") as caught:
-        read()
-    assert len([warning for warning in caught if "XLA" in str(warning.message)]) == 1
-    for record in FLAT[:2]:
+
+    def in_loop(flag):
+        return tf.while_loop(lambda x: x < 0, lambda x: [s.Value()], [-1.0])[0]
+
+    functions = {
+        "body": lambda flag: s.Value(),
+        "branch": lambda flag: tf.cond(flag, s.Value, lambda: 0.0),
+        "loop": in_loop,
+        "inner function": lambda flag: tf.function(s.Value, jit_compile=True)(),
+    }
+    read = tf.function(functions[place], jit_compile=True)
+    for record, factor in zip(FLAT[:3], [1, 0.5, 0.25], strict=True):
         evaluator(tmp_path)(*record)
-    assert float(read()) == 1
-    s.Refresh()
-    assert float(read()) == 0.25  # The square of one drop.
+        assert float(read(tf.constant(True))) == factor
+    assert float(s.theta.cur_factor) == 0.25
+
+
+def test_xla_in_a_session_follows_a_history_file(tmp_path, tf):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        s = dev(tmp_path, window=10).Instantiate()
+        value = tf.function(s.Value, jit_compile=True)()
+        session.run(tf.compat.v1.global_variables_initializer())
+        for record, factor in zip(FLAT[:3], [1, 0.5, 0.25], strict=True):
+            evaluator(tmp_path)(*record)
+            assert session.run(value) == factor
+
+
+REPLICAS = """
+import sys
+import tensorflow as tf
+from tests.adapters.workers import two_cpus
+from tests.dev_metric.support import FLAT, dev, evaluator
+
+strategy = two_cpus()
+with strategy.scope():
+    s = dev(sys.argv[1], window=10).Instantiate()
+compiled = tf.function(s.Value, jit_compile=True)
+ways = [
+    lambda: strategy.run(s.Value),
+    tf.function(lambda: strategy.run(s.Value)),
+    tf.function(lambda: strategy.run(compiled)),
+    lambda: strategy.run(tf.function(s.Value)),
+]
+for run in ways:
+    run()
+evaluator(sys.argv[1])(*FLAT[0])
+for record, run in zip(FLAT[1:], ways):
+    evaluator(sys.argv[1])(*record)
+    print(*map(float, strategy.experimental_local_results(run())))
+"""
+
+
+def test_replicas_follow_a_history_file_without_refresh(tmp_path, tf):
+    expected = ["0.5 0.5", "0.25 0.25", "0.125 0.125", "0.0625 0.0625"]
+    assert python(REPLICAS, tmp_path).splitlines() == expected
 
 
 def test_a_lingvo_program_in_a_session_with_a_saver(tmp_path, tf):

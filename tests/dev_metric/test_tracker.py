@@ -1,10 +1,12 @@
 """The factor across reads, restarts and changes to the file."""
 
 import os
-import warnings
+from types import SimpleNamespace
 
 import pytest
 
+from lingsched import ConfigError
+from lingsched.dev_metric import tracker
 from tests.dev_metric.support import FLAT, dev, evaluator
 from tests.support import python
 
@@ -138,11 +140,33 @@ def test_evaluating_the_restored_step_again_keeps_the_factor(tmp_path):
     assert new(50) == 0.0625
 
 
-def test_an_unreadable_history_warns_once_and_training_continues(tmp_path):
+def test_a_history_that_is_unreadable_from_the_start_is_refused(tmp_path):
     (tmp_path / "eval_dev" / "log_pplx.history.txt").mkdir(parents=True)
-    s = dev(tmp_path).Instantiate()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert s(0) == 1
-        assert s(1) == 1
-    assert len(caught) == 1
+    with pytest.raises(ConfigError, match=r"history.txt cannot be read.*logdir"):
+        dev(tmp_path).Instantiate()(0)
+
+
+def test_a_short_outage_loses_no_record_and_a_long_one_is_an_error(tmp_path, monkeypatch):
+    s = dev(tmp_path, window=10).Instantiate()
+    for record in FLAT[:2]:
+        s.Observe(*record)
+
+    def time_out():
+        raise TimeoutError
+
+    def read_at(seconds):
+        monkeypatch.setattr(tracker, "time", SimpleNamespace(monotonic=lambda: seconds))
+        return s(0)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(s._metric_history, "Read", time_out)
+        evaluator(tmp_path)(*FLAT[2])
+        with pytest.warns(UserWarning, match="cannot be read") as caught:
+            assert [read_at(0), read_at(599)] == [0.5, 0.5]
+        assert len(caught) == 1
+    assert read_at(700) == 0.25
+    monkeypatch.setattr(s._metric_history, "Read", time_out)
+    with pytest.warns(UserWarning, match="cannot be read"):
+        assert read_at(1000) == 0.25
+    with pytest.raises(ConfigError, match="cannot be read"):
+        read_at(1601)
