@@ -1,5 +1,6 @@
 """Calls from Python, with nothing compiled."""
 
+import functools
 import subprocess
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -114,7 +115,7 @@ def numpy_array() -> Iterator[Row]:
 
 
 def pytorch() -> Iterator[Row]:
-    """`Scheduler.step()`, inside the cosine."""
+    """A manual `Scheduler.step()`, inside the cosine."""
     import torch
 
     from lingsched.adapters.torch import Scheduler
@@ -133,14 +134,14 @@ def pytorch() -> Iterator[Row]:
 
     yield race(
         "PyTorch `Scheduler.step()`",
-        ours=stepping(Scheduler, contenders.ours()),
+        ours=stepping(functools.partial(Scheduler, stepping="manual"), contenders.ours()),
         against="`LambdaLR`",
         theirs=stepping(torch.optim.lr_scheduler.LambdaLR, contenders.by_hand),
         bar=1.5,
     )
 
 
-def pytorch_auto() -> Iterator[Row]:
+def pytorch_update() -> Iterator[Row]:
     """A whole update of one small layer, so that the schedule has a large share in it."""
     import torch
 
@@ -152,22 +153,21 @@ def pytorch_auto() -> Iterator[Row]:
             weight.grad = torch.ones_like(weight)
         optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
         if is_ours:
-            scheduler = Scheduler(optimizer, contenders.ours(), stepping="auto")
+            scheduler = Scheduler(optimizer, contenders.ours())
         else:
             scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, contenders.by_hand)
         scheduler.last_epoch = STEP  # It then has more steps in the cosine than the timing takes.
 
         def update() -> float:
             optimizer.step()
-            if not is_ours:
-                scheduler.step()
+            scheduler.step()
             return float(optimizer.param_groups[0]["lr"])
 
         return update
 
     for kind, make_rate in {"float": float, "tensor": torch.tensor}.items():
         yield race(
-            f'An update with `stepping="auto"`, {kind} rate',
+            f"An AdamW update with default arguments, {kind} rate",
             ours=updating(make_rate(1.0), is_ours=True),
             against="`LambdaLR`",
             theirs=updating(make_rate(1.0), is_ours=False),
@@ -176,4 +176,4 @@ def pytorch_auto() -> Iterator[Row]:
         )
 
 
-ALL = [eager_tensorflow, eager_jax, numpy_array, pytorch, pytorch_auto]
+ALL = [eager_tensorflow, eager_jax, numpy_array, pytorch, pytorch_update]

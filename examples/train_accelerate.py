@@ -23,7 +23,6 @@ loader = accelerator.prepare(DataLoader(data, batch_size=32))
 optimizer, scheduler = planned(  # 3
     load("examples/any_trainer.yaml", [f"run.length={EPOCHS * len(loader)}"]).Instantiate(),
     model.named_parameters(),
-    stepping="auto",
 )
 model, optimizer, scheduler = accelerator.prepare(model, optimizer, scheduler)
 

@@ -38,7 +38,7 @@ model = torch.nn.Sequential(
     torch.nn.GELU(),
     torch.nn.Linear(128, 128),
 )
-optimizer, scheduler = build_optimizer(plan, model.named_parameters(), stepping="auto")
+optimizer, scheduler = build_optimizer(plan, model.named_parameters())
 
 
 def loss(batch: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ model = torch.nn.Sequential(
     torch.nn.ReLU(),
     torch.nn.Linear(digits.HIDDEN, digits.CLASSES),
 )
-optimizer, scheduler = build_optimizer(plan, model.named_parameters(), stepping="auto")
+optimizer, scheduler = build_optimizer(plan, model.named_parameters())
 saved = {"model": model, "optimizer": optimizer}  # The optimizer's state has the schedule's.
 if checkpoint.exists():
     state = torch.load(checkpoint, weights_only=True)

@@ -98,10 +98,11 @@ class PlanHistory:
 
     def __init__(self, schedules: Mapping[str, BaseSchedule], plan: Plan | None = None) -> None:
         self._schedules = dict(schedules)
+        self._has_plan = plan is not None
         if plan is None:
             run = next((schedule.run for schedule in schedules.values()), Run())
-            written = {name: schedule.written for name, schedule in schedules.items()}
-            self.config = _to_config(Plan.Params().Set(run=run.params, schedules=written))
+            resolved = {name: schedule.params for name, schedule in schedules.items()}
+            self.config = _to_config(Plan.Params().Set(run=run.params, schedules=resolved))
         else:
             self.config = _to_config(plan.params)
         self._earlier: list[Stretch] = []
@@ -179,7 +180,8 @@ class PlanHistory:
 
         if old.run != new.run and "past-may-move" not in new.params.accept:
             moved = _moved_by_run(configs[0], self.config.get("run", {}), step) | opaque
-            effects = [gap for name, gap in gaps.items() if name in moved]
+            # A lone schedule's amounts are steps by now, so any change may come from the run.
+            effects = [gap for name, gap in gaps.items() if name in moved or not self._has_plan]
             effects += _consumption_gaps(configs, old.run, new.run, step)
             if effects:
                 can_branch = not opaque and all(last.config["schedules"].values())
@@ -315,4 +317,4 @@ def _paths(names: set[str]) -> tuple[str, ...]:
 
 
 def _text(value: object) -> str:
-    return "(unset)" if value is None else str(value)
+    return "(default)" if value is None else str(value)

@@ -26,7 +26,7 @@ class Loop:
     Both are exact in 16 bits, and their norm is 1.25.
     """
 
-    def __init__(self, accelerator, plan, batches, stepping="auto", **options):
+    def __init__(self, accelerator, plan, batches, stepping=None, **options):
         model = torch.nn.Linear(1, 1)
         torch.nn.init.zeros_(model.weight)
         torch.nn.init.zeros_(model.bias)
@@ -93,7 +93,7 @@ def main(rank, folder):
     os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
     outcomes = {
-        "auto": with_warnings(moves_with_a_resume, folder),
+        "default": with_warnings(moves_with_a_resume, folder),
         "manual": with_warnings(moves_when_stepped_by_hand),
     }
     sys.stdout.write(f"outcomes {json.dumps(outcomes)}\n")

@@ -42,7 +42,7 @@ def output_after_training(section, wrap):
     model = wrap(torch.nn.Linear(3, 4))
     batch = torch.randn(5, 3)
     plan = plan_of(line((0, 0.5), (10, 0)), section)
-    trainer, _ = optimizer(plan, model.named_parameters(), stepping="auto")
+    trainer, _ = optimizer(plan, model.named_parameters())
     for _ in range(3):
         trainer.zero_grad()
         model(batch).square().mean().backward()

@@ -50,14 +50,14 @@ def close_to(expected):
     return pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("stepping", ["auto", "manual"])
+@pytest.mark.parametrize("stepping", [None, "auto", "manual"])
 def test_a_plain_run(stepping):
     loop = Loop(on_cpu(), sgd_plan(), batches=4, stepping=stepping)
     assert loop.epoch() == close_to([1, 0.99, 0.98, 0.97])
     assert loop.scheduler.get_last_lr() == close_to([0.96])
 
 
-@pytest.mark.parametrize("stepping", ["auto", "manual"])
+@pytest.mark.parametrize("stepping", [None, "auto", "manual"])
 def test_a_short_last_group_of_batches_is_one_update(stepping):
     loop = Loop(on_cpu(accumulate=2), sgd_plan(), batches=5, stepping=stepping)
     # accelerate divides the loss of the lone last batch by 2 as well.
@@ -65,12 +65,12 @@ def test_a_short_last_group_of_batches_is_one_update(stepping):
     assert loop.epoch() == close_to([0, 0.97, 0, 0.96, 0.95 / 2])
 
 
-@pytest.mark.parametrize(
-    ("accumulate", "expected"), [(2, [0, 1, 0, 0.99]), (1, [1, 0.99, 0.98, 0.97])]
-)
-def test_the_accelerator_accumulates_and_the_plan_does_not(accumulate, expected):
-    loop = Loop(on_cpu(accumulate), sgd_plan(accumulate=2), batches=4)
-    assert loop.epoch() == close_to(expected)
+def test_the_accelerator_must_accumulate_as_the_plan_does():
+    loop = Loop(on_cpu(accumulate=2), sgd_plan(accumulate=2), batches=4)
+    assert loop.epoch() == close_to([0, 1, 0, 0.99])
+    assert loop.scheduler.applied() == close_to({"learning_rate": 0.99})
+    with pytest.raises(ConfigError, match=r"Accelerator\(gradient_accumulation_steps=2\)"):
+        Loop(on_cpu(), sgd_plan(accumulate=2), batches=4).epoch()
 
 
 def test_bf16():
@@ -202,13 +202,13 @@ def test_two_processes(tmp_path):
     for outcomes in processes:
         before_the_drop = [0, 1, 0.99 / 2, 0, 0.98, 0.97 / 2]
         after_the_resume = [0, 0.96 / 2, 0.95 / 4]
-        assert outcomes["auto"]["moves"] == close_to(before_the_drop + after_the_resume)
-        assert outcomes["auto"]["warnings"] == []
+        assert outcomes["default"]["moves"] == close_to(before_the_drop + after_the_resume)
+        assert outcomes["default"]["warnings"] == []
         # accelerate steps a scheduler once for each process.
         assert outcomes["manual"]["moves"][:3] == close_to([1, 0.98, 0.96])
         [warning] = outcomes["manual"]["warnings"]
         assert "10 updates, and the scheduler 20 steps" in warning
-        assert 'stepping="auto"' in warning
+        assert 'remove stepping="manual"' in warning
 
 
 def test_the_example_learns_and_ends_with_its_plan(monkeypatch):

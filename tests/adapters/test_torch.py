@@ -1,13 +1,12 @@
 """What is particular to PyTorch."""
 
 import copy
-import warnings
 
 import pytest
 
 from lingsched import ConfigError
 from tests.adapters.drivers import plan_of
-from tests.adapters.torch_support import FALLING, adapter, moves, reloaded, sgd, torch
+from tests.adapters.torch_support import FALLING, adapter, moves, reloaded, scalar, sgd, torch
 from tests.cases import constant, cosine
 from tests.support import build
 
@@ -19,11 +18,12 @@ def test_groups_have_scales():
     assert moves(optimizer, scheduler, updates=2) == [0.9, 0.09]
 
 
-def test_flattening_the_groups_own_rates_warns():
+def test_groups_with_unequal_rates_are_refused_with_the_scales_that_keep_them():
     optimizer = sgd(groups=2)
     optimizer.param_groups[1]["lr"] = 0.7
-    with pytest.warns(UserWarning, match="Pass scales"):
+    with pytest.raises(ConfigError, match=r"Pass scales=\[1.0, 0.1\]"):
         adapter.Scheduler(optimizer, FALLING)
+    assert moves(optimizer, adapter.Scheduler(optimizer, FALLING, scales=[1.0, 0.1])) == [1, 0.1]
 
 
 @pytest.mark.parametrize("order", [("optimizer", "scheduler"), ("scheduler", "optimizer")])
@@ -43,7 +43,8 @@ def test_on_resume_the_codes_schedule_wins_in_either_order(order, saved_by_ours)
     optimizer = sgd(lr=rate)
     scheduler = adapter.Scheduler(optimizer, FALLING)
     parts = {"optimizer": optimizer, "scheduler": scheduler}
-    with pytest.warns(UserWarning, match=r"At step 4 the checkpoint's schedule gave \d, .* 0.6"):
+    message = "applies from step 4" if saved_by_ours else "the checkpoint's schedule gave 7, .* 0.6"
+    with pytest.warns(UserWarning, match=message):
         for name in order:
             parts[name].load_state_dict(saved[name])
     assert moves(optimizer, scheduler) == [0.6]
@@ -122,15 +123,23 @@ def test_a_compiled_step_moves_each_of_many_like_weights(rule, rate):
     torch.testing.assert_close(compiled, eager, rtol=1e-6, atol=0)
 
 
-def test_settings_that_an_optimizer_of_ones_own_ignores_are_warned_of():
+def test_settings_that_an_optimizer_of_ones_own_lacks_are_refused():
     def attach(**section):
-        own = torch.optim.AdamW(torch.nn.Linear(2, 1).parameters())
-        adapter.Scheduler(own, plan_of({"cls": "Constant"}, {"name": "adamw", **section}))
+        own = torch.optim.AdamW([scalar()], betas=(0.9, 0.95))
+        adapter.Scheduler(own, plan_of(constant(0.5), {"name": "adamw", **section}))
+        return own
 
-    with pytest.warns(UserWarning, match="The plan's beta2, exclude, clip_norm cannot be applied"):
+    with pytest.raises(ConfigError, match="The plan's beta2, exclude, clip_norm cannot be applied"):
         attach(exclude="bias", clip_norm=1, beta2=0.9)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        attach()
-        plan = plan_of({"cls": "Constant"}, {"name": "adamw", "clip_norm": 1})
-        adapter.optimizer(plan, torch.nn.Linear(2, 1).named_parameters())
+    assert moves(attach(beta2=0.95, clip_norm=0, accumulate=2)) == [0.5]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_fused_sgd_moves_every_element_of_a_16_bit_weight(dtype):
+    weight = torch.nn.Parameter(torch.ones(1000, dtype=dtype))
+    optimizer, _ = adapter.optimizer(
+        plan_of(constant(0.5), {"name": "sgd"}), {"w": weight}, fused=True
+    )
+    weight.grad = torch.ones_like(weight)
+    optimizer.step()
+    assert weight.tolist() == [0.5] * 1000

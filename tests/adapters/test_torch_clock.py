@@ -75,21 +75,18 @@ def test_auto_goes_on_when_its_scheduler_is_dropped_and_holds_no_circle():
         gc.enable()
 
 
-def test_a_new_schedule_for_a_used_optimizer_starts_at_0_and_warns_unless_told():
-    def second_phase():
-        adam = torch.optim.Adam([scalar()], eps=0)  # With a steady gradient, it moves by the rate.
-        moves(adam, updates=4)
-        return adam, adapter.Scheduler(adam, FALLING, stepping="auto")
-
-    with pytest.warns(UserWarning, match="after 4 updates.* scheduler.last_epoch = 0"):
-        assert moves(*second_phase()) == [1]
-    for step in (0, 4):
-        adam, scheduler = second_phase()
+@pytest.mark.parametrize("stepping", [None, "auto"])
+@pytest.mark.parametrize("step", [None, 4])
+def test_a_new_schedule_for_a_used_optimizer_starts_at_0_unless_told(stepping, step):
+    adam = torch.optim.Adam([scalar()], eps=0)  # With a steady gradient, it moves by the rate.
+    moves(adam, lr_scheduler.StepLR(adam, 2), updates=4)
+    scheduler = adapter.Scheduler(adam, FALLING, stepping=stepping)
+    if step is not None:
         scheduler.last_epoch = step
-        assert moves(adam) == [1 - step / 10]
+    assert moves(adam) == [1 - (step or 0) / 10]
 
 
-@pytest.mark.parametrize("stepping", ["manual", "auto"])
+@pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 def test_a_step_that_calls_its_parents_counts_once(stepping):
     class Logging(torch.optim.SGD):
         def step(self, closure=None):
@@ -103,33 +100,36 @@ def test_a_step_that_calls_its_parents_counts_once(stepping):
     assert moves(optimizer, scheduler, updates=12) == [0.89]
 
 
-def test_auto_warns_if_it_never_sees_an_update():
-    scheduler = adapter.Scheduler(sgd(), FALLING, stepping="auto")
-    for _ in range(99):
+@pytest.mark.parametrize("stepping", [None, "auto"])
+def test_a_schedule_that_never_sees_an_update_is_refused(stepping):
+    scheduler = adapter.Scheduler(sgd(), FALLING, stepping=stepping)
+    for _ in range(999):
         scheduler.step()
-    with pytest.warns(UserWarning, match="the schedule stands still"):
+    with pytest.raises(ConfigError, match="the schedule stands still"):
         scheduler.step()
 
 
 def test_a_constant_rate_needs_no_steps():
-    optimizer, _ = planned(constant(0.5))
+    optimizer, _ = planned(constant(0.5), stepping="manual")
     assert moves(optimizer, updates=30) == [0.5]
 
 
-def test_a_distributed_rollback_to_step_0(tmp_path):
-    optimizer, scheduler = planned(section={"name": "adam", "epsilon": 1e-12})
+@pytest.mark.parametrize("stepping", [None, "manual"])
+def test_a_distributed_rollback_to_step_0(tmp_path, stepping):
+    optimizer, scheduler = planned(section={"name": "adam", "epsilon": 1e-12}, stepping=stepping)
     save_distributed(optimizer, tmp_path, scheduler=scheduler)
     moves(optimizer, scheduler, updates=3)
     load_distributed(optimizer, tmp_path, scheduler=scheduler)
     assert moves(optimizer) == [1]
 
 
-def test_the_schedulers_state_alone_resumes_after_a_rate_was_set_by_hand():
-    optimizer, scheduler = planned()
+@pytest.mark.parametrize("stepping", [None, "manual"])
+def test_the_schedulers_state_alone_resumes_after_a_rate_was_set_by_hand(stepping):
+    optimizer, scheduler = planned(stepping=stepping)
     moves(optimizer, scheduler, updates=5)
     optimizer.param_groups[0]["lr"] = 0
     saved = scheduler.state_dict()
-    optimizer, scheduler = planned()
+    optimizer, scheduler = planned(stepping=stepping)
     scheduler.load_state_dict(saved)
     assert moves(optimizer) == [0.95]
 
@@ -155,7 +155,7 @@ def test_auto_overrules_another_scheduler_and_says_so(rate):
     ids=["never", "twice", "every other", "three of four"],
 )
 def test_manual_warns_once_of_a_wrong_pace(steps_after, counts):
-    optimizer, scheduler = planned()
+    optimizer, scheduler = planned(stepping="manual")
 
     def train(updates):
         for update in range(updates):
@@ -163,14 +163,14 @@ def test_manual_warns_once_of_a_wrong_pace(steps_after, counts):
             for _ in range(steps_after(update)):
                 scheduler.step()
 
-    with pytest.warns(UserWarning, match=f'{counts}.* stepping="auto"') as caught:
+    with pytest.warns(UserWarning, match=f'{counts}.* remove stepping="manual"') as caught:
         train(30)
     assert len(caught) == 1
     train(60)
 
 
 def test_manual_warns_though_its_scheduler_was_dropped():
-    optimizer = planned()[0]
+    optimizer = planned(stepping="manual")[0]
     with pytest.warns(UserWarning, match="the scheduler 0 steps"):
         moves(optimizer, updates=30)
 
@@ -178,7 +178,7 @@ def test_manual_warns_though_its_scheduler_was_dropped():
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("steps_after_overflow", [False, True])
 def test_skipped_overflows_do_not_set_off_the_guard(fused, steps_after_overflow):
-    optimizer, scheduler = planned(fused=fused)
+    optimizer, scheduler = planned(fused=fused, stepping="manual")
     scaler = torch.amp.GradScaler("cpu")
     for batch in range(90):
         overflows = 1 <= batch <= 12 or batch % 10 == 9
@@ -201,10 +201,10 @@ def test_the_optimizers_state_alone_resumes_auto_and_restarts_manual(saved_with)
     optimizer.load_state_dict(saved)
     assert moves(optimizer) == [0.05]
 
-    optimizer, _ = planned(rate)
+    optimizer, _ = planned(rate, stepping="manual")
     optimizer.load_state_dict(saved)
     with pytest.warns(
-        UserWarning, match="after 36 updates, and the schedule starts again at step 0"
+        UserWarning, match="has had 36 updates, and the schedule starts again at step 0"
     ):
         assert moves(optimizer) == [1]
 
@@ -218,14 +218,14 @@ def test_auto_may_be_attached_after_the_state_is_loaded():
     assert moves(plain) == [0.64]
 
 
-def test_auto_warns_of_a_state_that_does_not_count_its_updates():
+def test_auto_refuses_a_state_that_does_not_count_its_updates():
     old = sgd()
     moves(old, updates=3)
     optimizer = sgd()
     adapter.Scheduler(optimizer, FALLING, stepping="auto")
     optimizer.load_state_dict(old.state_dict())
-    with pytest.warns(UserWarning, match="does not say how many updates"):
-        assert moves(optimizer) == [1]
+    with pytest.raises(ConfigError, match="does not say how many updates"):
+        moves(optimizer)
 
 
 @pytest.mark.parametrize("rate", [constant(1), HALVING], ids=["constant", "DevBased"])
@@ -248,12 +248,13 @@ def test_a_distributed_checkpoint_of_lamb_keeps_the_plateau(tmp_path, flatten):
     rate = params(HALVING).Instantiate()
     old = adapter.LAMB([scalar(1)], rate)
     for step in (1, 2):
+        moves(old)
         rate.Observe(step, 1.0)
+    old.param_groups[0]["params"][0].data.fill_(1)
     save_distributed(old, tmp_path, flatten)
     new = adapter.LAMB([scalar(1)], params(HALVING).Instantiate())
     load_distributed(new, tmp_path, flatten)
-    with pytest.warns(UserWarning, match="has had evaluations"):  # It was saved at step 0.
-        assert moves(new) == [0.25]
+    assert moves(new) == [0.25]
 
 
 @pytest.mark.parametrize("order", [("optimizer", "scheduler"), ("scheduler", "optimizer")])
@@ -295,7 +296,7 @@ def test_auto_is_refused_in_a_sequence():
         lr_scheduler.SequentialLR(optimizer, parts, [5])
 
 
-@pytest.mark.parametrize("stepping", ["manual", "auto"])
+@pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_of_any_optimizer_with_its_scheduler_goes_its_own_way(stepping, duplicate):
     optimizer = sgd()
@@ -305,7 +306,7 @@ def test_a_copy_of_any_optimizer_with_its_scheduler_goes_its_own_way(stepping, d
     assert moves(optimizer, scheduler) == [1]
 
 
-@pytest.mark.parametrize("stepping", ["manual", "auto"])
+@pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 def test_an_optimizer_that_accelerate_has_prepared(stepping):
     accelerate = pytest.importorskip("accelerate")
     optimizer = accelerate.Accelerator(cpu=True).prepare(sgd())
@@ -313,13 +314,13 @@ def test_an_optimizer_that_accelerate_has_prepared(stepping):
     assert moves(optimizer, scheduler, updates=8) == [0.3]
 
 
-def test_a_second_model_from_one_plan_warns_with_the_cure():
+def test_a_second_model_from_one_plan_is_refused_with_the_fix():
     plan = plan_of(HALVING, {"name": "sgd"})
     optimizer, scheduler = adapter.optimizer(plan, {"w": scalar()}, stepping="auto")
     moves(optimizer)
     scheduler.observe(1.0)
     second, _ = adapter.optimizer(plan, {"w": scalar()})
-    with pytest.warns(UserWarning, match=r"factor of 0.5.* plan.params.Instantiate\(\)"):
+    with pytest.raises(ConfigError, match=r"up to step 1.* plan.params.Instantiate\(\)"):
         moves(second)
     cured, _ = adapter.optimizer(plan.params.Instantiate(), {"w": scalar()})
     assert moves(cured) == [1]
@@ -356,7 +357,7 @@ def test_what_a_cuda_graph_would_freeze_is_refused(monkeypatch, options, schedul
     ids=["adamw", "lamb", "muon"],
 )
 @pytest.mark.filterwarnings("default")
-def test_a_compiled_auto_step_gives_the_eager_weights_and_does_not_recompile(section):
+def test_a_compiled_step_gives_the_eager_weights_and_does_not_recompile(section):
     graphs = []
 
     def counting_backend(graph, example_inputs):
@@ -365,7 +366,7 @@ def test_a_compiled_auto_step_gives_the_eager_weights_and_does_not_recompile(sec
 
     def trained(wrap):
         weights = {name: torch.nn.Parameter(torch.ones(2, 2)) for name in "ab"}
-        optimizer, _ = adapter.optimizer(plan_of(SLOW, section), weights, stepping="auto")
+        optimizer, _ = adapter.optimizer(plan_of(SLOW, section), weights, tensor_rate=True)
         step = wrap(lambda: optimizer.step())
         counts = []
         for weight in weights.values():

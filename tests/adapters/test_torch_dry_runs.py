@@ -29,7 +29,7 @@ def rates_without_gradients(optimizer, scheduler=None):
 
 
 @pytest.mark.parametrize("saves_first", [False, True])
-@pytest.mark.parametrize("stepping", ["auto", "manual"])
+@pytest.mark.parametrize("stepping", [None, "auto", "manual"])
 @pytest.mark.parametrize("name", ["adamw", "sgd"])
 def test_only_the_dry_run_is_left_uncounted(tmp_path, name, stepping, saves_first):
     optimizer, scheduler = warming(name, stepping)

@@ -25,7 +25,7 @@ from tests.support import build
 pytestmark = NO_WARNINGS
 
 ONE = constant(1)
-each_stepping = pytest.mark.parametrize("stepping", ["manual", "auto"])
+each_stepping = pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 
 
 @each_stepping
@@ -57,7 +57,7 @@ def test_an_added_groups_own_scale_and_decay_are_honoured(stepping, builder):
 
 
 @pytest.mark.parametrize("builder", ["plan", "own", "LAMB"])
-def test_replacing_an_added_groups_own_rate_warns(builder):
+def test_an_added_groups_own_rate_is_refused(builder):
     if builder == "plan":
         optimizer, _ = adapter.optimizer(plan_of(ONE, {"name": "sgd"}), {"a": scalar()})
     elif builder == "own":
@@ -70,17 +70,15 @@ def test_replacing_an_added_groups_own_rate_warns(builder):
         optimizer.add_param_group({"params": [scalar()], "lr": 0.3})
         return moves(optimizer)
 
-    with pytest.warns(
-        UserWarning, match="The lr of parameter group 1, 0.3, is replaced.* lr_scale"
-    ):
-        assert add_and_update() == [1, 1]
+    with pytest.raises(ConfigError, match=r"has lr=0.3, and the schedule gives it 1.* lr_scale"):
+        add_and_update()
 
 
-def test_lamb_with_a_schedule_honours_a_scale_and_warns_of_a_rate():
-    groups = [{"params": [scalar()], "lr": 0.3}, {"params": [scalar()], "lr_scale": 0.1}]
-    with pytest.warns(UserWarning, match="The lr of parameter group 0") as caught:
-        optimizer = adapter.LAMB(groups, FALLING)
-    assert len(caught) == 1
+def test_lamb_with_a_schedule_honours_a_scale_and_refuses_a_rate():
+    with pytest.raises(ConfigError, match=r"has lr=0\.3"):
+        adapter.LAMB([{"params": [scalar()], "lr": 0.3}], FALLING)
+    groups = [{"params": [scalar()]}, {"params": [scalar()], "lr_scale": 0.1}]
+    optimizer = adapter.LAMB(groups, FALLING)
     assert moves(optimizer) == [1, 0.1]
     assert optimizer.param_groups[0]["lr"] == 1  # As it was last applied.
 
@@ -117,11 +115,13 @@ def test_timms_lr_scale_is_honoured(rates):
     assert moves(optimizer) == [1, 0.1]
 
 
-def test_replacing_unlike_decays_warns_and_spares_those_of_0():
+def test_unequal_decays_are_refused_and_those_of_0_are_spared():
     optimizer = torch.optim.SGD([{"params": [scalar(1)], "weight_decay": d} for d in (0.1, 0.2, 0)])
     schedules = {"learning_rate": FALLING, "weight_decay": build("Constant", value=0.5)}
-    with pytest.warns(UserWarning, match="own values of weight_decay differ"):
+    with pytest.raises(ConfigError, match=r"weight_decay would replace .* \[0.1, 0.2\]"):
         adapter.Scheduler(optimizer, schedules)
+    optimizer.param_groups[1]["weight_decay"] = 0.1
+    adapter.Scheduler(optimizer, schedules)
     assert moves(optimizer) == [1.5, 1.5, 1]
 
 
@@ -295,5 +295,29 @@ def test_a_checkpoint_with_other_groups_is_refused_with_the_cure():
     weights = {"w": scalar(), "bias": scalar()}
     old, _ = adapter.optimizer(plan_of(ONE, {"name": "sgd", "exclude": "bias"}), weights)
     new, _ = adapter.optimizer(plan_of(ONE, {"name": "sgd"}), weights)
-    with pytest.raises(ConfigError, match=r"groups of \[1, 1\] weights.* make \[2\]"):
+    with pytest.raises(ConfigError, match=r"groups of \[1, 1\] weights.* others, of \[2\]"):
         new.load_state_dict(old.state_dict())
+
+
+def test_groups_of_the_same_sizes_with_other_weights_are_refused():
+    weights = {"a": scalar(), "b": scalar()}
+    old, _ = adapter.optimizer(plan_of(ONE, {"name": "adam", "exclude": "a"}), weights)
+    new, _ = adapter.optimizer(plan_of(ONE, {"name": "adam", "exclude": "b"}), weights)
+    with pytest.raises(ConfigError, match="splits the weights as that run did"):
+        new.load_state_dict(old.state_dict())
+
+
+@pytest.mark.parametrize("wrapper", ["checkpointing", "compile", "data parallel"])
+def test_a_wrapper_moves_no_weight_to_another_group(wrapper):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
+    if wrapper == "data parallel":
+        model = torch.nn.DataParallel(model)  # It names the weights as DDP does.
+    else:
+        model[1] = {"checkpointing": checkpoint_wrapper, "compile": torch.compile}[wrapper](
+            model[1]
+        )
+    section = {"name": "sgd", "groups": [{"match": r"^\d\.weight$", "lr_scale": 0.5}]}
+    optimizer, _ = adapter.optimizer(plan_of(ONE, section), model.named_parameters())
+    assert moves(optimizer) == [1, 1, 0.5, 0.5]

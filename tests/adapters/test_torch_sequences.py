@@ -4,10 +4,12 @@ import copy
 import math
 import pickle
 import random
+import warnings
 
 import numpy as np
 import pytest
 
+import lingsched
 from tests.adapters.drivers import plan_of
 from tests.adapters.torch_support import (
     NO_WARNINGS,
@@ -189,7 +191,7 @@ EVENTS = [*["update"] * 8, "overflow", "overflow", "evaluation", "add", *ROUTES]
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("stepping", ["manual", "auto"])
+@pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 @pytest.mark.parametrize("case", CASES)
 def test_any_sequence_ends_on_the_plain_loops_weights(tmp_path, case, stepping, seed):
     choices = random.Random(f"{case} {stepping} {seed}")
@@ -205,7 +207,9 @@ def test_any_sequence_ends_on_the_plain_loops_weights(tmp_path, case, stepping, 
         if event == "update":
             ours.update(gradients)
             reference.update(gradients)
-            for _ in range(1 if ours.is_manual else choices.choice([0, 1, 3])):
+            for _ in range(
+                1 if ours.is_manual else choices.choice([0, 1, 3] if stepping else [1, 3])
+            ):
                 ours.scheduler.step()
         elif event == "overflow":
             ours.update(gradients | {"bias": np.full(3, np.inf)})
@@ -223,3 +227,76 @@ def test_any_sequence_ends_on_the_plain_loops_weights(tmp_path, case, stepping, 
         np.testing.assert_allclose(
             weight.detach(), expected, rtol=0, atol=1e-5, err_msg=str(events)
         )
+
+
+def editable_plan(peak, length, momentum):
+    rate = {"cls": "Linear", "start": [0, peak], "limit": ["100%", 0]}
+    config = {"run": {"length": length}, "schedules": {"learning_rate": rate}}
+    return lingsched.from_dict(config | {"optimizer": {"name": "sgd", "momentum": momentum}})
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_default_arguments_give_a_plain_loops_weights_or_the_specified_error(seed):
+    """The loop misses and repeats calls, skips updates, rolls back, and resumes with edits."""
+    choices = random.Random(seed)
+    scaler = torch.amp.GradScaler("cpu", init_scale=1024)
+
+    def start(settings, value):
+        weight = torch.nn.Parameter(torch.tensor(value))
+        return weight, *adapter.optimizer(editable_plan(**settings).Instantiate(), {"w": weight})
+
+    def train(gradient):
+        scaler.scale((weight * torch.tensor(gradient).float()).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    settings = {"peak": 0.2, "length": 100, "momentum": 0.5}
+    weight, optimizer, scheduler = start(settings, START)
+    # The plain loop's state. `trained` has the settings of its last update.
+    step, expected, velocity, trained = 0, np.array(START), np.zeros(3), settings
+    updates_since_call = 0
+    checkpoints = []
+    for event in choices.choices(["update", "skip", "call", "save", "load"], [9, 2, 3, 2, 2], k=60):
+        if event == "update":
+            gradient = np.array([choices.gauss(0, 1) for _ in range(3)])
+            train(gradient)
+            velocity = settings["momentum"] * velocity + gradient
+            expected = expected - settings["peak"] * (1 - step / settings["length"]) * velocity
+            step, trained = step + 1, settings
+            updates_since_call += 1
+        elif event == "skip":
+            train(np.full(3, np.inf))
+        elif event == "call" and updates_since_call >= 5:
+            with pytest.raises(lingsched.ConfigError, match='stepping="manual"'):
+                scheduler.step()
+        elif event == "call":
+            scheduler.step()
+            updates_since_call = 0
+        elif event == "save":
+            states = reloaded([optimizer.state_dict(), scheduler.state_dict()])
+            checkpoints.append((states, weight.tolist(), step, expected, velocity, trained))
+        elif checkpoints:
+            states, values, *saved = choices.choice(checkpoints)
+            saved_step, _, _, saved_settings = saved
+            edit = choices.choice([{}, {}, {"peak": 0.1}, {"momentum": 0.25}, {"length": 200}])
+            edited = saved_settings | edit
+            new = start(edited, values)
+            order = choices.choice([[0], [0, 1], [1, 0]])
+            # Step 0 has the peak, whatever the length is.
+            if edited["length"] != saved_settings["length"] and saved_step > 1:
+                with pytest.raises(lingsched.ConfigError, match="lingsched branch"):
+                    new[1 + order[0]].load_state_dict(states[order[0]])
+                continue
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                for index in order:
+                    new[1 + index].load_state_dict(copy.deepcopy(states[index]))
+            if saved_step > 0:
+                is_edit = edited != saved_settings and "length" not in edit
+                assert len(caught) == is_edit, [str(warning.message) for warning in caught]
+            weight, optimizer, scheduler = new
+            step, expected, velocity, trained = saved
+            settings, updates_since_call = edited, 0
+        assert scheduler.last_epoch == step
+        np.testing.assert_allclose(weight.detach(), expected, rtol=0, atol=1e-5)

@@ -37,7 +37,7 @@ def assert_goes_on_as(name, model, optimizer, scheduler=None, rate=None):
     torch.testing.assert_close(dict(model.state_dict()), RUNS[name]["end"], rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("stepping", ["manual", "auto"])
+@pytest.mark.parametrize("stepping", [None, "manual", "auto"])
 @pytest.mark.parametrize("order", [("optimizer", "scheduler"), ("scheduler", "optimizer")])
 @pytest.mark.parametrize("name", ["sgd", "adamw", "lars", "lamb"])
 def test_the_state_of_a_plans_optimizer(name, order, stepping):

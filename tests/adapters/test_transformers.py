@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import sys
 import warnings
 
@@ -22,6 +23,7 @@ from tests.adapters.hf_trainer import RATE, RATES, examples, new_trainer, plan_p
 pytestmark = NO_WARNINGS
 
 ONE = {"cls": "Constant"}
+COSINE = {"cls": "WarmupCosineDecay", "peak": 1, "warmup": "25%"}
 ACCUMULATING = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 
@@ -163,7 +165,7 @@ def test_a_second_train_starts_the_plan_again_and_ignores_other_evaluations(tmp_
     assert moves.head == pytest.approx(RATES * 2)
 
 
-def test_what_is_replaced_or_cannot_work_is_warned_of(tmp_path):
+def test_what_is_replaced_is_warned_of_and_what_cannot_work_is_refused(tmp_path):
     with pytest.warns(
         UserWarning, match="learning_rate=0.1, lr_scheduler_type=cosine, max_grad_no"
     ):
@@ -173,7 +175,7 @@ def test_what_is_replaced_or_cannot_work_is_warned_of(tmp_path):
     with pytest.warns(UserWarning, match="adam_beta1=0, max_grad_norm=0"):
         new_trainer(tmp_path, plan_params(clip_norm=1), adam_beta1=0, max_grad_norm=0)
     trainer, _ = new_trainer(tmp_path, plan_params(), eval_strategy="no")
-    with pytest.warns(UserWarning, match="the trainer never evaluates"):
+    with pytest.raises(ConfigError, match="the trainer never evaluates"):
         trainer.train()
 
 
@@ -187,7 +189,9 @@ def test_resuming_from_weights_alone_or_with_another_plan_warns(tmp_path):
 
     new_trainer(tmp_path / "b", plan_params(warmup), **SAVING)[0].train()
     trainer, moves = new_trainer(tmp_path, plan_params(ONE))
-    with pytest.warns(UserWarning, match="At step 2 the checkpoint's schedule gave 0.5"):
+    with pytest.warns(
+        UserWarning, match="applies from step 2: .*cls LinearSchedule becomes Constant"
+    ):
         trainer.train(resume_from_checkpoint=str(tmp_path / "b" / "checkpoint-2"))
     assert moves.head[0] == pytest.approx(1)
 
@@ -281,19 +285,138 @@ def test_the_example_learns_and_passes_its_audit(tmp_path, monkeypatch, cli):
 def test_a_first_batch_without_gradients_counts_as_an_update(tmp_path):
     data = {"train_dataset": [{"x": 0.0, "labels": 0}] * 30}
     rate = {"cls": "Linear", "start": [0, 0], "limit": [4, 1]}
-    trainer, _ = new_trainer(tmp_path, plan_params(rate, name="adamw"), data, max_steps=4)
+    trainer, _ = new_trainer(tmp_path, plan_params(rate, name="adamw"), data, max_steps=16)
     trainer.train()
-    assert logged_rates(trainer) == [0, 0.25, 0.5, 0.75]
+    assert logged_rates(trainer)[:4] == [0, 0.25, 0.5, 0.75]
 
 
-@pytest.mark.parametrize("attaches_again", [False, True])
 @pytest.mark.parametrize("name", ["learning_rate", "weight_decay", "max_grad_norm"])
-def test_an_argument_that_changes_after_attaching_is_warned_of(tmp_path, name, attaches_again):
+def test_an_argument_that_changes_after_attaching_is_refused(tmp_path, name):
     trainer, _ = new_trainer(tmp_path, plan_params(ONE), max_steps=2)
     trainer.train()
     setattr(trainer.args, name, 0.125)
-    if attaches_again:
-        attach(trainer, plan_params(ONE))
-    with pytest.warns(UserWarning, match=f"given {name}=0.125 since attach"):
+    with pytest.raises(ConfigError, match=f"given {name}=0.125 since attach"):
         trainer.train()
+    with pytest.warns(UserWarning, match=f"replaces the trainer's {name}=0.125\\. "):
+        attach(trainer, plan_params(ONE))
+    trainer.train()
     assert logged_rates(trainer) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "rate",
+    [COSINE, {"cls": "WarmupStableDecay", "peak": 1, "warmup": "25%", "decay": "0.5 epochs"}],
+    ids=["cosine", "in epochs"],
+)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"num_train_epochs": 4},
+        {"max_steps": 12},
+        {"per_device_train_batch_size": 2},
+        {"per_device_train_batch_size": 6},
+        {"gradient_accumulation_steps": 2, "num_train_epochs": 3},
+    ],
+    ids=str,
+)
+def test_a_resume_that_moves_the_past_is_refused_and_its_command_resumes(
+    tmp_path, monkeypatch, cli, rate, arguments
+):
+    monkeypatch.chdir(tmp_path)
+    first, old = new_trainer(tmp_path / "a run", plan_params(rate), **SAVING)
+    first.train()
+    checkpoint = str(tmp_path / "a run" / "checkpoint-6")
+    trainer, moves = new_trainer(tmp_path, plan_params(rate), **arguments)
+    with pytest.raises(ConfigError, match="6 steps already trained") as error:
+        trainer.train(resume_from_checkpoint=checkpoint)
+    assert moves.head == []
+    [command] = re.findall(r"^  lingsched (.*)$", str(error.value), re.MULTILINE)
+    code, _, errors = cli(*shlex.split(command))
+    assert code == 0, errors
+    trainer, moves = new_trainer(tmp_path, lingsched.load("branched.yaml"), **arguments)
+    trainer.train(resume_from_checkpoint=checkpoint)
+    assert moves.head[0] == pytest.approx(old.head[6])
+    assert moves.head == sorted(moves.head, reverse=True)
+
+
+def test_a_new_batch_size_that_moves_nothing_goes_on_silently(tmp_path):
+    first, old = new_trainer(tmp_path, plan_params(COSINE), max_steps=16, **SAVING)
+    first.train()
+    trainer, moves = new_trainer(
+        tmp_path, plan_params(COSINE), max_steps=16, per_device_train_batch_size=2
+    )
+    trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-6"))
+    assert moves.head == pytest.approx(old.head[6:])
+
+
+def test_a_checkpoint_that_has_only_the_config_is_checked_too(tmp_path):
+    new_trainer(tmp_path, plan_params(COSINE), save_only_model=True, **SAVING)[0].train()
+    (tmp_path / "checkpoint-16" / "lingsched_state.json").unlink()  # As in 0.2.0.
+    trainer, _ = new_trainer(tmp_path, plan_params(COSINE), num_train_epochs=4)
+    with pytest.raises(ConfigError, match="--at 16 --extend-to 32"):
+        trainer.train(resume_from_checkpoint=True)
+
+
+def test_a_checkpoint_without_an_optimizer_keeps_the_dev_based(tmp_path):
+    new_trainer(tmp_path, plan_params(), save_only_model=True, **SAVING)[0].train()
+    trainer, moves = new_trainer(tmp_path, plan_params())
+    with pytest.warns(UserWarning, match="has no optimizer"):
+        trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-7"))
+    assert moves.head == pytest.approx(RATES[7:])
+
+
+def test_training_begins_by_saying_what_will_happen(tmp_path, caplog):
+    new_trainer(tmp_path, plan_params(COSINE))[0].train()
+    # The last of the cosine's 12 steps has sin(pi / 24) ** 2.
+    said = (
+        "learning_rate warms up from 0 to its peak of 1 at step 4, and ends at 0.01704 at step 15"
+    )
+    assert said in caplog.text
+    trainer, _ = new_trainer(tmp_path, plan_params({"cls": "Transformer", "warmup_steps": 3000}))
+    with pytest.warns(UserWarning, match="the warm-up ends at step 2,999, and the run at step 16"):
+        trainer.train()
+
+
+def test_every_schedule_is_logged_before_any_scale(tmp_path):
+    groups = [{"match": "embed", "learning_rate": "slow"}, {"match": "head", "lr_scale": 3}]
+    plan = plan_params(groups=groups)
+    plan.schedules["slow"] = lingsched.schedule.Constant.Params().Set(value=0.5)
+    trainer, _ = new_trainer(tmp_path, plan)
+    trainer.train()
+    assert logged_rates(trainer) == RATES
+    assert [row["slow"] for row in trainer.state.log_history if "loss" in row] == [0.5] * 16
+
+
+def test_freezing_changes_no_other_weights_rate(tmp_path):
+    groups = [{"match": r"blocks/(\d)", "layer_decay": 0.5}, {"match": "embed"}]
+    trainer, _ = new_trainer(tmp_path, plan_params(ONE, groups=groups), max_steps=1)
+    model = trainer.model
+    model.blocks = torch.nn.ParameterList(torch.zeros(()) for _ in range(3))
+    model.blocks[2].requires_grad_(False)
+    model.embed.requires_grad_(False)
+    model.register_forward_hook(lambda *io: {"loss": io[-1]["loss"] + sum(model.blocks)})
+    trainer.train()
+    assert [weight.item() for weight in model.blocks] == [-0.25, -0.5, 0]
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9")
+@pytest.mark.parametrize("decay", [0.5, "decay"])
+@pytest.mark.parametrize("shape", [(8, 32), (32, 8)])
+def test_muon_trains_a_conv1d_as_the_same_linear(tmp_path, shape, decay):
+    groups = [{"match": "weight", "name": "muon", "weight_decay": decay}]
+    plan = plan_params({"cls": "Constant", "value": 0.1}, groups=groups)
+    if decay == "decay":
+        plan.schedules["decay"] = lingsched.schedule.Constant.Params().Set(value=0.5)
+    trainer, _ = new_trainer(tmp_path, plan, max_steps=2)
+    fan_in, fan_out = shape
+    linear = trainer.model.linear = torch.nn.Linear(fan_in, fan_out)
+    conv = trainer.model.conv = transformers.pytorch_utils.Conv1D(fan_out, fan_in)
+    torch.nn.init.ones_(linear.weight)
+    torch.nn.init.ones_(conv.weight)
+    gradient = torch.randn(shape)
+    trainer.model.register_forward_hook(
+        lambda *io: {"loss": io[-1]["loss"] + ((linear.weight.T + conv.weight) * gradient).sum()}
+    )
+    trainer.train()
+    # Muon works in bfloat16. The wrong scale would be off by about 0.03.
+    torch.testing.assert_close(conv.weight, linear.weight.T, rtol=0, atol=2e-3)

@@ -122,6 +122,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
                 )
             if step < 0 and controller.stepping.follows_updates:
                 controller.stepping = modes.Manual()
+            if controller.stepping.follows_updates:
+                controller.stepping.reset()
             if controller.pending is not None:
                 controller.pending.is_step_set = True
             controller.history.rewind(step)
