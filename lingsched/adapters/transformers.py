@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +142,17 @@ def _warn_of_replaced(trainer: Any, params: Any) -> None:
         )
 
 
+class _Scheduler(TrainerScheduler):
+    """Holds the warnings from loading a checkpoint, which the Trainer would discard."""
+
+    held_warnings: Sequence[warnings.WarningMessage] = ()
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        with warnings.catch_warnings(record=True) as self.held_warnings:
+            warnings.simplefilter("always")
+            super().load_state_dict(state_dict)
+
+
 class PlanCallback(transformers.TrainerCallback):
     """Overrides some of a trainer's methods, and receives its events."""
 
@@ -224,7 +236,7 @@ class PlanCallback(transformers.TrainerCallback):
         if trainer.lr_scheduler is None:
             optimizer = trainer.optimizer if optimizer is None else optimizer
             # The trainer asks for the rate to log after the update.
-            scheduler = TrainerScheduler(optimizer, self._completed_plan(), looks_ahead=False)
+            scheduler = _Scheduler(optimizer, self._completed_plan(), looks_ahead=False)
             if self._checkpoint is not None:
                 scheduler.resume(*_read_record(Path(self._checkpoint)))
             trainer.lr_scheduler = scheduler
@@ -278,6 +290,8 @@ class PlanCallback(transformers.TrainerCallback):
         self._unmatched_metrics = []
         if state.global_step == 0:
             return
+        for held in scheduler.held_warnings:
+            warnings.warn(held.message, stacklevel=2)
         if not scheduler.has_loaded_optimizer:
             warnings.warn(
                 "The checkpoint has no optimizer, as with save_only_model. The schedules go on "

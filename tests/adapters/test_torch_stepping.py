@@ -244,3 +244,11 @@ def test_an_optimizer_that_chooses_its_own_rate_is_refused():
     optimizer.param_groups[0]["lr"] = None
     with pytest.raises(ConfigError, match="SGD has no lr"):
         adapter.Scheduler(optimizer, FALLING)
+
+
+@pytest.mark.parametrize("stepping", [None, "manual"])
+def test_a_new_lr_scale_applies_to_the_next_update(stepping):
+    optimizer, scheduler = falling(stepping=stepping)
+    moves(optimizer, scheduler)
+    optimizer.param_groups[0]["lr_scale"] = 0.5
+    assert moves(optimizer, scheduler) == [0.45]

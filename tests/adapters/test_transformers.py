@@ -420,3 +420,14 @@ def test_muon_trains_a_conv1d_as_the_same_linear(tmp_path, shape, decay):
     trainer.train()
     # Muon works in bfloat16. The wrong scale would be off by about 0.03.
     torch.testing.assert_close(conv.weight, linear.weight.T, rtol=0, atol=2e-3)
+
+
+def test_a_checkpoint_that_records_no_plan_warns_of_another_rate(tmp_path):
+    new_trainer(tmp_path, plan_params(ONE), **SAVING)[0].train()
+    checkpoint = tmp_path / "checkpoint-2"
+    for file in checkpoint.glob("lingsched*"):
+        file.unlink()
+    torch.save({"last_epoch": 2, "_last_lr": [0.25]}, checkpoint / "scheduler.pt")
+    trainer, _ = new_trainer(tmp_path, plan_params(ONE))
+    with pytest.warns(UserWarning, match="At step 2 the checkpoint's schedule gave 0.25"):
+        trainer.train(resume_from_checkpoint=str(checkpoint))

@@ -89,7 +89,7 @@ class Controller:
         self.rates: list[float] = []
         self.first_rate: object = None
         self.pending: Pending | None = Pending()
-        self._written_step: int | None = None
+        self._written_for: list[Any] = []
         # A `DevBased` or a Python function may change its value without a step.
         self._is_live = any(schedule.curve.externals for schedule in bindings.schedules)
 
@@ -105,7 +105,7 @@ class Controller:
         groups = optimizer.param_groups
         if len(groups) != len(self.bindings.each):
             self.catch_up(optimizer)
-        self._written_step = self.step
+        self._written_for = self._inputs(groups)
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
         self.first_rate = groups[0]["lr"]
@@ -116,9 +116,12 @@ class Controller:
 
     def is_stale(self, optimizer: Any) -> bool:
         """Returns whether the step, the groups or a `DevBased` has changed since the last write."""
-        if self._written_step != self.step or len(optimizer.param_groups) != len(self.rates):
+        if self._written_for != self._inputs(optimizer.param_groups):
             return True
         return self._is_live and self.step >= 0 and self.evaluate(self.step) != self.values
+
+    def _inputs(self, groups: list[param_groups.ParamGroup]) -> list[Any]:
+        return [self.step, *[group.get("lr_scale") for group in groups]]
 
     def foreign_rate(self, optimizer: Any, *, reads_devices: bool = False) -> float | None:
         """Returns a rate that other code has set since the last write, or None.

@@ -151,12 +151,13 @@ class Default(Auto):
                 _advance(controller, optimizer)
                 return
             # Such an optimizer as SAM updates the weights in other methods than `step`.
-            if controller.backward_passes.take_unseen_update(param_groups.weights_of(optimizer)):
+            weights = param_groups.weights_of(optimizer)
+            if controller.backward_passes.take_unseen_update(weights):
                 self._calls_since_update = 0
                 controller.applied = controller.values
                 _advance(controller, optimizer)
                 return
-            if controller.backward_passes.count == 0:
+            if controller.backward_passes.count == 0 and all(w.grad is None for w in weights):
                 self._calls_before_training += 1
         super().on_scheduler_step(controller, optimizer)
 
