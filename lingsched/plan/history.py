@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lingsched import units
-from lingsched.errors import ConfigError
+from lingsched.errors import ConfigError, is_within
 from lingsched.hyperparams import plain
 from lingsched.plan import Plan
 from lingsched.plan.branch.new_run import batch_unit
@@ -188,17 +188,7 @@ class PlanHistory:
                 source = (config_file or last.config) if can_branch else None
                 raise _moved_past_error(old.run, new.run, step, effects, source)
 
-        result = diff(old, new, until=step)
-        changed = [f"schedules.{name}" for name in [*gaps, *result.only_in_a, *result.only_in_b]]
-        if result.optimizer is not None and not result.optimizer.equal:
-            changed.append("optimizer")
-        fields = {
-            path: values
-            for path, values in result.fields.items()
-            if path.startswith((*changed, "optimizer")) and not path.startswith(_paths(opaque))
-        }
-        edits = [f"{path} {_text(a)} becomes {_text(b)}" for path, (a, b) in fields.items()]
-        return [*edits, *gaps.values()]
+        return [*_edits(old, new, step, gaps.keys() - opaque), *gaps.values()]
 
     def _sampled_gaps(self, stretch: Stretch) -> dict[str, str]:
         """Describes, by schedule, the first of a stretch's values that is now different."""
@@ -243,6 +233,24 @@ def _differing(a: Plan, b: Plan, until: int) -> set[str]:
     return {
         name for name in shared if compare_schedules(a[name], b[name], until).first_step is not None
     }
+
+
+def _edits(old: Plan, new: Plan, step: int, changed: set[str]) -> list[str]:
+    """Describes the edits that affect the steps before `step`. `changed` names such schedules."""
+    result = diff(old, new, until=step)
+    # A schedule that an optimizer follows has been compared as the setting that it drives.
+    unpaired = [*result.only_in_a, *result.only_in_b]
+    unpaired = [n for n in unpaired if not (old.fields_driven_by(n) or new.fields_driven_by(n))]
+    sections = [f"schedules.{name}" for name in [*changed, *unpaired]]
+    if result.optimizer is not None and not result.optimizer.equal:
+        sections += ["optimizer", *(f"schedules.{n}" for n in result.only_in_a + result.only_in_b)]
+    fields = {
+        path: values
+        for path, values in result.fields.items()
+        if any(is_within(path, section) for section in sections)
+    }
+    fields |= {path: values for path, values in result.settings.items() if path != "run.length"}
+    return [f"{path} {_text(a)} becomes {_text(b)}" for path, (a, b) in fields.items()]
 
 
 def _moved_by_run(config: Config, run: Config, step: int) -> set[str]:
@@ -310,10 +318,6 @@ def _branch_flags(old: Run, new: Run, step: int) -> list[str] | None:
     except ConfigError:
         return None  # The old run cannot count in the new one's units.
     return [*flags, "--cooldown", str(units.to_text(remaining))] if remaining.size > 0 else None
-
-
-def _paths(names: set[str]) -> tuple[str, ...]:
-    return tuple(f"schedules.{name}" for name in names)
 
 
 def _text(value: object) -> str:

@@ -64,7 +64,7 @@ def test_it_ends_on_the_weights_of_an_unbroken_run(framework, rate, request_, tm
 
 
 @pytest.mark.parametrize("framework", DRIVERS)
-@pytest.mark.filterwarnings("ignore:The plan differs")
+@pytest.mark.filterwarnings("error:The plan differs")
 def test_a_fixed_rate_cools_down_after_a_resume(framework, tmp_path):
     driver = DRIVERS[framework]
     old = config(COSINE).Set(
