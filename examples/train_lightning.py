@@ -1,13 +1,12 @@
 """Trains with Lightning: python -m examples.train_lightning.
 
-It is Lightning's ordinary script, but for the three lines that are marked.
+It is Lightning's ordinary script, except for the three marked lines.
 """
 
 from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -50,6 +49,5 @@ trainer = lightning.Trainer(
     devices=1,
     logger=CSVLogger("runs", name="lightning"),
     log_every_n_steps=1,
-    callbacks=[LearningRateMonitor()],
 )
 trainer.fit(Classifier(), loader(digits.TRAIN, shuffle=True), loader(digits.DEV, shuffle=False))

@@ -107,14 +107,18 @@ def main(rank, folder):
     rate = schedule.Product.Params().Set(schedules=[falling(), on_plateau()])
     validated = Probe(params_of(rate, {"batch_size": 8}), "val_loss", losses)
 
-    # Only the first process can see the history, which holds one drop.
+    # Only the first process can see the history, which gets one drop after the first epoch.
     logdir = Path(folder, rank)
-    if rank == "0":
-        (logdir / "eval_dev").mkdir(parents=True)
-        (logdir / "eval_dev" / "loss.history.txt").write_text("1 9.0\n2 9.0\n")
+
+    class Evaluated(Probe):
+        def on_train_epoch_end(self):
+            if rank == "0" and self.current_epoch == 0:
+                (logdir / "eval_dev").mkdir(parents=True)
+                (logdir / "eval_dev" / "loss.history.txt").write_text("1 9.0\n2 9.0\n")
+
     moves = {
         "validated": moves_in_two_processes(validated, epochs=5),
-        "from_file": moves_in_two_processes(Probe(params_of(from_file(logdir))), epochs=1),
+        "from_file": moves_in_two_processes(Evaluated(params_of(from_file(logdir))), epochs=13),
     }
     # One write, so that the two processes' lines do not mix.
     sys.stdout.write(f"rates {json.dumps(moves)}\n")

@@ -1,9 +1,11 @@
 """Lightning's trainer applies a plan's rates, as read from the change of a weight."""
 
 import csv
+import os
 import runpy
 import subprocess
 import sys
+from datetime import timedelta
 from unittest.mock import Mock
 
 import numpy as np
@@ -17,7 +19,7 @@ from lightning.pytorch.loggers import CSVLogger  # noqa: E402
 from lightning.pytorch.tuner import Tuner  # noqa: E402
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset  # noqa: E402
 
-from lingsched import ConfigError, schedule  # noqa: E402
+from lingsched import ConfigError, load, save, schedule  # noqa: E402
 from lingsched.adapters.lightning import configure_optimizers  # noqa: E402
 from tests.adapters.lightning_runs import (  # noqa: E402
     QUIET,
@@ -65,6 +67,18 @@ def fit(probe, data=None, ckpt_path=None, **settings):
     data = loader() if data is None else data
     trainer.fit(probe, data, loader(2), ckpt_path=ckpt_path, weights_only=True)
     return probe
+
+
+def fit_and_save(probe, saving, data=None, ckpt_path=None, **settings):
+    """Also writes checkpoints such as step=4.ckpt, as often as `saving` says."""
+    saver = callbacks.ModelCheckpoint(".", "{step}", save_top_k=-1, **saving)
+    return fit(probe, data, ckpt_path, enable_checkpointing=True, callbacks=[saver], **settings)
+
+
+def halving_by(step, **optimizer):
+    """A plan whose rate falls from 1 to 0.5 at `step`, however long the run is."""
+    rate = schedule.Linear.Params().Set(start=(0, 1.0), limit=(step, 0.5))
+    return params_of(rate, **optimizer).Set(accept=["decay-ends-early"])
 
 
 def fall(updates):
@@ -218,6 +232,35 @@ def test_only_the_validations_of_fit_are_observed_and_each_once(monkeypatch):
     assert trainer.callbacks == own_callbacks
 
 
+def fit_twice(first, second):
+    """Trains two epochs with one plan, and a third with another on the same trainer."""
+    probe = Probe(first, "val_loss")
+    trainer = trainer_of(max_epochs=2)
+    trainer.fit(probe, loader(), loader(2))
+    trainer.fit_loop.max_epochs = 3
+    probe.plan = second
+    trainer.fit(probe, loader(), loader(2))
+    return probe
+
+
+def test_a_second_fit_keeps_the_state_of_a_dev_based():
+    with pytest.warns(UserWarning, match="has made 8 updates"):
+        probe = fit_twice(params_of(on_plateau()), params_of(on_plateau()))
+    assert_close(probe.moves, [1] * 8 + [0.5] * 4)
+
+
+def test_a_second_fit_that_would_move_the_past_is_refused():
+    with pytest.raises(ConfigError, match=r"(?s)length 8 becomes 12.*lingsched branch"):
+        fit_twice(params_of(falling()), params_of(falling()))
+
+
+def test_a_second_fit_may_switch_the_optimizer():
+    adam = halving_by(4, name="adam", epsilon=1e-30)
+    with pytest.warns(UserWarning, match="has made 8 updates"):
+        probe = fit_twice(adam, halving_by(4))
+    assert_close(probe.moves, fall(8)[:4] + [0.5] * 8)
+
+
 def test_an_optimizer_that_is_rebuilt_during_the_run_takes_over():
     class Rebuilding(Probe):
         def on_train_epoch_start(self):
@@ -263,35 +306,159 @@ def test_a_history_that_another_program_writes_needs_no_monitor(tmp_path):
 # Checkpoints.
 
 
+EACH_EPOCH = {}
+EACH_VALIDATION = {"save_on_train_epoch_end": False}
+EACH_STEP = {"every_n_train_steps": 1}
+
+
+def decaying_probe():
+    rate = schedule.Product.Params().Set(schedules=[falling(), on_plateau()])
+    return Probe(params_of(rate, momentum=0.5), "val_loss")
+
+
 @pytest.mark.parametrize(
     ("saving", "settings", "step"),
     [
-        ({}, {}, 8),
-        ({}, {"accumulate_grad_batches": 2}, 4),
-        ({"save_on_train_epoch_end": False}, {}, 8),
-        ({}, {"val_check_interval": 2}, 6),
-        ({}, {"check_val_every_n_epoch": 2}, 8),
-        ({"every_n_train_steps": 5}, {}, 10),
+        (EACH_EPOCH, {}, 8),
+        (EACH_EPOCH, {"accumulate_grad_batches": 2}, 4),
+        (EACH_EPOCH, {"val_check_interval": 2}, 6),
+        (EACH_EPOCH, {"check_val_every_n_epoch": 2}, 8),
+        (EACH_VALIDATION, {}, 8),
+        (EACH_STEP, {}, 10),
+        # Lightning alone would lose an epoch in these.
+        (EACH_EPOCH, {"max_steps": 16}, 8),
+        ({"save_on_train_epoch_end": True}, {"max_steps": 16, "check_val_every_n_epoch": 2}, 4),
+        # These are saved just before a validation.
+        (EACH_STEP, {}, 8),
+        (EACH_STEP, {"val_check_interval": 2}, 6),
+        (EACH_STEP, {"accumulate_grad_batches": 2}, 4),
+        (EACH_STEP, {"check_val_every_n_epoch": 2}, 8),
+        (EACH_STEP, {"val_check_interval": 3, "check_val_every_n_epoch": None}, 6),
+        ({"train_time_interval": timedelta(0)}, {}, 8),
+        # No validation is due after this epoch.
+        (EACH_STEP, {"check_val_every_n_epoch": 2}, 4),
     ],
 )
-def test_a_resumed_run_ends_on_the_weights_of_an_unbroken_one(saving, settings, step, tmp_path):
-    def probe():
-        rate = schedule.Product.Params().Set(schedules=[falling(), on_plateau()])
-        return Probe(params_of(rate, momentum=0.5), "val_loss")
-
-    saver = callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving)
-    whole = fit(probe(), max_epochs=4, enable_checkpointing=True, callbacks=[saver], **settings)
-    resumed = fit(probe(), ckpt_path=tmp_path / f"step={step}.ckpt", max_epochs=4, **settings)
+def test_a_resumed_run_ends_on_the_weights_of_an_unbroken_one(saving, settings, step):
+    whole = fit_and_save(decaying_probe(), saving, max_epochs=4, **settings)
+    resumed = fit(decaying_probe(), ckpt_path=f"step={step}.ckpt", max_epochs=4, **settings)
     assert resumed.moves == whole.moves[step:]
     assert resumed.body.item() == whole.body.item()
 
 
-def test_a_checkpoint_that_lacks_the_validation_of_its_step_warns_once(tmp_path):
-    saver = callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=2)
-    probe = Probe(params_of(on_plateau()), "val_loss")
-    with pytest.warns(UserWarning, match="step 4 was saved before that step's validation") as got:
-        fit(probe, max_epochs=2, enable_checkpointing=True, callbacks=[saver])
-    assert sum("was saved before" in str(warning.message) for warning in got) == 1
+@pytest.mark.parametrize("saving", [EACH_EPOCH, EACH_VALIDATION, EACH_STEP])
+def test_a_run_can_be_resumed_twice(saving):
+    settings = {"max_epochs": 6, "check_val_every_n_epoch": 2}
+    whole = fit_and_save(decaying_probe(), {"every_n_train_steps": 12}, **settings)
+    fit_and_save(decaying_probe(), saving, ckpt_path="step=12.ckpt", **settings)
+    assert fit(decaying_probe(), None, "step=16.ckpt", **settings).moves == whole.moves[16:]
+
+
+def test_manual_optimization_gets_the_skipped_validation_too():
+    plan = params_of(on_plateau())
+    with pytest.warns(UserWarning, match="no pre-optimization state"):
+        fit_and_save(Manual(plan, "val_loss"), EACH_STEP, max_epochs=3)
+    resumed = fit(Manual(plan, "val_loss"), ckpt_path="step=4.ckpt", max_epochs=3)
+    assert_close(resumed.moves, [0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("saving", "step", "batch_size", "epochs", "length"),
+    [
+        (EACH_EPOCH, 8, 2, 5, 8 + 3 * 4),
+        (EACH_EPOCH, 8, 1, 4, 8 + 2 * 8),
+        (EACH_EPOCH, 8, 4, 4, 8 + 2 * 2),
+        (EACH_VALIDATION, 8, 1, 4, 8 + 2 * 8),
+        (EACH_VALIDATION, 8, 3, 4, 8 + 2 * 3),
+        (EACH_STEP, 8, 1, 4, 8 + 2 * 8),
+        # Lightning goes on from the fourth batch of the second epoch, if there still is one.
+        (EACH_STEP, 7, 1, 4, 7 + 5 + 2 * 8),
+        (EACH_STEP, 7, 4, 4, 7 + 2 * 2),
+    ],
+)
+def test_a_resume_that_would_move_the_past_is_refused_with_a_command_that_works(
+    saving, step, batch_size, epochs, length
+):
+    def resume(plan):
+        probe = Probe(plan)
+        return fit(probe, loader(8, batch_size), f"step={step}.ckpt", max_epochs=epochs)
+
+    fit_and_save(Probe(params_of(falling())), saving, max_epochs=4)
+    with pytest.raises(ConfigError, match=f"length 16 becomes {length}") as refusal:
+        resume(params_of(falling()))
+    run_branch_command(refusal.value)
+    branched = load("branched.yaml")
+    resumed = resume(branched)
+    assert resumed.trainer.global_step == length
+    assert_close(resumed.moves, branched.Instantiate()["learning_rate"](np.arange(step, length)))
+    # It continues from the old rate, with no jump, and goes on falling.
+    assert_close(resumed.moves[0], 1 - step / 16)
+    assert np.all(np.diff(resumed.moves) < 0)
+
+
+def run_branch_command(error):
+    [command] = [line for line in str(error).splitlines() if "lingsched branch" in line]
+    script = f'lingsched() {{ "{sys.executable}" -m lingsched "$@"; }}; {command}'
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_plan_in_examples_resumes_at_another_batch_size_once_it_is_branched():
+    plan = params_of(falling(), {"length": "32 examples"})
+    fit_and_save(Probe(plan), EACH_EPOCH, max_epochs=4)
+    with pytest.raises(ConfigError, match="batch_size 2 becomes 1") as refusal:
+        fit(Probe(plan), loader(8, 1), "step=8.ckpt", max_epochs=4)
+    run_branch_command(refusal.value)
+    resumed = fit(Probe(load("branched.yaml")), loader(8, 1), "step=8.ckpt", max_epochs=4)
+    # Half of the examples are left, and each update now takes one.
+    assert_close(resumed.moves, fall(32)[16:])
+
+
+def test_a_stated_length_that_whole_epochs_miss_is_reached_with_max_steps():
+    plan = params_of(falling(), {"length": "32 examples"})
+    fit_and_save(Probe(plan), EACH_STEP, max_epochs=4)
+    with pytest.raises(ConfigError, match="batch_size 2 becomes 1") as refusal:
+        fit(Probe(plan), loader(8, 1), "step=7.ckpt", max_epochs=4)
+    run_branch_command(refusal.value)
+    # Lightning goes on from the fourth batch, and so repeats three examples.
+    with pytest.raises(ConfigError, match="makes 25 updates, but the trainer has 28"):
+        fit(Probe(load("branched.yaml")), loader(8, 1), "step=7.ckpt", max_epochs=4)
+    resumed = fit(Probe(load("branched.yaml")), loader(8, 1), "step=7.ckpt", max_steps=25)
+    assert_close(resumed.moves, fall(32)[14:])
+
+
+@pytest.mark.parametrize(("batch_size", "epochs", "length"), [(2, 5, 20), (1, 4, 24), (4, 4, 12)])
+def test_a_resume_that_moves_nothing_is_silent(batch_size, epochs, length):
+    fit_and_save(Probe(halving_by(10)), EACH_EPOCH, max_epochs=4)
+    probe = Probe(halving_by(10))
+    fit(probe, loader(8, batch_size), "step=8.ckpt", max_epochs=epochs)
+    assert_close(probe.moves, [0.6, 0.55] + [0.5] * (length - 10))
+
+
+def test_an_edit_applies_from_the_resumed_step():
+    fit_and_save(Probe(params_of(falling(16))), EACH_EPOCH, max_epochs=4)
+    with pytest.warns(UserWarning, match="applies from step 8: schedules.learning_rate.limit"):
+        probe = fit(Probe(halving_by(16)), ckpt_path="step=8.ckpt", max_epochs=4)
+    assert_close(probe.moves, fall(32)[8:16])
+
+
+def test_a_strategy_that_reads_its_checkpoint_late_is_checked_too():
+    class Late(pl.strategies.SingleDeviceStrategy):
+        restore_checkpoint_after_setup = True  # As in FSDP, which needs a GPU.
+
+    def resume(probe, batch_size):
+        return fit(probe, loader(8, batch_size), "step=8.ckpt", max_epochs=4, strategy=Late())
+
+    whole = fit_and_save(decaying_probe(), EACH_STEP, max_epochs=4)
+    assert resume(decaying_probe(), 2).moves == whole.moves[8:]
+    accepting = decaying_probe()
+    accepting.plan.accept = ["past-may-move"]
+    with (
+        pytest.warns(UserWarning, match="applies from step 8"),
+        pytest.raises(ConfigError, match="makes 32 updates, but the trainer has 24"),
+    ):
+        resume(accepting, 1)
 
 
 def test_a_loader_with_a_state_resumes_at_its_place(tmp_path):
@@ -328,6 +495,56 @@ def test_a_plan_among_the_hyperparameters_warns():
     probe.hparams["plan"] = probe.plan
     with pytest.warns(UserWarning, match='weights_only=True.*ignore="plan"'):
         fit(probe, max_steps=1)
+
+
+# Logs.
+
+
+def test_the_resolved_schedule_is_logged_at_the_start(caplog):
+    plan = params_of({"cls": "WarmupCosineDecay", "peak": 0.5, "warmup": "25%"})
+    fit(Probe(plan), max_epochs=2)
+    [line] = [record.getMessage() for record in caplog.records if record.name == "lingsched"]
+    assert "learning_rate warms up from 0 to its peak of 0.5 at step 2" in line
+
+
+@pytest.mark.parametrize("has_monitor", [False, True])
+@pytest.mark.parametrize(
+    "groups", [[], [{"match": "head", "lr_scale": 3}], [{"match": ".*", "lr_scale": 3}]]
+)
+def test_every_schedule_is_logged_and_the_log_passes_the_audit(groups, has_monitor, cli):
+    rate = schedule.Product.Params().Set(schedules=[falling(), on_plateau()])
+    plan = params_of(rate, {"length": 12}, groups=groups, momentum="inertia")
+    plan.schedules["inertia"] = schedule.Linear.Params().Set(start=(0, 0.0), limit=(12, 0.6))
+    fit(
+        Probe(plan, "val_loss"),
+        loader(16),
+        max_epochs=3,
+        accumulate_grad_batches=2,
+        callbacks=[callbacks.LearningRateMonitor()] if has_monitor else [],
+        logger=CSVLogger(".", name="", version=""),
+        log_every_n_steps=2,
+    )
+    rates = np.array(fall(12)) * ([1] * 8 + [0.5] * 4)
+    for name, values in [("learning_rate", rates), ("inertia", np.arange(12) / 20)]:
+        column = logged("metrics.csv", name)
+        assert list(column) == [1, 3, 5, 7, 9, 11]
+        assert_close(list(column.values()), values[1::2])
+    save(plan, "plan.yaml")
+    code, out, err = cli("audit", "plan.yaml", "metrics.csv")
+    assert code == 0, out + err
+
+
+def test_a_metric_of_the_modules_own_keeps_its_name():
+    class Logging(Probe):
+        def training_step(self, batch):
+            self.log("learning_rate", 7.0)
+            return super().training_step(batch)
+
+    logger = CSVLogger(".", name="", version="")
+    fit(Logging(params_of(falling())), max_epochs=1, logger=logger, log_every_n_steps=1)
+    with open("metrics.csv") as file:
+        rows = [row for row in csv.DictReader(file) if row["learning_rate"]]
+    assert [row["learning_rate"] for row in rows] == ["7.0"] * 4
 
 
 # The optimizer.
@@ -368,12 +585,12 @@ def test_the_plans_clipping_replaces_the_trainers_for_this_run():
     assert probe.trainer.gradient_clip_val == 0.1
 
 
-def test_a_module_that_may_clip_by_itself_warns():
+def test_a_module_that_may_clip_by_itself_is_refused():
     class Clipping(Probe):
         def configure_gradient_clipping(self, optimizer, **settings):
             self.clip_gradients(optimizer, 0.1)
 
-    with pytest.warns(UserWarning, match="after the module's own configure_gradient_clipping"):
+    with pytest.raises(ConfigError, match=r"clip_norm is set.*configure_gradient_clipping"):
         fit(Clipping(params_of(falling(), clip_norm=0.5)), max_steps=1)
 
 
@@ -384,7 +601,10 @@ def test_an_overflow_in_16_bits_does_not_move_the_schedule():
 
     # On a CPU, `precision="16-mixed"` would fall back to bfloat16, which has no scaler.
     mixed = pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
-    probe = fit(Overflowing(params_of(falling(), clip_norm=0.5)), max_epochs=1, plugins=[mixed])
+    probe = Overflowing(params_of(falling(), clip_norm=0.5))
+    logger = CSVLogger(".", name="", version="")
+    fit(probe, max_epochs=1, plugins=[mixed], logger=logger, log_every_n_steps=1)
+    assert logged("metrics.csv", "learning_rate") == {0: 1, 1: 0.75, 2: 0.5}
     assert_close(probe.moves, np.array([1, 0, 0.75, 0.5]) * 0.5 / (2**0.5 + 1e-6))
 
 
@@ -526,7 +746,8 @@ def test_two_processes_give_the_rates_of_one(tmp_path):
     expected = np.array(fall(10)) * [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25]
     for replica in replicas:
         assert_close(replica["validated"], expected)
-        assert_close(replica["from_file"], [0.5, 0.5])
+        # The processes read the file together every 50 batches, which is 25 updates.
+        assert_close(replica["from_file"], [1] * 25 + [0.5])
 
 
 def test_the_example_learns_and_logs_the_plans_rates(tmp_path):
@@ -542,4 +763,4 @@ def test_the_example_learns_and_logs_the_plans_rates(tmp_path):
     factors = [1, *dev_factors(evaluations, window=72, tolerance=0.01)]
     assert factors[19] < 1
     expected = [0.02 * min(1, step / 48) * factors[step // 24] for step in range(480)]
-    assert_close(list(logged(log, "lr-LAMB").values()), expected)
+    assert_close(list(logged(log, "learning_rate").values()), expected)

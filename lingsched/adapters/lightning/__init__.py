@@ -1,13 +1,13 @@
-"""Lightning: what a module's `configure_optimizers` returns, to follow a plan.
+"""Makes a Lightning `Trainer` follow a plan, through the module's `configure_optimizers`.
 
-It imports neither `lightning` nor `pytorch_lightning`, whose classes do not mix. It uses the one
-that the trainer is from.
+This package imports neither `lightning` nor `pytorch_lightning`, whose classes are incompatible.
+It uses whichever the module comes from.
 """
 
 from lingsched.errors import import_extra
 
 import_extra("torch", "torch")
 
-from lingsched.adapters.lightning.configuring import configure_optimizers  # noqa: E402
+from lingsched.adapters.lightning.configure import configure_optimizers  # noqa: E402
 
 __all__ = ["configure_optimizers"]

@@ -1,4 +1,4 @@
-"""What a Lightning trainer is about to do, as far as that can be known."""
+"""Collects a Lightning trainer's run length, epoch length and batch size, where they are known."""
 
 import math
 import warnings
@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
+from lingsched.adapters.lightning import progress
 from lingsched.adapters.trainer_facts import TrainerFacts
 from lingsched.plan import Plan
 
 _NO_LIMIT = -1  # As the trainer's `max_steps` or `max_epochs`.
-_LENGTH_FOR_A_TRIAL = 1_000_000  # Long enough to hold any warm-up.
+_FAST_DEV_RUN_LENGTH = 1_000_000  # Long enough to hold any warm-up.
 
 # The trainer's arguments that decide each fact.
 _SETTINGS = {
@@ -21,8 +22,8 @@ _SETTINGS = {
 }
 
 
-def facts_of(module: Any, params: Plan.Params) -> TrainerFacts:
-    """The facts of the run in which a module is about to follow the plan with these Params."""
+def collect_facts(module: Any, params: Plan.Params) -> TrainerFacts:
+    """Returns the facts of the module's trainer, for the plan with these Params."""
     trainer = module.trainer
     accumulate = trainer.accumulate_grad_batches
     if not module.automatic_optimization:
@@ -30,20 +31,20 @@ def facts_of(module: Any, params: Plan.Params) -> TrainerFacts:
         return TrainerFacts(None, None, None, accumulate, _SETTINGS)
     steps_per_epoch = None
     batch_size = None
-    # A loader that is made again for later epochs may be another one each time.
+    # A reloaded loader may have a different length or batch size in each epoch.
     if not trainer.reload_dataloaders_every_n_epochs:
         batches, examples = _measure_loader(trainer)
         if 0 < batches < math.inf:
-            # The batches that are left at the end of an epoch make an update of their own.
+            # Lightning also steps after an epoch's last, incomplete accumulation.
             steps_per_epoch = math.ceil(batches / accumulate)
         if examples is not None:
-            batch_size = examples * accumulate * _replicas(trainer)
+            batch_size = examples * accumulate * _replica_count(trainer)
     length = _length(trainer, steps_per_epoch)
     if trainer.fast_dev_run:
-        # It cuts the run short on purpose, which does not make the plan wrong.
+        # The run is cut short on purpose, so its length is no mismatch with the plan.
         length = None
         if params.run.length is None:
-            length = _LENGTH_FOR_A_TRIAL
+            length = _FAST_DEV_RUN_LENGTH
             warnings.warn(
                 f"A fast_dev_run hides the run's length, so the plan is given {length:,} updates. "
                 "For its real rates, set run.length.",
@@ -55,30 +56,30 @@ def facts_of(module: Any, params: Plan.Params) -> TrainerFacts:
 
 
 def _length(trainer: Any, steps_per_epoch: int | None) -> int | None:
-    """Unlike `estimated_stepping_batches`, it is None unless the first limit to be met is known."""
+    """Returns the final step. Unlike `estimated_stepping_batches`, it is None if unknown."""
     limits: list[int] = []
     if trainer.max_steps != _NO_LIMIT:
         limits.append(trainer.max_steps)
     if trainer.max_epochs != _NO_LIMIT:
         if steps_per_epoch is None:
             return None
-        limits.append(trainer.max_epochs * steps_per_epoch)
+        limits.append(progress.step_at_max_epochs(trainer, steps_per_epoch))
     return min(limits, default=None)
 
 
 def _measure_loader(trainer: Any) -> tuple[float, int | None]:
-    """This process's batches in an epoch, or infinity, and the examples in each, or None."""
+    """Returns this process's batches per epoch, or infinity, and their size, or None."""
     loop = trainer.fit_loop
-    is_early = trainer.train_dataloader is None
+    is_before_setup = trainer.train_dataloader is None
     loop.setup_data()
     loader = trainer.train_dataloader
     if loader is None:
         return 0, None
     has_state = any(hasattr(part, "load_state_dict") for part in loop._combined_loader.flattened)
     may_resume = trainer.ckpt_path is not None or trainer.strategy.restore_checkpoint_after_setup
-    if is_early and has_state and may_resume:
-        # Lightning restores a loader's place only as it sets the loader up, and it has yet to read
-        # that place from the checkpoint. This makes it set the loader up again.
+    if is_before_setup and has_state and may_resume:
+        # Lightning restores a loader's position only while setting it up, and has not yet read
+        # that position from the checkpoint. This forces a second set-up.
         loop._combined_loader = None
     sampler: Any = getattr(loader, "batch_sampler", None)
     # A subclass may make batches of any size, whatever its `batch_size` says.
@@ -87,7 +88,7 @@ def _measure_loader(trainer: Any) -> tuple[float, int | None]:
     return trainer.num_training_batches, None
 
 
-def _replicas(trainer: Any) -> int:
-    """The processes that get different batches. With tensor parallelism, that is not all."""
-    sharing = trainer.distributed_sampler_kwargs
-    return 1 if sharing is None else int(sharing["num_replicas"])
+def _replica_count(trainer: Any) -> int:
+    """Returns the data-parallel size, which tensor parallelism makes less than the world size."""
+    sampler_kwargs = trainer.distributed_sampler_kwargs
+    return 1 if sampler_kwargs is None else int(sampler_kwargs["num_replicas"])
