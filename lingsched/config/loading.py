@@ -236,14 +236,16 @@ def _load_nested(
             raise ConfigError(f"is not a plan. {hint}", path, f"{file}:{location.line}")
     with error_path(path):
         document = yaml_parser.to_document(location.node, file, path, location.line)
-    return _load_document(document, edits, tool)
+    return _load_document(document, edits, tool, allow_placeholders=False)
 
 
-def _load_document(document: Document, edits: list[Override], tool: str | None) -> Plan.Params:
+def _load_document(
+    document: Document, edits: list[Override], tool: str | None, *, allow_placeholders: bool = True
+) -> Plan.Params:
     """Loads a document as a plan, or as a config of `tool`, which is detected if it is None."""
     if _should_load_as_plan(document, tool):
         _reject_source_overrides(edits, "a plan")
-        return from_document(document, edits)
+        return from_document(document, edits, allow_placeholders=allow_placeholders)
     from lingsched.config import other_tools
 
     return other_tools.load(document, edits, tool)

@@ -69,7 +69,7 @@ class Tracker:
         history: As given.
         name: As given.
         state: The `State` as of the last read. `refresh` brings it up to date.
-        known_drops: The result of `drops` as of the last read. It is kept in a copy of the
+        observed_drops: The result of `drops` as of the last read. It is kept in a copy of the
             schedule, but not in a checkpoint.
     """
 
@@ -77,7 +77,7 @@ class Tracker:
         self.history = history
         self.name = name
         self.state = _INITIAL_STATE
-        self.known_drops: Drops = [(0, self.state.factor)]
+        self.observed_drops: Drops = [(0, self.state.factor)]
         self._rule = rule
         self._precision = precision
         self._lock = threading.RLock()
@@ -127,7 +127,7 @@ class Tracker:
     def factor_at(self, step: int) -> float:
         """Returns the factor that the records up to `step` give, after a `refresh`."""
         self.refresh()
-        drops = self.known_drops
+        drops = self.observed_drops
         count = bisect_right(drops, step, lo=1, key=lambda drop: drop[0])
         return drops[count - 1][1]
 
@@ -158,10 +158,10 @@ class Tracker:
         if len(by_rank) == 1:
             return
         self._reads_collectively = True
-        drops = distributed.broadcast(list(chain(*self.known_drops)), self.strategy)
+        drops = distributed.broadcast(list(chain(*self.observed_drops)), self.strategy)
         if not _identical(by_rank[0], local):
             self.restore(by_rank[0])
-        self.known_drops = list(zip(map(int, drops[::2]), drops[1::2], strict=True))
+        self.observed_drops = list(zip(map(int, drops[::2]), drops[1::2], strict=True))
 
     def observe(self, step: int, metric: float, session: Any = None) -> None:
         """Applies an in-memory record. It is ignored if its step does not advance.
@@ -200,7 +200,7 @@ class Tracker:
         With no history file, only the drops since the last restore are known.
         """
         self.refresh()
-        return list(self.known_drops)
+        return list(self.observed_drops)
 
     def read(self) -> Records | None:
         """Returns the history's records, or None if there is no file or it is briefly unreadable.
@@ -306,13 +306,13 @@ class Tracker:
 
     def _start_from(self, state: State) -> None:
         self.state = state
-        self.known_drops = [(0, state.factor)]
+        self.observed_drops = [(0, state.factor)]
 
     def _add_record(self, step: int, metric: float) -> None:
         factor = self.state.factor
         self.state = self.rule.observe(PYTHON, self.state, step, metric)
         if self.state.factor != factor:
-            self.known_drops.append((step, self.state.factor))
+            self.observed_drops.append((step, self.state.factor))
 
     def _defer_origin(self) -> None:
         """Keeps the current state. The next records that are read determine the replay's origin."""

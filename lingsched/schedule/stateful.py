@@ -222,7 +222,7 @@ class Stateful:
         trackers = self._TrackerList()
         if not trackers:
             return None
-        return {"saved": self.SaveState(), "drops": [list(t.known_drops) for t in trackers]}
+        return {"saved": self.SaveState(), "drops": [list(t.observed_drops) for t in trackers]}
 
     def __setstate__(self, state: dict[str, Any] | list[list[float]]) -> None:
         if isinstance(state, list):  # A pickle from 0.1.0 has only the result of `SaveState`.
@@ -231,7 +231,7 @@ class Stateful:
         self.RestoreState(state["saved"])
         for tracker, drops in zip(self._TrackerList(), state["drops"], strict=True):
             if drops:  # 0.2.0 stored none unless the factor had dropped.
-                tracker.known_drops = drops
+                tracker.observed_drops = drops
 
 
 def replayed(schedule: S, drops: list[Drops]) -> S:

@@ -3,6 +3,7 @@
 `lingsched.load` and `lingsched.from_dict` build on this, and also accept other tools' configs.
 """
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from lingsched._io import files
 from lingsched.errors import (
     ConfigError,
     InvalidValueError,
+    attach_source,
     attaching_sources,
     brief,
     error_path,
@@ -28,30 +30,42 @@ VERSION = 1
 def load(path: files.PathLike) -> Plan.Params:
     """Reads a file that `saving.save` wrote."""
     text = files.read_text(path, limits.FILE_BYTES)
-    return from_document(yaml_parser.parse(text, str(path)), [], is_saved=True)
+    return from_document(yaml_parser.parse(text, str(path)), [])
 
 
 def from_dict(mapping: Any) -> Plan.Params:
     """The inverse of `saving.to_dict`."""
-    return from_document(Document(mappings.to_data(mapping), sources={}), [], is_saved=True)
+    return from_document(Document(mappings.to_data(mapping), sources={}), [])
 
 
 def from_document(
-    document: Document, edits: list[Override], *, is_saved: bool = False
+    document: Document, edits: list[Override], *, allow_placeholders: bool = True
 ) -> Plan.Params:
     """Builds the Params of a parsed plan, and applies the overrides `edits`.
 
-    `${...}` and `???` are errors, unless `is_saved` says that they are text from existing Params.
+    With `allow_placeholders`, `${...}` or `???` in a text field is a warning, not an error.
     """
     if document.deferred_errors:
         with error_path(document.key):
             raise document.deferred_errors[0]
     data = unresolved.drop_overridden(document.data, [edit.path for edit in edits])
+    unresolved_values = list(unresolved.find_all(data))
     with error_path(document.key), attaching_sources(document.sources):
-        for item in unresolved.find_all(data):
-            if isinstance(item.value, unresolved.Unreadable) or not is_saved:
+        for item in unresolved_values:
+            if isinstance(item.value, unresolved.Unreadable) or not allow_placeholders:
                 raise item.error()
-        plan = _from_data(data)
+        try:
+            plan = _from_data(data)
+        except ConfigError as error:
+            # "is an interpolation" is more helpful than the "must be a number" that it causes.
+            for item in unresolved_values:
+                if item.path and item.caused(error):
+                    raise item.error() from None
+            raise
+    for item in unresolved_values:
+        warning = item.error()
+        attach_source(warning, document.sources)
+        warnings.warn(f"{warning} For now it is taken as plain text.", stacklevel=2)
     with hint_on_key_prefix(document.key, edits):
         sources = overrides.apply(plan, edits, document.sources)
     return attach_origin(plan, sources, document.key)

@@ -26,6 +26,10 @@ class UnresolvedValue:
     path: str
     value: str | Unreadable
 
+    def caused(self, error: ConfigError) -> bool:
+        """Whether `error` is about this value."""
+        return error.path == self.path or brief(self.value) in error.problem
+
     def error(self, override_prefix: str = "") -> ConfigError:
         """Returns the error for this value. It suggests an override of `override_prefix` + path."""
         if isinstance(self.value, Unreadable):

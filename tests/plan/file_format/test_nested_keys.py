@@ -152,17 +152,13 @@ def test_an_error_from_python_has_the_path_but_not_the_line(write):
         p.Instantiate()
 
 
-def test_an_interpolation_in_text_is_refused_with_or_without_a_key(write):
+def test_an_interpolation_in_text_is_an_error_with_a_key_and_a_warning_without(write):
     plan = {"schedules": {"lr": {"cls": "DevBased", "metric_history": {"logdir": "${out}/dev"}}}}
     with pytest.raises(ConfigError, match=r"plan.schedules.lr.metric_history.logdir is the interp"):
         lingsched.load(write(json.dumps({"plan": plan})), key="plan")
-    with pytest.raises(ConfigError, match="logdir is the interpolation"):
-        lingsched.from_dict(plan)
-    path = write(json.dumps(plan))
-    with pytest.raises(ConfigError, match="logdir is the interpolation"):
-        lingsched.load(path)
-    p = lingsched.load(path, ["schedules.lr.metric_history.logdir=runs/dev"])
-    assert p.schedules["lr"].metric_history.logdir == "runs/dev"
+    with pytest.warns(UserWarning, match="taken as plain text"):
+        p = lingsched.load(write(json.dumps(plan)))
+    assert p.schedules["lr"].metric_history.logdir == "${out}/dev"
 
 
 def test_another_tools_config_reads_as_at_the_top_level(write):
