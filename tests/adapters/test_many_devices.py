@@ -65,6 +65,7 @@ def test_two_devices(package, engine):
         ("tensorflow", "multi_worker_files"),
         ("jax", "jax_distributed"),
         ("torch", "torch_distributed"),
+        ("torch", "torch_distributed_files"),
     ],
 )
 def test_two_processes_that_see_different_dev_losses(package, engine, tmp_path):

@@ -153,15 +153,27 @@ def jax_distributed(rank, folder):
     return sharded(LOSSES_BY_RANK[rank], devices=1)
 
 
-def torch_distributed(rank, folder):
+def torch_distributed(rank, folder, rate=RATE, losses=LOSSES_BY_RANK):
     import torch
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
-    driver = Torch(plan_of(RATE, {"name": "sgd"}), {"w": [0.0]})
-    for rate in rates(driver, STEPS, LOSSES_BY_RANK[rank]):
-        yield [rate]
+    driver = Torch(plan_of(rate, {"name": "sgd"}), {"w": [0.0]})
+    for applied in rates(driver, STEPS, losses[rank]):
+        yield [applied]
     torch.distributed.destroy_process_group()
+
+
+def torch_distributed_files(rank, folder):
+    """Another program writes the history, and only the first process can see it so far."""
+    history = {"logdir": f"{folder}/{rank}", "jobname": "dev", "metric": "loss"}
+    dev_based = spec("DevBased", window=3, metric_history=history)
+    if rank == 0:
+        os.makedirs(f"{folder}/0/dev")
+        with open(f"{folder}/0/dev/loss.history.txt", "w") as file:
+            file.write("1 1.0\n4 1.3\n")
+    rate = spec("Product", schedules=[line((0, 0), (4, 1)), dev_based])
+    return torch_distributed(rank, folder, rate, losses=[{}, {}])
 
 
 ENGINES = {
@@ -172,6 +184,7 @@ ENGINES = {
     "multi_worker_files": multi_worker_files,
     "jax_distributed": jax_distributed,
     "torch_distributed": torch_distributed,
+    "torch_distributed_files": torch_distributed_files,
 }
 
 

@@ -31,7 +31,9 @@ def record_of(controller: Controller) -> CheckpointRecord:
     followed = controller.bindings.followed
     return CheckpointRecord(
         updates=controller.step,
-        plateaus={name: schedule.SaveState() for name, schedule in stateful(followed).items()},
+        plateaus={
+            name: s.SaveState(max(controller.step, 0)) for name, s in stateful(followed).items()
+        },
         applied={n: controller.applied[s] for n, s in followed.items() if s in controller.applied},
         plans=controller.history.stretches(controller.step),
     )

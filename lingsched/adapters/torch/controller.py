@@ -92,6 +92,11 @@ class Controller:
         self._written_for: list[Any] = []
         # A `DevBased` or a Python function may change its value without a step.
         self._is_live = any(schedule.curve.externals for schedule in bindings.schedules)
+        self._file_readers = [
+            schedule
+            for schedule in bindings.followed.values()
+            if any(tracker.reads_files for _, tracker in schedule.Trackers())
+        ]
 
     def evaluate(self, step: int) -> dict[BaseSchedule, float]:
         """Returns each schedule's value at a step."""
@@ -109,6 +114,11 @@ class Controller:
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
         self.first_rate = groups[0]["lr"]
+
+    def refresh_histories(self) -> None:
+        """Gives every process the first one's view of each history file. All must call it."""
+        for schedule in self._file_readers:
+            schedule.Refresh()
 
     def catch_up(self, optimizer: Any) -> None:
         """Binds the groups that have been added since the last write."""

@@ -9,6 +9,10 @@ from lingsched.adapters.torch import checkpoint, migration, param_groups, skippe
 from lingsched.adapters.torch.controller import Controller
 from lingsched.optim import evaluations
 
+# Processes that read a history file at different moments would apply different rates. So they read
+# it together, which makes them wait for one another. A single process reads it at every update.
+_UPDATES_BETWEEN_READS = 50
+
 
 class Controlled(torch.optim.Optimizer):
     """One of our optimizers. A copy of it keeps its controller, though PyTorch copies no hooks."""
@@ -77,6 +81,8 @@ def _before_update(optimizer: Any) -> None:
     optimizer._step_call = is_dry_run, len(optimizer.state)
     if is_dry_run:
         return
+    if controller.pending is not None or controller.step % _UPDATES_BETWEEN_READS == 0:
+        controller.refresh_histories()
     if controller.pending is not None:
         controller.backward_passes.check_accumulation()
         if controller.step == 0:
