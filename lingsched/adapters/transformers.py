@@ -236,7 +236,9 @@ class PlanCallback(transformers.TrainerCallback):
         if trainer.lr_scheduler is None:
             optimizer = trainer.optimizer if optimizer is None else optimizer
             # The trainer asks for the rate to log after the update.
-            scheduler = _Scheduler(optimizer, self._completed_plan(), looks_ahead=False)
+            scheduler = _Scheduler(
+                optimizer, self._completed_plan(), num_training_steps, looks_ahead=False
+            )
             if self._checkpoint is not None:
                 scheduler.resume(*_read_record(Path(self._checkpoint)))
             trainer.lr_scheduler = scheduler

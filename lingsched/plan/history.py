@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shlex
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from lingsched import units
 from lingsched.errors import ConfigError, is_within
 from lingsched.hyperparams import plain
 from lingsched.plan import Plan
-from lingsched.plan.branch.new_run import batch_unit
+from lingsched.plan.branch.advice import branch_advice
 from lingsched.plan.diff import TOLERANCE, compare_schedules, diff, with_dev_factor
 from lingsched.plan.file_format import loading, saving
 from lingsched.run import Run
@@ -94,6 +93,10 @@ class PlanHistory:
     Args:
         schedules: The schedules that the optimizer follows, by name.
         plan: The plan that they belong to, if there is one.
+
+    Attributes:
+        config: The current plan, as a `Stretch` holds it.
+        trainer_length: The number of updates after which a trainer will stop, if that is known.
     """
 
     def __init__(self, schedules: Mapping[str, BaseSchedule], plan: Plan | None = None) -> None:
@@ -105,6 +108,7 @@ class PlanHistory:
             self.config = _to_config(Plan.Params().Set(run=run.params, schedules=resolved))
         else:
             self.config = _to_config(plan.params)
+        self.trainer_length: int | None = None
         self._earlier: list[Stretch] = []
         self._start = 0
         self._last_warning = ""
@@ -184,9 +188,16 @@ class PlanHistory:
             effects = [gap for name, gap in gaps.items() if name in moved or not self._has_plan]
             effects += _consumption_gaps(configs, old.run, new.run, step)
             if effects:
-                can_branch = not opaque and all(last.config["schedules"].values())
-                source = (config_file or last.config) if can_branch else None
-                raise _moved_past_error(old.run, new.run, step, effects, source)
+                fix = "Resume with the checkpoint's run, or put the schedule in a Branch. "
+                if not opaque:
+                    source = config_file or last.config
+                    fix = branch_advice(old, source, new.run, step, self.trainer_length) or fix
+                raise ConfigError(
+                    f"differs from the checkpoint's ({_run_changes(old.run, new.run)}), which "
+                    f"would change the {step:,} steps already trained: {'; '.join(effects)}. {fix}"
+                    "To apply the new run anyway, add `accept: [past-may-move]` to the plan",
+                    "run",
+                )
 
         return [*_edits(old, new, step, gaps.keys() - opaque), *gaps.values()]
 
@@ -272,52 +283,13 @@ def _consumption_gaps(configs: Sequence[Config], old: Run, new: Run, step: int) 
     return []
 
 
-def _moved_past_error(
-    old: Run, new: Run, step: int, effects: Sequence[str], source: str | Config | None
-) -> ConfigError:
-    """The refusal of a new run. `source` is the old plan or its file, if it can be branched."""
+def _run_changes(old: Run, new: Run) -> str:
     before, after = plain.to_plain(old.params), plain.to_plain(new.params)
-    facts = [
-        f"{name} {_text(before.get(name))} becomes {_text(after.get(name))}"
+    return ", ".join(
+        f"{name} {before.get(name, '(unset)')} becomes {after.get(name, '(unset)')}"
         for name in before | after
         if before.get(name) != after.get(name)
-    ]
-    fix = "Resume with the checkpoint's run, or put the schedule in a Branch at that step. "
-    flags = _branch_flags(old, new, step)
-    if source is not None and flags is not None:
-        file = source if isinstance(source, str) else "/dev/stdin"
-        command = shlex.join(["lingsched", "branch", file, *flags, "-o", "branched.yaml"])
-        if not isinstance(source, str):
-            command = f"printf %s {shlex.quote(json.dumps(source))} | {command}"
-        fix = f"To continue from there, resume with the plan that this writes:\n\n  {command}\n\n"
-    return ConfigError(
-        f"differs from the checkpoint's ({', '.join(facts)}), which would change the {step:,} "
-        f"steps already trained: {'; '.join(effects)}. {fix}"
-        "To apply the new run anyway, add `accept: [past-may-move]` to the plan",
-        "run",
     )
-
-
-def _branch_flags(old: Run, new: Run, step: int) -> list[str] | None:
-    """Returns the flags of the `branch` that leads to the `new` run, or None if there is none."""
-    flags = ["--at", str(step)]
-    try:
-        if old.params.batch_size is not None and new.params.batch_size is not None:
-            unit = batch_unit(new)
-            size = new.batch_size_at(step, unit)
-            if size != old.batch_size_at(step, unit):
-                flags += ["--batch-size", str(size) if unit == "examples" else f"{size} {unit}"]
-                if new.params.length == old.params.length:
-                    return flags
-        if new.params.length is None:
-            return None
-        length = units.parse(new.params.length)
-        if old.end is None or length.size >= old.consumed(old.end, length.unit):
-            return [*flags, "--extend-to", str(new.params.length)]
-        remaining = length._replace(size=length.size - old.consumed(step, length.unit))
-    except ConfigError:
-        return None  # The old run cannot count in the new one's units.
-    return [*flags, "--cooldown", str(units.to_text(remaining))] if remaining.size > 0 else None
 
 
 def _text(value: object) -> str:

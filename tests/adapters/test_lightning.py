@@ -415,15 +415,20 @@ def test_a_plan_in_examples_resumes_at_another_batch_size_once_it_is_branched():
     assert_close(resumed.moves, fall(32)[16:])
 
 
-def test_a_stated_length_that_whole_epochs_miss_is_reached_with_max_steps():
+def test_the_command_fits_the_trainer_if_whole_epochs_miss_a_stated_length():
     plan = params_of(falling(), {"length": "32 examples"})
     fit_and_save(Probe(plan), EACH_STEP, max_epochs=4)
-    with pytest.raises(ConfigError, match="batch_size 2 becomes 1") as refusal:
+    # Lightning goes on from the fourth batch, and so repeats three examples.
+    message = "trainer's 28 updates. To end after 32 examples, remove --extend-to, and train for 25"
+    with pytest.raises(ConfigError, match=message) as refusal:
         fit(Probe(plan), loader(8, 1), "step=7.ckpt", max_epochs=4)
     run_branch_command(refusal.value)
-    # Lightning goes on from the fourth batch, and so repeats three examples.
-    with pytest.raises(ConfigError, match="makes 25 updates, but the trainer has 28"):
-        fit(Probe(load("branched.yaml")), loader(8, 1), "step=7.ckpt", max_epochs=4)
+    resumed = fit(Probe(load("branched.yaml")), loader(8, 1), "step=7.ckpt", max_epochs=4)
+    assert_close(resumed.moves, (1 - 7 / 16) * np.array(fall(21)))
+
+    with pytest.raises(ConfigError, match="--batch-size 1 -o") as refusal:
+        fit(Probe(plan), loader(8, 1), "step=7.ckpt", max_steps=25)
+    run_branch_command(refusal.value)
     resumed = fit(Probe(load("branched.yaml")), loader(8, 1), "step=7.ckpt", max_steps=25)
     assert_close(resumed.moves, fall(32)[14:])
 

@@ -127,6 +127,15 @@ def test_the_command_in_the_refusal_gives_a_plan_that_resumes(tmp_path, length):
     assert moves(optimizer) == [0.75 * (1 - 1 / (length - 5))]
 
 
+def test_the_command_warms_up_again_after_a_finished_run(tmp_path):
+    saved = trained(params_of(), 20)[0].state_dict()
+    with pytest.raises(ConfigError, match="--extend-to 60 --warmup 4") as error:
+        start(params_of(length=60))[0].load_state_dict(saved)
+    optimizer, _ = start(branched(error, tmp_path))
+    optimizer.load_state_dict(saved)
+    assert moves(optimizer, updates=3) == [0.5]
+
+
 def test_a_plan_in_tokens_resumes_at_another_batch_size_only_through_a_branch(tmp_path):
     def with_batch(size):
         rate = {"cls": "WarmupStableDecay", "peak": 1, "warmup": 4, "decay": "512 tokens"}

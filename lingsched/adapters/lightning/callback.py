@@ -12,9 +12,6 @@ from lingsched.errors import ConfigError, suggest
 from lingsched.optim.evaluations import stateful
 from lingsched.plan import Plan
 
-# Reading a history file synchronizes all processes, so it is too slow to do for every batch.
-_BATCHES_BETWEEN_READS = 50
-
 
 class PlanCallback:
     """Receives a trainer's events during one `fit`, and then removes itself."""
@@ -26,7 +23,6 @@ class PlanCallback:
         self._monitor = monitor if self._dev_based else None
         self._callback: Any = None
         self._trainer_clip_val: float | None = None
-        self._batch_count = 0
         self._step_at_batch_start = 0
 
     def attach(self, lightning: ModuleType, trainer: Any) -> None:
@@ -73,11 +69,6 @@ class PlanCallback:
         progress.repair_resume(trainer, needs_validation=self._monitor is not None)
 
     def _on_train_batch_start(self, trainer: Any, *args: Any) -> None:
-        if self._monitor is None and self._batch_count % _BATCHES_BETWEEN_READS == 0:
-            # Another program writes the history file, and all processes must agree on its records.
-            for schedule in self._dev_based.values():
-                schedule.Refresh()
-        self._batch_count += 1
         self._step_at_batch_start = self._scheduler.last_epoch
 
     def _on_train_batch_end(self, trainer: Any, *args: Any) -> None:

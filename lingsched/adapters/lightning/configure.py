@@ -68,7 +68,8 @@ def configure_optimizers(
     trainer = module.trainer
     params = trainer_facts.require_plan(plan)
     _refuse_unsupported(lightning, trainer)
-    plan = trainer_facts.complete(plan, collect_facts(module, params))
+    facts = collect_facts(module, params)
+    plan = trainer_facts.complete(plan, facts)
     optimizer = model_optimizer(plan.require_optimizer(), module, {}, skips_frozen=False)
     if any(_is_from_tuner(callback) for callback in trainer.callbacks):
         # A tuner's trials set their own rates. The real `fit` calls this function again.
@@ -76,7 +77,7 @@ def configure_optimizers(
     _check_monitor(trainer, plan, monitor)
     _check_clipping(lightning, module, plan)
     _warn_of_plan_in_hparams(module)
-    scheduler = TrainerScheduler(optimizer, plan)
+    scheduler = TrainerScheduler(optimizer, plan, facts.length)
     if trainer.global_step > 0 and not progress.loaded_checkpoint(trainer):
         _continue_previous_run(trainer, plan, scheduler)
     PlanCallback(plan, scheduler, monitor).attach(lightning, trainer)

@@ -35,11 +35,15 @@ class TrainerScheduler(Scheduler):
     Args:
         optimizer: The result of `model_optimizer`, perhaps in the trainer's wrapper.
         plan: The plan, with the trainer's facts.
+        length: The number of updates after which the trainer will stop, if it knows.
         looks_ahead: Whether the groups hold the next update's values, or else the last one's.
     """
 
-    def __init__(self, optimizer: Any, plan: Plan, *, looks_ahead: bool = True) -> None:
+    def __init__(
+        self, optimizer: Any, plan: Plan, length: int | None, *, looks_ahead: bool = True
+    ) -> None:
         super().__init__(optimizer, plan, stepping="auto")
+        self._controller.history.trainer_length = length
         self._controller.stepping = stepping.Auto(looks_ahead=looks_ahead)
         # The trainer has stated how it accumulates, and its first update may end a short epoch.
         self._controller.backward_passes.stop()

@@ -1,0 +1,101 @@
+"""Finds the `lingsched branch` command that continues a checkpoint's plan into another run."""
+
+import contextlib
+import json
+import shlex
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from lingsched import units
+from lingsched.errors import ConfigError
+from lingsched.plan import Plan
+from lingsched.plan.branch import branch_plan
+from lingsched.plan.branch.new_run import batch_unit
+from lingsched.plan.purposes import rate_names
+from lingsched.run import Run
+
+_Arguments = dict[str, Any]
+
+
+def branch_advice(
+    old: Plan, source: str | Mapping[str, Any], new: Run, step: int, trainer_length: int | None
+) -> str | None:
+    """Returns the paragraphs that give the command, or None if no command works.
+
+    Args:
+        old: The checkpoint's plan.
+        source: A file that holds that plan, or else its config.
+        new: The run that the user now wants.
+        step: The checkpoint's step.
+        trainer_length: The length that the new plan must have for a trainer to accept it, or None.
+    """
+    try:
+        start = {"at": step, **_batch_size(old.run, new, step)}
+        arguments = start | _end(old.run, new, step, keeps_length=len(start) > 1)
+    except ConfigError:
+        return None  # The old run cannot count in the new one's units.
+    if _has_decayed_to_zero(old, step):
+        # There is nothing left to decay from, so the rate must warm up again.
+        steps_left = (trainer_length or new.total_steps or step) - step
+        start["warmup"] = arguments["warmup"] = max(steps_left // 10, 1)
+    own_length = length = _branched_length(old, arguments)
+    remark = ""
+    if trainer_length is not None and length != trainer_length:
+        for end in ({"extend_to": trainer_length}, {"cooldown": trainer_length - step}):
+            arguments = start | end
+            length = _branched_length(old, arguments)
+            if length == trainer_length:
+                break
+        if own_length is not None and new.params.length == old.run.params.length:
+            remark = (
+                f"It ends after the trainer's {trainer_length:,} updates. To end after "
+                f"{new.params.length}, remove {_flag(*end)}, and train for {own_length:,}. "
+            )
+    if length is None:
+        return None
+    flags = [word for name, value in arguments.items() for word in (_flag(name), str(value))]
+    file = source if isinstance(source, str) else "/dev/stdin"
+    command = shlex.join(["lingsched", "branch", file, *flags, "-o", "branched.yaml"])
+    if not isinstance(source, str):
+        command = f"printf %s {shlex.quote(json.dumps(source))} | {command}"
+    return (
+        f"To continue from there, resume with the plan that this writes:\n\n  {command}\n\n{remark}"
+    )
+
+
+def _batch_size(old: Run, new: Run, step: int) -> _Arguments:
+    if old.params.batch_size is None or new.params.batch_size is None:
+        return {}
+    unit = batch_unit(new)
+    size = new.batch_size_at(step, unit)
+    if size == old.batch_size_at(step, unit):
+        return {}
+    return {"batch_size": size if unit == "examples" else f"{size} {unit}"}
+
+
+def _end(old: Run, new: Run, step: int, *, keeps_length: bool) -> _Arguments:
+    """Returns the argument for the new length. With `keeps_length`, an unchanged one needs none."""
+    if new.params.length is None or (keeps_length and new.params.length == old.params.length):
+        return {}
+    length = units.parse(new.params.length)
+    if old.end is None or length.size >= old.consumed(old.end, length.unit):
+        return {"extend_to": new.params.length}
+    remaining = length._replace(size=length.size - old.consumed(step, length.unit))
+    return {"cooldown": units.to_text(remaining)}
+
+
+def _has_decayed_to_zero(plan: Plan, step: int) -> bool:
+    return all(plan[name](step) == 0 for name in rate_names(plan))
+
+
+def _branched_length(old: Plan, arguments: _Arguments) -> int | None:
+    """Returns the length of the plan that `branch` writes, or None if it refuses the arguments."""
+    with warnings.catch_warnings(), contextlib.suppress(ConfigError):
+        warnings.simplefilter("ignore")  # The command itself will print them.
+        return branch_plan(old, **arguments).new.total_steps
+    return None
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
