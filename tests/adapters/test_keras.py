@@ -65,13 +65,6 @@ print(model.get_weights()[0].item())
     assert float(python(code)) == 1.5 + 4 + 4 * 0.5 + 4 * 0.25
 
 
-def test_resuming_from_weights_that_lack_the_plateau_warns():
-    model = line_model(keras.optimizers.SGD(adapter.LearningRate(params(PLATEAU).Instantiate())))
-    fit(model)
-    with pytest.warns(UserWarning, match="its state is lost"):
-        fit(model, initial_epoch=1, epochs=2, callbacks=[adapter.ScheduleCallback()])
-
-
 @pytest.mark.parametrize("cls", ["LARS", "LAMB"])
 def test_exclusion_is_by_path_and_survives_saving(cls, tmp_path):
     layers = [keras.layers.Dense(3), keras.layers.LayerNormalization(name="layer_norm")]
@@ -113,11 +106,29 @@ def test_params_in_place_of_a_schedule_are_refused():
         adapter.LearningRate(params(constant(1)))
 
 
-def test_a_rate_that_does_not_know_of_the_accumulation_is_refused():
-    rate = adapter.LearningRate(params(PLATEAU).Instantiate())
+@pytest.mark.parametrize("wrapper", [lambda inner: inner, keras.optimizers.LossScaleOptimizer])
+@pytest.mark.parametrize("callbacks", [[], [adapter.ScheduleCallback()]])
+def test_a_rate_counts_the_updates_of_an_optimizer_that_accumulates(wrapper, callbacks):
+    rate = adapter.LearningRate(params(line((0, 1), (10, 0))).Instantiate())
+    model = line_model(wrapper(keras.optimizers.SGD(rate, gradient_accumulation_steps=2)))
+    fit(model, epochs=2, callbacks=callbacks)
+    assert model.get_weights()[0].item() == pytest.approx(1 + 0.9 + 0.8 + 0.7)
+    assert float(model.optimizer.learning_rate) == pytest.approx(0.6)
+    assert float(rate(5)) == pytest.approx(0.5)  # A direct call is not affected.
+
+
+def test_an_accumulate_that_contradicts_the_optimizer_is_refused():
+    rate = adapter.LearningRate(params(constant(1)).Instantiate(), accumulate=3)
     model = line_model(keras.optimizers.SGD(rate, gradient_accumulation_steps=2))
-    with pytest.raises(ConfigError, match=r"gradient_accumulation_steps \(2\), got 1"):
-        fit(model, callbacks=[adapter.ScheduleCallback()])
+    with pytest.raises(ConfigError, match=r"gradient_accumulation_steps \(2\), got 3"):
+        fit(model)
+
+
+@pytest.mark.parametrize("more", [[], [adapter.ScheduleCallback()]])
+def test_reduce_lr_on_plateau_is_refused_at_the_start(more):
+    model = line_model(adapter.optimizer(plan_of(constant(1), SGD)))
+    with pytest.raises(ConfigError, match=r"ReduceLROnPlateau cannot .* DevBased"):
+        fit(model, callbacks=[*more, keras.callbacks.ReduceLROnPlateau("loss")])
 
 
 def test_a_misspelt_monitor_is_refused():
@@ -181,25 +192,6 @@ def test_a_checkpoint_that_is_listed_first_has_the_last_validation(tmp_path):
     assert next_rate(keras.saving.load_model(path)) == 0.25
 
 
-def test_a_checkpoint_that_lacks_a_metric_of_training_warns(tmp_path):
-    saving = keras.callbacks.ModelCheckpoint(tmp_path / "model.keras")
-    model = line_model(our_optimizer())
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        fit(model, epochs=2, callbacks=[adapter.ScheduleCallback("loss"), saving])
-    with pytest.warns(UserWarning, match="List ScheduleCallback before ModelCheckpoint"):
-        fit(model, callbacks=[saving, adapter.ScheduleCallback("loss")])
-
-
-def test_a_validation_that_a_callback_changes_warns():
-    callback = adapter.ScheduleCallback()
-    callback.set_model(line_model(our_optimizer()))
-    callback.on_epoch_begin(0)
-    callback.on_test_end({"loss": 1.0})
-    with pytest.warns(UserWarning, match="changed val_loss after DevBased had it"):
-        callback.on_epoch_end(0, {"val_loss": 2.0})
-
-
 def test_only_a_log_makes_keras_wait_for_each_batch(tmp_path):
     def is_asynchronous(*callbacks):
         return keras.callbacks.CallbackList(list(callbacks))._async_train
@@ -214,15 +206,16 @@ def test_a_log_with_other_columns_is_refused(write):
         fit(line_model(our_optimizer()), callbacks=[callback])
 
 
-def test_a_second_model_from_a_used_plan_warns_and_a_resumed_one_does_not(tmp_path):
+def test_a_second_model_from_a_used_plan_is_refused_and_a_resumed_one_is_not(tmp_path):
     plan = plan_of(HALVING, SGD)
     first = quartered(adapter.optimizer(plan))
-    with pytest.warns(UserWarning, match="factor of 0.25.*its own plan") as caught:
-        fit(line_model(adapter.optimizer(plan)))
-    assert len([w for w in caught if "its own plan" in str(w.message)]) == 1
-    foreign = line_model(keras.optimizers.SGD(adapter.LearningRate(plan["learning_rate"])))
-    with pytest.warns(UserWarning, match="its own plan"):
-        fit(foreign, callbacks=[adapter.ScheduleCallback()])
+    foreign = keras.optimizers.SGD(adapter.LearningRate(plan["learning_rate"]))
+    for optimizer in (adapter.optimizer(plan), foreign):
+        with pytest.raises(ConfigError, match="its own plan"):
+            next_rate(line_model(optimizer))
+    for callbacks in ([], [adapter.ScheduleCallback()]):
+        with pytest.raises(ConfigError, match="its own plan"):
+            fit(line_model(adapter.optimizer(plan)), callbacks=callbacks)
 
     first.save_weights(tmp_path / "first.weights.h5")
     resumed = line_model(adapter.optimizer(plan))

@@ -9,6 +9,7 @@ import pytest
 from lingsched import ConfigError
 from tests.adapters.drivers import Keras, dot_model, import_keras, plan_of
 from tests.cases import constant, line, spec
+from tests.support import DATA
 
 keras = import_keras()
 adapter = pytest.importorskip("lingsched.adapters.keras")
@@ -114,6 +115,81 @@ def test_a_copy_with_other_paths_treats_its_weights_alike(by):
     assert np.ravel(copied.get_weights()).tolist() == [1, 0.5]
 
 
+FINE_TUNING = {
+    "name": "sgd",
+    "groups": [
+        {"match": r"block(\d)", "layer_decay": 0.5},
+        {"match": "head", "lr_scale": 3},
+    ],
+}
+
+
+def partly_frozen(compiled=True):
+    """The top block is frozen, and so is the only weight of the second group."""
+    names = ["block0", "block1", "block2", "head"]
+    layers = [keras.layers.Dense(1, use_bias=False, name=name) for name in names]
+    model = keras.Sequential([keras.Input([1]), *layers])
+    for layer in layers[2:]:
+        layer.trainable = False
+    model.set_weights([np.ones((1, 1))] * 4)
+    if compiled:
+        model.compile(adapter.optimizer(plan_of(constant(1), FINE_TUNING)), "mae")
+    return model
+
+
+def applied_rates(model, optimizer=None):
+    before = np.ravel(model.get_weights())
+    (optimizer or model.optimizer).apply([keras.ops.ones([1, 1])] * 2, model.trainable_variables)
+    return (before - np.ravel(model.get_weights())).tolist()[:2]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("way", ["fit", "build", "custom loop", "copy", "weights"])
+def test_frozen_layers_count_for_groups_and_layer_decay(way, tmp_path):
+    model = partly_frozen(compiled=way != "custom loop")
+    optimizer = None
+    if way == "fit":
+        model.fit(np.zeros((1, 1)), np.zeros((1, 1)), verbose=0)
+    elif way == "custom loop":
+        optimizer = adapter.optimizer(plan_of(constant(1), FINE_TUNING))
+    else:
+        model.optimizer.build(model.trainable_variables)
+    if way == "copy":
+        model = copy.deepcopy(model)
+    if way == "weights":
+        model.save_weights(tmp_path / "model.weights.h5")
+        model.load_weights(tmp_path / "model.weights.h5")
+    assert applied_rates(model, optimizer) == [0.25, 0.5]
+
+
+@pytest.mark.parametrize("file", ["frozen.keras", "frozen.weights.h5"])
+def test_a_checkpoint_from_0_2_keeps_its_grouping(file, tmp_path):
+    """0.2.0 saved a built `partly_frozen()`. It counted from block 1, and had an empty group."""
+
+    def load(path):
+        if path.suffix == ".keras":
+            return keras.saving.load_model(path)
+        model = partly_frozen()
+        model.optimizer.build(model.trainable_variables)
+        model.load_weights(path)
+        return model
+
+    path = DATA / "release_0_2" / file
+    for _ in range(2):  # It also survives being saved again.
+        with pytest.warns(UserWarning, match=r"grouping is kept.*block0/kernel"):
+            model = load(path)
+        assert applied_rates(model) == [0.5, 1]
+        path = tmp_path / file
+        (model.save if path.suffix == ".keras" else model.save_weights)(path)
+
+
+def test_a_model_from_0_2_with_a_group_that_matches_nothing_opens():
+    """0.2.0 saved a built `partly_frozen()`, with only the group `{match: typo, lr_scale: 3}`."""
+    with pytest.warns(UserWarning, match=r"grouping is kept.*'typo', which matches no weight"):
+        model = keras.saving.load_model(DATA / "release_0_2" / "empty_group.keras")
+    assert applied_rates(model) == [1, 1]
+
+
 @pytest.mark.parametrize("field", ["weight_decay", "momentum"])
 def test_a_group_cannot_schedule_anything_but_its_rate(field):
     section = {"name": "sgd", "groups": [{"match": "w", field: "ramp"}]}
@@ -180,7 +256,6 @@ def fit_on_a_plateau(callbacks):
     return float(model.optimizer.learning_rate)
 
 
-@pytest.mark.filterwarnings("ignore:DevBased has had no")
 def test_a_subclass_can_withhold_the_metric():
     class Withholding(adapter.ScheduleCallback):
         def on_epoch_end(self, epoch, logs=None):

@@ -1,4 +1,4 @@
-"""From a plan to its Keras optimizer."""
+"""Builds a plan's Keras optimizer."""
 
 from typing import Any
 
@@ -14,24 +14,25 @@ def optimizer(plan: Plan) -> Any:
 
     It follows the plan's rates, and clips, accumulates, groups and excludes weights from decay as
     the plan says. The state of any `DevBased` is saved with its variables. Add a `ScheduleCallback`
-    to `fit`, to give evaluations to that `DevBased` or to log the rates.
+    to `fit`, to pass evaluations to that `DevBased` or to log the rates.
 
     Patterns are searched in paths such as `dense/kernel`. To see each weight's group and rate,
-    print `plan.optimizer.table(weight.path for weight in model.trainable_weights)`.
+    print `plan.optimizer.table(weight.path for weight in model.weights)`.
 
     Args:
         plan: An instantiated plan with an `optimizer` section. The optimizer shares its schedules,
-            so each model needs a plan of its own if there is a `DevBased`.
+            so each model needs its own plan if there is a `DevBased`.
 
     Returns:
         `LARS`, `LAMB`, or an instance of a subclass of Keras's own optimizer of that name. With
-        groups or `muon`, one Keras optimizer that hands each weight to one of those. Its
+        groups or `muon`, one Keras optimizer that dispatches each weight to one of those. Its
         `learning_rate` is the section's.
 
     Raises:
         ConfigError: The plan has no `optimizer` section; it schedules `weight_decay`, `momentum`,
             `beta1` or `beta2`, where Keras can schedule only the rate; or it names `muon` and Keras
-            is older than 3.13. When the optimizer is built: `muon` gets what is no matrix.
+            is older than 3.13. When the optimizer is built: `muon` gets a weight that is not a
+            matrix, or a group that is not `optional` matches none of the model's weights.
 
     >>> from lingsched import schedule
     >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
@@ -47,7 +48,7 @@ def optimizer(plan: Plan) -> Any:
 
 
 def _refuse_other_schedules(plan: Plan) -> None:
-    """Raises if any value but a rate follows a schedule, and names the place that says so."""
+    """Raises if any value but a rate follows a schedule, and names its field."""
     written = plan.params.optimizer
     places = {"optimizer": written}
     for index, group in enumerate(written.groups):

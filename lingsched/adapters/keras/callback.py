@@ -1,7 +1,7 @@
-"""The callback that logs the rates, and gives evaluations to `DevBased`."""
+"""The callback that logs the rates, and passes evaluations to `DevBased`."""
 
 import csv
-import warnings
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,37 +9,45 @@ from typing import Any, NamedTuple
 import keras
 
 from lingsched._io.files import PathLike
-from lingsched.adapters.keras.base import Scheduled
+from lingsched.adapters.keras import backend, checks, context
 from lingsched.adapters.keras.schedules import LearningRate
+from lingsched.adapters.keras.state import update_count
+from lingsched.dev_metric.tracker import Drops, Tracker
 from lingsched.errors import ConfigError, suggest
 from lingsched.optim import evaluations
 from lingsched.schedule import BaseSchedule
 
-_VALIDATION = "val_"
+_VALIDATION_PREFIX = "val_"
 
 
-class _Evaluation(NamedTuple):
-    """A metric that `DevBased` has had, and the last update's rates from before it could cut."""
+class _Observation(NamedTuple):
+    """The metric that this epoch has recorded, and each tracker's state and drops before that."""
 
     metric: float
-    rates: dict[str, float]
+    before: dict[Tracker, tuple[list[float], Drops]]
+
+
+class _EarlyObserver(keras.callbacks.LambdaCallback):
+    """Records the metric before an earlier callback runs, since that callback may save."""
 
 
 class ScheduleCallback(keras.callbacks.Callback):
-    """Logs the rates applied, and gives each evaluation to every `DevBased` that the rates follow.
+    """Logs the applied rates, and passes each evaluation to every `DevBased` that they follow.
 
     An epoch's logs get the `learning_rate` of its last update, and the value of each other schedule
-    that a group follows, by its name in the plan. A group's `lr_scale` is in neither. The model's
-    optimizer must come from `optimizer(plan)`, be `LARS` or `LAMB` with a schedule, or have a
-    `LearningRate` as its rate. Otherwise `fit` raises a `ConfigError`.
+    that a group follows, by its name in the plan. Neither includes a group's `lr_scale`. The
+    model's optimizer must come from `optimizer(plan)`, be `LARS` or `LAMB` with a schedule, or have
+    a `LearningRate` as its rate. Otherwise `fit` raises a `ConfigError`.
 
-    A metric of validation is given as soon as it is known, so the epoch's checkpoint has it in any
-    order of callbacks. For any other metric, list this callback before those that save. Do the same
-    with a subclass that overrides `on_epoch_end`, since only that method then gives the metric.
+    A metric that Keras computes is recorded before any callback can save the epoch's checkpoint.
+    If your own callback computes or changes the metric, list that callback before this one and
+    before those that save. A subclass that overrides `on_epoch_end` records only in that method,
+    so list it before those that save.
 
     Args:
-        monitor: The name, in an epoch's logs, of the metric for `DevBased`.
-        log: A CSV file to add each update's step and rates to, which `lingsched audit` reads.
+        monitor: The name, in an epoch's logs, of the metric for `DevBased`. Pass None if your own
+            code calls `Observe`, or another job writes the history.
+        log: A CSV file to append each update's step and rates to, which `lingsched audit` reads.
 
     >>> from lingsched import schedule
     >>> warmup = schedule.Linear.Params().Set(start=(0, 0.0), limit=(4, 1.0)).Instantiate()
@@ -51,54 +59,84 @@ class ScheduleCallback(keras.callbacks.Callback):
     [0.0, 0.25, 0.5]
     """
 
-    # On the class, since a pickle from 0.1.0 lacks them.
-    _is_in_epoch = False
-    _validation: _Evaluation | None = None
+    _feeds_dev_based = True  # `checks` cannot import this class, so it looks for this marker.
+    # On the class, since old pickles lack them.
+    _observation: _Observation | None = None
+    _follows_checkpoint = False
 
-    def __init__(self, monitor: str = "val_loss", log: PathLike | None = None) -> None:
+    def __init__(self, monitor: str | None = "val_loss", log: PathLike | None = None) -> None:
         super().__init__()
         self.monitor = monitor
         self._log = None if log is None else Path(log).expanduser()
         self._logged = 0
-        # Unless every callback says this, Keras waits for each batch before it begins the next.
-        # What a subclass does after a batch is not known.
+        # Unless every callback sets this, Keras waits for each batch before it starts the next.
+        # A subclass may rely on that.
         self.async_safe = log is None and type(self) is ScheduleCallback
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """Warns if the state of a `DevBased` does not suit the optimizer's step.
+    def set_model(self, model: Any) -> None:
+        """Attaches the callback to a `model`. Keras calls it before any backup is restored."""
+        super().set_model(model)
+        optimizer = context.inner_optimizer(model)
+        rate = getattr(optimizer, "_learning_rate", None)
+        if isinstance(rate, LearningRate):
+            rate._followed_by(optimizer)  # From now on, Keras's own optimizers load the state too.
 
-        It has none if a run resumes from weights that lack it. The check is not made at the start
-        of training, where another callback may have yet to restore a backup.
+    def on_train_begin(self, logs: Any = None) -> None:
+        """Checks the other callbacks, and arranges to record the metric before they can save.
 
         Args:
-            epoch: The number of epochs before this one.
             logs: Not used.
 
         Raises:
-            ConfigError: The file `log` was begun with other columns.
+            ConfigError: There is a `ReduceLROnPlateau`, or a `DevBased` that can get no metric.
         """
-        schedules, updates = self._now()
-        self._logged = updates
-        self._is_in_epoch = True
-        self._validation = None
+        schedules, _ = self._schedules_and_step()
+        checks.check_fit(context.inner_optimizer(self.model), schedules)
+        running = context.caller("on_train_begin", keras.callbacks.CallbackList)
+        if running is None or self not in running.callbacks or not evaluations.stateful(schedules):
+            return
+        listed = [each for each in running.callbacks if not isinstance(each, _EarlyObserver)]
+        position = listed.index(self)
+        arranged = []
+        self._follows_checkpoint = False
+        for callback in listed[:position]:
+            # An override may withhold or change the metric.
+            if type(self).on_epoch_end is ScheduleCallback.on_epoch_end:
+                observe = functools.partial(self._observe, is_late=self._follows_checkpoint)
+                arranged.append(_EarlyObserver(on_epoch_end=observe))
+            arranged.append(callback)
+            self._follows_checkpoint |= _saves_each_epoch(callback)
+        # A new list, since Keras is iterating over the old one.
+        running.callbacks = arranged + listed[position:]
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        """Checks the log file, and that the state of any `DevBased` fits the optimizer's step.
+
+        At the start of training it is too early, since another callback may yet restore a backup.
+
+        Args:
+            epoch: Not used.
+            logs: Not used.
+
+        Raises:
+            ConfigError: The file `log` has other columns; or a `DevBased` has another run's
+                records, or was not restored with the optimizer.
+        """
+        schedules, self._logged = self._schedules_and_step()
+        self._observation = None
         if self._log is not None:
             _check_columns(self._log, ["step", *schedules])
-        # Our own optimizers make this check themselves.
-        if updates == 0 and not isinstance(self._optimizer(), Scheduled):
-            evaluations.check_unused(schedules)
-        if epoch and updates and any(_lacks_state(schedule) for schedule in schedules.values()):
-            warnings.warn(
-                f"DevBased has had no {self.monitor} by step {updates}. If this run resumes "
-                "from weights alone, its state is lost: resume from a .keras file, or use "
-                "lingsched.adapters.keras.optimizer(plan), whose weights include it.",
-                stacklevel=2,
-            )
+        for schedule in schedules.values():
+            backend.export_drops(schedule)
+        # The first update checks too, but only while a step is being traced.
+        optimizer = context.inner_optimizer(self.model)
+        optimizer._learning_rate._check_start(optimizer)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        """Adds any new updates to the file `log`. It uses neither `batch` nor `logs`."""
+        """Appends any new updates to the file `log`. It uses neither `batch` nor `logs`."""
         if self._log is None:
             return
-        schedules, updates = self._now()
+        schedules, updates = self._schedules_and_step()
         self._log.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("a", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
@@ -108,109 +146,71 @@ class ScheduleCallback(keras.callbacks.Callback):
                 writer.writerow([step, *_rates(schedules, step).values()])
         self._logged = updates
 
-    def on_test_end(self, logs: Any = None) -> None:
-        """Gives the monitored metric to any `DevBased`, if the `logs` of a validation have it."""
-        # An override may withhold or change the metric.
-        if type(self).on_epoch_end is not ScheduleCallback.on_epoch_end:
-            return
-        name = self.monitor.removeprefix(_VALIDATION)
-        has_metric = self.monitor.startswith(_VALIDATION) and name in (logs or {})
-        if not (self._is_in_epoch and has_metric):
-            return
-        schedules, updates = self._now()
-        if evaluations.stateful(schedules):
-            self._validation = _Evaluation(float(logs[name]), _last_rates(schedules, updates))
-            evaluations.observe(schedules, updates, self._validation.metric)
-
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        """Reports the last update's rates, and gives `DevBased` a metric that it has not yet had.
+        """Reports the last update's rates, and passes the metric to any `DevBased`.
 
         Args:
-            epoch: Not used.
+            epoch: The number of epochs before this one.
             logs: The epoch's metrics, to which the rates are added.
 
         Raises:
-            ConfigError: There is a `DevBased`, and `logs` lacks the metric. A metric of validation
-                may be absent from an epoch that had no validation.
+            ConfigError: There is a `DevBased`, and `logs` lacks the metric, or the epoch's
+                checkpoint was saved before the metric was final. A validation metric may be absent
+                from an epoch that had no validation.
         """
         logs = {} if logs is None else logs
-        validation = self._validation
-        was_in_fit = self._is_in_epoch
-        self._validation = None
-        self._is_in_epoch = False
-        if validation is not None:
-            logs.update(validation.rates)
-            self._warn_if_changed(validation.metric, logs)
+        schedules, updates = self._schedules_and_step()
+        if updates:
+            logs.update(_rates(schedules, updates - 1))
+        if self.monitor is None or not evaluations.stateful(schedules):
             return
-        schedules, updates = self._now()
-        logs.update(_last_rates(schedules, updates))
-        if not evaluations.stateful(schedules):
-            return
-        had_validation = any(name.startswith(_VALIDATION) for name in logs)
-        if self.monitor in logs:
-            if was_in_fit:
-                self._warn_if_saved(updates)
-            evaluations.observe(schedules, updates, float(logs[self.monitor]))
-        elif had_validation or not self.monitor.startswith(_VALIDATION):
+        self._observe(epoch, logs, is_late=self._follows_checkpoint)
+        self._observation = None
+        had_validation = any(name.startswith(_VALIDATION_PREFIX) for name in logs)
+        is_expected = had_validation or not self.monitor.startswith(_VALIDATION_PREFIX)
+        if is_expected and self.monitor not in logs:
             raise ConfigError(f"is {self.monitor}: {suggest(self.monitor, logs)}", "monitor")
 
-    def _warn_if_changed(self, given: float, logs: Mapping[str, Any]) -> None:
+    def _observe(self, epoch: int, logs: Mapping[str, Any], *, is_late: bool) -> None:
+        """Records the metric if it is new, or replaces the epoch's record if it has changed."""
+        if self.monitor is None or self.monitor not in logs:
+            return
+        metric = float(logs[self.monitor])
+        previous = self._observation
         # As text, a NaN equals itself.
-        if repr(float(logs.get(self.monitor, given))) != repr(given):
-            warnings.warn(
-                f"A callback changed {self.monitor} after DevBased had it from the validation. "
-                "Log the new value under a name of its own, and monitor that.",
-                stacklevel=3,
+        if previous is not None and repr(previous.metric) == repr(metric):
+            return
+        if is_late:
+            raise ConfigError(
+                f"The epoch's checkpoint was saved before DevBased had the final {self.monitor}, "
+                "so a resumed run would differ. List ModelCheckpoint and BackupAndRestore last."
             )
+        schedules, updates = self._schedules_and_step()
+        if previous is not None:
+            for tracker, (numbers, drops) in previous.before.items():
+                tracker.restore(numbers)
+                tracker.observed_drops = drops
+        trackers = [tracker for each in schedules.values() for _, tracker in each.Trackers()]
+        before = {tracker: (tracker.save(updates), tracker.drops()) for tracker in trackers}
+        self._observation = _Observation(metric, before)
+        evaluations.observe(schedules, updates, metric)
 
-    def _warn_if_saved(self, updates: int) -> None:
-        optimizer = self._optimizer()
-        if isinstance(optimizer, Scheduled) and optimizer.saved_at == updates:
-            warnings.warn(
-                "The model was saved at the end of an epoch before DevBased had its "
-                f"{self.monitor}, so the checkpoint lacks that evaluation. List ScheduleCallback "
-                "before ModelCheckpoint and BackupAndRestore.",
-                stacklevel=3,
-            )
-
-    def _optimizer(self) -> Any:
-        """The model's optimizer, from inside any `LossScaleOptimizer`."""
-        return getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
-
-    def _now(self) -> tuple[dict[str, BaseSchedule], int]:
-        """The schedules that the optimizer follows, and the number of its updates so far."""
-        optimizer = self._optimizer()
+    def _schedules_and_step(self) -> tuple[dict[str, BaseSchedule], int]:
+        """Returns the schedules that the optimizer follows, and its number of updates."""
+        optimizer = context.inner_optimizer(self.model)
         rate = optimizer._learning_rate
-        batches = optimizer.gradient_accumulation_steps or 1
         if not isinstance(rate, LearningRate):
             raise ConfigError("The optimizer's learning_rate must be a LearningRate(schedule).")
-        if rate.accumulate != batches:
-            raise ConfigError(
-                f"must be the optimizer's gradient_accumulation_steps ({batches}), "
-                f"got {rate.accumulate}",
-                "LearningRate.accumulate",
-            )
-        updates = int(keras.ops.convert_to_numpy(optimizer.iterations))
-        if isinstance(optimizer, Scheduled):
-            return optimizer.followed(), updates
-        return {"learning_rate": rate.schedule}, updates
+        return rate._followed_by(optimizer), update_count(optimizer)
 
 
 def _rates(schedules: Mapping[str, BaseSchedule], step: int) -> dict[str, float]:
-    return {name: schedule(step) for name, schedule in schedules.items()}
+    return {name: evaluations.value_in_training(each, step) for name, each in schedules.items()}
 
 
-def _last_rates(schedules: Mapping[str, BaseSchedule], updates: int) -> dict[str, float]:
-    return _rates(schedules, updates - 1) if updates else {}
-
-
-def _lacks_state(schedule: BaseSchedule) -> bool:
-    """Whether a `DevBased` in it has had no evaluation, and has no history file to learn from."""
-    for _, tracker in schedule.Trackers():
-        tracker.refresh()  # Only then does it see what `tf.train.Checkpoint` has restored.
-        if tracker.state.last_step < 0 and not tracker.reads_files:
-            return True
-    return False
+def _saves_each_epoch(callback: Any) -> bool:
+    savers = (keras.callbacks.ModelCheckpoint, keras.callbacks.BackupAndRestore)
+    return isinstance(callback, savers) and callback.save_freq == "epoch"
 
 
 def _check_columns(log: Path, columns: list[str]) -> None:

@@ -1,28 +1,30 @@
-"""One optimizer over a plan's groups of weights."""
+"""The optimizer for a plan with groups."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from keras import ops
 
-from lingsched.adapters.keras import optimizers
-from lingsched.adapters.keras.base import Scheduled
+from lingsched.adapters.keras import context, optimizers, state
+from lingsched.adapters.keras.base import ScheduledOptimizer
 from lingsched.adapters.keras.schedules import (
     LearningRate,
     register,
     schedule_from_config,
     schedule_to_config,
+    value_in_training,
 )
-from lingsched.adapters.keras.updates import Uniform
+from lingsched.adapters.keras.updates import SingleGroupOptimizer
 from lingsched.backends import Array
-from lingsched.errors import ConfigError, error_path
+from lingsched.errors import ConfigError, brief, error_path
 from lingsched.hyperparams import checking, plain
 from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.settings import Settings
 from lingsched.schedule import BaseSchedule
 
-# The arguments of any Keras optimizer that the section decides, or that would go against it.
-_DECIDED_BY_SECTION = (
+# The arguments of any Keras optimizer that the section sets, or that would conflict with it.
+_SET_BY_SECTION = (
     "learning_rate",
     "weight_decay",
     "clipnorm",
@@ -33,26 +35,32 @@ _DECIDED_BY_SECTION = (
 
 
 @register
-class Grouped(Scheduled):
-    """Counts, accumulates and clips for all weights, and hands each to its group's optimizer.
+class Grouped(ScheduledOptimizer):
+    """Counts, accumulates and clips for all weights, and dispatches each to its group's optimizer.
 
-    It holds all the variables itself, so Keras saves, shards and wraps it like any other. Keras's
-    `MultiOptimizer` would clip each group by a norm of its own.
+    It owns all the variables, so Keras saves, shards and wraps it like any other. Keras's
+    `MultiOptimizer` would clip each group by its own norm.
 
     Args:
         section: A plan's `optimizer` section.
         schedules: The plan's schedules that the section or a group follows.
-        **more: Those arguments of any Keras optimizer that a plan lacks, such as `name`.
+        frozen: From `get_config`, the paths of the model's frozen weights. None means that they
+            are ignored and a group may be empty, as in a run that 0.2.0 began.
+        **more: The arguments of a Keras optimizer that a plan does not set, such as `name`.
     """
 
     def __init__(
-        self, section: Optimizer.Params, schedules: Mapping[str, BaseSchedule], **more: Any
+        self,
+        section: Optimizer.Params,
+        schedules: Mapping[str, BaseSchedule],
+        frozen: Sequence[str] | None = (),
+        **more: Any,
     ) -> None:
         settings = Optimizer(section, schedules)
         rate = settings.values["learning_rate"]
         super().__init__(rate, **optimizers.clipping_and_accumulation(settings), **more)
-        self._parts = _Parts(section, settings)
-        # As an attribute, they are within reach of `tf.train.Checkpoint`.
+        self._parts = _Parts(section, settings, frozen)
+        # Stored `tf.train.Checkpoint`s find their state under this attribute.
         self._other_rates = {
             name: LearningRate(schedule, settings.accumulate)
             for name, schedule in settings.followed.items()
@@ -92,24 +100,32 @@ class Grouped(Scheduled):
         return super().followed() | others
 
     def build(self, variables: Sequence[Any]) -> None:
-        """Gives each of the `variables` to its group. Keras calls it before any update."""
+        """Assigns each of the `variables` to its group. Keras calls it before any update."""
         if self.built:
             return
-        # A stored model must open, even if it has an empty group, which 0.2.0 allowed.
-        is_new = not self._paths.weights
-        assignments = self._parts.section.assign(self._paths.of(variables), warn=is_new)
+        # Like the trained weights, the frozen ones keep the paths that they were saved with.
+        if not self._paths.may_be_saved(variables):
+            self._find_frozen(variables)
+        assignments = self._parts.assign(self._paths.bind(variables), self._parts.frozen)
         for variable, assignment in zip(variables, assignments, strict=True):
             assignment.settings.check_shape(assignment.path, tuple(variable.shape))
         super().build(variables)
         self._parts.build(self, variables, assignments)
-        # In the order of the weights, so that a file of weights suits any grouping of them.
-        for variable, route in zip(variables, self._parts.routes, strict=True):
-            for moment in route.optimizer.moments_of(variable):
+        # In the order of the weights, so that a weight file fits any grouping.
+        for variable, assignment in zip(variables, assignments, strict=True):
+            for moment in self._parts.optimizers[assignment.settings].moments_of(variable):
                 self._track_variable(moment)
+        if not self._counts_frozen():
+            self._warn_of_old_grouping()
 
-    def _choose_by(self, paths: Sequence[str]) -> None:
-        # The groups' variables have been made by now, so no weight can move.
-        assignments = self._parts.section.assign(paths, warn=False)
+    def _find_frozen(self, variables: Sequence[Any]) -> None:
+        if self._counts_frozen() and self._parts.section.groups:
+            self._parts.frozen = context.frozen_paths(self, variables)
+
+    def _match_patterns(self, paths: Sequence[str]) -> None:
+        # The groups' variables already exist, so no weight can change its group.
+        self._find_frozen(self._trainable_variables)
+        assignments = self._parts.assign(paths, self._parts.frozen, check=False)
         for own, built in zip(assignments, self._parts.assignments, strict=True):
             if own._replace(path=built.path) != built:
                 raise ConfigError(
@@ -121,23 +137,55 @@ class Grouped(Scheduled):
     def _backend_update_step(
         self, grads: Sequence[Array], variables: Sequence[Any], learning_rate: Array
     ) -> None:
-        # Keras hands its rate on to each `update_step` unseen, so that can be all of the rates.
+        # Keras passes its rate to `update_step` without using it, so it can be a list of rates.
         rates = [learning_rate]
         for schedule in self._parts.schedules[1:]:
-            rates.append(schedule(ops.convert_to_tensor(self.iterations)))
+            rates.append(value_in_training(schedule, ops.convert_to_tensor(self.iterations)))
         super()._backend_update_step(grads, variables, rates)
 
     def update_step(self, gradient: Array, variable: Any, rates: Sequence[Array]) -> None:
-        """Updates the weight `variable` from its `gradient`, at its own one of the `rates`."""
-        route = self._parts.routes[self._get_variable_index(variable)]
-        route.optimizer.update_step(gradient, variable, rates[route.schedule] * route.lr_scale)
+        """Updates the weight `variable` from its `gradient`, at its group's entry of `rates`."""
+        parts = self._parts
+        weight = parts.assignments[self._get_variable_index(variable)]
+        rate = rates[parts.schedules.index(weight.settings.values["learning_rate"])]
+        parts.optimizers[weight.settings].update_step(gradient, variable, rate * weight.lr_scale)
+
+    def _counts_frozen(self) -> bool:
+        return self._parts.frozen is not None
+
+    def _load_extra_state(self, store: Any) -> None:
+        super()._load_extra_state(store)
+        if state.COUNTS_FROZEN_KEY in list(store.keys()) or not self._counts_frozen():
+            return
+        # The file is from a run that 0.2.0 began, which must go on at the same rates.
+        parts = self._parts
+        parts.frozen = None
+        if self.built:
+            parts.assignments = parts.assign([weight.path for weight in parts.assignments], None)
+            self._warn_of_old_grouping()
+
+    def _warn_of_old_grouping(self) -> None:
+        parts = self._parts
+        paths = [weight.path for weight in parts.assignments]
+        try:
+            planned = parts.assign(paths, context.frozen_paths(self, self._trainable_variables))
+        except ConfigError as error:
+            difference = f"a new run would be refused: {error}"
+        else:
+            pairs = zip(planned, parts.assignments, strict=True)
+            moved = [new.path for new, old in pairs if new.lr_scale != old.lr_scale]
+            if not moved:
+                return
+            difference = f"a new run would count frozen layers, and so rescale {brief(moved)}"
+        warnings.warn(f"The checkpoint's grouping is kept, though {difference}.", stacklevel=2)
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments, from which `from_config` builds a like optimizer."""
+        """Returns the constructor's arguments, for `from_config`."""
         config: dict[str, Any] = super().get_config()
-        for name in _DECIDED_BY_SECTION:
+        for name in _SET_BY_SECTION:
             del config[name]
         config["section"] = plain.to_plain(self._parts.params)
+        config["frozen"] = self._parts.frozen
         config["schedules"] = {
             name: schedule_to_config(schedule)
             for name, schedule in self._parts.section.followed.items()
@@ -146,62 +194,62 @@ class Grouped(Scheduled):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Grouped":
-        """Rebuilds it from the `config` that `get_config` gave. It needs no `custom_objects`."""
-        more = dict(config)
+        """Rebuilds the optimizer from `get_config`'s `config`. It needs no `custom_objects`."""
+        more: dict[str, Any] = {"frozen": None, **config}
         section = checking.from_plain(more.pop("section"), Optimizer.Params)
         stored = more.pop("schedules")
         schedules = {name: schedule_from_config(stored[name]) for name in stored}
         return cls(section, schedules, **more)
 
 
-class _Route(NamedTuple):
-    """What updates one weight: an optimizer, at a multiple of one of `_Parts.schedules`."""
-
-    optimizer: Uniform
-    schedule: int
-    lr_scale: float
-
-
 class _Parts:
-    """The inner optimizers, out of the sight of Keras, which would save their variables again.
+    """The inner optimizers, in an object that Keras does not track, or it would save them twice.
 
     Attributes:
         params: The section as it was written.
-        section: Its settings.
-        schedules: Each schedule of a rate, once. The first is the section's.
-        assignments: One for each weight, after `build`.
-        routes: One for each weight, after `build`.
+        section: The section's settings.
+        frozen: As in `Grouped`.
+        schedules: Each distinct schedule of a rate. The first is the section's.
+        optimizers: The optimizer of the section, and of each group.
+        assignments: One for each trained weight, after `build`.
     """
 
-    def __init__(self, params: Optimizer.Params, section: Optimizer) -> None:
+    def __init__(
+        self, params: Optimizer.Params, section: Optimizer, frozen: Sequence[str] | None
+    ) -> None:
         self.params = params
         self.section = section
+        self.frozen = None if frozen is None else list(frozen)
         self.schedules: list[BaseSchedule] = []
+        self.optimizers: dict[Settings, SingleGroupOptimizer] = {}
         self.assignments: Sequence[Assignment] = []
-        self.routes: list[_Route] = []
-        self._optimizers: dict[Settings, Uniform] = {}
         self._add("optimizer", section)
         for index, group in enumerate(section.groups):
             self._add(f"optimizer.groups[{index}]", group)
 
     def _add(self, place: str, settings: Settings) -> None:
         with error_path(place):
-            self._optimizers[settings] = optimizers.from_settings(settings)
+            self.optimizers[settings] = optimizers.from_settings(settings)
         if settings.values["learning_rate"] not in self.schedules:
             self.schedules.append(settings.values["learning_rate"])
+
+    def assign(
+        self, paths: Sequence[str], frozen: Sequence[str] | None, *, check: bool = True
+    ) -> list[Assignment]:
+        """Returns the assignments of the trained `paths`, in a model that also has `frozen`."""
+        if frozen is None:
+            return self.section.assign(paths, warn=False)
+        return self.section.assign([*paths, *frozen], warn=check)[: len(paths)]
 
     def build(
         self, owner: Grouped, variables: Sequence[Any], assignments: Sequence[Assignment]
     ) -> None:
         """Builds each optimizer for the weights that are assigned to it."""
         self.assignments = assignments
-        for settings, optimizer in self._optimizers.items():
-            taken = [at for at, weight in enumerate(assignments) if weight.settings is settings]
-            optimizer.build_as_part(
+        for settings, optimizer in self.optimizers.items():
+            members = [i for i, weight in enumerate(assignments) if weight.settings is settings]
+            optimizer.build_for_group(
                 owner,
-                weights=[variables[at] for at in taken],
-                excluded=[assignments[at].excluded for at in taken],
+                weights=[variables[i] for i in members],
+                excluded=[assignments[i].excluded for i in members],
             )
-        for weight in assignments:
-            schedule = self.schedules.index(weight.settings.values["learning_rate"])
-            self.routes.append(_Route(self._optimizers[weight.settings], schedule, weight.lr_scale))

@@ -1,4 +1,4 @@
-"""An optimizer for each name that a plan can give. Stored files know them by these names."""
+"""The Keras optimizer for each name in a plan. Stored files refer to these class names."""
 
 import dataclasses
 import math
@@ -10,7 +10,7 @@ from keras import ops
 
 from lingsched.adapters.keras import backend
 from lingsched.adapters.keras.schedules import register
-from lingsched.adapters.keras.updates import Decoupled, Penalised, WideAdam, WideMoments
+from lingsched.adapters.keras.updates import DecoupledDecay, Float32Adam, Float32Moments, L2Penalty
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Optimizer, rules
@@ -18,50 +18,50 @@ from lingsched.optim.settings import Settings
 
 
 @register
-class SGD(Penalised, keras.optimizers.SGD):
-    """Keras's SGD, with the decay in the gradient."""
+class SGD(L2Penalty, keras.optimizers.SGD):
+    """Keras's SGD, with an L2 penalty."""
 
 
 @register
-class Adam(Penalised, WideAdam, keras.optimizers.Adam):
-    """Keras's Adam, with the decay in the gradient."""
+class Adam(L2Penalty, Float32Adam, keras.optimizers.Adam):
+    """Keras's Adam, with an L2 penalty."""
 
 
 @register
-class AdamW(Decoupled, WideAdam, keras.optimizers.AdamW):
+class AdamW(DecoupledDecay, Float32Adam, keras.optimizers.AdamW):
     """Keras's AdamW."""
 
 
 @register
-class Adadelta(Penalised, keras.optimizers.Adadelta):
-    """Keras's Adadelta, with the decay in the gradient."""
+class Adadelta(L2Penalty, keras.optimizers.Adadelta):
+    """Keras's Adadelta, with an L2 penalty."""
 
 
 @register
-class RMSprop(Penalised, keras.optimizers.RMSprop):
-    """Keras's RMSprop, with the decay in the gradient."""
+class RMSprop(L2Penalty, keras.optimizers.RMSprop):
+    """Keras's RMSprop, with an L2 penalty."""
 
 
-class Muon(Decoupled, WideMoments, keras.optimizers.Muon):
-    """Keras's Muon, at the original scale. It is always a part of `Grouped`, which checks shapes.
+class Muon(DecoupledDecay, Float32Moments, keras.optimizers.Muon):
+    """Keras's Muon, at the original scale. It is always used inside `Grouped`, which checks shapes.
 
     Keras's momentum lacks the factor `1 - momentum`, which orthogonalising would remove anyway.
     """
 
     def __init__(self, learning_rate: Any, **more: Any) -> None:
-        # Before it had this method, its scale took Keras's matrices for (out, in), and it could
-        # not run on TensorFlow.
+        # Versions without this method assume (fan_out, fan_in) matrices, which Keras's are not,
+        # and fail on TensorFlow.
         if not hasattr(getattr(keras.optimizers, "Muon", None), "lr_adjust"):
             raise ConfigError(
                 f"is muon, which needs Keras 3.13 or later, but this is {keras.__version__}. "
                 "Upgrade Keras, or name another optimizer",
                 "name",
             )
-        # By default it would give a matrix to AdamW for having "embedding" in its path.
+        # By default it would use AdamW for any matrix with "embedding" in its path.
         super().__init__(learning_rate, exclude_embeddings=False, rms_rate=None, **more)
 
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        gradient = backend.widened(gradient)
+        gradient = backend.to_dense_float32(gradient)
         super().update_step(gradient, variable, ops.cast(learning_rate, gradient.dtype))
 
     def lr_adjust(self, step: Array) -> Array:
@@ -69,7 +69,7 @@ class Muon(Decoupled, WideMoments, keras.optimizers.Muon):
         return step * math.sqrt(max(1, fan_out / fan_in))
 
 
-class _Layerwise(WideMoments):
+class _Layerwise(Float32Moments):
     def __init__(self, rule: Any, learning_rate: Any, **more: Any) -> None:
         super().__init__(learning_rate, **more)
         self._rule = rule
@@ -83,7 +83,7 @@ class _Layerwise(WideMoments):
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
         """Updates the weight `variable` from its `gradient`, at this update's `learning_rate`."""
         excluded = self._is_excluded(variable)
-        self._follow(self._rule, gradient, variable, learning_rate, excluded=excluded)
+        self._apply_rule(self._rule, gradient, variable, learning_rate, excluded=excluded)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self._rule)
@@ -154,18 +154,19 @@ class LAMB(_Layerwise):
         beta1: The decay of the first moment.
         beta2: The decay of the second moment.
         epsilon: Added to the root of the variance.
-        lower_bound: The least that `|w|` is taken to be. None or 0 means no bound.
-        upper_bound: The most that `|w|` is taken to be. None or 0 means no bound.
+        lower_bound: The lower clamp on `|w|`. None or 0 means no bound.
+        upper_bound: The upper clamp on `|w|`. None or 0 means no bound.
         bias_correction: Whether to correct the moments for having started at 0.
         weight_decay: The multiple of the weight that is added to `u`.
         rescale_grad: Multiplies the gradient first.
-        clip_gradient: Then limits the size of each of its elements. None or 0 means no limit.
+        clip_gradient: Then clips each element's magnitude. None or 0 means no limit.
         exclude: One regular expression or several, searched in paths such as `dense/kernel`.
             A weight that matches gets neither decay nor the ratio.
         **more: The arguments of any Keras optimizer, such as `gradient_accumulation_steps`.
 
     Raises:
-        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed.
+        ConfigError: A setting is negative, a beta is 1 or more, or a pattern is malformed;
+            or `lower_bound` is above `upper_bound`.
 
     >>> weight = keras.Variable([3.0, 4.0])
     >>> _ = LAMB(0.1).apply([ops.array([0.0, 2.0])], [weight])
@@ -215,18 +216,18 @@ _CLASSES = {
 
 
 def from_settings(settings: Settings, **more: Any) -> Any:
-    """The optimizer that a section or a group names, given `more` of Keras's arguments."""
+    """Builds the optimizer of a section or a group, with `more` of Keras's arguments."""
     cls = _CLASSES[settings.name]
-    spellings: dict[str, str] = {}
+    renames: dict[str, str] = {}
     if issubclass(cls, keras.optimizers.Adam):
-        spellings.update(beta1="beta_1", beta2="beta_2")
-    if issubclass(cls, Penalised):
-        spellings.update(weight_decay="l2")
-    return cls(**settings.arguments(**spellings), exclude=settings.exclusion.patterns, **more)
+        renames.update(beta1="beta_1", beta2="beta_2")
+    if issubclass(cls, L2Penalty):
+        renames.update(weight_decay="l2")
+    return cls(**settings.arguments(**renames), exclude=settings.exclusion.patterns, **more)
 
 
 def clipping_and_accumulation(section: Optimizer) -> dict[str, Any]:
-    """The settings that hold for all weights together, as Keras's arguments."""
+    """Returns the settings that apply to all weights together, as Keras's arguments."""
     return {
         "global_clipnorm": section.clip_norm or None,
         "gradient_accumulation_steps": section.accumulate if section.accumulate > 1 else None,

@@ -1,7 +1,7 @@
-"""The pieces from which an optimizer's update of one weight is put together.
+"""The mixins that make up an optimizer's update of one weight.
 
-Each `update_step` does all that there is to do for its weight, at the rate that it is given. So an
-optimizer can stand alone, or serve one group of `Grouped`.
+Each `update_step` does the whole update of its weight, including the decay, at the rate that it is
+given. So an optimizer can be used alone, or for one group of `Grouped`.
 """
 
 from collections import defaultdict
@@ -11,17 +11,17 @@ from typing import Any
 from keras import ops
 
 from lingsched.adapters.keras import backend
-from lingsched.adapters.keras.base import Scheduled
+from lingsched.adapters.keras.base import ScheduledOptimizer
 from lingsched.backends import Array
 from lingsched.optim import rules
 from lingsched.optim.patterns import Exclusion
 
-# Keras keeps these for each weight, whichever the optimizer is.
+# The per-weight variables that Keras's base class creates.
 _NOT_MOMENTS = ("gradient_accumulator", "average")
 
 
-class Uniform(Scheduled):
-    """Has one set of settings for all its weights, but for those that `exclude` matches."""
+class SingleGroupOptimizer(ScheduledOptimizer):
+    """Applies the same settings to all its weights, except those that `exclude` matches."""
 
     def __init__(self, learning_rate: Any, exclude: str | Iterable[str] = (), **more: Any) -> None:
         super().__init__(learning_rate, **more)
@@ -33,22 +33,24 @@ class Uniform(Scheduled):
         if self.built:
             return
         if self._excluded is None:
-            self._choose_by(self._paths.of(variables))
+            self._match_patterns(self._paths.bind(variables))
         super().build(variables)
 
-    def _choose_by(self, paths: Sequence[str]) -> None:
+    def _match_patterns(self, paths: Sequence[str]) -> None:
         self._exclusion.warn_of_unused(paths)
         self._excluded = [self._exclusion.covers(path) for path in paths]
 
-    def build_as_part(self, owner: Scheduled, weights: Sequence[Any], excluded: list[bool]) -> None:
-        """Builds for those of `owner`'s `weights` that a group takes, of which some are `excluded`.
+    def build_for_group(
+        self, owner: ScheduledOptimizer, weights: Sequence[Any], excluded: list[bool]
+    ) -> None:
+        """Builds for the `weights` of one of `owner`'s groups, of which some are `excluded`.
 
-        From then on it counts by the owner's clock, and only its `update_step` may be called.
+        Afterwards it shares the owner's step counter, and only its `update_step` may be called.
         """
         self._excluded = excluded
         self.build(weights)
         self._iterations = owner._iterations
-        # `iterations` divides by this. Had it been set earlier, `build` would make accumulators.
+        # `iterations` divides by this. It is set last, so that `build` creates no accumulators.
         self.gradient_accumulation_steps = owner.gradient_accumulation_steps
 
     def add_variable_from_reference(
@@ -57,8 +59,8 @@ class Uniform(Scheduled):
         """Adds a variable to the optimizer.
 
         Args:
-            reference_variable: The weight whose shape and layout over devices it has.
-            name: What it holds, such as `momentum`.
+            reference_variable: The weight whose shape and device layout to copy.
+            name: The variable's role, such as `momentum`.
             initializer: A Keras initializer, or the name of one.
 
         Returns:
@@ -74,7 +76,7 @@ class Uniform(Scheduled):
         return super().add_variable_from_reference(weight, name, initializer)
 
     def moments_of(self, weight: Any) -> list[Any]:
-        """The variables that the update of a `weight` keeps."""
+        """Returns the optimizer's variables for one `weight`."""
         return self._moments.by_weight[self._get_variable_index(weight)]
 
     def _is_excluded(self, weight: Any) -> bool:
@@ -86,7 +88,7 @@ class Uniform(Scheduled):
         return not self._is_excluded(variable)
 
     def get_config(self) -> dict[str, Any]:
-        """The constructor's arguments, from which `from_config` builds a like optimizer."""
+        """Returns the constructor's arguments, for `from_config`."""
         return {**super().get_config(), "exclude": self._exclusion.patterns}
 
 
@@ -97,7 +99,7 @@ class _Moments:
         self.by_weight: dict[int, list[Any]] = defaultdict(list)
 
 
-class Penalised(Uniform):
+class L2Penalty(SingleGroupOptimizer):
     """Adds `l2` times the weight to the gradient. Keras's own `weight_decay` is decoupled."""
 
     def __init__(self, learning_rate: Any, l2: float = 0.0, **more: Any) -> None:
@@ -113,7 +115,7 @@ class Penalised(Uniform):
         return super().get_config() | {"l2": self.l2}
 
 
-class Decoupled(Uniform):
+class DecoupledDecay(SingleGroupOptimizer):
     """Applies Keras's `weight_decay` at the weight's own rate, which a group may have scaled."""
 
     def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
@@ -127,17 +129,17 @@ class Decoupled(Uniform):
         super().update_step(gradient, variable, learning_rate)
 
 
-class WideMoments(Uniform):
-    """Keeps its moments in at least float32, and can update a weight by one of our rules."""
+class Float32Moments(SingleGroupOptimizer):
+    """Keeps its moments in at least float32, and can apply an `UpdateRule`."""
 
     def _add_moment(self, weight: Any, name: str | None, initializer: Any) -> Any:
-        if not backend.is_narrow(weight):
+        if not backend.is_16_bit(weight):
             return super()._add_moment(weight, name, initializer)
         # Without the weight's layout, every device would hold the whole moment.
         layout = getattr(weight, "_layout", None)
         return self.add_variable(weight.shape, initializer, "float32", layout=layout, name=name)
 
-    def _follow(
+    def _apply_rule(
         self, rule: rules.UpdateRule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
     ) -> None:
         moments = self.moments_of(variable)
@@ -146,7 +148,7 @@ class WideMoments(Uniform):
         step, new_moments = rule.update(
             ops,
             weight,
-            ops.cast(backend.widened(gradient), dtype),
+            ops.cast(backend.to_dense_float32(gradient), dtype),
             [ops.convert_to_tensor(moment) for moment in moments],
             rate=ops.cast(rate, dtype),
             number=ops.cast(self.iterations + 1, dtype),
@@ -157,13 +159,13 @@ class WideMoments(Uniform):
             self.assign(moment, value)
 
 
-class WideAdam(WideMoments):
+class Float32Adam(Float32Moments):
     """Keras rounds `beta_2` to the weight's dtype: in bfloat16 that is 1, and nothing moves."""
 
     def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        if backend.is_narrow(variable):
+        if backend.is_16_bit(variable):
             # With neither decay nor its trust ratio, LAMB is Adam.
             adam = rules.Lamb(self.beta_1, self.beta_2, self.epsilon)
-            self._follow(adam, gradient, variable, learning_rate, excluded=True)
+            self._apply_rule(adam, gradient, variable, learning_rate, excluded=True)
         else:
             super().update_step(gradient, variable, learning_rate)
