@@ -100,7 +100,7 @@ def _step_at_each_call(tf: ModuleType, traced_step: Any) -> Any:
     """Returns a tensor for the context's step at each call. A constant would stay in the trace."""
     import numpy as np
 
-    from lingsched.backends.tensorflow import function_being_traced
+    from lingsched.backends.tensorflow import function_being_traced, is_called_in_cond
 
     graph = function_being_traced()
     if graph is None:
@@ -108,6 +108,8 @@ def _step_at_each_call(tf: ModuleType, traced_step: Any) -> Any:
     fix = "Give the context a tf.Variable, or pass the step as an argument and call Value(step)."
     if not tf.compat.v1.executing_eagerly_outside_functions():
         raise ConfigError(f"In TensorFlow 1, a tf.function would freeze the step. {fix}")
+    if is_called_in_cond(graph):
+        raise ConfigError(f"A tf.function inside tf.cond would freeze the step. {fix}")
 
     def to_tensor(step: Any) -> Any:
         if isinstance(step, int | float | list | tuple | range):

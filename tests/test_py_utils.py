@@ -101,3 +101,12 @@ def test_piecewise_constant_takes_tensorflows_own_traced_step(tf):
 def test_piecewise_constant_rejects_a_step_that_jax_is_tracing(tf, jax):
     with pytest.raises(BackendError, match="A traced jax step cannot give a tensorflow value"):
         jax.jit(look_up)(15)
+
+
+def test_a_constant_step_is_refused_in_a_function_inside_a_cond(tf):
+    s = params(RAMP).Instantiate()
+    # AutoGraph would wrap the error in one of its own.
+    inner = tf.function(lambda: s.Value(), autograph=False)
+    outer = tf.function(lambda take: tf.cond(take, inner, lambda: 0.0), autograph=False)
+    with py_utils.GlobalStepContext(5), pytest.raises(ConfigError, match=r"inside tf\.cond"):
+        outer(tf.constant(True))

@@ -128,6 +128,15 @@ def function_being_traced() -> Any:
     return graph if graph.building_function and not tf.executing_eagerly() else None
 
 
+def is_called_in_cond(graph: Any) -> bool:
+    """Returns whether a function is traced inside `tf.cond`, which passes on no call-time value."""
+    while graph.building_function:
+        graph = graph.outer_graph
+        if type(graph).__name__ == "CondBranchFuncGraph":
+            return True
+    return False
+
+
 def _logical_not(x: Array) -> Array:
     """Avoids `tf.logical_not`: a graph rewrites `not a > b` as `a <= b`, which differs for NaN."""
     return tf.equal(x, False)

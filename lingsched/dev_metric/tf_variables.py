@@ -6,6 +6,7 @@ their values to the tracker's `exchange`, and assigns the result.
 """
 
 import contextlib
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from lingsched.backends.base import Array, Source
-from lingsched.backends.tensorflow import function_being_traced
+from lingsched.backends.tensorflow import function_being_traced, is_called_in_cond
 from lingsched.errors import ConfigError
 
 # The indices of Lingvo's two variables in the tracker's state vector.
@@ -95,8 +96,17 @@ class Variables:
         if _tf1_graph() is not None:
             with tf.init_scope():  # Outside the compiled part.
                 return _once_for_all_replicas(lambda: self._factor_by_callback(variables))
+        graph = function_being_traced()
+        if is_called_in_cond(graph):
+            warnings.warn(
+                f"In a compiled tf.function inside tf.cond, {self._source.name} cannot read its "
+                "history file. It follows Observe(). If another program writes the file, call "
+                "Refresh() between steps.",
+                stacklevel=2,
+            )
+            return tf.convert_to_tensor(variables.cur_factor)
         # A hidden argument of the function, which Python computes before each call.
-        argument = function_being_traced().capture_call_time_value(
+        argument = graph.capture_call_time_value(
             lambda: self._read_eagerly(in_replica),
             tf.TensorSpec([], self._dtype),
             key=(id(self), in_replica),

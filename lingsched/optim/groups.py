@@ -96,16 +96,19 @@ class Group(Settings):
             )
         return int(numbers[0])
 
+    def warn_of_unused(self, place: str, members: Sequence[str]) -> None:
+        """Warns if the group at `place` has an `exclude` that matches none of its `members`."""
+        if members and self._has_own_exclusion:
+            self.exclusion.warn_of_unused(members, f"{place}.exclude")
+
     def check_matches(self, place: str, members: Sequence[str], paths: Sequence[str]) -> None:
-        """Raises if a required group is empty, and warns if its own `exclude` matches no member.
+        """Raises if the group is empty and not `optional`.
 
         Args:
             place: The group's path in the config.
             members: The paths of the weights that are assigned to the group.
             paths: The paths of all the model's weights.
         """
-        if members and self._has_own_exclusion:
-            self.exclusion.warn_of_unused(members, f"{place}.exclude")
         if members or self.optional:
             return
         if any(patterns.search(self.match, path) for path in paths):

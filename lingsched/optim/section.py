@@ -122,6 +122,7 @@ class Optimizer(Settings):
             for index, group in enumerate(self.groups):
                 members = [weight.path for weight in assignments if weight.group == index]
                 group.check_matches(f"optimizer.groups[{index}]", members, paths)
+                group.warn_of_unused(f"optimizer.groups[{index}]", members)
         return assignments
 
     def table(self, paths: Iterable[str], step: int = 0) -> str:

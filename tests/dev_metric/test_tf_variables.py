@@ -113,3 +113,13 @@ def test_a_composites_theta_nests_and_is_checkpointed(tmp_path, tf):
     tf.train.Checkpoint(lr=resumed.theta).restore(path).assert_consumed()
     assert resumed(0) == 0.25
     assert float(resumed.Value(0)) == 0.25
+
+
+def test_a_compiled_function_inside_a_cond_follows_observe(tf, tmp_path):
+    s = build("DevBased", window=0, metric_history={"logdir": str(tmp_path)})
+    inner = tf.function(lambda: s.Value(0), jit_compile=True)
+    outer = tf.function(lambda take: tf.cond(take, inner, lambda: 0.0))
+    with pytest.warns(UserWarning, match="inside tf.cond"):
+        assert float(outer(tf.constant(True))) == 1
+    s.Observe(1, 1.0)
+    assert float(outer(tf.constant(True))) == 0.5
