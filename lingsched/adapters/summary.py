@@ -6,6 +6,7 @@ import warnings
 from lingsched.plan import Plan
 from lingsched.plan.landmarks import landmarks
 from lingsched.plan.lint import lint
+from lingsched.plan.purposes import rate_names
 
 _logger = logging.getLogger("lingsched")
 
@@ -28,8 +29,9 @@ def _describe(plan: Plan, name: str) -> str:
     summary = landmarks(plan[name], plan.total_steps)
     text = f"starts at its peak of {summary.peak:.4g}"
     if summary.peak_step > 0:
+        rise = "warms up" if name in rate_names(plan) else "rises"
         text = (
-            f"warms up from {summary.first:.4g} to its peak of {summary.peak:.4g} "
+            f"{rise} from {summary.first:.4g} to its peak of {summary.peak:.4g} "
             f"at step {summary.peak_step:,}"
         )
     verb = "is" if plan.total_steps is None else "ends at"

@@ -17,6 +17,7 @@ SUMMARY = "Write a plan that is the same up to --at, and then has another end or
 _END_FLAGS = {
     "cooldown": ("AMOUNT", "end the run this long after --at, with the rate falling to 0"),
     "extend_to": ("AMOUNT", "the run's new length, at which the rate reaches its old final value"),
+    "shorten_to": ("AMOUNT", "like --extend-to, for a length that is less than the old one"),
 }
 _OPTIONAL_FLAGS = {
     "shape": ("NAME", "the decay's shape: linear, cosine, one_minus_sqrt, or any shape of a phase"),

@@ -57,12 +57,14 @@ class CheckpointRecord(NamedTuple):
         plateaus: The `SaveState()` of each schedule that has a `DevBased`, by name.
         applied: Each schedule's value in the last update, by name.
         plans: The plans that the run has followed. Checkpoints of 0.1.0 and 0.2.0 have none.
+        scales: The `scales=` of a PyTorch scheduler.
     """
 
     updates: int | None = None
     plateaus: Mapping[str, Any] = {}
     applied: Mapping[str, float] = {}
     plans: Sequence[Stretch] = ()
+    scales: Sequence[float] = ()
 
     def to_text(self) -> str:
         """Returns the record as JSON."""
@@ -164,53 +166,58 @@ class PlanHistory:
 
     def _changes(self, last: Stretch, step: int, config_file: str | None) -> list[str]:
         """Describes each difference in the steps already trained, or raises if it is no edit."""
-        gaps = self._sampled_gaps(last)
-        if last.config == self.config and not gaps:
+        differences = self._sampled_differences(last)
+        if last.config == self.config and not differences:
             return []
         configs = [last.config, self.config]
         if not all("optimizer" in config for config in configs):
             # A lone schedule says nothing about the optimizer.
             configs = [config | {"optimizer": None} for config in configs]
-        (old, opaque), (new, new_opaque) = (_instantiate(config) for config in configs)
+        (old, unsaved), (new, new_unsaved) = (_instantiate(config) for config in configs)
         if old.optimizer and new.optimizer and old.optimizer.name != new.optimizer.name:
             raise ConfigError(
                 f"is {new.optimizer.name}, and the checkpoint has the state of "
                 f"{old.optimizer.name}. Resume with that optimizer, or load the weights alone",
                 "optimizer.name",
             )
-        opaque |= new_opaque
-        for name in _differing(old, new, step) - opaque:
-            gaps.setdefault(name, f"schedules.{name} has other values")
+        unsaved |= new_unsaved
+        for name in _differing(old, new, step) - unsaved:
+            differences.setdefault(name, f"schedules.{name} has other values")
 
         if old.run != new.run and "past-may-move" not in new.params.accept:
-            moved = _moved_by_run(configs[0], self.config.get("run", {}), step) | opaque
+            moved = _moved_by_run(configs[0], self.config.get("run", {}), step) | unsaved
             # A lone schedule's amounts are steps by now, so any change may come from the run.
-            effects = [gap for name, gap in gaps.items() if name in moved or not self._has_plan]
-            effects += _consumption_gaps(configs, old.run, new.run, step)
+            effects = [
+                text for name, text in differences.items() if name in moved or not self._has_plan
+            ]
+            effects += _data_differences(configs, old.run, new.run, step)
             if effects:
                 fix = "Resume with the checkpoint's run, or put the schedule in a Branch. "
-                if not opaque:
+                if not unsaved:
                     source = config_file or last.config
                     fix = branch_advice(old, source, new.run, step, self.trainer_length) or fix
                 raise ConfigError(
                     f"differs from the checkpoint's ({_run_changes(old.run, new.run)}), which "
                     f"would change the {step:,} steps already trained: {'; '.join(effects)}. {fix}"
-                    "To apply the new run anyway, add `accept: [past-may-move]` to the plan",
+                    "To apply the new run anyway, train with a whole plan that has "
+                    "`accept: [past-may-move]`",
                     "run",
                 )
 
-        return [*_edits(old, new, step, gaps.keys() - opaque), *gaps.values()]
+        return [*_edits(old, new, step, differences.keys() - unsaved), *differences.values()]
 
-    def _sampled_gaps(self, stretch: Stretch) -> dict[str, str]:
+    def _sampled_differences(self, stretch: Stretch) -> dict[str, str]:
         """Describes, by schedule, the first of a stretch's values that is now different."""
-        gaps = {}
+        differences = {}
         for name, values in self._values_at(stretch.steps).items():
             saved = stretch.values.get(name, values)
             for step, old, new in zip(stretch.steps, saved, values, strict=True):
                 if not math.isclose(old, new, rel_tol=TOLERANCE, abs_tol=1e-15 * max(values)):
-                    gaps[name] = f"at step {step:,}, {name} was {old:.6g} and is now {new:.6g}"
+                    differences[name] = (
+                        f"at step {step:,}, {name} was {old:.6g} and is now {new:.6g}"
+                    )
                     break
-        return gaps
+        return differences
 
 
 def _to_config(params: Plan.Params) -> Config:
@@ -227,7 +234,7 @@ def _to_config(params: Plan.Params) -> Config:
 def _instantiate(config: Config) -> tuple[Plan, set[str]]:
     """Returns a config's plan, and the schedules that cannot be built and have a placeholder."""
     schedules = dict(config["schedules"])
-    opaque = set()
+    unsaved = set()
     for name, schedule in schedules.items():
         try:
             alone = {"run": config.get("run", {}), "schedules": {name: schedule}}
@@ -235,8 +242,8 @@ def _instantiate(config: Config) -> tuple[Plan, set[str]]:
         except ConfigError:
             # It was never saved, its class is no longer imported, or it does not fit the run.
             schedules[name] = {"cls": "Constant"}
-            opaque.add(name)
-    return loading.from_dict(config | {"schedules": schedules}).Instantiate(), opaque
+            unsaved.add(name)
+    return loading.from_dict(config | {"schedules": schedules}).Instantiate(), unsaved
 
 
 def _differing(a: Plan, b: Plan, until: int) -> set[str]:
@@ -260,17 +267,22 @@ def _edits(old: Plan, new: Plan, step: int, changed: set[str]) -> list[str]:
         for path, values in result.fields.items()
         if any(is_within(path, section) for section in sections)
     }
+    # If a schedule has another class, the fields that came and went with it are only noise.
+    for replaced in [path.removesuffix(".cls") for path in fields if path.endswith(".cls")]:
+        fields = {
+            p: v for p, v in fields.items() if p == f"{replaced}.cls" or not is_within(p, replaced)
+        }
     fields |= {path: values for path, values in result.settings.items() if path != "run.length"}
     return [f"{path} {_text(a)} becomes {_text(b)}" for path, (a, b) in fields.items()]
 
 
 def _moved_by_run(config: Config, run: Config, step: int) -> set[str]:
     """Returns the schedules of `config` that would have had other values in another `run`."""
-    (old, _), (moved, opaque) = _instantiate(config), _instantiate(config | {"run": run})
-    return _differing(old, moved, step) | opaque
+    (old, _), (moved, unsaved) = _instantiate(config), _instantiate(config | {"run": run})
+    return _differing(old, moved, step) | unsaved
 
 
-def _consumption_gaps(configs: Sequence[Config], old: Run, new: Run, step: int) -> list[str]:
+def _data_differences(configs: Sequence[Config], old: Run, new: Run, step: int) -> list[str]:
     """Describes a change in the data consumed so far, if the plans measure anything in data."""
     amounts = [[config.get("run", {}).get("length"), config["schedules"]] for config in configs]
     for unit in sorted({f"{word.lower()}s" for word in _DATA_AMOUNT.findall(json.dumps(amounts))}):

@@ -419,7 +419,7 @@ def test_the_command_fits_the_trainer_if_whole_epochs_miss_a_stated_length():
     plan = params_of(falling(), {"length": "32 examples"})
     fit_and_save(Probe(plan), EACH_STEP, max_epochs=4)
     # Lightning goes on from the fourth batch, and so repeats three examples.
-    message = "trainer's 28 updates. To end after 32 examples, remove --extend-to, and train for 25"
+    message = "trainer's 28 updates. To end after 32 examples, give only .* train for 25"
     with pytest.raises(ConfigError, match=message) as refusal:
         fit(Probe(plan), loader(8, 1), "step=7.ckpt", max_epochs=4)
     run_branch_command(refusal.value)

@@ -103,9 +103,9 @@ def test_a_step_that_calls_its_parents_counts_once(stepping):
 @pytest.mark.parametrize("stepping", [None, "auto"])
 def test_a_schedule_that_never_sees_an_update_is_refused(stepping):
     scheduler = adapter.Scheduler(sgd(), FALLING, stepping=stepping)
-    for _ in range(999):
+    for _ in range(99):
         scheduler.step()
-    with pytest.raises(ConfigError, match="the schedule stands still"):
+    with pytest.raises(ConfigError, match=r"100 times without .* scheduler\.last_epoch"):
         scheduler.step()
 
 

@@ -129,7 +129,7 @@ def test_the_command_in_the_refusal_gives_a_plan_that_resumes(tmp_path, length):
 
 def test_the_command_warms_up_again_after_a_finished_run(tmp_path):
     saved = trained(params_of(), 20)[0].state_dict()
-    with pytest.raises(ConfigError, match="--extend-to 60 --warmup 4") as error:
+    with pytest.raises(ConfigError, match="--warmup 4 --extend-to 60") as error:
         start(params_of(length=60))[0].load_state_dict(saved)
     optimizer, _ = start(branched(error, tmp_path))
     optimizer.load_state_dict(saved)
@@ -219,20 +219,96 @@ def test_a_warm_start_loads_only_the_moments():
     assert moves(optimizer) == [1]
 
 
-def test_a_state_that_was_loaded_before_the_scheduler_was_made():
-    def loaded(weights):
-        old, new = torch.optim.Adam(weights()), torch.optim.Adam(weights())
-        moves(old, adapter.Scheduler(old, FALLING), updates=4)
-        new.load_state_dict(reloaded(old.state_dict()))
-        return new, adapter.Scheduler(new, FALLING)
+@pytest.mark.parametrize("last_epoch", [-1, 3])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_state_that_was_loaded_before_the_scheduler_was_made(is_named, last_epoch):
+    def rate(length):
+        product = {"cls": "Product", "schedules": [LINE, {"cls": "DevBased", "window": 0}]}
+        return params_of(product, length=length).Instantiate()["learning_rate"]
 
-    assert moves(*loaded(lambda: [("w", scalar())])) == [0.6]
-    # Without names the record is beside the groups, and PyTorch has dropped it.
-    optimizer, scheduler = loaded(lambda: [scalar()])
+    def new_optimizer():
+        return torch.optim.SGD([("w", scalar())] if is_named else [scalar()])
+
+    def resumed(length):
+        optimizer = new_optimizer()
+        optimizer.load_state_dict(reloaded(old.state_dict()))
+        return optimizer, adapter.Scheduler(optimizer, rate(length), last_epoch=last_epoch)
+
+    old = new_optimizer()
+    scheduler = adapter.Scheduler(old, rate(20))
+    moves(old, updates=4)
+    scheduler.observe(1.0)
+    assert moves(*resumed(20)) == [0.8 / 2]
+    with pytest.raises(ConfigError, match="--at 4 --extend-to 40"):
+        resumed(40)
+
+
+def test_another_schedulers_state_that_was_loaded_first_needs_the_step():
+    old, new = torch.optim.Adam([scalar()]), torch.optim.Adam([scalar()])
+    moves(old, torch.optim.lr_scheduler.StepLR(old, 9), updates=4)
+    new.load_state_dict(reloaded(old.state_dict()))
+    scheduler = adapter.Scheduler(new, FALLING)
     with pytest.raises(ConfigError, match="loaded before the scheduler was made"):
-        moves(optimizer)
+        moves(new)
     scheduler.last_epoch = 4
-    assert moves(optimizer) == [0.6]
+    assert moves(new) == [0.6]
+
+
+def test_an_edited_setting_applies_to_an_optimizer_of_ones_own():
+    def build(decay):
+        optimizer = torch.optim.SGD([scalar(1)], weight_decay=decay)
+        adapter.Scheduler(optimizer, params_of(section={"weight_decay": decay}).Instantiate())
+        return optimizer
+
+    old, new = build(0.1), build(0.5)
+    moves(old, updates=5)
+    with pytest.warns(UserWarning, match=r"weight_decay 0\.1 becomes 0\.5"):
+        new.load_state_dict(reloaded(old.state_dict()))
+    assert moves(new) == [0.75 * 1.5]
+
+
+def test_a_scale_that_was_set_in_mid_run_survives():
+    params = params_of(section={"groups": [{"match": "w", "lr_scale": 2}]})
+    optimizer, _ = old = trained(params, 5)
+    optimizer.param_groups[0]["lr_scale"] = 0.2
+    new = start(params)[0]
+    new.load_state_dict(reloaded(old[0].state_dict()))
+    assert moves(new) == [0.15]
+
+
+def test_other_scales_are_an_edit():
+    old, new = sgd(groups=2), sgd(groups=2)
+    moves(old, adapter.Scheduler(old, FALLING, scales=[0.01, 1]), updates=2)
+    adapter.Scheduler(new, FALLING)
+    with pytest.warns(UserWarning, match=r"scales=None applies in place of .* \[0.01, 1.0\]"):
+        new.load_state_dict(reloaded(old.state_dict()))
+
+
+def test_a_renamed_schedule_keeps_its_dev_based(resume):
+    def named(name):
+        config = {"schedules": {name: {"cls": "DevBased", "window": 0}}}
+        return lingsched.from_dict(config | {"optimizer": {"name": "sgd", "learning_rate": name}})
+
+    old = trained(named("a"), 2)
+    old[1].observe(1.0)
+    assert moves(*resume(old, named("b"))) == [0.5]
+
+
+def test_a_distributed_checkpoint_of_an_unnamed_optimizer_counts_adams_updates(tmp_path):
+    def build(length):
+        optimizer = torch.optim.Adam([scalar()], eps=1e-12)
+        adapter.Scheduler(optimizer, params_of(length=length).Instantiate()["learning_rate"])
+        return optimizer
+
+    old, same, longer = build(20), build(20), build(40)
+    save_distributed(old, tmp_path / "start")  # Its dry run is no update.
+    moves(old, updates=5)
+    save_distributed(old, tmp_path / "later")
+    load_distributed(same, tmp_path / "later")
+    assert moves(same) == [0.75]
+    load_distributed(longer, tmp_path / "later")
+    with pytest.warns(UserWarning, match=r"gave 0\.75, and this one gives 0\.875"):
+        moves(longer)
 
 
 def test_a_history_acts_only_from_the_step_of_each_record(tmp_path):

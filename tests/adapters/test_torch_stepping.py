@@ -41,8 +41,9 @@ def test_the_schedule_follows_the_updates_however_often_it_is_stepped(calls):
         assert moves(optimizer) == [1 - step / 10]
 
 
+@pytest.mark.parametrize("clamps", [False, True])
 @pytest.mark.parametrize("fused", [False, True])
-def test_skipped_updates_do_not_count_even_at_the_start(fused):
+def test_skipped_updates_do_not_count_even_at_the_start(fused, clamps):
     weight = scalar()
     plan = plan_of(line((0, 1), (10, 0)), {"name": "sgd"})
     optimizer, scheduler = adapter.optimizer(plan, {"w": weight}, fused=fused)
@@ -51,6 +52,9 @@ def test_skipped_updates_do_not_count_even_at_the_start(fused):
     scaler = torch.amp.GradScaler("cpu")
     for gradient in [math.inf] * 20 + [1, math.inf, 1]:
         scaled_update(scaler, optimizer, gradient)
+        if clamps:
+            with torch.no_grad():
+                weight.clamp_(-9, 9)
         scheduler.step()
     assert weight.item() == pytest.approx(-1.9)
 
@@ -87,11 +91,14 @@ def test_a_step_with_a_number_must_name_the_current_update():
         scheduler.step(7)
 
 
-def test_fast_forwarding_by_calls_is_refused_with_the_fix():
+@pytest.mark.parametrize("after_a_pass", [False, True])
+def test_fast_forwarding_by_calls_is_refused_with_the_fix(after_a_pass):
     optimizer, scheduler = falling()
-    for _ in range(500):
+    if after_a_pass:
+        weights_of(optimizer)[0].backward()
+    for _ in range(50):
         scheduler.step()
-    with pytest.raises(ConfigError, match=r"scheduler\.last_epoch = 500"):
+    with pytest.raises(ConfigError, match=r"50 times .* set scheduler\.last_epoch"):
         moves(optimizer)
     scheduler.last_epoch = 5
     assert moves(optimizer) == [0.5]
@@ -140,12 +147,11 @@ def test_an_optimizer_that_updates_outside_step_follows_the_calls():
     class TwoPhase(torch.optim.SGD):
         @torch.no_grad()
         def second_step(self):
-            for weight in weights_of(self):
-                weight -= self.param_groups[0]["lr"] * weight.grad
+            weight.sub_(self.param_groups[0]["lr"] * weight.grad)
             self.zero_grad()
 
     weight = scalar()
-    optimizer = TwoPhase([weight])
+    optimizer = TwoPhase([weight, scalar()])  # The second gets no gradient.
     scheduler = adapter.Scheduler(optimizer, FALLING)
     for _ in range(3):
         weight.backward()
@@ -252,3 +258,27 @@ def test_a_new_lr_scale_applies_to_the_next_update(stepping):
     moves(optimizer, scheduler)
     optimizer.param_groups[0]["lr_scale"] = 0.5
     assert moves(optimizer, scheduler) == [0.45]
+
+
+def test_a_resumed_run_may_begin_with_an_epochs_last_few_batches():
+    def build():
+        plan = plan_of(constant(1), {"name": "sgd", "accumulate": 4})
+        return adapter.optimizer(plan, {"w": scalar()})[0]
+
+    old, new = build(), build()
+    moves(old)
+    new.load_state_dict(reloaded(old.state_dict()))
+    weights_of(new)[0].backward()
+    assert moves(new) == [1]
+
+
+def test_unequal_rates_are_refused_even_while_they_are_all_0():
+    optimizer = sgd(groups=2)
+    optimizer.param_groups[1]["lr"] = 0.07
+    lr_scheduler.LambdaLR(optimizer, lambda step: step / 3)
+    with pytest.raises(ConfigError, match=r"scales=\[1.0, 0.01\]"):
+        adapter.Scheduler(optimizer, FALLING)
+    optimizer = sgd(groups=2)
+    moves(optimizer, adapter.Scheduler(optimizer, FALLING, scales=[1, 0.01]), updates=10)
+    with pytest.raises(ConfigError, match=r"scales must be given.* \[1.0, 0.01\]"):
+        adapter.Scheduler(optimizer, FALLING)

@@ -353,7 +353,7 @@ def test_a_checkpoint_that_has_only_the_config_is_checked_too(tmp_path):
     new_trainer(tmp_path, plan_params(COSINE), save_only_model=True, **SAVING)[0].train()
     (tmp_path / "checkpoint-16" / "lingsched_state.json").unlink()  # As in 0.2.0.
     trainer, _ = new_trainer(tmp_path, plan_params(COSINE), num_train_epochs=4)
-    with pytest.raises(ConfigError, match="--at 16 --extend-to 32"):
+    with pytest.raises(ConfigError, match="--at 16 --warmup 1 --extend-to 32"):
         trainer.train(resume_from_checkpoint=True)
 
 
@@ -431,3 +431,21 @@ def test_a_checkpoint_that_records_no_plan_warns_of_another_rate(tmp_path):
     trainer, _ = new_trainer(tmp_path, plan_params(ONE))
     with pytest.warns(UserWarning, match="At step 2 the checkpoint's schedule gave 0.25"):
         trainer.train(resume_from_checkpoint=str(checkpoint))
+
+
+def test_the_command_for_a_larger_batch_finishes_the_warm_up_and_keeps_the_cosine(
+    tmp_path, monkeypatch, cli
+):
+    monkeypatch.chdir(tmp_path)
+    new_trainer(tmp_path, plan_params(COSINE), **SAVING)[0].train()
+    trainer, _ = new_trainer(tmp_path, plan_params(COSINE), per_device_train_batch_size=8)
+    with pytest.raises(ConfigError, match="would also stop at step 8"):
+        trainer.train(resume_from_checkpoint="checkpoint-9")
+    with pytest.raises(ConfigError, match="--at 2 --batch-size 8 --shorten-to 8") as error:
+        trainer.train(resume_from_checkpoint="checkpoint-2")
+    [command] = re.findall(r"^  lingsched (.*)$", str(error.value), re.MULTILINE)
+    cli(*shlex.split(command))
+    plan = lingsched.load("branched.yaml")
+    trainer, moves = new_trainer(tmp_path, plan, per_device_train_batch_size=8)
+    trainer.train(resume_from_checkpoint="checkpoint-2")
+    assert moves.head == pytest.approx([0.5, 0.75, 1, 0.5 + 0.5**1.5, 0.5, 0.5 - 0.5**1.5])

@@ -28,12 +28,9 @@ class BackwardPasses:
     def watch(self, weights: Sequence[Array]) -> None:
         """Starts to count from 0."""
         self.stop()
+        # A pass may miss some weights, such as experts or an unused head, so all are watched.
         trained = [weight for weight in weights if weight.requires_grad and weight.is_leaf]
-        # A pass may miss some weights, such as experts, so an exact count needs all of them.
-        watched = trained if self.accumulate > 1 else trained[-1:]
-        self._handles = [
-            weight.register_post_accumulate_grad_hook(self._count) for weight in watched
-        ]
+        self._handles = [w.register_post_accumulate_grad_hook(self._count) for w in trained]
 
     def stop(self) -> None:
         """Removes the hooks, and forgets the passes."""

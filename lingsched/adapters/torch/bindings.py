@@ -17,6 +17,7 @@ from lingsched.adapters.torch.param_groups import (
 )
 from lingsched.errors import ConfigError, brief
 from lingsched.hyperparams import plain
+from lingsched.optim import Optimizer
 from lingsched.optim.settings import SCHEDULED
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
@@ -33,7 +34,10 @@ class Bindings:
         by_plan_group: For each `PLAN_GROUP`, its schedules by the value that they drive.
         each: The bindings, in the order of the groups.
         schedules: Every schedule that a binding may have, once.
+        own_section: The plan's optimizer section, if it drives an optimizer of the user's own.
     """
+
+    own_section: Optimizer | None = None
 
     def __init__(self, source: BaseSchedule | Mapping[str, BaseSchedule]) -> None:
         section = source.optimizer if isinstance(source, Plan) else None
@@ -50,6 +54,11 @@ class Bindings:
         everywhere = [s for named in self.by_plan_group.values() for s in named.values()]
         self.schedules = list(dict.fromkeys(everywhere))
 
+    @property
+    def scales(self) -> list[float]:
+        """The `scales=` that the groups were bound with, or an empty list."""
+        return [each.fixed_scale for each in self.each if each.fixed_scale is not None]
+
     def bind_all(self, groups: Sequence[ParamGroup], scales: Sequence[float] | None = None) -> None:
         """Binds all of an optimizer's groups, in place of any that were bound before."""
         self.each = []
@@ -57,7 +66,7 @@ class Bindings:
             scale = None if scales is None else scales[index]
             self._bind(groups[: index + 1], scale, keeps_decay)
 
-    def check_own_optimizer(self, groups: Sequence[ParamGroup], *, has_scales: bool) -> None:
+    def check_own_optimizer(self, groups: Sequence[ParamGroup]) -> None:
         """Raises unless the schedules can drive the bound groups of a user's optimizer."""
         if len(self.by_plan_group) > 1:
             raise ConfigError(
@@ -65,8 +74,10 @@ class Bindings:
                 "plan['learning_rate'] and scales=",
                 "optimizer.groups",
             )
-        if not has_scales:
-            _require_equal_rates(groups)
+        if not self.scales:
+            # Another scheduler may have set every rate to 0, as at the start of a warm-up.
+            for key in ("lr", "initial_lr"):
+                _require_equal_rates(groups, key)
         for name in self.by_plan_group[SECTION].keys() - {"learning_rate"}:
             if not any(key_of(name, group) for group in groups):
                 raise ConfigError("is not used by this optimizer. Remove it", f"schedules.{name}")
@@ -102,7 +113,7 @@ class Bindings:
         keeps_decay = "weight_decay" in own or groups[-1].get(DECAYS) is False
         self._bind(groups, None, keeps_decay)
 
-    def catch_up(self, optimizer: Any, step: int) -> None:
+    def sync_groups(self, optimizer: Any, step: int) -> None:
         """Follows the groups that were added to an optimizer, or removed, without notice."""
         groups = optimizer.param_groups
         if len(groups) < len(self.each):
@@ -116,6 +127,15 @@ class Bindings:
             own = {k: v for k, v in groups[index].items() if v is not defaults.get(k)}
             self.check_added(groups[index], own, step)
             self.bind_added(groups[: index + 1], own)
+
+    def keep_plan_settings(self, live: ParamGroup, saved: ParamGroup) -> None:
+        """Copies the plan's settings to a group being loaded, which PyTorch would let win."""
+        section = self.own_section
+        if section is None:
+            return
+        for name, value in param_groups.fixed_values(section, live).items():
+            if value == section.values[name] and name in param_groups.fixed_values(section, saved):
+                param_groups.set_fixed_value(section, saved, name, value)
 
     def _schedules_for(self, group: ParamGroup) -> dict[str, BaseSchedule]:
         # If the optimizer has a plan's groups and these schedules have none, all follow the same.
@@ -160,9 +180,9 @@ def require_fixed_settings(plan: Plan, groups: Sequence[ParamGroup]) -> None:
         )
 
 
-def _require_equal_rates(groups: Sequence[ParamGroup]) -> None:
+def _require_equal_rates(groups: Sequence[ParamGroup], key: str) -> None:
     # With timm's `lr_scale`, the groups' rates are either equal or already scaled.
-    rates = [float(group["lr"]) for group in groups]
+    rates = [float(group[key if key in group else "lr"]) for group in groups]
     scales = [group.get("lr_scale", 1) for group in groups]
     are_equal = all(is_close(rate, rates[0]) for rate in rates)
     are_scaled = all(

@@ -4,7 +4,8 @@ The optimizer's state and the scheduler's each hold the whole record, as JSON te
 dictated by `torch.distributed.checkpoint`. That keeps only an optimizer's `state` and
 `param_groups`, and rejects a checkpoint that lacks any key of the state being loaded, as the older
 ones would. But it lets a list grow. So the text is appended to the scheduler's `_last_lr`, and to
-the `param_names` of the first group. An optimizer without names has it beside its groups.
+the `param_names` of the first group. An optimizer without names has it under a key of its own, once
+it has made an update. The fresh state that such a checkpoint is loaded into lacks that key.
 """
 
 import warnings
@@ -20,7 +21,7 @@ from lingsched.errors import ConfigError
 from lingsched.optim.evaluations import stateful
 from lingsched.plan.history import CheckpointRecord
 
-_BESIDE_GROUPS = "schedules"
+_RECORD = "schedules"
 # With `stepping="auto"` the first group also has these two keys, as in 0.2.0's checkpoints.
 _UPDATES = "updates"
 _PLATEAUS = "plateaus"
@@ -36,6 +37,7 @@ def record_of(controller: Controller) -> CheckpointRecord:
         },
         applied={n: controller.applied[s] for n, s in followed.items() if s in controller.applied},
         plans=controller.history.stretches(controller.step),
+        scales=controller.bindings.scales,
     )
 
 
@@ -58,13 +60,18 @@ def resume(
     assert record.updates is not None
     if record.plans:
         controller.history.resume(record.plans, record.updates, config_file)
+        before, now = list(record.scales), controller.bindings.scales
+        if before != now and record.updates > 0:
+            message = f"scales={now or None} applies in place of the checkpoint's {before or None}."
+            warnings.warn(message, stacklevel=3)
     controller.step = record.updates
     followed = controller.bindings.followed
     controller.applied = {s: record.applied[n] for n, s in followed.items() if n in record.applied}
     missing = []
+    renamed = (state for name, state in record.plateaus.items() if name not in followed)
     for name, schedule in stateful(followed).items():
         try:
-            schedule.RestoreState(record.plateaus.get(name, []))
+            schedule.RestoreState(record.plateaus.get(name) or next(renamed, []))
         except ConfigError:
             missing.append(name)
     return missing
@@ -92,8 +99,8 @@ def load_scheduler(controller: Controller, optimizer: Any, state: Mapping[str, A
         message = f"The checkpoint has no state for {name}'s DevBased, which starts afresh."
         warnings.warn(message, stacklevel=3)
     controller.begin_load().has_scheduler = True
-    was_in_charge = step >= 0 and (bool(rates) or "_last_lr" not in state)
-    if not was_in_charge and not controller.stepping.follows_updates:
+    owned_rates = step >= 0 and (bool(rates) or "_last_lr" not in state)
+    if not owned_rates and not controller.stepping.follows_updates:
         controller.rates = []
         return False
     controller.write(optimizer)
@@ -114,8 +121,8 @@ def save_optimizer(controller: Controller, state: dict[str, Any]) -> None:
     record = record_of(controller)
     if "param_names" in groups[0]:
         groups[0]["param_names"] = [*groups[0]["param_names"], record.to_text()]
-    else:
-        state[_BESIDE_GROUPS] = record.to_text()
+    elif controller.applied:
+        groups[0][_RECORD] = record.to_text()
     if _has_group_keys(controller):
         groups[0][_UPDATES] = torch.tensor(record.updates)
         if record.plateaus:
@@ -138,15 +145,14 @@ def take_record(groups: Sequence[ParamGroup], state: Mapping[str, Any]) -> Check
     first = groups[0]
     updates = first.pop(_UPDATES, None)
     plateaus = first.pop(_PLATEAUS, None) or {}
-    beside = state.get(_BESIDE_GROUPS)
+    if _RECORD in first:
+        return CheckpointRecord.from_text(first.pop(_RECORD))
     if "param_names" in first:
         first["param_names"], record = _split_record(first["param_names"])
         if record.plans:
             return record
-    if isinstance(beside, str):
-        return CheckpointRecord.from_text(beside)
-    if beside is not None:  # From 0.2.0's manual stepping.
-        return CheckpointRecord(**beside)
+    if _RECORD in state:  # From 0.2.0's manual stepping.
+        return CheckpointRecord(**state[_RECORD])
     if state.get(_PLATEAUS):  # In 0.1.0, LARS and LAMB saved their rate's state there.
         plateaus = {"learning_rate": state[_PLATEAUS]}
     return CheckpointRecord(None if updates is None else int(updates), plateaus)
@@ -156,8 +162,8 @@ def before_optimizer_load(
     controller: Controller, optimizer: Any, state: dict[str, Any]
 ) -> dict[str, Any]:
     """Resumes from the record in an optimizer's state, and returns the state for PyTorch."""
-    controller.catch_up(optimizer)
-    if not controller.is_in_charge(optimizer):
+    controller.sync_groups(optimizer)
+    if not controller.owns_rates(optimizer):
         controller.rates = []
     groups = [dict(group) for group in state["param_groups"]]
     record = take_record(groups, state)
@@ -166,6 +172,8 @@ def before_optimizer_load(
         saved["lr"] = float(saved["lr"])
         if "param_names" in live:
             saved["param_names"] = live["param_names"]
+        if record.plans:
+            controller.bindings.keep_plan_settings(live, saved)
     optimizer._rates_before_load = [group["lr"] for group in optimizer.param_groups]
     return state | {"param_groups": groups}
 
@@ -200,7 +208,7 @@ def load_record(
         is_fresh = all(map(param_groups.is_close, saved_rates, controller.rates))
         if weight_states or not is_fresh:
             problem = "does not say how many updates it has had"
-    # A dry run leaves a count of 1 in the state of an optimizer that is not ours.
+    # In older checkpoints, a dry run has left a count of 1.
     elif step == 0 and counted is not None and counted > 1:
         problem = f"has had {counted:,} updates"
     elif not controller.stepping.follows_updates:
@@ -213,6 +221,7 @@ def load_record(
     pending = controller.begin_load()
     pending.has_optimizer = True
     pending.problem = problem
+    pending.saved_rates = [] if record.plans or not step else [float(g["lr"]) for g in groups]
 
 
 def check_loads(controller: Controller, optimizer: Any, pending: Pending) -> None:
@@ -221,10 +230,14 @@ def check_loads(controller: Controller, optimizer: Any, pending: Pending) -> Non
     follows_updates = controller.stepping.follows_updates
     # With only one of the two states, the groups do not hold the rates of the scheduler's step.
     is_incomplete = pending.has_optimizer != pending.has_scheduler
-    may_be_in_charge = step >= 0 and (pending.has_scheduler or bool(controller.rates))
-    if is_incomplete and may_be_in_charge and not follows_updates:
+    may_own_rates = step >= 0 and (pending.has_scheduler or bool(controller.rates))
+    if is_incomplete and may_own_rates and not follows_updates:
         controller.write(optimizer)
-    if not pending.problem or pending.has_scheduler or pending.is_step_set:
+    if pending.has_scheduler or pending.is_step_set:
+        return
+    if not pending.problem:
+        if getattr(controller.stepping, "looks_ahead", False):
+            _warn_of_other_rates(controller, pending.saved_rates)
         return
     place = "starts again at step 0" if step == 0 else f"goes on from step {step:,}"
     message = (
@@ -232,6 +245,8 @@ def check_loads(controller: Controller, optimizer: Any, pending: Pending) -> Non
         "scheduler's state too. If this is meant, as for a warm start, set "
         f"scheduler.last_epoch = {step}."
     )
+    if type(controller.stepping) is stepping.Default:
+        message += ' For a distributed checkpoint that was saved with stepping="auto", pass that.'
     if follows_updates:
         raise ConfigError(message)
     warnings.warn(message, stacklevel=2)

@@ -4,6 +4,7 @@ The optimizer holds its controller, which therefore keeps working when the `Sche
 controller does not hold the optimizer, so that no reference cycle keeps its memory alive.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -51,13 +52,16 @@ class Pending:
         has_optimizer: Whether the optimizer's state has been loaded.
         has_scheduler: Whether the scheduler's has.
         is_step_set: Whether the user has set `last_epoch`.
-        problem: Why the optimizer's state is not enough to resume from, if it is not.
+        problem: Why the optimizer's state is not enough to resume from, if it is not. It continues
+            the sentence "The optimizer's state ...".
+        saved_rates: The rates in that state, if it records no plan to compare with.
     """
 
     has_optimizer: bool = False
     has_scheduler: bool = False
     is_step_set: bool = False
     problem: str = ""
+    saved_rates: Sequence[float] = ()
 
 
 class Controller:
@@ -109,7 +113,7 @@ class Controller:
         """Writes the values of the current step to every group."""
         groups = optimizer.param_groups
         if len(groups) != len(self.bindings.each):
-            self.catch_up(optimizer)
+            self.sync_groups(optimizer)
         self._written_for = self._inputs(groups)
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
@@ -120,9 +124,9 @@ class Controller:
         for schedule in self._file_readers:
             schedule.Refresh()
 
-    def catch_up(self, optimizer: Any) -> None:
+    def sync_groups(self, optimizer: Any) -> None:
         """Binds the groups that have been added since the last write."""
-        self.bindings.catch_up(optimizer, max(self.step, 0))
+        self.bindings.sync_groups(optimizer, max(self.step, 0))
 
     def is_stale(self, optimizer: Any) -> bool:
         """Returns whether the step, the groups or a `DevBased` has changed since the last write."""
@@ -133,7 +137,7 @@ class Controller:
     def _inputs(self, groups: list[param_groups.ParamGroup]) -> list[Any]:
         return [self.step, *[group.get("lr_scale") for group in groups]]
 
-    def foreign_rate(self, optimizer: Any, *, reads_devices: bool = False) -> float | None:
+    def external_rate(self, optimizer: Any, *, reads_devices: bool = False) -> float | None:
         """Returns a rate that other code has set since the last write, or None.
 
         Args:
@@ -152,13 +156,13 @@ class Controller:
                 return float(held)
         return None
 
-    def is_in_charge(self, optimizer: Any) -> bool:
+    def owns_rates(self, optimizer: Any) -> bool:
         """Returns whether the rates are ours. In a `SequentialLR`, they may be another part's."""
         if self.stepping.follows_updates:
             return True
         if self.step < 0 or not self.rates:
             return False
-        return self.foreign_rate(optimizer, reads_devices=True) is None
+        return self.external_rate(optimizer, reads_devices=True) is None
 
     def begin_load(self) -> Pending:
         """Makes the next update check what is being loaded, which the caller adds to the result."""

@@ -84,8 +84,8 @@ def _before_update(optimizer: Any) -> None:
     if controller.pending is not None or controller.step % _UPDATES_BETWEEN_READS == 0:
         controller.refresh_histories()
     if controller.pending is not None:
-        controller.backward_passes.check_accumulation()
-        if controller.step == 0:
+        if controller.step == 0:  # A resumed run may begin with the short end of an epoch.
+            controller.backward_passes.check_accumulation()
             evaluations.check_unused(controller.bindings.followed)
         controller.stepping.start(controller, optimizer)
         checkpoint.check_loads(controller, optimizer, controller.pending)
@@ -138,7 +138,7 @@ def _before_save(optimizer: Any) -> None:
     # The values that are saved must be those of the saved step.
     controller = optimizer._controller
     looks_ahead = getattr(controller.stepping, "looks_ahead", True)
-    if looks_ahead and controller.is_stale(optimizer) and controller.is_in_charge(optimizer):
+    if looks_ahead and controller.is_stale(optimizer) and controller.owns_rates(optimizer):
         controller.write(optimizer)
 
 

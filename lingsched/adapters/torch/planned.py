@@ -69,11 +69,11 @@ class Planned(hooks.Controlled):
             return
         for group in groups:
             controller.bindings.check_added(group, own, max(controller.step, 0))
-        is_in_charge = controller.is_in_charge(self)
+        owns_rates = controller.owns_rates(self)
         for group in groups:
             self._add(group)
             controller.bindings.bind_added(self.param_groups, own)
-        if is_in_charge:
+        if owns_rates:
             controller.write(self)
 
     def state_dict(self) -> dict[str, Any]:
@@ -97,7 +97,8 @@ class Planned(hooks.Controlled):
 
         # These say which part of the plan a group is.
         keys = [param_groups.PLAN_GROUP, DECAYS, "optimizer"]
-        keys += ["lr_scale"] if self._section.groups else []
+        # Unless the plan's has been edited, a checkpoint's scale may have been set in mid-run.
+        keys += ["lr_scale"] if self._section.groups and (is_edited or not record.plans) else []
         keys += ["exclude", "excluded"] if is_edited else []
         roles = [{key: group[key] for key in keys if key in group} for group in self.param_groups]
         planned = [param_groups.fixed_values(self._section, group) for group in self.param_groups]

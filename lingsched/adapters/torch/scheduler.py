@@ -14,7 +14,7 @@ from lingsched.adapters.torch.param_groups import PLAN_GROUP
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim import evaluations
 from lingsched.plan import Plan
-from lingsched.plan.history import PlanHistory
+from lingsched.plan.history import CheckpointRecord, PlanHistory
 from lingsched.schedule import BaseSchedule, checks
 
 SteppingName = Literal["manual", "auto"]
@@ -80,9 +80,14 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         # A scheduler leaves both marks, and a checkpoint keeps only the first.
         was_loaded = "initial_lr" in groups[0] and not hasattr(inner.step, "_wrapped_by_lr_sched")
         initial_rates = [group.get("initial_lr") or float(group["lr"]) for group in groups]
+        earlier = hooks.controller_of(inner)
+        if scales is None and earlier is not None and len(set(earlier.bindings.scales)) > 1:
+            raise ConfigError(
+                f"must be given, since the last scheduler had {earlier.bindings.scales}",
+                "scales",
+            )
         self._controller = controller = _new_controller(inner, schedule, scales, stepping)
 
-        earlier = hooks.controller_of(inner)
         if earlier is not None and type(earlier.stepping) is modes.Auto:
             warnings.warn("This scheduler replaces the optimizer's own schedule.", stacklevel=2)
         record = checkpoint.take_record(groups, {})
@@ -92,18 +97,31 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         super().__init__(optimizer, last_epoch)
         self._is_constructed = True
         checkpoint.reserve_group_keys(controller, groups)
-        if controller.stepping.follows_updates and last_epoch == -1:
-            if record.updates is not None:
-                checkpoint.load_record(controller, record, inner.state, groups)
-                controller.write(inner)
-            elif was_loaded and earlier is None and inner.state:
-                controller.begin_load().problem = "was loaded before the scheduler was made"
+        if controller.stepping.follows_updates and earlier is None:
+            self._resume_loaded_state(record, last_epoch, was_loaded=was_loaded)
 
         followed = controller.bindings.followed
         decay = controller.bindings.each[0].others.get("weight_decay", followed.get("weight_decay"))
         if decay is not None and "weight_decay" in optimizer.defaults:
             # This tells an added group's own decay of 0 from a default of 0.
             optimizer.defaults["weight_decay"] = decay(self.last_epoch)
+
+    def _resume_loaded_state(
+        self, record: CheckpointRecord, last_epoch: int, *, was_loaded: bool
+    ) -> None:
+        """Continues from a state that the optimizer has loaded before this scheduler was made."""
+        controller, inner = self._controller, self._stepped
+        if record.updates is not None:
+            checkpoint.load_record(controller, record, inner.state, inner.param_groups)
+            if last_epoch != -1:
+                self.last_epoch = last_epoch + 1
+            controller.write(inner)
+            return
+        # `last_epoch` gives the step, but not the state of a `DevBased`.
+        lacks_step = last_epoch == -1 and bool(inner.state)
+        lacks_state = last_epoch >= 0 and bool(evaluations.stateful(controller.bindings.followed))
+        if was_loaded and (lacks_step or lacks_state):
+            controller.begin_load().problem = "was loaded before the scheduler was made"
 
     @property
     def last_epoch(self) -> int:
@@ -140,7 +158,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
     def get_lr(self) -> list[float]:
         """Computes each group's rate at the current step."""
         controller = self._controller
-        controller.catch_up(self._stepped)
+        controller.sync_groups(self._stepped)
         values = controller.evaluate(self.last_epoch)
         pairs = zip(controller.bindings.each, self._stepped.param_groups, strict=True)
         return [values[binding.rate] * binding.scale(group) for binding, group in pairs]
@@ -208,7 +226,7 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         """
         controller = self._controller
         evaluations.observe(controller.bindings.followed, max(self.last_epoch, 0), float(metric))
-        if controller.is_in_charge(self._stepped):
+        if controller.owns_rates(self._stepped):
             controller.write(self._stepped)
 
     def state_dict(self) -> dict[str, Any]:
@@ -216,8 +234,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
 
         It holds only numbers and text, which `torch.load` reads with `weights_only=True`.
         """
-        is_in_charge = self._controller.is_in_charge(self._stepped)
-        return checkpoint.save_scheduler(self._controller, self.get_lr() if is_in_charge else [])
+        owns_rates = self._controller.owns_rates(self._stepped)
+        return checkpoint.save_scheduler(self._controller, self.get_lr() if owns_rates else [])
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resumes at a checkpoint's step. The optimizer's state may be loaded before or after.
@@ -231,14 +249,14 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
             ConfigError: The run's length or batch size has changed, and that would move the steps
                 already trained. The message has the `lingsched branch` command to use instead.
         """
-        was_in_charge = checkpoint.load_scheduler(self._controller, self._stepped, state_dict)
+        owned_rates = checkpoint.load_scheduler(self._controller, self._stepped, state_dict)
         self._step_count = self.last_epoch + 1
-        if was_in_charge:
+        if owned_rates:
             hooks.attach(self._controller, self._stepped)
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy could no longer tell an added group's own values from the defaults.
-        self._controller.catch_up(self._stepped)
+        self._controller.sync_groups(self._stepped)
         return self.__dict__
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -267,13 +285,14 @@ def _new_controller(
     bound.bind_all(groups, scales)
     is_planned = getattr(optimizer, "is_built_from_plan", False)
     if PLAN_GROUP not in groups[0] and not is_planned:
-        bound.check_own_optimizer(groups, has_scales=scales is not None)
+        bound.check_own_optimizer(groups)
     plan = source if isinstance(source, Plan) else None
     accumulate = 1
     if plan is not None and plan.optimizer is not None:
         accumulate = plan.optimizer.accumulate
         if not is_planned:
             bindings.require_fixed_settings(plan, groups)
+            bound.own_section = plan.optimizer
     mode = _choose_stepping(stepping, optimizer)
     controller = Controller(bound, mode, PlanHistory(bound.followed, plan), accumulate)
     if stepping == "auto":

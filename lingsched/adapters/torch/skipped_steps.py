@@ -26,11 +26,11 @@ def is_dry_run(optimizer: Any, first_rate: object) -> bool:
 
 def forget_dry_run(optimizer: Any) -> None:
     """Zeroes the state, to which a dry run has added a step and, through the decay, momentum."""
-    if not getattr(optimizer, "state_starts_at_zero", False):
-        return
+    # In an unknown optimizer, only the count of steps is sure to start at 0.
+    starts_at_zero = getattr(optimizer, "state_starts_at_zero", False)
     for entry in optimizer.state.values():
-        for value in entry.values():
-            if isinstance(value, torch.Tensor):
+        for name, value in entry.items():
+            if isinstance(value, torch.Tensor) and (starts_at_zero or name == "step"):
                 value.zero_()
 
 

@@ -16,10 +16,10 @@ from lingsched.errors import ConfigError
 # A loop that calls `scheduler.step()` this rarely probably calls it once for each epoch.
 _MIN_UPDATES_IN_AN_EPOCH = 5
 # A loop may call `scheduler.step()` for each batch that it accumulates, and after skipped updates.
-_MAX_CALLS_WITHOUT_AN_UPDATE = 1000
-# Before the first batch, a loop may call it once, which accelerate repeats for each process. More
-# calls than this are meant to fast-forward the schedule.
-_MAX_CALLS_BEFORE_TRAINING = 16
+_MAX_CALLS_WITHOUT_AN_UPDATE = 100
+# Before its first update, a loop may also make a few calls that follow no backward pass. More than
+# this are meant to fast-forward the schedule.
+_MAX_CALLS_WITHOUT_A_BATCH = 16
 
 # The two limits below are for each window of this many updates.
 _PACE_WINDOW = 30
@@ -65,12 +65,12 @@ class Auto:
         if _is_capturing(optimizer):
             self._on_capture(controller, optimizer)
             return
-        foreign_rate = controller.foreign_rate(optimizer)
-        if foreign_rate is not None:
-            self._on_foreign_rate(foreign_rate)
+        external_rate = controller.external_rate(optimizer)
+        if external_rate is not None:
+            self._on_external_rate(external_rate)
         # A rate on a GPU is faster to write again than to check.
         is_checked = param_groups.is_on_host(controller.first_rate)
-        if foreign_rate is not None or not is_checked or controller.is_stale(optimizer):
+        if external_rate is not None or not is_checked or controller.is_stale(optimizer):
             controller.write(optimizer)
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
@@ -82,12 +82,17 @@ class Auto:
 
     def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
         self._calls_since_update += 1
-        if self._calls_since_update >= _MAX_CALLS_WITHOUT_AN_UPDATE:
-            raise ConfigError(
-                f"scheduler.step() has been called {self._calls_since_update:,} times without an "
-                "optimizer.step(), so the schedule stands still. If the optimizer wraps another "
-                'that makes the updates, give that one to the scheduler, or pass stepping="manual".'
-            )
+        limit = _MAX_CALLS_WITHOUT_AN_UPDATE * controller.backward_passes.accumulate
+        if self._calls_since_update >= limit:
+            raise self._calls_without_updates_error()
+
+    def _calls_without_updates_error(self) -> ConfigError:
+        return ConfigError(
+            f"scheduler.step() has been called {self._calls_since_update:,} times without an "
+            "optimizer.step(), but only that advances the schedule. To fast-forward, set "
+            "scheduler.last_epoch instead. If the weights are updated in another way, pass "
+            'stepping="manual". Otherwise remove the calls.'
+        )
 
     def _on_capture(self, controller: Controller, optimizer: Any) -> None:
         raise ConfigError(
@@ -95,7 +100,7 @@ class Auto:
             "and call scheduler.step() after each replay."
         )
 
-    def _on_foreign_rate(self, rate: float) -> None:
+    def _on_external_rate(self, rate: float) -> None:
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(
@@ -113,24 +118,24 @@ class Default(Auto):
 
     def __init__(self) -> None:
         super().__init__()
-        self._updates_since_call = 0
-        self._calls_before_training = 0
+        self.reset()
 
     def reset(self) -> None:
         super().reset()
         self._updates_since_call = 0
-        self._calls_before_training = 0
+        self._unseen_updates = 0
 
     def start(self, controller: Controller, optimizer: Any) -> None:
         if engine_in_use() is not None:
             controller.stepping = UnderEngine()
-        elif self._calls_before_training > _MAX_CALLS_BEFORE_TRAINING and controller.step == 0:
-            calls = self._calls_before_training
-            raise ConfigError(
-                f"scheduler.step() was called {calls:,} times before training, but the schedule "
-                f"follows the optimizer's updates. To start there, set scheduler.last_epoch = "
-                f"{calls}. To start at step 0, remove the calls."
-            )
+            return
+        # So few were not updates, but skipped ones after which the loop has clamped the weights.
+        if self._unseen_updates < _MAX_CALLS_WITHOUT_AN_UPDATE:
+            controller.step -= self._unseen_updates
+        self._unseen_updates = 0
+        surplus = self._calls_since_update - controller.backward_passes.count
+        if controller.step == 0 and surplus > _MAX_CALLS_WITHOUT_A_BATCH:
+            raise self._calls_without_updates_error()
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
         self._updates_since_call += 1
@@ -151,21 +156,19 @@ class Default(Auto):
                 _advance(controller, optimizer)
                 return
             # Such an optimizer as SAM updates the weights in other methods than `step`.
-            weights = param_groups.weights_of(optimizer)
-            if controller.backward_passes.take_unseen_update(weights):
+            if controller.backward_passes.take_unseen_update(param_groups.weights_of(optimizer)):
                 self._calls_since_update = 0
+                self._unseen_updates += 1
                 controller.applied = controller.values
                 _advance(controller, optimizer)
                 return
-            if controller.backward_passes.count == 0 and all(w.grad is None for w in weights):
-                self._calls_before_training += 1
         super().on_scheduler_step(controller, optimizer)
 
     def _on_capture(self, controller: Controller, optimizer: Any) -> None:
         controller.stepping = Manual()
         controller.stepping.before_update(controller, optimizer)
 
-    def _on_foreign_rate(self, rate: float) -> None:
+    def _on_external_rate(self, rate: float) -> None:
         raise competing_scheduler_error(f"Something has set the rate to {rate:.6g}")
 
 
@@ -193,7 +196,7 @@ class Manual:
     def before_update(self, controller: Controller, optimizer: Any) -> None:
         if _is_capturing(optimizer):
             _refuse_frozen_values(controller)
-        elif controller.is_stale(optimizer) and controller.is_in_charge(optimizer):
+        elif controller.is_stale(optimizer) and controller.owns_rates(optimizer):
             controller.write(optimizer)
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
@@ -203,7 +206,7 @@ class Manual:
         if not self._is_off_pace(controller.step, skipped_steps.overflow_of(optimizer)):
             return
         is_constant = all(isinstance(s.curve, Constant) for s in controller.bindings.schedules)
-        if is_constant or not controller.is_in_charge(optimizer):
+        if is_constant or not controller.owns_rates(optimizer):
             self.reset()
             return
         self._has_warned = True

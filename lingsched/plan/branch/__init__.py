@@ -31,6 +31,7 @@ def branch(
     *,
     cooldown: float | str | None = None,
     extend_to: float | str | None = None,
+    shorten_to: float | str | None = None,
     shape: str | None = None,
     power: float | None = None,
     final: float | None = None,
@@ -62,6 +63,7 @@ def branch(
         extend_to: Instead of `cooldown`, the run's new length. The rate decays to the old plan's
             final value at the new end. A warm-up is finished first. A rate that is on a plateau
             stays there, and what followed the plateau is delayed to the new end.
+        shorten_to: Like `extend_to`, for a length that is less than the old one.
         shape: The decay's shape, as in a phase. By default `linear` for a cooldown, and the old
             decay's shape for an extension.
         power: For the shapes `polynomial` and `cosine`, the exponent.
@@ -83,6 +85,7 @@ def branch(
         at=at,
         cooldown=cooldown,
         extend_to=extend_to,
+        shorten_to=shorten_to,
         shape=shape,
         power=power,
         final=final,

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from lingsched import units
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 from lingsched.plan.branch import branch_plan
@@ -30,29 +29,36 @@ def branch_advice(
         step: The checkpoint's step.
         trainer_length: The length that the new plan must have for a trainer to accept it, or None.
     """
+    if trainer_length is not None and trainer_length <= step:
+        return f"The trainer would also stop at step {trainer_length:,}. Raise its length. "
     try:
         start = {"at": step, **_batch_size(old.run, new, step)}
-        arguments = start | _end(old.run, new, step, keeps_length=len(start) > 1)
     except ConfigError:
-        return None  # The old run cannot count in the new one's units.
+        return None  # The old run cannot count in the new one's unit.
+    is_same_length = new.params.length == old.run.params.length
+    # With the same length and batch size, it is the epoch's size that has changed.
+    own_end = new.total_steps if is_same_length else new.params.length
     if _has_decayed_to_zero(old, step):
         # There is nothing left to decay from, so the rate must warm up again.
         steps_left = (trainer_length or new.total_steps or step) - step
-        start["warmup"] = arguments["warmup"] = max(steps_left // 10, 1)
-    own_length = length = _branched_length(old, arguments)
+        start["warmup"] = max(steps_left // 10, 1)
+    # The first that works is the best. Without an end, `branch` needs a new batch size.
+    ends: list[_Arguments] = [{}] if is_same_length else []
+    for end in (own_end, trainer_length):
+        ends += [{"extend_to": end}, {"shorten_to": end}]
+    ends.append({"cooldown": (trainer_length or new.total_steps or step) - step})
     remark = ""
-    if trainer_length is not None and length != trainer_length:
-        for end in ({"extend_to": trainer_length}, {"cooldown": trainer_length - step}):
-            arguments = start | end
-            length = _branched_length(old, arguments)
-            if length == trainer_length:
-                break
-        if own_length is not None and new.params.length == old.run.params.length:
+    for end_arguments in ends:
+        arguments = start | end_arguments
+        length = _branched_length(old, arguments)
+        if length is not None and trainer_length in (None, length):
+            break
+        if length is not None and not end_arguments:
             remark = (
                 f"It ends after the trainer's {trainer_length:,} updates. To end after "
-                f"{new.params.length}, remove {_flag(*end)}, and train for {own_length:,}. "
+                f"{new.params.length}, give only --at and --batch-size, and train for {length:,}. "
             )
-    if length is None:
+    else:
         return None
     flags = [word for name, value in arguments.items() for word in (_flag(name), str(value))]
     file = source if isinstance(source, str) else "/dev/stdin"
@@ -72,17 +78,6 @@ def _batch_size(old: Run, new: Run, step: int) -> _Arguments:
     if size == old.batch_size_at(step, unit):
         return {}
     return {"batch_size": size if unit == "examples" else f"{size} {unit}"}
-
-
-def _end(old: Run, new: Run, step: int, *, keeps_length: bool) -> _Arguments:
-    """Returns the argument for the new length. With `keeps_length`, an unchanged one needs none."""
-    if new.params.length is None or (keeps_length and new.params.length == old.params.length):
-        return {}
-    length = units.parse(new.params.length)
-    if old.end is None or length.size >= old.consumed(old.end, length.unit):
-        return {"extend_to": new.params.length}
-    remaining = length._replace(size=length.size - old.consumed(step, length.unit))
-    return {"cooldown": units.to_text(remaining)}
 
 
 def _has_decayed_to_zero(plan: Plan, step: int) -> bool:

@@ -229,16 +229,16 @@ def _extend(
     end_of_plateau = original.end_of_plateau(start)
     has_cooldown = end_of_plateau < original.end
     delay = point.end - max(original.end, start)
-    if options == RateOptions():
+    if options == RateOptions() and (delay >= 0 or not has_cooldown):
         return Continuation(at, delay=format_steps(max(delay, 0)))
     if not has_cooldown:
         return Continuation(at, options.phases(decay))
     if original.start_of_last_ramp() != end_of_plateau:
         raise ConfigError(
-            f"cannot be combined with a shape, a final value or a warm-up here: the "
+            f"cannot shorten the run, or take a shape, a final value or a warm-up here: the "
             f"plateau ends at step {end_of_plateau:,} with more than one decay to come, and those "
-            "would be lost. Extend without them, and branch again in the last phase",
-            "extend_to",
+            "would be lost. Branch again in the last phase, or ask for a cooldown",
+            "extend_to" if point.request.shorten_to is None else "shorten_to",
         )
     cooldown = original.end - end_of_plateau
     warmup_end = start

@@ -38,7 +38,7 @@ def with_new_end(old: Run, request: Request, step: int) -> Run:
     assert request.extend_to is not None
     with error_path("extend_to"):
         new_total = unbounded.step_at(request.extend_to)
-    _check_extension(old, step, request.extend_to, new_total)
+    _check_new_length(old, step, request, new_total)
     return Run.from_params(run_params.Set(length=request.extend_to))
 
 
@@ -57,19 +57,24 @@ def branch_step(old: Run, request: Request) -> int:
     return step
 
 
-def _check_extension(old: Run, step: int, length: float | str, new_total: int) -> None:
+def _check_new_length(old: Run, step: int, request: Request, new_total: int) -> None:
+    name = "extend_to" if request.shorten_to is None else "shorten_to"
     if new_total <= step:
         raise ConfigError(
             f"is step {new_total:,}, which is not after the branch at step {step:,}. "
             "It is the length of the whole run, past included",
-            "extend_to",
+            name,
         )
-    if old.total_steps is not None and old.step_at(length) < old.total_steps:
+    if old.total_steps is None:
+        return
+    if name == "extend_to" and new_total < old.total_steps:
         raise ConfigError(
             f"is less than the run's length, {old.params.length}. "
-            "To end the run early, ask for a cooldown",
-            "extend_to",
+            "To end the run early, ask for a cooldown, or shorten the run",
+            name,
         )
+    if name == "shorten_to" and new_total > old.total_steps:
+        raise ConfigError(f"is more than the run's length, {old.params.length}. Extend it", name)
 
 
 def _length_with_cooldown(run: Run, at: float | str, cooldown: float | str) -> float | str:

@@ -11,6 +11,8 @@ from lingsched.run import Run, conversion
 from lingsched.schedule import checks, ramps
 from lingsched.units import Amount, BatchSize, Steps
 
+_ENDS = ("cooldown", "extend_to", "shorten_to")
+
 
 class Request(TypedParams):
     """The arguments of `branch`. As Params, they are validated like a config's fields."""
@@ -18,6 +20,7 @@ class Request(TypedParams):
     at: Steps = required(ge=0, doc="The step of the checkpoint.")
     cooldown: Steps | None = field(None, gt=0, doc="The length of the run after `at`.")
     extend_to: Steps | None = field(None, gt=0, doc="The run's new length.")
+    shorten_to: Steps | None = field(None, gt=0, doc="The same, for a run that becomes shorter.")
     shape: Literal[ramps.ShapeName, "inverse_sqrt"] | None = field(None, doc="The decay's shape.")
     power: float | None = field(None, gt=0, doc=ramps.POWER_DOC)
     final: float | None = field(None, ge=0, doc="The rate at the new end.")
@@ -36,10 +39,13 @@ def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
     given = {name: value for name, value in arguments.items() if value is not None}
     request: Request = checking.from_plain(given, Request)
     checking.check(request)
-    for name in ("at", "cooldown", "extend_to", "warmup"):
+    for name in ("at", *_ENDS, "warmup"):
         checks.reject_fraction(name, request.Get(name))
-    if request.cooldown is not None and request.extend_to is not None:
-        raise ConfigError("or extend_to may be given, and not both", "cooldown")
+    ends = [name for name in _ENDS if name in given]
+    if len(ends) > 1:
+        raise ConfigError(f"or {ends[1]} may be given, and not both", ends[0])
+    # From here on the two differ only in which lengths they accept.
+    request.extend_to = request.extend_to or request.shorten_to
     if not request.moves_end:
         if request.batch_size is None:
             raise ConfigError("or extend_to must be given, or else a batch size", "cooldown")
