@@ -7,6 +7,10 @@ from typing import Any
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 
+# A pass may miss some weights, such as experts or an unused head, so several are watched. Not all
+# are, since a weight that has had a hook costs every later pass about a microsecond.
+_MAX_WATCHED = 32
+
 
 class BackwardPasses:
     """Counts the gradients that reach some weights, from `watch` until `stop`.
@@ -28,9 +32,9 @@ class BackwardPasses:
     def watch(self, weights: Sequence[Array]) -> None:
         """Starts to count from 0."""
         self.stop()
-        # A pass may miss some weights, such as experts or an unused head, so all are watched.
         trained = [weight for weight in weights if weight.requires_grad and weight.is_leaf]
-        self._handles = [w.register_post_accumulate_grad_hook(self._count) for w in trained]
+        watched = trained[:: len(trained) // _MAX_WATCHED + 1]
+        self._handles = [w.register_post_accumulate_grad_hook(self._count) for w in watched]
 
     def stop(self) -> None:
         """Removes the hooks, and forgets the passes."""
