@@ -152,6 +152,13 @@ def test_a_plan_in_tokens_resumes_at_another_batch_size_only_through_a_branch(tm
     assert moves(optimizer, updates=48 + 9) == [0.5]
 
 
+@pytest.mark.parametrize("length", ["2000 tokens", "1500 tokens"])
+def test_no_command_trains_past_a_length_in_tokens_that_is_used_up(length):
+    saved = trained(params_of(length="2000 tokens", batch_size="100 tokens"), 20)[0].state_dict()
+    with pytest.raises(ConfigError, match="Resume with the checkpoint's run"):
+        start(params_of(length=length, batch_size="50 tokens"))[0].load_state_dict(saved)
+
+
 def test_an_edit_applies_from_its_step_and_later_checkpoints_keep_both_plans(resume):
     edited = params_of(LINE | {"start": [0, 2]}, {"weight_decay": 0.5})
     message = r"from step 5: .*start .* becomes \[0, 2\].*weight_decay .*becomes 0.5"

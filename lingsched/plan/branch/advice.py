@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from lingsched import units
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
 from lingsched.plan.branch import branch_plan
@@ -36,17 +37,19 @@ def branch_advice(
     except ConfigError:
         return None  # The old run cannot count in the new one's unit.
     is_same_length = new.params.length == old.run.params.length
-    # With the same length and batch size, it is the epoch's size that has changed.
-    own_end = new.total_steps if is_same_length else new.params.length
+    # After a change of batch size, the new run's number of steps does not count the past correctly.
+    counts_steps = "batch_size" not in start or units.unit_of(new.params.length) == "steps"
+    total_steps = trainer_length or (new.total_steps if counts_steps else None)
     if _has_decayed_to_zero(old, step):
         # There is nothing left to decay from, so the rate must warm up again.
-        steps_left = (trainer_length or new.total_steps or step) - step
-        start["warmup"] = max(steps_left // 10, 1)
+        start["warmup"] = max(((total_steps or new.total_steps or step) - step) // 10, 1)
     # The first that works is the best. Without an end, `branch` needs a new batch size.
-    ends: list[_Arguments] = [{}] if is_same_length else []
-    for end in (own_end, trainer_length):
-        ends += [{"extend_to": end}, {"shorten_to": end}]
-    ends.append({"cooldown": (trainer_length or new.total_steps or step) - step})
+    ends: list[_Arguments] = [{}]
+    if not is_same_length:
+        ends = [{"extend_to": new.params.length}, {"shorten_to": new.params.length}]
+    if total_steps is not None:
+        ends += [{"extend_to": total_steps}, {"shorten_to": total_steps}]
+        ends.append({"cooldown": total_steps - step})
     remark = ""
     for end_arguments in ends:
         arguments = start | end_arguments
