@@ -118,7 +118,7 @@ def main(rank, folder):
 
     moves = {
         "validated": moves_in_two_processes(validated, epochs=5),
-        "from_file": moves_in_two_processes(Evaluated(params_of(from_file(logdir))), epochs=13),
+        "from_file": moves_in_two_processes(Evaluated(params_of(from_file(logdir))), epochs=26),
     }
     # One write, so that the two processes' lines do not mix.
     sys.stdout.write(f"rates {json.dumps(moves)}\n")

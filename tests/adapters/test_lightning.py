@@ -751,8 +751,8 @@ def test_two_processes_give_the_rates_of_one(tmp_path):
     expected = np.array(fall(10)) * [1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25]
     for replica in replicas:
         assert_close(replica["validated"], expected)
-        # The processes read the file together every 50 batches, which is 25 updates.
-        assert_close(replica["from_file"], [1] * 25 + [0.5])
+        # The processes read the file together every 50 updates.
+        assert_close(replica["from_file"], [1] * 50 + [0.5] * 2)
 
 
 def test_the_example_learns_and_logs_the_plans_rates(tmp_path):
