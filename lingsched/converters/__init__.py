@@ -9,6 +9,7 @@ from lingsched.converters.deepxde import from_deepxde
 from lingsched.converters.keras import from_keras
 from lingsched.converters.mead.table import from_mead
 from lingsched.converters.optax import from_optax
+from lingsched.converters.praxis import from_praxis
 from lingsched.converters.torch import from_torch
 from lingsched.converters.transformers import from_transformers
 
@@ -17,6 +18,7 @@ __all__ = [
     "from_keras",
     "from_mead",
     "from_optax",
+    "from_praxis",
     "from_torch",
     "from_transformers",
 ]
