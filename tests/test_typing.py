@@ -6,12 +6,14 @@ from tests.support import ROOT
 
 # mypy must report the lines that are marked, and no others.
 SCRIPT = """
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import assert_type
 
 import lingsched
-from lingsched import Plan, Run, schedule
+from lingsched import Plan, Run, analysis, schedule
 
 p = schedule.Transformer.Params().Set(model_dim=8)
 p.warmup_steps = 10
@@ -33,6 +35,19 @@ s(None)  # wrong
 s.Value("ten")  # wrong
 s.value("ten")  # wrong
 s(1).upper()  # wrong
+
+built = schedule.WarmupCosineDecay(peak=3e-4, warmup="2%", run=Run(length=1000))
+assert_type(built, schedule.WarmupCosineDecay)
+assert_type(2 * built * built + 0.5, schedule.BaseSchedule)
+assert_type(built.value_at(1), Any)
+assert_type(schedule.Cosine.Params(total_steps=5) * built + 1, schedule.BaseSchedule.Params)
+assert_type(built * p, schedule.BaseSchedule.Params)
+schedule.CombinedMaximum(schedules=[built, 1e-5])
+analysis.lint(built)
+analysis.diff(built, built)
+analysis.plot(built)
+built * "2"  # wrong
+schedule.Constant(run=5)  # wrong
 
 
 class Tensor:

@@ -10,7 +10,7 @@ from docs.public import PUBLIC_MODULES
 # Sphinx warns of a page in `docs/` that is not here, and of one here that does not exist.
 NAVIGATION = {
     "Start": ["tutorial", "../CHANGELOG"],
-    "Write a plan": ["configs", "units", "optimizers", "dev-metric", "formulas"],
+    "Write a plan": ["composing", "configs", "units", "optimizers", "dev-metric", "formulas"],
     "Bring what you have": ["porting", "lingvo"],
     "Train with it": ["training", "trainers", "testing"],
     "Before and after a run": ["command-line", "branching", "logs", "forecast"],

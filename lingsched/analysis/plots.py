@@ -67,7 +67,7 @@ class _GroupLine(NamedTuple):
 
 
 def plot(
-    plans: Mapping[str, Plan | BaseSchedule],
+    plans: Mapping[str, Plan | BaseSchedule] | BaseSchedule,
     *,
     x: str = "steps",
     log_x: bool = False,
@@ -88,7 +88,8 @@ def plot(
     >>> plot({"short": short, "long": long}).savefig("rates.png")  # doctest: +SKIP
 
     Args:
-        plans: Instantiated plans, or single schedules, by their labels in the legend.
+        plans: Instantiated plans, or single schedules, by their labels in the legend. A lone
+            schedule needs no label.
         x: The unit of the horizontal axis: `steps`, `tokens`, `examples` or `epochs`.
         log_x: Whether the horizontal axis is logarithmic.
         log_y: Whether the vertical axis is logarithmic.
@@ -101,6 +102,8 @@ def plot(
         ConfigError: If a run lacks a field that the unit `x` needs, such as its batch size.
         ImportError: If matplotlib is not installed.
     """
+    if isinstance(plans, BaseSchedule):
+        plans = {type(plans).__name__: plans}
     schedules_by_label = {label: _named_schedules(plan) for label, plan in plans.items()}
     names: list[str] = []
     groups_by_label = {label: _group_lines(plan) for label, plan in plans.items()}

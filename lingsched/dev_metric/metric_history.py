@@ -57,6 +57,8 @@ class MetricHistory:
     """
 
     class Params(TypedParams):
+        _stays_editable = True
+
         name: str = field("MetricHistory", doc="A name for this history.")
         jobname: _PathPart = field("eval_dev", doc="The job that evaluates.")
         metric: _PathPart = field("log_pplx", doc="The metric, and its tag in event files.")

@@ -225,10 +225,14 @@ def _convert_instance(value: Any, cls: type, from_file: bool) -> Any:
 def _convert_params(value: Any, cls: type[Node], from_file: bool) -> Node:
     if isinstance(value, dict):
         value = from_plain(value, cls)
+    elif from_file and isinstance(value, str):
+        number = parse_number(value)
+        value = value if number is None else number
+    value = cls._FromValue(value)
     if not isinstance(value, cls):
         if tree.is_abstract(cls):
-            fix = "A number is written {cls: Constant, value: ...}" if from_file else ""
-            raise InvalidValueError("a schedule's Params, or a mapping with `cls`", value, fix)
+            expected = "a schedule, its Params, a number, or a mapping with `cls`"
+            raise InvalidValueError(expected, value)
         raise InvalidValueError(f"{cls.__qualname__}() or a mapping of its fields", value)
     # A file's values were checked as they were read.
     if not from_file:

@@ -6,6 +6,7 @@ Stored pickles name `DTypeName`, so it must stay in this module.
 import dataclasses
 import functools
 import inspect
+import keyword
 import math
 import operator
 import sys
@@ -259,6 +260,20 @@ def fields_of(cls: type) -> dict[str, Field]:
     }
 
 
+def signature_of(cls: type) -> inspect.Signature:
+    """Returns the signature of a Params class: a keyword for each field."""
+    parameters = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=inspect.Parameter.empty if field.required else field.default,
+        )
+        for name, field in _merge_fields(cls.__mro__).items()
+        if not keyword.iskeyword(name)
+    ]
+    return inspect.Signature(parameters)
+
+
 class ParamsMeta(type):
     """A metaclass and descriptor that binds `Owner.Params` to the class it is accessed through.
 
@@ -270,6 +285,10 @@ class ParamsMeta(type):
     def __set_name__(cls, owner: type, name: str) -> None:
         if name == "Params":
             cls._owner = owner
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        return signature_of(cls)
 
     # Hidden from type checkers, to which `Owner.Params` is simply a class.
     if not TYPE_CHECKING:

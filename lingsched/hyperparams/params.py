@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar, overload
 
 from lingsched.errors import FieldNameError
@@ -122,7 +122,7 @@ class Params(tree.Node):
         yield from list(vars(self).items())
 
     def Copy(self) -> "Self":
-        """Returns a deep copy. A copy of frozen Params is frozen too."""
+        """Returns a deep copy. A copy of frozen Params is frozen, but not a built schedule's."""
         return tree.clone(self)
 
     def MergeCommonKeysFrom(self, other: "Params") -> "Self":
@@ -142,8 +142,8 @@ class Params(tree.Node):
                 node._frozen = True
 
     def IsImmutable(self) -> bool:
-        """Whether these Params are frozen."""
-        return self._frozen
+        """Whether these Params are frozen, or belong to a built schedule."""
+        return self._frozen or self._read_only
 
     def Visit(
         self,
@@ -177,7 +177,8 @@ class Params(tree.Node):
         Returns:
             The text or, with `include_types`, the text and a dict of type names by key.
         """
-        leaves = sorted(printing.leaves(self), key=lambda leaf: leaf[0])
+        saved = tree.clone(self, thaw=True) if self._is_typed else self
+        leaves = sorted(printing.leaves(saved), key=lambda leaf: leaf[0])
         text = "".join(
             f"{key} {separator} {literals.format_value(value)}\n" for key, value in leaves
         )
@@ -321,7 +322,7 @@ class TypedParams(Params, metaclass=ParamsMeta):
     >>> from lingsched.hyperparams import field
     >>> class Clipping(TypedParams):
     ...     norm: float = field(1.0, gt=0, doc="The largest global norm.")
-    >>> Clipping().Set(norm=5.0)
+    >>> Clipping(norm=5.0)
     Clipping().Set(norm=5.0)
 
     A subclass changes a default by assigning to it. The field keeps its type, bounds and doc.
@@ -330,6 +331,9 @@ class TypedParams(Params, metaclass=ParamsMeta):
     ...     norm = 10.0
     >>> Loose().norm
     10.0
+
+    Args:
+        **fields: Values to `Set`.
     """
 
     _is_typed = True
@@ -340,16 +344,27 @@ class TypedParams(Params, metaclass=ParamsMeta):
         cls._declared = collect_fields(cls)
         cls.__doc__ = docstring_with_fields(cls)
 
-    def __init__(self) -> None:
+    def __init__(self, /, **fields: Any) -> None:
         super().__init__()
         if isinstance(self, InstantiableParams):
             vars(self)["cls"] = type(self)._owner
         for name, field in fields_of(type(self)).items():
             self._fields[name] = field
             vars(self)[name] = tree.clone(field.default)
+        if fields:
+            self.Set(**as_builtin_containers(fields))
 
     def __repr__(self) -> str:
         return printing.format_code(self)
+
+
+def as_builtin_containers(value: Any) -> Any:
+    """Converts the lists and mappings that Hydra passes to a constructor, of its own types."""
+    if isinstance(value, Mapping):
+        return {key: as_builtin_containers(item) for key, item in value.items()}
+    if isinstance(value, MutableSequence):
+        return [as_builtin_containers(item) for item in value]
+    return value
 
 
 def CopyFieldsTo(

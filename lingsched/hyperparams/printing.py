@@ -68,8 +68,10 @@ def format_outline(params: Node, depth: int = 0) -> str:
 def _as_dicts(value: Any) -> Any:
     if isinstance(value, Node | dict):
         return {key: _as_dicts(item) for key, item in literals.sorted_items(_contents(value))}
-    if type(value) in (list, tuple):
-        return type(value)(_as_dicts(item) for item in value)
+    if isinstance(value, list):
+        return [_as_dicts(item) for item in value]
+    if type(value) is tuple:
+        return tuple(map(_as_dicts, value))
     return value
 
 
@@ -107,7 +109,7 @@ def _diff_entry(key: str, left: Any, right: Any, indent: str) -> Iterator[str]:
     if isinstance(left, Node | dict) and isinstance(right, Node | dict):
         yield f"? {indent}{key}:\n"
         yield from diff(left, right, indent + _INDENT)
-    elif type(left) is type(right) and type(left) in (list, tuple):
+    elif any(isinstance(left, kind) and isinstance(right, kind) for kind in (list, tuple)):
         pairs = itertools.zip_longest(left, right, fillvalue=_ABSENT)
         for index, (left_item, right_item) in enumerate(pairs):
             yield from _diff_entry(f"{key}[{index}]", left_item, right_item, indent)

@@ -23,7 +23,13 @@ _classes: dict[tuple[str, str], type] = {}
 
 def register(cls: type) -> None:
     """Registers `cls` under its module and name."""
-    _classes[public_module(cls), cls.__name__] = cls
+    # gin wraps a class in a subclass of the same name, which must not hide it.
+    if not any(_key(base) == _key(cls) for base in cls.__bases__):
+        _classes[_key(cls)] = cls
+
+
+def _key(cls: type) -> tuple[str, str]:
+    return public_module(cls), cls.__name__
 
 
 def public_module(cls: type) -> str:

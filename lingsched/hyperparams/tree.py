@@ -14,6 +14,28 @@ from lingsched.limits import check_depth, check_limit
 
 T = TypeVar("T")
 
+_READ_ONLY = "The Params of a built schedule are immutable. Edit a Copy(), and instantiate that."
+
+
+class Built:
+    """An object built from Params, which a typed field takes in their place."""
+
+    def _AsParams(self) -> Any:
+        raise NotImplementedError
+
+
+class _ReadOnlyList(list[Any]):
+    """A list in the Params of a built schedule. A copy or a pickle of it is an ordinary list."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(_READ_ONLY)
+
+    append = extend = insert = remove = pop = clear = sort = reverse = _refuse
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
 
 class Node:
     """Stores its values in `__dict__`, and rejects any name that has no `Field`.
@@ -21,18 +43,35 @@ class Node:
     All other state is in slots, so that `vars(node)` contains only the values.
     """
 
-    __slots__ = ("__dict__", "_assigned", "_fields", "_frozen", "_origin")
+    __slots__ = (
+        "__dict__",
+        "_assigned",
+        "_built",
+        "_fields",
+        "_frozen",
+        "_origin",
+        "_read_only",
+        "_unedited",
+    )
     _fields: dict[str, Field]
     _frozen: bool
     _assigned: set[str]
     """The fields that were set explicitly, even if to their defaults."""
     _origin: Any
     """The `plan.Origin` of Params that were loaded from a file, otherwise None."""
+    _read_only: bool
+    """Whether these belong to a built schedule. Unlike `_frozen`, a copy does not inherit it."""
+    _built: Any
+    """The built schedule that these Params stand for as a part of another, or None."""
+    _unedited: "Node | None"
+    """If a schedule's constructor has edited these Params, the ones that it was given."""
 
     _is_typed: ClassVar[bool] = False
     """Whether the fields are declared in the class, with their types."""
     _validated_when_built: ClassVar[bool] = False
     """Whether the parent's validation skips these Params, because building them validates them."""
+    _stays_editable: ClassVar[bool] = False
+    """Whether a built schedule follows later edits of these Params."""
 
     def __init__(self) -> None:
         self._reset({}, {})
@@ -43,6 +82,14 @@ class Node:
         object.__setattr__(self, "_frozen", False)
         object.__setattr__(self, "_assigned", set())
         object.__setattr__(self, "_origin", None)
+        object.__setattr__(self, "_read_only", False)
+        object.__setattr__(self, "_built", None)
+        object.__setattr__(self, "_unedited", None)
+
+    @classmethod
+    def _FromValue(cls, value: Any) -> Any:
+        """Returns Params for a value that a field of this type takes in their place, or it."""
+        return value
 
     # Hidden from type checkers, so that they report a misspelled field.
     if not TYPE_CHECKING:
@@ -69,6 +116,8 @@ class Node:
     def _require_mutable(self) -> None:
         if self._frozen:
             raise TypeError("This Params instance is immutable.")
+        if self._read_only:
+            raise TypeError(_READ_ONLY)
 
     def _unknown_field_error(self, name: str, path: str = "") -> UnknownFieldError:
         """Returns the error for an unknown field name, with Lingvo's message."""
@@ -77,6 +126,22 @@ class Node:
         if similar:
             return UnknownFieldError(f"(did you mean: [{','.join(similar)}])", path or name)
         return UnknownFieldError(f"(keys are {keys})", path or name)
+
+
+def make_read_only(params: Node) -> None:
+    """Makes a built schedule's Params, and the Params and lists in them, refuse any edit."""
+    if params._read_only or params._stays_editable:
+        return
+    params._read_only = True
+    values = vars(params)
+    for name, value in values.items():
+        values[name] = _read_only(value)
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, Node):
+        make_read_only(value)
+    return _ReadOnlyList(map(_read_only, value)) if type(value) is list else value
 
 
 def _is_similar(name: str, key: str) -> bool:
@@ -96,26 +161,40 @@ def is_abstract(cls: type[Node]) -> bool:
 
 
 def clone(value: T, *, thaw: bool = False) -> T:
-    """Returns a deep copy. With `thaw`, frozen Params come back mutable."""
+    """Returns a deep copy. With `thaw`, it is a mutable one to build or save.
+
+    In a typed field, a built schedule becomes the Params that stand for it.
+    """
     copied: T = _clone(value, thaw, depth=0)
     return copied
 
 
-def _clone(value: Any, thaw: bool, depth: int) -> Any:
+def _clone(value: Any, thaw: bool, depth: int, is_typed_field: bool = False) -> Any:
     if value is None or isinstance(value, int | float | str | type):
         return value
     check_depth(depth, "Flatten the Params or, if they contain themselves, nest a Copy() instead")
+    if is_typed_field and isinstance(value, Built):
+        return value._AsParams()
     if isinstance(value, Node):
+        if value._unedited is not None and (thaw or depth > 0):
+            value = value._unedited  # The constructor will make its edit again.
+        fields = value._fields
+        values = {
+            name: _clone(item, thaw, depth + 1, fields[name].hint is not None)
+            for name, item in vars(value).items()
+        }
         copied = object.__new__(type(value))
-        copied._reset(dict(value._fields), _clone(vars(value), thaw, depth))
+        copied._reset(dict(fields), values)
         copied._frozen = value._frozen and not thaw
         copied._assigned.update(value._assigned)
         copied._origin = value._origin
+        copied._built = value._built
         return copied
-    if type(value) in (list, tuple):
-        return type(value)(_clone(item, thaw, depth + 1) for item in value)
+    if type(value) in (list, tuple, _ReadOnlyList):
+        items = [_clone(item, thaw, depth + 1, is_typed_field) for item in value]
+        return tuple(items) if type(value) is tuple else items
     if type(value) is dict:
-        return {key: _clone(item, thaw, depth + 1) for key, item in value.items()}
+        return {key: _clone(item, thaw, depth + 1, is_typed_field) for key, item in value.items()}
     # A tensor belongs to its graph, and a copied variable would stop following the original.
     if type(value).__module__.startswith("tensorflow"):
         return value

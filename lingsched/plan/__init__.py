@@ -14,7 +14,7 @@ from lingsched.errors import (
     join,
     suggest,
 )
-from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
+from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field, tree
 from lingsched.optim.section import Optimizer
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule, checks
@@ -123,6 +123,9 @@ class Plan(Mapping[str, BaseSchedule]):
         for name, schedule in self.params.schedules.items():
             with error_path(f"schedules.{name}"):
                 self._schedules[name] = schedule.Instantiate(run=self.run)
+        # A built schedule in the Params is shared with this plan, but not with one made from these.
+        for _, node in tree.nodes(self.params.schedules):
+            node._built = None
         self.optimizer = self._build_optimizer()
         self._check_roles()
 
@@ -192,7 +195,10 @@ class Plan(Mapping[str, BaseSchedule]):
 
 
 def as_plan(plan: object) -> Plan:
-    """Validates a user's `plan` argument, and instantiates it if it is Params."""
+    """Returns a user's `plan` argument as a plan. A lone schedule is its `learning_rate`."""
+    if isinstance(plan, BaseSchedule | BaseSchedule.Params):
+        run = plan.run.params if isinstance(plan, BaseSchedule) else Run.Params()
+        plan = Plan.Params(run=run, schedules={"learning_rate": plan})
     if isinstance(plan, Plan.Params):
         return plan.Instantiate()
     if not isinstance(plan, Plan):

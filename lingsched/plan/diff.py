@@ -12,7 +12,7 @@ from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import plain
 from lingsched.optim.groups import Group
 from lingsched.optim.settings import Settings
-from lingsched.plan import Plan, sampling
+from lingsched.plan import Plan, as_plan, sampling
 from lingsched.plan.groups import LAYER_LABELS, SettingCurve, optimizer_groups, setting_curves
 from lingsched.plan.sampling import StepArray, Values
 from lingsched.run import Run
@@ -122,7 +122,7 @@ class Diff:
     data: dict[str, Gap] = field(default_factory=dict)
 
 
-def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
+def diff(a: Plan | BaseSchedule, b: Plan | BaseSchedule, until: int | None = None) -> Diff:
     """Compares two plans, field by field and step by step, as `lingsched diff` does.
 
     Values are equal within 1e-9 relative, however the plans are written. Up to a million steps,
@@ -138,8 +138,8 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     True
 
     Args:
-        a: An instantiated plan.
-        b: The plan to compare it with.
+        a: An instantiated plan, or a lone schedule, which is taken as a `learning_rate`.
+        b: The plan or schedule to compare it with.
         until: Only the updates before this step are compared. By default it is the length of the
             longer run or, if neither has a length, a step far past the last breakpoint.
 
@@ -149,6 +149,7 @@ def diff(a: Plan, b: Plan, until: int | None = None) -> Diff:
     Raises:
         ConfigError: If a field's value cannot be serialised, such as a Python function.
     """
+    a, b = as_plan(a), as_plan(b)
     fields = _differing_fields(a, b)
     lengths = [plan.total_steps for plan in (a, b) if plan.total_steps is not None]
     if until is None:

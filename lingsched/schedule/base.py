@@ -1,17 +1,19 @@
 """`BaseSchedule`, which builds a curve from resolved Params and evaluates it in any framework."""
 
 import contextlib
+import inspect
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, cast, overload
 
 from lingsched import backends, cluster_factory, curves
 from lingsched.backends import FRAMEWORKS, PYTHON, Array, untraced
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import InstantiableParams, field, registry, tree
-from lingsched.hyperparams.fields import DTypeName, FloatDType
+from lingsched.hyperparams.fields import DTypeName, FloatDType, signature_of
+from lingsched.hyperparams.params import as_builtin_containers
 from lingsched.py_utils import GetGlobalStep, context_step
 from lingsched.run import Clock, Run
-from lingsched.schedule import amounts, lingvo_style
+from lingsched.schedule import amounts, composition, lingvo_style
 from lingsched.schedule.purpose import Purpose
 from lingsched.schedule.resolve import Resolvable, Resolved, resolve
 from lingsched.schedule.stateful import Stateful, replayed
@@ -35,23 +37,51 @@ ScalarStep: TypeAlias = "float | np.integer[Any] | np.floating[Any]"
 StepBatch: TypeAlias = "NDArray[Any] | Sequence[ScalarStep | Sequence[ScalarStep]]"
 ValueArray: TypeAlias = "NDArray[np.float64]"
 AnyStep: TypeAlias = "ScalarStep | StepBatch | Tensor"
+Operand: TypeAlias = "BaseSchedule | BaseSchedule.Params | float"
 
 
-class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
+class _ConstructorSignature:
+    """Shows a schedule's fields to `inspect.signature`, and so to `help`, Fiddle and the like."""
+
+    def __get__(self, instance: object, cls: Any) -> inspect.Signature | None:
+        has_own_params_method = not isinstance(cls.Params, type)
+        if (
+            instance is not None
+            or has_own_params_method
+            or cls.__init__ is not BaseSchedule.__init__
+        ):
+            return None
+        fields = signature_of(cls.Params).parameters
+        run = inspect.Parameter("run", inspect.Parameter.KEYWORD_ONLY, default=None)
+        # Every schedule has `name` and `dtype`, so its own fields go first.
+        ordered = sorted(fields.values(), key=lambda each: each.name in ("name", "dtype"))
+        return inspect.Signature([*ordered, *([] if "run" in fields else [run])])
+
+
+class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
     """A value for each step. A subclass declares its fields in `Params`, and defines `Curve`.
 
-    Build one with `X.Params().Set(...).Instantiate()`. Then call it with a step of any type, or use
-    `Value` for TensorFlow and `value` for JAX. All give the same numbers.
+    Build one with `X(field=...)`, short for `X.Params().Set(field=...).Instantiate()`. Then call it
+    with a step of any type, or use `Value` for TensorFlow and `value` for JAX. All give the same
+    numbers. `*` and `+` combine it with other schedules and with numbers.
 
     >>> from lingsched import schedule
-    >>> s = schedule.Linear.Params().Set(start=(0, 0), limit=(100, 1)).Instantiate()
+    >>> s = schedule.Linear(start=(0, 0), limit=(100, 1))
     >>> s(25)
     0.25
     >>> s([0, 50, 200]).tolist()
     [0.0, 0.5, 1.0]
+    >>> (2 * s + 1)(25)
+    1.5
+
+    Args:
+        params: The Params to build from, instead of `fields`.
+        run: The run that converts amounts such as `5 epochs` to steps, and sets default lengths.
+        **fields: The values of the fields that `Params` declares.
 
     Attributes:
-        params: The validated Params, with everything resolved to plain numbers.
+        params: The validated Params, with everything resolved to plain numbers. They are immutable,
+            except for a `metric_history`.
         written: The amounts such as `5 epochs` that those numbers were converted from, by path.
         children: The sub-schedules, or lists of them, by name.
         curve: The root node of the curve that the schedule computes.
@@ -59,11 +89,14 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
     """
 
     purpose: ClassVar[Purpose | None] = None
+    __signature__ = _ConstructorSignature()
+    __array_ufunc__ = None  # So that NumPy leaves `np.float64(2) * schedule` to us.
 
     class Params(Resolvable, InstantiableParams["BaseSchedule"]):
         """The fields that every schedule has."""
 
         _abstract = True
+        __array_ufunc__ = None
 
         name: str = field("LRSched", doc="A name for this schedule.")
         dtype: FloatDType = field(DTypeName("float32"), doc="The dtype of a framework's result.")
@@ -84,32 +117,92 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
             """
             return _build(resolve(self, Clock.of(run)), kwargs)
 
+        @classmethod
+        def _FromValue(cls, value: Any) -> Any:
+            if isinstance(value, BaseSchedule):
+                return value._AsParams()
+            return composition.constant(value) if composition.is_number(value) else value
+
+        def __mul__(self, other: "Operand") -> "BaseSchedule.Params":
+            return cast(BaseSchedule.Params, composition.combine("*", self, other))
+
+        def __rmul__(self, other: "Operand") -> "BaseSchedule.Params":
+            return cast(BaseSchedule.Params, composition.combine("*", other, self))
+
+        def __add__(self, other: "Operand") -> "BaseSchedule.Params":
+            return cast(BaseSchedule.Params, composition.combine("+", self, other))
+
+        def __radd__(self, other: "Operand") -> "BaseSchedule.Params":
+            return cast(BaseSchedule.Params, composition.combine("+", other, self))
+
     # `_build` sets these before the constructor runs. Unpickling rebuilds the schedule from them.
     _resolved: Resolved
     _constructor_arguments: dict[str, Any]
     _cluster_when_built: cluster_factory.Cluster | None = None
+    # Only while a Lingvo-style constructor runs: that fact, and the Params that it passed on.
+    _is_constructing = False
+    _passed_on: Any = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         registry.register(cls)
+        lingvo_style.wrap_constructor(cls)
 
-    def __init__(self, params: Params) -> None:
-        uses_lingvo_style = lingvo_style.is_lingvo_style(type(self))
+    def __init__(
+        self, params: Params | None = None, *, run: Run | None = None, **fields: Any
+    ) -> None:
+        if params is not None and fields:
+            raise TypeError(f"{type(self).__name__} takes either Params or keywords, and not both.")
+        if params is None:
+            params = type(self).Params().Set(**as_builtin_containers(fields))
+        elif not isinstance(params, Resolvable):
+            raise InvalidValueError("a schedule's Params", params, "Pass the fields by keyword")
         if "_resolved" not in vars(self):
-            # It was constructed as `X(params)`, and not by `Instantiate`.
-            resolved = self._resolved = resolve(params, Clock.of(None))
+            # It was constructed as `X(...)`, and not by `Instantiate`.
+            resolved = self._resolved = resolve(params, Clock.of(run))
             self._constructor_arguments = {}
-        elif uses_lingvo_style:
+        elif lingvo_style.is_lingvo_style(type(self)):
             # The subclass's constructor may have changed `params` before calling this one.
             resolved = resolve(params, self._resolved.clock).merge_written(self._resolved)
         else:
             resolved = self._resolved
+        self.children = lingvo_style.Children()
+        if not self._is_constructing:
+            self._BuildFrom(resolved)
+            tree.make_read_only(self.params)
+            return
+        # The constructor may yet set a field that is missing.
+        with contextlib.suppress(ConfigError):
+            self._BuildFrom(resolved)
+            self._passed_on = self.params.Copy()
+
+    def _BeforeConstructor(self, params: Any = None, *args: Any, **kwargs: Any) -> None:
+        """For `X(params)`, keeps the Params from before a Lingvo-style constructor edits them."""
+        if "_resolved" not in vars(self) and isinstance(params, Resolvable) and not args:
+            # They need not be valid until the constructor has edited them.
+            with contextlib.suppress(ConfigError):
+                self._resolved = resolve(params, Clock.of(kwargs.get("run")))
+            self._constructor_arguments = kwargs
+
+    def _AfterConstructor(self) -> None:
+        """Applies any edit that a Lingvo-style constructor has made after `super().__init__`."""
+        if self.params != self._passed_on:
+            self._BuildFrom(
+                resolve(self.params, self._resolved.clock).merge_written(self._resolved)
+            )
+        self._passed_on = None
+        if self.params != self._resolved.params:
+            self.params._unedited = self._resolved.params
+        tree.make_read_only(self.params)
+
+    def _BuildFrom(self, resolved: Resolved) -> None:
         self.params: Any = resolved.params
         self.written: dict[str, str] = resolved.written
         self._dtype = str(self.params.dtype)
-        self.children = _build_children(resolved)
-        vars(self).update(self.children)
-        if uses_lingvo_style:
+        children = _build_children(resolved)
+        self.children.update(children)
+        vars(self).update(children)
+        if lingvo_style.is_lingvo_style(type(self)):
             self._cluster_when_built = cluster_factory.Current()
             self._inherited_curve, self.curve = lingvo_style.build_curves(self)
         else:
@@ -176,7 +269,10 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
             A `tf.Tensor` in the shape of the step, with the schedule's `dtype`.
         """
         # An override that gets here has called `super()`, and must not be called again recursively.
-        is_overridden = type(self).Value is not BaseSchedule.Value
+        cls = type(self)
+        is_overridden = (
+            cls.Value is not BaseSchedule.Value or cls.GetStep is not BaseSchedule.GetStep
+        )
         curve = self._inherited_curve if is_overridden else self.curve
         if step is None and not curve.needs_step:
             step = context_step(default=0)
@@ -200,6 +296,33 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         xp = backends.get("jax", self._dtype).giving(self._FactorsBySource(state))
         return xp.run(curve.evaluate, backends.step_for("jax", step))
 
+    def value_at(self, step: AnyStep) -> Array:
+        """Returns `value(step)`. Praxis's optimizers call it by this name."""
+        return self.value(step)
+
+    @overload
+    def __mul__(self, other: "BaseSchedule | float") -> "BaseSchedule": ...
+    @overload
+    def __mul__(self, other: Params) -> Params: ...
+    def __mul__(self, other: Operand) -> Any:
+        return composition.combine("*", self, other)
+
+    def __rmul__(self, other: float) -> "BaseSchedule":
+        return cast(BaseSchedule, composition.combine("*", other, self))
+
+    @overload
+    def __add__(self, other: "BaseSchedule | float") -> "BaseSchedule": ...
+    @overload
+    def __add__(self, other: Params) -> Params: ...
+    def __add__(self, other: Operand) -> Any:
+        return composition.combine("+", self, other)
+
+    def __radd__(self, other: float) -> "BaseSchedule":
+        return cast(BaseSchedule, composition.combine("+", other, self))
+
+    def _AsParams(self) -> Any:
+        return composition.as_params(self)
+
     @staticmethod
     def GetStep(step: Any = None) -> Any:
         """Returns `step` if it is given, otherwise the global step. Raises if there is neither."""
@@ -222,6 +345,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
             ) from error
 
     def _BuildChild(self, params: Any) -> Any:
+        params = BaseSchedule.Params._FromValue(params)
         if not isinstance(params, BaseSchedule.Params):
             return params.Instantiate()
         return _build(resolve(params, self._resolved.clock), {})
@@ -236,7 +360,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer):
         return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._PickleState()
 
     def __repr__(self) -> str:
-        return f"{self.params!r}.Instantiate()"
+        return f"{self.params._unedited or self.params!r}.Instantiate()"
 
 
 def _evaluate(curve: curves.Curve, step: Any, backend: str, dtype: str) -> Array:
@@ -274,6 +398,11 @@ def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
     """
     cls = resolved.params.cls
     params = resolved.params
+    if params._built is not None:
+        # The part is shared. Instantiating the parent's `params` again gives it one of its own.
+        built: BaseSchedule = params._built
+        params._built = None
+        return built
     if lingvo_style.is_lingvo_style(cls):
         params = params.Copy()  # The constructor may mutate them, and a pickle needs the originals.
     schedule: BaseSchedule = cls.__new__(cls, params, **arguments)

@@ -41,6 +41,8 @@ class DevBasedSchedule(BaseSchedule):
 
     def Curve(self, p: Params) -> curves.Curve:
         self._metric_history = MetricHistory(p.metric_history)
+        # One object, so that an edit reaches both the values and any pickle.
+        vars(p)["metric_history"] = self._metric_history.params
         rule = Rule(
             minimize=p.metric_history.minimize,
             tolerance=p.tolerance,

@@ -1,7 +1,7 @@
 """Support for Lingvo-style subclasses, used by `resolve` and `BaseSchedule`.
 
-Such a class has its own `__init__`, or a `Value` or `value` in raw TensorFlow or JAX. The built-in
-schedules define only `Curve`. A Lingvo-style class differs in three ways:
+Such a class has its own `__init__`, or a `Value`, `GetStep` or `value` in raw TensorFlow or JAX.
+The built-in schedules define only `Curve`. A Lingvo-style class differs in three ways:
 
 - Its constructor may derive fields, so they are validated only when its curve is built.
 - It creates children itself, with `CreateChild`, from fields that it made with `Define`.
@@ -9,6 +9,7 @@ schedules define only `Curve`. A Lingvo-style class differs in three ways:
 """
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -85,7 +86,28 @@ def _overrides(cls: type, method: str) -> bool:
 
 def is_lingvo_style(cls: type) -> bool:
     """Returns whether a schedule class is Lingvo-style."""
-    return any(_overrides(cls, method) for method in ("__init__", "Value", "value"))
+    return any(_overrides(cls, method) for method in ("__init__", "Value", "GetStep", "value"))
+
+
+def wrap_constructor(cls: Any) -> None:
+    """Makes a class's own `__init__` run between `_BeforeConstructor` and `_AfterConstructor`."""
+    if not _overrides(cls, "__init__") or hasattr(cls.__init__, "_is_wrapped"):
+        return
+    own_init = cls.__init__
+
+    @functools.wraps(own_init)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if self._is_constructing:  # A subclass's constructor has called this one.
+            own_init(self, *args, **kwargs)
+            return
+        self._is_constructing = True
+        self._BeforeConstructor(*args, **kwargs)
+        own_init(self, *args, **kwargs)
+        del self._is_constructing
+        self._AfterConstructor()
+
+    __init__._is_wrapped = True  # type: ignore[attr-defined]
+    cls.__init__ = __init__
 
 
 def resolve_partially(params: Any, clock: Clock) -> None:
@@ -141,7 +163,7 @@ def _validate_and_build(schedule: Any) -> curves.Curve:
 def _raw_functions(schedule: Any) -> dict[str, Callable[[Array], Array]]:
     """Returns the class's raw TensorFlow or JAX methods, by backend name."""
     functions = {}
-    if _overrides(type(schedule), "Value"):
+    if _overrides(type(schedule), "Value") or _overrides(type(schedule), "GetStep"):
         functions["tf"] = _wrap_value_method(schedule)
     if _overrides(type(schedule), "value"):
         functions["jax"] = schedule.value

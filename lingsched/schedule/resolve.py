@@ -66,6 +66,11 @@ def resolve(params: Resolvable, clock: Clock) -> Resolved:
 
 
 def _resolve(params: Resolvable, clock: Clock) -> Resolved:
+    built = params._built
+    if built is not None and params == tree.clone(built.params, thaw=True):
+        resolved: Resolved = built._resolved._replace(params=params)
+        return resolved
+    params._built = None  # It has been edited since, and is now a schedule of its own.
     cls = _schedule_class(params)
     written = amounts.as_written(params)
     if lingvo_style.is_lingvo_style(cls):

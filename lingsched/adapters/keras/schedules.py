@@ -11,7 +11,7 @@ from lingsched import curves
 from lingsched.adapters.keras import backend, checks, context, state
 from lingsched.backends import Array, Source, untraced
 from lingsched.errors import ConfigError, InvalidValueError, error_path
-from lingsched.hyperparams import checking, plain
+from lingsched.hyperparams import checking, plain, tree
 from lingsched.optim import evaluations
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
@@ -183,7 +183,7 @@ def schedule_to_config(schedule: BaseSchedule) -> dict[str, Any]:
     """Returns a schedule as JSON values."""
     return {
         # Resolved, so that the values cannot depend on the cluster in which they are loaded.
-        "schedule": plain.to_plain(schedule.params),
+        "schedule": plain.to_plain(tree.clone(schedule.params, thaw=True)),
         "run": plain.to_plain(schedule.run.params),
         # As text, since JSON has no NaN.
         "state": [list(map(repr, numbers)) for numbers in schedule.SaveState()],

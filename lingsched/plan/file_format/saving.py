@@ -120,7 +120,7 @@ def _to_fields(params: Plan.Params | BaseSchedule.Params) -> dict[str, Any]:
     if not isinstance(params, Plan.Params):
         raise InvalidValueError("the Params of a plan or a schedule", params, "Save its .params")
     tree.check_part_count(params)
-    fields: dict[str, Any] = plain.to_plain(tree.clone(params))
+    fields: dict[str, Any] = plain.to_plain(tree.clone(params, thaw=True))
     # Validates only: a plan that could not be loaded must not be saved.
     checking.from_plain(fields, Plan.Params)
     return fields

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator
 
 from lingsched.errors import BackendError
 from lingsched.hyperparams import tree
-from lingsched.plan import Plan, sampling
+from lingsched.plan import Plan, as_plan, sampling
 from lingsched.plan.lint import amounts, branches, decays, optimizer, unreached, values, warmups
 from lingsched.plan.lint.base import Finding, ScheduleContext
 from lingsched.plan.purposes import infer_purposes
+from lingsched.schedule import BaseSchedule
 from lingsched.schedule.purpose import Purpose
 
 __all__ = ["Finding", "lint"]
@@ -53,7 +54,7 @@ _PLAN_RULES: list[Callable[[Plan], Iterator[Finding]]] = [
 ]
 
 
-def lint(plan: Plan) -> list[Finding]:
+def lint(plan: Plan | BaseSchedule) -> list[Finding]:
     """Looks for likely mistakes in a plan, as `lingsched check` does.
 
     Which rules apply to a schedule depends on its role. Most concern learning rates. A weight
@@ -68,12 +69,14 @@ def lint(plan: Plan) -> list[Finding]:
     ('decay-cut-short', 'schedules.lr.total_steps')
 
     Args:
-        plan: An instantiated plan, such as `lingsched.load(path).Instantiate()`.
+        plan: An instantiated plan, such as `lingsched.load(path).Instantiate()`; or a lone
+            schedule, which is taken as a `learning_rate` in the run that it was built for.
 
     Returns:
         The errors and then the warnings, each in order of step, without the codes that the plan
         accepts. A field has at most one finding of each code.
     """
+    plan = as_plan(plan)
     findings: dict[tuple[str, str], Finding] = {}
     for finding in _run_rules(plan):
         if finding.code not in plan.params.accept:
