@@ -183,8 +183,9 @@ def step(optimizer, scheduler):
 
 
 def test_after_a_cuda_graph_is_captured_the_calls_count(monkeypatch):
-    optimizer, scheduler = falling()
+    optimizer = sgd()
     optimizer.param_groups[0]["capturable"] = True
+    scheduler = adapter.Scheduler(optimizer, FALLING)
     moves(optimizer, scheduler, updates=2)
     with monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "is_available", lambda: True)
@@ -192,7 +193,9 @@ def test_after_a_cuda_graph_is_captured_the_calls_count(monkeypatch):
         optimizer.step()  # A capture runs the hooks, and makes no update.
     rates = []
     for _ in range(2):
-        rates.append(optimizer.param_groups[0]["lr"])  # A replay reads this, and runs no hook.
+        rates.append(
+            optimizer.param_groups[0]["lr"].item()
+        )  # A replay reads this, and runs no hook.
         scheduler.step()
     assert rates == pytest.approx([0.8, 0.7])
 

@@ -93,7 +93,8 @@ class Controller:
         self.rates: list[float] = []
         self.first_rate: object = None
         self.pending: Pending | None = Pending()
-        self._written_for: list[Any] = []
+        self._written_step: int | None = None
+        self._written_scales: list[Any] = []
         # A `DevBased` or a Python function may change its value without a step.
         self._is_live = any(schedule.curve.externals for schedule in bindings.schedules)
         self._file_readers = [
@@ -104,17 +105,20 @@ class Controller:
 
     def evaluate(self, step: int) -> dict[BaseSchedule, float]:
         """Returns each schedule's value at a step."""
-        schedules = self.bindings.schedules
-        if self._is_live:
-            return {schedule: value_in_training(schedule, step) for schedule in schedules}
-        return {schedule: schedule(step) for schedule in schedules}
+        values = {}
+        for schedule in self.bindings.schedules:
+            values[schedule] = (
+                value_in_training(schedule, step) if self._is_live else schedule(step)
+            )
+        return values
 
     def write(self, optimizer: Any) -> None:
         """Writes the values of the current step to every group."""
         groups = optimizer.param_groups
         if len(groups) != len(self.bindings.each):
             self.sync_groups(optimizer)
-        self._written_for = self._inputs(groups)
+        self._written_step = self.step
+        self._written_scales = [group.get("lr_scale") for group in groups]
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
         self.first_rate = groups[0]["lr"]
@@ -128,14 +132,27 @@ class Controller:
         """Binds the groups that have been added since the last write."""
         self.bindings.sync_groups(optimizer, max(self.step, 0))
 
+    def is_ready(self, optimizer: Any) -> bool:
+        """The fast path: returns whether an update needs no checks, since nothing has changed."""
+        groups = optimizer.param_groups
+        if self.pending or self._is_live or self._written_step != self.step:
+            return False
+        if len(groups) != len(self.rates):
+            return False
+        for index, group in enumerate(groups):
+            # By identity, so that a rate in a tensor takes the full checks.
+            if group["lr"] is not self.rates[index]:
+                return False
+            if group.get("lr_scale") is not self._written_scales[index]:
+                return False
+        return True
+
     def is_stale(self, optimizer: Any) -> bool:
         """Returns whether the step, the groups or a `DevBased` has changed since the last write."""
-        if self._written_for != self._inputs(optimizer.param_groups):
+        scales = [group.get("lr_scale") for group in optimizer.param_groups]
+        if self._written_step != self.step or self._written_scales != scales:
             return True
         return self._is_live and self.step >= 0 and self.evaluate(self.step) != self.values
-
-    def _inputs(self, groups: list[param_groups.ParamGroup]) -> list[Any]:
-        return [self.step, *[group.get("lr_scale") for group in groups]]
 
     def external_rate(self, optimizer: Any, *, reads_devices: bool = False) -> float | None:
         """Returns a rate that other code has set since the last write, or None.

@@ -77,6 +77,9 @@ def reveal_methods_to_accelerate() -> None:
 
 def _before_update(optimizer: Any) -> None:
     controller = optimizer._controller
+    if controller.is_ready(optimizer):
+        optimizer._step_call = False, len(optimizer.state)
+        return
     is_dry_run = skipped_steps.is_dry_run(optimizer, controller.first_rate)
     optimizer._step_call = is_dry_run, len(optimizer.state)
     if is_dry_run:

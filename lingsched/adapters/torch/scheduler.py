@@ -191,7 +191,8 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         if epoch is not None and not isinstance(epoch, int):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
         if self._is_constructed and controller.stepping.follows_updates:
-            if type(controller.stepping) is modes.Default:
+            is_usual = epoch is None and self._stepped._controller is controller
+            if not is_usual and type(controller.stepping) is modes.Default:
                 self._check_intent(epoch)
             controller.stepping.on_scheduler_step(controller, self._stepped)
         elif epoch is None and self._step_count > 1:

@@ -149,7 +149,9 @@ class Default(Auto):
                 "call. To advance it only by these calls, as once per epoch, pass "
                 'stepping="manual".'
             )
-        self._updates_since_call = 0
+        if self._updates_since_call > 0:  # The usual call, right after an update.
+            self._updates_since_call = 0
+            return
         if controller.pending is not None:
             if engine_in_use() is not None:
                 controller.stepping = UnderEngine()
