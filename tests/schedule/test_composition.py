@@ -6,6 +6,7 @@ import operator
 import pickle
 import pydoc
 import random
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import lingsched
 from lingsched import ConfigError, Run, analysis, curves, schedule
 from lingsched.analysis import frameworks
 from lingsched.hyperparams import field, registry
+from tests.support import ROOT
 
 STEPS = [0, 3, 10, 55, 99, 100, 250]
 UP = {"start": (0, 0), "limit": (100, 1)}
@@ -241,3 +243,16 @@ def test_hydra_builds_a_nested_schedule():
         "run": {"_target_": "lingsched.Run", "length": 80},
     }
     assert utils.instantiate(config)([5, 30]).tolist() == [0.5, 3]
+
+
+def test_each_config_on_the_docs_page_is_the_schedule_above_it(write):
+    warmup, decay = schedule.Linear(**UP), schedule.Cosine(total_steps=900)
+    in_python = [
+        schedule.Piecewise(boundaries=[100], schedules=[warmup, decay]),
+        schedule.CombinedMaximum(schedules=[decay, 0.1]),
+        0.01 * warmup * schedule.DevBased(window=200),
+        schedule.Cycle(schedules=[warmup, 0.5], steps=[100, 50], pass_absolute_step=False),
+    ]
+    configs = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs" / "composing.md").read_text())
+    for config, built in zip(configs, in_python, strict=True):
+        assert analysis.diff(lingsched.load(write(config)).Instantiate(), built, until=2000).equal

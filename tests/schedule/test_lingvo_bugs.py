@@ -152,7 +152,7 @@ def test_jax_takes_python_ints_of_any_size(jax):
         (spec("Linear", start=(1, 2, 3)), "start must be a list of 2 values"),
         (spec("Polynomial", origin="end"), "origin must be one of start, limit"),
         (spec("Cycle", schedules=[RAMP], steps=[0]), "steps must add up to more than 0"),
-        (spec("Scaled", schedule=0.1), "schedule must be a schedule's Params"),
+        (spec("Scaled", schedule="fast"), "schedule must be a schedule, its Params, a number"),
         (spec("Constant", value="0.1"), "value must be a number"),
         (spec("Linear", dtype="int32"), "dtype must be float32"),
     ],
