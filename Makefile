@@ -6,17 +6,25 @@ COMMA := ,
 BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+# Lingvo needs Python 3.10 and an older TensorFlow, so it has an environment of its own.
+LINGVO_VENV ?= .venv-lingvo
+LINGVO_PYTHON ?= $(shell .ci/find-python 3.10)
 
 # The tests start hundreds of interpreters, and without bytecode each would compile the package.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick pytest bench fuzz docs generate lint format
+.PHONY: demo test test-lingvo quick pytest bench fuzz docs generate lint format
 
 demo: $(VENV)/.demo
 	$(BIN)/lingsched show configs/transformer_base.yaml
 	$(BIN)/lingsched check configs/transformer_base.yaml
 
 test: lint docs pytest
+
+# The import comes first, since the tests would skip themselves in a broken environment.
+test-lingvo: $(LINGVO_VENV)/.lingvo
+	TF_CPP_MIN_LOG_LEVEL=3 $(LINGVO_VENV)/bin/python -c 'import lingvo.core.base_model'
+	$(LINGVO_VENV)/bin/python -m pytest -q tests/adapters/test_lingvo.py $(PYTEST_FLAGS)
 
 # Its own environment has no framework, so each test that needs one skips itself.
 quick:
@@ -71,4 +79,12 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 # transformers, accelerate and Lightning behave differently once they can import DeepSpeed.
 $(VENV)/.tools: Makefile | $(BIN)/python
 	$(INSTALL) --no-deps --upgrade --target $(VENV)/tools deepspeed==0.20.3 timm==1.0.32
+	touch $@
+
+# Lingvo imports pkg_resources, which newer setuptools lacks.
+$(LINGVO_VENV)/.lingvo: pyproject.toml
+	$(or $(LINGVO_PYTHON),$(error Lingvo needs Python 3.10. Install it, or set LINGVO_PYTHON)) \
+		-m venv $(LINGVO_VENV)
+	$(LINGVO_VENV)/bin/python -m pip install --quiet -e . lingvo==0.13.1 'setuptools<70' \
+		hypothesis pytest
 	touch $@

@@ -10,6 +10,7 @@ PUBLIC_MODULES = [
     *(name for name in TOP_LEVEL if "._" not in name),
     "lingsched.adapters.keras",
     "lingsched.adapters.lightning",
+    "lingsched.adapters.lingvo",
     "lingsched.adapters.torch",
     "lingsched.adapters.transformers",
     "lingsched.converters.mead",

@@ -2,14 +2,15 @@
 
 import sys
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import InstantiableParams, TypedParams, checking, field
 
 __all__ = ["Cluster", "Current", "ForTestingWorker"]
 
-_entered: ContextVar[tuple["Cluster", ...]] = ContextVar("clusters", default=())
+# Each entered cluster, with the cluster of real Lingvo that was innermost at that time, or None.
+_entered: ContextVar[tuple[tuple["Cluster", Any], ...]] = ContextVar("clusters", default=())
 
 
 class Worker(TypedParams):
@@ -78,23 +79,42 @@ class Cluster:
         return devices // per_split
 
     def __enter__(self) -> "Cluster":
-        _entered.set((*_entered.get(), self))
+        _entered.set((*_entered.get(), (self, _lingvo_cluster())))
         return self
 
     def __exit__(self, *_: object) -> None:
         _entered.set(_entered.get()[:-1])
 
 
+def _lingvo_cluster() -> Any:
+    """Returns real Lingvo's innermost cluster, or None. It never imports Lingvo."""
+    lingvo = sys.modules.get("lingvo.core.cluster_factory")
+    return None if lingvo is None else lingvo.Cluster.Top()
+
+
+def _innermost() -> Cluster | None:
+    """Returns the innermost cluster that has been entered. One of Lingvo's is copied."""
+    entered = _entered.get()
+    ours, lingvo_around_ours = entered[-1] if entered else (None, None)
+    theirs = _lingvo_cluster()
+    if theirs is None or theirs is lingvo_around_ours:
+        return ours
+    params = Cluster.Params().Set(mode=theirs.params.mode, job=theirs.params.job)
+    params.worker.Set(**{name: theirs.params.worker.Get(name) for name in params.worker.GetKeys()})
+    return Cluster(params)
+
+
 def Current() -> Cluster:
     """Returns the cluster that a schedule which is built here would scale by.
 
     Returns:
-        The innermost cluster that has been entered. Outside any, a `sync` cluster with a device
-        for each replica of the active `tf.distribute` strategy, or else with one device.
+        The innermost cluster that has been entered, whether ours or real Lingvo's. Outside any, a
+        `sync` cluster with a device for each replica of the active `tf.distribute` strategy, or
+        else with one device.
     """
-    entered = _entered.get()
-    if entered:
-        return entered[-1]
+    entered = _innermost()
+    if entered is not None:
+        return entered
     params = Cluster.Params().Set(mode="sync", job="trainer_client")
     # A program that has not imported TensorFlow has no strategy, so the import is avoided.
     tf = sys.modules.get("tensorflow")
@@ -145,6 +165,7 @@ def ForTestingWorker(
         "worker.cpus_per_replica": cpus,
         "worker.devices_per_split": split_size,
     }
-    params = Current().params.Copy() if _entered.get() else Cluster.Params()
+    entered = _innermost()
+    params = Cluster.Params() if entered is None else entered.params.Copy()
     given = {path: value for path, value in changes.items() if value is not None}
     return Cluster(params.Set(**given))

@@ -5,6 +5,7 @@ from typing import Any
 
 from lingsched import cluster_factory, schedule
 from lingsched.errors import ConfigError
+from lingsched.py_utils import is_lingvo_instance
 from lingsched.schedule import checks
 
 __all__ = ["SetCosineLR", "SetExponentialLR"]
@@ -30,6 +31,7 @@ def SetExponentialLR(
 
     Args:
         train_p: Params with the fields `max_steps` and `lr_schedule`, which are changed in place.
+            If they are real Lingvo's, the schedule is wrapped by `adapters.lingvo.schedule`.
         train_input_p: Params with `num_samples`, and the `batch_size` of one device.
         exp_start_epoch: Where the decay begins.
         total_epoch: The length of the run.
@@ -54,7 +56,7 @@ def SetExponentialLR(
         min=multiplier_min,
         num_splits=1,
     )
-    train_p.Set(max_steps=_ceil_steps(total_epoch * epoch), lr_schedule=params)
+    _set_fields(train_p, total_epoch * epoch, params)
 
 
 def SetCosineLR(
@@ -81,6 +83,7 @@ def SetCosineLR(
 
     Args:
         train_p: Params with the fields `max_steps` and `lr_schedule`, which are changed in place.
+            If they are real Lingvo's, the schedule is wrapped by `adapters.lingvo.schedule`.
         train_input_p: Params with `num_samples`, and the `batch_size` of one device.
         total_epoch: The length of the run.
         warmup_epoch: The length of the warm-up.
@@ -98,7 +101,7 @@ def SetCosineLR(
         total_steps=total_epoch * epoch,
         num_splits=1,
     )
-    train_p.Set(max_steps=_ceil_steps(total_epoch * epoch), lr_schedule=params)
+    _set_fields(train_p, total_epoch * epoch, params)
 
 
 def _steps_per_epoch(input_p: Any) -> float:
@@ -111,6 +114,11 @@ def _steps_per_epoch(input_p: Any) -> float:
     return float(input_p.num_samples / (input_p.batch_size * devices))
 
 
-def _ceil_steps(steps: float) -> int:
-    """Rounds up, ignoring float error: 300.00000000000006 gives 300."""
-    return math.ceil(round(steps, 6))
+def _set_fields(train_p: Any, steps: float, params: schedule.BaseSchedule.Params) -> None:
+    if is_lingvo_instance(train_p, "hyperparams", "Params"):
+        # A real task accepts no other schedule.
+        from lingsched.adapters import lingvo
+
+        params = lingvo.schedule(params)
+    # Rounds up, ignoring float error: 300.00000000000006 gives 300.
+    train_p.Set(max_steps=math.ceil(round(steps, 6)), lr_schedule=params)

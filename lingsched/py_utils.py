@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import ModuleType
@@ -14,6 +14,9 @@ from lingsched.errors import ConfigError, import_extra
 
 __all__ = ["GetGlobalStep", "GetOrCreateGlobalStepVar", "GlobalStepContext", "PiecewiseConstant"]
 
+# Real Lingvo is only ever looked up in `sys.modules`. If it is not there, it has no context.
+_LINGVO_PY_UTILS = "lingvo.core.py_utils"
+
 
 @dataclass(eq=False)
 class _StepContext:
@@ -22,10 +25,14 @@ class _StepContext:
     Attributes:
         step: The step that it was given.
         is_outside_trace: Whether it was entered outside any `tf.function`.
+        lingvo_stack: If Lingvo is imported, its stack of steps for this thread, which has this one.
+        lingvo_depth: How many of Lingvo's own contexts were around it.
     """
 
     step: Any
     is_outside_trace: bool
+    lingvo_stack: list[Any] | None = None
+    lingvo_depth: int = 0
 
 
 _innermost: ContextVar[_StepContext | None] = ContextVar("global_step", default=None)
@@ -37,7 +44,7 @@ def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
     """Sets the step that a schedule's `Value()` reads, in this thread or asyncio task.
 
     Contexts nest, and the innermost applies. A `tf.function` that was traced inside one reads the
-    step of the context around each call.
+    step of the context around each call. If real Lingvo is imported, its contexts nest with these.
 
     >>> with GlobalStepContext(1000):
     ...     GetGlobalStep()
@@ -51,13 +58,36 @@ def GlobalStepContext(global_step_tensor: Any) -> Iterator[None]:
     tf = sys.modules.get("tensorflow")
     is_outside_trace = tf is None or not tf.inside_function()
     context = _StepContext(global_step_tensor, is_outside_trace)
+    # A subclass's `Value` may ask Lingvo for the step, and must get the one that its parent set.
+    lingvo = sys.modules.get(_LINGVO_PY_UTILS)
+    if lingvo is not None:
+        context.lingvo_depth = _lingvo_depth(lingvo)
+        context.lingvo_stack = lingvo._GLOBAL_STEP_STACK.stack
     token = _innermost.set(context)
     _active_contexts.add(context)
     try:
-        yield
+        with nullcontext() if lingvo is None else lingvo.GlobalStepContext(global_step_tensor):
+            yield
     finally:
         _active_contexts.discard(context)
         _innermost.reset(token)
+
+
+def _lingvo_depth(lingvo: ModuleType) -> int:
+    """Counts this thread's contexts that were entered through Lingvo, and not through ours."""
+    # Lingvo has no public way to tell a context's step from the global step.
+    stack = lingvo._GLOBAL_STEP_STACK.stack
+    return len(stack) - sum(context.lingvo_stack is stack for context in _active_contexts.copy())
+
+
+def _is_lingvo_innermost(lingvo: ModuleType, context: _StepContext | None) -> bool:
+    """Returns whether one of Lingvo's contexts has been entered inside our innermost one."""
+    return _lingvo_depth(lingvo) > (0 if context is None else context.lingvo_depth)
+
+
+def is_lingvo_instance(value: object, module: str, name: str) -> bool:
+    """Like `isinstance(value, lingvo.core.<module>.<name>)`, without importing Lingvo."""
+    return isinstance(value, getattr(sys.modules.get(f"lingvo.core.{module}"), name, ()))
 
 
 def context_step(default: Any) -> Any:
@@ -67,9 +97,11 @@ def context_step(default: Any) -> Any:
     step, and needs only the step's shape.
     """
     context = _innermost.get()
-    if context is None or context.step is None:
-        return default
-    return context.step
+    step = None if context is None else context.step
+    lingvo = sys.modules.get(_LINGVO_PY_UTILS)
+    if lingvo is not None and _is_lingvo_innermost(lingvo, context):
+        step = lingvo.GetGlobalStep()
+    return default if step is None else step
 
 
 @backends.untraced
@@ -77,9 +109,9 @@ def GetGlobalStep() -> Any:
     """Returns the step that a schedule's `Value()` reads when it is given none.
 
     Returns:
-        The step of the innermost `GlobalStepContext`, as it was given. If that is a constant from
-        outside a `tf.function`, a tensor that has the step at each call. Outside any context,
-        TensorFlow's global step, or None if there is none.
+        The step of the innermost `GlobalStepContext`, ours or Lingvo's, as it was given. If ours
+        has a constant from outside a `tf.function`, a tensor that has the step at each call.
+        Outside any context, TensorFlow's global step, or None if there is none.
 
     Raises:
         ConfigError: This is a replica of `strategy.run`, and the context was entered outside it.
@@ -88,8 +120,14 @@ def GetGlobalStep() -> Any:
     tf = sys.modules.get("tensorflow")
     if tf is None:
         return None if context is None else context.step
+    lingvo = sys.modules.get(_LINGVO_PY_UTILS)
+    if lingvo is not None and _is_lingvo_innermost(lingvo, context):
+        return lingvo.GetGlobalStep()
     if context is None:
         _check_no_outer_context(tf)
+        # On GPUs and some TPU jobs, eager Lingvo keeps a global step apart from TensorFlow's.
+        if lingvo is not None and not lingvo._GLOBAL_STEP_STACK.stack:
+            return lingvo.GetGlobalStep()
         return tf.compat.v1.train.get_global_step()
     if context.is_outside_trace and tf.inside_function() and _is_constant(tf, context.step):
         return _step_at_each_call(tf, context.step)

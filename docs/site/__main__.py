@@ -16,7 +16,7 @@ SITE = ROOT / "build" / "site"
 
 # These are mocked even where they are installed, so the site is the same everywhere.
 MOCKED = [
-    "accelerate", "flax", "jax", "keras", "lightning", "matplotlib", "optax", "scipy",
+    "accelerate", "flax", "jax", "keras", "lightning", "lingvo", "matplotlib", "optax", "scipy",
     "tensorflow", "torch", "transformers",
 ]  # fmt: skip
 

@@ -2,7 +2,7 @@
 
 Import the adapter for your framework: `lingsched.adapters.keras` or `lingsched.adapters.torch`.
 For a trainer, import `lingsched.adapters.transformers` or `lingsched.adapters.lightning`.
-For JAX, see `lingsched_jax.optimizers`.
+For a real Lingvo task, import `lingsched.adapters.lingvo`. For JAX, see `lingsched_jax.optimizers`.
 """
 
 # Importing an adapter loads its framework, so none is imported here.

@@ -7,6 +7,7 @@ rate that the original applies. `lingsched.converters.mead` also replaces mead's
 
 from lingsched.converters.deepxde import from_deepxde
 from lingsched.converters.keras import from_keras
+from lingsched.converters.lingvo import from_lingvo
 from lingsched.converters.mead.table import from_mead
 from lingsched.converters.optax import from_optax
 from lingsched.converters.praxis import from_praxis
@@ -16,6 +17,7 @@ from lingsched.converters.transformers import from_transformers
 __all__ = [
     "from_deepxde",
     "from_keras",
+    "from_lingvo",
     "from_mead",
     "from_optax",
     "from_praxis",

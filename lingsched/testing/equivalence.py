@@ -1,7 +1,9 @@
 """`assert_equivalent`: compares a schedule across frameworks, and with a reference function."""
 
+import contextlib
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -68,7 +70,8 @@ def assert_equivalent(
         schedule_or_plan: A schedule, a plan, or the Params of either. A 16-bit schedule is
             compared in float32.
         reference: A function that takes a step as an int and gives a number, as optax's and Keras's
-            schedules do, or a PyTorch `LambdaLR`. For a plan, a dict of them by schedule name.
+            schedules do; a PyTorch `LambdaLR`; or a Lingvo schedule or its Params. For a plan, a
+            dict of them by schedule name.
         steps: Where to compare. By default, every step of a run of up to 4,000. Of a longer run,
             a sample and the steps around each breakpoint. A reference that gives plain numbers is
             compared at every step of up to a million. A run with no length is compared for more
@@ -102,15 +105,25 @@ def assert_equivalent(
     cause = None
     for name, schedule in schedules.items():
         try:
-            compared[name] = _compare(
-                schedule, functions.get(name), chosen_steps, rtol, atol, required
-            )
+            with _eager_mode():
+                compared[name] = _compare(
+                    schedule, functions.get(name), chosen_steps, rtol, atol, required
+                )
         except _Failure as failure:
             messages.append(f"{name}: {failure}".replace("\n", "\n  "))
             cause = cause or failure.__cause__
     if messages:
         raise AssertionError("\n".join(messages)) from cause
     return compared
+
+
+def _eager_mode() -> contextlib.AbstractContextManager[object]:
+    """Leaves any TF1 graph, in which tensors have no values. Lingvo's tests mostly run in one."""
+    tf = sys.modules.get("tensorflow")
+    if tf is None or tf.executing_eagerly():
+        return contextlib.nullcontext()
+    eager: contextlib.AbstractContextManager[object] = tf.__internal__.eager_context.eager_mode()
+    return eager
 
 
 def _parse_schedules(subject: object) -> Mapping[str, BaseSchedule]:

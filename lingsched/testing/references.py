@@ -8,6 +8,7 @@ import numpy as np
 
 from lingsched.errors import ConfigError, InvalidValueError, brief, error_path
 from lingsched.plan.sampling import StepArray, Values
+from lingsched.py_utils import is_lingvo_instance
 from lingsched.testing.tolerance import Tolerance, float32_error
 
 Function: TypeAlias = Callable[[int], SupportsFloat]
@@ -21,7 +22,13 @@ class LambdaLR(Protocol):
     lr_lambdas: list[Any]
 
 
-Reference: TypeAlias = Function | LambdaLR
+class LingvoParams(Protocol):
+    """The Params of one of real Lingvo's schedules."""
+
+    def Instantiate(self) -> Any: ...
+
+
+Reference: TypeAlias = Function | LambdaLR | LingvoParams
 
 
 class ReferenceCallError(Exception):
@@ -37,6 +44,11 @@ class ReferenceValues(NamedTuple):
 
 def as_function(reference: object) -> Function:
     """Validates the reference for one schedule, and returns it as a function of the step."""
+    is_params = is_lingvo_instance(reference, "hyperparams", "InstantiableParams")
+    if is_params or is_lingvo_instance(reference, "schedule", "BaseSchedule"):
+        from lingsched.adapters import lingvo
+
+        return lingvo.as_function(reference)
     if isinstance(reference, LambdaLR):
         # `MultiplicativeLR` has the same attributes, but its factors are cumulative.
         if not any(cls.__name__ == "LambdaLR" for cls in type(reference).__mro__):

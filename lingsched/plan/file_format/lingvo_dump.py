@@ -16,6 +16,8 @@ from lingsched.schedule import BaseSchedule, Scaled, resolve
 
 _LENGTH_KEYS = ("train.max_steps", "task.train.max_steps")
 _LEARNER_SUFFIX = re.compile(r"\.?learner(\[\d+\])?$")
+_ADAPTER_CLASS = "type/lingsched.adapters.lingvo/Schedule"
+_SOURCE_MODULE = re.compile(rf"^type/{re.escape(registry.SCHEDULES)}\.\w+/")
 
 
 def load(content: str, file: str, edits: list[overrides.Override]) -> Plan.Params:
@@ -42,7 +44,7 @@ class _Dump:
         in_file_order = text.split_lines(content, file)
         self._last_key = in_file_order[-1].key if in_file_order else ""
         # Sorted, so that the lines under a path are found by bisection.
-        self._lines = sorted(in_file_order, key=lambda line: line.key)
+        self._lines = sorted(_unwrap_adapters(in_file_order), key=lambda line: line.key)
         self._keys = [line.key for line in self._lines]
         self._by_key = {line.key: line for line in self._lines}
 
@@ -218,6 +220,33 @@ class _Dump:
     def _record_sources(self, path: str, name: str) -> None:
         for line in self._lines_under(path):
             self.sources[f"schedules.{name}.{line.key}"] = line.source
+
+
+def _unwrap_adapters(lines: list[Line]) -> list[Line]:
+    """Rewrites the lines of each `adapters.lingvo.Schedule` as those of the schedule itself."""
+    adapters = {line.key for line in lines if line.text == _ADAPTER_CLASS}
+    if not adapters:
+        return lines
+    result = []
+    for line in lines:
+        path, _, name = line.key.rpartition(".")
+        if name == "schedule_cls" and join(path, "cls") in adapters:
+            adapters.remove(join(path, "cls"))
+            line = line._replace(key=join(path, "cls"))
+        elif line.text == _ADAPTER_CLASS:
+            continue
+        if line.text is not None:
+            # Lingvo names a class by its source file, and not by its public module.
+            line = line._replace(text=_SOURCE_MODULE.sub(f"type/{registry.SCHEDULES}/", line.text))
+        result.append(line)
+    for line in lines:
+        if line.key in adapters:
+            raise ConfigError(
+                "has no schedule_cls, so the file may be truncated. Use the whole file",
+                line.key.rpartition(".")[0],
+                line.source,
+            )
+    return result
 
 
 def _ancestor_paths(path: str) -> list[str]:
