@@ -126,7 +126,8 @@ def GetGlobalStep() -> Any:
     if context is None:
         _check_no_outer_context(tf)
         # On GPUs and some TPU jobs, eager Lingvo keeps a global step apart from TensorFlow's.
-        if lingvo is not None and not lingvo._GLOBAL_STEP_STACK.stack:
+        # Looking for it reads Lingvo's flags, which a plain script has not parsed.
+        if lingvo is not None and not lingvo._GLOBAL_STEP_STACK.stack and lingvo.FLAGS.is_parsed():
             return lingvo.GetGlobalStep()
         return tf.compat.v1.train.get_global_step()
     if context.is_outside_trace and tf.inside_function() and _is_constant(tf, context.step):

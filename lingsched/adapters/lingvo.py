@@ -49,12 +49,12 @@ def schedule(params: BaseSchedule.Params | BaseSchedule) -> Any:
     ours = checking.typed_copy(params)
     theirs = Schedule.Params()
     theirs.Set(schedule_cls=ours.cls, name=ours.name, dtype=tf.as_dtype(str(ours.dtype)))
-    for name, value in ours.IterParams():
+    for name in ours.GetKeys():
         if name in BaseSchedule.Params():
             continue
         if name in theirs:
             raise ConfigError("is also a field of Lingvo's layer. Rename it", name)
-        theirs.Define(name, _to_lingvo(value), ours._fields[name].doc)
+        theirs.Define(name, _field_to_lingvo(ours, name), ours._fields[name].doc)
     return theirs
 
 
@@ -96,12 +96,20 @@ def _subscribe_to_evaler(history: MetricHistory.Params) -> None:
         early_stop.MetricHistory(params.Set(local_filesystem=True))
 
 
+def _field_to_lingvo(params: tree.Node, name: str) -> Any:
+    value = vars(params)[name]
+    # Lingvo parses an override as the type of the current value, so a float field needs a float.
+    if params._fields[name].hint in (float, float | None) and type(value) is int:
+        return float(value)
+    return _to_lingvo(value)
+
+
 def _to_lingvo(value: Any) -> Any:
     """Replaces all of our Params in a field's value by Lingvo's."""
     if isinstance(value, tree.Node):
         params = hyperparams.Params()
-        for name, item in vars(value).items():
-            params.Define(name, _to_lingvo(item), value._fields[name].doc)
+        for name in vars(value):
+            params.Define(name, _field_to_lingvo(value, name), value._fields[name].doc)
         return params
     if type(value) is dict:
         return {key: _to_lingvo(item) for key, item in value.items()}

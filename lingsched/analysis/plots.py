@@ -67,7 +67,7 @@ class _GroupLine(NamedTuple):
 
 
 def plot(
-    plans: Mapping[str, Plan | BaseSchedule] | BaseSchedule,
+    plans: Mapping[str, Plan | BaseSchedule] | BaseSchedule | BaseSchedule.Params,
     *,
     x: str = "steps",
     log_x: bool = False,
@@ -102,6 +102,8 @@ def plot(
         ConfigError: If a run lacks a field that the unit `x` needs, such as its batch size.
         ImportError: If matplotlib is not installed.
     """
+    if isinstance(plans, BaseSchedule.Params):
+        plans = plans.Instantiate()
     if isinstance(plans, BaseSchedule):
         plans = {type(plans).__name__: plans}
     schedules_by_label = {label: _named_schedules(plan) for label, plan in plans.items()}

@@ -3,6 +3,7 @@
 Stored pickles name `DTypeName`, so it must stay in this module.
 """
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -266,7 +267,8 @@ def signature_of(cls: type) -> inspect.Signature:
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=inspect.Parameter.empty if field.required else field.default,
+            # A copy, since Fiddle hands it to the user to edit.
+            default=inspect.Parameter.empty if field.required else copy.deepcopy(field.default),
         )
         for name, field in _merge_fields(cls.__mro__).items()
         if not keyword.iskeyword(name)

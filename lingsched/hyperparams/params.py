@@ -257,7 +257,8 @@ class Params(tree.Node):
         docs = {name: field.doc for name, field in self._fields.items() if field.hint is None}
         # A class from `bind_to_owner` is stored as the arguments that create it.
         cls, owner = vars(type(self)).get("_bound_from", (type(self), None))
-        return _unpickle, (cls, owner, docs, dict(vars(self)), self._frozen, sorted(self._assigned))
+        values = dict(vars(tree.clone(self, thaw=True) if self._constructor_edits else self))
+        return _unpickle, (cls, owner, docs, values, self._frozen, sorted(self._assigned))
 
 
 def _make_undo(slot: paths.Slot) -> Callable[[], object]:

@@ -47,11 +47,11 @@ class Node:
         "__dict__",
         "_assigned",
         "_built",
+        "_constructor_edits",
         "_fields",
         "_frozen",
         "_origin",
         "_read_only",
-        "_unedited",
     )
     _fields: dict[str, Field]
     _frozen: bool
@@ -63,8 +63,8 @@ class Node:
     """Whether these belong to a built schedule. Unlike `_frozen`, a copy does not inherit it."""
     _built: Any
     """The built schedule that these Params stand for as a part of another, or None."""
-    _unedited: "Node | None"
-    """If a schedule's constructor has edited these Params, the ones that it was given."""
+    _constructor_edits: "dict[str, tuple[Any, Any]] | None"
+    """For each field that a schedule's constructor has edited, its values before and after."""
 
     _is_typed: ClassVar[bool] = False
     """Whether the fields are declared in the class, with their types."""
@@ -84,7 +84,7 @@ class Node:
         object.__setattr__(self, "_origin", None)
         object.__setattr__(self, "_read_only", False)
         object.__setattr__(self, "_built", None)
-        object.__setattr__(self, "_unedited", None)
+        object.__setattr__(self, "_constructor_edits", None)
 
     @classmethod
     def _FromValue(cls, value: Any) -> Any:
@@ -110,6 +110,8 @@ class Node:
         self._require_mutable()
         if name not in self._fields:
             raise self._unknown_field_error(name)
+        if isinstance(value, _ReadOnlyList) or (isinstance(value, Node) and value._read_only):
+            value = clone(value, thaw=True)  # It is a built schedule's, and these stay editable.
         vars(self)[name] = value
         self._assigned.add(name)
 
@@ -176,12 +178,15 @@ def _clone(value: Any, thaw: bool, depth: int, is_typed_field: bool = False) -> 
     if is_typed_field and isinstance(value, Built):
         return value._AsParams()
     if isinstance(value, Node):
-        if value._unedited is not None and (thaw or depth > 0):
-            value = value._unedited  # The constructor will make its edit again.
-        fields = value._fields
+        fields, edits, source = value._fields, value._constructor_edits, vars(value)
+        if edits and (thaw or depth > 0):
+            # The constructor will make these edits again.
+            kept = [name for name, (_, after) in edits.items() if equal(source.get(name), after)]
+            source = source | {name: edits[name][0] for name in kept}
+            edits = None
         values = {
             name: _clone(item, thaw, depth + 1, fields[name].hint is not None)
-            for name, item in vars(value).items()
+            for name, item in source.items()
         }
         copied = object.__new__(type(value))
         copied._reset(dict(fields), values)
@@ -189,6 +194,7 @@ def _clone(value: Any, thaw: bool, depth: int, is_typed_field: bool = False) -> 
         copied._assigned.update(value._assigned)
         copied._origin = value._origin
         copied._built = value._built
+        copied._constructor_edits = edits
         return copied
     if type(value) in (list, tuple, _ReadOnlyList):
         items = [_clone(item, thaw, depth + 1, is_typed_field) for item in value]

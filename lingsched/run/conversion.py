@@ -46,5 +46,5 @@ def missing_field_error(name: str, needed_by: str) -> ConfigError:
     return ConfigError(
         f"counting {needed_by} needs run.{name}{alternative}, which is not set. Set it in the "
         f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. For a standalone "
-        f"schedule, use Instantiate(run=lingsched.Run({name}=...))"
+        f"schedule, pass run=lingsched.Run({name}=...) to its constructor or to Instantiate"
     )

@@ -75,7 +75,7 @@ class Run:
         )
 
     def __init__(self, **fields: "Unpack[RunKwargs]") -> None:
-        params = self.Params().Set(**fields)
+        params = self.Params(**fields)
         checking.check(params)
         # A copy, since the caller may later mutate a `BatchStage` that it passed.
         self._init_from_params(params.Copy())

@@ -115,7 +115,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
             Raises:
                 ConfigError: A field is invalid. The message names the field and the fix.
             """
-            return _build(resolve(self, Clock.of(run)), kwargs)
+            return _build_whole(resolve(self, Clock.of(run)), kwargs)
 
         @classmethod
         def _FromValue(cls, value: Any) -> Any:
@@ -135,46 +135,51 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
         def __radd__(self, other: "Operand") -> "BaseSchedule.Params":
             return cast(BaseSchedule.Params, composition.combine("+", other, self))
 
+    params: Any
     # `_build` sets these before the constructor runs. Unpickling rebuilds the schedule from them.
     _resolved: Resolved
     _constructor_arguments: dict[str, Any]
     _cluster_when_built: cluster_factory.Cluster | None = None
-    # Only while a Lingvo-style constructor runs: that fact, and the Params that it passed on.
+    _uses_own_get_step = False
+    # Whether a Lingvo-style constructor is running, and the Params that `super().__init__` built.
     _is_constructing = False
-    _passed_on: Any = None
+    _params_at_super_init: Any = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         registry.register(cls)
         lingvo_style.wrap_constructor(cls)
+        cls._uses_own_get_step = lingvo_style.uses_own_get_step(cls)
 
     def __init__(
         self, params: Params | None = None, *, run: Run | None = None, **fields: Any
     ) -> None:
-        if params is not None and fields:
-            raise TypeError(f"{type(self).__name__} takes either Params or keywords, and not both.")
+        is_direct = "_resolved" not in vars(self)  # It is `X(...)`, and not `Instantiate`.
         if params is None:
             params = type(self).Params().Set(**as_builtin_containers(fields))
         elif not isinstance(params, Resolvable):
-            raise InvalidValueError("a schedule's Params", params, "Pass the fields by keyword")
-        if "_resolved" not in vars(self):
-            # It was constructed as `X(...)`, and not by `Instantiate`.
-            resolved = self._resolved = resolve(params, Clock.of(run))
+            raise ConfigError(f"{type(self).__name__} takes its fields by keyword, or its Params.")
+        # When a schedule is rebuilt from its Params, gin adds its bindings again.
+        elif fields and (is_direct or self._constructor_arguments):
+            raise TypeError(f"{type(self).__name__} takes either Params or keywords, and not both.")
+        if is_direct:
+            self._resolved = resolve(params, Clock.of(run))
             self._constructor_arguments = {}
-        elif lingvo_style.is_lingvo_style(type(self)):
-            # The subclass's constructor may have changed `params` before calling this one.
-            resolved = resolve(params, self._resolved.clock).merge_written(self._resolved)
-        else:
-            resolved = self._resolved
+        resolved = self._resolved
+        if lingvo_style.is_lingvo_style(type(self)):
+            # A copy for the constructor to edit. It may already have changed `params`.
+            resolved = resolve(params, resolved.clock).merge_written(resolved)
         self.children = lingvo_style.Children()
-        if not self._is_constructing:
-            self._BuildFrom(resolved)
-            tree.make_read_only(self.params)
+        if self._is_constructing:
+            # The constructor may yet set a field that is missing.
+            with contextlib.suppress(ConfigError):
+                self._BuildFrom(resolved)
+                self._params_at_super_init = self.params.Copy()
             return
-        # The constructor may yet set a field that is missing.
-        with contextlib.suppress(ConfigError):
-            self._BuildFrom(resolved)
-            self._passed_on = self.params.Copy()
+        self._BuildFrom(resolved)
+        # Otherwise `_build`'s caller does this, since a parent's constructor may edit its parts.
+        if is_direct or resolved is not self._resolved:
+            tree.make_read_only(self.params)
 
     def _BeforeConstructor(self, params: Any = None, *args: Any, **kwargs: Any) -> None:
         """For `X(params)`, keeps the Params from before a Lingvo-style constructor edits them."""
@@ -186,17 +191,25 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
 
     def _AfterConstructor(self) -> None:
         """Applies any edit that a Lingvo-style constructor has made after `super().__init__`."""
-        if self.params != self._passed_on:
-            self._BuildFrom(
-                resolve(self.params, self._resolved.clock).merge_written(self._resolved)
-            )
-        self._passed_on = None
-        if self.params != self._resolved.params:
-            self.params._unedited = self._resolved.params
+        edited, built = self.params, self._params_at_super_init
+        self._params_at_super_init = None
+        if edited != built:
+            effective = edited.Copy()
+            ignored = [] if built is None else lingvo_style.fields_fixed_by_constructor(type(self))
+            vars(effective).update({name: vars(built)[name] for name in ignored})
+            self._BuildFrom(resolve(effective, self._resolved.clock).merge_written(self._resolved))
+            if ignored:
+                self.params = edited  # As in Lingvo, they show even an edit that has no effect.
+        given = vars(self._resolved.params)
+        self.params._constructor_edits = {
+            name: (given[name], value)
+            for name, value in vars(self.params).items()
+            if name in given and not tree.equal(given[name], value)
+        }
         tree.make_read_only(self.params)
 
     def _BuildFrom(self, resolved: Resolved) -> None:
-        self.params: Any = resolved.params
+        self.params = resolved.params
         self.written: dict[str, str] = resolved.written
         self._dtype = str(self.params.dtype)
         children = _build_children(resolved)
@@ -269,14 +282,12 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
             A `tf.Tensor` in the shape of the step, with the schedule's `dtype`.
         """
         # An override that gets here has called `super()`, and must not be called again recursively.
-        cls = type(self)
-        is_overridden = (
-            cls.Value is not BaseSchedule.Value or cls.GetStep is not BaseSchedule.GetStep
-        )
+        is_overridden = type(self).Value is not BaseSchedule.Value or self._uses_own_get_step
         curve = self._inherited_curve if is_overridden else self.curve
         if step is None and not curve.needs_step:
             step = context_step(default=0)
-        return _evaluate(curve, self.GetStep(step), "tf", self._dtype)
+        get_step = self.GetStep if self._uses_own_get_step else BaseSchedule.GetStep
+        return _evaluate(curve, get_step(step), "tf", self._dtype)
 
     def value(self, step: AnyStep, state: Any = None) -> Array:
         """Returns the value in JAX, eager or under `jit`, `vmap`, `scan` and `grad`.
@@ -348,7 +359,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
         params = BaseSchedule.Params._FromValue(params)
         if not isinstance(params, BaseSchedule.Params):
             return params.Instantiate()
-        return _build(resolve(params, self._resolved.clock), {})
+        return _build_whole(resolve(params, self._resolved.clock), {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Rebuilds the schedule from its Params, since a curve's closures cannot be pickled."""
@@ -360,7 +371,7 @@ class BaseSchedule(Stateful, lingvo_style.LingvoLayer, tree.Built):
         return _rebuild, (self._resolved, self._constructor_arguments, cluster), self._PickleState()
 
     def __repr__(self) -> str:
-        return f"{self.params._unedited or self.params!r}.Instantiate()"
+        return f"{tree.clone(self.params, thaw=True)!r}.Instantiate()"
 
 
 def _evaluate(curve: curves.Curve, step: Any, backend: str, dtype: str) -> Array:
@@ -402,6 +413,7 @@ def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
         # The part is shared. Instantiating the parent's `params` again gives it one of its own.
         built: BaseSchedule = params._built
         params._built = None
+        vars(params).update(vars(built._resolved.params))  # With its editable `metric_history`.
         return built
     if lingvo_style.is_lingvo_style(cls):
         params = params.Copy()  # The constructor may mutate them, and a pickle needs the originals.
@@ -409,6 +421,13 @@ def _build(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
     schedule._resolved = resolved
     schedule._constructor_arguments = arguments
     cls.__init__(schedule, params, **arguments)
+    return schedule
+
+
+def _build_whole(resolved: Resolved, arguments: dict[str, Any]) -> BaseSchedule:
+    """Builds a schedule, and makes its Params and those of its parts read-only."""
+    schedule = _build(resolved, arguments)
+    tree.make_read_only(schedule.params)
     return schedule
 
 
@@ -431,7 +450,7 @@ def _rebuild(
     """Unpickles a schedule. Stored pickles call this by its name, with these arguments."""
     # A Lingvo-style constructor runs again, and must see its original cluster.
     with cluster or contextlib.nullcontext():
-        return _build(resolved, arguments)
+        return _build_whole(resolved, arguments)
 
 
 def require_schedule(schedule: object) -> BaseSchedule:

@@ -11,8 +11,8 @@ from lingsched.schedule.stateful import Stateful
 
 # The combinators are looked up by name, since their module imports `BaseSchedule`, which uses this.
 _COMBINATORS = {"*": "Product", "+": "Sum"}
-# Longer than any run that a schedule could have been built for.
-_LONG_RUN = 2**60
+# Params that resolve alike in the shortest run and in a very long one do so in any.
+_PROBE_RUNS = (Run(length=1), Run(length=2**60))
 
 
 def is_number(value: object) -> bool:
@@ -27,16 +27,21 @@ def constant(value: Any) -> Any:
 
 def as_params(schedule: Any) -> Any:
     """Returns Params that give a built schedule's values in any run, and that build to itself."""
+    if schedule._constructor_arguments.keys() - {"run"}:
+        raise ConfigError(
+            f"This {type(schedule).__name__} was built with constructor arguments, which a copy of "
+            "the whole would lose. Make them fields of its Params."
+        )
     params = tree.clone(schedule.params, thaw=True)
     try:
-        is_self_contained = resolve(params, Clock.of(Run(length=_LONG_RUN))).params == params
+        is_self_contained = all(resolve(params, Clock.of(r)).params == params for r in _PROBE_RUNS)
     except ConfigError:
         is_self_contained = False
     params._built = schedule
     if is_self_contained:
         return params
-    # It has a phase that fills the run, or it counts the run's batches. A saved copy must keep that
-    # run, and a `Branch` that changes nothing does so.
+    # It has phases, which must fit the run, or it counts the run's batches. A saved copy must keep
+    # that run, and a `Branch` that changes nothing does so.
     branch = registry.lookup("Branch")
     return branch.Params(schedule=params, original_run=schedule.run.params.Copy(), at=0, delay=0)
 

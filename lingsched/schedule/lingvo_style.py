@@ -17,12 +17,38 @@ from typing import TYPE_CHECKING, Any
 from lingsched import cluster_factory, curves
 from lingsched.backends import Array, Backend
 from lingsched.errors import ConfigError, error_path
-from lingsched.hyperparams import Params, checking
+from lingsched.hyperparams import Params, checking, registry
 from lingsched.py_utils import GlobalStepContext
 from lingsched.run import Clock
 from lingsched.schedule import amounts
 
 _RESERVED_NAMES = ("curve", "params", "children")
+
+# In Lingvo these classes use their fields in the constructor, so a subclass's edit after
+# `super().__init__` comes too late. The exceptions, which `Value` reads, are listed.
+_FIELDS_READ_LATE = {
+    "AnnealingSchedule": ("factor", "lower_bound"),
+    "CombinedMinimumSchedule": (),
+    "ContinuousSchedule": ("initial_value",),
+    "CycleSchedule": ("pass_absolute_step",),
+    "ExponentialSchedule": (),
+    "LinearRampupCosineSchedule": (),
+    "LinearRampupDecaySchedule": (),
+    "LinearRampupExponentialDecayScaledByNumSplitSchedule": (),
+    "LinearRampupPiecewiseConstantSchedule": (),
+    "LinearRampupSqrtDecayByBatchSizeAndReplicas": ("batch_size", "warmup_examples"),
+    "PiecewiseSchedule": ("boundaries",),
+}
+# In Lingvo the `Value` of these classes leaves the step to a child, and never calls `GetStep`.
+_WITHOUT_GET_STEP = {
+    "CombinedMinimumSchedule",
+    "ContinuousSchedule",
+    "ExponentialSchedule",
+    "LinearRampupCosineSchedule",
+    "LinearRampupDecaySchedule",
+    "LinearRampupExponentialDecayScaledByNumSplitSchedule",
+    "LinearRampupPiecewiseConstantSchedule",
+}
 
 
 class Children(dict[str, Any]):
@@ -87,6 +113,25 @@ def _overrides(cls: type, method: str) -> bool:
 def is_lingvo_style(cls: type) -> bool:
     """Returns whether a schedule class is Lingvo-style."""
     return any(_overrides(cls, method) for method in ("__init__", "Value", "GetStep", "value"))
+
+
+def _builtin_bases(cls: type) -> list[Any]:
+    return [base for base in cls.__mro__ if registry.public_module(base) == registry.SCHEDULES]
+
+
+def uses_own_get_step(cls: type) -> bool:
+    """Returns whether a class overrides `GetStep`, and Lingvo would call the override."""
+    names = (base.__name__ for base in _builtin_bases(cls))
+    return _overrides(cls, "GetStep") and _WITHOUT_GET_STEP.isdisjoint(names)
+
+
+def fields_fixed_by_constructor(cls: type) -> list[str]:
+    """Returns the fields on which an edit after `super().__init__` has no effect in Lingvo."""
+    for base in _builtin_bases(cls):
+        if base.__name__ in _FIELDS_READ_LATE:
+            late = ("cls", *_FIELDS_READ_LATE[base.__name__])
+            return [name for name in base.Params().GetKeys() if name not in late]
+    return []
 
 
 def wrap_constructor(cls: Any) -> None:
@@ -163,7 +208,7 @@ def _validate_and_build(schedule: Any) -> curves.Curve:
 def _raw_functions(schedule: Any) -> dict[str, Callable[[Array], Array]]:
     """Returns the class's raw TensorFlow or JAX methods, by backend name."""
     functions = {}
-    if _overrides(type(schedule), "Value") or _overrides(type(schedule), "GetStep"):
+    if _overrides(type(schedule), "Value") or uses_own_get_step(type(schedule)):
         functions["tf"] = _wrap_value_method(schedule)
     if _overrides(type(schedule), "value"):
         functions["jax"] = schedule.value

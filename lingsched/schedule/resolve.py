@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from lingsched.errors import InvalidValueError, error_path
+from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import TypedParams, checking, tree
 from lingsched.run import Clock
 from lingsched.schedule import amounts, lingvo_style
@@ -15,6 +15,8 @@ class Resolvable(TypedParams):
     """The hooks that `resolve` calls on a schedule's Params. Subclasses override them as needed."""
 
     _validated_when_built = True
+    _counts_batches = False
+    """Whether the curve reads the run's batch sizes, so that it depends on where it starts."""
 
     def _Place(self, clock: Clock) -> None:
         """Converts the amounts to steps, in place. The schedule's own step 0 is at `clock`."""
@@ -68,6 +70,7 @@ def resolve(params: Resolvable, clock: Clock) -> Resolved:
 def _resolve(params: Resolvable, clock: Clock) -> Resolved:
     built = params._built
     if built is not None and params == tree.clone(built.params, thaw=True):
+        _check_position(built, clock)
         resolved: Resolved = built._resolved._replace(params=params)
         return resolved
     params._built = None  # It has been edited since, and is now a schedule of its own.
@@ -85,6 +88,17 @@ def _resolve(params: Resolvable, clock: Clock) -> Resolved:
     params._FromCluster()
     _check_bounds_of_amounts(params, written)
     return Resolved(params, clock, written, children)
+
+
+def _check_position(built: Any, clock: Clock) -> None:
+    """Raises if a saved copy of a built part would count the batches from another step."""
+    own = built._resolved.clock
+    is_moved = (clock.step, clock.repeats) != (own.step, own.repeats)
+    if is_moved and any(part.params._counts_batches for _, part in built.Parts()):
+        raise ConfigError(
+            f"is a built schedule that counts the run's batches from step {own.step:,}, and cannot "
+            "start elsewhere. Pass its Params instead"
+        )
 
 
 def _schedule_class(params: Resolvable) -> Any:

@@ -53,6 +53,8 @@ class Paced(BaseSchedule):
     """
 
     class Params(BaseSchedule.Params):
+        _counts_batches = True
+
         schedule: BaseSchedule.Params = required(doc="The schedule, over the amount consumed.")
         unit: Literal["tokens", "examples"] = field("tokens", doc="The unit of progress.")
 

@@ -253,6 +253,56 @@ def test_a_constructors_edit_is_applied_once():
         assert adapter.schedule(given).Instantiate().Value(0) == 2
 
 
+LATE_EDITS = [
+    ("ExponentialSchedule", {"start": (0, 1.0), "limit": (100, 0.1)}, {"limit": (200, 0.1)}),
+    ("ContinuousSchedule", {"start_step": 0, "half_life_steps": 50}, {"half_life_steps": 5}),
+    ("ContinuousSchedule", {"start_step": 0, "half_life_steps": 50}, {"initial_value": 3.0}),
+    ("LinearSchedule", LINE, {"limit": (200, 1.0)}),
+    (
+        "LinearRampupCosineSchedule",
+        {"warmup_steps": 5, "total_steps": 100, "num_splits": 1},
+        {"total_steps": 200},
+    ),
+    (BY_SPLITS, BY_SPLITS_FIELDS | {"decay_start": 10, "num_splits": 1}, {"decay_end": 300}),
+    ("TransformerScheduleNoWarmUp", {"decay_start": 10}, {"model_dim": 64}),
+]
+
+
+@pytest.mark.parametrize(("name", "fields", "edit"), LATE_EDITS)
+def test_a_late_edit_and_an_own_get_step_give_lingvos_value(name, fields, edit):
+    def value_with(base):
+        class Late(base):
+            def __init__(self, params):
+                super().__init__(params)
+                self.params.Set(**edit)
+
+            def GetStep(self, step=None):
+                return super().GetStep(step) + 20
+
+        with lingvo_utils.GlobalStepContext(tf.constant(50, tf.int64)):
+            return float(Late.Params().Set(**fields).Instantiate().Value())
+
+    expected = value_with(getattr(lingvo_schedule, name))
+    assert value_with(getattr(schedule, name)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_global_step_needs_no_parsed_flags():
+    script = """
+from lingvo.core import py_utils as _
+from lingsched import py_utils, schedule
+py_utils.GetOrCreateGlobalStepVar().assign(50)
+print(float(schedule.Linear(start=(0, 0), limit=(100, 1)).Value()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.split() == ["0.5"], done.stderr
+
+
+def test_a_float_field_that_was_given_an_int_takes_a_fraction_as_text():
+    p = adapter.schedule(2 * schedule.Constant.Params(value=1))
+    p.FromText("factor : 0.5\nschedule.value : 0.25")
+    assert float(p.Instantiate().Value(0)) == 0.125
+
+
 def test_the_innermost_cluster_applies_whoever_entered_it():
     def splits():
         return cluster_factory.Current().num_splits_per_client

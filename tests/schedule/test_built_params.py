@@ -1,5 +1,6 @@
 """A built schedule, its pickle, its saved config and its use as a part all give the same values."""
 
+import copy
 import pickle
 
 import pytest
@@ -58,9 +59,9 @@ def test_a_built_schedules_params_are_immutable_and_their_copy_is_not(edit):
     assert built.params.IsImmutable()
     with pytest.raises(TypeError, match=r"immutable\. Edit a Copy\(\)"):
         edit(built.params)
-    for copy in (built.params.Copy(), pickle.loads(pickle.dumps(built.params))):
-        edit(copy)
-        assert copy != built.params
+    for twin in (built.params.Copy(), pickle.loads(pickle.dumps(built.params))):
+        edit(twin)
+        assert twin != built.params
 
 
 def test_an_edit_of_the_metric_history_reaches_the_values_and_the_pickle(tmp_path):
@@ -84,6 +85,9 @@ def test_a_constructors_edit_applies_once(cls, is_direct):
         built,
         pickle.loads(pickle.dumps(built)),
         built.params.Instantiate(),
+        built.params.Copy().Set(name="other").Instantiate(),
+        pickle.loads(pickle.dumps(built.params)).Instantiate(),
+        schedule.Scaled(schedule=built.params.Copy()),
         cls.Params().FromText(built.params.ToText()).Instantiate(),
         whole,
         pickle.loads(pickle.dumps(whole)),
@@ -122,3 +126,81 @@ def test_an_overridden_get_step_applies_alone_and_inside_a_parent(tf):
 def test_value_at_is_value(jax):
     ramp = schedule.Linear(start=(0, 0), limit=(100, 1))
     assert jax.jit(ramp.value_at)(25) == 0.25
+
+
+def test_a_constructor_that_forwards_keywords_edits_once():
+    class Forwarding(schedule.Transformer):
+        def __init__(self, params=None, **fields):
+            super().__init__(params, **fields)
+            self.params.model_dim *= 4
+
+    built = Forwarding(warmup_steps=100)
+    same = [built, copy.deepcopy(built), built.params.Instantiate()]
+    assert [each(50) for each in same] == pytest.approx([WIDE] * 3, rel=1e-12)
+
+
+# Lingvo 0.13.1's values. It builds these classes' children in the constructor.
+@pytest.mark.parametrize(
+    ("base", "fields", "edit", "expected"),
+    [
+        (
+            schedule.Exponential,
+            {"start": (0, 1), "limit": (100, 0.1)},
+            {"limit": (200, 0.1)},
+            0.31623,
+        ),
+        (
+            schedule.Continuous,
+            {"start_step": 0, "half_life_steps": 50},
+            {"half_life_steps": 5},
+            0.5,
+        ),
+        (schedule.Continuous, {"start_step": 0, "half_life_steps": 50}, {"initial_value": 3}, 1.5),
+    ],
+)
+def test_an_edit_and_a_get_step_apply_only_where_they_do_in_lingvo(
+    tf, base, fields, edit, expected
+):
+    class Late(base):
+        def __init__(self, params):
+            super().__init__(params)
+            self.params.Set(**edit)
+
+        def GetStep(self, step=None):
+            return super().GetStep(step) + 20
+
+    built = Late.Params(**fields).Instantiate()
+    values = [float(built.Value(50)), built(50), copy.deepcopy(built)(50)]
+    assert values == pytest.approx([expected] * 3, rel=1e-4)
+
+
+def test_a_constructor_may_edit_its_parts():
+    class Naming(schedule.Piecewise):
+        def __init__(self, params):
+            super().__init__(params)
+            for index, part in enumerate(self.params.schedules):
+                part.name = f"part{index}"
+
+    built = Naming.Params(boundaries=[5], schedules=[1, 2]).Instantiate()
+    assert copy.deepcopy(built)([0, 5]).tolist() == [1, 2]
+    assert built.params.schedules[1].name == "part1"
+    assert built.params.schedules[1].IsImmutable()
+
+
+def test_a_built_schedules_params_become_editable_in_a_field():
+    built = schedule.PiecewiseConstant(boundaries=[5], values=[1, 2])
+    p = schedule.Scaled.Params(schedule=built.params)
+    p.schedule.values = built.params.values
+    p.schedule.values[1] = 7
+    assert (p.Instantiate()(5), built(5)) == (7, 2)
+
+
+@pytest.mark.parametrize("through", ["part", "whole"])
+def test_an_edit_of_a_built_parts_history_reaches_the_whole_and_its_pickle(tmp_path, through):
+    part = schedule.DevBased(window=0)
+    whole = 3 * part
+    params = part.params if through == "part" else whole.params.schedule
+    params.metric_history.logdir = str(tmp_path)
+    twin = pickle.loads(pickle.dumps(whole))
+    part.Observe(1, 1.0)
+    assert whole(5) == twin(5) == 1.5

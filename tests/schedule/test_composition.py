@@ -54,7 +54,7 @@ def test_keywords_get_the_same_errors(fields):
 
 
 def test_a_positional_value_and_params_with_keywords_are_refused():
-    with pytest.raises(ConfigError, match="Pass the fields by keyword"):
+    with pytest.raises(ConfigError, match="Constant takes its fields by keyword"):
         schedule.Constant(0.5)
     with pytest.raises(TypeError, match="either Params or keywords"):
         schedule.Constant(schedule.Constant.Params(), value=2)
@@ -240,7 +240,7 @@ def test_hydra_builds_a_nested_schedule():
         "_target_": "lingsched.schedule.Piecewise",
         "boundaries": [20],
         "schedules": [part, lazy],
-        "run": {"_target_": "lingsched.Run", "length": 80},
+        "run": {"_target_": "lingsched.Run", "length": 80, "batch_size": [{"size": 4}]},
     }
     assert utils.instantiate(config)([5, 30]).tolist() == [0.5, 3]
 
@@ -256,3 +256,40 @@ def test_each_config_on_the_docs_page_is_the_schedule_above_it(write):
     configs = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs" / "composing.md").read_text())
     for config, built in zip(configs, in_python, strict=True):
         assert analysis.diff(lingsched.load(write(config)).Instantiate(), built, until=2000).equal
+
+
+def test_built_phases_that_outlast_the_run_save_and_load(tmp_path):
+    phases = schedule.Phases(phases=[{"start": 1, "to": 0}], run=Run(length=100))
+    whole = schedule.Piecewise.Params(boundaries=[50], schedules=[0, phases])
+    plan = lingsched.Plan.Params(run={"length": 100}, schedules={"learning_rate": whole})
+    assert saved_and_loaded(plan, tmp_path)([10, 50, 75]).tolist() == [0, 1, 0.75]
+
+
+def test_a_part_whose_copy_would_differ_is_refused():
+    class WithArgument(schedule.Constant):
+        def __init__(self, params, scale=1):
+            super().__init__(params.Set(value=scale))
+
+    with pytest.raises(ConfigError, match="built with constructor arguments"):
+        2 * WithArgument.Params().Instantiate(scale=3)
+    with pytest.raises(ConfigError, match=r"schedules\[1\].* counts the run's batches from step 0"):
+        schedule.Piecewise(boundaries=[10], schedules=[0, DEPEND_ON_A_RUN["its batches"]], run=RUN)
+
+
+def test_editing_a_default_in_the_signature_changes_no_schedule():
+    inspect.signature(schedule.DevBased).parameters["metric_history"].default.logdir = "elsewhere"
+    assert schedule.DevBased().params.metric_history.logdir == ""
+
+
+def test_a_class_that_gin_configures_in_place_can_be_copied():
+    gin = pytest.importorskip("gin")
+
+    @gin.configurable
+    class Configured(Fading):
+        pass
+
+    gin.parse_config("Configured.half = 5")
+    built = Configured()
+    twin = copy.deepcopy(built)
+    gin.clear_config()
+    assert built(15) == twin(15) == 0.25
