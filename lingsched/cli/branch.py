@@ -9,6 +9,7 @@ from lingsched.cli.show import print_phases
 from lingsched.errors import ConfigError
 from lingsched.hyperparams import plain
 from lingsched.plan.branch import BranchResult, branch_plan
+from lingsched.plan.branch.advice import flag_name
 from lingsched.plan.landmarks import PhaseSummary
 
 SUMMARY = "Write a plan that is the same up to --at, and then has another end or batch size."
@@ -38,16 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     end_flags = parser.add_mutually_exclusive_group()
     for name, (metavar, text) in _END_FLAGS.items():
-        end_flags.add_argument(_flag(name), metavar=metavar, help=text)
+        end_flags.add_argument(flag_name(name), metavar=metavar, help=text)
     for name, (metavar, text) in _OPTIONAL_FLAGS.items():
-        parser.add_argument(_flag(name), metavar=metavar, help=text)
+        parser.add_argument(flag_name(name), metavar=metavar, help=text)
     destination.add_config_options(parser)
     options.add_config_options(parser)
     options.add_set(parser)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def run(args: argparse.Namespace) -> ExitCode:
@@ -59,10 +56,10 @@ def run(args: argparse.Namespace) -> ExitCode:
         result = branch_plan(old, **given)
     except ConfigError as error:
         if error.path in _ARGUMENTS:
-            error.path = _flag(error.path)
+            error.path = flag_name(error.path)
         raise
     flags = [f"--set {override}" for override in args.set]
-    flags += [f"{_flag(name)} {value}" for name, value in given.items()]
+    flags += [f"{flag_name(name)} {value}" for name, value in given.items()]
     comment = output.escape(f"Branched from {Path(args.config).name}: {' '.join(flags)}")
     destination.write_config(result.new.params, args, inputs=[args.config], comments=[comment])
     for finding in result.new_findings():

@@ -185,7 +185,7 @@ class PlanHistory:
             differences.setdefault(name, f"schedules.{name} has other values")
 
         if old.run != new.run and "past-may-move" not in new.params.accept:
-            moved = _moved_by_run(configs[0], self.config.get("run", {}), step) | unsaved
+            moved = _moved_by_run(old, configs[0], self.config.get("run", {}), step) | unsaved
             # A lone schedule's amounts are steps by now, so any change may come from the run.
             effects = [
                 text for name, text in differences.items() if name in moved or not self._has_plan
@@ -276,9 +276,9 @@ def _edits(old: Plan, new: Plan, step: int, changed: set[str]) -> list[str]:
     return [f"{path} {_text(a)} becomes {_text(b)}" for path, (a, b) in fields.items()]
 
 
-def _moved_by_run(config: Config, run: Config, step: int) -> set[str]:
-    """Returns the schedules of `config` that would have had other values in another `run`."""
-    (old, _), (moved, unsaved) = _instantiate(config), _instantiate(config | {"run": run})
+def _moved_by_run(old: Plan, config: Config, run: Config, step: int) -> set[str]:
+    """Returns the schedules of `old`, the plan of `config`, that another `run` would change."""
+    moved, unsaved = _instantiate(config | {"run": run})
     return _differing(old, moved, step) | unsaved
 
 

@@ -9,7 +9,7 @@ import torch
 from lingsched.adapters.torch import checkpoint, hooks, kernels, migration, sharding, stepping
 from lingsched.adapters.torch.bindings import Bindings
 from lingsched.adapters.torch.controller import Controller
-from lingsched.adapters.torch.param_groups import ParamGroup
+from lingsched.adapters.torch.param_groups import ParamGroup, weights_of
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
@@ -76,8 +76,7 @@ class _Layerwise(hooks.Controlled):
         """
         with torch.enable_grad():
             loss = closure() if closure else None
-        every_weight = [weight for group in self.param_groups for weight in group["params"]]
-        sharding.refuse_shards_for_trust_ratios(type(self).__name__, every_weight)
+        sharding.refuse_shards_for_trust_ratios(type(self).__name__, weights_of(self))
         with torch.no_grad():
             for group in self.param_groups:
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.

@@ -63,7 +63,7 @@ def branch_advice(
             )
     else:
         return None
-    flags = [word for name, value in arguments.items() for word in (_flag(name), str(value))]
+    flags = [word for name, value in arguments.items() for word in (flag_name(name), str(value))]
     file = source if isinstance(source, str) else "/dev/stdin"
     command = shlex.join(["lingsched", "branch", file, *flags, "-o", "branched.yaml"])
     if not isinstance(source, str):
@@ -95,5 +95,6 @@ def _branched_length(old: Plan, arguments: _Arguments) -> int | None:
     return None
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def flag_name(argument: str) -> str:
+    """Returns the `lingsched branch` flag for an argument of `branch_plan`."""
+    return "--" + argument.replace("_", "-")
