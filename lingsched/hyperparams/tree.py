@@ -114,6 +114,9 @@ class Node:
             value = clone(value, thaw=True)  # It is a built schedule's, and these stay editable.
         vars(self)[name] = value
         self._assigned.add(name)
+        if edits := self._constructor_edits:
+            # It is the user's value, even if it equals the constructor's. Copies share `edits`.
+            self._constructor_edits = {key: edit for key, edit in edits.items() if key != name}
 
     def _require_mutable(self) -> None:
         if self._frozen:

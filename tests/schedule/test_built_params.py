@@ -204,3 +204,15 @@ def test_an_edit_of_a_built_parts_history_reaches_the_whole_and_its_pickle(tmp_p
     twin = pickle.loads(pickle.dumps(whole))
     part.Observe(1, 1.0)
     assert whole(5) == twin(5) == 1.5
+
+
+@pytest.mark.parametrize("value", [1.0, 2.0, 3.0])
+def test_a_value_that_is_set_on_a_copy_is_not_taken_for_the_constructors_edit(value):
+    class Doubling(schedule.Cosine):
+        def __init__(self, params):
+            super().__init__(params)
+            self.params.initial_value *= 2
+
+    built = Doubling.Params().Set(initial_value=1.0, total_steps=1000).Instantiate()
+    assert built.params.Copy().Set(initial_value=value).Instantiate()(0) == 2 * value
+    assert built.params.Copy().Instantiate()(0) == 2
