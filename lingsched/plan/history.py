@@ -160,6 +160,12 @@ class PlanHistory:
             self._last_warning = message
             warnings.warn(message, stacklevel=3)
 
+    def edited_settings(self, saved: Stretch) -> set[str]:
+        """Returns the optimizer's settings that differ from a stretch's, or followed a schedule."""
+        old, new = (config.get("optimizer", {}) for config in (saved.config, self.config))
+        rewritten = {name for name in old | new if old.get(name) != new.get(name)}
+        return rewritten | set(saved.config["schedules"])
+
     def _values_at(self, steps: Sequence[int]) -> dict[str, list[float]]:
         views = {name: with_dev_factor(schedule, 1) for name, schedule in self._schedules.items()}
         return {name: [float(view(step)) for step in steps] for name, view in views.items()}

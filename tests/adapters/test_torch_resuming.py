@@ -349,3 +349,56 @@ def test_an_unreadable_record_is_refused(damage, message):
     state["_last_lr"][-1] = damage(state["_last_lr"][-1])
     with pytest.raises(ConfigError, match=message):
         scheduler.load_state_dict(state)
+
+
+def test_a_setting_that_was_changed_in_mid_run_survives_under_the_same_plan():
+    def build():
+        optimizer = torch.optim.SGD([scalar(1)], weight_decay=0.1)
+        adapter.Scheduler(optimizer, params_of(section={"weight_decay": 0.1}).Instantiate())
+        return optimizer
+
+    old, new = build(), build()
+    moves(old, updates=5)
+    old.param_groups[0]["weight_decay"] = 0.5
+    new.load_state_dict(reloaded(old.state_dict()))
+    assert moves(new) == [0.75 * 1.5]
+
+
+def test_a_state_with_an_added_group_can_be_loaded_first():
+    old, new = sgd(), sgd(groups=2)
+    adapter.Scheduler(old, FALLING)
+    moves(old, updates=2)
+    old.add_param_group({"params": [scalar()]})
+    moves(old, updates=2)
+    new.load_state_dict(reloaded(old.state_dict()))
+    assert adapter.Scheduler(new, FALLING).get_last_lr() == pytest.approx([0.6, 0.6])
+
+
+def test_a_state_with_a_changed_scale_can_be_loaded_first():
+    def build():
+        return torch.optim.SGD([{"params": [scalar()], "lr": x, "lr_scale": x} for x in (1, 0.5)])
+
+    old, new = build(), build()
+    adapter.Scheduler(old, FALLING)
+    old.param_groups[1]["lr_scale"] = 0.25
+    moves(old, updates=4)
+    new.load_state_dict(reloaded(old.state_dict()))
+    assert adapter.Scheduler(new, FALLING).get_last_lr() == pytest.approx([0.6, 0.15])
+
+
+def test_a_state_that_hides_which_groups_decay_must_be_loaded_after_the_scheduler_is_made():
+    def build():
+        return torch.optim.SGD([{"params": [scalar()], "weight_decay": x} for x in (0.1, 0)])
+
+    decay = schedule.Linear(start=(4, 0.0), limit=(5, 0.1))
+    schedules = {"learning_rate": FALLING, "weight_decay": decay}
+    old, first, after = build(), build(), build()
+    adapter.Scheduler(old, schedules)
+    moves(old, updates=4)
+    first.load_state_dict(reloaded(old.state_dict()))
+    with pytest.raises(ConfigError, match="Make the scheduler before loading"):
+        adapter.Scheduler(first, schedules)
+    adapter.Scheduler(after, schedules)
+    after.load_state_dict(reloaded(old.state_dict()))
+    moves(after, updates=2)
+    assert [group["weight_decay"] for group in after.param_groups] == [0.1, 0]

@@ -1,6 +1,6 @@
 """Binds schedules to an optimizer's parameter groups, and refuses values that would be lost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -66,8 +66,13 @@ class Bindings:
             scale = None if scales is None else scales[index]
             self._bind(groups[: index + 1], scale, keeps_decay)
 
-    def check_own_optimizer(self, groups: Sequence[ParamGroup]) -> None:
-        """Raises unless the schedules can drive the bound groups of a user's optimizer."""
+    def check_own_optimizer(self, groups: Sequence[ParamGroup], *, has_record: bool) -> None:
+        """Raises unless the schedules can drive the bound groups of a user's optimizer.
+
+        Args:
+            groups: The optimizer's groups.
+            has_record: Whether they come from our checkpoint, and so hold the schedules' values.
+        """
         if len(self.by_plan_group) > 1:
             raise ConfigError(
                 f"cannot be applied to an optimizer of your own. {_USE_OPTIMIZER}, or pass "
@@ -75,9 +80,10 @@ class Bindings:
                 "optimizer.groups",
             )
         if not self.scales:
-            # Another scheduler may have set every rate to 0, as at the start of a warm-up.
-            for key in ("lr", "initial_lr"):
-                _require_equal_rates(groups, key)
+            _require_equal_rates(groups, "lr")
+            if not has_record:
+                # Another scheduler may have set every rate to 0, as at the start of a warm-up.
+                _require_equal_rates([g for g in groups if "initial_lr" in g], "initial_lr")
         for name in self.by_plan_group[SECTION].keys() - {"learning_rate"}:
             if not any(key_of(name, group) for group in groups):
                 raise ConfigError("is not used by this optimizer. Remove it", f"schedules.{name}")
@@ -87,6 +93,13 @@ class Bindings:
                 raise ConfigError(
                     f"would replace the groups' own values, {brief(sorted(own))}, by one. Make "
                     "them equal, or keep them apart with the plan's optimizer.groups",
+                    f"schedules.{name}",
+                )
+            hides_exclusions = len(groups) > 1 and not any(group.get(name) for group in groups)
+            if has_record and name == "weight_decay" and hides_exclusions:
+                raise ConfigError(
+                    "was 0 at the checkpoint, so the loaded groups do not show which of them "
+                    "decay. Make the scheduler before loading the optimizer's state",
                     f"schedules.{name}",
                 )
 
@@ -128,13 +141,14 @@ class Bindings:
             self.check_added(groups[index], own, step)
             self.bind_added(groups[: index + 1], own)
 
-    def keep_plan_settings(self, live: ParamGroup, saved: ParamGroup) -> None:
-        """Copies the plan's settings to a group being loaded, which PyTorch would let win."""
+    def apply_edits(self, live: ParamGroup, saved: ParamGroup, edited: Collection[str]) -> None:
+        """Copies the plan's `edited` settings to a group being loaded, which PyTorch lets win."""
         section = self.own_section
         if section is None:
             return
         for name, value in param_groups.fixed_values(section, live).items():
-            if value == section.values[name] and name in param_groups.fixed_values(section, saved):
+            is_new = name in edited and value == section.values[name]
+            if is_new and name in param_groups.fixed_values(section, saved):
                 param_groups.set_fixed_value(section, saved, name, value)
 
     def _schedules_for(self, group: ParamGroup) -> dict[str, BaseSchedule]:
@@ -182,7 +196,7 @@ def require_fixed_settings(plan: Plan, groups: Sequence[ParamGroup]) -> None:
 
 def _require_equal_rates(groups: Sequence[ParamGroup], key: str) -> None:
     # With timm's `lr_scale`, the groups' rates are either equal or already scaled.
-    rates = [float(group[key if key in group else "lr"]) for group in groups]
+    rates = [float(group[key]) for group in groups]
     scales = [group.get("lr_scale", 1) for group in groups]
     are_equal = all(is_close(rate, rates[0]) for rate in rates)
     are_scaled = all(

@@ -137,6 +137,11 @@ def reserve_group_keys(controller: Controller, groups: Sequence[ParamGroup]) -> 
             groups[0][_PLATEAUS] = None
 
 
+def has_record(groups: Sequence[ParamGroup]) -> bool:
+    """Returns whether an optimizer's groups still hold the record of a state that it has loaded."""
+    return bool(take_record([dict(groups[0])], {}).plans)
+
+
 def take_record(groups: Sequence[ParamGroup], state: Mapping[str, Any]) -> CheckpointRecord:
     """Removes the record from the `groups` of an optimizer's `state`, and returns it.
 
@@ -168,12 +173,12 @@ def before_optimizer_load(
     groups = [dict(group) for group in state["param_groups"]]
     record = take_record(groups, state)
     load_record(controller, record, state["state"], groups)
+    edited = controller.history.edited_settings(record.plans[-1]) if record.plans else set()
     for live, saved in zip(optimizer.param_groups, groups, strict=False):
         saved["lr"] = float(saved["lr"])
         if "param_names" in live:
             saved["param_names"] = live["param_names"]
-        if record.plans:
-            controller.bindings.keep_plan_settings(live, saved)
+        controller.bindings.apply_edits(live, saved, edited)
     optimizer._rates_before_load = [group["lr"] for group in optimizer.param_groups]
     return state | {"param_groups": groups}
 

@@ -286,7 +286,7 @@ def _new_controller(
     bound.bind_all(groups, scales)
     is_planned = getattr(optimizer, "is_built_from_plan", False)
     if PLAN_GROUP not in groups[0] and not is_planned:
-        bound.check_own_optimizer(groups)
+        bound.check_own_optimizer(groups, has_record=checkpoint.has_record(groups))
     plan = source if isinstance(source, Plan) else None
     accumulate = 1
     if plan is not None and plan.optimizer is not None:
