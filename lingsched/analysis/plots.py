@@ -178,7 +178,7 @@ def _group_lines(subject: Plan | BaseSchedule) -> dict[str, list[_GroupLine]]:
         panel = rate.schedule_name or rates[0].schedule_name or "learning_rate"
         label = UNGROUPED_LABEL
         if rate.group is not None:
-            pattern = optimizer_groups(subject)[rate.group].match
+            pattern = optimizer_groups(subject)[rate.group].selector
             if len(pattern) > _MAX_PATTERN_LENGTH:
                 pattern = pattern[:_MAX_PATTERN_LENGTH] + "..."
             label = f"groups[{rate.group}]: {pattern}"

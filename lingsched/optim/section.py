@@ -27,7 +27,7 @@ class Optimizer(Settings):
     Attributes:
         name: Which optimizer it is, such as `"adamw"`.
         values: Every setting of this optimizer, by field. Each is a fixed value or a schedule, and
-            `learning_rate` is always a schedule.
+            `learning_rate` is always a schedule. For `custom`, only those that the plan writes.
         schedules: Those of `values` that are schedules.
         schedule_names: For each of `values` that follows one of the plan's schedules, its name.
         exclusion: Its `covers(path)` says whether `exclude` matches a weight's path.
@@ -89,7 +89,18 @@ class Optimizer(Settings):
                     f"is also given by schedules.{name}. Remove one", f"optimizer.{name}"
                 )
 
-    def assign(self, paths: Iterable[str], *, warn: bool = True) -> list[Assignment]:
+    @property
+    def names(self) -> list[str]:
+        """The names of the section's optimizer and of the groups' others, once each."""
+        return list(dict.fromkeys(settings.name for settings in [self, *self.groups]))
+
+    def assign(
+        self,
+        paths: Iterable[str],
+        *,
+        shapes: Iterable[Sequence[int]] | None = None,
+        warn: bool = True,
+    ) -> list[Assignment]:
         r"""Assigns each of a model's weights to a group, with its rate multiplier.
 
         >>> from lingsched import Plan
@@ -105,6 +116,8 @@ class Optimizer(Settings):
         Args:
             paths: The paths of all the model's weights, including the frozen ones, since layer-wise
                 decay counts from the highest layer among them.
+            shapes: Each weight's whole shape, which a group with `ndim` needs. It can be left out
+                if `paths` is a mapping from each path to its weight or its shape.
             warn: Whether to check that the patterns match. An empty group is then an error, and an
                 unmatched `exclude` a warning. Pass False if `paths` is only a part of the model.
 
@@ -112,23 +125,41 @@ class Optimizer(Settings):
             An `Assignment` for each path, in their order.
 
         Raises:
-            ConfigError: A group gets no weight and is not `optional`; or a group with `layer_decay`
-                does not capture a number in one of its paths.
+            ConfigError: A group gets no weight and is not `optional`; a group with `layer_decay`
+                does not capture a number in one of its paths; or a group has `ndim`, and there are
+                no shapes.
         """
-        paths = list(paths)
-        assignments = groups.assign(self, self.groups, paths)
+        weights = self._with_ndim(paths, shapes)
+        paths = [path for path, _ in weights]
+        assignments = groups.assign(self, self.groups, weights)
         if warn:
             self.exclusion.warn_of_unused(paths)
             for index, group in enumerate(self.groups):
                 members = [weight.path for weight in assignments if weight.group == index]
-                group.check_matches(f"optimizer.groups[{index}]", members, paths)
+                group.check_matches(f"optimizer.groups[{index}]", members, weights)
                 group.warn_of_unused(f"optimizer.groups[{index}]", members)
         return assignments
+
+    def _with_ndim(
+        self, paths: Iterable[str], shapes: Iterable[Sequence[int]] | None
+    ) -> groups.Weights:
+        by_shape = [index for index, group in enumerate(self.groups) if group.ndim is not None]
+        if not by_shape:
+            return [(path, None) for path in paths]
+        if shapes is None and isinstance(paths, Mapping):
+            shapes = [each.shape if hasattr(each, "shape") else each for each in paths.values()]
+        if shapes is None:
+            raise ConfigError(
+                "needs the weights' shapes. Pass a dict from each path to its weight or its shape",
+                f"optimizer.groups[{by_shape[0]}].ndim",
+            )
+        return [(path, len(shape)) for path, shape in zip(paths, shapes, strict=True)]
 
     def table(self, paths: Iterable[str], step: int = 0) -> str:
         """Formats the assignments of `paths` as a table, with each rate and decay at `step`.
 
-        The paths may be any sample of a model's, so a pattern need not match one of them.
+        The paths may be any sample of a model's, so a pattern need not match one of them. If a
+        group has `ndim`, pass a mapping from each path to its weight or its shape.
         """
         from tabulate import tabulate  # Imported here to keep `import lingsched` fast.
 
@@ -139,7 +170,7 @@ class Optimizer(Settings):
 
 def _table_row(weight: Assignment, step: int) -> Sequence[Any]:
     settings = weight.settings
-    decay = 0 if weight.excluded else settings.values["weight_decay"]
+    decay = 0 if weight.excluded else settings.values.get("weight_decay")
     if isinstance(decay, BaseSchedule):
         decay = decay(step)
     return [
@@ -149,5 +180,5 @@ def _table_row(weight: Assignment, step: int) -> Sequence[Any]:
         settings.schedule_names.get("learning_rate", "-"),
         f"{weight.lr_scale:.6g}",
         f"{weight.rate(step):.6g}",
-        f"{decay:.6g}",
+        "-" if decay is None else f"{decay:.6g}",  # A custom optimizer's default is not known.
     ]

@@ -32,7 +32,10 @@ DEFAULTS: dict[str, dict[str, float | bool | None]] = {
     },
     "muon": {"momentum": 0.95, "nesterov": True},
 }
-"""The fields that each optimizer takes besides the rate and `weight_decay`, with their defaults."""
+"""The fields that each optimizer takes besides the rate and `weight_decay`, with their defaults.
+
+A `custom` optimizer is not listed. It gets the fields that the plan writes, and no defaults.
+"""
 
 # In every framework, our LARS has the argument names of Flax's.
 _LARS_ARGUMENT_NAMES = {"momentum": "beta", "epsilon": "eps"}
@@ -45,7 +48,7 @@ def _parse_number_or_name(value: Any) -> Any:
     return value if number is None else checking.coerce(number, float)
 
 
-Name = Literal["sgd", "adam", "adamw", "adadelta", "rmsprop", "lars", "lamb", "muon"]
+Name = Literal["sgd", "adam", "adamw", "adadelta", "rmsprop", "lars", "lamb", "muon", "custom"]
 Schedulable = Annotated[float | str, FieldType("number or schedule's name", _parse_number_or_name)]
 
 
@@ -53,7 +56,7 @@ class Fields(TypedParams):
     """The fields that both the optimizer section and each of its groups have."""
 
     name: Name | None = field(
-        None, doc="One of sgd, adam, adamw, adadelta, rmsprop, lars, lamb and muon."
+        None, doc="One of sgd, adam, adamw, adadelta, rmsprop, lars, lamb, muon and custom."
     )
     learning_rate: Schedulable | None = field(
         None, ge=0, doc="The rate, if it is not the schedule named learning_rate."
@@ -118,7 +121,7 @@ class Settings:
     Attributes:
         name: As given, such as `"adamw"`.
         values: Every setting of this optimizer, by field. Each is a fixed value or a schedule, and
-            `learning_rate` is always a schedule.
+            `learning_rate` is always a schedule. For `custom`, only those that are `given`.
         schedules: Those of `values` that are schedules.
         schedule_names: For each of `values` that follows one of the plan's schedules, its name.
         exclusion: Its `covers(path)` says whether `exclude` matches a weight's path.
@@ -133,8 +136,10 @@ class Settings:
     ) -> None:
         self.name = name
         self.exclusion = Exclusion(exclude)
-        self.values: dict[str, Any] = {"weight_decay": 0.0, **DEFAULTS[name], "learning_rate": None}
-        self.values.update({key: value for key, value in given.items() if key in self.values})
+        self.values: dict[str, Any] = dict(given)
+        if name != "custom":
+            defaults = {"weight_decay": 0.0, **DEFAULTS[name], "learning_rate": None}
+            self.values = {key: given.get(key, default) for key, default in defaults.items()}
         self.schedule_names = {
             key: value for key, value in self.values.items() if isinstance(value, str)
         }
@@ -154,7 +159,7 @@ class Settings:
             for key in SCHEDULED
             if isinstance(self.values.get(key), BaseSchedule)
         }
-        if self.values.get("nesterov") and not self.values["momentum"]:
+        if self.values.get("nesterov") and self.values.get("momentum") == 0:
             raise ConfigError("needs momentum above 0. Set it, or turn this off", "nesterov")
         check_bounds(self.values.get("lower_bound"), self.values.get("upper_bound"))
 

@@ -284,9 +284,11 @@ def _differing_settings(a: Plan, b: Plan) -> _Changes:
 def _differing_values(a: Settings, b: Settings) -> _Changes:
     """Compares the values that are fixed in both. Any other is compared as a curve."""
     keys = [key for key in a.values if key in b.values and key not in a.schedules | b.schedules]
+    if a.name == b.name:  # A custom optimizer has only the values that its plan writes.
+        keys += sorted(a.values.keys() ^ b.values.keys())
     in_a, in_b = (
         {"name": each.name, "exclude": sorted(set(each.exclusion.patterns))}
-        | {key: each.values[key] for key in keys}
+        | {key: each.schedule_names.get(key, each.values.get(key)) for key in keys}
         for each in (a, b)
     )
     return _differing(in_a, in_b, path="")
@@ -334,7 +336,7 @@ def _pair_groups(a: Sequence[Group], b: Sequence[Group]) -> dict[int, int]:
     pairs: dict[int, int] = {}
     for index_a, in_a in enumerate(a):
         for index_b, in_b in enumerate(b):
-            if in_a.match == in_b.match and index_b not in pairs.values():
+            if in_a.selector == in_b.selector and index_b not in pairs.values():
                 pairs[index_a] = index_b
                 break
     return pairs
@@ -342,7 +344,7 @@ def _pair_groups(a: Sequence[Group], b: Sequence[Group]) -> dict[int, int]:
 
 def _unpaired_patterns(groups: Sequence[Group], paired: Collection[int]) -> dict[str, str]:
     return {
-        f"optimizer.groups[{index}]": group.match
+        f"optimizer.groups[{index}]": group.selector
         for index, group in enumerate(groups)
         if index not in paired
     }

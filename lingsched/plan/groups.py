@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lingsched import curves
-from lingsched.optim.groups import Group
+from lingsched.optim.groups import Group, format_selector
 from lingsched.optim.settings import SCHEDULED, Settings
 from lingsched.plan import Plan
 from lingsched.plan.landmarks import landmarks
@@ -101,7 +101,7 @@ def rate_curves(plan: Plan) -> list[SettingCurve]:
 
 
 def matches_every_path(pattern: str) -> bool:
-    """Returns whether a group with this pattern matches every weight of any model."""
+    """Returns whether a pattern matches the path of every weight of any model."""
     if pattern in _CATCH_ALL_PATTERNS:
         return True
     # `re.search` finally tries the empty string at the end of the path. So a pattern that matches
@@ -114,13 +114,14 @@ class GroupOutline:
     """A summary of one of an optimizer's groups.
 
     Attributes:
-        match: The group's pattern.
+        match: The group's pattern. It is empty if the group selects only by `ndim`.
         name: The group's optimizer.
         schedule: The name of the schedule that its rate follows, or None if the rate is fixed.
         lr_scale: The multiplier of that rate.
         layer_decay: The further multiplier for each layer below the highest, or None.
         peak: The maximum rate, including `lr_scale`. With `layer_decay`, in the highest layer.
         settings: The other settings that differ from the section's, by field.
+        ndim: The number of dimensions that the group's weights must have, or None.
     """
 
     match: str
@@ -130,6 +131,7 @@ class GroupOutline:
     layer_decay: float | None
     peak: float
     settings: dict[str, SettingValue]
+    ndim: int | None = None
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,7 @@ def outline_optimizer(plan: Plan) -> OptimizerOutline:
                 layer_decay=rate.layer_decay,
                 peak=peak(rate),
                 settings=differing,
+                ndim=group.ndim,
             )
         )
     return OptimizerOutline(
@@ -231,7 +234,7 @@ def format_outline(outline: OptimizerOutline) -> list[OutlineTable]:
     tables = [OutlineTable(f"optimizer: {outline.name}", rows)]
     for index, group in enumerate(outline.groups):
         rows = {
-            "match": group.match,
+            "match": format_selector(group.match, group.ndim),
             "rate": group.schedule or "fixed",
             "peak": f"{group.peak:.6g}",
         }

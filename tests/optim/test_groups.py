@@ -193,3 +193,41 @@ def test_groups_round_trip_through_every_format(write, tmp_path):
     assert lingsched.load(write(p.ToText())) == p
     unpickled = pickle.loads(pickle.dumps(p.Instantiate()))
     assert unpickled.optimizer.groups[1].values["learning_rate"] is unpickled["muon_lr"]
+
+
+def section_with(groups, name="adamw", **fields):
+    rate = {"learning_rate": {"cls": "Constant", "value": 0.5}}
+    config = {"schedules": rate, "optimizer": {"name": name, "groups": groups, **fields}}
+    return lingsched.from_dict(config).Instantiate().optimizer
+
+
+SHAPES = {"embed.weight": (9, 4), "mlp.weight": (4, 4), "mlp.bias": (4,), "conv": (2, 2, 3, 3)}
+
+
+def test_groups_select_by_ndim_alone_or_with_a_pattern():
+    groups = [{"match": "embed", "ndim": 2}, {"ndim": 2, "name": "muon"}, {"ndim": 1}]
+    assert [weight.group for weight in section_with(groups).assign(SHAPES)] == [0, 1, 2, None]
+    section = section_with([{"match": "mlp", "ndim": 1}])
+    assigned = section.assign(list(SHAPES), shapes=SHAPES.values())
+    assert [weight.group for weight in assigned] == [None, None, 0, None]
+
+
+def test_ndim_is_refused_without_shapes_or_a_weight():
+    with pytest.raises(lingsched.ConfigError, match=r"groups\[0\].ndim needs the weights' shapes"):
+        section_with([{"ndim": 1}]).table(list(SHAPES))
+    with pytest.raises(lingsched.ConfigError, match="'ndim 3', which matches no weight"):
+        section_with([{"ndim": 3}]).assign(SHAPES)
+    with pytest.raises(lingsched.ConfigError, match=r"match must be set, unless .* ndim"):
+        section_with([{"lr_scale": 2}])
+
+
+def test_a_custom_optimizer_has_only_the_settings_that_are_written():
+    section = section_with([{"ndim": 1, "weight_decay": 0}], name="custom", beta2=0.99)
+    assert section.values.keys() == {"learning_rate", "beta2"}
+    assert section.groups[0].values.keys() == {"learning_rate", "beta2", "weight_decay"}
+    assert section.table(SHAPES).splitlines()[2].split()[-1] == "-"
+
+
+def test_a_custom_group_inherits_no_setting_of_another_optimizer():
+    section = section_with([{"ndim": 2, "name": "custom"}], beta2=0.95, weight_decay=0.1)
+    assert section.groups[0].values.keys() == {"learning_rate", "weight_decay"}

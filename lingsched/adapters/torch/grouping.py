@@ -14,7 +14,7 @@ from lingsched.optim import Optimizer
 from lingsched.optim.patterns import unwrapped
 from lingsched.plan.history import CheckpointRecord
 
-_GROUPING_FIELDS = ("match", "exclude", "lr_scale", "layer_decay")
+_GROUPING_FIELDS = ("match", "ndim", "exclude", "lr_scale", "layer_decay")
 
 
 def is_edited(record: CheckpointRecord, config: Mapping[str, Any]) -> bool:

@@ -125,7 +125,7 @@ def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
     assert plan.optimizer is not None
     groups = plan.optimizer.groups
     is_by_layer = any(group.layer_decay not in (None, 1) for group in groups)
-    takes_all = any(matches_every_path(group.match) for group in groups)
+    takes_all = any(group.ndim is None and matches_every_path(group.match) for group in groups)
     return column_count == len(groups) + 1 and not is_by_layer and not takes_all
 
 
@@ -186,7 +186,7 @@ def _of_groups(plan: Plan, name: str) -> Iterator[tuple[_Rate, float]]:
     if section is None or section.schedule_names.get("learning_rate", name) != name:
         return
     for index, group in enumerate(section.groups):
-        owner = f"optimizer.groups[{index}] ({group.match})"
+        owner = f"optimizer.groups[{index}] ({group.selector})"
         rate = _Rate(owner, group.schedules["learning_rate"], group.lr_scale, index)
         yield rate, 1 if group.layer_decay is None else group.layer_decay
 

@@ -30,6 +30,8 @@ def check_shadowed_groups(plan: Plan) -> Iterator[Finding]:
     groups = optimizer_groups(plan)
     for index, group in enumerate(groups):
         for earlier_index, earlier in enumerate(groups[:index]):
+            if earlier.ndim not in (None, group.ndim):
+                continue
             if earlier.match == group.match:
                 cause = "has the same pattern"
             elif matches_every_path(earlier.match):
