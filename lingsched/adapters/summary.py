@@ -3,6 +3,7 @@
 import logging
 import warnings
 
+from lingsched.adapters.trainer_facts import followed
 from lingsched.plan import Plan
 from lingsched.plan.landmarks import landmarks
 from lingsched.plan.lint import lint
@@ -18,7 +19,7 @@ def report(plan: Plan) -> None:
         _logger.setLevel(logging.INFO)
     if not _logger.hasHandlers():
         _logger.addHandler(logging.StreamHandler())
-    for name in plan.require_optimizer().followed:
+    for name in followed(plan):
         _logger.info("lingsched: %s %s", name, _describe(plan, name))
     for finding in lint(plan):
         message = f"{finding.field}: {finding.problem}. {finding.fix} [{finding.code}]"

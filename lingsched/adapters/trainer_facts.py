@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import checking
+from lingsched.optim.settings import SCHEDULED
 from lingsched.plan import Plan
 from lingsched.run import Run
+from lingsched.schedule import BaseSchedule
 
 
 class TrainerFacts(NamedTuple):
@@ -30,14 +32,16 @@ class TrainerFacts(NamedTuple):
     settings: Mapping[str, str]
 
 
-def require_plan(plan: object) -> Plan.Params:
-    """Returns a copy of the Params of a user's plan, which must have an `optimizer`."""
+def require_plan(plan: object, *, needs_optimizer: bool = True) -> Plan.Params:
+    """Returns a copy of the Params of a user's plan, or raises if a trainer cannot follow it."""
     params = plan.params if isinstance(plan, Plan) else plan
     if not isinstance(params, Plan.Params):
         with error_path("plan"):
             fix = "Get them from lingsched.load or lingsched.from_dict"
             raise InvalidValueError("a plan, or a plan's Params", plan, fix)
-    if params.optimizer is None:
+    # With no section, only the rate has something to drive.
+    is_rate_only = [name for name in SCHEDULED if name in params.schedules] == ["learning_rate"]
+    if params.optimizer is None and (needs_optimizer or not is_rate_only):
         with _in_its_config(params):
             raise ConfigError("must be set, as in `optimizer: {name: adamw}`", "optimizer")
     # Until their types are checked, the sections may still be the dicts that the user set.
@@ -46,9 +50,9 @@ def require_plan(plan: object) -> Plan.Params:
 
 def complete(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
     """Returns the plan for a trainer's run. Params get the facts that they lack."""
-    params = require_plan(plan)
     if isinstance(plan, Plan):
         return plan
+    params = checking.typed_copy(plan)
     run = params.run
     if run.batch_size is None:
         run.batch_size = facts.batch_size
@@ -57,6 +61,13 @@ def complete(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
     if run.length is None:
         run.length = facts.length
     return params.Instantiate()
+
+
+def followed(plan: Plan) -> Mapping[str, BaseSchedule]:
+    """Returns the schedules that a trainer's optimizer follows, by name."""
+    if plan.optimizer is None:
+        return {"learning_rate": plan["learning_rate"]}
+    return plan.optimizer.followed
 
 
 def check(plan: Plan, facts: TrainerFacts, step: int) -> None:
@@ -83,7 +94,7 @@ def _conflict(field: str, ours: str, theirs: str, setting: str) -> ConfigError:
 
 
 def _check_accumulation(plan: Plan, facts: TrainerFacts) -> None:
-    ours = plan.require_optimizer().accumulate
+    ours = 1 if plan.optimizer is None else plan.optimizer.accumulate
     if ours not in (1, facts.accumulate):
         raise _conflict(
             "optimizer.accumulate",

@@ -175,24 +175,12 @@ def test_a_resumed_run_ends_on_the_weights_of_an_unbroken_one(groups, precision,
         assert last_moves == close_to([0, 0.94 / 4, 0, 0.93 / 4])
 
 
-@pytest.mark.parametrize(
-    ("engine", "name"), [("DEEPSPEED", "DeepSpeed"), ("MEGATRON_LM", "Megatron-LM")]
-)
-@pytest.mark.parametrize("is_known_at_first", [True, False])
-def test_an_engine_that_takes_over_the_optimizer_is_refused(engine, name, is_known_at_first):
-    weight = scalar()
-    weight.grad = torch.ones(())
-    if not is_known_at_first:
-        optimizer, _ = adapter.optimizer(sgd_plan(), {"w": weight}, stepping="auto")
-    # Neither engine is installed, so the state is set as its plugin would set it.
+def test_megatron_is_refused():
+    # Megatron-LM is not installed, so the state is set as its plugin would set it.
     on_cpu()
-    accelerate.PartialState().distributed_type = accelerate.DistributedType[engine]
-    with pytest.raises(ConfigError, match=f"stepping.*{name}.*FSDP2"):
-        if is_known_at_first:
-            adapter.optimizer(sgd_plan(), {"w": weight}, stepping="auto")
-        else:
-            optimizer.step()
-    assert weight.item() == 0
+    accelerate.PartialState().distributed_type = accelerate.DistributedType.MEGATRON_LM
+    with pytest.raises(ConfigError, match=r"Megatron-LM.*FSDP2"):
+        adapter.optimizer(sgd_plan(), {"w": scalar()})
 
 
 def test_two_processes(tmp_path):

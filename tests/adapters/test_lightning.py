@@ -6,7 +6,6 @@ import runpy
 import subprocess
 import sys
 from datetime import timedelta
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -702,14 +701,11 @@ def test_a_callback_that_would_undo_the_plan_is_refused(callback):
         probe.configure_optimizers()
 
 
-def test_deepspeed_is_refused(monkeypatch):
-    # The strategy is Lightning's own. DeepSpeed itself is not installed, and is never reached.
-    monkeypatch.setitem(sys.modules, "deepspeed", Mock())
-    for flag in ("_DEEPSPEED_AVAILABLE", "_DEEPSPEED_GREATER_EQUAL_0_16"):
-        monkeypatch.setattr(f"lightning.pytorch.strategies.deepspeed.{flag}", True)
+def test_an_old_lightning_is_refused(monkeypatch):
+    monkeypatch.setattr(sys.modules[pl.__name__.partition(".")[0]], "__version__", "2.4.0")
     probe = Probe(params_of(falling()))
-    probe.trainer = trainer_of(max_epochs=2, strategy=pl.strategies.DeepSpeedStrategy())
-    with pytest.raises(ConfigError, match="DeepSpeedStrategy cannot be used"):
+    probe.trainer = trainer_of(max_epochs=2)
+    with pytest.raises(ConfigError, match=r"needs lightning 2\.5 or later, and 2\.4\.0 is"):
         probe.configure_optimizers()
 
 

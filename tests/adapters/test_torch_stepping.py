@@ -1,8 +1,6 @@
 """With no `stepping` argument, a loop gets the plan's rates, or an error with the fix."""
 
 import math
-import sys
-import types
 
 import pytest
 
@@ -158,28 +156,6 @@ def test_an_optimizer_that_updates_outside_step_follows_the_calls():
         optimizer.second_step()
         scheduler.step()
     assert weight.item() == pytest.approx(-1 - 0.9 - 0.8)
-
-
-def test_under_deepspeed_the_calls_count_and_not_the_step_of_each_group(monkeypatch):
-    engine = types.ModuleType("deepspeed.engine")
-    source = """
-def step(optimizer, scheduler):
-    groups = optimizer.param_groups
-    for group in groups:
-        optimizer.param_groups = [group]
-        optimizer.step()
-    optimizer.param_groups = groups
-    scheduler.step()
-"""
-    exec(source, vars(engine))  # ZeRO's calls, from a module with its name.
-    monkeypatch.setitem(sys.modules, "deepspeed", types.ModuleType("deepspeed"))
-    optimizer = sgd(groups=3)
-    scheduler = adapter.Scheduler(optimizer, FALLING, scales=[1, 2, 3])
-    for weight in weights_of(optimizer):
-        weight.grad = torch.ones(())
-    for _ in range(3):
-        engine.step(optimizer, scheduler)
-    assert [w.item() for w in weights_of(optimizer)] == pytest.approx([-2.7, -5.4, -8.1])
 
 
 def test_after_a_cuda_graph_is_captured_the_calls_count(monkeypatch):

@@ -249,13 +249,10 @@ def test_replacing_a_subclasss_optimizer_warns(tmp_path):
         attach(Own(trainer.model, trainer.args, eval_dataset=examples(2)), plan_params())
 
 
-def test_deepspeed_and_what_is_no_plan_are_refused(tmp_path):
+def test_what_is_no_plan_is_refused(tmp_path):
     trainer, _ = new_trainer(tmp_path, plan_params())
     with pytest.raises(ConfigError, match="plan must be a plan, or a plan's Params"):
         attach(trainer, "plan.yaml")
-    trainer.args.deepspeed = "zero3.json"
-    with pytest.raises(ConfigError, match="DeepSpeed"):
-        attach(trainer, plan_params())
 
 
 def test_two_processes_give_the_rates_of_one(tmp_path):
@@ -449,3 +446,65 @@ def test_the_command_for_a_larger_batch_finishes_the_warm_up_and_keeps_the_cosin
     trainer, moves = new_trainer(tmp_path, plan, per_device_train_batch_size=8)
     trainer.train(resume_from_checkpoint="checkpoint-2")
     assert moves.head == pytest.approx([0.5, 0.75, 1, 0.5 + 0.5**1.5, 0.5, 0.5 - 0.5**1.5])
+
+
+def test_an_old_transformers_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.46.3")
+    with pytest.raises(ConfigError, match=r"needs transformers 4\.57 or later, and 4\.46\.3 is"):
+        new_trainer(tmp_path, plan_params())
+
+
+def test_custom_is_the_class_that_optim_names(tmp_path):
+    plan = plan_params(name="custom", groups=[{"match": "embed", "lr_scale": 3}])
+    trainer, moves = new_trainer(tmp_path, plan, optim="adafactor", **SAVING)
+    trainer.train()
+    assert isinstance(trainer.optimizer.optimizer, transformers.Adafactor)
+    # Under a constant gradient, Adafactor moves a weight by the rate.
+    assert moves.head == pytest.approx(RATES)
+    assert moves.embed == pytest.approx([3 * rate for rate in RATES])
+    trainer, resumed = new_trainer(tmp_path, plan, optim="adafactor")
+    trainer.train(resume_from_checkpoint=f"{tmp_path}/checkpoint-7")
+    assert resumed.embed == pytest.approx(moves.embed[7:])
+
+
+def test_custom_keeps_the_trainers_settings_that_the_plan_does_not_write(tmp_path):
+    trainer, _ = new_trainer(tmp_path, plan_params(name="custom", beta1=0.5), adam_beta2=0.75)
+    trainer.train()
+    [group] = trainer.optimizer.param_groups
+    assert (group["betas"], group["weight_decay"]) == ((0.5, 0.75), 0)
+
+
+def test_a_plan_with_no_optimizer_drives_the_rate_of_the_trainers_own(tmp_path):
+    plan = plan_params().Set(optimizer=None)
+    own = {"optim": "sgd", "max_grad_norm": 0.5}
+    trainer, moves = new_trainer(tmp_path, plan, **own, **SAVING)
+    trainer.train()
+    assert type(trainer.optimizer.optimizer) is torch.optim.SGD
+    # The trainer clips the two gradients of 1 to a norm of 0.5.
+    assert moves.head == pytest.approx([rate * 0.5 / 2**0.5 for rate in RATES], rel=1e-5)
+    logged = [row["learning_rate"] for row in trainer.state.log_history if "loss" in row]
+    assert logged == RATES
+    trainer, resumed = new_trainer(tmp_path, plan, **own)
+    trainer.train(resume_from_checkpoint=f"{tmp_path}/checkpoint-7")
+    assert resumed.head == pytest.approx(moves.head[7:])
+
+
+def test_the_groups_of_a_users_optimizer_keep_their_ratio_to_the_trainers_rate(tmp_path):
+    trainer, moves = new_trainer(tmp_path, plan_params(), max_grad_norm=0)
+    model = trainer.model
+    groups = [{"params": model.head}, {"params": model.embed, "lr": 4 * trainer.args.learning_rate}]
+    own = torch.optim.SGD(groups, trainer.args.learning_rate)
+    trainer = transformers.Trainer(
+        model, trainer.args, None, examples(30), examples(2), optimizers=(own, None)
+    )
+    trainer.add_callback(moves)
+    attach(trainer, plan_params().Set(optimizer=None))
+    trainer.train()
+    assert moves.embed == pytest.approx([4 * rate for rate in RATES])
+
+
+def test_a_schedule_that_only_a_section_could_apply_is_refused(tmp_path):
+    plan = plan_params().Set(optimizer=None)
+    plan.schedules["weight_decay"] = ONE
+    with pytest.raises(ConfigError, match="optimizer must be set"):
+        new_trainer(tmp_path, plan)

@@ -1,5 +1,6 @@
 """The callback that checks a plan against the trainer, logs its values and feeds it metrics."""
 
+import functools
 import warnings
 from types import ModuleType
 from typing import Any
@@ -67,6 +68,11 @@ class PlanCallback:
         if trainer.is_global_zero:
             summary.report(self._plan)
         progress.repair_resume(trainer, needs_validation=self._monitor is not None)
+        engine = getattr(trainer.strategy, "deepspeed_engine", None)
+        if engine is not None and module.automatic_optimization:
+            # Lightning has already divided the loss by the number of accumulated batches. Dividing
+            # again would shrink the gradients that `clip_norm`, `epsilon` and SGD's rate apply to.
+            engine.backward = functools.partial(engine.backward, scale_wrt_gas=False)
 
     def _on_train_batch_start(self, trainer: Any, *args: Any) -> None:
         self._step_at_batch_start = self._scheduler.last_epoch

@@ -1,17 +1,20 @@
 """Builds a plan's optimizer for a module, and refuses a trainer that cannot follow the plan."""
 
+import math
 import sys
 import warnings
 from types import ModuleType
 from typing import Any
 
-from lingsched.adapters import trainer_facts
+from lingsched.adapters import trainer_facts, versions
 from lingsched.adapters.lightning import progress
 from lingsched.adapters.lightning.callback import PlanCallback
 from lingsched.adapters.lightning.facts import collect_facts
+from lingsched.adapters.torch import deepspeed_engine
 from lingsched.adapters.torch.for_trainers import TrainerScheduler, model_optimizer
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim.evaluations import stateful
+from lingsched.optim.factories import Factory
 from lingsched.plan import Plan
 from lingsched.plan.history import CheckpointRecord
 
@@ -38,7 +41,12 @@ _UNSUPPORTED_CALLBACKS = {
 
 
 def configure_optimizers(
-    module: Any, plan: Plan | Plan.Params, monitor: str | None = None
+    module: Any,
+    plan: Plan | Plan.Params,
+    monitor: str | None = None,
+    *,
+    factory: Factory | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """Builds a plan's optimizer for a `LightningModule`. Return it from the method of this name.
 
@@ -48,12 +56,14 @@ def configure_optimizers(
 
     Args:
         module: The `LightningModule`. The optimizer gets all its weights, so a frozen weight starts
-            training when it is unfrozen.
+            training when it is unfrozen, except under DeepSpeed.
         plan: A plan with an `optimizer` section, or its Params. Params that lack the length, the
             steps per epoch or the batch size take them from the trainer, if it knows them.
         monitor: The name under which validation logs the metric for any `DevBased`. The metric is
             passed on after each validation in `fit`, except the sanity check. It is optional only
             for a `DevBased` with a `logdir`, whose history another program writes.
+        factory: The class of a `custom` optimizer, or a function that builds one.
+        **options: Further arguments for the optimizer, such as `fused`.
 
     Returns:
         The `optimizer` and its `lr_scheduler`, in Lightning's form.
@@ -70,7 +80,13 @@ def configure_optimizers(
     _refuse_unsupported(lightning, trainer)
     facts = collect_facts(module, params)
     plan = trainer_facts.complete(plan, facts)
-    optimizer = model_optimizer(plan.require_optimizer(), module, {}, skips_frozen=False)
+    section = plan.require_optimizer()
+    trained = list(module.parameters())
+    if isinstance(trainer.strategy, lightning.strategies.DeepSpeedStrategy):
+        _prepare_deepspeed(trainer, section.clip_norm)
+        # ZeRO never trains a weight that was frozen at the start, and fails on a group of them.
+        trained = [weight for weight in trained if weight.requires_grad]
+    optimizer = model_optimizer(section, module, options, trained=trained, factory=factory)
     if any(_is_from_tuner(callback) for callback in trainer.callbacks):
         # A tuner's trials set their own rates. The real `fit` calls this function again.
         return {"optimizer": optimizer}
@@ -89,6 +105,7 @@ def _lightning_package(module: Any) -> ModuleType:
         package = sys.modules.get(name)
         if package is None or not isinstance(module, package.LightningModule):
             continue
+        versions.require(name.partition(".")[0])
         # The public `trainer` property raises if there is none, and is a shim under Fabric.
         if module._trainer is None:
             raise ConfigError(
@@ -102,16 +119,24 @@ def _lightning_package(module: Any) -> ModuleType:
 
 
 def _refuse_unsupported(lightning: ModuleType, trainer: Any) -> None:
-    if isinstance(trainer.strategy, lightning.strategies.DeepSpeedStrategy):
-        raise ConfigError(
-            "DeepSpeedStrategy cannot be used with a plan: it takes over the optimizer, its "
-            "clipping and its checkpoints. Use another strategy, such as ddp."
-        )
     for callback in trainer.callbacks:
         for name, reason in _UNSUPPORTED_CALLBACKS.items():
             is_unsupported = isinstance(callback, getattr(lightning.callbacks, name))
             if is_unsupported and not _is_from_tuner(callback):
                 raise ConfigError(f"The callback {name} cannot be used with a plan: {reason}.")
+
+
+def _prepare_deepspeed(trainer: Any, clip_norm: float | None) -> None:
+    deepspeed_engine.prepare_config(
+        trainer.strategy.config, clip_norm, trainer.gradient_clip_val or 0
+    )
+    batches, accumulate = trainer.num_training_batches, trainer.accumulate_grad_batches
+    if batches < math.inf and batches % accumulate != 0:
+        raise ConfigError(
+            f"An epoch has {batches:,} batches, which accumulate_grad_batches={accumulate} does "
+            "not divide. DeepSpeed would carry the rest into the next epoch, and make updates that "
+            f"Lightning does not count. Set limit_train_batches={batches - batches % accumulate}."
+        )
 
 
 def _is_from_tuner(callback: Any) -> bool:

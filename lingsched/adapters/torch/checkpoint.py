@@ -190,7 +190,7 @@ def after_optimizer_load(controller: Controller, optimizer: Any) -> None:
         # Compiled code still reads the old tensor, if the rate is one.
         rate, group["lr"] = group["lr"], held
         param_groups.write_rate(group, rate)
-    controller.first_rate = groups[0]["lr"]
+    controller.note_groups(groups)
     reserve_group_keys(controller, groups)
     pending = controller.begin_load()
     if controller.stepping.follows_updates or (pending.has_scheduler and controller.rates):

@@ -12,6 +12,7 @@ from lingsched.adapters.torch import param_groups
 from lingsched.adapters.torch.backward_passes import BackwardPasses
 from lingsched.adapters.torch.bindings import Bindings
 from lingsched.optim.evaluations import value_in_training
+from lingsched.plan import Plan
 from lingsched.plan.history import PlanHistory
 from lingsched.schedule import BaseSchedule
 
@@ -25,7 +26,7 @@ class Stepping(Protocol):
 
     follows_updates: bool
 
-    def start(self, controller: "Controller", optimizer: Any) -> None:
+    def start(self, controller: "Controller") -> None:
         """Runs before the first update, and before the first after each load."""
 
     def before_update(self, controller: "Controller", optimizer: Any) -> None:
@@ -77,7 +78,11 @@ class Controller:
         applied: Each schedule's value in the last update. It is empty before the first.
         rates: Each group's rate as last written. It is empty if another scheduler has taken over.
         first_rate: The object that the last write left as the first group's `lr`.
+        groups: The optimizer's groups. While ZeRO steps one of them, it hides the others.
         pending: What the next update must check, or None.
+        plan: The plan that a DeepSpeed engine must agree with, or None.
+        is_under_engine: Whether a DeepSpeed engine makes the updates.
+        is_mid_update: Whether that engine has stepped a group, and not yet finished the update.
     """
 
     def __init__(
@@ -92,7 +97,11 @@ class Controller:
         self.applied: dict[BaseSchedule, float] = {}
         self.rates: list[float] = []
         self.first_rate: object = None
+        self.groups: list[param_groups.ParamGroup] = []
         self.pending: Pending | None = Pending()
+        self.plan: Plan | None = None
+        self.is_under_engine = False
+        self.is_mid_update = False
         self._written_step: int | None = None
         self._written_scales: list[Any] = []
         # A `DevBased` or a Python function may change its value without a step.
@@ -121,7 +130,18 @@ class Controller:
         self._written_scales = [group.get("lr_scale") for group in groups]
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
+        self.note_groups(groups)
+
+    def note_groups(self, groups: list[param_groups.ParamGroup]) -> None:
+        """Remembers the optimizer's groups, after a write or after PyTorch has replaced them."""
+        self.groups = groups
         self.first_rate = groups[0]["lr"]
+
+    def finish_engine_update(self, optimizer: Any) -> None:
+        """Counts an engine's update, once, however many groups it has stepped."""
+        if self.is_mid_update:
+            self.is_mid_update = False
+            self.stepping.after_update(self, optimizer)
 
     def refresh_histories(self) -> None:
         """Gives every process the first one's view of each history file. All must call it."""

@@ -5,7 +5,13 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import checkpoint, migration, param_groups, skipped_steps
+from lingsched.adapters.torch import (
+    checkpoint,
+    deepspeed_engine,
+    migration,
+    param_groups,
+    skipped_steps,
+)
 from lingsched.adapters.torch.controller import Controller
 from lingsched.optim import evaluations
 
@@ -18,6 +24,11 @@ class Controlled(torch.optim.Optimizer):
     """One of our optimizers. A copy of it keeps its controller, though PyTorch copies no hooks."""
 
     state_starts_at_zero = True
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names of the classes that make the updates."""
+        return [type(self).__name__]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_controller": controller_of(self)}
@@ -57,7 +68,7 @@ def attach(controller: Controller, optimizer: Any) -> None:
         earlier.backward_passes.stop()
     optimizer._controller = controller
     optimizer._step_call = None
-    controller.first_rate = optimizer.param_groups[0]["lr"]  # Pickling makes two floats of one.
+    controller.note_groups(optimizer.param_groups)  # Pickling makes two floats of one.
     if controller.pending is not None:
         controller.backward_passes.watch(param_groups.weights_of(optimizer))
 
@@ -77,20 +88,37 @@ def reveal_methods_to_accelerate() -> None:
 
 def _before_update(optimizer: Any) -> None:
     controller = optimizer._controller
-    if controller.is_ready(optimizer):
+    if controller.is_ready(optimizer) or controller.is_mid_update:
         optimizer._step_call = False, len(optimizer.state)
+        return
+    engine = None if controller.pending is None else deepspeed_engine.calling_engine()
+    if engine is not None and engine.optimizer is None:
+        # The engine is still being built, and steps with zero gradients only to allocate the state.
+        optimizer.zero_grad()
         return
     is_dry_run = skipped_steps.is_dry_run(optimizer, controller.first_rate)
     optimizer._step_call = is_dry_run, len(optimizer.state)
     if is_dry_run:
         return
+    if engine is not None:
+        deepspeed_engine.adopt(controller, optimizer, engine)
+    stepped = optimizer.param_groups
+    try:
+        if controller.is_under_engine:
+            optimizer.param_groups = controller.groups
+        _check_and_write(controller, optimizer)
+    finally:
+        optimizer.param_groups = stepped
+
+
+def _check_and_write(controller: Controller, optimizer: Any) -> None:
     if controller.pending is not None or controller.step % _UPDATES_BETWEEN_READS == 0:
         controller.refresh_histories()
     if controller.pending is not None:
         if controller.step == 0:  # A resumed run may begin with the short end of an epoch.
             controller.backward_passes.check_accumulation()
             evaluations.check_unused(controller.bindings.followed)
-        controller.stepping.start(controller, optimizer)
+        controller.stepping.start(controller)
         checkpoint.check_loads(controller, optimizer, controller.pending)
         controller.backward_passes.stop()
         controller.pending = None
@@ -114,7 +142,10 @@ def _after_update(optimizer: Any) -> None:
         if (controller.stepping.follows_updates or made_state) and overflow:
             skipped_steps.forget_new_state(optimizer, weights_with_state)
             return
-    controller.stepping.after_update(controller, optimizer)
+    if controller.is_under_engine:
+        controller.is_mid_update = True
+    else:
+        controller.stepping.after_update(controller, optimizer)
 
 
 # The step is a Python number, on which compiled code would be traced again at every update. Eager

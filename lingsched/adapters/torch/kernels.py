@@ -142,7 +142,7 @@ def _update_in_chunks(
     rule = _with_settings(rule, convert)
     rate = convert(rate)
     count = torch.tensor(kind.updates, dtype=dtype, device="cpu")
-    for chunk in _split(weights):
+    for chunk in chunks(weights):
         factor, direction, _ = rule.apply(
             _IN_CHUNKS,
             Chunk([_widened(weight, dtype) for weight in chunk]),
@@ -155,7 +155,7 @@ def _update_in_chunks(
         torch._foreach_sub_(chunk, (direction * factor).tensors)
 
 
-def _split(weights: list[Array]) -> Iterator[list[Array]]:
+def chunks(weights: list[Array]) -> Iterator[list[Array]]:
     """Yields lists of weights that fit in a chunk. A larger weight is alone in its list."""
     run: list[Array] = []
     size = 0

@@ -6,10 +6,17 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import checkpoint, hooks, kernels, migration, sharding, stepping
+from lingsched.adapters.torch import (
+    checkpoint,
+    hooks,
+    kernels,
+    migration,
+    sharding,
+    stepping,
+    updates,
+)
 from lingsched.adapters.torch.bindings import Bindings
 from lingsched.adapters.torch.controller import Controller
-from lingsched.adapters.torch.param_groups import ParamGroup, weights_of
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import rules
@@ -76,7 +83,7 @@ class _Layerwise(hooks.Controlled):
         """
         with torch.enable_grad():
             loss = closure() if closure else None
-        sharding.refuse_shards_for_trust_ratios(type(self).__name__, weights_of(self))
+        sharding.refuse_fsdp1_shards(self)
         with torch.no_grad():
             for group in self.param_groups:
                 # The fields' names. `dataclasses.fields` would break a compiled step's graph.
@@ -94,24 +101,13 @@ class _Layerwise(hooks.Controlled):
         """
         super().load_state_dict(state_dict)
         for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
-            load_wide_moments(self.state, group, saved, state_dict["state"])
+            updates.load_wide_moments(self.state, group, saved, state_dict["state"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         schedule = migration.take_layerwise_schedule(self)
         if schedule is not None:
             self._follow(schedule)
-
-
-def load_wide_moments(state: Any, group: ParamGroup, saved: ParamGroup, saved_state: Any) -> None:
-    """Loads one group's moments again, after PyTorch has rounded them to their weights' dtype."""
-    for key, weight in zip(saved["params"], group["params"], strict=True):
-        for name, value in saved_state.get(key, {}).items():
-            if name == "step":
-                state[weight][name] = value.to("cpu", torch.int64, copy=True)
-            else:
-                dtype = kernels.wide_dtype(weight)
-                state[weight][name] = value.to(weight.device, dtype, copy=True)
 
 
 class LARS(_Layerwise):

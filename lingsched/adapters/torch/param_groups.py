@@ -36,7 +36,7 @@ LAYERWISE = ("lars", "lamb")
 """Our own optimizers, which take `exclude` themselves and so need no group for those weights."""
 
 # Where a parameter group keeps a value, if not under the value's own name.
-_OTHER_KEYS = {"momentum": "beta", "beta1": "betas", "beta2": "betas"}
+_OTHER_KEYS = {"epsilon": "eps", "momentum": "beta", "beta1": "betas", "beta2": "betas"}
 
 
 class Kind(NamedTuple):
@@ -88,6 +88,11 @@ def as_named(weights: Iterable[tuple[str, Array]] | Mapping[str, Array]) -> Name
     return named
 
 
+def whole_shape(weight: Array) -> tuple[int, ...]:
+    """Returns a weight's shape. ZeRO stage 3 leaves a weight empty, with that in an attribute."""
+    return tuple(getattr(weight, "ds_shape", weight.shape))
+
+
 def split(
     section: Optimizer,
     named: Named,
@@ -107,11 +112,11 @@ def split(
     members: dict[Kind, Named] = defaultdict(list)
     for (path, weight), assignment in zip(named, assigned, strict=True):
         settings = assignment.settings
-        settings.check_shape(path, weight.shape)
+        settings.check_shape(path, whole_shape(weight))
         muon_scale = 1.0
         if settings.name == "muon" and path in transposed:
             # sqrt(max(1, out / in)) over the sqrt(max(1, in / out)) that PyTorch applies.
-            fan_in, fan_out = weight.shape
+            fan_in, fan_out = whole_shape(weight)
             muon_scale = math.sqrt(fan_out / fan_in)
         index = SECTION if assignment.group is None else assignment.group
         is_excluded = assignment.excluded and settings.name not in LAYERWISE
@@ -121,7 +126,7 @@ def split(
 
 def new_group(section: Optimizer, kind: Kind, named: Named, rate_dtype: Any) -> ParamGroup:
     """Makes one parameter group, with the values of step 0."""
-    settings = _settings_of(section, kind.plan_group)
+    settings = settings_of(section, {PLAN_GROUP: kind.plan_group})
     group = {"params": named, **first_values(settings)}
     group["lr"] *= kind.lr_scale * kind.muon_scale
     if rate_dtype is not None:
@@ -140,20 +145,23 @@ def new_group(section: Optimizer, kind: Kind, named: Named, rate_dtype: Any) -> 
 
 
 def first_values(settings: Settings) -> ParamGroup:
-    """Returns the settings as a parameter group holds them, with each schedule at step 0."""
+    """Returns the settings as a parameter group holds them, with each schedule at step 0.
+
+    Those of a `custom` optimizer keep the plan's names until `custom.rename_settings` sees them.
+    """
     values = {}
     for key, value in _arguments(settings).items():
         values[key] = value(0) if isinstance(value, BaseSchedule) else value
     if settings.name in LAYERWISE:
         values["exclude"] = settings.exclusion.patterns
-    elif "beta1" in values:
+    elif "beta1" in values and settings.name != "custom":
         values["betas"] = float(values.pop("beta1")), float(values.pop("beta2"))
     return values
 
 
 def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
     """Returns a group's values for the plan's fields that follow no schedule, by field."""
-    settings = _settings_of(section, group.get(PLAN_GROUP, SECTION))
+    settings = settings_of(section, group)
     scheduled = set(settings.schedules)
     if group.get(DECAYS) is False:
         scheduled.discard("weight_decay")
@@ -167,11 +175,11 @@ def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
 
 def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any) -> None:
     """Sets one of the `fixed_values`."""
-    key = _keys(_settings_of(section, group.get(PLAN_GROUP, SECTION)))[name]
+    key = _keys(settings_of(section, group))[name]
     if key in group:
         group[key] = value
     else:
-        _write(name, group, value)  # It is one of the `betas`.
+        write(name, group, value)  # It has another key, such as `betas`.
 
 
 def write_values(
@@ -184,7 +192,7 @@ def write_values(
         rates.append(rate)
         write_rate(group, rate)
         for name, schedule in binding.others.items():
-            _write(name, group, values[schedule])
+            write(name, group, values[schedule])
     return rates
 
 
@@ -198,7 +206,7 @@ def write_rate(group: ParamGroup, rate: float) -> None:
         group["lr"] = rate
 
 
-def key_of(name: str, group: ParamGroup) -> str | None:
+def key_of(name: str, group: Mapping[str, Any]) -> str | None:
     """Returns where a group keeps the value `name`, or None if its optimizer has no such value."""
     for key in (name, _OTHER_KEYS.get(name)):
         if key in group:
@@ -229,12 +237,17 @@ def weights_of(optimizer: Any) -> list[Array]:
     return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
-def _write(name: str, group: ParamGroup, value: float) -> None:
+def with_beta(betas: Sequence[float], name: str, value: float) -> tuple[float, ...]:
+    """Returns `betas` with another `beta1` or `beta2`. Some optimizers have a third."""
+    index = 0 if name == "beta1" else 1
+    return (*betas[:index], value, *betas[index + 1 :])
+
+
+def write(name: str, group: ParamGroup, value: float) -> None:
+    """Sets a value other than the rate. The group must have it."""
     key = key_of(name, group)
     if key == "betas":
-        betas = list(group[key])
-        betas[0 if name == "beta1" else 1] = value
-        group[key] = tuple(betas)
+        group[key] = with_beta(group[key], name, value)
     elif key == "momentum" and value == 0:
         # At exactly 0, SGD and RMSprop keep no buffer for the later updates that need one.
         group[key] = sys.float_info.min
@@ -247,7 +260,7 @@ def _write(name: str, group: ParamGroup, value: float) -> None:
 def _arguments(settings: Settings) -> dict[str, Any]:
     """Returns the settings under PyTorch's names."""
     renames = {"learning_rate": "lr"}
-    if settings.name != "lamb":
+    if settings.name not in ("lamb", "custom"):
         renames["epsilon"] = "eps"
     if settings.name == "rmsprop":
         renames["rho"] = "alpha"
@@ -259,5 +272,7 @@ def _keys(settings: Settings) -> dict[str, str]:
     return dict(zip(settings.values, _arguments(settings), strict=True))
 
 
-def _settings_of(section: Optimizer, index: int) -> Settings:
+def settings_of(section: Optimizer, group: ParamGroup) -> Settings:
+    """Returns the part of the plan that a parameter group follows: the section, or a group."""
+    index = group.get(PLAN_GROUP, SECTION)
     return section if index == SECTION else section.groups[index]

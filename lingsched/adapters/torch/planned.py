@@ -10,13 +10,24 @@ from typing import Any
 
 import torch
 
-from lingsched.adapters.torch import checkpoint, grouping, hooks, optimizers, param_groups
+from lingsched.adapters.torch import (
+    checkpoint,
+    custom,
+    grouping,
+    hooks,
+    optimizers,
+    param_groups,
+    updates,
+)
 from lingsched.adapters.torch.clipping import clip_before_step
 from lingsched.adapters.torch.param_groups import DECAYS, ParamGroup
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Assignment, Optimizer
+from lingsched.optim.evaluations import value_in_training
 from lingsched.optim.patterns import Exclusion
+
+_KERNEL_KEYS = ("fused", "foreach")
 
 
 class Planned(hooks.Controlled):
@@ -24,17 +35,27 @@ class Planned(hooks.Controlled):
 
     is_built_from_plan = True
     _section: Optimizer
-    _rate_dtype: Any
 
-    def follow(self, section: Optimizer, rate_dtype: Any) -> None:
-        """Takes the plan's `section`, and the `rate_dtype` for the tensors of added groups."""
+    def follow(self, section: Optimizer, rate_dtype: Any, process_group: Any = None) -> None:
+        """Starts to follow a plan.
+
+        Args:
+            section: The plan's optimizer section.
+            rate_dtype: The dtype of the tensor that holds an added group's rate, or None.
+            process_group: The processes over which to sum the gradients' norm, or None.
+        """
         self._section = section
         self._rate_dtype = rate_dtype
+        self._process_group = process_group
         if section.clip_norm:
-            self.register_step_pre_hook(functools.partial(clip_before_step, section.clip_norm))
+            clip = functools.partial(clip_before_step, section.clip_norm, process_group)
+            self.register_step_pre_hook(clip)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_plan": (self._section, self._rate_dtype)}
+        state = super().__getstate__()
+        if hasattr(self, "_section"):  # An optimizer inside `Mixed` has none.
+            state["_plan"] = self._section, self._rate_dtype, self._process_group
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -42,6 +63,8 @@ class Planned(hooks.Controlled):
         super().__setstate__(state)
         if plan is not None:
             self.follow(*plan)
+        if "_driver" in state:  # It is from 0.2.0.
+            self._convert_rmsprop_momentum()
 
     def add_param_group(self, param_group: ParamGroup) -> None:
         """Adds weights, which the plan's `groups` and `exclude` may split into several groups.
@@ -56,7 +79,7 @@ class Planned(hooks.Controlled):
             return
         own = dict(param_group)
         named = self._with_names(own.pop("params"), own.pop("param_names", None))
-        assigned = self._assign_added([path for path, _ in named])
+        assigned = self._assign_added(named)
         if "exclude" in own:
             exclusion = Exclusion(own["exclude"])
             assigned = [each._replace(excluded=exclusion.covers(each.path)) for each in assigned]
@@ -102,7 +125,13 @@ class Planned(hooks.Controlled):
         keys += ["exclude", "excluded"] if is_edited else []
         roles = [{key: group[key] for key in keys if key in group} for group in self.param_groups]
         planned = [param_groups.fixed_values(self._section, group) for group in self.param_groups]
-        super().load_state_dict(state_dict)
+        # PyTorch would take `fused` from the checkpoint, and it decides the moments' dtype.
+        pairs = zip(state_dict["param_groups"], self.param_groups, strict=True)
+        loaded = [saved | {k: live[k] for k in _KERNEL_KEYS if k in live} for saved, live in pairs]
+        super().load_state_dict(state_dict | {"param_groups": loaded})
+        for saved, group in zip(loaded, self.param_groups, strict=True):
+            if not group.get("fused") and not isinstance(self, Custom):
+                updates.load_wide_moments(self.state, group, saved, state_dict["state"])
         changes = {}
         for group, role, values in zip(self.param_groups, roles, planned, strict=True):
             group.update(role)
@@ -112,10 +141,32 @@ class Planned(hooks.Controlled):
                     param_groups.set_fixed_value(self._section, group, name, values[name])
         if controller is not None and controller.stepping.follows_updates:
             controller.write(self)  # With the plan's `lr_scale`.
+        if not (record.plans and record.updates):
+            self._convert_rmsprop_momentum()
         # With a record of the trained steps, the comparison of the plans has reported these.
         if changes and not (record.plans and record.updates):
             listed = ", ".join(changes.values())
             warnings.warn(f"The plan's settings replace the checkpoint's: {listed}.", stacklevel=2)
+
+    def _convert_rmsprop_momentum(self) -> None:
+        """Multiplies momentum that PyTorch's own RMSprop has saved by the last update's rate.
+
+        At step 0 the state is that of a warm start, whose last rate is unknown, so it is reset.
+        """
+        controller = hooks.controller_of(self)
+        if controller is None:
+            return
+        for group, binding in zip(self.param_groups, controller.bindings.each, strict=True):
+            if group.get("optimizer", self._section.name) != "rmsprop":
+                continue
+            for entry in (self.state.get(weight, {}) for weight in group["params"]):
+                if "momentum_buffer" in entry:
+                    # With manual stepping, the scheduler's state may not have been loaded yet.
+                    step = controller.step if controller.stepping.follows_updates else entry["step"]
+                    rate = value_in_training(binding.rate, int(step) - 1) if step > 0 else 0
+                    entry["momentum_buffer"] = (
+                        entry["momentum_buffer"] * rate * binding.scale(group)
+                    )
 
     def _regroup(self, saved_groups: list[ParamGroup]) -> None:
         groups = grouping.as_saved(self._section, self.param_groups, saved_groups, self._rate_dtype)
@@ -146,10 +197,20 @@ class Planned(hooks.Controlled):
         group = len(self.param_groups)
         return [(f"group_{group}.{index}", weight) for index, weight in enumerate(weights)]
 
-    def _assign_added(self, paths: list[str]) -> list[Assignment]:
-        known = [path for group in self.param_groups for path in group["param_names"]]
-        before = self._section.assign(known, warn=False)
-        after = self._section.assign(known + paths, warn=False)
+    def _assign_added(self, added: param_groups.Named) -> list[Assignment]:
+        known = [
+            pair
+            for group in self.param_groups
+            for pair in zip(group["param_names"], group["params"], strict=True)
+        ]
+        before, after = (
+            self._section.assign(
+                [path for path, _ in named],
+                shapes=[param_groups.whole_shape(weight) for _, weight in named],
+                warn=False,
+            )
+            for named in (known, known + added)
+        )
         for old, new in zip(before, after, strict=False):
             if old.lr_scale != new.lr_scale:
                 raise ConfigError(
@@ -175,23 +236,23 @@ def _with_own_settings(planned: ParamGroup, own: ParamGroup) -> ParamGroup:
     return group
 
 
-class SGD(Planned, torch.optim.SGD):
+class SGD(Planned, updates.Float32Moments, torch.optim.SGD):
     """A plan's `sgd`."""
 
 
-class Adam(Planned, torch.optim.Adam):
+class Adam(Planned, updates.Float32Moments, torch.optim.Adam):
     """A plan's `adam`."""
 
 
-class AdamW(Planned, torch.optim.AdamW):
+class AdamW(Planned, updates.Float32Moments, torch.optim.AdamW):
     """A plan's `adamw`."""
 
 
-class Adadelta(Planned, torch.optim.Adadelta):
+class Adadelta(Planned, updates.Float32Moments, torch.optim.Adadelta):
     """A plan's `adadelta`."""
 
 
-class RMSprop(Planned, torch.optim.RMSprop):
+class RMSprop(Planned, updates.RMSprop):
     """A plan's `rmsprop`."""
 
 
@@ -216,15 +277,39 @@ CLASSES: dict[str, Any] = {
 
 if hasattr(torch.optim, "Muon"):
 
-    class Muon(Planned, torch.optim.Muon):
+    class Muon(Planned, updates.Float32Moments, torch.optim.Muon):
         """A plan's `muon`. PyTorch's default scale is the plan's: `sqrt(max(1, out / in))`."""
 
     CLASSES["muon"] = Muon
 
 
-def plain_class(name: str) -> Any:
-    """The class of PyTorch's, or our `LARS` or `LAMB`, from which a plan's optimizer is made."""
-    return CLASSES[name].__bases__[-1]
+class Custom(Planned):
+    """A plan's `custom`. `from_instance` combines this class with the user's."""
+
+    state_starts_at_zero = False
+
+    @staticmethod
+    def from_instance(optimizer: Any) -> Any:
+        """Gives the result of a user's factory a subclass of its class, which follows a plan."""
+        optimizer.__class__ = _custom_class(optimizer.__class__)
+        return optimizer
+
+    def _add(self, group: ParamGroup) -> None:
+        super()._add(group)
+        custom.rename_settings(self._section, type(self), group, self.defaults)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The subclass is in no module, so a pickle names the user's class.
+        return _new_custom, (type(self).__bases__[-1],), self.__getstate__()
+
+
+@functools.cache
+def _custom_class(base: Any) -> type:
+    return type(base.__name__, (Custom, base), {"__doc__": base.__doc__})
+
+
+def _new_custom(base: type) -> Any:
+    return object.__new__(_custom_class(base))
 
 
 class Mixed(Planned):
@@ -236,22 +321,40 @@ class Mixed(Planned):
     Args:
         groups: The first parameter groups.
         options: Further arguments for each inner optimizer, by its name.
+        section: The plan's optimizer section.
+        factory: What builds the inner optimizer named `custom`, if there is one.
     """
 
-    def __init__(self, groups: list[ParamGroup], options: Mapping[str, Mapping[str, Any]]) -> None:
+    _custom: tuple[Any, Any] = (None, None)  # On the class, since a pickle of 0.2.0 lacks it.
+
+    def __init__(
+        self,
+        groups: list[ParamGroup],
+        options: Mapping[str, Mapping[str, Any]],
+        section: Optimizer,
+        factory: Any,
+    ) -> None:
         self._options = options
         self._inner: dict[str, Any] = {}
+        self._custom = section, factory
         super().__init__(groups, defaults={})
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names of the inner optimizers' classes."""
+        return [type(inner).__name__ for inner in self._inner.values()]
 
     def _add(self, group: ParamGroup) -> None:
         super()._add(group)
         name = group["optimizer"]
         if name in self._inner:
             self._inner[name].add_param_group(group)
+            if name == "custom":
+                custom.rename_settings(*self._custom, group, self._inner[name].defaults)
+        elif name == "custom":
+            self._inner[name] = custom.build(*self._custom, [group], self._options[name])
         else:
-            rate = float(group["lr"])
-            self._inner[name] = plain_class(name)([group], rate, **self._options[name])
-            self._inner[name].state = self.state
+            self._inner[name] = CLASSES[name]([group], float(group["lr"]), **self._options[name])
 
     def _replace_groups(self, groups: list[ParamGroup]) -> None:
         self._inner = {}
@@ -261,20 +364,22 @@ class Mixed(Planned):
         """Updates every weight that has a gradient, after calling any `closure` for the loss."""
         with torch.enable_grad():
             loss = closure() if closure else None
-        for inner in self._inner.values():
+        for name, inner in self._inner.items():
+            # Loading replaces the state and the groups, and ZeRO shows one group at a time.
+            inner.state = self.state
+            inner.param_groups = [g for g in self.param_groups if g["optimizer"] == name]
             inner.step()
         return loss
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Resumes from a `state_dict`, and gives the inner optimizers their parts of it."""
-        super().load_state_dict(state_dict)
-        # Loading has made a new state and new groups.
+    def __getstate__(self) -> dict[str, Any]:
+        own = {"_options": self._options, "_inner": self._inner, "_custom": self._custom}
+        return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
         for name, inner in self._inner.items():
+            if name != "custom":
+                inner.__class__ = CLASSES[name]  # In a pickle of 0.2.0 it is PyTorch's own.
+            # Each fills in the keys that a checkpoint of an older PyTorch lacks.
             groups = [group for group in self.param_groups if group["optimizer"] == name]
             inner.__setstate__({"state": self.state, "param_groups": groups})
-        for saved, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
-            if group["optimizer"] in param_groups.LAYERWISE:
-                optimizers.load_wide_moments(self.state, group, saved, state_dict["state"])
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_options": self._options, "_inner": self._inner}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import torch
 
-from lingsched.adapters.torch import bindings, checkpoint, hooks, migration
+from lingsched.adapters.torch import bindings, checkpoint, deepspeed_engine, hooks, migration
 from lingsched.adapters.torch import stepping as modes
 from lingsched.adapters.torch.controller import Controller, Stepping
 from lingsched.adapters.torch.param_groups import PLAN_GROUP
@@ -102,9 +102,9 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
 
         followed = controller.bindings.followed
         decay = controller.bindings.each[0].others.get("weight_decay", followed.get("weight_decay"))
-        if decay is not None and "weight_decay" in optimizer.defaults:
+        if decay is not None and "weight_decay" in inner.defaults:
             # This tells an added group's own decay of 0 from a default of 0.
-            optimizer.defaults["weight_decay"] = decay(self.last_epoch)
+            inner.defaults["weight_decay"] = decay(self.last_epoch)
 
     def _resume_loaded_state(
         self, record: CheckpointRecord, last_epoch: int, *, was_loaded: bool
@@ -190,7 +190,11 @@ class Scheduler(torch.optim.lr_scheduler.LRScheduler):
         controller = self._controller
         if epoch is not None and not isinstance(epoch, int):
             raise ConfigError("step() takes no metric. Give it to observe(metric).")
+        if controller.is_mid_update:
+            controller.finish_engine_update(self._stepped)
         if self._is_constructed and controller.stepping.follows_updates:
+            if controller.pending is not None:
+                deepspeed_engine.refuse_replaced_optimizer()
             is_usual = epoch is None and self._stepped._controller is controller
             if not is_usual and type(controller.stepping) is modes.Default:
                 self._check_intent(epoch)
@@ -296,8 +300,8 @@ def _new_controller(
             bound.own_section = plan.optimizer
     mode = _choose_stepping(stepping, optimizer)
     controller = Controller(bound, mode, PlanHistory(bound.followed, plan), accumulate)
-    if stepping == "auto":
-        mode.start(controller, optimizer)  # To refuse an engine early, if it is known already.
+    if is_planned and plan is not None and plan.optimizer is not None:
+        controller.plan = plan
     return controller
 
 

@@ -1,7 +1,5 @@
 """The ways to advance a schedule's step: by the optimizer's updates, or by `scheduler.step()`."""
 
-import sys
-import traceback
 import warnings
 from typing import Any
 
@@ -30,9 +28,6 @@ _MAX_MISSED_CALLS = 4
 # count once.
 _MAX_SURPLUS_CALLS = 9
 
-# By the name in accelerate's `DistributedType`.
-_ENGINES = {"DEEPSPEED": "DeepSpeed", "MEGATRON_LM": "Megatron-LM"}
-
 
 class Auto:
     """`stepping="auto"`: each real update advances the step, and `scheduler.step()` does nothing.
@@ -52,14 +47,8 @@ class Auto:
     def reset(self) -> None:
         self._calls_since_update = 0
 
-    def start(self, controller: Controller, optimizer: Any) -> None:
-        engine = engine_in_use()
-        if engine is not None:
-            raise ConfigError(
-                f'cannot be "auto" under {engine}, which rebuilds or replaces the optimizer and so '
-                "hides its updates. Remove the argument, or launch with DDP or FSDP2",
-                "stepping",
-            )
+    def start(self, controller: Controller) -> None:
+        pass
 
     def before_update(self, controller: Controller, optimizer: Any) -> None:
         if _is_capturing(optimizer):
@@ -113,7 +102,7 @@ class Auto:
 class Default(Auto):
     """No `stepping` argument: like `Auto`, but it raises where the loop's intent is unclear.
 
-    Where the updates cannot be followed, it hands over to `Manual` or `UnderEngine`.
+    Where the updates cannot be followed, it hands over to `Manual`.
     """
 
     def __init__(self) -> None:
@@ -125,10 +114,7 @@ class Default(Auto):
         self._updates_since_call = 0
         self._unseen_updates = 0
 
-    def start(self, controller: Controller, optimizer: Any) -> None:
-        if engine_in_use() is not None:
-            controller.stepping = UnderEngine()
-            return
+    def start(self, controller: Controller) -> None:
         # So few were not updates, but skipped ones after which the loop has clamped the weights.
         if self._unseen_updates < _MAX_CALLS_WITHOUT_AN_UPDATE:
             controller.step -= self._unseen_updates
@@ -152,18 +138,14 @@ class Default(Auto):
         if self._updates_since_call > 0:  # The usual call, right after an update.
             self._updates_since_call = 0
             return
-        if controller.pending is not None:
-            if engine_in_use() is not None:
-                controller.stepping = UnderEngine()
-                _advance(controller, optimizer)
-                return
-            # Such an optimizer as SAM updates the weights in other methods than `step`.
-            if controller.backward_passes.take_unseen_update(param_groups.weights_of(optimizer)):
-                self._calls_since_update = 0
-                self._unseen_updates += 1
-                controller.applied = controller.values
-                _advance(controller, optimizer)
-                return
+        # Such an optimizer as SAM updates the weights in other methods than `step`.
+        passes = controller.backward_passes
+        if controller.pending and passes.take_unseen_update(param_groups.weights_of(optimizer)):
+            self._calls_since_update = 0
+            self._unseen_updates += 1
+            controller.applied = controller.values
+            _advance(controller, optimizer)
+            return
         super().on_scheduler_step(controller, optimizer)
 
     def _on_capture(self, controller: Controller, optimizer: Any) -> None:
@@ -191,9 +173,8 @@ class Manual:
         self._missed = 0
         self._surplus = 0
 
-    def start(self, controller: Controller, optimizer: Any) -> None:
-        if engine_in_use() is not None:
-            controller.stepping = UnderEngine()
+    def start(self, controller: Controller) -> None:
+        pass
 
     def before_update(self, controller: Controller, optimizer: Any) -> None:
         if _is_capturing(optimizer):
@@ -245,37 +226,12 @@ class Manual:
         return False
 
 
-class UnderEngine(Manual):
-    """Only `scheduler.step()` counts: ZeRO calls the optimizer once for each group, or never."""
-
-    def before_update(self, controller: Controller, optimizer: Any) -> None:
-        pass
-
-    def after_update(self, controller: Controller, optimizer: Any) -> None:
-        pass
-
-
 def competing_scheduler_error(cause: str) -> ConfigError:
     """Returns the error for a second scheduler on an optimizer whose updates we follow."""
     return ConfigError(
         f"{cause}, so two schedulers compete for this optimizer. Remove one, join them in a "
         'SequentialLR, or pass stepping="manual" to let the last one that sets the rate win.'
     )
-
-
-def engine_in_use() -> str | None:
-    """Returns the name of an engine that has taken the optimizer over, or None."""
-    accelerate = sys.modules.get("accelerate.state")
-    if accelerate is not None and accelerate.is_initialized():
-        engine = _ENGINES.get(accelerate.AcceleratorState().distributed_type.name)
-        if engine is not None:
-            return engine
-    if "deepspeed" in sys.modules:
-        # It leaves no mark on an optimizer that it wraps, but it is then the caller.
-        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        if any(caller.startswith("deepspeed.") for caller in callers):
-            return "DeepSpeed"
-    return None
 
 
 def _advance(controller: Controller, optimizer: Any) -> None:

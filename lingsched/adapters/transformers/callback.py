@@ -1,7 +1,5 @@
-"""Makes the `Trainer` of transformers follow a plan."""
+"""Overrides the methods of a `Trainer` that a plan takes over, and receives its events."""
 
-import copy
-import dataclasses
 import os
 import warnings
 from collections.abc import Sequence
@@ -13,17 +11,15 @@ import transformers
 from lingsched import limits
 from lingsched._io import files
 from lingsched.adapters import summary, trainer_facts
-from lingsched.adapters.torch.for_trainers import TrainerScheduler, model_optimizer
-from lingsched.errors import ConfigError, InvalidValueError, error_path, error_source, join, suggest
+from lingsched.adapters.torch import deepspeed_engine
+from lingsched.adapters.torch.for_trainers import TrainerScheduler
+from lingsched.adapters.transformers import arguments
+from lingsched.errors import ConfigError, error_source, join, suggest
 from lingsched.optim import evaluations
 from lingsched.plan import Plan
 from lingsched.plan.file_format import saving, yaml_parser
+from lingsched.plan.file_format.saving import PLAN_FILE
 from lingsched.plan.history import RECORD_FILE, CheckpointRecord, Stretch
-
-__all__ = ["PLAN_FILE", "attach"]
-
-PLAN_FILE = saving.PLAN_FILE
-"""The name of the config that is saved beside each checkpoint's `training_args.bin`."""
 
 _SETTINGS = {
     "length": "max_steps or num_train_epochs",
@@ -31,115 +27,6 @@ _SETTINGS = {
     "batch_size": "per_device_train_batch_size or gradient_accumulation_steps",
     "accumulate": "gradient_accumulation_steps",
 }
-# The training arguments whose work a plan takes over.
-_REPLACED = (
-    "learning_rate",
-    "lr_scheduler_type",
-    "lr_scheduler_kwargs",
-    "warmup_steps",
-    "warmup_ratio",
-    "optim",
-    "optim_args",
-    "weight_decay",
-    "adam_beta1",
-    "adam_beta2",
-    "adam_epsilon",
-)
-# These choose only between PyTorch's ways of computing, which the plan's Adam follows.
-_PLAIN_ADAMW = ("adamw_torch", "adamw_torch_fused")
-
-
-def attach(trainer: Any, plan: Plan | Plan.Params) -> None:
-    """Makes `trainer.train()` follow a plan: its optimizer, its groups and its schedules.
-
-    Each evaluation during training reaches any `DevBased`, with `metric_for_best_model` or else the
-    loss. The logs get each schedule's applied value, and each checkpoint gets the plan, as
-    `lingsched.yaml`. The plan's `clip_norm`, if it is set, becomes the `max_grad_norm`.
-
-    Args:
-        trainer: A `transformers.Trainer`, or one of a subclass.
-        plan: A plan with an `optimizer` section, or its Params. Params take the length, the steps
-            per epoch and the batch size from the trainer, as far as they do not state them.
-
-    Raises:
-        ConfigError: The plan has no `optimizer` section, or the trainer uses DeepSpeed. Before its
-            first update, `train` raises one if the plan and the trainer disagree on a fact; if a
-            resume would move the steps already trained; or if an argument that the plan replaces
-            has changed since this call, as `learning_rate` does in a `hyperparameter_search`.
-    """
-    if not isinstance(trainer, transformers.Trainer):
-        with error_path("trainer"):
-            raise InvalidValueError("a transformers.Trainer", trainer)
-    params = trainer_facts.require_plan(plan)
-    if trainer.is_deepspeed_enabled or trainer.args.deepspeed:
-        raise ConfigError(
-            "This trainer hands its optimizer to DeepSpeed, which a plan cannot drive. Remove "
-            "`deepspeed` from its arguments, and shard with FSDP instead."
-        )
-    callback = PlanCallback(trainer, plan if isinstance(plan, Plan) else params)
-    if trainer.pop_callback(PlanCallback) is not None:
-        trainer.optimizer = trainer.lr_scheduler = None  # They are the earlier plan's.
-    _warn_of_replaced(trainer, params)
-    trainer.add_callback(callback)
-    # These are the methods that a subclass would override.
-    trainer.train = callback.train
-    trainer.set_initial_training_values = callback.set_initial_training_values
-    trainer.create_optimizer = callback.create_optimizer
-    trainer.create_scheduler = callback.create_scheduler
-    trainer.save_model = callback.save_model
-    trainer.log = callback.log
-
-
-def _replaced_names(args: Any, clip_norm: float | None) -> list[str]:
-    """The training arguments that have no effect under a plan with this `clip_norm`."""
-    names = list(_REPLACED)
-    if clip_norm not in (None, args.max_grad_norm):
-        names.append("max_grad_norm")
-    return names
-
-
-def _setting(name: str, value: Any) -> str:
-    """An argument as a user writes it, and so an enum by its value."""
-    return f"{name}={getattr(value, 'value', value)}"
-
-
-def _refuse_changed(args: Any, attached: dict[str, Any], clip_norm: float | None) -> None:
-    """Raises if a replaced argument is no longer as it was when the plan was `attached`."""
-    changed = []
-    for name in _replaced_names(args, clip_norm):
-        value = getattr(args, name, None)
-        if value != attached[name] and value not in _PLAIN_ADAMW:
-            changed.append(_setting(name, value))
-    if changed:
-        raise ConfigError(
-            f"The trainer has been given {', '.join(changed)} since attach(), but the plan "
-            "replaces that. Change the plan instead, and attach it again."
-        )
-
-
-def _warn_of_replaced(trainer: Any, params: Any) -> None:
-    """Warns of what the user has set on the trainer, and the plan now decides."""
-    args = trainer.args
-    defaults = {field.name: field.default for field in dataclasses.fields(args)}
-    replaced = []
-    for name in _replaced_names(args, params.optimizer.clip_norm):
-        value = getattr(args, name, None)
-        is_set = value not in (None, {}) and value != defaults[name]
-        if is_set and value not in _PLAIN_ADAMW:
-            replaced.append(_setting(name, value))
-    given = trainer.optimizer, trainer.lr_scheduler, trainer.optimizer_cls_and_kwargs
-    is_overridden = any(
-        getattr(type(trainer), method) is not getattr(transformers.Trainer, method)
-        for method in ("create_optimizer", "create_scheduler")
-    )
-    if is_overridden or any(part is not None for part in given):
-        replaced.append("own optimizer or scheduler")
-    if replaced:
-        warnings.warn(
-            f"The plan replaces the trainer's {', '.join(replaced)}. What you still want of "
-            "that belongs in the plan.",
-            stacklevel=3,
-        )
 
 
 class _Scheduler(TrainerScheduler):
@@ -154,15 +41,18 @@ class _Scheduler(TrainerScheduler):
 
 
 class PlanCallback(transformers.TrainerCallback):
-    """Overrides some of a trainer's methods, and receives its events."""
+    """Stands in for some of a trainer's methods, and receives its events.
+
+    Attributes:
+        users_optimizer: The optimizer that the trainer was given, if the plan drives only its rate.
+    """
 
     def __init__(self, trainer: Any, plan: Plan | Plan.Params) -> None:
         self._trainer = trainer
         self._given = plan
-        self._attached_arguments = {
-            name: copy.deepcopy(getattr(trainer.args, name, None))
-            for name in (*_REPLACED, "max_grad_norm")
-        }
+        params = plan.params if isinstance(plan, Plan) else plan
+        self._attached_arguments = arguments.replaced(trainer.args, params)
+        self.users_optimizer = trainer.optimizer if params.optimizer is None else None
         # Each call of `train` sets the rest again.
         self._checkpoint: str | None = None
         self._plan: Plan | None = None
@@ -209,25 +99,27 @@ class PlanCallback(transformers.TrainerCallback):
         plan = self._plan = trainer_facts.complete(self._given, self._facts)
         _check_evaluations(plan, args)
         self._can_save_plan = _can_be_saved(plan)
-        clip_norm = plan.require_optimizer().clip_norm
-        _refuse_changed(args, self._attached_arguments, clip_norm)
-        if clip_norm is not None:
-            args.max_grad_norm = clip_norm
-        trainer.optimizer = None
+        arguments.refuse_changed(args, plan.params, self._attached_arguments)
+        if plan.optimizer is not None and plan.optimizer.clip_norm is not None:
+            args.max_grad_norm = plan.optimizer.clip_norm
+        if trainer.is_deepspeed_enabled:
+            config = arguments.deepspeed_config(trainer)
+            config["gradient_clipping"] = args.max_grad_norm
+            deepspeed_engine.prepare_config(config, clip_norm=None)
+        trainer.optimizer = self.users_optimizer
         trainer.lr_scheduler = None
         return values
 
     def create_optimizer(self, model: Any = None) -> Any:
         """Builds the plan's optimizer for the weights of `model`, or else of the trainer's."""
         trainer = self._trainer
+        section = self._completed_plan().optimizer
+        if section is None:
+            arguments.refuse_updates_in_backward(trainer.args)
+            return type(trainer).create_optimizer(trainer, *([] if model is None else [model]))
         if trainer.optimizer is None:
             model = trainer.model if model is None else model
-            section = copy.copy(self._completed_plan().require_optimizer())
-            section.clip_norm = None  # The trainer clips, which it does correctly under FSDP too.
-            has_adam = any(each.name in ("adam", "adamw") for each in [section, *section.groups])
-            is_fused = has_adam and trainer.args.optim == "adamw_torch_fused"
-            options = {"fused": True} if is_fused else {}
-            trainer.optimizer = model_optimizer(section, model, options, skips_frozen=True)
+            trainer.optimizer = arguments.planned_optimizer(trainer, section, model)
         return trainer.optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
@@ -235,9 +127,13 @@ class PlanCallback(transformers.TrainerCallback):
         trainer = self._trainer
         if trainer.lr_scheduler is None:
             optimizer = trainer.optimizer if optimizer is None else optimizer
+            plan = self._completed_plan()
+            scales = None
+            if plan.optimizer is None:
+                scales = _relative_rates(optimizer, trainer.args.learning_rate)
             # The trainer asks for the rate to log after the update.
             scheduler = _Scheduler(
-                optimizer, self._completed_plan(), num_training_steps, looks_ahead=False
+                optimizer, plan, num_training_steps, scales=scales, looks_ahead=False
             )
             if self._checkpoint is not None:
                 scheduler.resume(*_read_record(Path(self._checkpoint)))
@@ -261,16 +157,20 @@ class PlanCallback(transformers.TrainerCallback):
         trainer = self._trainer
         if self._is_training and "learning_rate" in logs:
             applied = trainer.lr_scheduler.applied()
-            section = self._completed_plan().require_optimizer()
             # The trainer gives the first group's rate, which may have a scale or another schedule.
-            name = section.schedule_names.get("learning_rate")
-            rate = section.values["learning_rate"](0) if name is None else applied[name]
-            logs.update(applied | logs | {"learning_rate": rate})
+            logs.update(applied | logs | {"learning_rate": self._sections_rate(applied)})
             # The trainer counts an update that a GradScaler skips, and the schedules do not.
             skipped = trainer.state.global_step - trainer.lr_scheduler.last_epoch
             if skipped > 0 or trainer.accelerator.scaler is not None:
                 logs["skipped_updates"] = skipped
         type(trainer).log(trainer, logs, *args, **kwargs)
+
+    def _sections_rate(self, applied: dict[str, float]) -> float:
+        section = self._completed_plan().optimizer
+        if section is None:
+            return applied["learning_rate"]
+        name = section.schedule_names.get("learning_rate")
+        return float(section.values["learning_rate"](0)) if name is None else applied[name]
 
     def _completed_plan(self) -> Plan:
         if self._plan is None:
@@ -314,7 +214,7 @@ class PlanCallback(transformers.TrainerCallback):
         if state.global_step / epoch < (args.eval_delay or 0):
             return False
         step = self._trainer.lr_scheduler.last_epoch
-        followed = self._completed_plan().require_optimizer().followed.values()
+        followed = trainer_facts.followed(self._completed_plan()).values()
         trackers = [tracker for schedule in followed for _, tracker in schedule.Trackers()]
         return any(tracker.state.last_step < step for tracker in trackers)
 
@@ -329,7 +229,7 @@ class PlanCallback(transformers.TrainerCallback):
         """Gives the watched metric to any `DevBased`, once for a step."""
         if not self._is_training or state.global_step == self._observed_at:
             return
-        if not evaluations.stateful(self._completed_plan().require_optimizer().followed):
+        if not evaluations.stateful(trainer_facts.followed(self._completed_plan())):
             return
         metrics = kwargs["metrics"]
         name = _watched_metric(args)
@@ -356,6 +256,14 @@ class PlanCallback(transformers.TrainerCallback):
         self._is_training = False
 
 
+def _relative_rates(optimizer: Any, learning_rate: float) -> list[float] | None:
+    """Returns the groups' multiples of the trainer's `learning_rate`, as LoRA+ has, or None."""
+    rates = [float(group.get("initial_lr", group["lr"]) or 0) for group in optimizer.param_groups]
+    if len(set(rates)) == 1 or learning_rate not in rates:
+        return None
+    return [rate / learning_rate for rate in rates]
+
+
 def _read_record(folder: Path) -> tuple[CheckpointRecord, str | None]:
     """Returns a checkpoint's record, and the path of its config if it has one."""
     config_file = os.fspath(folder / PLAN_FILE) if (folder / PLAN_FILE).exists() else None
@@ -378,7 +286,7 @@ def _watched_metric(args: Any) -> str:
 def _check_evaluations(plan: Plan, args: Any) -> None:
     """Raises if a `DevBased` would get no metric, or would take it the wrong way up."""
     lower_is_better = not (args.metric_for_best_model and args.greater_is_better)
-    for name, schedule in plan.require_optimizer().followed.items():
+    for name, schedule in trainer_facts.followed(plan).items():
         for path, tracker in schedule.Trackers():
             place = join(f"schedules.{name}", path)
             if args.eval_strategy == "no":
