@@ -228,8 +228,8 @@ class Lamb(UpdateRule):
         variance = arithmetic.average_square(moments[1], gradient, self.beta2)
         mean_bias = variance_bias = 1
         if self.bias_correction:
-            mean_bias = _bias_correction(ops, self.beta1, number)
-            variance_bias = _bias_correction(ops, self.beta2, number)
+            mean_bias = bias_correction(ops, self.beta1, number)
+            variance_bias = bias_correction(ops, self.beta2, number)
         divisor = arithmetic.root(variance, over=variance_bias, plus=self.epsilon)
         direction = arithmetic.divide(mean, divisor, over=mean_bias)
         if not excluded:
@@ -289,7 +289,7 @@ def _ratio_or_one(ops: ModuleType, numerator: Array, divisor: Array, *, applies:
     return ops.where(applies, numerator / safe_divisor, 1.0)
 
 
-def _bias_correction(ops: ModuleType, beta: Array, number: Array) -> Array:
+def bias_correction(ops: ModuleType, beta: Array, number: Array) -> Array:
     """Returns `1 - beta^number`, the bias of a moment that was initialized to 0."""
     if not isinstance(beta, _PYTHON_NUMBER):
         log_beta = ops.log(beta)

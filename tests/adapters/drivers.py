@@ -42,7 +42,7 @@ def skip_without_muon(framework):
 
 
 class Jax:
-    def __init__(self, plan, weights, compiled=False, dtype="float32"):
+    def __init__(self, plan, weights, compiled=False, dtype="float32", factory=None):
         self.jax = pytest.importorskip("jax")
         optax = pytest.importorskip("optax")
         from lingsched_jax import optimizers
@@ -54,7 +54,7 @@ class Jax:
         self.optimizers = optimizers
         self.compilations = 0
         self._weights = as_arrays(weights)
-        tx = optimizers.optimizer(plan)
+        tx = optimizers.optimizer(plan, factory=factory)
         self.state = tx.init(self._weights)
 
         def step(weights, state, gradients):
@@ -153,6 +153,9 @@ def dot_model(weights, dtype="float32"):
             ]
             self.built = True
 
+        def get_config(self):
+            return {"shapes": self.shapes, "dtype": self.dtype}
+
         def call(self, x):
             Dot.traces += 1
             flat = keras.ops.concatenate([keras.ops.reshape(w, [-1]) for w in self.own])
@@ -168,7 +171,7 @@ def dot_model(weights, dtype="float32"):
 
 
 class Keras:
-    def __init__(self, plan, weights, compiled=False, dtype="float32"):
+    def __init__(self, plan, weights, compiled=False, dtype="float32", factory=None):
         self.keras = import_keras()
         from lingsched.adapters.keras import ScheduleCallback, optimizer
 
@@ -176,7 +179,9 @@ class Keras:
         self.model = dot_model(weights, dtype)
         # Keras compiles nothing of its own on PyTorch.
         jit = compiled and KERAS_BACKEND != "torch"
-        self.model.compile(optimizer(plan), run_eagerly=not compiled, jit_compile=jit)
+        self.model.compile(
+            optimizer(plan, factory=factory), run_eagerly=not compiled, jit_compile=jit
+        )
         # Built now, so that a checkpoint can be loaded before the first step.
         self.model.optimizer.build(self.model.trainable_variables)
         self._callback = ScheduleCallback()

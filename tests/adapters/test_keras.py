@@ -90,6 +90,24 @@ def test_sparse_gradients():
     np.testing.assert_allclose(model.get_weights()[0].ravel(), [0, 0.5, 0], rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        (SGD, 0.5),
+        ({**SGD, "momentum": 0.5, "weight_decay": 0.1}, 0.5),
+        ({"name": "adamw"}, 0.5),
+        ({"name": "rmsprop", "rho": 0.75}, 1),
+        ({"name": "adadelta", "rho": 0, "epsilon": 1}, 0.5 / 2**0.5),
+    ],
+)
+def test_a_repeated_row_of_an_embedding_has_one_gradient(section, expected):
+    embedding = keras.layers.Embedding(3, 1, embeddings_initializer="zeros")
+    model = keras.Sequential([keras.Input([], dtype="int32"), embedding])
+    model.compile(adapter.optimizer(plan_of(constant(0.5), section)), "mae", jit_compile=False)
+    model.train_on_batch(np.array([1, 1]), ONES[:2])
+    np.testing.assert_allclose(model.get_weights()[0].ravel(), [0, expected, 0], rtol=1e-6)
+
+
 def test_a_skipped_update_does_not_advance_the_log(tmp_path):
     rate = adapter.LearningRate(params(line((0, 1), (10, 0))).Instantiate())
     model = dot_model({"w": [0.0]})
@@ -274,16 +292,21 @@ from tests.adapters.workers import two_cpus
 from tests.cases import constant
 
 with two_cpus().scope():
+    import keras
     from lingsched.adapters.keras import optimizer
 
     section = {"name": "sgd", "clip_norm": 1, "groups": [{"match": "b$", "lr_scale": 10}]}
     model = dot_model({"a": [0.0], "b": [0.0]})
     model.compile(optimizer(plan_of(constant(1), section)))
+    custom = dot_model({"a": [0.0], "b": [0.0]})
+    plan = plan_of(constant(1), {**section, "name": "custom"})
+    custom.compile(optimizer(plan, factory=keras.optimizers.SGD))
     accumulating = dot_model({"a": [0.0], "b": [0.0]})
     accumulating.compile(optimizer(plan_of(constant(1), {**section, "accumulate": 2})))
 gradients = np.array([[3, 0], [0, 4]], "float32")
-model.fit(gradients, verbose=0)
-print(np.ravel(model.get_weights()).tolist())
+for each in (model, custom):
+    each.fit(gradients, verbose=0)
+    print(np.ravel(each.get_weights()).tolist())
 try:
     accumulating.fit(gradients, verbose=0)
 except ConfigError as error:
@@ -294,8 +317,9 @@ except ConfigError as error:
 @on_tensorflow
 def test_replicas_clip_the_sum_of_their_gradients_and_cannot_accumulate():
     """One replica has the gradient (3, 0) and the other (0, 4)."""
-    weights, refusal = python(MIRRORED).splitlines()
-    assert json.loads(weights) == pytest.approx([-0.6, -8], rel=1e-6)
+    named, custom, refusal = python(MIRRORED).splitlines()
+    assert json.loads(named) == pytest.approx([-0.6, -8], rel=1e-6)
+    assert json.loads(custom) == pytest.approx([-0.6, -8], rel=1e-6)
     assert refusal.startswith("optimizer.accumulate must be 1")
 
 

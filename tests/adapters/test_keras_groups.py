@@ -162,6 +162,23 @@ def test_frozen_layers_count_for_groups_and_layer_decay(way, tmp_path):
     assert applied_rates(model, optimizer) == [0.25, 0.5]
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_groups_by_ndim_count_frozen_weights_and_survive_saving(tmp_path):
+    """The only vector is in the frozen top block, and `layer_decay` counts from that block too."""
+    layers = [keras.layers.Dense(1, use_bias=i == 2, name=f"block{i}") for i in range(3)]
+    model = keras.Sequential([keras.Input([1]), *layers])
+    layers[2].trainable = False
+    groups = [{"ndim": 1, "lr_scale": 9}, {"match": r"block(\d)", "ndim": 2, "layer_decay": 0.5}]
+    model.compile(adapter.optimizer(plan_of(constant(1), {"name": "sgd", "groups": groups})), "mae")
+    model.optimizer.build(model.trainable_variables)
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        weights = each.trainable_variables
+        before = np.ravel([weight.numpy() for weight in weights])
+        each.optimizer.apply([keras.ops.ones([1, 1])] * 2, weights)
+        assert before - np.ravel([w.numpy() for w in weights]) == pytest.approx([0.25, 0.5])
+
+
 @pytest.mark.parametrize("file", ["frozen.keras", "frozen.weights.h5"])
 def test_a_checkpoint_from_0_2_keeps_its_grouping(file, tmp_path):
     """0.2.0 saved a built `partly_frozen()`. It counted from block 1, and had an empty group."""

@@ -1,5 +1,6 @@
 """What 0.1.0 stored of each Keras optimizer resumes to the weights that 0.1.0 resumed to.
 
+SGD and Adam have had another rule since, so they are held against that rule in NumPy.
 `write` made the files, with 0.1.0 and Keras 3.10 on TensorFlow. They are never written again.
 """
 
@@ -15,6 +16,7 @@ from tests.support import DATA
 
 keras = import_keras()
 adapter = pytest.importorskip("lingsched.adapters.keras")
+h5py = pytest.importorskip("h5py")
 
 STORED = DATA / "version_1" / "keras_optimizers"
 SECTIONS = {
@@ -79,6 +81,37 @@ def resume(name, route):
     return train(model, range(BATCHES_BEFORE, 12))
 
 
+def resume_in_numpy(name, route):
+    """Goes on from the stored weights and moments, as h5py reads them."""
+    with h5py.File(STORED / f"{name}.weights.h5") as file:
+        weights = np.append(file["layers/dense/vars/0"], file["layers/dense/vars/1"]).astype(float)
+        stored = [
+            np.ravel(file[f"optimizer/vars/{i}"]) for i in range(3, 5 if name == "sgd" else 7)
+        ]
+    if name == "sgd":
+        mean = np.concatenate(stored) / -0.18  # The last update's rate.
+    else:
+        mean, variance = np.concatenate(stored[::2]), np.concatenate(stored[1::2])
+    # 0.1.0 kept no DevBased in a `tf.train.Checkpoint`, so there the next evaluation is the best.
+    factors = {3: 1, 4: 1, 5: 1} if route == "checkpoint" else {3: 0.5, 4: 0.5, 5: 0.25}
+    for step, factor in factors.items():
+        rate = factor * (0.2 - 0.01 * step)
+        gradient = np.array([1, (np.sin(2 * step) + np.sin(2 * step + 1)) / 2, 0.5, -1])
+        gradient /= np.linalg.norm(gradient)
+        decay = 0.1 * weights * [1, 1, 0, 0]
+        if name == "sgd":
+            mean = 0.5 * mean + gradient + decay
+            weights -= rate * mean
+            continue
+        if name == "adam":
+            gradient, decay = gradient + decay, 0
+        mean = 0.9 * mean + 0.1 * gradient
+        variance = 0.999 * variance + 0.001 * gradient**2
+        root = np.sqrt(variance / (1 - 0.999 ** (step + 1)))
+        weights -= rate * (mean / (1 - 0.9 ** (step + 1)) / (root + 1e-8) + decay)
+    return weights
+
+
 def write():
     resumed = {}
     for name in SECTIONS:
@@ -99,6 +132,8 @@ def test_a_stored_optimizer(name, route):
     if route != "model" and KERAS_BACKEND != "tensorflow":
         pytest.skip("the model's file holds that of weights, and the checkpoint is TensorFlow's")
     expected = json.loads((STORED / "resumed.json").read_text())[name][route]
+    if name in ("sgd", "adam", "adamw"):
+        expected = resume_in_numpy(name, route)
     np.testing.assert_allclose(resume(name, route), expected, rtol=2e-6)
 
 

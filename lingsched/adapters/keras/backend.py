@@ -54,6 +54,16 @@ def to_dense_float32(array: Array) -> Array:
     return tensor
 
 
+def overwrite(variable: Any, value: Array) -> None:
+    """Assigns a NumPy `value` to a variable, and to its copies on all replicas."""
+    copies = [variable]
+    if ON_TENSORFLOW:
+        # In a replica's context, the variable's own `assign` would change only that replica's copy.
+        copies = tf.distribute.get_strategy().experimental_local_results(variable.value)
+    for copy in copies:
+        copy.assign(np.asarray(value, variable.dtype))
+
+
 def has_replicas() -> bool:
     """Returns whether `tf.distribute` is splitting each batch over several replicas."""
     return ON_TENSORFLOW and int(tf.distribute.get_strategy().num_replicas_in_sync) > 1

@@ -1,13 +1,13 @@
 """The base class of our Keras optimizers: schedules, saved state and clipping."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from lingsched.adapters.keras import backend, context, state
+from lingsched.adapters.keras import backend, context, migration, state
 from lingsched.adapters.keras.paths import WeightPaths
 from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.backends import Array, untraced
@@ -35,6 +35,9 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
             learning_rate = float(learning_rate)
         super().__init__(learning_rate=learning_rate, **more)
         self._paths = WeightPaths(built_for)
+        self._restore: migration.TensorFlowRestore | None = None
+        if backend.ON_TENSORFLOW:
+            self._track_trackable(backend.Trackable(), migration.MARKER)
 
     @property
     @untraced
@@ -45,7 +48,52 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
         if any(context.caller(name, keras.Model) for name in ("get_state_tree", "set_state_tree")):
             for name, schedule in evaluations.stateful(self.followed()).items():
                 variables.append(state.TreeEntry(self, name, schedule))
+            if self._sgd_momenta():
+                variables.append(state.TreeHook(migration.MARKER))
+            # Keras assigns in the order of the tree, and then of this list, so this hook runs last.
+            if tree := context.local("set_state_tree", "path_value_dict"):
+                variables.append(state.TreeHook(list(tree)[-1], lambda _: self._finish_tree(tree)))
         return variables
+
+    def _finish_tree(self, tree: Mapping[str, Array]) -> None:
+        """Completes `set_state_tree`, once Keras has assigned the values in `tree` by path."""
+        by_name = {path.rpartition("/")[2]: value for path, value in tree.items()}
+        assigned = set(tree)
+        if self._iterations.path in tree:
+            # A group's moments are under its optimizer's name, which Keras numbers anew each time.
+            for variable in self._variables:
+                if variable.path not in tree and variable.name in by_name:
+                    variable.assign(by_name[variable.name])
+                    assigned.add(variable.path)
+        if migration.MARKER not in tree:
+            restored = [each for each in self._sgd_momenta() if each.variable.path in assigned]
+            migration.convert(self, restored)
+
+    def _lookup_dependency(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        """Returns a child by its `name`. TensorFlow calls it as it matches a checkpoint's."""
+        if name == "_variables" and hasattr(self, "_restore"):
+            self._restore = migration.TensorFlowRestore.running(self)
+        return super()._lookup_dependency(name, *args, **kwargs)
+
+    @untraced
+    def _finish_restore(self) -> None:
+        """Completes the reading of an old `tf.train.Checkpoint`, once all the variables exist."""
+        restore, self._restore = self._restore, None
+        if restore is not None:
+            restore.finish()
+
+    def _sgd_momenta(self) -> list[migration.Momentum]:
+        """Returns the momentum of each weight that SGD trains."""
+        return []
+
+    def adopt(self, inner: Any) -> None:
+        """Makes a built optimizer a part of this one, which counts and all-reduces for it."""
+        inner._iterations = self._iterations
+        # `iterations` divides by this. Had it been set before `build`, there would be accumulators.
+        inner.gradient_accumulation_steps = self.gradient_accumulation_steps
+        if backend.ON_TENSORFLOW:
+            inner._distribution_strategy = self._distribution_strategy
+            inner._all_reduce_sum_gradients = list
 
     def followed(self) -> dict[str, BaseSchedule]:
         """Returns the rate's schedule as `learning_rate`, and any others by their plan names."""
@@ -111,6 +159,7 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
         """Writes the variables to Keras's `store`, with the state of any `DevBased`."""
         super().save_own_variables(store)
         state.save(self.followed(), state.update_count(self), store)
+        store[migration.MARKER] = np.array(1)
         if self._counts_frozen():
             store[state.COUNTS_FROZEN_KEY] = np.array(1)
 
@@ -131,6 +180,8 @@ class ScheduledOptimizer(keras.optimizers.Optimizer):
         # If it has skipped them, the run starts at step 0, and so must a `DevBased`.
         if len(keys) == len(self.variables):
             self._load_extra_state(store)
+            if migration.MARKER not in list(store.keys()):
+                migration.convert(self, self._sgd_momenta())
 
     def _load_extra_state(self, store: Any) -> None:
         state.load(self.followed(), store)

@@ -42,6 +42,11 @@ def caller(method: str, cls: type) -> Any:
     return None
 
 
+def local(function: str, name: str) -> Any:
+    """Returns a local variable of the innermost call of `function` on the stack, or None."""
+    return next(_locals_of(function, sys._getframe(1)), {}).get(name)
+
+
 def running_fit(optimizer: Any) -> Fit | None:
     """Returns the `fit` call that is training with `optimizer`, or None."""
     # Under `tf.distribute`, each replica runs in its own thread while the main one waits.
@@ -77,8 +82,8 @@ def _locals_of(function: str, frame: FrameType | None) -> Iterator[dict[str, Any
         frame = frame.f_back
 
 
-def frozen_paths(optimizer: Any, trained: Sequence[Any]) -> list[str]:
-    """Returns the paths of the model's weights that are not among the `trained` ones.
+def frozen_weights(optimizer: Any, trained: Sequence[Any]) -> list[Any]:
+    """Returns the model's weights that are not among the `trained` ones.
 
     The model is the one that is compiled with `optimizer`. In a custom loop, it is the largest one
     whose trainable weights are exactly `trained`. If there is no such model, the list is empty.
@@ -93,4 +98,4 @@ def frozen_paths(optimizer: Any, trained: Sequence[Any]) -> list[str]:
     if not owners:
         owners = [model for model in models if set(map(id, model.trainable_weights)) == ids]
     weights: list[Any] = max((model.weights for model in owners), key=len, default=[])
-    return [weight.path for weight in weights if id(weight) not in ids]
+    return [weight for weight in weights if id(weight) not in ids]

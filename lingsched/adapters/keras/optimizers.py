@@ -1,4 +1,8 @@
-"""The Keras optimizer for each name in a plan. Stored files refer to these class names."""
+"""The Keras optimizer for each name in a plan. Stored files refer to these class names.
+
+Keras's own classes supply the settings and the variables. The formulas are those of PyTorch and
+optax, which Keras's differ from.
+"""
 
 import dataclasses
 import math
@@ -8,44 +12,110 @@ from typing import Any
 import keras
 from keras import ops
 
-from lingsched.adapters.keras import backend
+from lingsched.adapters.keras import backend, migration
 from lingsched.adapters.keras.schedules import register
-from lingsched.adapters.keras.updates import DecoupledDecay, Float32Adam, Float32Moments, L2Penalty
+from lingsched.adapters.keras.updates import DecoupledDecay, L2Penalty, SingleGroupOptimizer
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
 from lingsched.optim import Optimizer, rules
 from lingsched.optim.settings import Settings
 
 
-@register
-class SGD(L2Penalty, keras.optimizers.SGD):
-    """Keras's SGD, with an L2 penalty."""
+class _Momentum(SingleGroupOptimizer):
+    """`m = momentum * m + g`. Keras's own SGD adds the rate times `g`, so a new rate lags."""
+
+    def _direction(self, gradient: Array, variable: Any) -> Array:
+        if not self.momentum:
+            return gradient
+        momentum = self._accumulate(self.moments_of(variable)[0], gradient, self.momentum)
+        return gradient + self.momentum * momentum if self.nesterov else momentum
+
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        return rate * self._direction(gradient, variable)
+
+
+class _Adam(SingleGroupOptimizer):
+    """`mean / (sqrt(variance) + epsilon)`. Keras's own adds `epsilon` before bias correction."""
+
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        first, second = self.moments_of(variable)
+        mean = self._average(first, gradient, self.beta_1)
+        variance = self._average(second, ops.square(gradient), self.beta_2)
+        number = ops.cast(self.iterations + 1, first.dtype)
+        # The corrections are applied to the scalars, which saves two passes over the weight.
+        root_bias = ops.sqrt(rules.bias_correction(ops, self.beta_2, number))
+        rate = rate * root_bias / rules.bias_correction(ops, self.beta_1, number)
+        return rate * mean / (ops.sqrt(variance) + self.epsilon * root_bias)
+
+
+class _Adadelta(SingleGroupOptimizer):
+    """The formula of Keras's own, which would compute it in the weight's dtype."""
+
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        of_gradients, of_directions = self.moments_of(variable)
+        mean_square = self._average(of_gradients, ops.square(gradient), self.rho)
+        size = ops.sqrt(ops.convert_to_tensor(of_directions) + self.epsilon)
+        direction = size * gradient / ops.sqrt(mean_square + self.epsilon)
+        self._average(of_directions, ops.square(direction), self.rho)
+        return rate * direction
+
+
+class _RMSprop(SingleGroupOptimizer):
+    """`g / (sqrt(mean square) + epsilon)`. Keras's own has `epsilon` inside the root."""
+
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        moments = self.moments_of(variable)
+        mean_square = self._average(moments[0], ops.square(gradient), self.rho)
+        step = rate * gradient / (ops.sqrt(mean_square) + self.epsilon)
+        return self._accumulate(moments[1], step, self.momentum) if self.momentum else step
 
 
 @register
-class Adam(L2Penalty, Float32Adam, keras.optimizers.Adam):
-    """Keras's Adam, with an L2 penalty."""
+class SGD(L2Penalty, _Momentum, keras.optimizers.SGD):
+    """SGD, with an L2 penalty."""
+
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        if self.momentum or self.l2 or backend.is_16_bit(variable):
+            super().update_step(gradient, variable, learning_rate)
+        else:
+            # This leaves an embedding's gradient sparse, so only the rows in the batch are visited.
+            keras.optimizers.SGD.update_step(self, gradient, variable, learning_rate)
+
+    def _sgd_momenta(self) -> list[migration.Momentum]:
+        if not (self.built and self.momentum):
+            return []
+        schedule = self.followed().get("learning_rate")
+        return [
+            migration.Momentum(path, momentum, schedule, scale=1.0)
+            for path, momentum in zip(self._paths.current(), self.momentums, strict=False)
+            if momentum is not None
+        ]
 
 
 @register
-class AdamW(DecoupledDecay, Float32Adam, keras.optimizers.AdamW):
-    """Keras's AdamW."""
+class Adam(L2Penalty, _Adam, keras.optimizers.Adam):
+    """Adam, with an L2 penalty."""
 
 
 @register
-class Adadelta(L2Penalty, keras.optimizers.Adadelta):
-    """Keras's Adadelta, with an L2 penalty."""
+class AdamW(DecoupledDecay, _Adam, keras.optimizers.AdamW):
+    """Adam, with decoupled decay."""
 
 
 @register
-class RMSprop(L2Penalty, keras.optimizers.RMSprop):
-    """Keras's RMSprop, with an L2 penalty."""
+class Adadelta(L2Penalty, _Adadelta, keras.optimizers.Adadelta):
+    """Adadelta, with an L2 penalty."""
 
 
-class Muon(DecoupledDecay, Float32Moments, keras.optimizers.Muon):
+@register
+class RMSprop(L2Penalty, _RMSprop, keras.optimizers.RMSprop):
+    """RMSprop, with an L2 penalty."""
+
+
+class Muon(DecoupledDecay, _Momentum, keras.optimizers.Muon):
     """Keras's Muon, at the original scale. It is always used inside `Grouped`, which checks shapes.
 
-    Keras's momentum lacks the factor `1 - momentum`, which orthogonalising would remove anyway.
+    Its momentum lacks the factor `1 - momentum`, which orthogonalising would remove anyway.
     """
 
     def __init__(self, learning_rate: Any, **more: Any) -> None:
@@ -60,16 +130,14 @@ class Muon(DecoupledDecay, Float32Moments, keras.optimizers.Muon):
         # By default it would use AdamW for any matrix with "embedding" in its path.
         super().__init__(learning_rate, exclude_embeddings=False, rms_rate=None, **more)
 
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        gradient = backend.to_dense_float32(gradient)
-        super().update_step(gradient, variable, ops.cast(learning_rate, gradient.dtype))
-
-    def lr_adjust(self, step: Array) -> Array:
-        fan_in, fan_out = step.shape
-        return step * math.sqrt(max(1, fan_out / fan_in))
+    def _direction(self, gradient: Array, variable: Any) -> Array:
+        fan_in, fan_out = variable.shape
+        momentum = super()._direction(gradient, variable)
+        orthogonal = self.zeropower_via_newtonschulz5(momentum, self.ns_steps)
+        return orthogonal * math.sqrt(max(1, fan_out / fan_in))
 
 
-class _Layerwise(Float32Moments):
+class _Layerwise(SingleGroupOptimizer):
     def __init__(self, rule: Any, learning_rate: Any, **more: Any) -> None:
         super().__init__(learning_rate, **more)
         self._rule = rule
@@ -80,10 +148,20 @@ class _Layerwise(Float32Moments):
             super().build(variables)
             self.add_optimizer_variables(variables, list(self._rule.moments))
 
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        """Updates the weight `variable` from its `gradient`, at this update's `learning_rate`."""
-        excluded = self._is_excluded(variable)
-        self._apply_rule(self._rule, gradient, variable, learning_rate, excluded=excluded)
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        moments = self.moments_of(variable)
+        step, new_moments = self._rule.update(
+            ops,
+            backend.to_dense_float32(variable),
+            gradient,
+            [ops.convert_to_tensor(moment) for moment in moments],
+            rate=rate,
+            number=ops.cast(self.iterations + 1, moments[0].dtype),
+            excluded=self._is_excluded(variable),
+        )
+        for moment, value in zip(moments, new_moments, strict=True):
+            self.assign(moment, value)
+        return step
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | dataclasses.asdict(self._rule)
@@ -223,7 +301,10 @@ def from_settings(settings: Settings, **more: Any) -> Any:
         renames.update(beta1="beta_1", beta2="beta_2")
     if issubclass(cls, L2Penalty):
         renames.update(weight_decay="l2")
-    return cls(**settings.arguments(**renames), exclude=settings.exclusion.patterns, **more)
+    arguments = settings.arguments(**renames)
+    if cls is SGD:
+        arguments["momentum"] = float(arguments["momentum"])  # Keras refuses an integer 0.
+    return cls(**arguments, exclude=settings.exclusion.patterns, **more)
 
 
 def clipping_and_accumulation(section: Optimizer) -> dict[str, Any]:

@@ -29,11 +29,11 @@ class WeightPaths:
 
     def may_be_saved(self, variables: Sequence[Any]) -> bool:
         """Returns whether `variables` may be the weights that were saved. Call it before `bind`."""
-        return _signature(self.weights) == _signature(_describe(variables))
+        return _signature(self.weights) == _signature(describe(variables))
 
     def bind(self, variables: Sequence[Any]) -> list[str]:
         """Returns the saved paths if `variables` may be the saved weights, or else their own."""
-        current = _describe(variables)
+        current = describe(variables)
         if self.weights != current and self.may_be_saved(variables):
             self.unconfirmed = self.weights
         self.weights = current
@@ -49,7 +49,8 @@ class WeightPaths:
         return [weight["path"] for weight in self.weights]
 
 
-def _describe(variables: Sequence[Any]) -> list[Weight]:
+def describe(variables: Sequence[Any]) -> list[Weight]:
+    """Returns the path and the shape of each of the `variables`."""
     return [
         # A `tf.Variable` has no path.
         {"path": getattr(variable, "path", variable.name), "shape": list(variable.shape)}

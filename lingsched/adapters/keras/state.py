@@ -1,6 +1,6 @@
 """Adds the state of each `DevBased` to Keras's weight files and state trees."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -67,3 +67,20 @@ class TreeEntry:
         """Restores the state from an earlier `value`."""
         words = np.ascontiguousarray(keras.ops.convert_to_numpy(value), np.int32)
         self._schedule.RestoreState(words.view(np.float64).tolist())
+
+
+class TreeHook:
+    """Like a `TreeEntry` with no state. Keras calls `assign` if a tree that it sets has `path`."""
+
+    def __init__(self, path: str, assign: Callable[[Array], None] = lambda value: None) -> None:
+        self.path = path
+        self.assign = assign
+
+    def numpy(self) -> Array:
+        """Returns a placeholder."""
+        return np.ones([], np.int32)
+
+    @property
+    def value(self) -> Array:
+        """The same as a tensor."""
+        return keras.ops.convert_to_tensor(self.numpy())

@@ -1,9 +1,10 @@
-"""The mixins that make up an optimizer's update of one weight.
+"""The base classes that make up an optimizer's update of one weight.
 
 Each `update_step` does the whole update of its weight, including the decay, at the rate that it is
 given. So an optimizer can be used alone, or for one group of `Grouped`.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,7 +14,6 @@ from keras import ops
 from lingsched.adapters.keras import backend
 from lingsched.adapters.keras.base import ScheduledOptimizer
 from lingsched.backends import Array
-from lingsched.optim import rules
 from lingsched.optim.patterns import Exclusion
 
 # The per-weight variables that Keras's base class creates.
@@ -21,7 +21,10 @@ _NOT_MOMENTS = ("gradient_accumulator", "average")
 
 
 class SingleGroupOptimizer(ScheduledOptimizer):
-    """Applies the same settings to all its weights, except those that `exclude` matches."""
+    """Applies the same settings to all its weights, except those that `exclude` matches.
+
+    It keeps its moments, and computes each update, in at least float32.
+    """
 
     def __init__(self, learning_rate: Any, exclude: str | Iterable[str] = (), **more: Any) -> None:
         super().__init__(learning_rate, **more)
@@ -35,6 +38,7 @@ class SingleGroupOptimizer(ScheduledOptimizer):
         if self._excluded is None:
             self._match_patterns(self._paths.bind(variables))
         super().build(variables)
+        self._finish_restore()
 
     def _match_patterns(self, paths: Sequence[str]) -> None:
         self._exclusion.warn_of_unused(paths)
@@ -45,13 +49,11 @@ class SingleGroupOptimizer(ScheduledOptimizer):
     ) -> None:
         """Builds for the `weights` of one of `owner`'s groups, of which some are `excluded`.
 
-        Afterwards it shares the owner's step counter, and only its `update_step` may be called.
+        Afterwards it shares the owner's step counter, and only the owner may update with it.
         """
         self._excluded = excluded
         self.build(weights)
-        self._iterations = owner._iterations
-        # `iterations` divides by this. It is set last, so that `build` creates no accumulators.
-        self.gradient_accumulation_steps = owner.gradient_accumulation_steps
+        owner.adopt(self)
 
     def add_variable_from_reference(
         self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
@@ -73,7 +75,39 @@ class SingleGroupOptimizer(ScheduledOptimizer):
         return moment
 
     def _add_moment(self, weight: Any, name: str | None, initializer: Any) -> Any:
-        return super().add_variable_from_reference(weight, name, initializer)
+        if not backend.is_16_bit(weight):
+            return super().add_variable_from_reference(weight, name, initializer)
+        # Named as Keras would name it, since a state tree finds it by its name.
+        name = re.sub("[/:]", "_", f"{getattr(weight, 'path', weight.name)}_{name}")
+        # Without the weight's layout, every device would hold the whole moment.
+        layout = getattr(weight, "_layout", None)
+        return self.add_variable(weight.shape, initializer, "float32", layout=layout, name=name)
+
+    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+        """Updates the weight `variable` from its `gradient`, at this update's `learning_rate`."""
+        dtype = "float32" if backend.is_16_bit(variable) else variable.dtype
+        gradient = ops.cast(backend.to_dense_float32(gradient), dtype)
+        step = self._step(gradient, variable, ops.cast(learning_rate, dtype))
+        if backend.is_16_bit(variable):
+            # `assign_sub` would round the step, and then the difference.
+            self.assign(variable, backend.to_dense_float32(variable) - step)
+        else:
+            self.assign_sub(variable, step)
+
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        """Updates the moments of the weight `variable`, and returns what to subtract from it."""
+        raise NotImplementedError
+
+    def _accumulate(self, moment: Any, array: Array, beta: float) -> Array:
+        """Decays the running sum `moment` by `beta`, adds `array`, and returns the new value."""
+        value = beta * ops.convert_to_tensor(moment) + array
+        self.assign(moment, value)
+        return value
+
+    def _average(self, moment: Any, array: Array, beta: float) -> Array:
+        """Updates the moving average `moment` with `array`, and returns the new value."""
+        self.assign_add(moment, (1 - beta) * (array - ops.convert_to_tensor(moment)))
+        return ops.convert_to_tensor(moment)
 
     def moments_of(self, weight: Any) -> list[Any]:
         """Returns the optimizer's variables for one `weight`."""
@@ -106,10 +140,10 @@ class L2Penalty(SingleGroupOptimizer):
         super().__init__(learning_rate, **more)
         self.l2 = l2
 
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
         if self.l2 and not self._is_excluded(variable):
-            gradient = ops.add(gradient, ops.convert_to_tensor(variable) * self.l2)
-        super().update_step(gradient, variable, learning_rate)
+            gradient = gradient + self.l2 * backend.to_dense_float32(variable)
+        return super()._step(gradient, variable, rate)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"l2": self.l2}
@@ -121,51 +155,8 @@ class DecoupledDecay(SingleGroupOptimizer):
     def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
         """Does nothing. Keras decays all the `variables` here, at one rate."""
 
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
+    def _step(self, gradient: Array, variable: Any, rate: Array) -> Array:
+        step = super()._step(gradient, variable, rate)
         if self.weight_decay and not self._is_excluded(variable):
-            weight = ops.convert_to_tensor(variable)
-            rate = ops.cast(learning_rate, weight.dtype)
-            self.assign_sub(variable, weight * self.weight_decay * rate)
-        super().update_step(gradient, variable, learning_rate)
-
-
-class Float32Moments(SingleGroupOptimizer):
-    """Keeps its moments in at least float32, and can apply an `UpdateRule`."""
-
-    def _add_moment(self, weight: Any, name: str | None, initializer: Any) -> Any:
-        if not backend.is_16_bit(weight):
-            return super()._add_moment(weight, name, initializer)
-        # Without the weight's layout, every device would hold the whole moment.
-        layout = getattr(weight, "_layout", None)
-        return self.add_variable(weight.shape, initializer, "float32", layout=layout, name=name)
-
-    def _apply_rule(
-        self, rule: rules.UpdateRule, gradient: Array, variable: Any, rate: Array, *, excluded: bool
-    ) -> None:
-        moments = self.moments_of(variable)
-        dtype = moments[0].dtype
-        weight = ops.cast(variable, dtype)
-        step, new_moments = rule.update(
-            ops,
-            weight,
-            ops.cast(backend.to_dense_float32(gradient), dtype),
-            [ops.convert_to_tensor(moment) for moment in moments],
-            rate=ops.cast(rate, dtype),
-            number=ops.cast(self.iterations + 1, dtype),
-            excluded=excluded,
-        )
-        self.assign(variable, weight - step)
-        for moment, value in zip(moments, new_moments, strict=True):
-            self.assign(moment, value)
-
-
-class Float32Adam(Float32Moments):
-    """Keras rounds `beta_2` to the weight's dtype: in bfloat16 that is 1, and nothing moves."""
-
-    def update_step(self, gradient: Array, variable: Any, learning_rate: Array) -> None:
-        if backend.is_16_bit(variable):
-            # With neither decay nor its trust ratio, LAMB is Adam.
-            adam = rules.Lamb(self.beta_1, self.beta_2, self.epsilon)
-            self._apply_rule(adam, gradient, variable, learning_rate, excluded=True)
-        else:
-            super().update_step(gradient, variable, learning_rate)
+            return step + rate * self.weight_decay * backend.to_dense_float32(variable)
+        return step
