@@ -1,7 +1,10 @@
 """A plan's optimizer, composed from optax transformations."""
 
 import functools
+import inspect
+import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +14,8 @@ import optax
 
 from lingsched.backends import Array
 from lingsched.errors import ConfigError
-from lingsched.optim import rules
+from lingsched.optim import factories, rules
+from lingsched.optim.factories import Factory
 from lingsched.optim.groups import Assignment
 from lingsched.optim.section import Optimizer
 from lingsched.optim.settings import Settings
@@ -22,26 +26,35 @@ from lingsched_jax.optimizers.trees import Tree
 # The value of each schedule at one update, by its name in the plan.
 ScheduleValues = Mapping[str, Array]
 
+_OPTAX_NAMES = {"beta1": "b1", "beta2": "b2", "epsilon": "eps"}
+# Such as `weight_decay_rate` in `optax.adafactor`, and `adam_weight_decay` in `optax.contrib.muon`.
+_DECAY_ARGUMENT = re.compile(r"(\w+_)?weight_decay(_rate)?")
 
-def optimizer(plan: Plan) -> Any:
+
+def optimizer(plan: Plan, *, factory: Factory | None = None) -> Any:
     """Builds the optimizer that a plan describes, as an optax transformation.
 
     It follows the plan's schedules, and clips, accumulates and excludes weights from decay as the
     plan says. Call `update(gradients, state, weights)` once per batch: while it is accumulating, it
     returns zero updates. `applied` and `observe` take its state.
 
-    Each weight uses the settings of the first of the plan's `groups` that matches its path. All
+    Each weight uses the settings of the first of the plan's `groups` that selects it. All
     groups share one step count, and are clipped by one global norm. `init` warns about a pattern
     that matches nothing, and raises if Muon is assigned a weight that is not a matrix.
 
     Args:
         plan: An instantiated plan with an `optimizer` section.
+        factory: For `name: custom`, a function that returns a transformation, such as `optax.lion`.
+            It gets the rate and the settings that the plan writes, at their values for the update,
+            and no decay for the weights in `exclude`. Each set of weights that share a group, a
+            scale and a decay gets a transformation of its own.
 
     Returns:
         An `optax.GradientTransformation`.
 
     Raises:
-        ConfigError: The plan has no `optimizer` section, or it names Muon and optax is too old.
+        ConfigError: The plan has no `optimizer` section; it names Muon and optax is too old; or
+            `factory` is missing, unused, or does not take one of the plan's settings.
 
     >>> from lingsched import schedule
     >>> warmup = schedule.Linear.Params().Set(start=(0, 0.25), limit=(100, 1.0))
@@ -54,11 +67,17 @@ def optimizer(plan: Plan) -> Any:
     """
     section = plan.require_optimizer()
     _require_muon_support(section)
+    factories.check(section, factory)
+    for settings in [section, *section.groups]:
+        if factory is not None and settings.name == "custom":
+            # Only to report any error now.
+            first = {name: schedule(0) for name, schedule in section.followed.items()}
+            _custom_optimizer(factory, settings, [], first)
     schedules = dict(section.followed)
     if "learning_rate" not in section.schedule_names:
         # The rate is a fixed number, but `applied` still reports it.
         schedules["learning_rate"] = section.schedules["learning_rate"]
-    tx = following.follow(schedules, functools.partial(_build_for_step, section))
+    tx = following.follow(schedules, functools.partial(_build_for_step, section, factory))
     if section.accumulate == 1:
         return tx
     return _accumulate_gradients(tx, section.accumulate)
@@ -97,29 +116,34 @@ def _require_muon_support(section: Optimizer) -> None:
             )
 
 
-def _build_for_step(section: Optimizer, step: Array, current: ScheduleValues) -> Any:
+def _build_for_step(
+    section: Optimizer, factory: Factory | None, step: Array, current: ScheduleValues
+) -> Any:
     """Builds the optimizer for one update, with each schedule at its `current` value."""
 
     def init(params: Tree) -> Any:
         trees.reject_value_suffix(section.exclusion, params)
-        arrays = jax.tree.leaves(params)
+        shapes = [array.shape for array in jax.tree.leaves(params)]
         # `optax.tree_map_params` calls this with a placeholder that has no leaves to match.
-        weights = section.assign(trees.paths(params), warn=bool(arrays))
-        for weight, array in zip(weights, arrays, strict=True):
-            weight.settings.check_shape(weight.path, array.shape)
-        return _chain(section, weights, current).init(params)
+        weights = section.assign(trees.paths(params), shapes=shapes, warn=bool(shapes))
+        for weight, shape in zip(weights, shapes, strict=True):
+            weight.settings.check_shape(weight.path, shape)
+        return _chain(section, factory, weights, current).init(params)
 
-    def update(gradients: Tree, state: Any, params: Tree = None) -> Any:
-        weights = section.assign(trees.paths(gradients), warn=False)
-        changes, state = _chain(section, weights, current).update(gradients, state, params)
+    def update(gradients: Tree, state: Any, params: Tree = None, **extra: Any) -> Any:
+        shapes = [array.shape for array in jax.tree.leaves(gradients)]
+        weights = section.assign(trees.paths(gradients), shapes=shapes, warn=False)
+        tx = _chain(section, factory, weights, current)
+        changes, state = tx.update(gradients, state, params, **extra)
         if section.groups:
-            # Every optimizer's change is proportional to its rates, so a fixed scale can be applied
-            # last. A group is then one optimizer, however many layers it decays over.
-            scales = _prevent_constant_folding([float(weight.lr_scale) for weight in weights], step)
+            # A named optimizer's change is proportional to its rates, so a fixed scale can be
+            # applied last. A group is then one optimizer, however many layers it decays over.
+            fixed = [1.0 if w.settings.name == "custom" else float(w.lr_scale) for w in weights]
+            scales = _prevent_constant_folding(fixed, step)
             changes = jax.tree.map(jnp.multiply, changes, trees.unflatten_like(changes, scales))
         return changes, state
 
-    return optax.GradientTransformation(init, update)
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _identity(numbers: list[float]) -> list[float]:
@@ -140,29 +164,73 @@ def _prevent_constant_folding(numbers: list[float], step: Array) -> Any:
     return jax.lax.cond(step >= 0, _identity, _to_nan, numbers)
 
 
-def _chain(section: Optimizer, weights: Sequence[Assignment], current: ScheduleValues) -> Any:
+def _chain(
+    section: Optimizer,
+    factory: Factory | None,
+    weights: Sequence[Assignment],
+    current: ScheduleValues,
+) -> Any:
     # Checkpoints depend on the structure of the state, which is the nesting of these parts.
     parts = []
     if section.clip_norm:
         parts.append(optax.clip_by_global_norm(section.clip_norm))
-    if section.groups:
-        for settings in [section, *section.groups]:
-            parts.append(_masked_optimizer(settings, weights, current))
-    else:
-        parts.append(_named_optimizer(section, weights, current))
+    for settings in [section, *section.groups]:
+        members = [weight for weight in weights if weight.settings is settings]
+        if factory is not None and settings.name == "custom":
+            tx = _custom_optimizer(factory, settings, members, current)
+        else:
+            tx = _named_optimizer(settings, members, current)
+        if section.groups:
+            tx = _masked(tx, [weight.settings is settings for weight in weights])
+        parts.append(tx)
     return optax.chain(*parts)
 
 
-def _masked_optimizer(
-    settings: Settings, weights: Sequence[Assignment], current: ScheduleValues
+def _masked(tx: Any, flags: Sequence[bool]) -> Any:
+    """Applies `tx` to the leaves whose flag is set, and passes the other gradients through."""
+    return optax.masked(tx, lambda tree: trees.unflatten_like(tree, flags))
+
+
+def _custom_optimizer(
+    factory: Factory, settings: Settings, weights: Sequence[Assignment], current: ScheduleValues
 ) -> Any:
-    """Returns one group's optimizer, masked so that it passes other gradients through."""
-    members = [weight for weight in weights if weight.settings is settings]
+    """Builds the user's optimizer, for a tree whose leaves are the `weights`.
 
-    def mask(tree: Tree) -> Tree:
-        return trees.unflatten_like(tree, [weight.settings is settings for weight in weights])
+    Its change need not be proportional to its rate: Adafactor's decay ignores the rate. So the
+    factory is called for each scale, and again for the weights that get no decay.
+    """
+    # As far as possible the parts do not depend on the weights, which `tree_map_params` omits.
+    scales = sorted({weight.lr_scale for weight in weights}) or [1.0]
+    exclusions = [False, True] if settings.exclusion.patterns else [False]
+    parts = []
+    for scale, excluded in itertools.product(scales, exclusions):
+        values = _current_values(settings, current)
+        values["learning_rate"] = scale * values["learning_rate"]
+        arguments = {}
+        if excluded or _is_disabled(values.get("weight_decay")):
+            values.pop("weight_decay", None)
+            arguments = _no_decay(factory)
+        for field, value in values.items():
+            arguments[factories.argument_name(factory, field, _OPTAX_NAMES)] = value
+        with factories.calling(factory, arguments):
+            tx = factory(**arguments)
+        if not (hasattr(tx, "init") and hasattr(tx, "update")):
+            raise ConfigError(f"must return an optax transformation, got {tx!r}", "factory")
+        parts.append(_masked(tx, [(w.lr_scale, w.excluded) == (scale, excluded) for w in weights]))
+    return optax.chain(*parts)
 
-    return optax.masked(_named_optimizer(settings, members, current), mask)
+
+def _no_decay(factory: Factory) -> dict[str, float]:
+    """Returns the arguments that turn off a factory's weight decay."""
+    names = list(filter(_DECAY_ARGUMENT.fullmatch, inspect.signature(factory).parameters))
+    try:
+        return dict.fromkeys(names or [factories.argument_name(factory, "weight_decay", {})], 0.0)
+    except ConfigError:
+        raise ConfigError(
+            "turns off weight decay for some weights, but the factory takes no weight_decay. Add "
+            "that argument, or remove `exclude` and `weight_decay` from the plan",
+            "optimizer",
+        ) from None
 
 
 def _named_optimizer(
@@ -201,14 +269,19 @@ def _constructor_arguments(settings: Settings, current: ScheduleValues) -> dict[
         arguments = settings.arguments()
     else:
         rho = "decay" if settings.name == "rmsprop" else "rho"
-        arguments = settings.arguments(beta1="b1", beta2="b2", epsilon="eps", rho=rho)
-    argument_names = dict(zip(settings.values, arguments, strict=True))
+        arguments = settings.arguments(**_OPTAX_NAMES, rho=rho)
+    return dict(zip(arguments, _current_values(settings, current).values(), strict=True))
+
+
+def _current_values(settings: Settings, current: ScheduleValues) -> dict[str, Any]:
+    """Returns `settings.values`, with each schedule replaced by its value at one update."""
+    values = dict(settings.values)
     for field, schedule in settings.schedules.items():
         if field in settings.schedule_names:
-            arguments[argument_names[field]] = current[settings.schedule_names[field]]
+            values[field] = current[settings.schedule_names[field]]
         else:
-            arguments[argument_names[field]] = schedule.value(0)  # A fixed rate.
-    return arguments
+            values[field] = schedule.value(0)  # A fixed rate.
+    return values
 
 
 def _is_disabled(value: Any) -> bool:

@@ -33,6 +33,17 @@ def test_each_weight_moves_by_its_groups_rate_and_decay(framework):
 
 
 @each_framework
+def test_a_group_selects_by_ndim(framework):
+    groups = [{"match": "embed", "ndim": 2, "lr_scale": 3}, {"ndim": 1, "weight_decay": 0}]
+    plan = plan_of(constant(0.1), {"name": "sgd", "weight_decay": 1, "groups": groups})
+    ones = {"embed": [[1.0]], "embed_norm": [1.0], "kernel": [[1.0]], "filter": [[[1.0]]]}
+    driver = DRIVERS[framework](plan, ones, compiled=True)
+    driver.step(ones)
+    moved = [1 - weight.item() for _, weight in sorted(driver.weights().items())]
+    assert moved == pytest.approx([0.6, 0.1, 0.2, 0.2], rel=1e-5)
+
+
+@each_framework
 def test_clipping_is_by_one_norm_over_all_optimizers(framework):
     lars = {"match": "b", "name": "lars", "momentum": 0, "exclude": "b"}  # That is plain SGD.
     plan = plan_of(constant(1), {"name": "sgd", "clip_norm": 1, "groups": [lars]})

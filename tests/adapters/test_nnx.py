@@ -74,6 +74,16 @@ def test_exclusion_from_decay(update, pattern, expected):
 
 
 @pytest.mark.parametrize("update", [update_by_nnx, update_by_hand])
+@pytest.mark.parametrize(("name", "factory"), [("adamw", None), ("custom", optax.lion)])
+def test_a_group_by_ndim(update, name, factory):
+    model = Model("dense")
+    model.dense.kernel = nnx.Param(jax.numpy.ones((1, 1)))
+    section = {"name": name, "weight_decay": 1, "groups": [{"ndim": 0, "weight_decay": 0}]}
+    update(optimizers.optimizer(plan(section), factory=factory), model, filled(model, 0))
+    assert [w.item() for w in jax.tree.leaves(nnx.state(model))] == pytest.approx([1, 0.9])
+
+
+@pytest.mark.parametrize("update", [update_by_nnx, update_by_hand])
 def test_exclusion_from_the_trust_ratio(update):
     model = Model("dense")
     update(optimizers.lars(0.5, trust_coefficient=0.1, exclude="bias$"), model, filled(model, 1))
