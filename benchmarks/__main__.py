@@ -18,6 +18,7 @@ from benchmarks import (
     refusals,
     start_up,
     torch_optimizers,
+    updates,
 )
 from benchmarks.timing import HEADERS, Row
 
@@ -26,6 +27,7 @@ BENCHMARKS = [
     *calls.ALL,
     *compiled.ALL,
     *torch_optimizers.ALL,
+    *updates.ALL,
     *inputs.ALL,
     *inferring.ALL,
     *refusals.ALL,
