@@ -8,6 +8,7 @@ TOP_LEVEL = [info.name for info in pkgutil.iter_modules(lingsched.__path__, "lin
 PUBLIC_MODULES = [
     "lingsched",
     *(name for name in TOP_LEVEL if "._" not in name),
+    "lingsched.adapters.deepspeed",
     "lingsched.adapters.keras",
     "lingsched.adapters.lightning",
     "lingsched.adapters.lingvo",

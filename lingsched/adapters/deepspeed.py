@@ -1,22 +1,17 @@
 """Makes a DeepSpeed engine follow a plan, in a script of your own."""
 
 import copy
-import os
 from collections.abc import Mapping
 from typing import Any
 
-from lingsched.errors import import_extra
-
-deepspeed = import_extra("deepspeed", "deepspeed")
-
-import hjson  # noqa: E402
-
-from lingsched.adapters import summary, trainer_facts, versions  # noqa: E402
-from lingsched.adapters.torch import Scheduler, deepspeed_engine  # noqa: E402
-from lingsched.adapters.torch.for_trainers import model_optimizer  # noqa: E402
-from lingsched.errors import ConfigError  # noqa: E402
-from lingsched.optim.factories import Factory  # noqa: E402
-from lingsched.plan import Plan  # noqa: E402
+from lingsched import limits
+from lingsched._io import files
+from lingsched.adapters import summary, trainer_facts, versions
+from lingsched.adapters.torch import Scheduler, deepspeed_engine
+from lingsched.adapters.torch.for_trainers import model_optimizer
+from lingsched.errors import ConfigError, import_extra
+from lingsched.optim.factories import Factory
+from lingsched.plan import Plan
 
 __all__ = ["initialize"]
 
@@ -50,6 +45,8 @@ def initialize(
             accumulation than the plan; or the optimizer needs whole weights, as Muon, LARS and LAMB
             do, and the engine flattens them.
     """
+    # Importing DeepSpeed is slow, and probes the machine's accelerators.
+    deepspeed = import_extra("deepspeed", "deepspeed")
     versions.require("deepspeed")
     params = trainer_facts.require_plan(plan)
     for name in ("optimizer", "lr_scheduler"):
@@ -102,8 +99,10 @@ def _take_config(kwargs: dict[str, Any]) -> dict[str, Any]:
         raise ConfigError("Pass DeepSpeed's config once, as config= or args.deepspeed_config.")
     if isinstance(given[0], Mapping):
         return copy.deepcopy(dict(given[0]))
-    with open(os.fspath(given[0]), encoding="utf-8-sig") as file:
-        return dict(hjson.load(file))  # The JSON with comments that DeepSpeed itself reads.
+    hjson = import_extra(
+        "hjson", "deepspeed"
+    )  # The JSON with comments that DeepSpeed itself reads.
+    return dict(hjson.loads(files.read_text(given[0], limits.CONFIG_BYTES)))
 
 
 def _trained_weights(model: Any, model_parameters: Any) -> list[Any]:

@@ -6,8 +6,8 @@ import sys
 from lingsched.errors import ConfigError
 
 OLDEST = {
-    "accelerate": "1.1",
-    "deepspeed": "0.16",
+    "accelerate": "1.6",
+    "deepspeed": "0.19",
     "lightning": "2.5",
     "pytorch_lightning": "2.5",
     "transformers": "4.57",

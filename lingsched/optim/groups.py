@@ -98,7 +98,7 @@ class Group(Settings):
         return format_selector(self.match, self.ndim)
 
     def selects(self, path: str, ndim: int | None) -> bool:
-        """Returns whether the group would take a weight, if no earlier group has."""
+        """Returns whether the group selects a weight with this `path` and `ndim`."""
         return self.ndim in (None, ndim) and patterns.search(self.match, path) is not None
 
     def scales(self, paths: Sequence[str]) -> list[float]:

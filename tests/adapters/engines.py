@@ -304,7 +304,8 @@ def under_trainer(folder, distributed_type="MULTI_CPU", plan=None, **arguments):
 
 def trainer_with_deepspeed(folder, stage, **config):
     automatic = dict.fromkeys(["train_micro_batch_size_per_gpu", "gradient_clipping"], "auto")
-    automatic["gradient_accumulation_steps"] = "auto"
+    # transformers 4.57 takes a config that says nothing of fp16 to have it.
+    automatic |= {"gradient_accumulation_steps": "auto", "fp16": {"enabled": False}}
     return under_trainer(folder, deepspeed=zero_config(stage, **automatic, **config))
 
 

@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 from datetime import timedelta
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -64,7 +65,9 @@ def trainer_of(**settings):
 def fit(probe, data=None, ckpt_path=None, **settings):
     trainer = trainer_of(**settings)
     data = loader() if data is None else data
-    trainer.fit(probe, data, loader(2), ckpt_path=ckpt_path, weights_only=True)
+    # Lightning has this argument from 2.6.
+    strict = {"weights_only": True} if "weights_only" in signature(trainer.fit).parameters else {}
+    trainer.fit(probe, data, loader(2), ckpt_path=ckpt_path, **strict)
     return probe
 
 

@@ -32,6 +32,17 @@ class Lion(torch.optim.Optimizer):
                 momentum.lerp_(weight.grad, 1 - beta2)
 
 
+class LionWithoutHooks(Lion):
+    """Loads as bitsandbytes' optimizers do."""
+
+    def load_state_dict(self, state_dict):
+        pairs = list(zip(state_dict["param_groups"], self.param_groups, strict=True))
+        for saved, live in pairs:
+            for key, weight in zip(saved["params"], live["params"], strict=True):
+                self.state[weight] = state_dict["state"][key]
+        self.param_groups = [saved | {"params": live["params"]} for saved, live in pairs]
+
+
 def plan_of(schedules=None, **section):
     rate = {"learning_rate": {"cls": "Linear", "start": [0, 0.1], "limit": [10, 0]}}
     config = {"schedules": rate | (schedules or {}), "optimizer": {"name": "custom", **section}}
@@ -86,11 +97,12 @@ ADAMW = functools.partial(torch.optim.AdamW, betas=(0.9, 0.9))
     [
         (torch.optim.Adafactor, {}, [torch.optim.Adafactor] * 2),
         (Lion, {"beta2": 0.5}, [LION, LION]),
+        (LionWithoutHooks, {"beta2": 0.5}, [LION, LION]),
         (lambda groups, **settings: Lion(groups, **settings), {"beta2": 0.5}, [LION, LION]),
         (Lion, {"beta2": 0.5, "groups": ADAMW_FOR_BIASES}, [ADAMW, LION]),
         (Lion, {"name": "adamw", "beta2": 0.9, "groups": CUSTOM_FOR_MATRICES}, [ADAMW, LION]),
     ],
-    ids=["adafactor", "lion", "function", "adamw-in-a-group", "lion-in-a-group"],
+    ids=["adafactor", "lion", "no-hooks", "function", "adamw-in-a-group", "lion-in-a-group"],
 )
 def test_it_trains_with_groups_and_resumes_exactly(factory, section, references):
     def build():
@@ -112,6 +124,19 @@ def test_it_trains_with_groups_and_resumes_exactly(factory, section, references)
         part.load_state_dict(state)
     for parts in [resumed, *copies]:
         torch.testing.assert_close(train(*parts, range(5, 8)), unbroken, rtol=0, atol=0)
+
+
+def test_a_scheduler_resumes_with_a_users_optimizer_that_runs_no_load_hooks():
+    def build():
+        model = new_model()
+        own = LionWithoutHooks(model.parameters())
+        return model, own, adapter.Scheduler(own, plan_of()["learning_rate"])
+
+    model, own, _ = build()
+    train(model, own, range(3))
+    _, resumed, scheduler = build()
+    resumed.load_state_dict(reloaded(own.state_dict()))
+    assert (scheduler.last_epoch, resumed.param_groups[0]["lr"]) == (3, pytest.approx(0.07))
 
 
 def test_only_the_settings_that_the_plan_writes_are_passed():

@@ -22,6 +22,7 @@ from tests.adapters.hf_trainer import RATE, RATES, examples, new_trainer, plan_p
 
 pytestmark = NO_WARNINGS
 
+IS_VERSION_4 = transformers.__version__.startswith("4.")
 ONE = {"cls": "Constant"}
 COSINE = {"cls": "WarmupCosineDecay", "peak": 1, "warmup": "25%"}
 ACCUMULATING = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
@@ -255,6 +256,7 @@ def test_what_is_no_plan_is_refused(tmp_path):
         attach(trainer, "plan.yaml")
 
 
+@pytest.mark.skipif(IS_VERSION_4, reason="transformers 4 cannot resume on two CPU processes")
 def test_two_processes_give_the_rates_of_one(tmp_path):
     worker = [sys.executable, "-m", "tests.adapters.hf_trainer"]
     runs, errors = printed(in_two_processes(worker, tmp_path), "rates ")
@@ -319,6 +321,8 @@ def test_an_argument_that_changes_after_attaching_is_refused(tmp_path, name):
 def test_a_resume_that_moves_the_past_is_refused_and_its_command_resumes(
     tmp_path, monkeypatch, cli, rate, arguments
 ):
+    if IS_VERSION_4 and "per_device_train_batch_size" in arguments:
+        pytest.skip("transformers 4 resumes at the checkpoint's batch size")
     monkeypatch.chdir(tmp_path)
     first, old = new_trainer(tmp_path / "a run", plan_params(rate), **SAVING)
     first.train()
@@ -430,6 +434,7 @@ def test_a_checkpoint_that_records_no_plan_warns_of_another_rate(tmp_path):
         trainer.train(resume_from_checkpoint=str(checkpoint))
 
 
+@pytest.mark.skipif(IS_VERSION_4, reason="transformers 4 resumes at the checkpoint's batch size")
 def test_the_command_for_a_larger_batch_finishes_the_warm_up_and_keeps_the_cosine(
     tmp_path, monkeypatch, cli
 ):

@@ -32,7 +32,6 @@ def _clip(max_norm: float, process_group: Any, optimizer: Any) -> None:
     weights = param_groups.weights_of(optimizer)
     sharding.refuse_shards_for_clipping(weights)
     gradients = []
-    has_sparse = False
     for weight in weights:
         if weight.grad is None:
             continue
@@ -40,7 +39,6 @@ def _clip(max_norm: float, process_group: Any, optimizer: Any) -> None:
             # Until then a row may be there several times, and its parts have another norm.
             weight.grad = weight.grad.coalesce()
             gradients.append(weight.grad.values())
-            has_sparse = True
         else:
             gradients.append(weight.grad)
     norm = torch.nn.utils.get_total_norm(gradients)
@@ -54,5 +52,9 @@ def _clip(max_norm: float, process_group: Any, optimizer: Any) -> None:
     scale = getattr(optimizer, "grad_scale", None)
     if scale is not None:
         norm = norm / scale.to(norm.device)
-    foreach = False if has_sparse else None
-    torch.nn.utils.clip_grads_with_norm_(weights, max_norm, norm, foreach)
+    # PyTorch's own function adds 1e-6 to the norm, which Keras and optax do not.
+    factor = (max_norm / norm).clamp(max=1)
+    for device in {gradient.device for gradient in gradients}:
+        torch._foreach_mul_(
+            [each for each in gradients if each.device == device], factor.to(device)
+        )

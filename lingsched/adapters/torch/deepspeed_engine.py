@@ -117,7 +117,8 @@ def check(engine: Any, optimizer: Any, plan: Plan | None, step: int | None) -> N
         plan: The plan that built that optimizer, or None if there is none or a trainer checks it.
         step: The step of the first update, or None while a checkpoint may still be loaded.
     """
-    versions.require("deepspeed")
+    if getattr(optimizer, "is_built_from_plan", False):
+        versions.require("deepspeed")
     if engine.optimizer is not optimizer:
         sharding.refuse_flat_shards(optimizer, "DeepSpeed")
     if plan is None:

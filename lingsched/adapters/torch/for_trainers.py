@@ -68,10 +68,10 @@ class TrainerScheduler(Scheduler):
         self._controller.backward_passes.accumulate = 1
 
     @property
-    def has_loaded_optimizer(self) -> bool:
-        """Whether an optimizer's state has been loaded since the last update."""
+    def has_loaded_state(self) -> bool:
+        """Whether this scheduler's state has been loaded since the last update."""
         pending = self._controller.pending
-        return pending is not None and pending.has_optimizer
+        return pending is not None and pending.has_scheduler
 
     def get_last_lr(self) -> list[float]:
         """Returns the rates that the groups hold."""

@@ -1,6 +1,8 @@
 """Sends an optimizer's updates, saves and loads to its controller, in eager and compiled code."""
 
+import functools
 import sys
+import weakref
 from typing import Any
 
 import torch
@@ -64,6 +66,15 @@ def attach(controller: Controller, optimizer: Any) -> None:
         optimizer.register_state_dict_post_hook(_after_save)
         optimizer.register_load_state_dict_pre_hook(_before_load)
         optimizer.register_load_state_dict_post_hook(_after_load)
+        overrides_load = (
+            type(optimizer).load_state_dict is not torch.optim.Optimizer.load_state_dict
+        )
+        if overrides_load and not isinstance(optimizer, Controlled):
+            # A weak reference, so that no reference cycle keeps the optimizer's memory alive.
+            load = type(optimizer).load_state_dict
+            optimizer.load_state_dict = functools.partial(
+                _load_weakly, load, weakref.ref(optimizer)
+            )
     else:
         earlier.backward_passes.stop()
     optimizer._controller = controller
@@ -186,5 +197,23 @@ def _before_load(optimizer: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
     return checkpoint.before_optimizer_load(optimizer._controller, optimizer, state_dict)
 
 
+def _load_weakly(load: Any, reference: Any, *args: Any, **kwargs: Any) -> None:
+    if (optimizer := reference()) is not None:
+        load_with_hooks(load, optimizer, *args, **kwargs)
+
+
+def load_with_hooks(load: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+    """Calls a class's `load_state_dict`, and our hooks if it skips them, as bitsandbytes does."""
+    live = optimizer.param_groups
+    optimizer._awaits_load_hooks = True
+    load(optimizer, *args, **kwargs)
+    if optimizer._awaits_load_hooks and controller_of(optimizer) is not None:
+        loaded, optimizer.param_groups = optimizer.param_groups, live
+        state_dict = _before_load(optimizer, {"state": optimizer.state, "param_groups": loaded})
+        optimizer.param_groups = state_dict["param_groups"]
+        _after_load(optimizer)
+
+
 def _after_load(optimizer: Any) -> None:
+    optimizer._awaits_load_hooks = False
     checkpoint.after_optimizer_load(optimizer._controller, optimizer)

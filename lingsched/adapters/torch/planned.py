@@ -298,6 +298,10 @@ class Custom(Planned):
         super()._add(group)
         custom.rename_settings(self._section, type(self), group, self.defaults)
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resumes from a `state_dict`, in the way of the user's class."""
+        hooks.load_with_hooks(Planned.load_state_dict, self, state_dict)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The subclass is in no module, so a pickle names the user's class.
         return _new_custom, (type(self).__bases__[-1],), self.__getstate__()

@@ -194,7 +194,7 @@ class PlanCallback(transformers.TrainerCallback):
             return
         for held in scheduler.held_warnings:
             warnings.warn(held.message, stacklevel=2)
-        if not scheduler.has_loaded_optimizer:
+        if not scheduler.has_loaded_state:  # The trainer saves it together with the optimizer's.
             warnings.warn(
                 "The checkpoint has no optimizer, as with save_only_model. The schedules go on "
                 f"from step {scheduler.last_epoch}, but the moments start afresh, "
