@@ -49,6 +49,13 @@ class Log:
         possible_rounding: If the values may be round or may be rounded, what `rounding` is in the
             second case. `audit` accuses no log that matches within this.
         equal_columns: The columns of other groups of parameters that have these same rates.
+        doubts: Why the log can neither confirm nor refute a plan, as when its rates are smoothed.
+            Each is a sentence that also says what would settle it.
+        stated_batch_size: The examples in the run's last update, if the log says.
+        skipped_updates: The number of updates that the run skipped, if the log counts them. They
+            have been taken out of `steps`.
+        schedule: The plan's schedule that the column is named after, if it is not the one that
+            was asked for.
     """
 
     steps: NDArray[np.int64]
@@ -64,6 +71,10 @@ class Log:
     has_ended: bool = False
     possible_rounding: NDArray[np.float64] | None = None
     equal_columns: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+    stated_batch_size: int | None = None
+    skipped_updates: int | None = None
+    schedule: str | None = None
 
 
 def select_rows(log: Log, rows: slice | NDArray[np.bool_]) -> Log:
