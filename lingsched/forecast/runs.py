@@ -70,7 +70,8 @@ class Columns(NamedTuple):
 
 def read_runs(runs: Sequence[tuple[Plan, files.PathLike]], requested: Columns) -> list[MeasuredRun]:
     """Reads the validation loss if every run has enough of it, and otherwise the training loss."""
-    tables = [read_table(path, step_column=requested.step) for _, path in runs]
+    keep = [name for name in requested if name]
+    tables = [read_table(path, step_column=requested.step, keep=keep) for _, path in runs]
     plans = [plan for plan, _ in runs]
     has_validation = all(losses.names(table, validation=True) for table in tables)
     has_training = all(losses.names(table, validation=False) for table in tables)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from lingsched import limits
@@ -20,7 +21,10 @@ _NO_ROWS = (
 
 
 def read_table(
-    path: files.PathLike, progress: Progress = lambda _: None, step_column: str | None = None
+    path: files.PathLike,
+    progress: Progress = lambda _: None,
+    step_column: str | None = None,
+    keep: Collection[str] = (),
 ) -> Table:
     r"""Reads all the columns of a log, of whatever kind its content shows it to be.
 
@@ -36,6 +40,7 @@ def read_table(
         path: A file, or a folder with the event files of one run. Either may be a URL.
         progress: Called now and then with the share that has been read, from 0 to 1.
         step_column: The user's name for the step. In console output it decides which lines count.
+        keep: The columns that are needed besides steps, epochs, rates, losses and facts of the run.
 
     Raises:
         ConfigError: The file cannot be read, or has a line that its format does not allow.
