@@ -114,12 +114,12 @@ RUNAWAYS = {
         refusal="10,000,000 steps",
         command="values input --steps 0:1e18",
     ),
-    "a log of 8 GiB": Runaway(
+    "a line of 8 GiB in a log": Runaway(
         lambda: Zeros(8 * _GIB),
-        refusal="limit of 256 MiB",
+        refusal="limit of 64 MiB",
         command="audit plan input",
     ),
-    "a log of 4 GiB, zipped": Runaway(
+    "a line of 4 GiB in a log, zipped": Runaway(
         _zipped_4_gib,
         refusal="limit of 64 MiB",
         command="audit plan input",

@@ -12,6 +12,8 @@ __all__ = [
     "FILE_LINES",
     "LAST_STEP",
     "LOG_BYTES",
+    "LOG_LINE_BYTES",
+    "LOG_ROWS",
     "NESTING",
     "PARTS",
     "STEPS_ASKED",
@@ -29,10 +31,16 @@ CONFIG_BYTES = 2 * 2**20
 """A YAML or JSON config, or one value in Params text."""
 
 LOG_BYTES = 256 * 2**20
-"""A run's log or a metric history in text: about 10 million rows."""
+"""A metric history in text, or a log that is one JSON document. Other logs are streamed."""
+
+LOG_LINE_BYTES = 64 * 2**20
+"""One line of a log."""
+
+LOG_ROWS = 50_000_000
+"""Rows of a log in text."""
 
 UNZIPPED_BYTES = 64 * 2**20
-"""The decompressed size of any gzipped file."""
+"""The decompressed size of a gzipped file that is not streamed."""
 
 NESTING = 64
 """Levels of lists, mappings and Params inside each other."""

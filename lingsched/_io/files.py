@@ -1,4 +1,4 @@
-"""Reads whole files in any common encoding or compression, and writes files atomically."""
+"""Reads or streams files in any common encoding or compression, and writes files atomically."""
 
 import errno
 import io
@@ -6,9 +6,10 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from lingsched import limits
 from lingsched._io import storage
@@ -19,6 +20,9 @@ PathLike = str | os.PathLike[str]
 # Each of these names a file that the process has open. It must be written in place, since the
 # descriptor would stay with the old file if a new one were renamed over it.
 _OPEN_DESCRIPTORS = ("/dev/fd/", "/dev/stdout", "/dev/stderr", "/proc/self/fd/")
+
+_BLOCK_CHARACTERS = 2**18  # Small enough that a block and its offsets stay in the CPU's cache.
+_REQUEST_BYTES = 16 * 2**20
 
 
 def read_text(path: PathLike, limit: int) -> str:
@@ -54,6 +58,80 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
         return _decompress(data, limit)
 
 
+def stream_text(path: str, progress: Callable[[float], None]) -> Iterator[str]:
+    """Yields the text of a file of any size, compressed or not, in blocks of whole lines.
+
+    CR and CRLF become LF. Bytes that are not text become U+FFFD, so they spoil only their line.
+
+    Args:
+        path: The file or its URL.
+        progress: Is told the share that has been read, before each block.
+
+    Raises:
+        ConfigError: It cannot be read, or has a line beyond the limit.
+    """
+    from xopen import xopen  # Imported lazily, to keep `import lingsched` fast.
+
+    source = _Source(path)
+    try:
+        with source, xopen(io.BufferedReader(source), "rb", threads=0) as unzipped:
+            data = io.BufferedReader(unzipped)  # type: ignore[type-var]
+            head = data.peek(4)[:4]
+            # A log that was truncated under its writer begins with NULs, which are no UTF-32.
+            encoding = json.detect_encoding(head if any(head) else b"")
+            text = io.TextIOWrapper(data, encoding, errors="replace")
+            while block := text.read(_BLOCK_CHARACTERS):
+                rest = text.readline(limits.LOG_LINE_BYTES + 1)
+                fix = "That is the limit for one line. Is it the right file?"
+                limits.check_limit(len(rest), limits.LOG_LINE_BYTES, "bytes", fix)
+                progress(source.share_read)
+                yield block + rest
+    except (ConfigError, ImportError):
+        raise
+    except Exception as error:  # The decompressors' errors have no narrower base in common.
+        raise _damaged(error) from None
+
+
+class _Source(io.RawIOBase):
+    """The bytes of a file, a pipe or a URL. It has no name for xopen to trust over its content."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._file: io.BufferedIOBase | None = None  # The local file, or a remote one's last range.
+        self._position = self._size = 0
+
+    @property
+    def share_read(self) -> float:
+        return self._position / max(self._size, self._position, 1)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        store = storage.store_for(self._path)
+        try:
+            if self._file is None:
+                self._size = store.stat(self._path).size
+                self._file = io.BytesIO() if storage.is_url(self._path) else open(self._path, "rb")  # noqa: SIM115
+            count = self._file.readinto(buffer)
+            # A server may not tell the size, and then only a full range suggests another.
+            has_more = self._position < self._size or not (
+                self._size or self._position % _REQUEST_BYTES
+            )
+            if count == 0 and has_more and storage.is_url(self._path):
+                self._file = io.BytesIO(store.read(self._path, self._position, _REQUEST_BYTES))
+                count = self._file.readinto(buffer)
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {describe_error(error)}") from None
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        super().close()
+
+
 def describe_error(error: OSError) -> str:
     """Returns the cause of a failed read or write, without the path."""
     if isinstance(error, FileNotFoundError):
@@ -86,13 +164,18 @@ def _decompress(data: bytes, limit: int) -> bytes:
                 return data
             content = file.read(limit + 1)
     except Exception as error:  # Its decompressors' errors have no narrower base in common.
-        problem = f"cannot be read: damaged compressed data ({error}). Copy or compress it again"
-        raise ConfigError(problem) from None
+        raise _damaged(error) from None
     if len(content) <= limit:
         return content
     if limit == limits.UNZIPPED_BYTES:
         raise _too_large(limit, fix="Unzip it first")
     raise _too_large(limit)
+
+
+def _damaged(error: Exception) -> ConfigError:
+    return ConfigError(
+        f"cannot be read: damaged compressed data ({error}). Copy or compress it again"
+    )
 
 
 def _too_large(limit: int, fix: str = "Is it the right file?") -> ConfigError:

@@ -2,6 +2,9 @@
 
 import re
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lingsched.logs.digits import LONGEST_NUMBER
 
 BARE_NUMBER = re.compile(
@@ -37,9 +40,26 @@ def bare_number(text: str) -> str | None:
     return text if BARE_NUMBER.fullmatch(text) else None
 
 
+def parse_all(lines: bytes) -> NDArray[np.float64]:
+    """The bare number in each line.
+
+    Raises:
+        ValueError: A line holds something else.
+    """
+    # `loadtxt` pays for each line, so it gets all the cells as one. It is faster with integers.
+    dtype = np.int64 if lines.replace(b"\n", b"").isdigit() else np.float64
+    as_one_line = lines.replace(b"\n", b",").decode() + "0"  # It would skip an empty line.
+    return np.loadtxt([as_one_line], dtype, delimiter=",")[:-1].astype(np.float64)
+
+
+def is_list(text: str) -> bool:
+    """Whether the cell is in brackets."""
+    return text.lstrip().startswith(("[", "(")) and text.rstrip().endswith(("]", ")"))
+
+
 def items(text: str) -> list[str]:
     """The entries of a list such as `get_last_lr` gives. Any other cell is its one entry."""
     text = text.strip()
-    if not (text.startswith(("[", "(")) and text.endswith(("]", ")"))):
+    if not is_list(text):
         return [text]
     return _WRAPPED.sub(r"\1", text[1:-1]).rstrip(", ").split(",")

@@ -1,6 +1,5 @@
 """Finds the step, or else the epoch, of the rows that hold some column's values."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +8,10 @@ from numpy.typing import NDArray
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import columns
 from lingsched.logs.notes import Notes
-from lingsched.logs.table import Rows, Table, TextColumn
+from lingsched.logs.table import Rows, Table
 
 LARGEST = 2**53
 """From here on a float64 cannot hold every step."""
-
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
 class Count(NamedTuple):
@@ -105,11 +102,12 @@ def _check(table: Table, rows: Rows, count: Count, value_name: str) -> None:
 def _check_separators(table: Table, name: str, value_name: str) -> None:
     """`1,000` would read as step 1, and so would `1.000` where a point separates thousands."""
     column, values = table.columns[name], table.columns[value_name]
-    if not isinstance(column, TextColumn):
+    digits = column.digits()
+    if digits is None:
         return
-    for row, text in zip(column.rows, column.texts, strict=True):
-        if match := _THOUSANDS.fullmatch(text.strip()):
-            has_commas = isinstance(values, TextColumn) and any("," in t for t in values.texts)
-            if match[1] == "," or has_commas or not all("." in each for each in column.texts):
-                raise bad_step(table, name, row, text)
-            return
+    has_three_decimals = (digits.last == -3) & ~digits.has_exponent & (column.values() < 1000)
+    for index in np.flatnonzero(has_three_decimals & (column.values() >= 1))[:1]:
+        row = column.rows[index]
+        has_commas = any("," in text for text in values.written.values())
+        if row in column.written or has_commas or (digits.last == 0).any():
+            raise bad_step(table, name, row, column.texts()[row])

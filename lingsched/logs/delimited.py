@@ -1,145 +1,167 @@
 """Reads CSV and its kin: a header, and then rows whose cells one character separates."""
 
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from lingsched.errors import ConfigError
-from lingsched.logs import cells, columns, plain_numbers, records
-from lingsched.logs.records import Progress
-from lingsched.logs.table import Table, TextColumn
+from lingsched.logs import cells, columns, records
+from lingsched.logs.builder import TableBuilder
+from lingsched.logs.records import Block
+from lingsched.logs.table import Table
 
 # A comment, unless it is a header as `numpy.savetxt` writes it; a blank row; Excel's hint.
 _NO_ROW = re.compile(r'#(?!\s*step\b)|//|```|[\s,;|"]*$|sep=.$', re.IGNORECASE)
 _DELIMITERS = "\t;,|"
-_LINES_OF_TITLES = 20
+_MAX_TITLE_LINES = 20
+_LINES_SAMPLED = 100
+# One cell and the delimiter after it. The module `csv` will not do: its limit on a cell is global,
+# it refuses NULs before Python 3.11, and it lets a torn row's open quote take in the rows below.
+_CELL = r' *(?:"([^"]*(?:""[^"]*)*)" *|([^"{0}][^{0}]*|)){0}'
+_MAX_BLOCKS_IN_ROW = 16
 
 
-class _Line(NamedTuple):
-    """A line near the top, split as if it were the header."""
+class Header(NamedTuple):
+    """The line that names the columns.
+
+    Attributes:
+        number: The line's number.
+        delimiter: What separates the cells. A space stands for any run of spaces.
+        names: The cells.
+        is_certain: Whether it names a step or an epoch, and a row below it fits.
+    """
 
     number: int
-    start: int
-    text: str
     delimiter: str
-    cells: list[str]
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(cells.bare_number(cell) for cell in self.cells)
+    names: list[str]
+    is_certain: bool
 
 
-def has_sure_header(text: str) -> bool:
-    """Whether a line near the top names a step, and the next one is a row that fits it."""
-    top = _top_lines(text)
-    header = _sure_header(top)
-    return header is not None and _fits(header, top[top.index(header) + 1])
-
-
-def has_any_header(text: str) -> bool:
-    """Whether a line near the top could be the header of a table, even of a damaged one."""
-    top = _top_lines(text)
-    for line, below in itertools.zip_longest(top, top[1:]):
-        if line.has_numbers:
+def find_header(sample: Block) -> Header | None:
+    """The likeliest header below any titles: one that names a step, or that most lines fit."""
+    filled = (each for each in records.lines([sample]) if not _NO_ROW.match(each[1]))
+    top = list(itertools.islice(filled, _LINES_SAMPLED))
+    ranked = []
+    for index, (number, line) in enumerate(top[: _MAX_TITLE_LINES + 1]):
+        unquoted = re.sub(r'"[^"]*"', "", line)
+        commonest = max(_DELIMITERS, key=unquoted.count)
+        delimiter = commonest if commonest in unquoted else " "
+        names = _names(_split(line.lstrip("#"), delimiter) or [])
+        if not names or any(map(cells.bare_number, names)):
             continue
-        if _names_step_and_more(line) or all(map(_is_usual_name, line.cells)):
-            return True
-        if below and _fits(line, below):
-            return True
-    return not top
+        fits = [_fits(_split(below, delimiter), names, delimiter) for _, below in top[index + 1 :]]
+        has_counter = any(map(columns.is_counter, names))
+        is_certain = has_counter and any(fits[:2])
+        is_usual = all(columns.is_counter(name) or columns.is_plain_rate(name) for name in names)
+        is_named = is_usual or (has_counter and delimiter != " ")
+        if is_certain or is_named or 2 * sum(fits) > len(fits):
+            rank = is_certain, is_named, any(fits[:1]), -number
+            ranked.append((rank, Header(number, delimiter, names, is_certain)))
+    return max(ranked)[1] if ranked else None
 
 
-def _fits(header: _Line, below: _Line) -> bool:
-    row = _split(below.text, header.delimiter)
-    numbers = sum(cells.bare_number(cell) is not None for cell in row)
+def _fits(row: list[str] | None, names: list[str], delimiter: str) -> bool:
+    if row is None or len(row) != len(names):
+        return False
     # Two lines of prose may well have as many words.
-    needed = len(row) // 2 + 1 if header.delimiter == " " else 1
-    return len(row) == len(header.cells) and numbers >= needed
+    needed = len(row) // 2 + 1 if delimiter == " " else 1
+    return sum(cells.bare_number(cell) is not None for cell in row) >= needed
 
 
-def _is_usual_name(name: str) -> bool:
-    return columns.is_counter(name) or columns.is_plain_rate(name)
+def _names(row: list[str]) -> list[str]:
+    return [cell.lstrip("#\ufeff").strip() for cell in row]
 
 
-def read(source: str, text: str, progress: Progress) -> Table:
-    """The table below any titles. A header that comes again, as after a restart, is skipped."""
-    top = _top_lines(text)
-    if not top:
-        raise ConfigError("has nothing but comments and blank rows")
-    header = _sure_header(top) or _likely_header(top)
-    below = header.start + len(header.text) + 1
-    plain = None
-    if header.cells and header.text.count('"') % 2 == 0:  # An open quote takes in the next line.
-        plain = plain_numbers.read(text, below, header.delimiter, len(header.cells), progress)
-    if plain is None:
-        table = _read_cell_by_cell(source, text, header, progress)
-    else:
-        names = _distinct(header.cells)
-        places = np.arange(header.number + 1, header.number + 1 + len(plain[0].rows))
-        open_cell = None if text.endswith("\n") else names[-1]
-        table = Table(source, places, dict(zip(names, plain, strict=True)), open_cell=open_cell)
-    # Ultralytics reads the optimizer's rates after the epoch, but before it sets the next one's.
-    is_ultralytics = "lr/pg0" in table.columns and "epoch" in table.columns
-    return replace(table, logs_last_update=is_ultralytics)
+def _split(text: str, delimiter: str) -> list[str] | None:
+    """The cells of a row, or None if a quote is left open."""
+    text = text.strip() if delimiter == " " else text.rstrip("\n")
+    if '"' not in text:
+        return text.split(delimiter.strip(" ") or None)
+    cell, row, position = re.compile(_CELL.format(re.escape(delimiter))), [], 0
+    text += delimiter
+    while position < len(text):
+        if not (match := cell.match(text, position)):
+            return None
+        row.append(match[1].replace('""', '"') if match[1] else match[2] or "")
+        position = match.end()
+    return row
 
 
-def _top_lines(text: str) -> list[_Line]:
-    def filled() -> Iterator[_Line]:
-        for number, match in enumerate(re.finditer(r"(?m)^.*", text), start=1):
-            if not _NO_ROW.match(match[0]):
-                delimiter = _delimiter(match[0])
-                split = [_name(cell) for cell in _split(match[0], delimiter)]
-                yield _Line(number, match.start(), match[0], delimiter, split)
-
-    return list(itertools.islice(filled(), _LINES_OF_TITLES + 1))
-
-
-def _delimiter(line: str) -> str:
-    unquoted = re.sub(r'"[^"]*"', "", line)
-    commonest = max(_DELIMITERS, key=unquoted.count)
-    return commonest if commonest in unquoted else " "
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = line.lstrip("#").strip()
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return [line]  # The reading of the rows reports it, if this line is among them.
-
-
-def _name(cell: str) -> str:
-    return cell.lstrip("#").strip()
-
-
-def _sure_header(top: list[_Line]) -> _Line | None:
-    for line, below in itertools.pairwise(top):
-        if line.has_numbers or not any(map(columns.is_counter, line.cells)):
+def read(blocks: Iterable[Block], header: Header, builder: TableBuilder) -> Table:
+    """The table below the header. A header that comes again, as after a restart, is skipped."""
+    # A spreadsheet may add columns with no name, and then leave their cells out.
+    width = max((index + 1 for index, name in enumerate(header.names) if name), default=1)
+    names = _distinct(header.names[:width])
+    kept = {name: names.index(name) for name in builder.add_names(names)}
+    open_cell = None
+    for block in _whole_rows(blocks, header):
+        if all_cells := _rectangle(block.text, header, width):
+            by_name = {name: all_cells[index::width] for name, index in kept.items()}
+            builder.add_rows(block.first_line, len(all_cells) // width, by_name)
             continue
-        row = _split(below.text, line.delimiter)
-        if len(row) == len(line.cells) and any(cells.bare_number(cell) for cell in row):
-            return line
-    return None
+        for number, text, row in _rows(block, header.delimiter, width):
+            if row is None:
+                builder.add_damaged(number, text, "has an open quote. Mend or remove the row")
+            elif len(row) < width or any(map(str.strip, row[width:])):
+                hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove it"
+                builder.add_damaged(
+                    number, text, f"has {len(row)} cells, and the header {width}. {hint}"
+                )
+            elif _names(row[:1]) != names[:1] or _names(row[:width]) != header.names[:width]:
+                builder.add_row(number, [(name, row[index]) for name, index in kept.items()])
+                open_cell = (
+                    names[-1] if text[-1] != "\n" and text.endswith(row[width - 1]) else None
+                )
+    return builder.undamaged_table(open_cell=open_cell)
 
 
-def _likely_header(top: list[_Line]) -> _Line:
-    """Of the lines above the numbers, one that names a step, or else the last."""
-    above = list(itertools.takewhile(lambda line: not line.has_numbers, top)) or top[:1]
-    named = [line for line in top if not line.has_numbers and _names_step_and_more(line)]
-    if named:
-        return named[0]
-    return above[-1] if len(above) < len(top) else top[0]
+def _whole_rows(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
+    """The blocks below the header. Two are joined if a quoted cell may go on in the second."""
+    blocks = iter(blocks)
+    for first_line, text in blocks:
+        if first_line <= header.number:
+            above = header.number - first_line + 1
+            below = text.split("\n", above)[above:]
+            first_line, text = header.number + 1, "".join(below)
+        for _, more in itertools.islice(blocks, _MAX_BLOCKS_IN_ROW if text.count('"') % 2 else 0):
+            text += more
+            if text.count('"') % 2 == 0:
+                break
+        yield Block(first_line, text)
 
 
-def _names_step_and_more(line: _Line) -> bool:
-    return line.delimiter != " " and any(map(columns.is_counter, line.cells))
+def _rectangle(text: str, header: Header, width: int) -> list[str] | None:
+    """All the cells, if every line is simply a row. The longest logs take this fast path."""
+    delimiter = header.delimiter
+    marks = f'{delimiter}\n"#/`'.encode()
+    others = bytes(set(range(256)).difference(marks))
+    line = (delimiter * (width - 1) + "\n").encode()
+    found = text.encode().translate(None, others)
+    if not text.endswith("\n") or found != line * (len(found) // width):
+        return None
+    if header.names[0] + delimiter in text or "\n" + line.decode() in text:
+        return None  # It may repeat the header, or have a blank row.
+    return text[:-1].replace("\n", delimiter).split(delimiter)
+
+
+def _rows(block: Block, delimiter: str, width: int) -> Iterator[tuple[int, str, list[str] | None]]:
+    """The number of each row's last line, its text and its cells."""
+    lines = [line for _, line in records.lines([block])]
+    start = 0
+    while start < len(lines):
+        end, text = start + 1, lines[start]
+        if not _NO_ROW.match(text):
+            row = _split(text, delimiter)
+            if row is None:
+                # A quoted cell may have line breaks. If that gives no whole row, it is torn.
+                odd = (at for at in range(end, len(lines)) if lines[at].count('"') % 2)
+                last = next(odd, start)
+                whole = "".join(lines[start : last + 1])
+                if len(joined := _split(whole, delimiter) or []) >= width:
+                    end, text, row = last + 1, whole, joined
+            yield block.first_line + end - 1, text, row
+        start = end
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -153,55 +175,3 @@ def _distinct(names: list[str]) -> list[str]:
             numbered = f"{name} ({seen[name] + 1})"
         distinct[numbered] = None
     return list(distinct)
-
-
-def _read_cell_by_cell(source: str, text: str, header: _Line, progress: Progress) -> Table:
-    lines = text[header.start :].split("\n")
-    last_line = header.number + len(lines) - 1
-    rows = _rows(source, lines, header, progress)
-    names = [_name(cell) for cell in next(rows)[1]]
-    # A spreadsheet may add columns with no name, and then leave their cells out.
-    width = max((index + 1 for index, name in enumerate(names) if name), default=1)
-    places: list[int] = []
-    all_cells: list[str] = []
-    for number, row in rows:
-        if len(row) < width or any(row[len(names) :]):
-            problem = f"has {len(row)} cells, and the header {len(names)}"
-            if number == last_line and len(row) < width:
-                records.leave_out_last_line(f"{source}:{number}", problem)
-                continue
-            hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove the row"
-            if row[0].startswith("<<<<<<<"):
-                problem, hint = "marks a merge conflict", "Keep the rows of one side"
-            raise ConfigError(f"{problem}. {hint}", source=f"{source}:{number}")
-        if _name(row[0]) != names[0] or [*map(_name, row[:width])] != names[:width]:
-            places.append(number)
-            all_cells += row[:width]
-    distinct = _distinct(names[:width])
-    by_name = {
-        name: TextColumn(range(len(places)), all_cells[index::width])
-        for index, name in enumerate(distinct)
-    }
-    is_open = places[-1:] == [last_line] and text.endswith(all_cells[-1])
-    open_cell = distinct[-1] if is_open else None
-    return Table(source, np.array(places, np.int64), by_name, open_cell=open_cell)
-
-
-def _rows(
-    source: str, lines: list[str], header: _Line, progress: Progress
-) -> Iterator[tuple[int, list[str]]]:
-    """The cells of the header and of each row, with the number of the line that it ends on."""
-    if header.delimiter == " ":
-        lines = [line.strip() for line in [lines[0].lstrip("#"), *lines[1:]]]
-    reader = csv.reader(
-        records.reporting(lines, progress), delimiter=header.delimiter, skipinitialspace=True
-    )
-    first = 0
-    try:
-        for row in reader:
-            if first == 0 or not _NO_ROW.match(lines[first]):
-                yield header.number + reader.line_num - 1, row
-            first = reader.line_num
-    except csv.Error as error:
-        place = f"{source}:{header.number + first}"
-        raise ConfigError(f"is not CSV: {error}. Mend or remove the row", source=place) from None

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 LONGEST_NUMBER = 400
-"""Characters. It is room for any float64 without an exponent, and it bounds the search below."""
+"""Characters. It is room for any float64 without an exponent."""
 
 Powers = NDArray[np.int16]
 
 _LOWEST_POWER, _HIGHEST_POWER = -330, 308
 _HALF_UNITS = np.array([float(f"5e{n - 1}") for n in range(_LOWEST_POWER, _HIGHEST_POWER + 1)])
 
-_LONGEST_EXPONENT = len("e-308")
-_ZERO, _POINT, _MINUS, _PLUS, _E = b"0.-+e"
+_EXPONENT_DIGITS = 3
+_ZERO, _POINT, _MINUS, _PLUS, _E, _NEWLINE = b"0.-+e\n"
 _TO_LOWER_CASE = 0x20
 
 
@@ -44,60 +44,37 @@ def half_unit(powers: Powers | np.int16) -> NDArray[np.float64]:
 
 def of_texts(texts: Sequence[str]) -> Digits:
     """The digits of bare numbers in ASCII."""
-    data = np.frombuffer("\n".join([*texts, ""]).encode(), np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
-    return of_spans(data, np.append(0, ends + 1)[:-1], ends)
+    return of_lines("\n".join([*texts, ""]).encode())
 
 
-def of_spans(data: NDArray[np.uint8], starts: NDArray[np.intp], ends: NDArray[np.intp]) -> Digits:
-    """The digits of the bare numbers at `data[start:end]`."""
-    mantissa_ends = _mantissa_ends(data, starts, ends)
-    has_exponent = mantissa_ends < ends
-    decimals = _decimals(data, starts, mantissa_ends)
-    exponents, exponent_widths = _exponents(data, mantissa_ends, ends)
+def of_lines(lines: bytes) -> Digits:
+    """The digits of bare numbers, each of which a line break ends."""
+    data = np.frombuffer(lines, np.uint8)
+    ends = np.flatnonzero(data == _NEWLINE)
+    mantissa_ends = _positions((data | _TO_LOWER_CASE) == _E, ends)
+    points = _positions(data == _POINT, ends)
+    decimals = np.maximum(mantissa_ends - points - 1, 0)
+
+    signs = data.take(mantissa_ends + 1, mode="clip")
+    exponent_widths = ends - mantissa_ends - 1 - ((signs == _MINUS) | (signs == _PLUS))
+    exponents = np.zeros(len(ends), np.int16)
+    for place in range(min(exponent_widths.max(initial=0), _EXPONENT_DIGITS)):
+        digit = data.take(ends - (place + 1), mode="clip").astype(np.int16) - _ZERO
+        exponents += digit * (exponent_widths > place) * 10**place
+    exponents[signs == _MINUS] *= -1
+
     # Python writes `1.0` and Java `1.0E-4` for want of other digits, but `1.0e-04` is C's `%.1e`.
     has_room = (decimals > 1) | ((decimals == 1) & (exponent_widths > 1))
     is_padded = has_room & (data.take(mantissa_ends - 1) == _ZERO)
-    return Digits(exponents - decimals, has_exponent, is_padded)
+    last = exponents - np.minimum(decimals, LONGEST_NUMBER).astype(np.int16)
+    return Digits(last, mantissa_ends < ends, is_padded)
 
 
-def _mantissa_ends(
-    data: NDArray[np.uint8], starts: NDArray[np.intp], ends: NDArray[np.intp]
-) -> NDArray[np.intp]:
-    lengths = (ends - starts).astype(np.int16)
-    tails = np.zeros(len(ends), np.int16)
-    for tail in range(2, _LONGEST_EXPONENT + 1):
-        is_e = (data.take(ends - tail, mode="clip") | _TO_LOWER_CASE) == _E
-        tails[is_e & (lengths > tail)] = tail
-    return ends - tails
-
-
-def _decimals(
-    data: NDArray[np.uint8], starts: NDArray[np.intp], ends: NDArray[np.intp]
-) -> NDArray[np.int16]:
-    lengths = (ends - starts).astype(np.int16)
-    # Nearly every rate has its point after one digit, so only the others are searched.
-    is_found = (data.take(starts + 1, mode="clip") == _POINT) & (lengths > 1)
-    decimals: NDArray[np.int16] = (lengths - 2) * is_found
-    unsure = np.flatnonzero(~is_found)
-    offset = 0
-    while len(unsure):
-        is_point = data[starts[unsure] + offset] == _POINT
-        offset += 1
-        decimals[unsure[is_point]] = lengths[unsure[is_point]] - offset
-        unsure = unsure[~is_point & (lengths[unsure] > offset)]
-    return decimals
-
-
-def _exponents(
-    data: NDArray[np.uint8], starts: NDArray[np.intp], ends: NDArray[np.intp]
-) -> tuple[NDArray[np.int16], NDArray[np.int16]]:
-    """The value of each text such as `e-05`, and how many digits it has. Both are 0 if empty."""
-    signs = data.take(starts + 1, mode="clip")
-    is_signed = (signs == _MINUS) | (signs == _PLUS)
-    widths = np.maximum((ends - starts).astype(np.int16) - 1 - is_signed, 0)
-    exponents = np.zeros(len(ends), np.int16)
-    for place in range(widths.max(initial=0)):
-        digit = data.take(ends - (place + 1), mode="clip").astype(np.int16) - _ZERO
-        exponents += digit * (widths > place) * 10**place
-    return np.where(signs == _MINUS, -exponents, exponents), widths
+def _positions(is_character: NDArray[np.bool_], ends: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where each number has a character that it can have only once, or else where it ends."""
+    found = np.flatnonzero(is_character)
+    if len(found) == len(ends):
+        return found
+    positions = ends.copy()
+    positions[np.searchsorted(ends, found)] = found
+    return positions

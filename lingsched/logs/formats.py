@@ -1,23 +1,21 @@
 """Tells which kind of log a file is, and gives it to that kind's reader."""
 
+import itertools
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from lingsched import limits
 from lingsched._io import files
 from lingsched.errors import ConfigError, error_source
 from lingsched.logs import columns, console, delimited, events, json_logs, mlflow, records
-from lingsched.logs.records import Progress
+from lingsched.logs.builder import TableBuilder
+from lingsched.logs.records import Block, Progress
 from lingsched.logs.table import Table
 
 _UNFINISHED_EXPONENT = re.compile(r"(?<![\w.])\d+([.,]\d*)?e[-+]?\Z", re.IGNORECASE)
-_UNFINISHED_UTF_8 = re.compile(rb"([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z")
-_NO_ROWS = (
-    "has no line with both a step and a rate, such as `step 10 lr 0.001`. "
-    "Print those, or give the run's event files or trainer_state.json"
-)
+# Fewer lines that read like rows of console output may be titles or stray sentences.
+_MIN_CONSOLE_ROWS = 3
 
 
 def read_table(
@@ -26,7 +24,7 @@ def read_table(
     step_column: str | None = None,
     keep: Collection[str] = (),
 ) -> Table:
-    r"""Reads all the columns of a log, of whatever kind its content shows it to be.
+    r"""Reads a log in one pass, of whatever kind its content shows it to be.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -43,81 +41,52 @@ def read_table(
         keep: The columns that are needed besides steps, epochs, rates, losses and facts of the run.
 
     Raises:
-        ConfigError: The file cannot be read, or has a line that its format does not allow.
+        ConfigError: The file cannot be read, or most of its lines are no rows.
         ImportError: It is remote or holds events, and nothing that reads it is installed.
     """
     source = os.path.expanduser(path)
     with error_source(source):
         if events.is_events(source):
             return events.read(source, progress)
-        text = _without_unfinished_number(source, _read_text(source))
-        if not text or text.isspace():
-            raise ConfigError("is empty")
-        return _with_facts_of_the_run(mlflow.by_key(_parse(source, text, progress, step_column)))
+        builder = TableBuilder(source, [*keep, step_column or "step"])
+        table = _read_text(_blocks(source, progress), builder, step_column)
+        return _with_facts_of_the_run(mlflow.by_key(table))
 
 
-def _read_text(source: str) -> str:
-    data = files.read_bytes(source, limits.LOG_BYTES)
-    # A log that is growing can end inside a character, such as a block of a progress bar.
-    unfinished = _UNFINISHED_UTF_8.search(data[-3:])
-    if unfinished and b"\0" not in data[:4]:
-        data = data[: -len(unfinished[0])]
-    return files.decode(data, source)
+def _blocks(source: str, progress: Progress) -> Iterator[Block]:
+    first_line = 1
+    for text in files.stream_text(source, progress):
+        next_line = first_line + text.count("\n")
+        if _UNFINISHED_EXPONENT.search(text[-100:]):
+            records.leave_out_last_line(f"{source}:{next_line}", "ends in the middle of a number")
+            text = text[: text.rfind("\n") + 1]
+        if not text.isspace():
+            yield Block(first_line, text)
+        first_line = next_line
 
 
-def _without_unfinished_number(source: str, text: str) -> str:
-    if not _UNFINISHED_EXPONENT.search(text[-100:]):
-        return text
-    line = text.count("\n") + 1
-    records.leave_out_last_line(f"{source}:{line}", "ends in the middle of a number")
-    return text[: text.rfind("\n") + 1]
-
-
-def _parse(source: str, text: str, progress: Progress, step_column: str | None) -> Table:
-    if mlflow.is_metric_file(text):
-        return mlflow.read_metric_file(source, text, progress)
-    if json_logs.looks_like_json(text):
-        try:
-            return json_logs.read(source, text, progress)
-        except json_logs.OtherTextError:
-            if not console.is_console(text):
-                raise
-    elif delimited.has_sure_header(text):
-        return delimited.read(source, text, progress)
-    elif not console.is_console(text):
-        if delimited.has_any_header(text):
-            return delimited.read(source, text, progress)
-        if not console.shows_rates(text):
-            return _read_unlikely_table(source, text, progress)
-    return _read_console(source, text, progress, step_column)
-
-
-def _read_unlikely_table(source: str, text: str, progress: Progress) -> Table:
-    try:
-        return delimited.read(source, text, progress)
-    except ConfigError as error:
-        raise ConfigError(f"is no table with a header, and {_NO_ROWS}") from error
-
-
-def _read_console(source: str, text: str, progress: Progress, step_column: str | None) -> Table:
-    remarks: list[str] = []
-    loss_remarks: list[str] = []
-    found = list(console.records(text, progress, remarks.append, step_column, loss_remarks.append))
-    if not found:
-        raise ConfigError(_NO_ROWS)
-    open_cell = None
-    if found[-1].line > text.count("\n"):
-        last = found[-1].cells
-        at_the_end = [name for name, cell in last.items() if cell and text.endswith(cell)]
-        open_cell = max(at_the_end, key=lambda name: len(last[name]), default=None)
-    return Table.from_records(
-        source,
-        found,
-        remarks=tuple(remarks),
-        loss_remarks=tuple(loss_remarks),
-        open_cell=open_cell,
-        has_stray_rows=True,
-    )
+def _read_text(blocks: Iterator[Block], builder: TableBuilder, step_column: str | None) -> Table:
+    """The first block decides the format. Any text that has no other is console output."""
+    sample = next(blocks, None)
+    if sample is None or not sample.text:
+        raise ConfigError("is empty")
+    blocks = itertools.chain([sample], blocks)
+    if mlflow.is_metric_file(sample.text):
+        return mlflow.read_metric_file(blocks, builder)
+    if json_logs.is_document(sample.text):
+        return json_logs.read_document(blocks, builder)
+    others = json_logs.other_lines(sample.text)
+    if others is not None and not console.has_rows(others, _MIN_CONSOLE_ROWS):
+        return json_logs.read_lines(blocks, builder)
+    header = delimited.find_header(sample)
+    if header is None or (
+        not header.is_certain and console.has_rows(sample.text, _MIN_CONSOLE_ROWS)
+    ):
+        return console.read(blocks, builder, step_column)
+    table = delimited.read(blocks, header, builder)
+    # Ultralytics reads the optimizer's rates after the epoch, but before it sets the next one's.
+    is_ultralytics = "lr/pg0" in table.columns and "epoch" in table.columns
+    return replace(table, logs_last_update=is_ultralytics)
 
 
 def _with_facts_of_the_run(table: Table) -> Table:

@@ -1,5 +1,6 @@
 """Reads JSON and JSON Lines, with what `trainer_state.json` and mmcv's logs say beyond rows."""
 
+import functools
 import json
 import re
 from collections import Counter
@@ -10,104 +11,119 @@ from typing import Any
 from lingsched import limits
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import records
-from lingsched.logs.records import Progress, Record
+from lingsched.logs.builder import TableBuilder
+from lingsched.logs.records import Block
 from lingsched.logs.table import Table
 
 # Numbers stay text, since their digits show how they were rounded.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 
 _COMMENT = re.compile(r"(?m)^(?:```|//|#).*")
-_START = re.compile(r'\{\s*["}]|\[\s*(?:[\[{\]]|\Z)|\{\s*\Z')
+_START = re.compile(r'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[\[{\]]|\Z))')
+_OBJECT_LINE = re.compile(r'(?m)^[ \t]*\{ ?".*\}[ \t]*$')
 _TENSORBOARD_NAMES = ("wall time", "step", "value")
 _LONGEST_PREFIX = 200
 _MMCV_DECIMALS = 5
 
 
-class OtherTextError(ConfigError):
-    """A line among JSON Lines was never meant as JSON, so the text may be console output."""
-
-
-def looks_like_json(text: str) -> bool:
-    """Whether it begins with an object or a list of rows, below any comments."""
-    first = re.search(r"(?m)^(?!```|//|#)[ \t]*(?=\S)", text)
-    return bool(first and _START.match(text, first.end()))
-
-
-def read(source: str, text: str, progress: Progress) -> Table:
-    """A row for each object. The values in a nested object have names such as `lr/backbone`."""
-    if text.lstrip().startswith(("```", "//", "#")):
-        text = _COMMENT.sub("", text)
+def is_document(sample: str) -> bool:
+    """Whether it is one object or one list of rows, or the start of one, below any comments."""
+    sample = _COMMENT.sub("", sample).strip()
+    if not _START.match(sample):
+        return False
     try:
-        whole = _DECODER.decode(text)
+        return _DECODER.raw_decode(sample)[1] == len(sample)
+    except (ValueError, RecursionError):
+        # It is cut off, unless it is JSON Lines with a damaged first line.
+        return sample.startswith("[") or "\n{" not in sample
+
+
+def other_lines(sample: str) -> str | None:
+    """The text around the objects, if at least half of the lines are objects, as in JSON Lines."""
+    rest, count = _OBJECT_LINE.subn("", _COMMENT.sub("", sample))
+    others = sum(bool(line.strip()) for line in rest.split("\n"))
+    return rest if count >= max(others, 1) else None
+
+
+def read_document(blocks: Iterable[Block], builder: TableBuilder) -> Table:
+    """A row for each object. The values in a nested object have names such as `lr/backbone`."""
+    texts, size = [], 0
+    for block in blocks:
+        size += len(block.text)
+        limits.check_limit(size, limits.LOG_BYTES, "bytes", "Write it as JSON Lines")
+        texts.append(_COMMENT.sub("", block.text))
+    try:
+        whole = _DECODER.decode("".join(texts))
     except (ValueError, RecursionError) as error:
-        first_line = text.lstrip().partition("\n")[0].rstrip()
-        if not (first_line.startswith("{") and first_line.endswith("}")):
-            raise OtherTextError(f"is not valid JSON, and may be cut off: {error}") from None
-        return _table(source, _lines(source, text.split("\n"), progress), counts_lines=True)
+        raise ConfigError(f"is not valid JSON, and may be cut off: {error}") from None
     is_trainer_state = isinstance(whole, dict) and "log_history" in whole
     rows = whole["log_history"] if is_trainer_state else whole
-    rows = rows if isinstance(rows, list) else [rows]
-    table = _table(source, enumerate(records.reporting(rows, progress), 1), counts_lines=False)
+    numbered = enumerate(rows if isinstance(rows, list) else [rows], 1)
+    table = _table(((number, _as_row(row, number)) for number, row in numbered), builder)
+    table = replace(table, counts_lines=False)
     return _with_trainer_state(table, whole) if is_trainer_state else table
 
 
-def _lines(source: str, lines: list[str], progress: Progress) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(records.reporting(lines, progress), start=1):
-        if not line.strip() or _COMMENT.match(line):
-            continue
-        try:
-            yield number, _DECODER.decode(line)
-        except (ValueError, RecursionError) as error:
-            place, problem = f"{source}:{number}", f"is not valid JSON: {error}"
-            if number < len(lines):
-                kind = ConfigError if line.lstrip().startswith('{"') else OtherTextError
-                raise kind(f"{problem}. Mend or remove the line", source=place) from None
-            records.leave_out_last_line(place, problem)
+def read_lines(blocks: Iterable[Block], builder: TableBuilder) -> Table:
+    """A row for each line that is an object."""
+
+    def rows() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in records.lines(blocks):
+            text = line.strip("\ufeff \t\n")  # Files that were joined have a BOM on a later line.
+            try:
+                row, end = _DECODER.raw_decode(text)
+            except (ValueError, RecursionError):
+                row, end = None, 0
+            # A bad byte in a number is no JSON, but one in a name would hide that cell.
+            is_row = end == len(text) and isinstance(row, dict)
+            if is_row and (text.isascii() or "\ufffd" not in "".join(row)):
+                yield number, _flat(row) if text.count("{") > 1 else row
+            elif text and not _COMMENT.match(text):
+                builder.add_damaged(number, line, "is not a JSON object. Mend or remove the line")
+
+    return _table(rows(), builder)
 
 
-def _table(source: str, rows: Iterable[tuple[int, Any]], *, counts_lines: bool) -> Table:
+def _table(rows: Iterable[tuple[int, dict[str, Any]]], builder: TableBuilder) -> Table:
+    kept_names = functools.lru_cache(maxsize=1024)(builder.add_names)
     validated: Counter[str] = Counter()
     is_mmcv = False
-
-    def training_records() -> Iterator[Record]:
-        nonlocal is_mmcv
-        for number, row in rows:
-            cells = dict(_cells(_as_object(row, number)))
-            if "mode" in cells and "iter" in cells and "epoch" in cells:
-                is_mmcv = True
-                # Here `iter` counts validation batches, and the rate is only repeated.
-                if cells["mode"] == "val":
-                    validated.update(cells.keys())
-                    continue
-            yield Record(number, cells)
-
-    table = Table.from_records(source, training_records(), counts_lines=counts_lines)
+    for number, row in rows:
+        if "mode" in row and "iter" in row and "epoch" in row:
+            is_mmcv = True
+            # Here `iter` counts validation batches, and the rate is only repeated.
+            if row["mode"] == "val":
+                validated.update(row.keys())
+                continue
+        builder.add_row(number, [(name, _text(row[name])) for name in kept_names(tuple(row))])
     left_out = {name: {"logged during validation": count} for name, count in validated.items()}
-    return replace(table, left_out=left_out, decimals=_MMCV_DECIMALS if is_mmcv else None)
+    return builder.undamaged_table(left_out=left_out, decimals=_MMCV_DECIMALS if is_mmcv else None)
 
 
-def _as_object(row: Any, number: int) -> dict[str, Any]:
+def _as_row(row: Any, number: int) -> dict[str, Any]:
     if isinstance(row, list) and len(row) == len(_TENSORBOARD_NAMES):
         return dict(zip(_TENSORBOARD_NAMES, row, strict=True))
     if not isinstance(row, dict):
-        raise OtherTextError(f"has {brief(row)} as record {number}, where an object belongs")
-    return row
+        raise ConfigError(f"has {brief(row)} as record {number}, where an object belongs")
+    return _flat(row)
 
 
-def _cells(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
     for key, value in row.items():
-        if isinstance(value, str):
-            yield prefix + key, value
-        elif isinstance(value, dict) and len(prefix + key) < _LONGEST_PREFIX:
-            yield from _cells(value, f"{prefix}{key}/")
-        elif isinstance(value, list):
-            yield prefix + key, f"[{', '.join(map(_text, value))}]"
-        elif value is not None:
-            yield prefix + key, _text(value)
+        if isinstance(value, dict) and len(prefix + key) < _LONGEST_PREFIX:
+            flat.update(_flat(value, f"{prefix}{key}/"))
+        else:
+            flat[prefix + key] = value
+    return flat
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else brief(value)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list):
+        return f"[{', '.join(each if isinstance(each, str) else brief(each) for each in value)}]"
+    return "" if value is None else brief(value)
 
 
 def _with_trainer_state(table: Table, state: dict[str, Any]) -> Table:

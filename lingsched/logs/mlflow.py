@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import records
-from lingsched.logs.records import Progress, Record
-from lingsched.logs.table import Table, TextColumn
+from lingsched.logs.builder import TableBuilder
+from lingsched.logs.records import Block
+from lingsched.logs.table import Table
 
 # The time in milliseconds, the value and the step.
 _METRIC_LINE = re.compile(r"\s*\d{13}[ \t]+\S+[ \t]+\d+(?!\S)")
@@ -25,24 +27,21 @@ def is_metric_file(text: str) -> bool:
     return bool(_METRIC_LINE.match(text))
 
 
-def read_metric_file(source: str, text: str, progress: Progress) -> Table:
-    """The columns `timestamp` and `step`, and the values under the file's own name."""
-    path = PurePath(source)
-    name = path.name if path.name not in ("timestamp", "step") else "value"
-    lines = text.split("\n")
-    found, open_cell = [], None
-    for number, line in enumerate(records.reporting(lines, progress), start=1):
+def read_metric_file(blocks: Iterable[Block], builder: TableBuilder) -> Table:
+    """The column `step`, and the values under the file's own name."""
+    path = PurePath(builder.source)
+    name = path.name if path.name != "step" else "value"
+    open_cell = None
+    for number, line in records.lines(blocks):
         row = line.split()
-        if len(row) in (3, _CELLS_WITH_A_DATASET):
-            found.append(Record(number, {"timestamp": row[0], name: row[1], "step": row[2]}))
-            open_cell = "step" if number == len(lines) and len(row) == 3 else None
+        if len(row) in (3, _CELLS_WITH_A_DATASET) and _METRIC_LINE.match(line):
+            builder.add_row(number, [("step", row[2]), (name, row[1])])
+            open_cell = "step" if len(row) == 3 and not line.endswith("\n") else None
         elif row:
             problem = f"must hold a time, a value and a step, got {brief(line)}"
-            if number < len(lines):
-                raise ConfigError(f"{problem}. Mend or remove it", source=f"{source}:{number}")
-            records.leave_out_last_line(f"{source}:{number}", problem)
-    table = Table.from_records(source, found, open_cell=open_cell)
-    if "metrics" in path.parts[-3:-1] or not found:
+            builder.add_damaged(number, line, f"{problem}. Mend or remove it")
+    table = builder.undamaged_table(open_cell=open_cell)
+    if "metrics" in path.parts[-3:-1] or not len(table):
         return table
     # A copy can have any name, so that its name no longer says which metric it is.
     return replace(table, columns={**table.columns, "value": table.columns[name]})
@@ -55,25 +54,24 @@ def by_key(table: Table) -> Table:
     if key_name is None or "value" not in names:
         return table
     keys, values = table.columns[key_name], table.columns[names["value"]]
-    if not isinstance(keys, TextColumn) or not isinstance(values, TextColumn):
+    if not keys.written:
         return table
-    key_in = dict(zip(keys.rows.tolist(), keys.texts, strict=True))
-    run_in = _runs(table, names)
-    cells: dict[str, dict[int, str]] = defaultdict(dict)
-    for row, text in zip(values.rows.tolist(), values.texts, strict=True):
+    key_in, run_in = keys.texts(), _runs(table, names)
+    rows_of: dict[str, list[int]] = defaultdict(list)
+    for row in values.rows.tolist():
         if row not in key_in:
             raise ConfigError("is blank. Mend or remove the row", key_name, table.place(row))
-        cells[key_in[row].strip()][row] = text
+        rows_of[key_in[row].strip()].append(row)
 
     kept = {name: each for name, each in table.columns.items() if each not in (keys, values)}
     added, unusable, open_cell = {}, {}, table.open_cell
-    for key, by_row in cells.items():
+    for key, rows in rows_of.items():
         name = f"{key} ({key_name})" if key in kept else key
-        added[name] = TextColumn(np.fromiter(by_row, np.intp), list(by_row.values()))
-        runs = sorted({run_in[row] for row in by_row if row in run_in})
+        added[name] = values.at(np.isin(values.rows, rows))
+        runs = sorted({run_in[row] for row in rows if row in run_in})
         if len(runs) > 1:
             unusable[name] = f"holds several runs: {brief(runs)}. Export one"
-        if table.open_cell == names["value"] and len(table) - 1 in by_row:
+        if table.open_cell == names["value"] and rows[-1] == len(table) - 1:
             open_cell = name
     return replace(
         table, columns=kept | added, unusable=unusable, open_cell=open_cell, is_long=True
@@ -83,7 +81,6 @@ def by_key(table: Table) -> Table:
 def _runs(table: Table, names: dict[str, str]) -> dict[int, str]:
     """The run of each row, if a column says."""
     for name in _RUNS:
-        column = table.columns.get(names.get(name, ""))
-        if name in names and isinstance(column, TextColumn):
-            return dict(zip(column.rows.tolist(), column.texts, strict=True))
+        if name in names:
+            return table.columns[names[name]].texts()
     return {}

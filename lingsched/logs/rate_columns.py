@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import cells, columns, counters
-from lingsched.logs.table import Column, Table, TextColumn
+from lingsched.logs.table import Column, Table
 
 _MOST_GROUPS = 1000
 _MOST_RENAMINGS = 20
@@ -93,10 +93,10 @@ def _with_lists_spread(table: Table, ranked: list[list[str]]) -> tuple[Table, li
 def _entries(table: Table, name: str) -> dict[str, Column]:
     """A column for each place in the lists that the cells hold, or the column itself."""
     column = table.columns[name]
-    if not isinstance(column, TextColumn) or not any("," in text for text in column.texts):
+    if not any("," in text for text in column.written.values()):
         return {name: column}
     by_place: dict[int, dict[int, str]] = defaultdict(dict)
-    for row, text in zip(column.rows.tolist(), column.texts, strict=True):
+    for row, text in column.texts().items():
         items = cells.items(text)
         if len(items) > _MOST_GROUPS:
             problem = f"has more than {_MOST_GROUPS:,} rates in one row. Is it the right column?"
@@ -106,7 +106,7 @@ def _entries(table: Table, name: str) -> dict[str, Column]:
     if len(by_place) == 1 or name in table.unusable:
         return {name: column}
     return {
-        f"{name}[{place}]": TextColumn(by_row, list(by_row.values()))
+        f"{name}[{place}]": Column.of_texts(list(by_row), list(by_row.values()))
         for place, by_row in by_place.items()
     }
 

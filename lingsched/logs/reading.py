@@ -102,7 +102,7 @@ def read_logs(
     Returns:
         A `Log` for each distinct column of rates, in the log's order. There is at least one.
     """
-    table = read_table(path, progress, step_column)
+    table = read_table(path, progress, step_column, keep=[rate_column or schedule])
     with error_source(path):
         return logs_in(table, run or Run(), schedule, step_column, rate_column)
 

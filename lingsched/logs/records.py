@@ -1,14 +1,24 @@
-"""One row of a log whose rows name their own cells, as JSON and console output do."""
+"""The text of a log as it is streamed, and the rows that its readers find."""
 
+import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 Progress = Callable[[float], None]
 """Is told now and then the share of a log that has been read, from 0 to 1."""
 
-_Item = TypeVar("_Item")
-_ITEMS_BETWEEN_REPORTS = 50_000
+
+class Block(NamedTuple):
+    """Whole lines of a log. Only the last line of the last block may lack its line break.
+
+    Attributes:
+        first_line: The number of the first in the file, from 1.
+        text: The lines.
+    """
+
+    first_line: int
+    text: str
 
 
 class Record(NamedTuple):
@@ -16,19 +26,18 @@ class Record(NamedTuple):
 
     Attributes:
         line: Where it is in the file, from 1.
-        cells: Each value as the text that was written, by its name. Two names are facts of the
-            run: `total_steps` is its length, and `steps_per_epoch` an epoch's.
+        cells: Each value as the text that was written, by its name.
     """
 
     line: int
     cells: dict[str, str]
 
 
-def reporting(items: Sequence[_Item], progress: Progress) -> Iterator[_Item]:
-    """The items, while `progress` is told how many have gone by."""
-    for start in range(0, len(items), _ITEMS_BETWEEN_REPORTS):
-        progress(start / len(items))
-        yield from items[start : start + _ITEMS_BETWEEN_REPORTS]
+def lines(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line, with its line break if it has one."""
+    for first_line, text in blocks:
+        # `str.splitlines` would also split at characters that may stand in a cell.
+        yield from enumerate(io.StringIO(text), first_line)
 
 
 def leave_out_last_line(place: str, problem: str) -> None:

@@ -1,15 +1,15 @@
 """Works out from a column's text how far its format can have moved each number.
 
-A format of fixed width shows itself by trailing zeros, and `stripped` deals with the others. A
+A format of fixed width shows itself by trailing zeros, and `precision` deals with the others. A
 number may also have been rounded before it became a float32, whose many digits then hide that.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.logs import stripped
+from lingsched.logs import precision
 from lingsched.logs.digits import Digits, Powers, half_unit
-from lingsched.logs.stripped import Rounding
+from lingsched.logs.precision import Rounding
 from lingsched.logs.table import Floats, Mask
 
 _EXPONENT_BELOW = 1e-4  # Where `repr` and `%g` change their notation.
@@ -52,7 +52,7 @@ def _printed(values: Floats, digits: Digits, first: Powers) -> Rounding:
     doubt = ""
     if not is_fixed.any():
         if not _has_one_unusual_width(values, digits, first):
-            found = stripped.of_column(values, digits.last, first)
+            found = precision.of_column(values, digits.last, first)
             if _may_have_fixed_decimals(values, digits, first):
                 return found._replace(possible=np.maximum(found.possible, half_unit(digits.last)))
             return found
@@ -63,7 +63,7 @@ def _printed(values: Floats, digits: Digits, first: Powers) -> Rounding:
     rest = ~is_fixed
     if not rest.any():
         return Rounding(bounds, doubt)
-    found = _spread(stripped.of_column(values[rest], digits.last[rest], first[rest]), rest)
+    found = _spread(precision.of_column(values[rest], digits.last[rest], first[rest]), rest)
     return found._replace(bounds=np.where(rest, found.bounds, bounds))
 
 
@@ -94,7 +94,7 @@ def _before_float32(values: Floats, printing: Floats | float) -> Rounding | None
     if shortest is None or (np.abs(values - stored) > printing + np.spacing(np.abs(values))).any():
         return None
     short, last = shortest
-    found = stripped.of_column(short, last, _first_digits(short))
+    found = precision.of_column(short, last, _first_digits(short))
     if np.any(found.possible):
         # With no text to suggest a format, numbers that may merely be round need no remark.
         return Rounding(np.zeros(len(values)), possible=found.possible)

@@ -1,10 +1,10 @@
 """A log as named columns, before anything is known of what they mean."""
 
+import contextlib
+import itertools
 import math
-from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from lingsched import limits
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import cells, columns, digits
 from lingsched.logs.digits import Digits
-from lingsched.logs.records import Record
 
 Rows = NDArray[np.intp]
 """Indexes of a table's rows, in increasing order."""
@@ -35,87 +34,95 @@ class Numbers(NamedTuple):
         return Numbers(self.rows[chosen], self.values[chosen])
 
 
-class Column(ABC):
-    """The cells under one name. It stores no gaps, so many rare names cost no more than one.
+class Column:
+    """The numbers under one name. It stores no gaps, so many rare names cost no more than one.
 
     Attributes:
         rows: The rows that have a cell.
+        written: By row, the text of each cell that is not a bare number, such as `0,5` or a word.
     """
 
-    rows: Rows
+    def __init__(self, rows: ArrayLike, values: ArrayLike, digits: Digits | None = None) -> None:
+        self.rows: Rows = np.asarray(rows, np.intp)
+        self.written: dict[int, str] = {}
+        self._values = np.asarray(values, np.float64)
+        self._digits = digits
 
-    @abstractmethod
+    @classmethod
+    def of_texts(cls, rows: ArrayLike, texts: Sequence[str]) -> "Column":
+        """Parses the cells of these rows, and leaves out the gaps."""
+        # Most columns hold only bare numbers, and those are parsed with no loop in Python.
+        lines = "\n".join([*texts, ""]).encode("ascii", "replace")
+        if texts and lines.translate(None, b"0123456789.eE+-") == b"\n" * len(texts):
+            with contextlib.suppress(ValueError):
+                return cls(rows, cells.parse_all(lines), digits.of_lines(lines))
+        is_filled = [not cells.is_gap(text) for text in texts]
+        texts = list(itertools.compress(texts, is_filled))
+        bare = [cells.bare_number(text) or "nan" for text in texts]
+        filled = np.asarray(rows)[np.array(is_filled, bool)]
+        column = cls(filled, list(map(float, bare)), digits.of_texts(bare))
+        found = zip(column.rows.tolist(), texts, bare, strict=True)
+        column.written = {row: text for row, text, number in found if text != number}
+        return column
+
+    @classmethod
+    def joined(cls, parts: Sequence["Column"]) -> "Column":
+        """One column from parts that were parsed from text, and whose rows follow each other."""
+        of_parts = zip(*(part._digits for part in parts if part._digits), strict=True)
+        column = cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part._values for part in parts]),
+            Digits(*map(np.concatenate, of_parts)),
+        )
+        column.written = {row: text for part in parts for row, text in part.written.items()}
+        return column
+
     def values(self) -> Floats:
         """The number in each cell, or NaN if it holds something else."""
+        return self._values
 
     def digits(self) -> Digits | None:
-        """How each number is written, or None if they were not stored as text."""
-        return None
+        """How each number is written, or None if they were stored in binary."""
+        return self._digits
 
     def non_numbers(self) -> Mapping[int, str]:
         """The text of each cell that is no number, by its row."""
-        return {}
+        nans = self.rows[np.isnan(self._values)].tolist() if self.written else []
+        texts = {row: self.written[row] for row in nans if row in self.written}
+        return {row: text for row, text in texts.items() if cells.bare_number(text) is None}
 
+    def texts(self) -> dict[int, str]:
+        """The text of each cell by its row. A bare number has its digits, in Python's spelling."""
+        assert self._digits is not None
+        texts = {}
+        for row, value, last in zip(self.rows, self._values, self._digits.last, strict=True):
+            texts[int(row)] = self.written.get(row) or f"{value:.{max(-last, 0)}f}"
+        return texts
 
-class NumberColumn(Column):
-    """Numbers that were stored in binary, and so have lost nothing to a format."""
-
-    def __init__(self, rows: ArrayLike, values: ArrayLike) -> None:
-        self.rows = np.asarray(rows, np.intp)
-        self._values = np.asarray(values, np.float64)
-
-    def values(self) -> Floats:
-        """The numbers."""
-        return self._values
-
-
-class TextColumn(Column):
-    """Cells as they were written. They are parsed when first asked for, since few ever are.
-
-    Attributes:
-        texts: The cell in each of `rows`.
-    """
-
-    def __init__(self, rows: Iterable[int], texts: Sequence[str]) -> None:
-        is_filled = [not cells.is_gap(text) for text in texts]
-        self.rows = np.fromiter(rows, np.intp)[np.array(is_filled, bool)]
-        self.texts = [text for text, filled in zip(texts, is_filled, strict=True) if filled]
-
-    def values(self) -> Floats:
-        """The number in each cell, or NaN if it holds something else."""
-        return self._values
-
-    def digits(self) -> Digits:
-        """How each number is written."""
-        return digits.of_texts([text or "nan" for text in self._bare])
-
-    def non_numbers(self) -> Mapping[int, str]:
-        """The text of each cell that is no number, by its row."""
-        indexes = (index for index, text in enumerate(self._bare) if text is None)
-        return {int(self.rows[index]): self.texts[index] for index in indexes}
-
-    @cached_property
-    def _bare(self) -> list[str | None]:
-        return [cells.bare_number(text) for text in self.texts]
-
-    @cached_property
-    def _values(self) -> Floats:
-        return np.array([math.nan if text is None else float(text) for text in self._bare])
+    def at(self, is_chosen: Mask, rows: Rows | None = None) -> "Column":
+        """Some of the cells. If `rows` are given, the chosen cells move to those."""
+        chosen = slice(None) if is_chosen.all() else is_chosen  # A slice copies nothing.
+        old_rows = self.rows[chosen]
+        written_as = self._digits and self._digits.at(chosen)
+        part = Column(old_rows if rows is None else rows, self._values[chosen], written_as)
+        if self.written:
+            moves = zip(old_rows.tolist(), part.rows.tolist(), strict=True)
+            part.written = {new: self.written[old] for old, new in moves if old in self.written}
+        return part
 
 
 @dataclass(frozen=True)
 class Table:
     """The rows of a log in the order of writing, and what its reader knows of them.
 
-    >>> records = [Record(3, {"step": "1", "lr": "NaN"}), Record(4, {"step": "2", "lr": "NA"})]
-    >>> table = Table.from_records("run.log", records)
+    >>> table = Table("run.log", np.array([3, 4]), {"lr": Column.of_texts([0, 1], ["NaN", "NA"])})
     >>> table.numbers("lr").values.tolist(), table.place(0)
     ([nan], 'run.log:3')
 
     Attributes:
         source: The file or folder.
         places: The number of each row's line, or of its record.
-        columns: By name.
+        columns: By name. One that the reader was not asked to keep is here, but has no cells.
         counts_lines: Whether `places` are lines, and not records.
         left_out: By column and then by reason, the number of cells that the reader dropped.
         unusable: By column, why it is refused if it is chosen, such as `holds several runs`.
@@ -147,20 +154,6 @@ class Table:
     loss_remarks: tuple[str, ...] = ()
 
     @classmethod
-    def from_records(cls, source: str, records: Iterable[Record], **facts: Any) -> "Table":
-        """A table with a column for every name in any record. `facts` are other attributes."""
-        places = []
-        rows: dict[str, list[int]] = defaultdict(list)
-        texts: dict[str, list[str]] = defaultdict(list)
-        for row, record in enumerate(records):
-            places.append(record.line)
-            for name, text in record.cells.items():
-                rows[name].append(row)
-                texts[name].append(text)
-        by_name = {name: TextColumn(rows[name], texts[name]) for name in rows}
-        return cls(source, np.array(places, np.int64), by_name, **facts)
-
-    @classmethod
     def from_series(
         cls, source: str, series: Mapping[str, tuple[ArrayLike, ArrayLike]], **facts: Any
     ) -> "Table":
@@ -178,10 +171,10 @@ class Table:
         for name, (steps, values) in series.items():
             all_steps.append(np.asarray(steps, np.float64))
             indexes = np.arange(len(all_steps[-1]))
-            by_name[name] = NumberColumn(count + indexes, values)
+            by_name[name] = Column(count + indexes, values)
             places.append(indexes + 1)
             count += len(indexes)
-        by_name["step"] = NumberColumn(np.arange(count), np.concatenate(all_steps))
+        by_name["step"] = Column(np.arange(count), np.concatenate(all_steps))
         place_of_row = np.concatenate(places)
         return cls(source, place_of_row, by_name, counts_lines=False, is_long=True, **facts)
 
@@ -197,6 +190,18 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def select(self, is_kept: Mask) -> "Table":
+        """The table with only some of its rows."""
+        if is_kept.all():
+            return self
+        new_rows = np.cumsum(is_kept) - 1
+        kept = {}
+        for name, column in self.columns.items():
+            is_chosen = is_kept[column.rows]
+            kept[name] = column.at(is_chosen, new_rows[column.rows[is_chosen]])
+        open_cell = self.open_cell if is_kept[-1] else None
+        return replace(self, places=self.places[is_kept], columns=kept, open_cell=open_cell)
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""

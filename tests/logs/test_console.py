@@ -1,21 +1,33 @@
 """Rows in what training programs print."""
 
 import json
+import math
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from lingsched import ConfigError
-from lingsched.logs import console, read_log
+from lingsched.logs import read_log
+from lingsched.logs.builder import DAMAGED
+from lingsched.logs.formats import read_table
 from tests.support import public
 
 SAMPLES = Path(__file__).parents[1] / "data" / "console_logs"
 
 
-def rows(text, rate="lr", remarks=None):
-    """The step and the rate's text in each record that has both."""
-    records = console.records(text, remark=([] if remarks is None else remarks).append)
-    return [(int(c["step"]), c[rate]) for _, c in records if rate in c and "step" in c]
+def table_of(text):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "train.log")
+        path.write_bytes(text.encode())
+        return read_table(path)
+
+
+def rows(text, rate="lr", by="step"):
+    """The step and the rate in each row that has both."""
+    table = table_of(text)
+    found, rates = table.numbers(rate)
+    return list(zip(table.values_at(by, found).tolist(), rates.tolist(), strict=True))
 
 
 def sample(name):
@@ -52,8 +64,8 @@ def sample(name):
 )
 def test_each_form_of_line_gives_its_step_and_the_rate_as_written(line):
     text = f"Loading the data\n{line}\nSaved\n"
-    assert console.is_console(text)
-    assert rows(text) == [(20, "1.2e-04")]
+    assert rows(text) == [(20, 1.2e-04)]
+    assert table_of(text).columns["lr"].digits().last.tolist() == [-5]
 
 
 @pytest.mark.parametrize(
@@ -86,10 +98,10 @@ def test_public_logs_give_the_expected_rows(name, digits):
         assert log.rates[index] == float(f"{rate:.{digits}g}")  # All that the file prints.
 
 
-def test_a_record_has_its_line_and_the_length_of_the_run():
-    records = list(console.records(sample("megatron")))
-    assert [record.line for record in records] == [3, 4, 5]
-    assert records[0].cells["total_steps"] == "5000"
+def test_a_row_has_its_line_and_the_length_of_the_run():
+    table = read_table(SAMPLES / "megatron.log")
+    assert table.places.tolist() == [3, 4, 5]
+    assert table.stated_length == 5000
 
 
 def test_a_trainers_summary_says_that_the_run_has_ended():
@@ -99,8 +111,7 @@ def test_a_trainers_summary_says_that_the_run_has_ended():
 
 
 def test_keras_has_the_epoch_on_the_line_above():
-    found = [(cells["epoch"], cells["lr"]) for _, cells in console.records(sample("keras"))]
-    assert found == [("1", "0.0300"), ("2", "0.0200"), ("3", "0.0100")]
+    assert rows(sample("keras"), by="epoch") == [(1, 0.03), (2, 0.02), (3, 0.01)]
 
 
 @pytest.mark.parametrize(
@@ -115,51 +126,52 @@ def test_keras_has_the_epoch_on_the_line_above():
 )
 def test_settings_are_no_rows(top):
     text = top + "".join(f"\nstep={step} lr=0.{step}" for step in (1, 2, 3))
-    assert rows(text) == [(1, "0.1"), (2, "0.2"), (3, "0.3")]
+    assert rows(text) == [(1, 0.1), (2, 0.2), (3, 0.3)]
 
 
 def test_a_heading_gives_its_epoch_to_the_rates_below_it():
     text = "lr: 0.5\n" + "".join(f"Epoch: {k}/9\nTook: 3s - LR: 0.{k}\nLoss: 2\n" for k in (1, 2))
-    assert console.is_console(text)
-    found = [(cells["epoch"], cells["LR"]) for _, cells in console.records(text)]
-    assert found == [("1", "0.1"), ("2", "0.2")]
+    assert rows(text, "LR", by="epoch") == [(1, 0.1), (2, 0.2)]
 
 
 def test_a_step_may_have_an_exponent():
-    assert rows('INFO - {"num_updates": "1.0002e+06", "lr": "0"}') == [(1_000_200, "0")]
+    assert rows('INFO - {"num_updates": "1.0002e+06", "lr": "0"}') == [(1_000_200, 0)]
 
 
 def test_deepspeeds_lines_count_only_if_there_are_no_others():
     echoes = "".join(f"step={k}, skipped=0, lr=[0.{k}], mom=[(0.9, 0.99)]\n" for k in (1, 2))
-    assert rows(echoes) == [(1, "0.1"), (2, "0.2")]
-    assert rows("iteration 1/9 | lr: 0.5 | loss: 2\n" + echoes) == [(1, "0.5")]
+    assert rows(echoes) == [(1, 0.1), (2, 0.2)]
+    assert rows("iteration 1/9 | lr: 0.5 | loss: 2\n" + echoes) == [(1, 0.5)]
 
 
 def test_odd_values_are_kept():
     text = "step=1,000 lr=nan\nstep=2,000 lr=inf\nstep=3000 lr=-0.1\n"
-    assert rows(text) == [(1000, "nan"), (2000, "inf"), (3000, "-0.1")]
+    assert rows(text) == [
+        (1000, pytest.approx(math.nan, nan_ok=True)),
+        (2000, math.inf),
+        (3000, -0.1),
+    ]
 
 
 def test_a_decimal_comma_does_not_cut_a_rate_short():
-    assert rows("step=1 lr=0,001\nstep=2 lr=1,250e-03\n") == [(1, "0,001"), (2, "1,250e-03")]
+    assert rows("step=1 lr=0,001\nstep=2 lr=1,250e-03\n") == [(1, 0.001), (2, 0.00125)]
 
 
 def test_a_garbled_rate_is_left_out_and_that_is_said():
-    remarks = []
-    assert rows("step=1 lr=0.1\nstep=2 lr=0.1rank\n", remarks=remarks) == [(1, "0.1")]
-    assert remarks == ["Lines with a step and no number after `lr` are left out: 1, from line 2 on"]
+    text = "step=1 lr=0.1\nstep=2 lr=0.1rank\n"
+    assert rows(text) == [(1, 0.1)]
+    assert table_of(text).left_out == {"lr": {DAMAGED: 1}}
 
 
 def test_a_name_that_repeats_with_another_value_gives_two_columns():
-    [record] = console.records("step 5 encoder lr 0.1 decoder lr 0.2")
-    assert record.cells == {"step": "5", "lr/0": "0.1", "lr/1": "0.2"}
+    text = "step 5 encoder lr 0.1 decoder lr 0.2"
+    assert (rows(text, "lr/0"), rows(text, "lr/1")) == ([(5, 0.1)], [(5, 0.2)])
 
 
 def test_a_counter_that_starts_anew_each_epoch_is_added_up_and_that_is_said():
-    remarks = []
     text = "".join(f"Epoch {e}, step {i}/25, lr 0.1\n" for e in (1, 2) for i in (10, 20))
-    assert [step for step, _ in rows(text, remarks=remarks)] == [10, 20, 35, 45]
-    assert "epochs of 25 batches" in remarks[0]
+    assert [step for step, _ in rows(text)] == [10, 20, 35, 45]
+    assert "epochs of 25 batches" in table_of(text).remarks[0]
 
 
 def test_a_counter_that_goes_on_through_the_epochs_is_the_step():
@@ -175,7 +187,7 @@ def test_epochs_of_different_lengths_are_added_up_only_if_all_are_known():
 
 
 def test_a_count_of_examples_is_no_step():
-    assert rows("Train Epoch: 1 [640/60000 (1%)]\tLoss: 0.5 lr: 0.1\n") == []
+    assert "step" not in table_of("Train Epoch: 1 [640/60000 (1%)]\tLoss: 0.5 lr: 0.1\n").columns
 
 
 def test_rates_in_a_bar_that_skips_steps_are_refused():
@@ -186,20 +198,17 @@ def test_rates_in_a_bar_that_skips_steps_are_refused():
 @pytest.mark.parametrize(
     "text",
     [
-        "",
-        "Nothing here\n",
         "step,lr\n1,0.1\n",
         "step lr\n1 0.1\n",
         "Run with lr=0.1, epoch=3\nstep,lr,note\n1,0.1,\n",
         '{"step": 1, "lr": 0.1}\n{"step": 2, "lr": 0.1}\n',
         '// saved\n[\n{"step": 1, "lr": 0.1}]',
-        "1700000000000 0.1 5\n",
     ],
 )
 def test_other_texts_are_not_console_output(text):
-    assert not console.is_console(text)
+    assert not table_of(text).has_stray_rows
 
 
 @pytest.mark.parametrize("piece", ["a", "1", " ", "lr=[1,", "| 1/2 [0<", "\x1b[", "lr=1 ", "max "])
 def test_a_very_long_line_is_read(piece):
-    assert rows(piece * 30_000 + "\nstep=1 lr=0.1\n") == [(1, "0.1")]
+    assert rows(piece * 30_000 + "\nstep=1 lr=0.1\n") == [(1, 0.1)]

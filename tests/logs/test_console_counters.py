@@ -91,7 +91,7 @@ def test_a_counter_within_the_epoch_is_added_up(read, form, name):
 def test_two_counters_are_not_mixed(read):
     log = read([*lines_of("iter {batch} step {step}"), "iter 13 lr 3.25e-04"])
     assert log.steps.tolist() == [1, 2, 3]
-    assert "left out: 1" in log.remarks[1]
+    assert sum(log.left_out.values()) == 1
 
 
 def test_an_unnamed_count_is_the_step_unless_it_goes_back(read):
@@ -99,14 +99,14 @@ def test_an_unnamed_count_is_the_step_unless_it_goes_back(read):
     log = read(lines)
     assert (log.steps.tolist(), log.stated_length) == ([4, 8, 12], 400)
     assert "has no name" in log.remarks[0]
-    with pytest.raises(ConfigError, match="goes back from 12 to 4"):
+    with pytest.raises(ConfigError, match="goes from 12 to 4"):
         read(lines * 2)
 
 
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (lines_of("step {step}.0K loss 3"), r"rounded steps, such as `step 1\.0K`"),
+        (lines_of("step {step}.0K loss 3"), r"rounded steps.*line 1: 'step 1\.0K"),
         (lines_of("loss 3"), "no column for the step"),
         (["Loading the data", "Trial with LR=0.1, BS=2"], "no line with both a step and a rate"),
         (["Loading data", "This may take a while"], "no line with both a step and a rate"),

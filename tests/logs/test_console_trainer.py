@@ -5,7 +5,7 @@ import random
 import pytest
 
 from lingsched import ConfigError
-from lingsched.logs import console
+from tests.logs.test_console import rows, table_of
 
 
 def output(
@@ -41,10 +41,9 @@ def output(
 
 
 def steps_of(text):
-    records = console.records(text, remark=lambda _: None)
-    cells = [record.cells for record in records if "learning_rate" in record.cells]
-    assert [row["step"] for row in cells] == [row["learning_rate"] for row in cells]
-    return [int(row["step"]) for row in cells]
+    steps, rates = zip(*rows(text, "learning_rate"), strict=True)
+    assert steps == rates
+    return list(steps)
 
 
 @pytest.mark.parametrize("held", [1, 3, 1000])
@@ -133,6 +132,4 @@ def test_an_interval_that_the_bar_contradicts_is_refused(interval, text):
 
 
 def test_a_bar_far_ahead_of_a_run_under_way_is_pointed_out():
-    remarks = []
-    console.records("logging_steps=10\n" + captured(829, 1954), remark=remarks.append)
-    assert "The bar is at 829" in remarks[0]
+    assert "The bar is at 829" in table_of("logging_steps=10\n" + captured(829, 1954)).remarks[0]

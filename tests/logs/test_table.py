@@ -35,7 +35,7 @@ def test_numbers_as_programs_print_them(write, cell):
 
 
 def test_only_a_column_that_is_used_must_hold_numbers(write):
-    table = read_table(write("step,note\n1,fine\n"))
+    table = read_table(write("step,note\n1,fine\n"), keep=["note"])
     assert table.numbers("step").values.tolist() == [1]
     with pytest.raises(ConfigError, match=":2: note must be a number, got 'fine'"):
         table.numbers("note")
@@ -47,7 +47,7 @@ def test_the_last_digit_is_where_decimal_finds_it(write):
     expected = [decimal.Decimal(text).as_tuple().exponent for text in texts]
     assert digits.of_texts(texts).last.tolist() == expected
     plain = write("step,x\n" + "".join(f"1,{text}\n" for text in texts))
-    assert read_table(plain).columns["x"].digits().last.tolist() == expected
+    assert read_table(plain, keep=["x"]).columns["x"].digits().last.tolist() == expected
 
 
 def test_a_long_table_of_numbers_reads_like_one_with_words(write):

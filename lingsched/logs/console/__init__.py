@@ -1,5 +1,4 @@
 """What a trainer prints: rows among progress bars, prefixes and other lines."""
 
-from lingsched.logs.console.rows import is_console as is_console
-from lingsched.logs.console.rows import records as records
-from lingsched.logs.console.rows import shows_rates as shows_rates
+from lingsched.logs.console.rows import read as read
+from lingsched.logs.console.scanning import has_rows as has_rows

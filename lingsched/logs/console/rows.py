@@ -1,267 +1,294 @@
 """Picks the rows of a log out of what a training program printed."""
 
-import itertools
-import re
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from lingsched.errors import ConfigError
+import numpy as np
+from numpy.typing import NDArray
+
+from lingsched.errors import ConfigError, brief
 from lingsched.logs import columns
-from lingsched.logs.console import counting, rivals, scanning, sifting, validation
-from lingsched.logs.console.counting import Counted
-from lingsched.logs.console.scanning import Line
-from lingsched.logs.console.sifting import Remark
-from lingsched.logs.console.trainer import TrainerOutput, is_same_step
-from lingsched.logs.records import Progress, Record
+from lingsched.logs.builder import DAMAGED, TableBuilder
+from lingsched.logs.console import counting, parsing, scanning, trainer, validation
+from lingsched.logs.console.scanning import Lines
+from lingsched.logs.records import Block
+from lingsched.logs.table import Column, Floats, Mask, Table
 
-_FIRST_LINE = re.compile(r"^(?![ \t]*(?:$|#|//|```)).+", re.MULTILINE)
-_JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[{\]"]|\[\s*(?:[\d"]|$)|$))')
-_TABLE_ROW = re.compile(r'^[ "]{0,40}[\d.]{1,40}[ "]{0,40}[,;\t| ][-+\d.e,;\t| "]{1,2000}$', re.M)
-_CHARACTERS_SAMPLED = 4000
-
-_ABBREVIATED = re.compile(r"\b(?:step|iter|iteration)s?[ :=]{1,20}[\d.]{1,20}[kmb]\b", re.I)
-
-
-def is_console(text: str) -> bool:
-    """Whether the text has lines that name a step or an epoch and a value, and is not JSON."""
-    first = _FIRST_LINE.search(text)
-    if first is None or _JSON.match(first[0][:_CHARACTERS_SAMPLED]):
-        return False
-    # A table's title may read like a row, and a long table must not be searched to its end.
-    sample = text[:_CHARACTERS_SAMPLED]
-    numeric_lines = len(_TABLE_ROW.findall(sample))
-    if 2 * numeric_lines > sample.count("\n"):
-        return False
-    rows = filter(_is_evidence, counting.under_headings(scanning.lines(text)))
-    needed = sifting.RECURS if numeric_lines else 1
-    return len(list(itertools.islice(rows, needed))) == needed
-
-
-def shows_rates(text: str) -> bool:
-    """Whether a line near the top has a rate after its name, with or without a step."""
-    lines = scanning.lines(text[: 25 * _CHARACTERS_SAMPLED])
-    return any(line.rate_names and not line.text.startswith(("#", "//")) for line in lines)
-
-
-def _is_evidence(line: Line) -> bool:
-    if not line.cells or line.text.startswith(("#", "//")):
-        return False
-    if line.bar or line.batch:
-        return True
-    has_place = counting.counters_of(line) or counting.epoch_name(line)
-    return len(line.cells) > 1 and bool(has_place)
-
-
-def _warn(remark: str) -> None:
-    warnings.warn(remark, stacklevel=2)
-
-
-def records(
-    text: str,
-    progress: Progress = lambda _: None,
-    remark: Remark = _warn,
-    step_column: str | None = None,
-    loss_remark: Remark | None = None,
-) -> Iterator[Record]:
-    r"""The lines that are rows, with the step of each as the cell `step`.
-
-    >>> list(records("loading\n iteration 20/ 5000 | learning rate: 1.2E-04 |\n"))[0].cells
-    {'iteration': '20', 'learning rate': '1.2E-04', 'step': '20', 'total_steps': '5000'}
-
-    Args:
-        text: The output.
-        progress: Is told the share that has been read.
-        remark: Is told what was assumed or skipped.
-        step_column: The name of the counter to take, if the user gave one.
-        loss_remark: Is told in place of `remark` what concerns only the losses.
-
-    Raises:
-        ConfigError: It has rates, and their steps cannot be known for certain.
-    """
-    is_step = step_column is not None and not columns.counts_epochs(step_column, "")
-    output = _Output(step_column if is_step else None)
-    for line in counting.under_headings(scanning.lines(text, progress)):
-        output.sort(line)
-    found = output.with_validation(output.records(remark), loss_remark or remark)
-    return iter(sorted(found, key=lambda record: record.line))
+RECURS = 3
+"""A layout that is seen at this many places in the run is printed as the run goes on."""
 
 
 @dataclass
-class _Output:
-    """The lines that have numbers, by how they show their place in the run."""
+class _Rows:
+    """The lines that are rows, and their places in the run.
 
-    wanted: str | None
-    counted: list[list[Counted]] = field(default_factory=list)
-    trainer: TrainerOutput = field(default_factory=TrainerOutput)
-    others: list[Line] = field(default_factory=list)
-    evaluations: list[validation.Evaluation] = field(default_factory=list)
+    Attributes:
+        is_row: For each line.
+        steps: The step of each line, or NaN. It is None if the rows have only epochs.
+        counter: What the steps come from, unless they are a Trainer's.
+        step_name: The name of the column of steps.
+        length: The run's number of updates, if the rows show it.
+        epoch_length: The batches in an epoch, if the rows are whole epochs and show it.
+    """
 
-    def sort(self, line: Line) -> None:
-        validation.name_training_loss(line)
-        if (found := validation.find(line)) and not sifting.lists_settings(line):
-            self.evaluations.append(found)
-        counted = counting.counters_of(line, self.wanted)
-        if not counted and self.trainer.see(line):
-            return
-        if not line.cells or sifting.lists_settings(line):
-            return
-        if counted:
-            self.counted.append(counted)
-        elif line.rate_names or counting.epoch_name(line):
-            self.others.append(line)
+    is_row: Mask
+    steps: Floats | None = None
+    counter: counting.Counter | None = None
+    step_name: str = "step"
+    length: int | None = None
+    epoch_length: int | None = None
 
-    def records(self, remark: Remark) -> list[Record]:
-        """The rows of the most exact kind that has rates."""
-        with_rates = [counters for counters in self.counted if counters[0].line.rate_names]
-        rated = sifting.without_echoes(rivals.choose(with_rates, self.wanted, remark), remark)
-        sifting.unify_fairseq_names(rated)
-        rated = rated[sifting.preamble([row.line for row in rated], remark) :]
-        stepless = [line for line in self.others if line.rate_names]
-        if self.trainer.lines and len(rated) < len(self.trainer.lines):
-            return self._trainer_records(remark)
-        if not rated and any(line.bar for line in stepless):
-            remark("The steps are the counts of the progress bar that shows the rates")
-            return _counted_records(counting.from_bars(stepless), remark)
-        if not rated and self.wanted is None and (unnamed := counting.from_brackets(stepless)):
-            remark("The count in brackets has no name, and is taken to count updates, not epochs")
-            strays = [line for line in stepless if not counting.unnamed_counter(line)]
-            return _counted_records(unnamed, remark) + _strays(strays, unnamed[0].line)
-        by_epoch = [line for line in stepless if counting.epoch_name(line)]
-        if rated and (len(rated) >= sifting.RECURS or len(by_epoch) <= len(rated)):
-            _report_garbled([counters[0] for counters in self.counted], rated[0].line, remark)
-            return self._numbered(rated, remark) + _strays(stepless, rated[0].line)
-        if by_epoch:
-            return _epoch_records(sifting.announced_or_shown(by_epoch), remark)
-        _refuse_abbreviated(stepless)
-        # The caller may look for another value.
-        rest = _as_they_are(sifting.recurring(self.others))
-        counted = rivals.choose(self.counted, self.wanted, remark)
-        return rest + (self._numbered(counted, remark) if counted else [])
 
-    def with_validation(self, made: list[Record], remark: Remark) -> list[Record]:
-        """The rows, and those of the evaluations between them."""
-        if not self.evaluations:
-            return made
-        steps = {record.line: record.cells.get("step", "") for record in made}
-        # A rate makes a line a row of training, whatever else it holds.
-        apart = {each.line.number for each in self.evaluations if not each.line.rate_names}
-        lines: list[tuple[Line, list[Counted]]] = [(each[0].line, each) for each in self.counted]
-        lines += [(line, []) for line in (*self.trainer.lines, *self.others)]
-        by_number = {
-            line.number: validation.Row(line, int(steps[line.number]), counters)
-            for line, counters in lines
-            if steps.get(line.number, "").isdigit() and line.number not in apart
-        }
-        rows = [by_number[number] for number in sorted(by_number)]
-        is_at_step_of = _is_at_trainers_step if self.trainer.lines else None
-        return validation.merged(made, self.evaluations, rows, is_at_step_of, remark)
+def read(blocks: Iterable[Block], builder: TableBuilder, step_column: str | None) -> Table:
+    """The lines that are rows, with the step of each in the column `step`.
 
-    def _numbered(self, rows: Sequence[Counted], remark: Remark) -> list[Record]:
-        """The rows, with the step also under the name that the caller will look for."""
-        made = _counted_records(rows, remark)
-        if self.wanted is not None:
-            for row, record in zip(rows, made, strict=True):
-                if row.name.lower() == self.wanted.lower():
-                    record.cells[row.name] = record.cells.get("step", str(row.done))
-        return made
+    Args:
+        blocks: The output.
+        builder: An empty one.
+        step_column: The name of the counter to take, if the user gave one.
 
-    def _trainer_records(self, remark: Remark) -> list[Record]:
-        found = self.trainer.steps()
-        if found is None:
-            raise ConfigError(
-                "is a Trainer's output, whose rows have no step, and its progress bar and epochs "
-                "leave the steps uncertain. Give the trainer_state.json of a checkpoint, add a "
-                "line `logging_steps=N` with the run's own setting, or capture the "
-                "output with `python -u ... > train.log 2>&1`"
+    Raises:
+        ConfigError: It has no rows, or the steps of its rates cannot be known for certain.
+    """
+    is_step = step_column is not None and not columns.counts_epochs(step_column, "")
+    wanted = step_column.lower() if step_column and is_step else None
+    lines = scanning.scan(blocks, builder, wanted)
+    epochs = _epochs(lines)
+    remarks: list[str] = []
+    loss_remarks: list[str] = []
+
+    has_rate = lines.where(lambda layout: layout.rates)
+    is_stray = _strays(lines, has_rate, epochs)
+    is_candidate = _without_repeats(lines, has_rate & ~is_stray, remarks.append)
+    rows = _rows_with_rates(lines, is_candidate, epochs, wanted, remarks.append)
+    if rows is None:  # The caller may look for another value.
+        rows = _rows_without_rates(lines, epochs, wanted, remarks.append)
+    left_out = _left_out(lines, rows.is_row, is_candidate, is_stray)
+
+    is_kept = rows.is_row.copy()
+    added = {}
+    if rows.steps is not None:
+        if any(layout.evaluation for layout in lines.layouts):
+            rows.steps = rows.steps.copy()
+            found, at = validation.place(
+                lines, is_kept, rows.steps, rows.counter, loss_remarks.append
             )
-        steps, origin = found
-        remark(f"The Trainer's rows have no step, so the steps were taken from {origin}")
-        total = self.trainer.total_steps
-        rows = zip(self.trainer.lines, steps, strict=True)
-        summary = [self.trainer.summary] if self.trainer.summary else []
-        return [_record(line, step, total) for line, step in rows] + _as_they_are(summary)
-
-
-def _is_at_trainers_step(line: Line, row: validation.Row) -> bool:
-    return is_same_step(line, row.line, row.step)
-
-
-def _epoch_records(lines: Sequence[Line], remark: Remark) -> list[Record]:
-    lines = lines[sifting.preamble(lines, remark) :]
-    length = counting.keras_epoch_length(lines)
-    facts = {"steps_per_epoch": str(length)} if length else {}
-    return [Record(line.number, {**facts, **line.cells}) for line in lines]
-
-
-def _refuse_abbreviated(stepless: Sequence[Line]) -> None:
-    for line in stepless:
-        if step := _ABBREVIATED.search(line.text):
-            raise ConfigError(
-                f"has rounded steps, such as `{step[0]}` in line {line.number:,}. "
-                "Print them in full, or give the run's event files"
-            )
-
-
-def _counted_records(rows: Sequence[Counted], remark: Remark) -> list[Record]:
-    if not counting.restarts_each_epoch(rows):
-        # Beside an epoch, a total is the run's only if the counter is seen to go on through them.
-        epochs = {row.epoch for row in rows}
-        is_whole_run = epochs == {None} or len(epochs) > 1
-        return [_record(row.line, row.done, row.total if is_whole_run else None) for row in rows]
-    starts = counting.epoch_starts(rows, remark)
-    made = []
-    for row in rows:
-        if row.epoch is None:
-            made.append(Record(row.line.number, _without_step(row.line)))
-        elif starts is None:
-            # As in mmcv's JSON, for which the run's own length of an epoch is used.
-            cells = {**_without_step(row.line), "epoch": str(row.epoch), "iter": str(row.done)}
-            made.append(Record(row.line.number, cells))
-        else:
-            made.append(_record(row.line, starts[row.epoch] + row.done, None))
-    return made
-
-
-def _record(line: Line, step: int, total: int | None) -> Record:
-    cells = {**_without_step(line), "step": str(step)}
-    if total is not None:
-        cells["total_steps"] = str(total)
-    return Record(line.number, cells)
-
-
-def _without_step(line: Line) -> dict[str, str]:
-    """`Step`, `time/step` and `Epoch` would be rivals of the given `step` and `epoch`."""
-    cells = {
-        name: text for name, text in line.cells.items() if name.lower().rpartition("/")[2] != "step"
+            is_kept[found], rows.steps[found] = True, at
+        for name in {rows.step_name, wanted or rows.step_name}:
+            added[name] = _column(rows.steps)
+    if parsing.HEADING in lines.table.columns:
+        added["epoch"] = _column(epochs)
+    if rows.epoch_length:
+        added["steps_per_epoch"] = _column(np.where(is_kept, rows.epoch_length, np.nan))
+    # A name such as `time/step` would be a rival of the step that was chosen here.
+    shown = {
+        name: column
+        for name, column in lines.table.columns.items()
+        if not name.startswith(scanning.INTERNAL)
+        and (name == "epoch" or not columns.is_counter(name))
     }
-    if name := counting.epoch_name(line):
-        cells["epoch"] = cells.pop(name)
-    return cells
+    last_cell = lines.layouts[lines.layout_of[-1]].last_cell if lines.is_open else None
+    return replace(
+        lines.table,
+        columns=shown | added,
+        left_out=left_out,
+        remarks=tuple(remarks),
+        loss_remarks=tuple(loss_remarks),
+        open_cell=rows.step_name if rows.counter and last_cell == rows.counter.name else last_cell,
+        stated_length=rows.length,
+        has_stray_rows=True,
+    ).select(is_kept)
 
 
-def _as_they_are(lines: Sequence[Line]) -> list[Record]:
-    return [Record(line.number, line.cells) for line in lines]
+def _column(numbers: Floats) -> Column:
+    return Column(np.arange(len(numbers)), numbers).at(~np.isnan(numbers))
 
 
-def _strays(stepless: Sequence[Line], first_row: Line) -> list[Record]:
-    """The rates without a step among the rows, so that they are counted as left out."""
-    names = first_row.rate_names
-    return [
-        Record(line.number, cells)
-        for line in stepless
-        if line.number > first_row.number
-        and (cells := {name: line.cells[name] for name in names if name in line.cells})
+def _epochs(lines: Lines) -> Floats:
+    """The epoch of each line. A line such as Keras's `Epoch 3/10` gives it to the rates below."""
+    epochs = lines.numbers("epoch")
+    if parsing.HEADING not in lines.table.columns:
+        return epochs
+    headings = lines.table.columns[parsing.HEADING]
+    above = np.searchsorted(headings.rows, np.arange(len(epochs)), side="right")
+    takes_it = np.isnan(epochs) & lines.where(lambda layout: layout.rates)
+    return np.where(takes_it, np.append(np.nan, headings.values())[above], epochs)
+
+
+def _strays(lines: Lines, has_rate: Mask, epochs: Floats) -> Mask:
+    """Which lines have a rate, but are unlike those that recur: settings, prose and torn rows.
+
+    A line with a rare layout counts if it has most of the usual names, as a row with no loss does.
+    But a torn row has them all, and shows only by its ending, so that must be usual in any case.
+    """
+    places = np.nan_to_num(epochs)
+    for name in {name for layout in lines.layouts for name in layout.counters}:
+        places += np.nan_to_num(lines.counter(name)[0])
+    layouts, places = lines.layout_of[has_rate], places[has_rate]
+    recurs = _recurs(layouts, places, len(lines.layouts))
+    if not recurs.any():
+        return np.zeros(len(has_rate), bool)
+    usual = set(lines.layouts[np.bincount(layouts[recurs[layouts]]).argmax()].names)
+    is_alike = np.array(
+        [3 * len(usual.intersection(x.names)) > 2 * len(usual) for x in lines.layouts]
+    )
+
+    indexes: dict[object, int] = {}
+    keys = [
+        (x.counters, x.rates, x.ending, sum(map(columns.is_counter, x.names)))
+        for x in lines.layouts
     ]
+    endings = np.array([indexes.setdefault(key, len(indexes)) for key in keys], np.intc)[layouts]
+    # A run that is preempted often enough has rows that are torn alike, but they stand far apart.
+    is_dense = np.bincount(endings, minlength=len(indexes)) >= len(endings) / 1000
+    is_dense[endings[1:][endings[1:] == endings[:-1]]] = True
+    has_usual_ending = (is_dense & _recurs(endings, places, len(indexes)))[endings]
+    is_stray = has_rate.copy()
+    is_stray[has_rate] = ~((recurs | is_alike)[layouts] & has_usual_ending)
+    return is_stray
 
 
-def _report_garbled(rows: Sequence[Counted], first_row: Line, remark: Remark) -> None:
-    """Processes that share a console can print into each other's lines."""
-    name = first_row.rate_names[0]
-    assigned = re.compile(rf"\b{re.escape(name)}[\"']? ?[:=]")
-    lines = [row.line for row in rows if assigned.search(row.line.text) and not row.line.rate_names]
-    if lines:
-        remark(
-            f"Lines with a step and no number after `{name}` are left out: {len(lines):,}, "
-            f"from line {lines[0].number:,} on"
+def _recurs(groups: NDArray[np.intc], places: Floats, count: int) -> Mask:
+    """Which of `count` groups are seen at three places or more: a first, a last, and another."""
+    first, last = np.full((2, count), np.nan)
+    first[groups[::-1]], last[groups] = places[::-1], places
+    is_other = (places != first[groups]) & (places != last[groups])
+    return np.bincount(groups[is_other], minlength=count) > 0
+
+
+def _without_repeats(lines: Lines, is_row: Mask, remark: counting.Remark) -> Mask:
+    """Leaves out the lines in which a library repeats the rate that the trainer's rows show."""
+    # DeepSpeed has a count and a timing of its own.
+    is_echo = is_row & lines.where(lambda layout: layout.role == "deepspeed")
+    is_counted = lines.where(lambda layout: layout.counters or layout.role == "trainer")
+    if is_echo.any() and (is_row & is_counted & ~is_echo).any():
+        remark(f"DeepSpeed's own lines are left out for the trainer's: {is_echo.sum():,}")
+        is_row = is_row & ~is_echo
+    return is_row
+
+
+def _rows_with_rates(
+    lines: Lines, is_row: Mask, epochs: Floats, wanted: str | None, remark: counting.Remark
+) -> _Rows | None:
+    """The rows of the most exact kind that has rates."""
+    whole_epochs = scanning.whole(epochs)
+    notes: list[str] = []
+    counter = counting.named_counter(lines, is_row, whole_epochs, wanted, notes.append)
+    counted = np.count_nonzero(is_row & ~np.isnan(counter.done)) if counter else 0
+    if trainer.dicts(lines, "learning_rate").sum() > counted:
+        return _trainer_rows(lines, remark)
+    has_epoch = is_row & ~np.isnan(epochs)
+    if counter is None and wanted is None:
+        is_row = is_row.copy()
+        counter = counting.unnamed_counter(lines, is_row, whole_epochs, notes.append)
+    elif counter and counted < min(RECURS, int((has_epoch & np.isnan(counter.done)).sum())):
+        counter = None
+    if counter:
+        for note in notes:
+            remark(note)
+        return _counted_rows(lines, is_row, counter, remark)
+    if "inexact step" in lines.examples and is_row.any() and not has_epoch.any():
+        number, text = lines.examples["inexact step"]
+        raise ConfigError(
+            f"has rounded steps or ranges of steps, as in line {number:,}: {brief(text)}. "
+            "Print each step in full, or give the run's event files"
         )
+    return _epoch_rows(lines, has_epoch) if has_epoch.any() else None
+
+
+def _rows_without_rates(
+    lines: Lines, epochs: Floats, wanted: str | None, remark: counting.Remark
+) -> _Rows:
+    is_row = lines.where(
+        lambda x: not x.is_labelled and (x.rates or set(x.names) - {"epoch", parsing.HEADING})
+    )
+    counter = counting.named_counter(lines, is_row, scanning.whole(epochs), wanted, remark)
+    if counter:
+        return _counted_rows(lines, is_row, counter, remark)
+    is_row &= lines.where(lambda layout: layout.rates or "epoch" in layout.names)
+    if is_row.sum() < RECURS:
+        raise ConfigError(
+            "has no line with both a step and a rate, such as `step 10 lr 0.001`, and is no table "
+            "with a header. Print those, or give the run's event files or trainer_state.json"
+        )
+    return _Rows(is_row)
+
+
+def _counted_rows(
+    lines: Lines, is_row: Mask, counter: counting.Counter, remark: counting.Remark
+) -> _Rows:
+    is_row = is_row & ~np.isnan(counter.done)
+    own = counter.at(is_row)
+    if not own.restarts_each_epoch():
+        # Beside an epoch, a total is the run's only if the counter is seen to go on through them.
+        is_of_run = np.ptp(own.epoch) != 0 and own.total[-2:][0] == own.total[-1] > 0
+        return _Rows(
+            is_row, counter.done, counter, length=int(own.total[-1]) if is_of_run else None
+        )
+    found = counting.across_epochs(
+        own, lines.layouts[lines.layout_of[is_row.argmax()]].first_epoch, remark
+    )
+    if found is None:
+        # As in mmcv's JSON, for which the run's own length of an epoch is used.
+        return _Rows(is_row & ~np.isnan(counter.epoch), counter.done, counter, step_name="iter")
+    all_steps = np.full(len(is_row), np.nan)
+    all_steps[is_row] = found
+    return _Rows(~np.isnan(all_steps), all_steps, counter)
+
+
+def _trainer_rows(lines: Lines, remark: counting.Remark) -> _Rows:
+    output = trainer.Output(lines)
+    all_steps = np.full(len(lines.table), np.nan)
+    all_steps[output.rows], origin = output.steps()
+    remark(f"The Trainer's rows have no step, so the steps were taken from {origin}")
+    is_row = ~np.isnan(all_steps)
+    is_row[output.summary] = True
+    return _Rows(is_row, all_steps, length=output.length)
+
+
+def _epoch_rows(lines: Lines, is_row: Mask) -> _Rows:
+    """The rows of whole epochs. Keras's bar shows a rate all along, and its last state counts."""
+    done, total = lines.counter(parsing.KERAS_BAR)
+    is_announced = is_row & lines.where(lambda layout: layout.role == "announcement")
+    is_shown = is_row & ~is_announced & ~(done < total)
+    # An announcement counts only if no bar shows the rate. The epoch under way has no bar yet.
+    if is_announced.any() and is_shown.sum() < max(is_announced.sum() - 1, 1):
+        return _Rows(is_announced)
+    lengths = np.unique(total[is_shown & (total > 0)])
+    return _Rows(is_shown, epoch_length=int(lengths[0]) if len(lengths) == 1 else None)
+
+
+def _left_out(
+    lines: Lines, is_row: Mask, is_candidate: Mask, is_stray: Mask
+) -> dict[str, dict[str, int]]:
+    """By the name of each rate, how many lines were lost that may have been rows, and why."""
+    if not is_row.any():
+        return {}
+    usual = lines.layouts[np.bincount(lines.layout_of[is_row]).argmax()]
+    counts = np.bincount(lines.layout_of, minlength=len(lines.layouts))
+    # A row that is torn before its rate has the counter, and the first of the other names.
+    is_torn = [
+        not (layout.rates or layout.evaluation)
+        and bool(usual.counters)
+        and layout.counters[:1] == usual.counters[:1]
+        and (
+            layout.has_garbled_rate
+            or (count < RECURS and layout.names == usual.names[: len(layout.names)])
+        )
+        for layout, count in zip(lines.layouts, counts, strict=True)
+    ]
+    is_inexact = lines.where(lambda layout: layout.role == "inexact step" and layout.rates)
+    is_lost = np.array(is_torn)[lines.layout_of] | is_stray
+    is_lost[: is_row.argmax()] = False  # Those above the first row announce settings.
+    lacks_step = is_candidate & lines.where(
+        lambda x: x.rates == usual.rates and x.role in ("", usual.role)
+    )
+    lacks_step[: is_row.argmax()] = False
+    reasons = {
+        "logged with a rounded step, such as `1K`": is_inexact,
+        DAMAGED: is_lost & ~is_inexact,
+        "logged without a step": lacks_step & lines.where(lambda x: x.counters != usual.counters),
+    }
+    lost = Counter({why: int(np.count_nonzero(mask & ~is_row)) for why, mask in reasons.items()})
+    return {name: dict(+lost) for name in usual.rates}

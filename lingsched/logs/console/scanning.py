@@ -1,169 +1,219 @@
-"""Reads what one line of console output shows: named numbers, a position, a progress bar.
+"""Reads the numbers in console output, in one pass.
 
-One pattern reads `lr=1`, `lr: 1`, `lr 1` and `'lr': '1'` alike. A parser of JSON or Python would
-not do for the last: such dicts hold `nan` and `tensor(1.)`, and the digits as written are needed.
-Every repeat in these patterns is bounded or cannot start twice in one run, so time is linear.
+Lines that differ only in their digits have their numbers at the same offsets. So each such shape
+is parsed once, when it is first met, and from then on its numbers are simply cut out.
 """
 
-import functools
 import re
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lingsched.logs import columns
+from lingsched.logs.builder import TableBuilder
+from lingsched.logs.console import parsing
+from lingsched.logs.records import Block
+from lingsched.logs.table import Floats, Mask, Table
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+# Colours, and the backspaces with which Keras wipes its bar.
+_CONTROLS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\x08+")
+_TO_SHAPE = str.maketrans("123456789", "000000000")
+_MAX_CACHED_CHARACTERS = 2**23
 
-# A name is one word, with those before it that change its meaning: `skipped iterations` is no step.
-_QUALIFIER = (
-    "learning|global|weight|per|skipped|nan|warm-?up|decay|total|max|min|base|peak|initial|final"
-    "|best|start|last|next|every|accumulation|optimization|eval|val|valid|validation|test|micro"
-)
-_NUMBER = r"[-+]?(?:(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40})(?:e[-+]?\d{1,4})?|nan|inf(?:inity)?)"
-_COUNT = r"\d{1,3}(?:,\d{3}){1,5}(?![\d.])|\d{1,18}"
-_PAIR = re.compile(
-    rf"""
-    (?<![\w/.@-])
-    (?P<name>(?:(?:{_QUALIFIER})[ ]){{0,2}}[a-z_][\w/.@-]{{0,80}})
-    (?:\(train\)|(?<=setting[ ]learning[ ]rate)[ ]to)?
-    (?P<separator>["']?[ ]{{0,40}}[:=][ \t]{{0,40}}|[ \t]{{1,40}})
-    (?:
-        (?P<list>[\[(][ ]?{_NUMBER}(?:,[ ]?{_NUMBER}){{1,999}},?[ ]?[\])])
-      | (?:["'\[]|\((?={_NUMBER},[ ]?\))|[a-z][\w.]{{0,20}}\(\[?)?[ ]{{0,20}}
-        (?:
-            (?P<grouped>[1-9]\d{{0,2}}(?:,\d{{3}}){{1,5}})
-          | (?P<number>\d{{1,9}},\d{{1,40}}(?:e[-+]?\d{{1,3}})?|{_NUMBER})
-        )
-        (?![\w%]|[.:-]\d|\.\w)
-        (?:[ ]{{0,20}}(?:/|of[ ])[ ]{{0,20}}(?P<total>{_COUNT})(?![\w.]))?
-        (?P<unit>[ ](?:[mu\u03bc]?s|m?secs?|seconds)(?![\w/]|[ ]?[:=]|[ ]\d))?
-    )
-    """,
-    re.IGNORECASE | re.VERBOSE | re.ASCII,
-)
-
-# mmcv's `Epoch [1][50/7330]`, MAE's `Epoch: [0]  [ 20/312]`, timm's `Train: 0 [  50/1251 (  4%)]`
-# and Swin's `Train: [0/300][10/1251]`.
-_BATCH_OF_EPOCH = re.compile(
-    r"""
-    \b(?P<label>epoch(?:\(train\))?:?|train:)[ ]{0,20}
-    \[?[ ]{0,9}(?P<epoch>\d{1,9})(?:/[ ]{0,9}\d{1,9})?\]?[ ,]{0,20}
-    [\[(][ ]{0,20}(?P<count>\d{1,12})[ ]?/[ ]{0,20}(?P<total>\d{1,12})(?P<share>[ ]\()?
-    """,
-    re.IGNORECASE | re.VERBOSE | re.ASCII,
-)
-
-# tqdm's ` 10%|█   | 20/200 [00:01<00:09, 20.0it/s, lr=0.1]`, from its last `|` on.
-_BAR = re.compile(
-    r"\|[ ]{1,20}(?P<count>\d{1,18})/(?P<total>\d{1,18}) \[[\d:]{1,12}<[^\]\[]{0,2000}\]?", re.ASCII
-)
+INTERNAL = "["
+"""Begins the names of the columns that serve only to place the rows."""
 
 
-class Position(NamedTuple):
-    """So many of a total, as in `20/5000`."""
-
-    done: int
-    total: int
-
-
-class Line(NamedTuple):
-    """What a line shows, or the part of one between two carriage returns.
+class Layout(NamedTuple):
+    """What lines of one kind have in common. The last four attributes are as in `parsing.Line`.
 
     Attributes:
-        number: The line's number in the file.
-        text: The line without colours.
-        cells: The numbers by name, as they are written.
-        totals: The number after the slash, for the names that have one.
-        bar: The position of the progress bar, if it is one.
-        batch: The position in the epoch, from a form such as `Epoch [1][50/7330]`.
-        first_epoch: The number of the first epoch, if that form belongs to a known tool.
+        names: Those of the cells that are kept.
+        counters: The names of the counters.
+        rates: The names of the cells that may hold a learning rate.
+        ending: What follows the last rate: a character, `a` for any letter, or nothing.
+        has_garbled_rate: Whether a rate's name is followed by something other than a number.
+        last_cell: The cell or the counter that ends the line, if one does.
     """
 
-    number: int
-    text: str
-    cells: dict[str, str]
-    totals: dict[str, int]
-    bar: Position | None = None
-    batch: Position | None = None
-    first_epoch: int | None = None
-
-    @property
-    def rate_names(self) -> list[str]:
-        """The names of the cells that may hold a learning rate."""
-        return [name for name in self.cells if _is_rate(name)]
+    names: tuple[str, ...]
+    counters: tuple[str, ...]
+    rates: tuple[str, ...]
+    ending: str
+    has_garbled_rate: bool
+    last_cell: str | None
+    role: str
+    evaluation: str
+    is_labelled: bool
+    first_epoch: int | None
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_rate(name: str) -> bool:
-    return columns.RATE.search(name.lower()) is not None
+@dataclass
+class Lines:
+    """The lines that may matter, with a row for each.
+
+    Attributes:
+        table: Their cells and counters.
+        layouts: The distinct layouts.
+        layout_of: The index of each row's layout.
+        examples: By role, the number and the text of the first line that has it.
+        is_open: Whether the last row's line is unfinished.
+    """
+
+    table: Table
+    layouts: list[Layout]
+    layout_of: NDArray[np.intc]
+    examples: dict[str, tuple[int, str]]
+    is_open: bool
+
+    def where(self, test: Callable[[Layout], object]) -> Mask:
+        """Which rows have a layout that passes the test."""
+        return np.array([bool(test(layout)) for layout in self.layouts], bool)[self.layout_of]
+
+    def numbers(self, name: str) -> Floats:
+        """A cell's number in each row, or NaN."""
+        if name not in self.table.columns:
+            return np.broadcast_to(np.nan, len(self.table))
+        return self.table.values_at(name, np.arange(len(self.table)))
+
+    def counter(self, name: str) -> tuple[Floats, Floats]:
+        """A counter's whole number and its total in each row, or NaN."""
+        return whole(self.numbers(f"[{name}]")), self.numbers(f"[{name}] total")
 
 
-def lines(text: str, progress: Callable[[float], None] = lambda _: None) -> Iterator[Line]:
-    """Each line, and each state of a line that was drawn over, that is not empty."""
-    number = 1
-    position = 0
-    for index, match in enumerate(re.finditer(r"[^\r\n\x08]+", text)):
-        if index % 10_000 == 0:
-            progress(match.start() / len(text))
-        number += text.count("\n", position, match.start())
-        position = match.end()
-        shown = _ESCAPE.sub("", match[0])
-        if not shown.isascii():
-            # Text that went through a web page or a chat has other spaces, colons and minus signs.
-            shown = unicodedata.normalize("NFKC", shown).replace("\u2212", "-")
-        # A bar ends with no line break, so whatever is printed next continues its line.
-        start = 0
-        for bar in _BAR.finditer(shown):
-            line = _read(number, shown[start : bar.end()])
-            yield line._replace(bar=Position(int(bar["count"]), int(bar["total"])))
-            start = bar.end()
-        if start < len(shown):
-            yield _read(number, shown[start:])
+def whole(numbers: Floats) -> Floats:
+    """The numbers, with NaN for any that cannot be a count."""
+    is_count = (np.floor(numbers) == numbers) & (numbers >= 0) & (numbers < 1e15)
+    return numbers if is_count.all() else np.where(is_count, numbers, np.nan)
 
 
-def _read(number: int, text: str) -> Line:
-    pairs = []
-    totals: dict[str, int] = {}
-    for match in _PAIR.finditer(text):
-        name = match["name"]
-        if match["unit"]:
-            name += f" in{match['unit']}"  # `step 400 ms` is no step.
-        pairs.append((name, match["list"] or match["number"] or match["grouped"].replace(",", "")))
-        if match["total"]:
-            totals.setdefault(name, int(match["total"].replace(",", "")))
-    line = Line(number, text, dict(pairs), totals)
-    if len(line.cells) < len(pairs):
-        line = line._replace(cells=_numbered(pairs))
-    place = _BATCH_OF_EPOCH.search(text) if pairs else None
-    if place is None:
-        return line
-    line.cells.pop(place["label"].rstrip(":").removesuffix("(train)"), None)
-    line.cells["epoch"] = place["epoch"]
-    if place["share"] and place["label"].lower() != "train:":
-        # `Train Epoch: 1 [640/60000 (1%)]`, from PyTorch's examples, counts examples.
-        return line
-    return line._replace(
-        batch=Position(int(place["count"]), int(place["total"])), first_epoch=_first_epoch(place)
+class _Cutter(NamedTuple):
+    """Cuts the cells of one layout, which has this index, out of lines of one shape."""
+
+    layout: int
+    names: list[str]
+    cut: Callable[[str], Sequence[str]]
+
+
+def scan(blocks: Iterable[Block], builder: TableBuilder, step_name: str | None) -> Lines:
+    """Reads all the lines. `step_name` is the user's name for the step, in lower case."""
+    layouts: dict[Layout, int] = {}
+    layout_of = array("i")
+    examples: dict[str, tuple[int, str]] = {}
+    # By shape: the names that hold digits, with their offsets, and a cutter for each part.
+    known: dict[str, tuple[list[tuple[str, int]], list[_Cutter]]] = {}
+
+    def learn(number: int, line: str) -> tuple[list[tuple[str, int]], list[_Cutter]]:
+        numbered_names, cutters = [], []
+        for offset, text, found in parsing.parse(line, step_name):
+            if layout := _layout(text, found, builder):
+                examples.setdefault(layout.role, (number, text))
+                index = layouts.setdefault(layout, len(layouts))
+                cutters.append(_Cutter(index, *_cut_function(text, offset, found, layout)))
+                places = [found.names[name] for name in layout.names if name in found.names]
+                numbered_names += [
+                    (text[at], offset + at.start) for at in places if re.search(r"\d", text[at])
+                ]
+        return numbered_names, cutters
+
+    cached_characters, is_open = 0, False
+    for first_line, block in blocks:
+        text = _to_ascii(block)
+        lines, shapes = text.split("\n"), text.translate(_TO_SHAPE).split("\n")
+        for number, (line, shape) in enumerate(zip(lines, shapes, strict=True), first_line):
+            entry = known.get(shape)
+            # `lr0` and `lr1` have one shape.
+            if entry is None or (entry[0] and not all(line.startswith(*at) for at in entry[0])):
+                cached_characters += len(shape) + 100
+                if cached_characters > _MAX_CACHED_CHARACTERS:
+                    known, cached_characters = {}, 0
+                entry = known[shape] = learn(number, line)
+            for layout, names, cut in entry[1]:
+                layout_of.append(layout)
+                builder.add_row(number, zip(names, cut(line), strict=False))
+            is_open = bool(entry[1])  # After a last line break comes an empty line.
+    indexes = np.frombuffer(layout_of, np.intc)
+    return Lines(builder.table(), list(layouts), indexes, examples, is_open)
+
+
+def has_rows(sample: str, enough: int) -> bool:
+    """Whether at least `enough` lines name a step or an epoch, and a value."""
+    count = 0
+    # One line of each shape decides for all of them, and a long table has few shapes.
+    shapes = Counter(_to_ascii(sample).translate(_TO_SHAPE).split("\n"))
+    for shape, repeats in shapes.items():
+        for _, _, line in parsing.parse("" if shape.startswith(("#", "//")) else shape, None):
+            places = len(line.counters) + ("epoch" in line.cells)
+            count += repeats * (places > 0 and len(line.cells.keys() - {"epoch"}) > 0)
+        if count >= enough:
+            return True
+    return False
+
+
+def _to_ascii(text: str) -> str:
+    """The text without colours, with NUL for a bad byte and `?` for another character."""
+    if "\x1b" in text or "\x08" in text:
+        text = _CONTROLS.sub("", text)
+    if text.isascii():
+        return text
+    # Text that went through a web page or a chat has other spaces, colons and minus signs.
+    text = unicodedata.normalize("NFKC", text)
+    for old, new in [("\u2212", "-"), ("\u03bc", "u"), ("\ufffd", "\0")]:
+        text = text.replace(old, new)
+    return text.encode("ascii", "replace").decode()
+
+
+def _layout(text: str, line: parsing.Line, builder: TableBuilder) -> Layout | None:
+    """The line's layout, or None if the line does not matter."""
+    rates = tuple(name for name in line.cells if columns.RATE.search(name.lower()))
+    places = line.cells.keys() & {"epoch", parsing.HEADING, "logging_steps"}
+    if not (rates or places or line.counters or line.evaluation or line.role):
+        return None
+    kept = builder.add_names(line.cells)
+    names = tuple(name for name in line.cells if name in kept or name == parsing.HEADING)
+    if line.role == "settings":
+        return Layout(
+            tuple(places & {"logging_steps"}), (), (), "", False, None, "", "", False, None
+        )
+    follows = text[line.cells[rates[-1]].stop :].lstrip()[:1] if rates else ""
+    ends = {at.stop: name for name, at in (line.cells | line.counters).items()}
+    return Layout(
+        names,
+        tuple(line.counters),
+        rates,
+        ending="a" if follows.isalpha() else follows.translate(_TO_SHAPE),
+        has_garbled_rate=not rates and bool(columns.RATE.search(text.lower())),
+        last_cell=ends.get(len(text)),
+        role=line.role,
+        evaluation=line.evaluation,
+        is_labelled=line.is_labelled,
+        first_epoch=line.first_epoch,
     )
 
 
-def _numbered(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    """The cells of a line that repeats a name. `lr 1, lr 2` gives `lr/0` and `lr/1`."""
-    distinct = list(dict.fromkeys(pairs))
-    counts = Counter(name for name, _ in distinct)
-    seen: Counter[str] = Counter()
-    cells = {}
-    for name, value in distinct:
-        cells[f"{name}/{seen[name]}" if counts[name] > 1 else name] = value
-        seen[name] += 1
-    return cells
+def _cut_function(
+    text: str, offset: int, line: parsing.Line, layout: Layout
+) -> tuple[list[str], Callable[[str], Sequence[str]]]:
+    """The names of a layout's columns, and a function that gives their cells in a whole line."""
+    counts = {f"[{name}]": line.counters[name] for name in layout.counters}
+    counts |= {f"[{name}] total": at for name, at in line.totals.items()}
+    places = counts | {name: line.cells[name] for name in layout.names}
+    slices = [slice(offset + at.start, offset + at.stop) for at in places.values()]
+    # With fewer than two items, `itemgetter` would give no tuple.
+    cut = itemgetter(*slices, slice(0), slice(0))
+    if not any("," in text[at] for at in counts.values()):
+        return list(places), cut
 
+    def without_separators(whole_line: str) -> list[str]:
+        """In a counter, a comma separates thousands. In any other cell it is a decimal point."""
+        found = cut(whole_line)
+        return [*(cell.replace(",", "") for cell in found[: len(counts)]), *found[len(counts) :]]
 
-def _first_epoch(place: re.Match[str]) -> int | None:
-    if place["label"] == "Epoch(train)" or re.fullmatch(r"Epoch \[\d+\]\[\d+/\d+", place[0]):
-        return 1  # MMEngine and mmcv.
-    if place["label"] == "Train:" or re.match(r"Epoch: \[\d+\]  \[", place[0]):
-        return 0  # timm and Swin; MAE, DeiT and torchvision.
-    return None
+    return list(places), without_separators
