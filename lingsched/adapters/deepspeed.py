@@ -99,9 +99,8 @@ def _take_config(kwargs: dict[str, Any]) -> dict[str, Any]:
         raise ConfigError("Pass DeepSpeed's config once, as config= or args.deepspeed_config.")
     if isinstance(given[0], Mapping):
         return copy.deepcopy(dict(given[0]))
-    hjson = import_extra(
-        "hjson", "deepspeed"
-    )  # The JSON with comments that DeepSpeed itself reads.
+    # The JSON with comments that DeepSpeed itself reads.
+    hjson = import_extra("hjson", "deepspeed")
     return dict(hjson.loads(files.read_text(given[0], limits.CONFIG_BYTES)))
 
 

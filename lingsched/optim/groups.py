@@ -68,7 +68,7 @@ class Group(Settings):
     ) -> None:
         overrides = explicit_values(params)
         exclude = section.exclusion.patterns if params.exclude is None else params.exclude
-        if params.name == "custom" != section.name:
+        if params.name == "custom" and section.name != "custom":
             # The section's other settings were written for another optimizer.
             inherited = {key: value for key, value in inherited.items() if key in _COMMON_FIELDS}
         super().__init__(

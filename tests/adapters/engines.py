@@ -176,6 +176,28 @@ def overflowing(folder, stage):
     return [scheduler.last_epoch, *counts]
 
 
+def bfloat16_without_zero(folder):
+    """The engine calls the optimizer once while it is built, which must not count."""
+    from lingsched.adapters.deepspeed import initialize
+
+    config = engine_config(0, bf16={"enabled": True})
+    engine, wrapped, _, scheduler = initialize(plan_params(), model=Model(), config=config)
+    for batch in own_batches(0):
+        engine.backward(engine(batch.bfloat16())["loss"])
+        engine.step()
+    return [scheduler.last_epoch, *{int(e["step"]) for e in wrapped.optimizer.state.values()}]
+
+
+def pipeline_without_zero(folder):
+    import deepspeed
+
+    from lingsched.adapters.deepspeed import initialize
+
+    layers = [torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)]
+    model = deepspeed.PipelineModule(layers, num_stages=2, loss_fn=torch.nn.MSELoss())
+    initialize(plan_params(groups=[]), model=model, config=engine_config(0))
+
+
 def passed_straight(folder, stage, own_optimizer=False, **config):
     import deepspeed
 
@@ -463,6 +485,8 @@ OTHERS = {
     "trainer-optimizer": case(trainer_with_deepspeed, 2, optimizer={"type": "AdamW"}),
     "lightning-scheduler": case(lightning_with_deepspeed, 2, scheduler=COMPETITOR),
     "lightning-uneven": case(lightning_with_deepspeed, 2, limit_train_batches=23),
+    "bfloat16-0": bfloat16_without_zero,
+    "pipeline-0": pipeline_without_zero,  # Last, since DeepSpeed keeps its topology in a global.
 }
 
 

@@ -27,10 +27,12 @@ REFUSALS = {
     "accumulate": "an update of 4 batches, but the trainer has 2",
     "trainer-optimizer": 'its own "optimizer"',
     "lightning-scheduler": 'its own "scheduler"',
+    "overflow-0": "unscales float16 gradients",
+    "pipeline-0": "clips a float32 pipeline",
     "lightning-uneven": "Set limit_train_batches=22",
 }
 # The schedule's step, and after an overflow Adam's own count too.
-STEPS = {"overflow-0": [3, 3], "overflow-2": [3, 3], "overflow-3": [3, 3], "own-optimizer": 12}
+STEPS = {"bfloat16-0": [1, 1], "overflow-2": [3, 3], "overflow-3": [3, 3], "own-optimizer": 12}
 
 
 def outcomes_of_both_processes(folder):

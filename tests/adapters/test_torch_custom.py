@@ -19,6 +19,7 @@ class Lion(torch.optim.Optimizer):
     """From the paper, arXiv:2302.06675."""
 
     def __init__(self, params, lr=1e-4, betas=(0.9, 0.99), weight_decay=0.0):
+        assert lr > 0  # As in lion-pytorch.
         super().__init__(params, {"lr": lr, "betas": betas, "weight_decay": weight_decay})
 
     @torch.no_grad()
@@ -153,6 +154,34 @@ def test_only_the_settings_that_the_plan_writes_are_passed():
     assert built.param_groups[0]["weight_decay"] == 0.01  # AdamW's own default.
 
 
+def test_a_warm_up_from_0_and_a_wrapper_that_converts_a_setting():
+    warm_up = {"learning_rate": {"cls": "Linear", "start": [0, 0], "limit": [10, 0.1]}}
+    built, _ = adapter.optimizer(plan_of(warm_up), new_model().named_parameters(), factory=Lion)
+    assert built.param_groups[0]["lr"] == 0
+
+    def adafactor(groups, lr, epsilon):
+        return torch.optim.Adafactor(groups, lr, eps=(epsilon, 1e-3))
+
+    plan = plan_of(epsilon=0.5, groups=[GROUPS[1]])
+    built, _ = adapter.optimizer(plan, new_model().named_parameters(), factory=adafactor)
+    built.load_state_dict(built.state_dict())
+    assert [group["eps"] for group in built.param_groups] == [(0.5, 1e-3)] * 2
+
+
+def test_a_custom_group_resumes_in_its_own_precision():
+    def build():
+        model = new_model().bfloat16()
+        plan = plan_of(name="adamw", groups=[{"ndim": 2, "name": "custom"}])
+        return model, adapter.optimizer(plan, model.named_parameters(), factory=Lion)[0]
+
+    unbroken, resumed = build(), build()
+    train(*unbroken, range(4))
+    for part, source in zip(resumed, unbroken, strict=True):
+        part.load_state_dict(reloaded(source.state_dict()))
+    wanted = train(*unbroken, range(4, 8))
+    torch.testing.assert_close(train(*resumed, range(4, 8)), wanted, rtol=0, atol=0)
+
+
 def test_added_weights_get_their_groups_settings():
     plan = plan_of(groups=[{"match": "head", "beta1": 0.5, "optional": True}], exclude="bias")
     built, _ = adapter.optimizer(plan, new_model().named_parameters(), factory=torch.optim.AdamW)
@@ -169,10 +198,18 @@ def test_added_weights_get_their_groups_settings():
         ({}, {"factory": "Lion"}, "factory must be an optimizer's class"),
         ({}, {"factory": lambda groups, lr: None}, "factory must return a torch.optim.Optimizer"),
         ({"epsilon": 1}, {"factory": Lion}, r"sets epsilon, which Lion\(params, lr, betas"),
-        ({"groups": [{"ndim": 1, "momentum": 0.5}]}, {"factory": Lion}, "sets momentum"),
+        (
+            {"groups": [{"ndim": 1, "momentum": 0.5}]},
+            {"factory": Lion},
+            "schedules momentum or sets it",
+        ),
         ({"rho": 0.5}, {"factory": lambda g, **more: Lion(g, **more)}, "gives lr, rho to"),
         ({"epsilon": 1}, {"factory": torch.optim.Adafactor}, "gives lr, eps to Adafactor"),
-        ({"exclude": "bias"}, {"factory": torch.optim.Rprop}, "sets exclude"),
+        ({"exclude": "bias"}, {"factory": torch.optim.Rprop}, r"weight_decay \(or exclude\)"),
+        ({"rho": 0.5}, {"factory": lambda g, lr, **more: Lion(g, lr)}, "sets rho"),
+        ({"groups": [{"ndim": 1, "epsilon": 1}]}, {"factory": torch.optim.Adafactor}, "no such"),
+        ({}, {"factory": lambda g, lr: Lion(g, lr / 10)}, "must not change the rate"),
+        ({}, {"factory": lambda g, lr: Lion(new_model().parameters(), lr)}, "first argument"),
         ({"beta1": 0.5}, {"factory": Lion, "betas": (0, 0)}, "betas= is set by the plan"),
     ],
 )

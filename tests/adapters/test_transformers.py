@@ -477,6 +477,7 @@ def test_custom_keeps_the_trainers_settings_that_the_plan_does_not_write(tmp_pat
     trainer.train()
     [group] = trainer.optimizer.param_groups
     assert (group["betas"], group["weight_decay"]) == ((0.5, 0.75), 0)
+    assert type(group["lr"]) is float  # With a tensor of 0, schedule-free AdamW gives NaN.
 
 
 def test_a_plan_with_no_optimizer_drives_the_rate_of_the_trainers_own(tmp_path):

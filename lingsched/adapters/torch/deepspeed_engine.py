@@ -23,6 +23,7 @@ _USE_THE_ADAPTER = (
     "Call lingsched.adapters.deepspeed.initialize(plan, ...) in place of deepspeed.initialize. "
     "With accelerate, make the Accelerator before optimizer(plan, ...)"
 )
+_FORCES_ITS_ADAM = "zero_force_ds_cpu_optimizer"
 # The config's keys that decide each fact.
 _SETTINGS = {
     "batch_size": "train_batch_size or train_micro_batch_size_per_gpu",
@@ -54,7 +55,7 @@ def prepare_config(config: Config, clip_norm: float | None, trainer_limit: float
     config["gradient_clipping"] = limit if clip_norm is None else clip_norm
     # ZeRO knows optimizers by their exact type, and with offloading insists on its own Adam.
     config["zero_allow_untested_optimizer"] = True
-    config["zero_force_ds_cpu_optimizer"] = False
+    config[_FORCES_ITS_ADAM] = False
 
 
 def refuse_competitors(config: Config) -> None:
@@ -117,10 +118,11 @@ def check(engine: Any, optimizer: Any, plan: Plan | None, step: int | None) -> N
         plan: The plan that built that optimizer, or None if there is none or a trainer checks it.
         step: The step of the first update, or None while a checkpoint may still be loaded.
     """
-    if getattr(optimizer, "is_built_from_plan", False):
-        versions.require("deepspeed")
     if engine.optimizer is not optimizer:
         sharding.refuse_flat_shards(optimizer, "DeepSpeed")
+    if getattr(optimizer, "is_built_from_plan", False):
+        versions.require("deepspeed")
+        _refuse_faulty_stage_0(engine)
     if plan is None:
         return
     # Where the plan's batch size changes, the step decides which one the engine must have.
@@ -135,7 +137,9 @@ def check(engine: Any, optimizer: Any, plan: Plan | None, step: int | None) -> N
     trainer_facts.check(plan, facts, step or 0)
     wanted = plan.require_optimizer().clip_norm
     if wanted is None:
-        wanted = engine.config.get("gradient_clipping", 0)
+        # accelerate writes a limit of 1 into a config that `prepare_config` has not seen.
+        is_filled_in = accelerate_config() is not None and _FORCES_ITS_ADAM not in engine.config
+        wanted = 0 if is_filled_in else engine.config.get("gradient_clipping", 0)
     if engine.gradient_clipping() != wanted:
         raise ConfigError(
             f"asks for {wanted or 'no clipping'}, but DeepSpeed's gradient_clipping is "
@@ -144,11 +148,26 @@ def check(engine: Any, optimizer: Any, plan: Plan | None, step: int | None) -> N
         )
 
 
+def _refuse_faulty_stage_0(engine: Any) -> None:
+    """Raises for two set-ups in which DeepSpeed's own update is wrong."""
+    if engine.zero_optimization():
+        return
+    if engine.fp16_enabled():
+        fault = "unscales float16 gradients that it has not scaled"
+    elif (
+        engine.pipeline_parallelism and engine.gradient_clipping() and not engine.bfloat16_enabled()
+    ):
+        fault = "clips a float32 pipeline by the norm of only its first stage"
+    else:
+        return
+    raise ConfigError(f'Without ZeRO, DeepSpeed {fault}. Set "zero_optimization": {{"stage": 1}}.')
+
+
 def refuse_replaced_optimizer() -> None:
     """Raises if accelerate gives ZeRO-Offload another optimizer, whose updates cannot be seen."""
     config = accelerate_config() or {}
     offload = config.get("zero_optimization", {}).get("offload_optimizer", {})
-    if offload.get("device", "none") != "none" and config.get("zero_force_ds_cpu_optimizer", True):
+    if offload.get("device", "none") != "none" and config.get(_FORCES_ITS_ADAM, True):
         raise ConfigError(
             "accelerate has replaced the optimizer for ZeRO-Offload, so the schedule cannot follow "
             'its updates. Set "zero_force_ds_cpu_optimizer": false in DeepSpeed\'s config.'

@@ -65,9 +65,11 @@ def require_same(
     # If the weights have been renamed, only their positions identify them.
     has_same_names = set().union(*members) == set().union(*saved_members)
     if sizes != saved_sizes or (has_same_names and members != saved_members):
+        moved = sorted(set().union(*map(set.difference, members, saved_members)))
+        example = f", and move {moved[0]}" if moved and has_same_names else ""
         raise ConfigError(
             f"The checkpoint has parameter groups of {brief(saved_sizes)} weights, and the plan's "
-            f"`groups` and `exclude` make others, of {brief(sizes)}. Resume with a plan that "
+            f"`groups` and `exclude` make others, of {brief(sizes)}{example}. Use a plan that "
             "splits the weights as that run did, or load the weights alone."
         )
     names, saved_names = _optimizers(section, live), _optimizers(section, saved)

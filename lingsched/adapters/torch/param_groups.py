@@ -168,8 +168,9 @@ def fixed_values(section: Optimizer, group: ParamGroup) -> dict[str, Any]:
     fixed = {}
     for name, key in _keys(settings).items():
         # Another optimizer's group may lack a value altogether.
-        if name not in scheduled and (key in group or key_of(name, group)):
-            fixed[name] = group[key] if key in group else read(name, group)
+        held_in = key if key in group else key_of(name, group)
+        if name not in scheduled and held_in is not None:
+            fixed[name] = read(name, group) if held_in == "betas" else group[held_in]
     return fixed
 
 

@@ -27,8 +27,6 @@ from lingsched.optim import Assignment, Optimizer
 from lingsched.optim.evaluations import value_in_training
 from lingsched.optim.patterns import Exclusion
 
-_KERNEL_KEYS = ("fused", "foreach")
-
 
 class Planned(hooks.Controlled):
     """Clips as the plan says, and gives weights that are added later their part of the plan."""
@@ -125,13 +123,15 @@ class Planned(hooks.Controlled):
         keys += ["exclude", "excluded"] if is_edited else []
         roles = [{key: group[key] for key in keys if key in group} for group in self.param_groups]
         planned = [param_groups.fixed_values(self._section, group) for group in self.param_groups]
-        # PyTorch would take `fused` from the checkpoint, and it decides the moments' dtype.
         pairs = zip(state_dict["param_groups"], self.param_groups, strict=True)
-        loaded = [saved | {k: live[k] for k in _KERNEL_KEYS if k in live} for saved, live in pairs]
+        loaded = [_as_loaded(saved, live) for saved, live in pairs]
         super().load_state_dict(state_dict | {"param_groups": loaded})
         for saved, group in zip(loaded, self.param_groups, strict=True):
+            is_custom = group.get("optimizer", self._section.name) == "custom"
             if not group.get("fused") and not isinstance(self, Custom):
-                updates.load_wide_moments(self.state, group, saved, state_dict["state"])
+                updates.load_wide_moments(
+                    self.state, group, saved, state_dict["state"], widens=not is_custom
+                )
         changes = {}
         for group, role, values in zip(self.param_groups, roles, planned, strict=True):
             group.update(role)
@@ -222,6 +222,15 @@ class Planned(hooks.Controlled):
         return after[len(known) :]
 
 
+def _as_loaded(saved: ParamGroup, live: ParamGroup) -> ParamGroup:
+    """Returns a checkpoint's group, with the live group's choices of how to compute."""
+    # `fused` decides the moments' dtype, and some optimizers work only with a rate that is a float.
+    group = saved | {key: live[key] for key in ("fused", "foreach") if key in live}
+    if not isinstance(live["lr"], torch.Tensor):
+        group["lr"] = float(group["lr"])
+    return group
+
+
 def _with_own_settings(planned: ParamGroup, own: ParamGroup) -> ParamGroup:
     group = planned | own
     group["lr"] = planned["lr"]
@@ -295,8 +304,9 @@ class Custom(Planned):
         return optimizer
 
     def _add(self, group: ParamGroup) -> None:
+        custom.drop_inherited(self._section, group)
         super()._add(group)
-        custom.rename_settings(self._section, type(self), group, self.defaults)
+        custom.rename_settings(self._section, group, self)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Resumes from a `state_dict`, in the way of the user's class."""
@@ -329,7 +339,7 @@ class Mixed(Planned):
         factory: What builds the inner optimizer named `custom`, if there is one.
     """
 
-    _custom: tuple[Any, Any] = (None, None)  # On the class, since a pickle of 0.2.0 lacks it.
+    _factory: Any = None  # On the class, since a pickle of 0.2.0 lacks it.
 
     def __init__(
         self,
@@ -340,8 +350,10 @@ class Mixed(Planned):
     ) -> None:
         self._options = options
         self._inner: dict[str, Any] = {}
-        self._custom = section, factory
-        super().__init__(groups, defaults={})
+        self._factory = factory
+        super().__init__([{"params": []}], defaults={})
+        self._section = section
+        self._replace_groups(groups)
 
     @property
     def class_names(self) -> list[str]:
@@ -349,16 +361,22 @@ class Mixed(Planned):
         return [type(inner).__name__ for inner in self._inner.values()]
 
     def _add(self, group: ParamGroup) -> None:
-        super()._add(group)
-        name = group["optimizer"]
-        if name in self._inner:
-            self._inner[name].add_param_group(group)
-            if name == "custom":
-                custom.rename_settings(*self._custom, group, self._inner[name].defaults)
+        name = group.get("optimizer")
+        if name is None:
+            return  # It is the empty group with which the base class is made.
+        inner = self._inner.get(name)
+        if inner is not None and name == "custom":
+            custom.drop_inherited(self._section, group)
+            inner.add_param_group(group)
+            custom.rename_settings(self._section, group, inner)
+        elif inner is not None:
+            inner.add_param_group(group)
         elif name == "custom":
-            self._inner[name] = custom.build(*self._custom, [group], self._options[name])
+            inner = custom.build(self._section, self._factory, [group], self._options[name])
         else:
-            self._inner[name] = CLASSES[name]([group], float(group["lr"]), **self._options[name])
+            inner = CLASSES[name]([group], float(group["lr"]), **self._options[name])
+        self._inner[name] = inner
+        super()._add(group)
 
     def _replace_groups(self, groups: list[ParamGroup]) -> None:
         self._inner = {}
@@ -375,8 +393,15 @@ class Mixed(Planned):
             inner.step()
         return loss
 
+    def __getattr__(self, name: str) -> Any:
+        """Lets through a custom optimizer's own methods, such as schedule-free `train`."""
+        custom_optimizer = vars(self).get("_inner", {}).get("custom")
+        if name.startswith("_") or not callable(getattr(custom_optimizer, name, None)):
+            raise AttributeError(name)
+        return getattr(custom_optimizer, name)
+
     def __getstate__(self) -> dict[str, Any]:
-        own = {"_options": self._options, "_inner": self._inner, "_custom": self._custom}
+        own = {"_options": self._options, "_inner": self._inner, "_factory": self._factory}
         return super().__getstate__() | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:

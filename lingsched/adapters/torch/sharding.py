@@ -53,7 +53,7 @@ def refuse_flat_shards(optimizer: Any, engine: str) -> None:
         if _NOT_ELEMENTWISE.search(name):
             raise ConfigError(
                 f"{name} needs each whole weight, which {engine} flattens and cuts up. "
-                f"{_USE_FSDP2}, or use an optimizer such as adamw."
+                "Use an optimizer such as adamw, or DDP. FSDP2 works with Muon, LARS and LAMB."
             )
 
 

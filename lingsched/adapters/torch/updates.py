@@ -90,9 +90,17 @@ def refuse_fused_float16(group: ParamGroup) -> None:
 
 
 def load_wide_moments(
-    state: Mapping[Array, Any], group: ParamGroup, saved: ParamGroup, saved_state: Mapping[Any, Any]
+    state: Mapping[Array, Any],
+    group: ParamGroup,
+    saved: ParamGroup,
+    saved_state: Mapping[Any, Any],
+    *,
+    widens: bool = True,
 ) -> None:
-    """Loads one group's moments again, after PyTorch has rounded them to their weights' dtype."""
+    """Loads one group's moments again, after PyTorch has rounded them to their weights' dtype.
+
+    Those of 16-bit weights become float32 if it `widens` them, and otherwise stay as saved.
+    """
     for key, weight in zip(saved["params"], group["params"], strict=True):
         for name, value in saved_state.get(key, {}).items():
             if not isinstance(value, torch.Tensor):
@@ -101,7 +109,7 @@ def load_wide_moments(
                 # The count of LARS and LAMB, or a custom optimizer's quantized moment.
                 state[weight][name] = value.to("cpu" if name == "step" else weight.device)
             elif name != "step" and weight.dtype in _16_BIT:
-                state[weight][name] = value.to(weight.device, torch.float32)
+                state[weight][name] = value.to(weight.device, torch.float32 if widens else None)
 
 
 class RMSprop(Float32Moments, torch.optim.RMSprop):
