@@ -1,22 +1,37 @@
 """Works out from a column's text how far its format can have moved each number.
 
-A format of fixed width shows itself by trailing zeros, and `precision` deals with the others. A
-number may also have been rounded before it became a float32, whose many digits then hide that.
+A format keeps some significant digits, as `%.3g` does, or some decimals, as `round(x, 5)` does. The
+longest numbers in a column show the least that it can have kept, and so the widest rounding that is
+*possible*. That rounding is also the *likely* one, unless the numbers may simply be round.
 """
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
-from lingsched.logs import precision
+import numpy as np
+
 from lingsched.logs.digits import Digits, Powers, half_unit
-from lingsched.logs.precision import Rounding
 from lingsched.logs.table import Floats, Mask
 
-_EXPONENT_BELOW = 1e-4  # Where `repr` and `%g` change their notation.
-_FEWEST_USUAL_DECIMALS = 4
-_DIGITS_THAT_FLOAT32_KEEPS = 7
-_FLOAT32_SIZES = (1e-37, 1e38)
-_SAMPLE = 200
+_FLOAT64_DIGITS = 16
+_FLOAT32_DIGITS = 7
+_FLOAT32_RANGE = (1e-37, 1e38)
+_DIGITS_OF_ROUND_VALUES = 6  # As `%g` writes, the shortest format that nobody has to ask for.
+_MIN_USUAL_DIGITS = 3
+_SAMPLE_SIZE = 200
+
+
+class Rounding(NamedTuple):
+    """A column's rounding.
+
+    Attributes:
+        bounds: How far the true value is likely to be from each number, at most.
+        remark: What was assumed, if the text cannot tell. It follows the column's name.
+        possible: The bounds under the coarsest format that could have written the column.
+    """
+
+    bounds: Floats
+    remark: str
+    possible: Floats
 
 
 def of_column(values: Floats, digits: Digits, decimals: int | None = None) -> Rounding:
@@ -35,84 +50,101 @@ def of_column(values: Floats, digits: Digits, decimals: int | None = None) -> Ro
     if not is_finite.all():
         return _spread(of_column(values[is_finite], digits.at(is_finite), decimals), is_finite)
     if decimals is not None and (digits.last >= -decimals).all():
-        return Rounding(np.full(len(values), half_unit(np.array(-decimals))))
+        bounds = np.full(len(values), half_unit(np.array(-decimals)))
+        return Rounding(bounds, "", bounds)
 
     first = _first_digits(values)
-    if (first - digits.last).max(initial=0) >= _DIGITS_THAT_FLOAT32_KEEPS:
-        earlier = _before_float32(values, printing=half_unit(digits.last))
-        if earlier is not None and earlier.bounds.any():
-            return earlier._replace(bounds=earlier.bounds + _printed(values, digits, first).bounds)
-        if earlier is not None:
-            return _printed(values, digits, first)._replace(possible=earlier.possible)
-    return _printed(values, digits, first)
-
-
-def _printed(values: Floats, digits: Digits, first: Powers) -> Rounding:
-    is_fixed = _has_fixed_width(values, digits, first)
-    doubt = ""
-    if not is_fixed.any():
-        if not _has_one_unusual_width(values, digits, first):
-            found = precision.of_column(values, digits.last, first)
-            if _may_have_fixed_decimals(values, digits, first):
-                return found._replace(possible=np.maximum(found.possible, half_unit(digits.last)))
-            return found
-        is_fixed[:] = True
-        doubt = "has no trailing zero to prove a fixed width. It is taken as rounded as it stands"
-    bounds = half_unit(digits.last)
-    bounds[(values == 0) & digits.has_exponent] = 0  # Nothing but 0 is written as `0.000e+00`.
+    last_place = half_unit(digits.last)
+    last_place[(values == 0) & digits.has_exponent] = 0  # Only 0 is written as `0.000e+00`.
+    widths = np.where(digits.has_exponent, first - digits.last, digits.last)
+    is_fixed = np.zeros(len(values), bool)
+    may_be_fixed = True
+    # Keras writes `0.0010` and `9.5000e-04`, so each notation has a width of its own.
+    for notation in (digits.has_exponent, ~digits.has_exponent):
+        proofs = notation & digits.is_padded & ~_is_bare_zero(values, digits)
+        is_fixed |= notation & np.isin(widths, np.unique(widths[proofs]))
+        shown = widths[notation & (values != 0)]
+        may_be_fixed &= bool((shown == shown[:1]).all())
     rest = ~is_fixed
-    if not rest.any():
-        return Rounding(bounds, doubt)
-    found = _spread(precision.of_column(values[rest], digits.last[rest], first[rest]), rest)
-    return found._replace(bounds=np.where(rest, found.bounds, bounds))
+    bounds, remark, possible = _spread(_stripped(values[rest], digits.last[rest]), rest)
+    bounds[is_fixed] = last_place[is_fixed]
+    if may_be_fixed:
+        possible = np.maximum(possible, np.where(values == 0, 0, last_place))
+
+    if (first - digits.last).max(initial=0) >= _FLOAT32_DIGITS:
+        earlier = of_binary(values, printing=last_place)
+        bounds, possible = bounds + earlier.bounds, possible + earlier.possible
+        remark = earlier.remark or remark
+    return Rounding(bounds, remark, np.maximum(possible, bounds))
 
 
-def of_binary(values: Floats) -> Rounding:
-    """The rounding of numbers that were stored in binary, which is mostly none."""
+def of_binary(values: Floats, printing: Floats | float = 0) -> Rounding:
+    """The rounding of numbers that were stored in binary, and then moved by up to `printing`.
+
+    That is none, unless they were rounded before they became float32, whose many digits hide it.
+    """
     is_finite = np.isfinite(values)
-    found = _before_float32(values[is_finite], printing=0)
-    return Rounding(np.zeros(len(values))) if found is None else _spread(found, is_finite)
+    if not is_finite.all():
+        return _spread(of_binary(values[is_finite]), is_finite)
+    exact = Rounding(np.zeros(len(values)), "", np.zeros(len(values)))
+    sizes = np.abs(values[values != 0])
+    if len(sizes) == 0 or sizes.min() < _FLOAT32_RANGE[0] or sizes.max() > _FLOAT32_RANGE[1]:
+        return exact
+    # A sample rules out most columns at a small part of the cost.
+    shortest = _shortest(_sample(values)) and _shortest(values)
+    errors = np.abs(values - values.astype(np.float32))
+    if shortest is None or (errors > printing + np.spacing(np.abs(values))).any():
+        return exact
+    short, last = shortest
+    found = _stripped(short, last)
+    if not found.remark:
+        return found
+    # With no text to suggest a format, short numbers are round rather than rounded to a digit.
+    usual = half_unit(_first_digits(short) - _MIN_USUAL_DIGITS + 1)
+    return exact._replace(possible=np.minimum(found.possible, usual))
+
+
+def _stripped(values: Floats, last: Powers) -> Rounding:
+    """The rounding by a format that strips trailing zeros, from the power of each last digit."""
+    first, is_zero = _first_digits(values), values == 0
+    max_digits = int((first - last + 1)[~is_zero].max(initial=0))
+    if not 0 < max_digits < _FLOAT64_DIGITS:
+        return Rounding(np.zeros(len(values)), "", np.zeros(len(values)))
+    by_digits = np.where(is_zero, 0, half_unit(first - max_digits + 1))
+    by_decimals = np.full(len(values), half_unit(last[~is_zero].min()))
+    possible = np.maximum(by_digits, by_decimals)
+    if max_digits >= _FLOAT32_DIGITS and _is_float32_repr(values):
+        spacings = np.spacing(np.abs(values).astype(np.float32)).astype(np.float64)
+        return Rounding(np.minimum(spacings / 2, half_unit(last)), "", possible)
+
+    # A format is unlikely if it had room for one more digit in many numbers, and never used it.
+    bounds, remark = possible, ""
+    if _are_too_many_for_chance(values[by_digits > by_decimals]):
+        bounds = by_digits
+    elif _are_too_many_for_chance(values[(by_digits < by_decimals) & ~is_zero]):
+        bounds = by_decimals
+    elif (by_digits != by_decimals)[~is_zero].any():
+        remark = f"may be rounded to {max_digits} significant digits, or to a number of decimals"
+    if max_digits >= _DIGITS_OF_ROUND_VALUES or _shows_rounding(values, bounds, max_digits):
+        return Rounding(bounds, remark, possible)
+
+    remark = f"has at most {max_digits} significant digit{'s' if max_digits > 1 else ''}"
+    remark += ", and its text cannot tell round values from rounded ones. They are taken as "
+    if max_digits >= _MIN_USUAL_DIGITS and not _is_on_long_lines(values):
+        return Rounding(bounds, remark + "rounded", possible)
+    bounds = np.where(is_zero, 0, half_unit(first - _DIGITS_OF_ROUND_VALUES + 1))
+    return Rounding(bounds, remark + f"exact to {_DIGITS_OF_ROUND_VALUES} digits", possible)
 
 
 def _spread(part: Rounding, is_in_part: Mask) -> Rounding:
     """The rounding of a column whose other numbers are exact."""
     bounds, possible = np.zeros((2, len(is_in_part)))
-    bounds[is_in_part], doubt, possible[is_in_part] = part
-    return Rounding(bounds, doubt, possible)
+    bounds[is_in_part], remark, possible[is_in_part] = part
+    return Rounding(bounds, remark, possible)
 
 
-def _before_float32(values: Floats, printing: Floats | float) -> Rounding | None:
-    """The rounding of short numbers that became float32, and were then moved by `printing`."""
-    sizes = np.abs(values[values != 0])
-    if len(sizes) == 0 or sizes.min() < _FLOAT32_SIZES[0] or sizes.max() > _FLOAT32_SIZES[1]:
-        return None
-    stored = values.astype(np.float32)
-    # A sample rules out most columns at a small part of the cost.
-    if _shortest(stored[:: len(stored) // _SAMPLE + 1]) is None:
-        return None
-    shortest = _shortest(stored)
-    if shortest is None or (np.abs(values - stored) > printing + np.spacing(np.abs(values))).any():
-        return None
-    short, last = shortest
-    found = precision.of_column(short, last, _first_digits(short))
-    if np.any(found.possible):
-        # With no text to suggest a format, numbers that may merely be round need no remark.
-        return Rounding(np.zeros(len(values)), possible=found.possible)
-    return found
-
-
-def _shortest(stored: NDArray[np.float32]) -> tuple[Floats, Powers] | None:
-    """The shortest number that gives each float32, and its last power. None if any is long."""
-    values = stored.astype(np.float64)
-    first = np.where(values == 0, np.int16(0), _first_digits(values))
-    short, last = np.full(len(values), np.nan), first.copy()
-    for count in range(_DIGITS_THAT_FLOAT32_KEEPS, -1, -1):
-        powers = first - count + 1
-        units = 2 * half_unit(powers)
-        rounded = np.round(values / units) * units
-        fits = rounded.astype(np.float32) == stored
-        short[fits], last[fits] = rounded[fits], powers[fits]
-    return None if np.isnan(short).any() else (short, last)
+def _sample(values: Floats) -> Floats:
+    return values[:: len(values) // _SAMPLE_SIZE + 1]
 
 
 def _first_digits(values: Floats) -> Powers:
@@ -122,18 +154,26 @@ def _first_digits(values: Floats) -> Powers:
     return np.asarray(np.floor(np.log10(sizes) + 1e-13), np.int16)
 
 
-def _has_fixed_width(values: Floats, digits: Digits, first: Powers) -> Mask:
-    """Which numbers are as wide as one with a trailing zero, in the same notation."""
-    is_fixed = np.zeros(len(values), bool)
-    if not digits.is_padded.any():
-        return is_fixed
-    is_proof = digits.is_padded & ~_is_bare_zero(values, digits)
-    for has_exponent, widths in [(False, digits.last), (True, first - digits.last)]:
-        is_such = digits.has_exponent == has_exponent
-        proofs = is_such & is_proof
-        if proofs.any():
-            is_fixed |= is_such & np.isin(widths, np.unique(widths[proofs]))
-    return is_fixed
+def _shortest(values: Floats) -> tuple[Floats, Powers] | None:
+    """The shortest number with the same float32 as each, and its last power. None if it is long."""
+    stored = values.astype(np.float32)
+    first = np.where(values == 0, np.int16(0), _first_digits(values))
+    short, last = np.full(len(values), np.nan), first.copy()
+    for count in range(_FLOAT32_DIGITS, -1, -1):
+        powers = first - count + 1
+        units = 2 * half_unit(powers)
+        rounded = np.round(values / units) * units
+        fits = rounded.astype(np.float32) == stored
+        short[fits], last[fits] = rounded[fits], powers[fits]
+    return None if np.isnan(short).any() else (short, last)
+
+
+def _is_float32_repr(values: Floats) -> bool:
+    """Whether each is the shortest text for a float32, and too many are long for a coincidence."""
+    if np.abs(values).max() >= _FLOAT32_RANGE[1]:
+        return False
+    sample = _sample(values)
+    return all(float(str(np.float32(each))) == each for each in sample) and not _shortest(sample)
 
 
 def _is_bare_zero(values: Floats, digits: Digits) -> Mask:
@@ -145,19 +185,35 @@ def _is_bare_zero(values: Floats, digits: Digits) -> Mask:
     return np.asarray((values == 0) & ~digits.has_exponent & (digits.last > digits.last[before]))
 
 
-def _may_have_fixed_decimals(values: Floats, digits: Digits, first: Powers) -> bool:
-    """Whether a usual format such as `%.5f` writes them all, though none has a trailing zero."""
-    if not values.any() or digits.has_exponent.any() or np.ptp(digits.last) > 0:
-        return False
-    return bool(-digits.last[0] >= _FEWEST_USUAL_DECIMALS or first.max() > digits.last[0])
+def _are_too_many_for_chance(values: Floats) -> bool:
+    """Seven numbers that all lack their last digit, as one in ten does, are no accident."""
+    return len(np.unique(_sample(values))) >= 7
 
 
-def _has_one_unusual_width(values: Floats, digits: Digits, first: Powers) -> bool:
-    """Whether all are as wide as `0.000025` or `2.5e-03`, which `repr` would write otherwise."""
-    has_exponent = digits.has_exponent.any()
-    if has_exponent != digits.has_exponent.all() or not values.any():
+def _bends(values: Floats) -> Floats:
+    """By how much the slope changes at each inner row. It is 0 along an exact line."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        bends = np.abs(np.diff(values, 2))
+    return np.where(bends > 1e-9 * np.abs(values[1:-1]), bends, 0)
+
+
+def _shows_rounding(values: Floats, bounds: Floats, max_digits: int) -> bool:
+    """Whether the numbers are such as no plan with round settings gives."""
+    # A rate that is held for each epoch has equal treads. A rounded line's first is half as long.
+    treads = np.diff(np.flatnonzero(values[1:] != values[:-1]), prepend=-1)
+    if len(treads) > 1 and treads.min() > 2 and np.ptp(treads) <= 1 and values[-1] != 0:
         return False
-    counts = (first - digits.last + 1)[values != 0]
-    widths = counts if has_exponent else digits.last[values != 0]
-    is_unusual = (np.abs(values[values != 0]) >= _EXPONENT_BELOW) == has_exponent
-    return bool(np.ptp(widths) == 0 and counts.max() > 1 and is_unusual.any())
+    bends = _bends(values)
+    units = 2 * np.minimum(bounds[:-2], bounds[2:])
+    # A rounded line or curve wobbles by one in its last digit, more often than a plan has corners.
+    wobbles = np.count_nonzero((bends > 0) & (bends < 1.5 * units))
+    is_curve = max_digits > 1 and 2 * np.count_nonzero(bends) > len(bends)
+    return bool(wobbles > 4 or (is_curve and len(np.unique(values)) > 6))
+
+
+def _is_on_long_lines(values: Floats) -> bool:
+    """Whether so many rows lie on exact slopes that rounding would have shown among them."""
+    is_sloped = values[2:] != values[1:-1]
+    bends = _bends(values)
+    on_slopes, corners = np.count_nonzero(is_sloped & (bends == 0)), np.count_nonzero(bends)
+    return bool(on_slopes >= 50 and corners <= 8)

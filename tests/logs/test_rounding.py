@@ -89,12 +89,49 @@ def test_round_values_do_not_pass_for_coarse_rounding(write, rates):
     ("texts", "bounds"),
     [
         (["0.000050", "0.000025", "0.000013"], [5e-7] * 3),
-        (["0.000025", "0.000013"], [5e-7] * 2),
         (["0.0001", "0.0000", "0.0000"], [5e-5] * 3),
         (["0.000E+00", "1.000E-04", "nan"], [0, 5e-8, 0]),
-        (["0.0002", "0.0002", "2e-05", "2e-05", "0.0", "0.0"], [5e-5] * 2 + [5e-6] * 4),
         (["0.000333", "0.000667", "0.001"], [5e-7, 5e-7, 5e-6]),
     ],
 )
 def test_short_columns(write, texts, bounds):
     assert logged(write, texts).rounding.tolist() == bounds
+
+
+@pytest.mark.parametrize(
+    ("texts", "bounds"),
+    [
+        (["0.000025", "0.000013"], [5e-7] * 2),
+        (["0.0002", "0.0002", "2e-05", "2e-05", "0.0", "0.0"], [5e-5] * 2 + [5e-6] * 4),
+        (["0.1", "0.01", "0.001"], [5e-2, 5e-3, 5e-4]),
+    ],
+)
+def test_round_values_may_be_rounded_to_the_digits_that_they_show(write, texts, bounds):
+    assert logged(write, texts).possible_rounding.tolist() == bounds
+
+
+def as_keras(rate):
+    return f"{rate:.4f}" if rate > 1e-3 else f"{rate:.4e}"
+
+
+COARSE_FORMATS = {
+    **{form: form.__mod__ for form in ["%.1g", "%.2g", "%.0e", "%.1e", "%.4f", "%.6f"]},
+    "round 4": lambda rate: repr(round(rate, 4)),
+    "round 6": lambda rate: repr(round(rate, 6)),
+    "float32": lambda rate: str(np.float32(rate)),
+    "float32 as float": lambda rate: repr(float(np.float32(rate))),
+    "Keras": as_keras,
+}
+
+
+@pytest.mark.parametrize("name", COARSE_FORMATS)
+def test_the_possible_rounding_holds_the_true_value_down_to_one_digit(write, name):
+    rng = np.random.default_rng(1)
+    for _ in range(60):
+        rates = random_rates(rng)[:: rng.choice([1, 7, 40])]
+        if rng.random() < 0.4:  # A few levels, whose text looks most like round values.
+            rates = rates.max() * rng.choice([0.1, 0.5, 1]) ** (np.arange(12) // 4)
+        log = logged(write, map(COARSE_FORMATS[name], rates.tolist()))
+        possible = log.rounding if log.possible_rounding is None else log.possible_rounding
+        if log.rates.any():
+            assert (np.abs(log.rates - rates) <= possible + 2.0**-23 * rates).all(), rates
