@@ -1,6 +1,5 @@
 """Finds the plans that a checkpoint records, and the log in one of transformers' `Trainer`."""
 
-import json
 import os
 import pickletools
 import re
@@ -19,10 +18,9 @@ _CHECKPOINT_NAME = re.compile(r"checkpoint-(\d+)$")
 
 
 class AuditInputs(NamedTuple):
-    """A config with the overrides that it needs, a log, and notes on how they were chosen."""
+    """A config, a log, and notes on how they were chosen."""
 
     config: str
-    overrides: list[str]
     log: str
     remarks: list[str]
 
@@ -45,9 +43,9 @@ def find_audit_inputs(folder: str) -> AuditInputs:
     log = os.path.join(folder, _STATE_FILE)
     if _contains(folder, PLAN_FILE):
         remarks.append(f"the plan is the checkpoint's {PLAN_FILE}")
-        return AuditInputs(os.path.join(folder, PLAN_FILE), [], log, remarks)
+        return AuditInputs(os.path.join(folder, PLAN_FILE), log, remarks)
     if _contains(folder, RECORD_FILE):
-        return AuditInputs(os.path.join(folder, RECORD_FILE), [], log, remarks)
+        return AuditInputs(os.path.join(folder, RECORD_FILE), log, remarks)
     if not _contains(folder, _ARGUMENTS_FILE):
         raise ConfigError(
             f"has neither {PLAN_FILE} nor {_ARGUMENTS_FILE}, so its plan is not known. "
@@ -55,12 +53,19 @@ def find_audit_inputs(folder: str) -> AuditInputs:
             source=folder,
         )
     remarks.append(f"the checkpoint has no {PLAN_FILE}, so the plan is its {_ARGUMENTS_FILE}")
-    length = _read_max_steps(log)
-    overrides = []
-    if length is not None:
-        overrides.append(f"run.length={length}")
-        remarks.append(f"the run's length is max_steps in {_STATE_FILE}: {length:,}")
-    return AuditInputs(os.path.join(folder, _ARGUMENTS_FILE), overrides, log, remarks)
+    return AuditInputs(os.path.join(folder, _ARGUMENTS_FILE), log, remarks)
+
+
+def find_log(path: str) -> str | None:
+    """Returns the log in a Trainer's checkpoint or output folder, or None for any other path."""
+    path = os.path.expanduser(path)
+    try:
+        if not storage.store_for(path).is_folder(path):
+            return None
+    except OSError:  # Reading it as a log will say what is wrong.
+        return None
+    folder = path if _contains(path, _STATE_FILE) else _latest_checkpoint(path)
+    return folder and os.path.join(folder, _STATE_FILE)
 
 
 def recorded_stretches(path: str) -> list[Stretch]:
@@ -124,13 +129,3 @@ def _latest_checkpoint(folder: str) -> str | None:
     numbered = [(int(match[1]), os.path.join(folder, match[0])) for match in matches if match]
     complete = (path for _, path in sorted(numbered, reverse=True) if _contains(path, _STATE_FILE))
     return next(complete, None)
-
-
-def _read_max_steps(path: str) -> int | None:
-    text = files.read_text(path, limits.LOG_BYTES)
-    try:
-        state = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"is not valid JSON, and may be cut off: {error}", source=path) from None
-    steps = state.get("max_steps") if isinstance(state, dict) else None
-    return steps if type(steps) is int and steps > 0 else None

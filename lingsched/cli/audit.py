@@ -9,6 +9,7 @@ from lingsched.analysis.auditing.groups import ColumnAudit
 from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
 from lingsched.analysis.trainer_checkpoints import find_audit_inputs, recorded_stretches
 from lingsched.cli import inputs, options, output
+from lingsched.cli.log_file import LogFile
 from lingsched.cli.output import ExitCode
 from lingsched.config.loading import ConfigFile
 
@@ -38,13 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     if args.log is None:
-        config, overrides, log, remarks = find_audit_inputs(args.config)
+        config, log, remarks = find_audit_inputs(args.config)
     else:
-        config, overrides, log, remarks = args.config, [], args.log, []
+        config, log, remarks = args.config, args.log, []
     for remark in remarks:
         output.print_note(remark)
-    plans = _load_plans(config, [*overrides, *args.set], args)
-    name, logs = inputs.load_logs(log, plans[-1].plan, args)
+    plans, logs = _load_plans(config, log, args)
+    name = plans[-1].name
     columns = audit_stretches(plans, logs)
 
     if args.format == "json":
@@ -58,22 +59,22 @@ def run(args: argparse.Namespace) -> ExitCode:
     return ExitCode.OK if matches else ExitCode.CHECK_FAILED
 
 
-def _load_plans(config: str, overrides: list[str], args: argparse.Namespace) -> list[StretchPlan]:
-    """Returns each plan that a checkpoint records, or else the plan of a config."""
-    loaded = []
+def _load_plans(
+    config: str, log: str, args: argparse.Namespace
+) -> tuple[list[StretchPlan], list[analysis.Log]]:
+    """Returns each plan that a checkpoint records, or else the plan of a config, and the logs."""
+    files = {}
     for stretch in recorded_stretches(config):
         source = f"{config} (the plan from step {stretch.start:,})"
-        file = ConfigFile(json.dumps(stretch.config).encode(), source, overrides)
-        loaded.append((stretch.start, file.load(), file))
-    if not loaded:
-        [(params, file)] = inputs.load_with_files([config], args, [overrides])
-        loaded.append((0, params, file))
-    plans = []
-    for start, params, file in loaded:
-        # If a metric history has no records, the audit infers the drops from the log, and says so.
-        plan = inputs.instantiate(params, report_empty_histories=False)
-        plans.append(StretchPlan(start, plan, file, inputs.logged_schedule(plan, args)))
-    return plans
+        files[stretch.start] = ConfigFile(json.dumps(stretch.config).encode(), source, args.set)
+    if not files:
+        [files[0]] = inputs.config_files([config], args)
+    loaded, logs = LogFile(log, args).with_plans(list(files.values()))
+    plans = [
+        StretchPlan(start, plan, file, inputs.logged_schedule(plan, args))
+        for start, (plan, file) in zip(files, loaded, strict=True)
+    ]
+    return plans, logs
 
 
 def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:

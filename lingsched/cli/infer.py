@@ -3,10 +3,13 @@
 import argparse
 import textwrap
 
-from lingsched import analysis
+from lingsched import analysis, units
 from lingsched.cli import destination, options, output
+from lingsched.cli.log_file import LogFile
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, attach_source, error_path, error_source, is_within
+from lingsched.logs import mlflow
+from lingsched.logs.reading import only_log
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, saving
 from lingsched.run import Run
@@ -16,7 +19,9 @@ SUMMARY = "Write the shortest config that matches every rate in a run's log."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the command's arguments."""
-    parser.add_argument("log", help="any log that `lingsched audit` reads")
+    parser.add_argument(
+        "log", help="any log that `lingsched audit` reads, or a Trainer's checkpoint"
+    )
     destination.add_config_options(parser)
     options.add_log_options(parser)
     options.add_set(parser)
@@ -24,20 +29,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    destination.refuse_to_overwrite([args.log], args.output)  # Fail before the slow search.
-    known_run = _parse_run(args.set)
+    log_file = LogFile(args.log, args)
+    sources = [mlflow.split_run(log_file.path)[0]]
+    destination.refuse_to_overwrite(sources, args.output)  # Fail before the slow search.
     name = args.schedule or "learning_rate"
-    with output.progress(f"reading {args.log}") as progress:
-        log = analysis.read_log(
-            args.log,
-            known_run,
-            schedule=name,
-            step_column=args.step_column,
-            rate_column=args.rate_column,
-            progress=progress,
-        )
-    with error_source(args.log):
+
+    def read(facts: list[str]) -> tuple[Run, analysis.Log]:
+        known_run = _parse_run([*facts, *args.set])
+        if (
+            log_file.has_nominal_epochs
+            and units.unit_of(known_run.params.length or "1 epoch") != "epochs"
+        ):
+            raise ConfigError("The run's length is not in epochs")
+        with error_source(log_file.path):
+            return known_run, only_log(log_file.logs(known_run, name), name)
+
+    known_run, log = log_file.supplying_facts(read)
+    with error_source(log_file.path):
         result = analysis.inference(log, known_run, schedule=name)
+    if log_file.has_nominal_epochs:
+        result.params.run.steps_per_epoch = None
     if result.departure is not None:
         for remark in log.remarks:
             output.print_note(remark)
@@ -49,7 +60,7 @@ def run(args: argparse.Namespace) -> ExitCode:
     comments = textwrap.wrap(
         " ".join(result.left_open), destination.COMMENT_WIDTH, break_on_hyphens=False
     )
-    destination.write_config(result.params, args, inputs=[args.log], comments=comments)
+    destination.write_config(result.params, args, inputs=sources, comments=comments)
     return ExitCode.OK
 
 

@@ -33,43 +33,49 @@ def load_params(
             that is itself a plan, such as a saved one, if another file has the key.
         overrides: The overrides for each file, if they are not all those of `--set`.
     """
-    return [params for params, _ in load_with_files(paths, args, overrides)]
-
-
-def load_with_files(
-    paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
-) -> list[tuple[Plan.Params, ConfigFile]]:
-    """Like `load_params`, but also returns each `ConfigFile`, to reload it with more overrides."""
-    keys = _value_per_config(args.key, len(paths), "--key")
-    tools = _value_per_config(args.tools, len(paths), "--from")
-    overrides = overrides or [args.set] * len(paths)
+    configs = config_files(paths, args, overrides)
     shares_one_key = len(args.key) == 1 and len(paths) > 1
     loaded = []
     top_level_plans = []
-    for path, key, tool, changes in zip(paths, keys, tools, overrides, strict=True):
-        # Read once, since it may be a pipe.
-        file = ConfigFile(files.read_bytes(path, limits.FILE_BYTES), path, changes, key, tool)
+    for file in configs:
         try:
             params = file.load()
         except loading.NotNestedError:
-            top_level_plans.append(path)
+            top_level_plans.append(file.path)
             if not shares_one_key or len(top_level_plans) == len(paths):
                 raise
-            file = file._replace(key=None)
-            params = file.load()
+            params = file._replace(key=None).load()
         except MissingKeyError as error:
             if shares_one_key:
                 error.problem += ". Each config may have its own --key, with . for its top level"
             raise
-        conversion = params._origin.conversion
-        if conversion is not None:
-            output.print_note(f"{path}: {describe_source(conversion)}")
-            if conversion.assumed:
-                output.print_note(f"{path}: assumed {'; '.join(conversion.assumed)}")
-        loaded.append((params, file))
+        report_conversion(file.path, params)
+        loaded.append(params)
     for path in top_level_plans:
-        output.print_note(f"{path} is itself a plan, so --key {keys[0]} does not apply to it")
+        output.print_note(f"{path} is itself a plan, so --key {args.key[0]} does not apply to it")
     return loaded
+
+
+def config_files(
+    paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
+) -> list[ConfigFile]:
+    """Reads each config once, since it may be a pipe. The arguments are those of `load_params`."""
+    keys = _value_per_config(args.key, len(paths), "--key")
+    tools = _value_per_config(args.tools, len(paths), "--from")
+    overrides = overrides or [args.set] * len(paths)
+    return [
+        ConfigFile(files.read_bytes(path, limits.FILE_BYTES), path, changes, key, tool)
+        for path, key, tool, changes in zip(paths, keys, tools, overrides, strict=True)
+    ]
+
+
+def report_conversion(path: str, params: Plan.Params) -> None:
+    """Says on stderr which tool's config a plan was converted from, and what was assumed."""
+    conversion = params._origin.conversion
+    if conversion is not None:
+        output.print_note(f"{path}: {describe_source(conversion)}")
+        if conversion.assumed:
+            output.print_note(f"{path}: assumed {'; '.join(conversion.assumed)}")
 
 
 def _value_per_config(given: list[str], configs: int, flag: str) -> list[str | None]:
@@ -158,22 +164,8 @@ def logged_schedule(plan: Plan, args: argparse.Namespace) -> str:
 
 
 def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
-    """Returns the name of the logged schedule, and a log for each of its distinct columns."""
+    """Returns the name of the logged schedule, and a log for each distinct column of the plan's."""
     # Imported here, so that a command that reads no log starts sooner.
-    from lingsched.logs import read_logs
+    from lingsched.cli.log_file import LogFile
 
-    name = logged_schedule(plan, args)
-    optimizer_rate = None
-    if plan.optimizer is not None:
-        optimizer_rate = plan.optimizer.schedule_names.get("learning_rate")
-    with output.progress(f"reading {path}") as progress:
-        logs = read_logs(
-            path,
-            plan.run,
-            # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
-            schedule="learning_rate" if name == optimizer_rate else name,
-            step_column=args.step_column,
-            rate_column=args.rate_column,
-            progress=progress,
-        )
-    return name, logs
+    return logged_schedule(plan, args), LogFile(path, args).logs_for(plan)

@@ -21,7 +21,7 @@ _STEPS = [
 _EPOCHS = re.compile(_PREFIX + "epochs?")
 
 _LR = r"(lr|learning.?rate)"
-RATE = re.compile(rf"(?<![a-z]){_LR}(?![a-z])")
+RATE = re.compile(rf"(?<![a-z])({_LR}|lrm)(?![a-z])")
 _PLAIN_RATE = re.compile(rf"(\w+/|train(ing)?_)?{_LR}")
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|dev)(?![a-z])")
 # Lightning logs these under its rates' names, as `lr-AdamW-momentum`.
@@ -29,12 +29,10 @@ _OTHER_SETTING = re.compile(r"(?<![a-z])(?<!no_)(momentum|weight.?decay|wd|betas
 # A group that is named for its decay, as in `lr-AdamW/weight_decay`, and the group beside it.
 _DECAYED_GROUP = re.compile(r".*/(weight.?decay|wd)")
 _SPARED_GROUP = re.compile(r".*/no.?(weight.?decay|decay|wd)")
-# Megatron-LM logs each value again, with the samples or tokens consumed as its step.
-_BY_AMOUNT = re.compile(r" vs (samples|tokens)$")
 # What a rate is worked out from, such as `base_lr` or `lr_scale`.
 _INGREDIENT = re.compile(
     rf"(?<![a-z])(base|init|initial|start|peak|max|min|end|final|warmup)[_ ]{_LR}"
-    rf"|{_LR}[_ ](base|init|max|min|scale|mult|factor|decay|gamma|warmup|sched)"
+    rf"|{_LR}[_ ](base|init|max|min|scale|mul|factor|decay|gamma|warmup|sched)|lrm"
 )
 
 
@@ -52,6 +50,11 @@ def named(names: Iterable[str], wanted: str) -> list[str]:
     """The names that are `wanted`, exactly or else in another letter case."""
     alike = [name for name in names if name.strip().lower() == wanted.strip().lower()]
     return [wanted] if wanted in alike else alike
+
+
+def of_schedule(names: Iterable[str], schedule: str) -> list[str]:
+    """The names that are the schedule's, alone or after `train/`."""
+    return [name for name in names if re.sub(r"^train/", "", metric(name)) == schedule.lower()]
 
 
 def steps(names: Collection[str]) -> list[list[str]]:
@@ -92,15 +95,12 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
     if RATE.search(own_name):
         found = _rate_names(names)
     else:
-        found = [name for name in names if own_name in _plain(name)]
+        found = [name for name in names if own_name in metric(name)]
     likely: list[str] = named(names, schedule)
     by_epoch: list[str] = []
     unlikely: list[str] = []
     for name in found:
-        # Weights & Biases exports the range of each metric beside it.
-        if _plain(name).endswith(("__min", "__max")) or _plain(name) == own_name == name.lower():
-            continue
-        if _BY_AMOUNT.search(_plain(name)):
+        if name in likely:
             continue
         if _INGREDIENT.search(metric(name)) or is_evaluation(name):
             unlikely.append(name)
@@ -108,12 +108,12 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
             by_epoch.append(name)
         else:
             likely.append(name)
-    return [list(dict.fromkeys(likely)), by_epoch, unlikely]
+    return [likely, by_epoch, unlikely]
 
 
 def _rate_names(names: Collection[str]) -> list[str]:
     """Those that name a rate, and no other setting that is logged under a rate's name."""
-    with_rate = [name for name in names if RATE.search(_plain(name))]
+    with_rate = [name for name in names if RATE.search(metric(name))]
     has_spared_group = any(_SPARED_GROUP.fullmatch(_plain(name)) for name in with_rate)
     return [
         name
@@ -127,7 +127,7 @@ def decays_or_groups(names: Collection[str]) -> list[str]:
     """Names such as `lr/wd` that are taken for a weight decay, but might be a group's rate."""
     unsure = [name for name in names if _DECAYED_GROUP.fullmatch(_plain(name))]
     taken = _rate_names(names)
-    return [name for name in unsure if RATE.search(_plain(name)) and name not in taken]
+    return [name for name in unsure if RATE.search(metric(name)) and name not in taken]
 
 
 def missing(names: Collection[str], wanted: str | None, what: str, flag: str) -> ConfigError:

@@ -28,7 +28,7 @@ def with_epoch_length(table: Table, run: Run, notes: Notes, shown: int | None = 
     if length is None:
         raise ConfigError(
             "counts epochs, and neither it nor the run says how long one is. "
-            "Give the updates in an epoch with --set run.steps_per_epoch=N"
+            "Give the updates in an epoch with --set run.steps_per_epoch=..."
         )
     notes.remarks.append(f"an epoch is taken to be {length:,} steps, as the log shows")
     return Run(steps_per_epoch=length)
@@ -103,6 +103,7 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
             notes.remarks.append(f"the epochs are rounded, and fit a row every {interval:,} steps")
             return even
     notes.remarks.append(f"the epochs are rounded, so a row's step may be off by {doubt:,.0f}")
+    notes.step_error = doubt
     return nearest
 
 

@@ -4,11 +4,19 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 
 from lingsched._io import files
 from lingsched.errors import ConfigError, error_source
-from lingsched.logs import columns, console, delimited, events, json_logs, mlflow, records
+from lingsched.logs import (
+    console,
+    delimited,
+    dialects,
+    events,
+    json_logs,
+    mlflow,
+    records,
+    wandb_runs,
+)
 from lingsched.logs.builder import TableBuilder
 from lingsched.logs.records import Block, Progress
 from lingsched.logs.table import Table
@@ -45,12 +53,20 @@ def read_table(
         ImportError: It is remote or holds events, and nothing that reads it is installed.
     """
     source = os.path.expanduser(path)
+    builder = TableBuilder(source, [*keep, step_column or "step"])
     with error_source(source):
+        if mlflow.is_database(source):
+            return dialects.apply(mlflow.read_database(source))
+        if wandb_runs.is_run(source):
+            return dialects.apply(wandb_runs.read(builder))
         if events.is_events(source):
-            return events.read(source, progress)
-        builder = TableBuilder(source, [*keep, step_column or "step"])
-        table = _read_text(_blocks(source, progress), builder, step_column)
-        return _with_facts_of_the_run(mlflow.by_key(table))
+            return dialects.apply(events.read(source, progress))
+        blocks = _blocks(source, progress)
+        sample = next(blocks, None)
+        if sample is None or not sample.text:
+            raise ConfigError("is empty")
+        table = _read_text(sample, itertools.chain([sample], blocks), builder, step_column)
+        return dialects.apply(table, sample.text)
 
 
 def _blocks(source: str, progress: Progress) -> Iterator[Block]:
@@ -65,12 +81,10 @@ def _blocks(source: str, progress: Progress) -> Iterator[Block]:
         first_line = next_line
 
 
-def _read_text(blocks: Iterator[Block], builder: TableBuilder, step_column: str | None) -> Table:
+def _read_text(
+    sample: Block, blocks: Iterator[Block], builder: TableBuilder, step_column: str | None
+) -> Table:
     """The first block decides the format. Any text that has no other is console output."""
-    sample = next(blocks, None)
-    if sample is None or not sample.text:
-        raise ConfigError("is empty")
-    blocks = itertools.chain([sample], blocks)
     if mlflow.is_metric_file(sample.text):
         return mlflow.read_metric_file(blocks, builder)
     if json_logs.is_document(sample.text):
@@ -83,21 +97,4 @@ def _read_text(blocks: Iterator[Block], builder: TableBuilder, step_column: str 
         not header.is_certain and console.has_rows(sample.text, _MIN_CONSOLE_ROWS)
     ):
         return console.read(blocks, builder, step_column)
-    table = delimited.read(blocks, header, builder)
-    # Ultralytics reads the optimizer's rates after the epoch, but before it sets the next one's.
-    is_ultralytics = "lr/pg0" in table.columns and "epoch" in table.columns
-    return replace(table, logs_last_update=is_ultralytics)
-
-
-def _with_facts_of_the_run(table: Table) -> Table:
-    """Adds what transformers and its kin say in columns, whichever format they are saved in."""
-    length = table.stated_length or table.constant("total_steps")
-    has_ended = table.has_ended
-    if length and table.last_number("current_steps") == length:
-        has_ended = True
-    if table.last_number("train_runtime") is not None:
-        # A Trainer logs this when it stops. Any rate after it is of a run that was resumed.
-        summary = table.columns["train_runtime"].rows[-1]
-        rates = [column for name, column in table.columns.items() if columns.is_plain_rate(name)]
-        has_ended |= all(column.rows.max(initial=0) <= summary for column in rates)
-    return replace(table, stated_length=length, has_ended=has_ended)
+    return delimited.read(blocks, header, builder)

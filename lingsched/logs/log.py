@@ -19,10 +19,14 @@ class Epochs:
     Attributes:
         numbers: The epoch of each row, as it is written.
         run: The facts that say how long an epoch is.
+        is_rate_held: Whether the tool usually sets one rate for each epoch, and never logs a mean.
+        is_nominal: Whether nobody knows how long an epoch is, and `run` has a stand-in for that.
     """
 
     numbers: NDArray[np.int64]
     run: Run
+    is_rate_held: bool = False
+    is_nominal: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,16 @@ class Log:
     stated_batch_size: int | None = None
     skipped_updates: int | None = None
     schedule: str | None = None
+
+
+def with_step_error(log: Log, steps: float) -> Log:
+    """Returns the log with its rounding widened by what the rate changes in so many steps."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        slopes = np.nan_to_num(np.abs(np.diff(log.rates)) / np.diff(log.steps), posinf=0)
+    error = steps * np.maximum(np.append(slopes, 0), np.append(0, slopes))
+    possible = None if log.possible_rounding is None else log.possible_rounding + error
+    rounding = error if log.rounding is None else log.rounding + error
+    return replace(log, rounding=rounding, possible_rounding=possible)
 
 
 def select_rows(log: Log, rows: slice | NDArray[np.bool_]) -> Log:

@@ -12,10 +12,9 @@ from lingsched.logs.table import Table
 from lingsched.run import Run
 
 _LOSS = re.compile(r"loss(?![a-z])")
-# Numbers about the loss, such as fp16's `loss_scale`, and the copies that some tools log beside it.
+# Numbers about the loss, such as fp16's `loss_scale`.
 _NOT_A_LOSS = re.compile(
     r"loss.?(scale|weight|coef|factor|ppl)|(?<![a-z])(best|min|max|std)(?![a-z])"
-    r"| vs (samples|tokens)"
 )
 # The name of the whole loss has no other words. `aux_loss` is only a part of it.
 _PLAIN_WORDS = re.compile(

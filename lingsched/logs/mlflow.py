@@ -1,12 +1,13 @@
-"""Reads MLflow's two forms: a file for each metric, and a long table with a row for each value."""
+"""Reads MLflow's two stores: a file for each metric, and a SQLite database."""
 
+import os
 import re
+import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import replace
-from pathlib import PurePath
-
-import numpy as np
+from pathlib import Path, PurePath
 
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import records
@@ -16,10 +17,9 @@ from lingsched.logs.table import Table
 
 # The time in milliseconds, the value and the step.
 _METRIC_LINE = re.compile(r"\s*\d{13}[ \t]+\S+[ \t]+\d+(?!\S)")
-_CELLS_WITH_A_DATASET = 5
+_CELL_COUNTS = range(3, 7)  # A model's file adds the run, and any file may add a dataset's two.
 
-_KEYS = ("key", "metric", "metric_key", "metric_name", "tag")
-_RUNS = ("run_id", "run_uuid", "run id", "run")
+_SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 def is_metric_file(text: str) -> bool:
@@ -34,7 +34,7 @@ def read_metric_file(blocks: Iterable[Block], builder: TableBuilder) -> Table:
     open_cell = None
     for number, line in records.lines(blocks):
         row = line.split()
-        if len(row) in (3, _CELLS_WITH_A_DATASET) and _METRIC_LINE.match(line):
+        if len(row) in _CELL_COUNTS and _METRIC_LINE.match(line):
             builder.add_row(number, [("step", row[2]), (name, row[1])])
             open_cell = "step" if len(row) == 3 and not line.endswith("\n") else None
         elif row:
@@ -47,40 +47,59 @@ def read_metric_file(blocks: Iterable[Block], builder: TableBuilder) -> Table:
     return replace(table, columns={**table.columns, "value": table.columns[name]})
 
 
-def by_key(table: Table) -> Table:
-    """Gives each key of a long table its own column. Any other table comes back as it is."""
-    names = {name.lower(): name for name in table.columns}
-    key_name = next((names[name] for name in _KEYS if name in names), None)
-    if key_name is None or "value" not in names:
-        return table
-    keys, values = table.columns[key_name], table.columns[names["value"]]
-    if not keys.written:
-        return table
-    key_in, run_in = keys.texts(), _runs(table, names)
-    rows_of: dict[str, list[int]] = defaultdict(list)
-    for row in values.rows.tolist():
-        if row not in key_in:
-            raise ConfigError("is blank. Mend or remove the row", key_name, table.place(row))
-        rows_of[key_in[row].strip()].append(row)
+def is_database(source: str) -> bool:
+    """Whether it is a local SQLite file, with or without `#RUN` after its name."""
+    path, _ = split_run(source)
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
 
-    kept = {name: each for name, each in table.columns.items() if each not in (keys, values)}
-    added, unusable, open_cell = {}, {}, table.open_cell
-    for key, rows in rows_of.items():
-        name = f"{key} ({key_name})" if key in kept else key
-        added[name] = values.at(np.isin(values.rows, rows))
-        runs = sorted({run_in[row] for row in rows if row in run_in})
-        if len(runs) > 1:
-            unusable[name] = f"holds several runs: {brief(runs)}. Export one"
-        if table.open_cell == names["value"] and rows[-1] == len(table) - 1:
-            open_cell = name
-    return replace(
-        table, columns=kept | added, unusable=unusable, open_cell=open_cell, is_long=True
+
+def split_run(source: str) -> tuple[str, str]:
+    """The path and the run in `mlflow.db#RUN`. The run is empty if `source` names none."""
+    path, _, run = source.partition("#")
+    return (source, "") if os.path.exists(source) else (path, run)
+
+
+def read_database(source: str) -> Table:
+    """The metrics of the store's only run, or of the one that follows `#` in `source`."""
+    path, wanted = split_run(source)
+    steps, values = defaultdict(list), defaultdict(list)
+    query = (
+        "SELECT key, step, value, is_nan FROM metrics WHERE run_uuid = ? ORDER BY timestamp, step"
     )
+    try:
+        with closing(
+            sqlite3.connect(f"{Path(path).resolve().as_uri()}?mode=ro", uri=True)
+        ) as store:
+            for key, step, value, is_nan in store.execute(query, [_run_id(store, path, wanted)]):
+                steps[key].append(int(step))
+                values[key].append(float("nan" if is_nan else value))
+    except ConfigError:
+        raise
+    except (sqlite3.Error, TypeError, ValueError) as error:
+        raise ConfigError(f"cannot be read as MLflow's SQLite store: {error}") from None
+    return Table.from_series(source, {key: (steps[key], values[key]) for key in steps})
 
 
-def _runs(table: Table, names: dict[str, str]) -> dict[int, str]:
-    """The run of each row, if a column says."""
-    for name in _RUNS:
-        if name in names:
-            return table.columns[names[name]].texts()
-    return {}
+def _run_id(store: sqlite3.Connection, path: str, wanted: str) -> str:
+    """The run whose name or id is `wanted`, or the only one with metrics."""
+    latest_first = "SELECT run_uuid FROM metrics GROUP BY run_uuid ORDER BY max(timestamp) DESC"
+    names = {run: run for (run,) in store.execute(latest_first)}
+    if store.execute("SELECT 1 FROM sqlite_master WHERE name = 'runs'").fetchone():
+        active = dict(
+            store.execute("SELECT run_uuid, name FROM runs WHERE lifecycle_stage = 'active'")
+        )
+        names = {run: active[run] or run for run in names if run in active}
+    found = [run for run, name in names.items() if wanted in ("", run, name)]
+    if len(found) == 1:
+        return str(found[0])
+    if not names:
+        raise ConfigError("is an MLflow store in which no run has logged a metric")
+    problem = "several runs" if found else f"no run {brief(wanted)}"
+    listed = brief([f"{names[run]} ({run})" for run in found or names])
+    raise ConfigError(
+        f"is an MLflow store with {problem}. Give a run's name or id, as in '{path}#RUN'. "
+        f"From the latest, they are {listed}"
+    )

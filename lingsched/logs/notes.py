@@ -19,11 +19,15 @@ class Notes:
         left_out: The number of rows with a value that do not count, by the reason.
         remarks: What else was noticed or assumed.
         rollbacks: The steps that the log went back to.
+        repeats: The number of rows that only repeat one that counts, as several processes write.
+        step_error: By how many steps a row may be misplaced.
     """
 
     left_out: Counter[str] = field(default_factory=Counter)
     remarks: list[str] = field(default_factory=list)
     rollbacks: list[int] = field(default_factory=list)
+    repeats: int = 0
+    step_error: float = 0
 
     def leave_out(self, count: SupportsInt, reason: str) -> None:
         """Counts some rows, if there are any."""

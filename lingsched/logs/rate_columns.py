@@ -1,6 +1,7 @@
 """Chooses the columns of a table that hold a schedule's values."""
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,14 +30,20 @@ class Choice(NamedTuple):
     remarks: list[str]
 
 
-def choose(table: Table, schedule: str, wanted: str | None, step_column: str | None) -> Choice:
-    """The columns that `wanted` names, or else the likeliest for `schedule`.
+def choose(
+    table: Table,
+    schedule: str,
+    wanted: str | None,
+    step_column: str | None,
+    taken: Container[str] = (),
+) -> Choice:
+    """The columns that `wanted` names, or else the likeliest for `schedule` that are not `taken`.
 
     Raises:
         ConfigError: There is none.
     """
     if wanted is None:
-        ranked = columns.rates(table.columns, schedule)
+        ranked = columns.rates([name for name in table.columns if name not in taken], schedule)
         if not table.is_long:
             ranked.append(columns.named(table.columns, "value"))  # TensorBoard's export.
     else:
@@ -54,10 +61,7 @@ def choose(table: Table, schedule: str, wanted: str | None, step_column: str | N
         raise columns.missing(table.columns, wanted, schedule, "--rate-column")
     # Settings such as `lr_scheduler: cosine` have no numbers or no steps. If nothing else is left,
     # they stay, so that reading them says what is wrong.
-    has_step = np.zeros(len(table), bool)
-    for group in counters.candidates(table, step_column):
-        for name in group:
-            has_step[table.columns[name].rows] = True
+    has_step = _has_step(table, step_column)
     logged = [[n for n in names if _is_logged(table.columns[n], has_step)] for names in ranked]
     names, *passed_over = [names for names in (logged if any(logged) else ranked) if names]
 
@@ -65,7 +69,7 @@ def choose(table: Table, schedule: str, wanted: str | None, step_column: str | N
     # A schedule such as `muon_lr` is logged by its name. Beside the plain rate, any other may be
     # that of a group which follows the same schedule.
     if not columns.is_plain_rate(schedule):
-        own = set(columns.named(names, schedule))
+        own = set(columns.of_schedule(names, schedule))
         groups = [group for group in groups if own.intersection(group)] or groups
     remarks = []
     if wanted is None:
@@ -76,6 +80,19 @@ def choose(table: Table, schedule: str, wanted: str | None, step_column: str | N
         if names[0].lower() == "value":
             remarks.append(f"the log does not name its values, which are taken as the {schedule}")
     return Choice(table, groups, remarks)
+
+
+def is_logged(table: Table, name: str, step_column: str | None) -> bool:
+    """Whether the column has numbers in rows with a step, as a setting above the rows has not."""
+    return _is_logged(table.columns[name], _has_step(table, step_column))
+
+
+def _has_step(table: Table, step_column: str | None) -> NDArray[np.bool_]:
+    has_step = np.zeros(len(table), bool)
+    for group in counters.candidates(table, step_column):
+        for name in group:
+            has_step[table.columns[name].rows] = True
+    return has_step
 
 
 def _is_logged(column: Column, has_step: NDArray[np.bool_]) -> bool:

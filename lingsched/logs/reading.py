@@ -1,22 +1,21 @@
 """Reads the rates that a run logged: a table, then its columns of rates, then their rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lingsched._io import files
-from lingsched.errors import error_source
+from lingsched.errors import ConfigError, error_source
 from lingsched.logs import columns, rate_columns, rounding, series
 from lingsched.logs.formats import read_table
-from lingsched.logs.log import Log, select_rows
+from lingsched.logs.log import Log, select_rows, with_step_error
+from lingsched.logs.notes import ABANDONED, PURGED
 from lingsched.logs.records import Progress
 from lingsched.logs.series import Series
 from lingsched.logs.table import Table
 from lingsched.run import Run
-
-_SKIPPED_COLUMN = "skipped_updates"
-"""The count of a trainer's steps that made no update, which the Trainer's adapter logs."""
 
 
 def read_log(
@@ -30,10 +29,10 @@ def read_log(
 ) -> Log:
     r"""Reads the values that a run logged for one schedule.
 
-    A log is CSV or a like table, JSON or JSON Lines, one of MLflow's metric files, console output,
-    or TensorBoard's event files, which need TensorFlow or the extra `logs`. Where the step goes
-    back, the earlier rows from there on are abandoned. Of several rows for one step the last
-    counts, with a warning if their values differ.
+    A log is CSV or a like table, JSON or JSON Lines, console output, MLflow's metric file or
+    SQLite store, a run of Weights & Biases, which needs `wandb`, or TensorBoard's event files,
+    which need TensorFlow or the extra `logs`. Where the step goes back, the earlier rows from there
+    on are abandoned. Of several rows for one step the last counts, with a warning if they differ.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -60,14 +59,14 @@ def read_log(
             for the step or for the value. Columns with the same values count as one.
         ImportError: If it is event files or remote, and nothing that reads it is installed.
     """
-    logs = read_logs(
-        path,
-        run,
-        schedule=schedule,
-        step_column=step_column,
-        rate_column=rate_column,
-        progress=progress,
-    )
+    table = read_table(path, progress, step_column, keep=[rate_column or schedule])
+    with error_source(path):
+        logs = logs_in(table, run or Run(), schedule, step_column, rate_column)
+        return only_log(logs, schedule)
+
+
+def only_log(logs: list[Log], schedule: str) -> Log:
+    """The one log that is the schedule's. Raises a `ConfigError` if there are several."""
     # A plan with groups logs several rates, each by the name of its schedule.
     own = [log for log in logs if columns.named([log.column], schedule)]
     if len(logs) > 1 and len(own) == 1:
@@ -75,8 +74,7 @@ def read_log(
         others = ", ".join(other.column for other in logs if other is not log)
         return replace(log, remarks=(*log.remarks, f"the other rates are not read: {others}"))
     if len(logs) > 1:
-        with error_source(path):
-            raise columns.several([log.column for log in logs], schedule, "--rate-column")
+        raise columns.several([log.column for log in logs], schedule, "--rate-column")
     return logs[0]
 
 
@@ -108,64 +106,111 @@ def read_logs(
 
 
 def logs_in(
-    table: Table, run: Run, schedule: str, step_column: str | None, rate_column: str | None
+    table: Table,
+    run: Run,
+    schedule: str,
+    step_column: str | None,
+    rate_column: str | None,
+    others: Sequence[str] = (),
 ) -> list[Log]:
-    """`read_logs`, for a log that has been read already."""
-    choice = rate_columns.choose(table, schedule, rate_column, step_column)
+    """`read_logs` for a table, and then a log for each column that is named after any `others`."""
+    own = {name: other for other in others for name in columns.of_schedule(table.columns, other)}
+    choice = rate_columns.choose(table, schedule, rate_column, step_column, taken=own)
     distinct: dict[tuple[bytes, bytes] | None, Log] = {}
     for names in choice.groups:
-        found = series.read(choice.table, names, run, step_column, "rate")
+        log = _log(choice.table, names, run, step_column, is_named=rate_column is not None)
         key = None
         if len(choice.groups) > 1:
-            key = found.steps.tobytes(), found.values.tobytes()
+            key = log.steps.tobytes(), log.rates.tobytes()
         if key not in distinct:
-            log = _without_skipped_updates(
-                _log(choice.table, names, found), table, run, step_column
-            )
             distinct[key] = replace(log, remarks=(*choice.remarks, *log.remarks))
         elif not all(map(columns.is_plain_rate, (distinct[key].column, names[0]))):
             # Two spellings of `lr` are one rate logged twice, and not two groups.
             equal = (*distinct[key].equal_columns, names[0])
             distinct[key] = replace(distinct[key], equal_columns=equal)
-    return list(distinct.values())
+    logs = list(distinct.values())
+    for name, other in own.items():
+        if rate_columns.is_logged(table, name, step_column):
+            logs.append(
+                replace(_log(table, [name], run, step_column, is_named=True), schedule=other)
+            )
+    return logs
 
 
-def _log(table: Table, names: list[str], found: Series) -> Log:
+def _log(
+    table: Table, names: list[str], run: Run, step_column: str | None, *, is_named: bool
+) -> Log:
+    """The log of one column, which has each of `names` in turn. The user may have named it."""
+    found = series.read(table, names, run, step_column, "rate")
     remarks = [*table.remarks, *found.notes.remarks]
     for name in names[1:]:
         place = table.place(table.columns[name].rows[0])
         remarks.append(f"{name} takes the place of {names[0]} at {place}")
     is_open = table.open_cell in names and bool(found.rows[-1] == len(table) - 1)
-    bounds, possible, doubts = _rounding(table, names, found, is_open=is_open)
-    return Log(
+    bounds, possible, rounding_remarks = _rounding(table, names, found, is_open=is_open)
+    unit = table.units.get(names[0], 1)
+    if unit != 1:
+        remarks.append(f"{names[0]} is multiplied by {unit:g}, as its name says")
+
+    # To name a column is to say what it means.
+    guessed = [] if is_named else list(names)
+    if step_column is None:
+        guessed.append(found.step_name)
+    doubts = [table.doubts[name] for name in guessed if name in table.doubts]
+    log = Log(
         steps=found.steps,
-        rates=found.values,
-        rounding=bounds,
+        rates=found.values * unit,
+        rounding=bounds * unit,
         epochs=found.epochs,
         column=names[0],
         left_out=dict(found.notes.left_out),
-        remarks=(*remarks, *doubts),
+        remarks=(*remarks, *rounding_remarks),
         rollbacks=() if found.epochs else tuple(found.notes.rollbacks),
         ends_in_mid_line=is_open,
         stated_length=table.stated_length,
         has_ended=table.has_ended,
-        possible_rounding=possible if (possible > bounds).any() else None,
+        possible_rounding=possible * unit if (possible > bounds).any() else None,
+        doubts=(*doubts, *_doubt_if_mostly_left_out(found)),
+        stated_batch_size=table.stated_batch_size,
     )
+    if found.notes.step_error:
+        log = with_step_error(log, found.notes.step_error)
+    if table.skip_column is not None and log.epochs is None:
+        skips = series.read(table, [table.skip_column], run, step_column, "count")
+        log = _without_skipped_updates(log, skips, table)
+    return log
 
 
-def _without_skipped_updates(log: Log, table: Table, run: Run, step_column: str | None) -> Log:
-    """Numbers the rows by real updates, as a schedule does, if the log counts the skipped ones."""
-    names = [name for name in table.columns if name.rpartition("/")[2] == _SKIPPED_COLUMN]
-    if len(names) != 1 or log.epochs is not None:
+def _doubt_if_mostly_left_out(found: Series) -> list[str]:
+    left_out = found.notes.left_out
+    kept = len(found.steps) + found.notes.repeats
+    if left_out.total() <= kept:
+        return []
+    [(reason, _)] = left_out.most_common(1)
+    fix = "Give a log with one complete row for each step, or make one with `lingsched record`"
+    if reason.startswith((ABANDONED, PURGED)):
+        fix = "Cut the log where its step goes back, and give each part alone"
+    total = left_out.total() + kept
+    return [
+        f"{left_out.total():,} of the log's {total:,} rows were left out, most as {reason}. {fix}"
+    ]
+
+
+def _without_skipped_updates(log: Log, skips: Series, table: Table) -> Log:
+    """Numbers the rows by real updates, as a schedule does."""
+    counts = np.nan_to_num(skips.values).clip(0, skips.steps).astype(np.int64)
+    if not table.skips_are_totals:
+        # Megatron-LM counts its first iteration again in its second row.
+        counts = np.minimum(counts, np.diff(skips.steps, prepend=0)).cumsum()
+    log = replace(log, skipped_updates=int(counts[-1]))
+    if not counts.any():
         return log
-    skipped = series.read(table, names, run, step_column, "count")
-    counts = np.append(0, np.nan_to_num(skipped.values)).astype(np.int64)
-    steps = log.steps - counts[np.searchsorted(skipped.steps, log.steps, side="right")]
-    if np.array_equal(steps, log.steps):
-        return log
+    steps = log.steps - np.append(0, counts)[np.searchsorted(skips.steps, log.steps, side="right")]
     # A row with no update since the previous row only repeats that row's rate.
     is_new = steps > np.maximum.accumulate(np.append(0, steps[:-1]))
-    remark = f"the steps do not count the {counts[-1]:,} skipped update(s) in {names[0]}"
+    if not is_new.any():
+        raise ConfigError(f"has no update that was not skipped, as {table.skip_column} shows")
+    remark = f"the steps do not count the {counts[-1]:,} skipped update(s) in {table.skip_column}"
     return select_rows(replace(log, steps=steps, remarks=(*log.remarks, remark)), is_new)
 
 
@@ -173,7 +218,7 @@ def _rounding(
     table: Table, names: list[str], found: Series, *, is_open: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], list[str]]:
     """Each name has its own format, since other code wrote it."""
-    bounds, possible, doubts = np.zeros(len(found.rows)), np.zeros(len(found.rows)), []
+    bounds, possible, remarks = np.zeros(len(found.rows)), np.zeros(len(found.rows)), []
     for name in names:
         column = table.columns[name]
         own: NDArray[np.bool_] | slice = slice(None)
@@ -181,14 +226,14 @@ def _rounding(
             own = np.isin(found.rows, column.rows)
         digits = column.digits()
         if digits is None:
-            bounds[own], doubt, possible[own] = rounding.of_binary(found.values[own])
+            bounds[own], remark, possible[own] = rounding.of_binary(found.values[own])
         else:
             if is_open and name == table.open_cell and digits.last[-2:][0] != digits.last[-1]:
                 digits.is_padded[-1] = False  # The `0.000` of `0.000125` is no format of its own.
             if not np.array_equal(found.rows[own], column.rows):
                 digits = digits.at(np.searchsorted(column.rows, found.rows[own]))
             written = rounding.of_column(found.values[own], digits, table.decimals)
-            bounds[own], doubt, possible[own] = written
-        if doubt:
-            doubts.append(f"{name} {doubt}")
-    return bounds, np.maximum(possible, bounds), doubts
+            bounds[own], remark, possible[own] = written
+        if remark:
+            remarks.append(f"{name} {remark}")
+    return bounds, possible, remarks

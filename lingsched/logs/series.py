@@ -25,6 +25,7 @@ class Series(NamedTuple):
         steps: They increase, and none occurs twice.
         values: The value at each. It may be NaN.
         rows: The table's row for each.
+        step_name: The column that numbers them.
         epochs: What the rows are numbered by, if that is whole epochs.
         notes: What was left out or assumed.
     """
@@ -32,6 +33,7 @@ class Series(NamedTuple):
     steps: NDArray[np.int64]
     values: Floats
     rows: Rows
+    step_name: str
     epochs: Epochs | None
     notes: Notes
 
@@ -87,11 +89,11 @@ def read(
 
     by_epoch = None
     if is_by_epoch:
-        by_epoch = Epochs(steps.astype(np.int64), run)
+        by_epoch = Epochs(steps.astype(np.int64), run, table.is_rate_held)
         steps = epochs.ends(steps, run)
         if table.logs_last_update:
             steps = np.maximum(steps - 1, np.arange(len(steps)))
-    return Series(steps.astype(np.int64), found.values, found.rows, by_epoch, notes)
+    return Series(steps.astype(np.int64), found.values, found.rows, count.name, by_epoch, notes)
 
 
 def _joined(parts: list[Numbers]) -> Numbers:
@@ -183,6 +185,7 @@ def _is_last_of_step(steps: Floats, values: Floats, several: str, noun: str, not
     is_last = np.append(steps[:-1] != steps[1:], True)
     counting = values[is_last][np.cumsum(is_last) - is_last]
     differs = ~np.isclose(values, counting, rtol=_ALIKE, atol=0, equal_nan=True)
+    notes.repeats += int(np.count_nonzero(~is_last & ~differs))
     if differs.any():
         notes.leave_out(np.count_nonzero(differs), f"replaced by a later row for the same {noun}")
         message = f"{several} {steps[differs.argmax()]:,.0f}: the last of each {noun} counts"

@@ -135,6 +135,12 @@ class Table:
         has_stray_rows: Whether a value with no step is to be expected, as in console output.
         decimals: The number of decimals that the tool is known to round to.
         logs_last_update: Whether the tool is known to log each epoch's last rate.
+        is_rate_held: As in `Epochs`.
+        doubts: By column, why it may not mean what its name suggests.
+        units: By column, what its numbers must be multiplied by.
+        skip_column: The column that counts the updates that were skipped.
+        skips_are_totals: Whether it counts from the run's start, and not from the row before.
+        stated_batch_size: The examples in the last update, if the log says.
     """
 
     source: str
@@ -151,6 +157,12 @@ class Table:
     has_stray_rows: bool = False
     decimals: int | None = None
     logs_last_update: bool = False
+    is_rate_held: bool = False
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, float] = field(default_factory=dict)
+    skip_column: str | None = None
+    skips_are_totals: bool = True
+    stated_batch_size: int | None = None
     loss_remarks: tuple[str, ...] = ()
 
     @classmethod

@@ -122,7 +122,8 @@ def describe(trial: Trial, solver: Solver, facts: RunFacts, ambiguous: list[str]
     spacing = rows.steps[-1] - rows.steps[max(len(rows) - 2, 0)]
     if facts.length is None or last + spacing + 1 < facts.length:
         if shape in ("constant", "steps"):
-            sentences.append(f"The log cannot rule out a cooldown or a drop after step {last:,}.")
+            end = "its last epoch" if facts.is_epoch_nominal else f"step {last:,}"
+            sentences.append(f"The log cannot rule out a cooldown or a drop after {end}.")
         elif shape not in (*forms.RAMPS, "warmup") and facts.length is None:
             sentences.append("The curve has no end, so it does not show the run's length.")
     if rows.convention == "first" and isinstance(form, WarmupDecay) and form.hold_period:

@@ -10,6 +10,7 @@ from lingsched.analysis.inferring.fitting import Solver
 from lingsched.analysis.inferring.rows import delayed_by_one_epoch
 from lingsched.analysis.inferring.search import (
     LAG_ADVICE,
+    MIN_ROWS_FOR_LAG,
     Candidate,
     Search,
     closest_mismatch,
@@ -18,8 +19,12 @@ from lingsched.analysis.inferring.search import (
 from lingsched.analysis.inferring.to_plan import MIN_ROWS_PER_PARAMETER, Validator
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.logs.log import with_step_error
 from lingsched.plan import Plan
 from lingsched.run import Run
+
+_MIN_STEPS_PER_EPOCH = 20
+"""If an epoch's length is unknown, a last or mean rate may be misplaced by one of so many steps."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,7 @@ def infer(log: Log, run: Run | None = None, *, schedule: str = "learning_rate") 
 
     Raises:
         NoPlanError: No short plan fits. It has the `best` one, and that plan's `departure`.
-        ConfigError: The log has too few rows to infer a plan from.
+        ConfigError: The log has too few rows to infer a plan from, or it has `doubts`.
     """
     result = inference(log, run, schedule=schedule)
     if result.departure is None:
@@ -101,39 +106,70 @@ def inference(log: Log, run: Run | None = None, *, schedule: str = "learning_rat
         schedule: The plan's name for the schedule.
 
     Raises:
-        ConfigError: The log has too few rows to infer a plan from.
+        ConfigError: The log has too few rows to infer a plan from, or it has `doubts`.
     """
+    if log.doubts:
+        raise ConfigError(f"no plan can be inferred: {'. '.join(log.doubts)}")
     count = int(np.isfinite(log.rates).sum()) - log.ends_in_mid_line
     if count < MIN_ROWS_PER_PARAMETER:
         raise ConfigError(
             f"the log has {max(count, 0)} complete row(s) with a finite rate, and even a constant "
             f"needs {MIN_ROWS_PER_PARAMETER}. Wait for more rows, or log more often"
         )
-    if run is None:
-        run = Run() if log.epochs is None else log.epochs.run
+    run = run or Run()
+    if log.epochs is not None and run == Run():
+        run = log.epochs.run
+    elif log.epochs is not None and not (
+        run.params.steps_per_epoch or run.params.examples_per_epoch
+    ):
+        run = Run.from_params(
+            run.params.Copy().Set(steps_per_epoch=log.epochs.run.params.steps_per_epoch)
+        )
     # The search evaluates invalid parameters too, and rejects them by their residuals.
     with np.errstate(all="ignore"):
-        return _inference(Validator(log, run, schedule))
+        validator = Validator(log, run, schedule)
+        solvers = [Solver(rows) for rows in validator.readings]
+        search = _search(validator, solvers)
+        if search.best is None and validator.facts.is_epoch_nominal:
+            error = run.step_at("1 epoch") / _MIN_STEPS_PER_EPOCH
+            widened = Validator(with_step_error(log, error), run, schedule)
+            # An epoch's first rate is in the right place, however long the epoch is.
+            within = [Solver(rows) for rows in widened.readings if rows.convention != "first"]
+            if (best := _search(widened, within).best) is not None:
+                return _matched_inference(best, widened)
+        if search.best is not None:
+            return _matched_inference(search.best, validator)
+        return _mismatched_inference(search, solvers, validator)
 
 
-def _inference(validator: Validator) -> Inference:
-    solvers = [Solver(rows) for rows in validator.readings]
-    delayed = map(delayed_by_one_epoch, validator.readings)
-    delayed_solvers = [Solver(rows) for rows in delayed if rows is not None]
+def _search(validator: Validator, solvers: list[Solver]) -> Search:
+    delayed = (delayed_by_one_epoch(solver.rows) for solver in solvers)
     search = Search(validator, validator.matches)
-    search.try_decays(solvers + delayed_solvers)
+    search.try_decays(solvers + [Solver(rows) for rows in delayed if rows is not None])
     if search.best is None:
         search.try_phases(solvers)
-    if search.best is not None:
-        return _matched_inference(search.best, validator)
+    return search
+
+
+def _mismatched_inference(search: Search, solvers: list[Solver], validator: Validator) -> Inference:
     lagged = find_lagged_plan(validator)
     trial, solver, _ = lagged or closest_mismatch(search.attempts, solvers, validator)
     params = validator.params(trial, solver.rows)
     reading, *_ = validator.audit_readings(trial, solver.rows)
     left_open = [] if lagged is None else [LAG_ADVICE]
+    row_count = len(validator.readings[0])
     if search.min_parameter_count is not None:
-        row_count = len(validator.readings[0])
         left_open.append(_too_few_rows_message(search.min_parameter_count, row_count))
+    elif row_count < MIN_ROWS_FOR_LAG:
+        left_open.append(
+            f"The log has only {row_count} rows, and a plan needs {MIN_ROWS_PER_PARAMETER} for "
+            "each parameter. Wait for more rows, or log more often."
+        )
+    if validator.facts.is_epoch_nominal:
+        left_open.append(
+            f"An epoch's length is not known, so each is counted as {validator.facts.epoch} steps. "
+            "If the rate changes within an epoch, set run.steps_per_epoch."
+        )
     departure = None if reading.matches else departure_of(reading)
     return Inference(params, departure, tuple(left_open))
 

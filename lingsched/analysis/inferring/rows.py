@@ -173,7 +173,7 @@ def readings(log: Log, tolerance: Values) -> Iterator[Rows]:
         first = _first_steps(numbers - base, log.epochs.run)
         stop = _first_steps(numbers - base + 1, log.epochs.run)
         yield Rows(first, rates, tolerance, None, "first", base)[is_usable]
-        if np.all(stop - first <= 1):
+        if log.epochs.is_rate_held or np.all(stop - first <= 1):
             continue
         yield Rows(stop - 1, rates, tolerance, None, "last", base)[is_usable]
         wider = tolerance + MEAN_TOLERANCE * np.abs(rates)

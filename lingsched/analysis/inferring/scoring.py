@@ -35,11 +35,14 @@ class RunFacts:
         length: The number of steps in the run.
         epoch: The number of steps in an epoch.
         log_end: If `length` is unknown, the run's length assuming that the log is complete.
+        is_epoch_nominal: Whether `epoch` only stands in for an unknown length, so that a plan must
+            not count steps.
     """
 
     length: int | None = None
     epoch: Fraction | None = None
     log_end: float | None = None
+    is_epoch_nominal: bool = False
 
     def whole_epochs(self, steps: float) -> int | None:
         """The number of epochs in `steps`, or None if that is not a whole number."""

@@ -44,7 +44,7 @@ LAG_ADVICE = (
 _EXTRA_LAGS = (0, 2, 16, 128)
 """How many more steps a run may lag, beyond the updates that it skipped at its start."""
 
-_MIN_ROWS_FOR_LAG = 12
+MIN_ROWS_FOR_LAG = 12
 _MAX_INITIAL_LAG_GUESSES = 4
 _MAX_RISING_FRACTION = 0.1
 """The max fraction of rows that may rise after the peak. Above it, the log is treated as noise."""
@@ -151,9 +151,11 @@ def find_lagged_plan(validator: Validator) -> Candidate | None:
 
     A run lags behind its plan when mixed precision skips updates, for example.
     """
+    if validator.facts.is_epoch_nominal:
+        return None  # A lag is a number of steps.
     likeliest = validator.readings[0]
     row_count = len(likeliest)
-    if row_count < _MIN_ROWS_FOR_LAG or len(likeliest.rises()) > _MAX_RISING_FRACTION * row_count:
+    if row_count < MIN_ROWS_FOR_LAG or len(likeliest.rises()) > _MAX_RISING_FRACTION * row_count:
         return None
     search = Search(validator, functools.partial(_is_explained_by_lag, validator))
     # A lag subsumes the other step numbering, and an epoch's mean has no single step to shift.

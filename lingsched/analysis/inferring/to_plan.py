@@ -45,7 +45,9 @@ class Validator:
         self.name = name
         self._run = run
         self.readings = list(readings(log, np.maximum(tolerance.slack(log), sys.float_info.min)))
-        self.facts = RunFacts(run.total_steps or log.stated_length, steps_per_epoch(run))
+        is_nominal = log.epochs is not None and log.epochs.is_nominal
+        length = run.total_steps or (None if is_nominal else log.stated_length)
+        self.facts = RunFacts(length, steps_per_epoch(run), is_epoch_nominal=is_nominal)
         if self.facts.length is None and log.epochs is None:
             before_last, last = self.readings[0].steps[-2:]
             end = self.facts.roundest_step(last - 1, 2 * last - before_last)
@@ -79,7 +81,16 @@ class Validator:
 
     def matches(self, trial: Trial, rows: Rows) -> bool:
         """Whether the audit accepts a trial."""
+        if self.facts.is_epoch_nominal and not _is_in_whole_epochs(trial, self.facts):
+            return False
         return any(reading.matches for reading in self.audit_readings(trial, rows))
+
+
+def _is_in_whole_epochs(trial: Trial, facts: RunFacts) -> bool:
+    """Whether the trial holds for epochs of any length, and does not imitate a place in them."""
+    steps = [value for name, value in trial.parameters.items() if forms.is_step_count(name)]
+    is_logarithmic = isinstance(trial.form, WarmupDecay) and trial.form.warmup == "logarithmic"
+    return not is_logarithmic and all(step == 0 or facts.whole_epochs(step) for step in steps)
 
 
 def _schedule_config(trial: Trial, facts: RunFacts, rows: Rows) -> Config:
@@ -94,7 +105,10 @@ def _schedule_config(trial: Trial, facts: RunFacts, rows: Rows) -> Config:
         trial.parameters, facts, has_step_zero=rows.steps[0] <= 1 or rows.widths is not None
     )
     if isinstance(trial.form, Phased):
-        return builder.phases(trial.form)
+        phases = builder.phases(trial.form)
+        # A trainer that logs an epoch's first rate keeps it for the epoch.
+        is_held = rows.convention == "first" and facts.whole_epochs(float(facts.epoch or 0))
+        return {"cls": "Held", "schedule": phases, "every": "1 epoch"} if is_held else phases
     return builder.warmup_decay(trial.form)
 
 
@@ -103,6 +117,8 @@ def _duration(steps: float, facts: RunFacts) -> float | str:
     epochs = facts.whole_epochs(steps)
     if epochs is not None:
         return "1 epoch" if epochs == 1 else f"{epochs} epochs"
+    if facts.is_epoch_nominal and facts.epoch and steps:
+        return f"{steps / facts.epoch:.12g} epochs"
     return int(steps) if steps % 1 == 0 else steps
 
 
@@ -155,7 +171,7 @@ class _ConfigBuilder:
         if phases[-1] == {}:
             phases.pop()  # The last value holds anyway.
         elif set(phases[-1]) == {"start"}:
-            phases[-1]["length"] = 1
+            phases[-1]["length"] = "1 epoch" if self.facts.is_epoch_nominal else 1
         return {"cls": "Phases", "phases": phases}
 
     def _duration(self, steps: float) -> float | str:
@@ -238,7 +254,11 @@ class _ConfigBuilder:
             multiplier = round_to_digits(
                 peak * math.sqrt(form.begin(parameters)), _SIGNIFICANT_DIGITS
             )
-            if count_digits(multiplier) <= count_digits(peak) + 2:
+            # The multiplier depends on the number of steps, and so on the length of an epoch.
+            if (
+                count_digits(multiplier) <= count_digits(peak) + 2
+                and not self.facts.is_epoch_nominal
+            ):
                 return {"cls": "SqrtDecay", "warmup_steps": begin, "multiplier": multiplier}
             root = {"begin": begin, "every": begin, "rate": 1, "power": 0.5}
             return {"cls": "InverseTimeDecay", "initial": peak, **root}

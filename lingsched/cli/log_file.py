@@ -1,0 +1,148 @@
+"""The log that a command names. It is read once, and supplies what a plan leaves out of its run."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from lingsched.analysis import trainer_checkpoints
+from lingsched.cli import inputs, output
+from lingsched.config.loading import ConfigFile
+from lingsched.errors import ConfigError, error_source
+from lingsched.logs import Log, columns
+from lingsched.logs.formats import read_table
+from lingsched.logs.log import with_step_error
+from lingsched.logs.reading import logs_in
+from lingsched.logs.table import Table
+from lingsched.plan import Plan
+from lingsched.run import Run
+
+NOMINAL_EPOCH = 1000
+"""The steps that stand for an epoch of unknown length, when the plan and the log count epochs."""
+
+_Result = TypeVar("_Result")
+
+
+class LogFile:
+    """A log, or a Trainer's folder that has one, with the command's options for reading it."""
+
+    def __init__(self, path: str, args: argparse.Namespace) -> None:
+        self.path = trainer_checkpoints.find_log(path) or path
+        if self.path != path:
+            output.print_note(f"the log is {self.path}")
+        self._args = args
+        self._wanted = [name for name in (args.schedule, args.rate_column) if name]
+        self._epoch_error: ConfigError | None = None
+
+    @property
+    def has_nominal_epochs(self) -> bool:
+        """Whether `NOMINAL_EPOCH` stands in for the length of an epoch."""
+        return self._epoch_error is not None
+
+    @cached_property
+    def _table(self) -> Table:
+        with output.progress(f"reading {self.path}") as progress:
+            return read_table(self.path, progress, self._args.step_column, self._wanted)
+
+    def logs(self, run: Run, schedule: str, others: Sequence[str] = ()) -> list[Log]:
+        """A log for each column of the schedule, and then for each named after any `others`."""
+        self._wanted += [schedule, *others]
+        args = self._args
+        with error_source(self.path):
+            logs = logs_in(self._table, run, schedule, args.step_column, args.rate_column, others)
+        if self._epoch_error is None:
+            return logs
+        if not all(log.epochs for log in logs):
+            raise self._epoch_error
+        return [
+            replace(log, epochs=replace(log.epochs, is_nominal=True)) for log in logs if log.epochs
+        ]
+
+    def logs_for(self, plan: Plan) -> list[Log]:
+        """The logs of the plan's logged schedule, and of its others unless an option names one."""
+        name = inputs.logged_schedule(plan, self._args)
+        others = []
+        if not self._args.schedule and not self._args.rate_column:
+            others = [each for each in plan if each != name or not columns.RATE.search(each)]
+        # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
+        if plan.optimizer and name == plan.optimizer.schedule_names.get("learning_rate"):
+            name = "learning_rate"
+        return self.logs(plan.run, name, [each for each in others if each != name])
+
+    def with_plans(
+        self, files: list[ConfigFile]
+    ) -> tuple[list[tuple[Plan, ConfigFile]], list[Log]]:
+        """Each file's plan with the file as it was completed, and the logs of the last plan."""
+
+        def load(facts: list[str]) -> tuple[list[tuple[Plan, ConfigFile]], list[Log]]:
+            plans = []
+            for file in files:
+                completed = file._replace(overrides=[*facts, *file.overrides])
+                params = completed.load()
+                self._wanted += params.schedules
+                # Without records of a metric, the audit infers the drops from the log, and says so.
+                plans.append((inputs.instantiate(params, report_empty_histories=False), completed))
+            plan, file = plans[-1]
+            logs = self.logs_for(plan)
+            if self._epoch_error is not None:
+                if len(files) > 1 or _depends_on_epoch_length(plan, file, logs[0]):
+                    raise self._epoch_error
+                logs = [_anywhere_in_epoch(log, plan) for log in logs]
+            inputs.report_conversion(file.path, plan.params)
+            return plans, logs
+
+        return self.supplying_facts(load)
+
+    def supplying_facts(self, attempt: Callable[[list[str]], _Result]) -> _Result:
+        """Calls `attempt` with overrides, and adds one for each fact of the run that it lacks."""
+        facts: dict[str, int] = {}
+        while True:
+            try:
+                return attempt([f"run.{name}={value}" for name, value in facts.items()])
+            except ConfigError as error:
+                if self._epoch_error is not None:
+                    raise self._epoch_error from None
+                # Every error for a missing fact offers its `--set`, from whichever tool's reader.
+                lacks_length = "run.length=..." in error.problem and "length" not in facts
+                lacks_epoch = "_per_epoch=..." in error.problem and "steps_per_epoch" not in facts
+                if lacks_length and (length := self._table.stated_length):
+                    facts["length"] = length
+                    output.print_note(f"the run's length is taken from the log: {length:,} steps")
+                elif lacks_epoch and (length := self._table.constant("steps_per_epoch")):
+                    facts["steps_per_epoch"] = length
+                    output.print_note(f"an epoch's length is taken from the log: {length:,} steps")
+                elif lacks_epoch:
+                    facts["steps_per_epoch"] = NOMINAL_EPOCH
+                    self._epoch_error = error
+                else:
+                    raise
+
+
+def _depends_on_epoch_length(plan: Plan, file: ConfigFile, log: Log) -> bool:
+    """Whether the plan counts steps anywhere, which shows when its epochs are made far longer."""
+    stretch = 1000
+    other = file.load([f"run.steps_per_epoch={stretch * NOMINAL_EPOCH}"]).Instantiate()
+    if plan.total_steps is not None and plan.total_steps == other.total_steps:
+        return True
+    steps = np.append(np.arange(NOMINAL_EPOCH), np.linspace(0, log.steps[-1], 5000).astype(int))
+    for name in plan:
+        values, stretched = plan[name].Replayed()(steps), other[name].Replayed()(stretch * steps)
+        # Rounding an amount to whole steps moves a curve a little.
+        if np.abs(values - stretched).max() > 0.01 * np.abs(values).max():
+            return True
+    return False
+
+
+def _anywhere_in_epoch(log: Log, plan: Plan) -> Log:
+    """Allows for an epoch of any length, on which its last and its mean rate depend."""
+    remark = f"an epoch's length is not known, so each is counted as {NOMINAL_EPOCH:,} steps"
+    log = replace(log, remarks=(*log.remarks, remark))
+    starts = np.arange(0, log.steps[-1], NOMINAL_EPOCH)[:10_000]
+    schedules = [schedule.Replayed() for schedule in plan.values()]
+    if all(np.array_equal(each(starts), each(starts + NOMINAL_EPOCH - 1)) for each in schedules):
+        return log
+    # No place in an epoch is further than this from its first, its middle or its last step.
+    return with_step_error(log, NOMINAL_EPOCH / 4)
