@@ -1,10 +1,12 @@
 """Collects the rows of a log as it is streamed, and keeps only the columns that are needed."""
 
+import itertools
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from lingsched import limits
 from lingsched.errors import ConfigError
 from lingsched.logs import cells, columns, records
-from lingsched.logs.table import Column, Table
+from lingsched.logs.digits import Digits
+from lingsched.logs.table import Column, Floats, Table
 
 DAMAGED = "damaged, cut off or unlike the other rows"
 """The reason for a line that was left out because it could not be read as a row."""
@@ -22,7 +25,7 @@ _NEEDED = (
     r"step|iter|update|epoch|batch|lr|learning.?rate|loss(?!.scale)|skip|smooth|eval|val|test|dev"
     r"|run|key|metric|tag|mode|split|phase|stage"
 )
-_ROWS_PARSED_AT_ONCE = 20_000
+_ROWS_PARSED_AT_ONCE = 5000
 _MAX_NAMES_LISTED = 1000
 
 
@@ -41,39 +44,37 @@ class TableBuilder:
         self._kept = re.compile("|".join([_NEEDED, *wanted]), re.IGNORECASE)
         self._places = array("q")
         self._parts: dict[str, list[Column]] = {}
-        self._unparsed: dict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+        self._unparsed: list[tuple[tuple[str, ...], Sequence[str]]] = []
         self._damaged_lines = 0
         self._first_damage: ConfigError | None = None
 
     def __len__(self) -> int:
         return len(self._places)
 
-    def add_names(self, names: Collection[str]) -> list[str]:
+    def add_names(self, names: Collection[str]) -> tuple[str, ...]:
         """Notes the names of some columns, so that an error can list them. Returns those kept."""
         for name in names:
             if self._kept.search(name) or len(self._parts) < _MAX_NAMES_LISTED:
                 self._parts.setdefault(name, [])
-        return list(filter(self._kept.search, names))
+        return tuple(filter(self._kept.search, names))
 
-    def add_row(self, place: int, row: Iterable[tuple[str, str]]) -> None:
-        """Adds the name and the text of each cell of one row."""
-        index = len(self._places)
+    def add_row(self, place: int, names: tuple[str, ...], texts: Sequence[str]) -> None:
+        """Adds one row, with the text of the cell under each name."""
         self._places.append(place)
-        unparsed = self._unparsed
-        for name, text in row:
-            rows, texts = unparsed[name]
-            rows.append(index)
-            texts.append(text)
-        if index % _ROWS_PARSED_AT_ONCE == _ROWS_PARSED_AT_ONCE - 1:
+        self._unparsed.append((names, texts))
+        if len(self._unparsed) == _ROWS_PARSED_AT_ONCE:
             self._parse()
 
-    def add_rows(self, first_line: int, count: int, by_name: dict[str, list[str]]) -> None:
-        """Adds consecutive lines that all have the same cells."""
+    def add_rectangle(self, first: int, names: list[str], values: Floats, digits: Digits) -> None:
+        """Adds consecutive lines from the line `first`. Each has a number for every name."""
         self._parse()
-        rows = np.arange(len(self), len(self) + count)
-        self._places.frombytes(np.arange(first_line, first_line + count, dtype=np.int64).tobytes())
-        for name, texts in by_name.items():
-            self._parts[name].append(Column.of_texts(rows, texts))
+        offsets = np.arange(len(values) // len(names), dtype=np.int64)
+        rows = len(self) + offsets
+        self._places.frombytes((first + offsets).tobytes())
+        for index, name in enumerate(names):
+            if self._kept.search(name):
+                chosen = offsets * len(names) + index
+                self._parts[name].append(Column(rows, values[chosen], digits.at(chosen)))
 
     def add_damaged(self, number: int, line: str, problem: str) -> None:
         """Leaves out a line that is no row. `problem` follows the word `it`."""
@@ -87,8 +88,18 @@ class TableBuilder:
     def _parse(self) -> None:
         fix = "Log less often, or keep every tenth line"
         limits.check_limit(len(self), limits.LOG_ROWS, "rows", fix)
-        for name, (rows, texts) in self._unparsed.items():
-            self._parts.setdefault(name, []).append(Column.of_texts(rows, texts))
+        rows: dict[str, list[int]] = defaultdict(list)
+        texts: dict[str, list[str]] = defaultdict(list)
+        start = len(self) - len(self._unparsed)
+        # Rows that have the same names are turned into columns together, which is much faster.
+        for names, run in itertools.groupby(self._unparsed, itemgetter(0)):
+            found = [row for _, row in run]
+            for name, cells_of_name in zip(names, zip(*found, strict=True), strict=False):
+                rows[name] += range(start, start + len(found))
+                texts[name] += cells_of_name
+            start += len(found)
+        for name in rows:
+            self._parts.setdefault(name, []).append(Column.of_texts(rows[name], texts[name]))
         self._unparsed.clear()
 
     def table(self, **facts: Any) -> Table:

@@ -5,8 +5,10 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.logs.digits import LONGEST_NUMBER
+from lingsched.logs import digits
+from lingsched.logs.digits import Digits
 
+_TO_COMMAS = bytes.maketrans(b"\n\t;| ", b",,,,,")
 BARE_NUMBER = re.compile(
     r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,3})?|nan|inf|infinity)", re.IGNORECASE | re.ASCII
 )
@@ -29,7 +31,7 @@ def is_gap(text: str) -> bool:
 
 def bare_number(text: str) -> str | None:
     """The cell's number as `float` reads it, with its digits unchanged. None if it holds none."""
-    if len(text) > LONGEST_NUMBER:
+    if len(text) > digits.LONGEST_NUMBER:
         return None
     if BARE_NUMBER.fullmatch(text):
         return text
@@ -40,16 +42,22 @@ def bare_number(text: str) -> str | None:
     return text if BARE_NUMBER.fullmatch(text) else None
 
 
-def parse_all(lines: bytes) -> NDArray[np.float64]:
-    """The bare number in each line.
+def parse_numbers(text: bytes, separators: bytes) -> tuple[NDArray[np.float64], Digits] | None:
+    """The value and the digits of each cell, or None unless each is a bare number.
 
-    Raises:
-        ValueError: A line holds something else.
+    Args:
+        text: The cells, each with a separator after it.
+        separators: Those that it must have, in order.
     """
-    # `loadtxt` pays for each line, so it gets all the cells as one. It is faster with integers.
-    dtype = np.int64 if lines.replace(b"\n", b"").isdigit() else np.float64
-    as_one_line = lines.replace(b"\n", b",").decode() + "0"  # It would skip an empty line.
-    return np.loadtxt([as_one_line], dtype, delimiter=",")[:-1].astype(np.float64)
+    if not text or text.translate(None, b"0123456789.eE+-") != separators:
+        return None
+    numbers = text.translate(_TO_COMMAS)
+    try:
+        # `loadtxt` pays for each line, so it gets all the cells as one. An empty one is an error.
+        values = np.loadtxt([numbers.decode() + "0"], delimiter=",")[:-1]
+    except ValueError:
+        return None
+    return values, digits.of_list(numbers)
 
 
 def is_list(text: str) -> bool:

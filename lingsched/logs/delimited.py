@@ -15,7 +15,7 @@ from lingsched.logs.table import Table
 _NO_ROW = re.compile(r'#(?!\s*step\b)|//|```|[\s,;|"]*$|sep=.$', re.IGNORECASE)
 _DELIMITERS = "\t;,|"
 _MAX_TITLE_LINES = 20
-_LINES_SAMPLED = 100
+_ROWS_SAMPLED = 20
 # One cell and the delimiter after it. The module `csv` will not do: its limit on a cell is global,
 # it refuses NULs before Python 3.11, and it lets a torn row's open quote take in the rows below.
 _CELL = r' *(?:"([^"]*(?:""[^"]*)*)" *|([^"{0}][^{0}]*|)){0}'
@@ -41,7 +41,7 @@ class Header(NamedTuple):
 def find_header(sample: Block) -> Header | None:
     """The likeliest header below any titles: one that names a step, or that most lines fit."""
     filled = (each for each in records.lines([sample]) if not _NO_ROW.match(each[1]))
-    top = list(itertools.islice(filled, _LINES_SAMPLED))
+    top = list(itertools.islice(filled, _MAX_TITLE_LINES + 1 + _ROWS_SAMPLED))
     ranked = []
     for index, (number, line) in enumerate(top[: _MAX_TITLE_LINES + 1]):
         unquoted = re.sub(r'"[^"]*"', "", line)
@@ -50,7 +50,8 @@ def find_header(sample: Block) -> Header | None:
         names = _names(_split(line.lstrip("#"), delimiter) or [])
         if not names or any(map(cells.bare_number, names)):
             continue
-        fits = [_fits(_split(below, delimiter), names, delimiter) for _, below in top[index + 1 :]]
+        below = top[index + 1 :][:_ROWS_SAMPLED]
+        fits = [_fits(_split(row, delimiter), names, delimiter) for _, row in below]
         has_counter = any(map(columns.is_counter, names))
         is_certain = has_counter and any(fits[:2])
         is_usual = all(columns.is_counter(name) or columns.is_plain_rate(name) for name in names)
@@ -93,26 +94,29 @@ def read(blocks: Iterable[Block], header: Header, builder: TableBuilder) -> Tabl
     # A spreadsheet may add columns with no name, and then leave their cells out.
     width = max((index + 1 for index, name in enumerate(header.names) if name), default=1)
     names = _distinct(header.names[:width])
-    kept = {name: names.index(name) for name in builder.add_names(names)}
+    kept = builder.add_names(names)
+    indexes = [names.index(name) for name in kept]
+    separators = (header.delimiter * (width - 1) + "\n").encode()
     open_cell = None
     for block in _whole_rows(blocks, header):
-        if all_cells := _rectangle(block.text, header, width):
-            by_name = {name: all_cells[index::width] for name, index in kept.items()}
-            builder.add_rows(block.first_line, len(all_cells) // width, by_name)
+        # The longest logs hold nothing but numbers, and take this fast path.
+        expected = separators * block.text.count("\n")
+        if block.text.endswith("\n") and (
+            found := cells.parse_numbers(block.text.encode(), expected)
+        ):
+            builder.add_rectangle(block.first_line, names, *found)
             continue
         for number, text, row in _rows(block, header.delimiter, width):
             if row is None:
                 builder.add_damaged(number, text, "has an open quote. Mend or remove the row")
             elif len(row) < width or any(map(str.strip, row[width:])):
+                problem = f"has {len(row)} cells, and the header {width}"
                 hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove it"
-                builder.add_damaged(
-                    number, text, f"has {len(row)} cells, and the header {width}. {hint}"
-                )
+                builder.add_damaged(number, text, f"{problem}. {hint}")
             elif _names(row[:1]) != names[:1] or _names(row[:width]) != header.names[:width]:
-                builder.add_row(number, [(name, row[index]) for name, index in kept.items()])
-                open_cell = (
-                    names[-1] if text[-1] != "\n" and text.endswith(row[width - 1]) else None
-                )
+                builder.add_row(number, kept, [row[index] for index in indexes])
+                if not text.endswith("\n") and text.endswith(row[width - 1]):
+                    open_cell = names[-1]
     return builder.undamaged_table(open_cell=open_cell)
 
 
@@ -129,20 +133,6 @@ def _whole_rows(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
             if text.count('"') % 2 == 0:
                 break
         yield Block(first_line, text)
-
-
-def _rectangle(text: str, header: Header, width: int) -> list[str] | None:
-    """All the cells, if every line is simply a row. The longest logs take this fast path."""
-    delimiter = header.delimiter
-    marks = f'{delimiter}\n"#/`'.encode()
-    others = bytes(set(range(256)).difference(marks))
-    line = (delimiter * (width - 1) + "\n").encode()
-    found = text.encode().translate(None, others)
-    if not text.endswith("\n") or found != line * (len(found) // width):
-        return None
-    if header.names[0] + delimiter in text or "\n" + line.decode() in text:
-        return None  # It may repeat the header, or have a blank row.
-    return text[:-1].replace("\n", delimiter).split(delimiter)
 
 
 def _rows(block: Block, delimiter: str, width: int) -> Iterator[tuple[int, str, list[str] | None]]:

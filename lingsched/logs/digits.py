@@ -15,7 +15,7 @@ _LOWEST_POWER, _HIGHEST_POWER = -330, 308
 _HALF_UNITS = np.array([float(f"5e{n - 1}") for n in range(_LOWEST_POWER, _HIGHEST_POWER + 1)])
 
 _EXPONENT_DIGITS = 3
-_ZERO, _POINT, _MINUS, _PLUS, _E, _NEWLINE = b"0.-+e\n"
+_ZERO, _POINT, _MINUS, _PLUS, _E, _COMMA = b"0.-+e,"
 _TO_LOWER_CASE = 0x20
 
 
@@ -44,37 +44,33 @@ def half_unit(powers: Powers | np.int16) -> NDArray[np.float64]:
 
 def of_texts(texts: Sequence[str]) -> Digits:
     """The digits of bare numbers in ASCII."""
-    return of_lines("\n".join([*texts, ""]).encode())
+    return of_list(",".join([*texts, ""]).encode())
 
 
-def of_lines(lines: bytes) -> Digits:
-    """The digits of bare numbers, each of which a line break ends."""
-    data = np.frombuffer(lines, np.uint8)
-    ends = np.flatnonzero(data == _NEWLINE)
-    mantissa_ends = _positions((data | _TO_LOWER_CASE) == _E, ends)
-    points = _positions(data == _POINT, ends)
-    decimals = np.maximum(mantissa_ends - points - 1, 0)
+def of_list(numbers: bytes) -> Digits:
+    """The digits of bare numbers, each of which a comma ends."""
+    data = np.frombuffer(numbers, np.uint8)
+    # Backwards from its comma, a number's marks are the exponent's sign, the `e` and the point.
+    marks = np.flatnonzero(data - np.uint8(_ZERO) > 9)
+    characters = data.take(marks)
+    commas = np.flatnonzero(characters == _COMMA)
+    signs = characters.take(commas - 1)
+    is_signed = (signs == _MINUS) | (signs == _PLUS)
+    has_exponent = (characters.take(commas - 1 - is_signed) | _TO_LOWER_CASE) == _E
+    after_mantissas = commas - has_exponent - (has_exponent & is_signed)
+    ends = marks.take(after_mantissas)
+    has_point = characters.take(after_mantissas - 1) == _POINT
+    decimals = (ends - marks.take(after_mantissas - 1) - 1).astype(np.int16) * has_point
 
-    signs = data.take(mantissa_ends + 1, mode="clip")
-    exponent_widths = ends - mantissa_ends - 1 - ((signs == _MINUS) | (signs == _PLUS))
-    exponents = np.zeros(len(ends), np.int16)
-    for place in range(min(exponent_widths.max(initial=0), _EXPONENT_DIGITS)):
-        digit = data.take(ends - (place + 1), mode="clip").astype(np.int16) - _ZERO
-        exponents += digit * (exponent_widths > place) * 10**place
-    exponents[signs == _MINUS] *= -1
+    such = np.flatnonzero(has_exponent)
+    number_ends = marks.take(commas[such])
+    widths = number_ends - ends[such] - 1 - is_signed[such]
+    last = -decimals
+    for place in range(min(widths.max(initial=0), _EXPONENT_DIGITS)):
+        value = (data.take(number_ends - 1 - place).astype(np.int16) - _ZERO) * (widths > place)
+        last[such] += np.where(signs[such] == _MINUS, -value, value) * 10**place
 
     # Python writes `1.0` and Java `1.0E-4` for want of other digits, but `1.0e-04` is C's `%.1e`.
-    has_room = (decimals > 1) | ((decimals == 1) & (exponent_widths > 1))
-    is_padded = has_room & (data.take(mantissa_ends - 1) == _ZERO)
-    last = exponents - np.minimum(decimals, LONGEST_NUMBER).astype(np.int16)
-    return Digits(last, mantissa_ends < ends, is_padded)
-
-
-def _positions(is_character: NDArray[np.bool_], ends: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Where each number has a character that it can have only once, or else where it ends."""
-    found = np.flatnonzero(is_character)
-    if len(found) == len(ends):
-        return found
-    positions = ends.copy()
-    positions[np.searchsorted(ends, found)] = found
-    return positions
+    has_room = decimals > 1
+    has_room[such] |= (decimals[such] == 1) & (widths > 1)
+    return Digits(last, has_exponent, has_room & (data.take(ends - 1) == _ZERO))

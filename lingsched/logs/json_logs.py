@@ -41,7 +41,7 @@ def is_document(sample: str) -> bool:
 def other_lines(sample: str) -> str | None:
     """The text around the objects, if at least half of the lines are objects, as in JSON Lines."""
     rest, count = _OBJECT_LINE.subn("", _COMMENT.sub("", sample))
-    others = sum(bool(line.strip()) for line in rest.split("\n"))
+    others = len(re.findall(r"\S.*", rest))
     return rest if count >= max(others, 1) else None
 
 
@@ -95,7 +95,9 @@ def _table(rows: Iterable[tuple[int, dict[str, Any]]], builder: TableBuilder) ->
             if row["mode"] == "val":
                 validated.update(row.keys())
                 continue
-        builder.add_row(number, [(name, _text(row[name])) for name in kept_names(tuple(row))])
+        names = kept_names(tuple(row))
+        texts = [text if type(text := row[name]) is str else _text(text) for name in names]
+        builder.add_row(number, names, texts)
     left_out = {name: {"logged during validation": count} for name, count in validated.items()}
     return builder.undamaged_table(left_out=left_out, decimals=_MMCV_DECIMALS if is_mmcv else None)
 
@@ -119,8 +121,6 @@ def _flat(row: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
     if isinstance(value, list):
         return f"[{', '.join(each if isinstance(each, str) else brief(each) for each in value)}]"
     return "" if value is None else brief(value)

@@ -35,7 +35,7 @@ def read_metric_file(blocks: Iterable[Block], builder: TableBuilder) -> Table:
     for number, line in records.lines(blocks):
         row = line.split()
         if len(row) in _CELL_COUNTS and _METRIC_LINE.match(line):
-            builder.add_row(number, [("step", row[2]), (name, row[1])])
+            builder.add_row(number, ("step", name), (row[2], row[1]))
             open_cell = "step" if len(row) == 3 and not line.endswith("\n") else None
         elif row:
             problem = f"must hold a time, a value and a step, got {brief(line)}"

@@ -1,6 +1,5 @@
 """A log as named columns, before anything is known of what they mean."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -52,10 +51,9 @@ class Column:
     def of_texts(cls, rows: ArrayLike, texts: Sequence[str]) -> "Column":
         """Parses the cells of these rows, and leaves out the gaps."""
         # Most columns hold only bare numbers, and those are parsed with no loop in Python.
-        lines = "\n".join([*texts, ""]).encode("ascii", "replace")
-        if texts and lines.translate(None, b"0123456789.eE+-") == b"\n" * len(texts):
-            with contextlib.suppress(ValueError):
-                return cls(rows, cells.parse_all(lines), digits.of_lines(lines))
+        lines = "\n".join([*texts, ""]).encode(errors="replace")
+        if found := cells.parse_numbers(lines, b"\n" * len(texts)):
+            return cls(rows, *found)
         is_filled = [not cells.is_gap(text) for text in texts]
         texts = list(itertools.compress(texts, is_filled))
         bare = [cells.bare_number(text) or "nan" for text in texts]

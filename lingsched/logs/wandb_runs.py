@@ -29,8 +29,8 @@ def read(builder: TableBuilder) -> Table:
     history = _query(builder.source)
     while True:
         for row in history["rows"]:
-            cells = [(name, str(row[name])) for name in builder.add_names(row)]
-            builder.add_row(len(builder) + 1, cells)
+            names = builder.add_names(row)
+            builder.add_row(len(builder) + 1, names, [str(row[name]) for name in names])
         if not history.get("has_more"):
             break
         history = _query(builder.source, "--after", history["next_cursor"])

@@ -106,14 +106,23 @@ def captured(done, total, *, speed=None, ending=""):
     return "".join(f"{line}\n" for line in lines)
 
 
-@pytest.mark.parametrize("stated", ["", "logging_steps=30\n"])
-def test_the_final_bar_gives_the_interval(stated):
-    assert steps_of(stated + captured(760, 760, speed=0.76)) == list(range(30, 751, 30))
+def test_a_capture_with_only_the_final_bar_needs_the_interval():
+    text = captured(760, 760, speed=0.76)
+    assert steps_of(f"logging_steps=30\n{text}") == list(range(30, 751, 30))
+    with pytest.raises(ConfigError, match="add a line `logging_steps=N`"):
+        steps_of(text)
 
 
-def test_a_bar_that_does_not_fit_the_summary_is_not_the_runs():
-    with pytest.raises(ConfigError, match="uncertain"):
-        steps_of(captured(760, 760, speed=0.5))
+def test_an_interval_is_not_asked_for_where_it_cannot_help():
+    text = "".join(f"{ {'learning_rate': step, 'epoch': 0.0} }\n" for step in (1, 2, 4))
+    with pytest.raises(ConfigError, match="checkpoint, or capture"):
+        steps_of(text)
+
+
+def test_an_ended_run_with_evaluations_is_read_though_stdout_was_buffered():
+    summary = "{'train_runtime'"
+    text = output(held=1000).replace(summary, f"{{'eval_runtime': 1, 'epoch': 2.0}}\n{summary}")
+    assert steps_of(text) == list(range(10, 201, 10))
 
 
 @pytest.mark.parametrize(

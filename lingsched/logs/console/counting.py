@@ -1,5 +1,6 @@
 """Chooses the counter of console output, and turns a count within an epoch into a step."""
 
+import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -60,15 +61,14 @@ def named_counter(
         if match is None and name != wanted:
             continue
         kind = match and match.lastgroup
+        is_batch = kind == "batch" or name == parsing.IN_EPOCH
         done, total = lines.counter(name)
-        if kind == "batch" and name != wanted:
+        if is_batch and name != wanted:
             done = np.where(np.isnan(epochs), np.nan, done)
         if not np.isnan(done[is_row]).all():
             own_epochs = np.broadcast_to(np.nan, len(epochs)) if kind == "global" else epochs
             rank = match.lastindex if match and name != wanted else 0
-            ranked.append(
-                (rank, Counter(name, done, total, own_epochs, kind in ("batch", "brackets")))
-            )
+            ranked.append((rank, Counter(name, done, total, own_epochs, is_batch)))
     if not ranked:
         return None
     chosen, *others = [counter for _, counter in sorted(ranked)]
@@ -86,15 +86,10 @@ def named_counter(
             lacks = np.isnan(chosen.done)
             done, total = np.where(lacks, other[1:3], chosen[1:3])
             chosen = chosen._replace(done=done, total=total)
-        elif wanted is None and (is_swapped or _advances(second)):
-            fix = (
-                ""
-                if other.name == parsing.IN_EPOCH
-                else f". If not, give --step-column {other.name}"
-            )
+        elif wanted is None and (is_swapped or np.ptp(second.done) > 0):
             remark(
                 f"`{chosen.name}` and `{other.name}` differ, and `{chosen.name}` is taken to "
-                f"count updates{fix}"
+                f"count updates. If not, give --step-column {shlex.quote(other.name)}"
             )
     return chosen
 
@@ -113,27 +108,21 @@ def _is_better(other: Counter, usual: Counter) -> bool:
     return bool(is_in_one_epoch and other.is_batch and abs(usual.done[0] - other.done[0]) <= 1)
 
 
-def _advances(counter: Counter) -> bool:
-    moves = counter.moves()
-    return bool(2 * np.count_nonzero(moves) >= len(moves) and counter.done.any())
-
-
 def unnamed_counter(lines: Lines, is_row: Mask, epochs: Floats, remark: Remark) -> Counter | None:
     """The count of a progress bar that shows the rates, or of a line such as `[10/400] lr 0.1`.
+
+    A bar's earlier states at each count are taken out of `is_row`.
 
     Raises:
         ConfigError: Within an epoch, the count goes back, or a bar is not drawn at every step.
     """
-    name = (
-        parsing.BAR
-        if lines.where(lambda x: parsing.BAR in x.counters)[is_row].any()
-        else parsing.UNNAMED
-    )
+    has_bar = not np.isnan(lines.counter(parsing.BAR)[0][is_row]).all()
+    name = parsing.BAR if has_bar else parsing.UNNAMED
     counter = Counter(name, *lines.counter(name), epochs, is_batch=True)
     rows = np.flatnonzero(is_row & ~np.isnan(counter.done))
     moves = np.diff(counter.done[rows])
     is_same_epoch = np.nan_to_num(np.diff(epochs[rows])) == 0
-    if name == parsing.BAR:
+    if has_bar:
         remark("The steps are the counts of the progress bar that shows the rates")
         # A bar moves on before it is given the new rate, so its last state at each count is used.
         is_row[rows[:-1][is_same_epoch & (moves == 0)]] = False
@@ -181,5 +170,5 @@ def across_epochs(counter: Counter, first_epoch: int | None, remark: Remark) -> 
             "does not give one length for each. If it holds several runs, keep the lines of one"
         )
     remark(f"Steps were worked out from the length of each epoch, taking it that {how}")
-    steps = np.interp(counter.epoch, epochs, np.cumsum(lengths) - lengths) + counter.done
-    return steps
+    starts: Floats = np.interp(counter.epoch, epochs, np.cumsum(lengths) - lengths)
+    return starts + counter.done

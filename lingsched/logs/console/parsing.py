@@ -21,7 +21,7 @@ COUNTER = re.compile(
         (?P<global>global.?(?:steps?|iter(?:ation)?)|(?:num|total)_updates|g_?step)
       | (step|current_steps?)
       | (iter|iteration|itr)
-      | (?P<brackets>\[batch/batches\])
+      | (\[batch/batches\])
       | (steps|iters|iterations|updates?|it)
       | (?P<batch>batch|batch_idx|batches)
     )""",
@@ -29,16 +29,16 @@ COUNTER = re.compile(
 )
 # Counters that have no name in the line.
 IN_EPOCH, UNNAMED, BAR, KERAS_BAR = "[batch/batches]", "[count]", "[bar]", "[keras]"
-HEADING, VAL_LOSS = "[heading]", "val_loss"
+HEADING, VAL_LOSS = "[epoch of heading]", "val_loss"
 
 # The names that one tool gives to the usual things, by a text that its lines begin with or hold.
 _ALIASES = {
     re.compile(r"^s:\d"): {"s": "global_step", "trl": "loss", "tel": VAL_LOSS},  # llm.c.
     re.compile("train_num_updates"): {"train_num_updates": "num_updates", "train_lr": "lr"},
 }
+_ARGUMENTS = re.compile(r"(?:Namespace|Arguments|Config)\(")
 # Lines that have a role of their own. The first pattern that is found decides.
 _ROLES = {
-    "settings": re.compile(r"\b(?:Namespace|\w{0,40}Arguments|\w{0,40}Config)\("),
     "wipe": re.compile(r"^\s+$"),
     "crash": re.compile(r"^Traceback \(most recent call last\)"),
     "trainer": re.compile(r"'epoch': "),
@@ -133,6 +133,11 @@ class Line:
     is_labelled: bool = False
     first_epoch: int | None = None
 
+    @property
+    def has_values(self) -> bool:
+        """Whether it has any cell but an epoch."""
+        return bool(self.cells.keys() - {"epoch", HEADING})
+
     def add_counter(self, name: str, match: re.Match[str], group: str = "count") -> None:
         """Adds a counter, and its total if the match has one."""
         self.counters[name] = slice(*match.span(group))
@@ -164,6 +169,10 @@ def _parse_part(text: str, step_name: str | None) -> Line:
         return Line({HEADING: slice(*heading.span(1))})
     aliases = next((names for mark, names in _ALIASES.items() if mark.search(text)), {})
     pairs = list(_PAIR.finditer(text))
+    if _ARGUMENTS.search(text):  # Of all the settings, only the Trainer's interval is of use.
+        return Line(
+            {x["name"]: slice(*x.span("number")) for x in pairs if x["name"] == "logging_steps"}
+        )
     counts, seen = Counter(pair["name"] for pair in pairs), Counter[str]()
     for pair in pairs:
         name = aliases.get(pair["name"], pair["name"])

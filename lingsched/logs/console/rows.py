@@ -1,8 +1,7 @@
 """Picks the rows of a log out of what a training program printed."""
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,29 +14,7 @@ from lingsched.logs.console.scanning import Lines
 from lingsched.logs.records import Block
 from lingsched.logs.table import Column, Floats, Mask, Table
 
-RECURS = 3
-"""A layout that is seen at this many places in the run is printed as the run goes on."""
-
-
-@dataclass
-class _Rows:
-    """The lines that are rows, and their places in the run.
-
-    Attributes:
-        is_row: For each line.
-        steps: The step of each line, or NaN. It is None if the rows have only epochs.
-        counter: What the steps come from, unless they are a Trainer's.
-        step_name: The name of the column of steps.
-        length: The run's number of updates, if the rows show it.
-        epoch_length: The batches in an epoch, if the rows are whole epochs and show it.
-    """
-
-    is_row: Mask
-    steps: Floats | None = None
-    counter: counting.Counter | None = None
-    step_name: str = "step"
-    length: int | None = None
-    epoch_length: int | None = None
+_RECURS = 3  # A kind of line that is seen so often is printed as the run goes on.
 
 
 def read(blocks: Iterable[Block], builder: TableBuilder, step_column: str | None) -> Table:
@@ -54,66 +31,182 @@ def read(blocks: Iterable[Block], builder: TableBuilder, step_column: str | None
     is_step = step_column is not None and not columns.counts_epochs(step_column, "")
     wanted = step_column.lower() if step_column and is_step else None
     lines = scanning.scan(blocks, builder, wanted)
-    epochs = _epochs(lines)
-    remarks: list[str] = []
-    loss_remarks: list[str] = []
+    return _Rows(lines, wanted).table()
 
-    has_rate = lines.where(lambda layout: layout.rates)
-    is_stray = _strays(lines, has_rate, epochs)
-    is_candidate = _without_repeats(lines, has_rate & ~is_stray, remarks.append)
-    rows = _rows_with_rates(lines, is_candidate, epochs, wanted, remarks.append)
-    if rows is None:  # The caller may look for another value.
-        rows = _rows_without_rates(lines, epochs, wanted, remarks.append)
-    left_out = _left_out(lines, rows.is_row, is_candidate, is_stray)
 
-    is_kept = rows.is_row.copy()
-    added = {}
-    if rows.steps is not None:
-        if any(layout.evaluation for layout in lines.layouts):
-            rows.steps = rows.steps.copy()
-            found, at = validation.place(
-                lines, is_kept, rows.steps, rows.counter, loss_remarks.append
+class _Rows:
+    """Decides which lines are rows, and where in the run each is.
+
+    Attributes:
+        epochs: The epoch of each line, or NaN.
+        is_row: Which lines are rows, as far as that is decided.
+        steps: The step of each line, or NaN. It is None if the rows have only epochs.
+        step_name: The name of the column of steps.
+        counter: What the steps come from, if that is a counter.
+        length: The run's number of updates, if the rows show it.
+        added: The columns that are worked out, and not printed in the rows.
+    """
+
+    def __init__(self, lines: Lines, wanted: str | None) -> None:
+        self.lines, self.wanted = lines, wanted
+        self.remarks: list[str] = []
+        self.steps: Floats | None = None
+        self.step_name = "step"
+        self.counter: counting.Counter | None = None
+        self.length: int | None = None
+        self.added: dict[str, Floats] = {}
+        has_rate = lines.where(lambda layout: layout.rates)
+        self.epochs = lines.numbers("epoch")
+        if headings := lines.table.columns.get(parsing.HEADING):
+            # A line such as Keras's `Epoch 3/10` gives its epoch to the rates below it.
+            above = np.searchsorted(headings.rows, np.arange(len(has_rate)), side="right")
+            of_heading = np.append(np.nan, headings.values())[above]
+            self.epochs = np.where(has_rate & np.isnan(self.epochs), of_heading, self.epochs)
+            self.added["epoch"] = self.epochs
+
+        self.is_stray = _strays(lines, has_rate, self.epochs)
+        self.is_row = has_rate & ~self.is_stray
+        # DeepSpeed prints the rate too, but with a count and a timing of its own.
+        is_echo = self.is_row & lines.where(lambda layout: layout.role == "deepspeed")
+        is_counted = lines.where(lambda layout: layout.counters or layout.role == "trainer")
+        if is_echo.any() and (self.is_row & is_counted & ~is_echo).any():
+            remark = f"DeepSpeed's own lines are left out for the trainer's: {is_echo.sum():,}"
+            self.remarks.append(remark)
+            self.is_row &= ~is_echo
+        self._choose()
+
+    def _choose(self) -> None:
+        """Takes the most exact kind of line that has rates."""
+        lines, notes = self.lines, list[str]()
+        epochs, has_epoch = scanning.whole(self.epochs), self.is_row & ~np.isnan(self.epochs)
+        counter = counting.named_counter(lines, self.is_row, epochs, self.wanted, notes.append)
+        counted = np.count_nonzero(self.is_row & ~np.isnan(counter.done)) if counter else 0
+        if trainer.dicts(lines, "learning_rate").sum() > counted:
+            return self._take_trainers()
+        if counter is None and self.wanted is None:
+            counter = counting.unnamed_counter(lines, self.is_row, epochs, notes.append)
+        elif counter and counted < min(_RECURS, int((has_epoch & np.isnan(counter.done)).sum())):
+            counter = None
+        if counter:
+            self.remarks += notes
+            return self._take_counted(counter)
+        if has_epoch.any():
+            return self._take_epochs(has_epoch)
+        if "inexact step" in lines.examples and self.is_row.any():
+            number, text = lines.examples["inexact step"]
+            raise ConfigError(
+                f"has rounded steps or ranges of steps, as in line {number:,}: {brief(text)}. "
+                "Print each step in full, or give the run's event files"
             )
-            is_kept[found], rows.steps[found] = True, at
-        for name in {rows.step_name, wanted or rows.step_name}:
-            added[name] = _column(rows.steps)
-    if parsing.HEADING in lines.table.columns:
-        added["epoch"] = _column(epochs)
-    if rows.epoch_length:
-        added["steps_per_epoch"] = _column(np.where(is_kept, rows.epoch_length, np.nan))
-    # A name such as `time/step` would be a rival of the step that was chosen here.
-    shown = {
-        name: column
-        for name, column in lines.table.columns.items()
-        if not name.startswith(scanning.INTERNAL)
-        and (name == "epoch" or not columns.is_counter(name))
-    }
-    last_cell = lines.layouts[lines.layout_of[-1]].last_cell if lines.is_open else None
-    return replace(
-        lines.table,
-        columns=shown | added,
-        left_out=left_out,
-        remarks=tuple(remarks),
-        loss_remarks=tuple(loss_remarks),
-        open_cell=rows.step_name if rows.counter and last_cell == rows.counter.name else last_cell,
-        stated_length=rows.length,
-        has_stray_rows=True,
-    ).select(is_kept)
 
+        # No rate has a place in the run, but the caller may look for another value.
+        self.is_row = lines.where(lambda layout: layout.has_values and not layout.is_labelled)
+        remark = self.remarks.append
+        if counter := counting.named_counter(lines, self.is_row, epochs, self.wanted, remark):
+            return self._take_counted(counter)
+        self.is_row &= lines.where(lambda layout: layout.rates or "epoch" in layout.names)
+        if self.is_row.sum() < _RECURS:
+            raise ConfigError(
+                "has no line with both a step and a rate, such as `step 10 lr 0.001`, and is no "
+                "table with a header. Print those, or give the run's event files or "
+                "trainer_state.json"
+            )
+        return None
 
-def _column(numbers: Floats) -> Column:
-    return Column(np.arange(len(numbers)), numbers).at(~np.isnan(numbers))
+    def _take_counted(self, counter: counting.Counter) -> None:
+        self.counter, self.steps = counter, counter.done
+        self.is_row &= ~np.isnan(counter.done)
+        own = counter.at(self.is_row)
+        if not own.restarts_each_epoch():
+            # Beside an epoch, a total is the run's only if the counter goes on through epochs.
+            if np.ptp(own.epoch) != 0 and own.total[-2:][0] == own.total[-1] > 0:
+                self.length = int(own.total[-1])
+            return
+        first_epoch = self.lines.layouts[self.lines.layout_of[self.is_row.argmax()]].first_epoch
+        found = counting.across_epochs(own, first_epoch, self.remarks.append)
+        if found is None:
+            self.step_name = "iter"  # As in mmcv's JSON, which takes the run's length of an epoch.
+        else:
+            self.steps = np.full(len(self.is_row), np.nan)
+            self.steps[self.is_row] = found
+        self.is_row &= ~np.isnan(counter.epoch)
 
+    def _take_trainers(self) -> None:
+        output = trainer.Output(self.lines)
+        self.steps, self.length = np.full(len(self.is_row), np.nan), output.length
+        self.steps[output.rows], origin = output.steps()
+        self.remarks.append(
+            f"The Trainer's rows have no step, so the steps were taken from {origin}"
+        )
+        self.is_row = ~np.isnan(self.steps)
+        self.is_row[output.summary] = True
 
-def _epochs(lines: Lines) -> Floats:
-    """The epoch of each line. A line such as Keras's `Epoch 3/10` gives it to the rates below."""
-    epochs = lines.numbers("epoch")
-    if parsing.HEADING not in lines.table.columns:
-        return epochs
-    headings = lines.table.columns[parsing.HEADING]
-    above = np.searchsorted(headings.rows, np.arange(len(epochs)), side="right")
-    takes_it = np.isnan(epochs) & lines.where(lambda layout: layout.rates)
-    return np.where(takes_it, np.append(np.nan, headings.values())[above], epochs)
+    def _take_epochs(self, has_epoch: Mask) -> None:
+        """Keras's bar shows a rate all through an epoch, and its last state counts."""
+        done, total = self.lines.counter(parsing.KERAS_BAR)
+        is_announced = has_epoch & self.lines.where(lambda layout: layout.role == "announcement")
+        self.is_row = has_epoch & ~is_announced & ~(done < total)
+        # An announcement counts only if no bar shows the rate. The epoch under way has no bar yet.
+        if is_announced.any() and self.is_row.sum() < max(is_announced.sum() - 1, 1):
+            self.is_row = is_announced
+        elif len(lengths := np.unique(total[self.is_row & (total > 0)])) == 1:
+            self.added["steps_per_epoch"] = np.full(len(total), lengths[0])
+
+    def table(self) -> Table:
+        """The rows, and those of the evaluations between them."""
+        lines, is_kept, loss_remarks = self.lines, self.is_row.copy(), list[str]()
+        if self.steps is not None:
+            steps = self.steps.copy()
+            found, at = validation.place(lines, is_kept, steps, self.counter, loss_remarks.append)
+            is_kept[found], steps[found] = True, at
+            self.added |= {self.step_name: steps, self.wanted or self.step_name: steps}
+        # A name such as `time/step` would be a rival of the step that was chosen here.
+        by_name = {
+            name: column
+            for name, column in lines.table.columns.items()
+            if name == "epoch" or not (name.startswith("[") or columns.is_counter(name))
+        }
+        for name, numbers in self.added.items():
+            by_name[name] = Column(np.arange(len(numbers)), numbers).at(~np.isnan(numbers))
+        open_cell = lines.layouts[lines.layout_of[-1]].last_cell if lines.is_open else None
+        if self.counter and open_cell == self.counter.name:
+            open_cell = self.step_name
+        return replace(
+            lines.table,
+            columns=by_name,
+            left_out=self._left_out(),
+            remarks=tuple(self.remarks),
+            loss_remarks=tuple(loss_remarks),
+            open_cell=open_cell,
+            stated_length=self.length,
+            has_stray_rows=True,
+        ).select(is_kept)
+
+    def _left_out(self) -> dict[str, dict[str, int]]:
+        """By the name of each rate, how many lines that may have been rows are lost, and why."""
+        lines, first_row = self.lines, self.is_row.argmax()
+        usual = lines.layouts[np.bincount(lines.layout_of[self.is_row], minlength=1).argmax()]
+        is_rare = (np.bincount(lines.layout_of) < _RECURS)[lines.layout_of]
+        # A row that is torn before its rate has the counter, and the first of the other names.
+        is_torn = is_rare & lines.where(lambda x: x.names == usual.names[: len(x.names)])
+        is_torn |= lines.where(lambda layout: layout.has_garbled_rate)
+        is_torn &= lines.where(lambda x: x.counters and x.counters[:1] == usual.counters[:1])
+        is_torn &= lines.where(lambda layout: not layout.rates and not layout.evaluation)
+        has_rate = lines.where(lambda x: x.rates == usual.rates and x.role in ("", usual.role))
+        reasons = {
+            "logged with a rounded step": lines.where(
+                lambda x: x.rates and x.role == "inexact step"
+            ),
+            "logged without a step": has_rate & lines.where(lambda x: x.counters != usual.counters),
+            DAMAGED: is_torn | self.is_stray,
+        }
+        is_uncounted, counts = ~self.is_row, {}
+        is_uncounted[:first_row] = False  # The lines above the first row announce settings.
+        for reason, is_lost in reasons.items():
+            if count := int(np.count_nonzero(is_lost & is_uncounted)):
+                counts[reason] = count
+            is_uncounted &= ~is_lost
+        return dict.fromkeys(usual.rates, counts)
 
 
 def _strays(lines: Lines, has_rate: Mask, epochs: Floats) -> Mask:
@@ -125,27 +218,22 @@ def _strays(lines: Lines, has_rate: Mask, epochs: Floats) -> Mask:
     places = np.nan_to_num(epochs)
     for name in {name for layout in lines.layouts for name in layout.counters}:
         places += np.nan_to_num(lines.counter(name)[0])
-    layouts, places = lines.layout_of[has_rate], places[has_rate]
-    recurs = _recurs(layouts, places, len(lines.layouts))
+    layouts, places, count = lines.layout_of[has_rate], places[has_rate], len(lines.layouts)
+    recurs = _recurs(layouts, places, count)
     if not recurs.any():
         return np.zeros(len(has_rate), bool)
     usual = set(lines.layouts[np.bincount(layouts[recurs[layouts]]).argmax()].names)
-    is_alike = np.array(
-        [3 * len(usual.intersection(x.names)) > 2 * len(usual) for x in lines.layouts]
-    )
+    shared = np.array([len(usual.intersection(layout.names)) for layout in lines.layouts])
+    has_usual_names = (recurs | (3 * shared > 2 * len(usual)))[layouts]
 
     indexes: dict[object, int] = {}
-    keys = [
-        (x.counters, x.rates, x.ending, sum(map(columns.is_counter, x.names)))
-        for x in lines.layouts
-    ]
-    endings = np.array([indexes.setdefault(key, len(indexes)) for key in keys], np.intc)[layouts]
+    of_layouts = [indexes.setdefault((x.rates, x.ending), len(indexes)) for x in lines.layouts]
+    endings = np.array(of_layouts, np.intc)[layouts]
     # A run that is preempted often enough has rows that are torn alike, but they stand far apart.
-    is_dense = np.bincount(endings, minlength=len(indexes)) >= len(endings) / 1000
+    is_dense = np.bincount(endings, minlength=count) >= len(endings) / 1000
     is_dense[endings[1:][endings[1:] == endings[:-1]]] = True
-    has_usual_ending = (is_dense & _recurs(endings, places, len(indexes)))[endings]
     is_stray = has_rate.copy()
-    is_stray[has_rate] = ~((recurs | is_alike)[layouts] & has_usual_ending)
+    is_stray[has_rate] = ~(has_usual_names & (is_dense & _recurs(endings, places, count))[endings])
     return is_stray
 
 
@@ -155,140 +243,3 @@ def _recurs(groups: NDArray[np.intc], places: Floats, count: int) -> Mask:
     first[groups[::-1]], last[groups] = places[::-1], places
     is_other = (places != first[groups]) & (places != last[groups])
     return np.bincount(groups[is_other], minlength=count) > 0
-
-
-def _without_repeats(lines: Lines, is_row: Mask, remark: counting.Remark) -> Mask:
-    """Leaves out the lines in which a library repeats the rate that the trainer's rows show."""
-    # DeepSpeed has a count and a timing of its own.
-    is_echo = is_row & lines.where(lambda layout: layout.role == "deepspeed")
-    is_counted = lines.where(lambda layout: layout.counters or layout.role == "trainer")
-    if is_echo.any() and (is_row & is_counted & ~is_echo).any():
-        remark(f"DeepSpeed's own lines are left out for the trainer's: {is_echo.sum():,}")
-        is_row = is_row & ~is_echo
-    return is_row
-
-
-def _rows_with_rates(
-    lines: Lines, is_row: Mask, epochs: Floats, wanted: str | None, remark: counting.Remark
-) -> _Rows | None:
-    """The rows of the most exact kind that has rates."""
-    whole_epochs = scanning.whole(epochs)
-    notes: list[str] = []
-    counter = counting.named_counter(lines, is_row, whole_epochs, wanted, notes.append)
-    counted = np.count_nonzero(is_row & ~np.isnan(counter.done)) if counter else 0
-    if trainer.dicts(lines, "learning_rate").sum() > counted:
-        return _trainer_rows(lines, remark)
-    has_epoch = is_row & ~np.isnan(epochs)
-    if counter is None and wanted is None:
-        is_row = is_row.copy()
-        counter = counting.unnamed_counter(lines, is_row, whole_epochs, notes.append)
-    elif counter and counted < min(RECURS, int((has_epoch & np.isnan(counter.done)).sum())):
-        counter = None
-    if counter:
-        for note in notes:
-            remark(note)
-        return _counted_rows(lines, is_row, counter, remark)
-    if "inexact step" in lines.examples and is_row.any() and not has_epoch.any():
-        number, text = lines.examples["inexact step"]
-        raise ConfigError(
-            f"has rounded steps or ranges of steps, as in line {number:,}: {brief(text)}. "
-            "Print each step in full, or give the run's event files"
-        )
-    return _epoch_rows(lines, has_epoch) if has_epoch.any() else None
-
-
-def _rows_without_rates(
-    lines: Lines, epochs: Floats, wanted: str | None, remark: counting.Remark
-) -> _Rows:
-    is_row = lines.where(
-        lambda x: not x.is_labelled and (x.rates or set(x.names) - {"epoch", parsing.HEADING})
-    )
-    counter = counting.named_counter(lines, is_row, scanning.whole(epochs), wanted, remark)
-    if counter:
-        return _counted_rows(lines, is_row, counter, remark)
-    is_row &= lines.where(lambda layout: layout.rates or "epoch" in layout.names)
-    if is_row.sum() < RECURS:
-        raise ConfigError(
-            "has no line with both a step and a rate, such as `step 10 lr 0.001`, and is no table "
-            "with a header. Print those, or give the run's event files or trainer_state.json"
-        )
-    return _Rows(is_row)
-
-
-def _counted_rows(
-    lines: Lines, is_row: Mask, counter: counting.Counter, remark: counting.Remark
-) -> _Rows:
-    is_row = is_row & ~np.isnan(counter.done)
-    own = counter.at(is_row)
-    if not own.restarts_each_epoch():
-        # Beside an epoch, a total is the run's only if the counter is seen to go on through them.
-        is_of_run = np.ptp(own.epoch) != 0 and own.total[-2:][0] == own.total[-1] > 0
-        return _Rows(
-            is_row, counter.done, counter, length=int(own.total[-1]) if is_of_run else None
-        )
-    found = counting.across_epochs(
-        own, lines.layouts[lines.layout_of[is_row.argmax()]].first_epoch, remark
-    )
-    if found is None:
-        # As in mmcv's JSON, for which the run's own length of an epoch is used.
-        return _Rows(is_row & ~np.isnan(counter.epoch), counter.done, counter, step_name="iter")
-    all_steps = np.full(len(is_row), np.nan)
-    all_steps[is_row] = found
-    return _Rows(~np.isnan(all_steps), all_steps, counter)
-
-
-def _trainer_rows(lines: Lines, remark: counting.Remark) -> _Rows:
-    output = trainer.Output(lines)
-    all_steps = np.full(len(lines.table), np.nan)
-    all_steps[output.rows], origin = output.steps()
-    remark(f"The Trainer's rows have no step, so the steps were taken from {origin}")
-    is_row = ~np.isnan(all_steps)
-    is_row[output.summary] = True
-    return _Rows(is_row, all_steps, length=output.length)
-
-
-def _epoch_rows(lines: Lines, is_row: Mask) -> _Rows:
-    """The rows of whole epochs. Keras's bar shows a rate all along, and its last state counts."""
-    done, total = lines.counter(parsing.KERAS_BAR)
-    is_announced = is_row & lines.where(lambda layout: layout.role == "announcement")
-    is_shown = is_row & ~is_announced & ~(done < total)
-    # An announcement counts only if no bar shows the rate. The epoch under way has no bar yet.
-    if is_announced.any() and is_shown.sum() < max(is_announced.sum() - 1, 1):
-        return _Rows(is_announced)
-    lengths = np.unique(total[is_shown & (total > 0)])
-    return _Rows(is_shown, epoch_length=int(lengths[0]) if len(lengths) == 1 else None)
-
-
-def _left_out(
-    lines: Lines, is_row: Mask, is_candidate: Mask, is_stray: Mask
-) -> dict[str, dict[str, int]]:
-    """By the name of each rate, how many lines were lost that may have been rows, and why."""
-    if not is_row.any():
-        return {}
-    usual = lines.layouts[np.bincount(lines.layout_of[is_row]).argmax()]
-    counts = np.bincount(lines.layout_of, minlength=len(lines.layouts))
-    # A row that is torn before its rate has the counter, and the first of the other names.
-    is_torn = [
-        not (layout.rates or layout.evaluation)
-        and bool(usual.counters)
-        and layout.counters[:1] == usual.counters[:1]
-        and (
-            layout.has_garbled_rate
-            or (count < RECURS and layout.names == usual.names[: len(layout.names)])
-        )
-        for layout, count in zip(lines.layouts, counts, strict=True)
-    ]
-    is_inexact = lines.where(lambda layout: layout.role == "inexact step" and layout.rates)
-    is_lost = np.array(is_torn)[lines.layout_of] | is_stray
-    is_lost[: is_row.argmax()] = False  # Those above the first row announce settings.
-    lacks_step = is_candidate & lines.where(
-        lambda x: x.rates == usual.rates and x.role in ("", usual.role)
-    )
-    lacks_step[: is_row.argmax()] = False
-    reasons = {
-        "logged with a rounded step, such as `1K`": is_inexact,
-        DAMAGED: is_lost & ~is_inexact,
-        "logged without a step": lacks_step & lines.where(lambda x: x.counters != usual.counters),
-    }
-    lost = Counter({why: int(np.count_nonzero(mask & ~is_row)) for why, mask in reasons.items()})
-    return {name: dict(+lost) for name in usual.rates}

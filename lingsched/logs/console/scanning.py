@@ -27,26 +27,26 @@ _CONTROLS = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\x08+")
 _TO_SHAPE = str.maketrans("123456789", "000000000")
 _MAX_CACHED_CHARACTERS = 2**23
 
-INTERNAL = "["
-"""Begins the names of the columns that serve only to place the rows."""
-
 
 class Layout(NamedTuple):
     """What lines of one kind have in common. The last four attributes are as in `parsing.Line`.
 
     Attributes:
         names: Those of the cells that are kept.
+        has_values: Whether it has any cell but an epoch, kept or not.
         counters: The names of the counters.
         rates: The names of the cells that may hold a learning rate.
-        ending: What follows the last rate: a character, `a` for any letter, or nothing.
+        ending: What shows a torn row: the character after the last rate, with `a` for a word's,
+            and the counters, which repeat if another row was appended.
         has_garbled_rate: Whether a rate's name is followed by something other than a number.
         last_cell: The cell or the counter that ends the line, if one does.
     """
 
     names: tuple[str, ...]
+    has_values: bool
     counters: tuple[str, ...]
     rates: tuple[str, ...]
-    ending: str
+    ending: tuple[str, ...]
     has_garbled_rate: bool
     last_cell: str | None
     role: str
@@ -60,7 +60,7 @@ class Lines:
     """The lines that may matter, with a row for each.
 
     Attributes:
-        table: Their cells and counters.
+        table: Their cells, and their counters under names in brackets.
         layouts: The distinct layouts.
         layout_of: The index of each row's layout.
         examples: By role, the number and the text of the first line that has it.
@@ -98,7 +98,7 @@ class _Cutter(NamedTuple):
     """Cuts the cells of one layout, which has this index, out of lines of one shape."""
 
     layout: int
-    names: list[str]
+    names: tuple[str, ...]
     cut: Callable[[str], Sequence[str]]
 
 
@@ -137,7 +137,7 @@ def scan(blocks: Iterable[Block], builder: TableBuilder, step_name: str | None) 
                 entry = known[shape] = learn(number, line)
             for layout, names, cut in entry[1]:
                 layout_of.append(layout)
-                builder.add_row(number, zip(names, cut(line), strict=False))
+                builder.add_row(number, names, cut(line))
             is_open = bool(entry[1])  # After a last line break comes an empty line.
     indexes = np.frombuffer(layout_of, np.intc)
     return Lines(builder.table(), list(layouts), indexes, examples, is_open)
@@ -150,8 +150,8 @@ def has_rows(sample: str, enough: int) -> bool:
     shapes = Counter(_to_ascii(sample).translate(_TO_SHAPE).split("\n"))
     for shape, repeats in shapes.items():
         for _, _, line in parsing.parse("" if shape.startswith(("#", "//")) else shape, None):
-            places = len(line.counters) + ("epoch" in line.cells)
-            count += repeats * (places > 0 and len(line.cells.keys() - {"epoch"}) > 0)
+            if line.has_values and (line.counters or "epoch" in line.cells):
+                count += repeats
         if count >= enough:
             return True
     return False
@@ -176,19 +176,15 @@ def _layout(text: str, line: parsing.Line, builder: TableBuilder) -> Layout | No
     places = line.cells.keys() & {"epoch", parsing.HEADING, "logging_steps"}
     if not (rates or places or line.counters or line.evaluation or line.role):
         return None
-    kept = builder.add_names(line.cells)
-    names = tuple(name for name in line.cells if name in kept or name == parsing.HEADING)
-    if line.role == "settings":
-        return Layout(
-            tuple(places & {"logging_steps"}), (), (), "", False, None, "", "", False, None
-        )
     follows = text[line.cells[rates[-1]].stop :].lstrip()[:1] if rates else ""
+    repeats = [name for name in line.cells if columns.is_counter(name.removesuffix("/0"))]
     ends = {at.stop: name for name, at in (line.cells | line.counters).items()}
     return Layout(
-        names,
+        builder.add_names(line.cells),
+        line.has_values,
         tuple(line.counters),
         rates,
-        ending="a" if follows.isalpha() else follows.translate(_TO_SHAPE),
+        ending=(re.sub(r"\w", "a", follows), *line.counters, *repeats),
         has_garbled_rate=not rates and bool(columns.RATE.search(text.lower())),
         last_cell=ends.get(len(text)),
         role=line.role,
@@ -200,7 +196,7 @@ def _layout(text: str, line: parsing.Line, builder: TableBuilder) -> Layout | No
 
 def _cut_function(
     text: str, offset: int, line: parsing.Line, layout: Layout
-) -> tuple[list[str], Callable[[str], Sequence[str]]]:
+) -> tuple[tuple[str, ...], Callable[[str], Sequence[str]]]:
     """The names of a layout's columns, and a function that gives their cells in a whole line."""
     counts = {f"[{name}]": line.counters[name] for name in layout.counters}
     counts |= {f"[{name}] total": at for name, at in line.totals.items()}
@@ -209,11 +205,11 @@ def _cut_function(
     # With fewer than two items, `itemgetter` would give no tuple.
     cut = itemgetter(*slices, slice(0), slice(0))
     if not any("," in text[at] for at in counts.values()):
-        return list(places), cut
+        return tuple(places), cut
 
     def without_separators(whole_line: str) -> list[str]:
         """In a counter, a comma separates thousands. In any other cell it is a decimal point."""
         found = cut(whole_line)
         return [*(cell.replace(",", "") for cell in found[: len(counts)]), *found[len(counts) :]]
 
-    return list(places), without_separators
+    return tuple(places), without_separators
