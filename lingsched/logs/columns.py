@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from lingsched.errors import ConfigError, brief, guess
 
-_LONGEST_NAME = 300
+_MAX_NAME_LENGTH = 300
 _PREFIX = r"(\w+/)?"
 
 # In the order of preference. Weights & Biases' own `Step` counts calls, not updates.
@@ -28,9 +28,9 @@ _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|
 _OTHER_SETTING = re.compile(r"(?<![a-z])(?<!no_)(momentum|weight.?decay|wd|betas?)(?![a-z])")
 # A group that is named for its decay, as in `lr-AdamW/weight_decay`, and the group beside it.
 _DECAYED_GROUP = re.compile(r".*/(weight.?decay|wd)")
-_SPARED_GROUP = re.compile(r".*/no.?(weight.?decay|decay|wd)")
+_NO_DECAY_GROUP = re.compile(r".*/no.?(weight.?decay|decay|wd)")
 # What a rate is worked out from, such as `base_lr` or `lr_scale`.
-_INGREDIENT = re.compile(
+_RATE_SETTING = re.compile(
     rf"(?<![a-z])(base|init|initial|start|peak|max|min|end|final|warmup)[_ ]{_LR}"
     rf"|{_LR}[_ ](base|init|max|min|scale|mul|factor|decay|gamma|warmup|sched)|lrm"
 )
@@ -38,7 +38,7 @@ _INGREDIENT = re.compile(
 
 def _plain(name: str) -> str:
     """The name in lower case, without the `(2)` of a name that a header repeats."""
-    return re.sub(r" \(\d+\)$", "", name.strip().lower()[-_LONGEST_NAME:])
+    return re.sub(r" \(\d+\)$", "", name.strip().lower()[-_MAX_NAME_LENGTH:])
 
 
 def metric(name: str) -> str:
@@ -102,7 +102,7 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
     for name in found:
         if name in likely:
             continue
-        if _INGREDIENT.search(metric(name)) or is_evaluation(name):
+        if _RATE_SETTING.search(metric(name)) or is_evaluation(name):
             unlikely.append(name)
         elif _plain(name).startswith("epoch_"):  # Keras writes these beside any by step.
             by_epoch.append(name)
@@ -114,12 +114,12 @@ def rates(names: Collection[str], schedule: str) -> list[list[str]]:
 def _rate_names(names: Collection[str]) -> list[str]:
     """Those that name a rate, and no other setting that is logged under a rate's name."""
     with_rate = [name for name in names if RATE.search(metric(name))]
-    has_spared_group = any(_SPARED_GROUP.fullmatch(_plain(name)) for name in with_rate)
+    has_no_decay_group = any(_NO_DECAY_GROUP.fullmatch(_plain(name)) for name in with_rate)
     return [
         name
         for name in with_rate
         if not _OTHER_SETTING.search(metric(name))
-        or (has_spared_group and _DECAYED_GROUP.fullmatch(_plain(name)))
+        or (has_no_decay_group and _DECAYED_GROUP.fullmatch(_plain(name)))
     ]
 
 

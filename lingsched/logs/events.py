@@ -1,9 +1,11 @@
 """Reads TensorBoard's event files."""
 
+import contextlib
 import fnmatch
 import os
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,31 +19,29 @@ from lingsched.logs.table import Table
 
 def is_events(path: str) -> bool:
     """Whether the path is an event file, or a folder that may hold some."""
-    try:
+    with _reading(path):
         return _is_event_file(path) or storage.store_for(path).is_folder(path)
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise ConfigError(f"cannot be read: {files.describe_error(error)}") from None
+        raise ConfigError(f"cannot be read: {files.describe_error(error)}", source=path) from None
 
 
 def _is_event_file(path: str) -> bool:
     return fnmatch.fnmatch(os.path.basename(path), event_files.PATTERN)
 
 
-def _find_event_files(path: str) -> list[str]:
-    """Returns the event files under a folder, oldest first, or else the path itself."""
-    store = storage.store_for(path)
-    try:
-        if not store.is_folder(path):
-            return [path]
-        # An event file's name begins with the time at which it was made.
-        return sorted(filter(_is_event_file, store.list_files(path)))
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {files.describe_error(error)}") from None
-
-
 def read(path: str, progress: Progress) -> Table:
     """The scalars in an event file, or in all those under a folder, with a column for each tag."""
-    paths = _find_event_files(path)
+    store, paths = storage.store_for(path), [path]
+    with _reading(path):
+        if store.is_folder(path):
+            # An event file's name begins with the time at which it was made.
+            paths = sorted(filter(_is_event_file, store.list_files(path)))
     if not paths:
         raise ConfigError("is a folder with no TensorBoard event files. Name the log itself")
     runs: dict[str, _Run] = defaultdict(_Run)
@@ -50,11 +50,8 @@ def read(path: str, progress: Progress) -> Table:
         def tell(share: float, done: int = index) -> None:
             progress((done + share) / len(paths))
 
-        try:
+        with _reading(file):
             runs[os.path.dirname(file)].read(file, tell)
-        except OSError as error:
-            problem = f"cannot be read: {files.describe_error(error)}"
-            raise ConfigError(problem, source=file) from None
     remarks = tuple(remark for run in runs.values() for remark in run.remarks)
     folders: dict[str, list[str]] = defaultdict(list)
     for folder, run in runs.items():

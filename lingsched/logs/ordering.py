@@ -8,7 +8,7 @@ from lingsched.logs.table import Floats
 
 _Indexes = NDArray[np.intp]
 
-_ROLLBACKS_NAMED = 5
+_MAX_ROLLBACKS_LISTED = 5
 
 
 def surviving(steps: Floats, noun: str, notes: Notes) -> _Indexes:
@@ -85,14 +85,14 @@ def _without_abandoned(steps: Floats, falls: _Indexes, noun: str, notes: Notes) 
         stretches.append(range(start, end))
 
     notes.rollbacks += steps[falls].astype(np.int64).tolist()
-    for start, lost in zip(falls, losses[:_ROLLBACKS_NAMED], strict=False):
+    for start, lost in zip(falls, losses[:_MAX_ROLLBACKS_LISTED], strict=False):
         went_back = f"the {noun} went back from {steps[start - 1]:,.10g} to {steps[start]:,.10g}"
         notes.leave_out(lost, f"{ABANDONED} when {went_back}")
         notes.remarks.append(
             f"{went_back}, as after a rollback or a restart, so the earlier rows from {noun} "
             f"{steps[start]:,.10g} on are abandoned"
         )
-    further = losses[_ROLLBACKS_NAMED:]
+    further = losses[_MAX_ROLLBACKS_LISTED:]
     notes.leave_out(
         sum(further), f"{ABANDONED} when the {noun} went back {len(further):,} more times"
     )

@@ -1,19 +1,19 @@
 """Chooses the columns of a table that hold a schedule's values."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import cells, columns, counters
 from lingsched.logs.table import Column, Table
 
-_MOST_GROUPS = 1000
-_MOST_RENAMINGS = 20
+_MAX_GROUPS = 1000
+_MAX_RENAMINGS = 20
 
 
 class Choice(NamedTuple):
@@ -49,7 +49,7 @@ def choose(
     else:
         ranked = [columns.named(table.columns, wanted)]
         ranked.append(columns.named(table.columns, wanted.rpartition("[")[0] or wanted))
-    if sum(map(len, ranked)) > _MOST_GROUPS:
+    if sum(map(len, ranked)) > _MAX_GROUPS:
         raise columns.several(
             [name for names in ranked for name in names], schedule, "--rate-column"
         )
@@ -61,8 +61,7 @@ def choose(
         raise columns.missing(table.columns, wanted, schedule, "--rate-column")
     # Settings such as `lr_scheduler: cosine` have no numbers or no steps. If nothing else is left,
     # they stay, so that reading them says what is wrong.
-    has_step = _has_step(table, step_column)
-    logged = [[n for n in names if _is_logged(table.columns[n], has_step)] for names in ranked]
+    logged = [[name for name in names if is_logged(table, name, step_column)] for names in ranked]
     names, *passed_over = [names for names in (logged if any(logged) else ranked) if names]
 
     groups = _by_renaming(table, names)
@@ -84,19 +83,10 @@ def choose(
 
 def is_logged(table: Table, name: str, step_column: str | None) -> bool:
     """Whether the column has numbers in rows with a step, as a setting above the rows has not."""
-    return _is_logged(table.columns[name], _has_step(table, step_column))
-
-
-def _has_step(table: Table, step_column: str | None) -> NDArray[np.bool_]:
-    has_step = np.zeros(len(table), bool)
-    for group in counters.candidates(table, step_column):
-        for name in group:
-            has_step[table.columns[name].rows] = True
-    return has_step
-
-
-def _is_logged(column: Column, has_step: NDArray[np.bool_]) -> bool:
-    return bool(has_step[column.rows].any()) and len(column.non_numbers()) < len(column.rows)
+    column = table.columns[name]
+    counter_names = itertools.chain(*counters.candidates(table, step_column))
+    has_step = any(np.isfinite(table.values_at(each, column.rows)).any() for each in counter_names)
+    return has_step and len(column.non_numbers()) < len(column.rows)
 
 
 def _with_lists_spread(table: Table, ranked: list[list[str]]) -> tuple[Table, list[list[str]]]:
@@ -115,8 +105,8 @@ def _entries(table: Table, name: str) -> dict[str, Column]:
     by_place: dict[int, dict[int, str]] = defaultdict(dict)
     for row, text in column.texts().items():
         items = cells.items(text)
-        if len(items) > _MOST_GROUPS:
-            problem = f"has more than {_MOST_GROUPS:,} rates in one row. Is it the right column?"
+        if len(items) > _MAX_GROUPS:
+            problem = f"has more than {_MAX_GROUPS:,} rates in one row. Is it the right column?"
             raise ConfigError(problem, name, table.place(row))
         for place, item in enumerate(items):
             by_place[place][row] = item
@@ -132,9 +122,9 @@ def _by_renaming(table: Table, names: list[str]) -> list[list[str]]:
     """Groups the names that one column has in turn, as when a run is resumed by other code."""
     groups: list[list[str]] = []
     for name in sorted(names, key=lambda name: table.columns[name].rows.min(initial=len(table))):
-        for group in groups[:_MOST_RENAMINGS]:
-            is_open = len(group) < _MOST_RENAMINGS
-            if is_open and all(_take_turns(table, earlier, name) for earlier in group):
+        for group in groups[:_MAX_RENAMINGS]:
+            is_open = len(group) < _MAX_RENAMINGS
+            if is_open and all(_is_renamed_to(table, earlier, name) for earlier in group):
                 group.append(name)
                 break
         else:
@@ -142,7 +132,7 @@ def _by_renaming(table: Table, names: list[str]) -> list[list[str]]:
     return groups
 
 
-def _take_turns(table: Table, earlier: str, later: str) -> bool:
+def _is_renamed_to(table: Table, earlier: str, later: str) -> bool:
     rows, later_rows = table.columns[earlier].rows, table.columns[later].rows
     if not len(rows) or not len(later_rows):
         return False

@@ -131,9 +131,8 @@ def logs_in(
     logs = list(distinct.values())
     for name, other in own.items():
         if rate_columns.is_logged(table, name, step_column):
-            logs.append(
-                replace(_log(table, [name], run, step_column, is_named=True), schedule=other)
-            )
+            log = _log(table, [name], run, step_column, is_named=True)
+            logs.append(replace(log, schedule=other))
     return logs
 
 
@@ -187,7 +186,7 @@ def _doubt_if_mostly_left_out(found: Series) -> list[str]:
     if left_out.total() <= kept:
         return []
     [(reason, _)] = left_out.most_common(1)
-    fix = "Give a log with one complete row for each step, or make one with `lingsched record`"
+    fix = "Give a log with one complete row for each step"
     if reason.startswith((ABANDONED, PURGED)):
         fix = "Cut the log where its step goes back, and give each part alone"
     total = left_out.total() + kept
