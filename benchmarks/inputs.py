@@ -1,7 +1,10 @@
 """How the cost of reading grows with the size of a file."""
 
+import json
+import re
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +88,60 @@ def long_logs() -> Iterator[Row]:
             yield Row(work, ours=ours, against="numpy.loadtxt", theirs=theirs, bar=bar)
 
 
+def megatron_lines(rows: int) -> Iterator[str]:
+    """What Megatron-LM prints for a run that follows its plan, with an evaluation now and then."""
+    rng = np.random.default_rng(0)
+    noise = rng.lognormal(0, 0.3, rows).tolist()
+    rates = contenders.ours()(np.arange(rows)).tolist()
+    for step, (rate, x) in enumerate(zip(rates, noise, strict=True), start=1):
+        yield (
+            f" [2025-01-02 03:04:{step % 60:02d}] iteration {step:8d}/{rows:8d} |"
+            f" consumed samples: {512 * step:12d} |"
+            f" elapsed time per iteration (ms): {900 * x:.1f} |"
+            f" throughput per GPU (TFLOP/s/GPU): {120 / x:.1f} | learning rate: {rate:.6E} |"
+            f" global batch size:   512 | lm loss: {2 + x:.6E} | loss scale: 1.0 |"
+            f" grad norm: {x:.3f} | num zeros: 0.0 | number of skipped iterations:   0 |"
+            " number of nan iterations:   0 |\n"
+        )
+        if step % 1000 == 0:
+            yield f" validation loss at iteration {step} | lm loss value: {2 + x:.6E} |\n"
+
+
+def _json_lines(rows: int) -> Iterator[str]:
+    for step, rate in enumerate(contenders.ours()(np.arange(rows)).tolist()):
+        loss = 2 + 1 / (1 + step)
+        row = {"step": step, "epoch": step / 7000, "loss": loss, "grad_norm": loss / 3, "lr": rate}
+        yield json.dumps(row) + "\n"
+
+
+def _re_loop(path: Path) -> object:
+    pattern = re.compile(r"iteration +(\d+)/.*learning rate: (\S+)")
+    with open(path) as file:
+        return [(int(m[1]), float(m[2])) for line in file if (m := pattern.search(line))]
+
+
+def _json_loop(path: Path) -> object:
+    with open(path) as file:
+        return [(row["step"], row["lr"]) for row in map(json.loads, file)]
+
+
+def streamed_logs() -> Iterator[Row]:
+    """An audit should cost little more than the loop that one would write to get the numbers."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log")
+        for kind, lines, against, loop, bar in (
+            ("JSON Lines", _json_lines, "a json.loads loop", _json_loop, 2),
+            ("a console log", megatron_lines, "a re loop", _re_loop, 5),
+        ):
+            with open(path, "w") as file:
+                file.writelines(lines(500_000))
+            ours, theirs = interleaved(lambda: _audit(path), partial(loop, path), rounds=3)
+            work = f"Read and audit {kind} of 5e5 rows"
+            yield Row(work, ours=ours, against=against, theirs=theirs, bar=bar)
+        peak, size = peak_bytes(lambda: _audit(path)), path.stat().st_size
+        yield Row(f"{work}, memory", ours=peak, against="its size", theirs=size, bar=1, unit="B")
+
+
 def _growth_in_time(work: str, large: Callable[[], object], small: Callable[[], object]) -> Row:
     # Turns of like length, since a machine's speed can change within one.
     ours, ten_small = interleaved(large, lambda: [small() for _ in range(10)], rounds=3)
@@ -128,4 +185,4 @@ def growth() -> Iterator[Row]:
         yield _growth_in_time(work, lambda: long.Instantiate()(0), lambda: short.Instantiate()(0))
 
 
-ALL = [unchanged_history, long_logs, growth]
+ALL = [unchanged_history, long_logs, streamed_logs, growth]

@@ -15,9 +15,13 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
 
 import lingsched
 from lingsched import ConfigError, analysis, logs, schedule
+from lingsched._io import files
 from lingsched.cli.values import parse_steps
 from lingsched.dev_metric import records
 from lingsched.plan.file_format.saving import to_text
@@ -178,8 +182,12 @@ def script_seeds():
 def read_log(text, folder):
     """Every log that is read keeps the promises of `Log`, whether or not the run knows epochs."""
     path = written(folder, text)
-    for run in (lingsched.Run(), lingsched.Run(steps_per_epoch=10)):
-        with contextlib.suppress(ConfigError):
+    for run, block in ((lingsched.Run(), 10**5), (lingsched.Run(steps_per_epoch=10), 60)):
+        with (
+            contextlib.suppress(ConfigError),
+            mock.patch.object(files, "_BLOCK_CHARACTERS", block),
+            np.errstate(all="raise", under="ignore"),  # NumPy's warnings would reach the user.
+        ):
             for log in logs.read_logs(path, run):
                 assert len(log.steps) == len(log.rates) == len(log.rounding) > 0
                 assert log.steps[0] >= 0
@@ -218,7 +226,13 @@ def mlflow_seeds():
 
 
 def console_seeds():
-    return [path.read_text(encoding="utf-8") for path in sorted(CONSOLE_LOGS.glob("*.log"))]
+    forms = [
+        "Epoch {0} iter {0}0/25 step {0} lr0 0.{0}\n[eval] step {0} | loss 3.{0}\nval loss 2\n",
+        "Epoch {0}/4\n[{0}/25] lr 0.1\nstep={0}, skipped=0, lr=[0.1], mom=[0.9]\n",
+        "logging_steps=5\n{{'learning_rate': 0.{0}, 'epoch': {0}.0}}\n 5%|| {0}/20 [0:01<0:02]\n",
+    ]
+    seeds = [path.read_bytes().decode() for path in sorted(CONSOLE_LOGS.glob("*.log"))]
+    return seeds + ["".join(form.format(count) for count in range(1, 5)) for form in forms]
 
 
 def read_events(text, folder):

@@ -59,8 +59,8 @@ class Column:
         bare = [cells.bare_number(text) or "nan" for text in texts]
         filled = np.asarray(rows)[np.array(is_filled, bool)]
         column = cls(filled, list(map(float, bare)), digits.of_texts(bare))
-        found = zip(column.rows.tolist(), texts, bare, strict=True)
-        column.written = {row: text for row, text, number in found if text != number}
+        triples = zip(column.rows.tolist(), texts, bare, strict=True)
+        column.written = {row: text for row, text, number in triples if text != number}
         return column
 
     @classmethod
