@@ -70,12 +70,21 @@ def ambiguous_parameters(trial: Trial, solver: Solver, facts: RunFacts) -> list[
         if move > max_moves[name]:
             continue
         others = [other for other in (value + move, value - move) if other >= 0]
-        moved = (solver.refine(all_free.with_fixed(name, other)) for other in others)
+        # A free fit may stray to a negative rate where a rate of 0 matches too.
+        starts = [all_free, _with_zero_rates_fixed(all_free)]
+        moved = (solver.refine(each.with_fixed(name, other)) for each in starts for other in others)
         if any(
             each and not scoring.has_negative_rate(each, solver.rows, tolerance) for each in moved
         ):
             ambiguous.append(name)
     return ambiguous
+
+
+def _with_zero_rates_fixed(trial: Trial) -> Trial:
+    zeros = [
+        name for name in filter(forms.is_learning_rate, trial.free) if not trial.parameters[name]
+    ]
+    return replace(trial, free=tuple(name for name in trial.free if name not in zeros))
 
 
 def with_cosine_length(
@@ -137,6 +146,8 @@ def describe(trial: Trial, solver: Solver, facts: RunFacts, ambiguous: list[str]
             "The rate has fallen by only a few rounding units, so the shape is ambiguous."
         )
     kinds = [name.partition(".")[0] for name in ambiguous if name in parameters]
+    if facts.is_epoch_nominal:  # Every drop is between two epochs.
+        kinds = [kind for kind in kinds if kind != "boundary"]
     descriptions = list(dict.fromkeys(_DESCRIPTIONS[kind] for kind in kinds))
     if descriptions:
         sentences.append(f"The log also fits other values of {', '.join(descriptions)}.")

@@ -5,7 +5,14 @@ import pytest
 
 from lingsched import Run, analysis
 from lingsched.analysis import Log
-from tests.analysis.inferring.families import build, config_of, csv_log, warmup_cosine
+from tests.analysis.inferring.families import (
+    build,
+    config_of,
+    cosine_decay,
+    csv_log,
+    rounded_log,
+    warmup_cosine,
+)
 
 
 def test_a_line_has_an_ambiguous_end_unless_the_log_states_the_length():
@@ -61,3 +68,12 @@ def test_a_fall_of_a_few_rounding_units_is_smooth_and_shows_no_shape(tmp_path, s
     np.testing.assert_allclose(rates[:2001], 3e-4 * np.arange(2001) / 2000, rtol=1e-11)
     assert np.all(np.diff(rates[2000:]) < 0)
     assert "the shape is ambiguous" in " ".join(result.left_open)
+
+
+def test_a_floor_is_ambiguous_although_a_free_fit_would_start_below_zero():
+    # Megatron-LM's first rows after 19 skipped updates: one in the warm-up, and a flat top.
+    steps = np.array([2, *range(11, 182, 10)])
+    rates = np.minimum(1.5e-4 * steps / 8, cosine_decay((steps - 8) / 792, 1.5e-4, 1e-5))
+    rounding = np.where(rates < 1e-4, 5e-9, 5e-8)
+    log = Log(steps, rounded_log(steps, rates, ".3e").rates, rounding, stated_length=1000)
+    assert "the floor" in " ".join(analysis.inference(log).left_open)
