@@ -34,18 +34,18 @@ def run(args: argparse.Namespace) -> ExitCode:
     destination.refuse_to_overwrite(sources, args.output)  # Fail before the slow search.
     name = args.schedule or "learning_rate"
 
-    def read(facts: list[str]) -> tuple[Run, analysis.Log]:
+    def read(facts: list[str]) -> tuple[Run, list[analysis.Log]]:
         known_run = _parse_run([*facts, *args.set])
         if (
             log_file.has_nominal_epochs
             and units.unit_of(known_run.params.length or "1 epoch") != "epochs"
         ):
             raise ConfigError("The run's length is not in epochs")
-        with error_source(log_file.path):
-            return known_run, only_log(log_file.logs(known_run, name), name)
+        return known_run, log_file.logs(known_run, name)
 
-    known_run, log = log_file.supplying_facts(read)
+    known_run, logs = log_file.supplying_facts(read)
     with error_source(log_file.path):
+        log = only_log(logs, name)
         result = analysis.inference(log, known_run, schedule=name)
     if log_file.has_nominal_epochs:
         result.params.run.steps_per_epoch = None

@@ -129,6 +129,9 @@ def _depends_on_epoch_length(plan: Plan, file: ConfigFile, log: Log) -> bool:
         return True
     steps = np.append(np.arange(NOMINAL_EPOCH), np.linspace(0, log.steps[-1], 5000).astype(int))
     for name in plan:
+        trackers = zip(plan[name].Trackers(), other[name].Trackers(), strict=True)
+        if any(0 < own.rule.window == longer.rule.window for (_, own), (_, longer) in trackers):
+            return True
         values, stretched = plan[name].Replayed()(steps), other[name].Replayed()(stretch * steps)
         # Rounding an amount to whole steps moves a curve a little.
         if np.abs(values - stretched).max() > 0.01 * np.abs(values).max():

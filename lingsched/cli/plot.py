@@ -51,8 +51,7 @@ def run(args: argparse.Namespace) -> ExitCode:
             output.print_note(remark)
         for reason, count in log.left_out.items():
             output.print_note(f"{count:,} row(s) are not drawn: {reason}")
-        if others:
-            rest = ", ".join(other.column for other in others)
+        if rest := ", ".join(other.column for other in others if other.schedule is None):
             output.print_note(f"drew {log.column}. For another, give --rate-column: {rest}")
     labels = inputs.append_keys(_legend_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))

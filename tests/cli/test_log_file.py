@@ -71,6 +71,7 @@ def test_a_held_plan_in_epochs_is_compared_exactly(cli, write):
     [
         (plan(COSINE.replace("5 epochs", "500"), "{length: 40 epochs}"), HALVED),
         (plan("{cls: Constant, value: 1e-3}", "{length: 5000}"), HALVED),
+        (plan("{cls: DevBased, window: 500}"), HALVED),
         (plan(COSINE, "{length: 40 epochs}"), "step,lr\n1,0.1\n2,0.1\n"),
         (plan(COSINE, "{length: 40 epochs}"), "epoch,iter,lr\n1,5,1\n1,9,1\n2,5,1\n2,9,1\n"),
     ],
@@ -79,6 +80,11 @@ def test_an_epochs_length_is_asked_for_if_anything_counts_steps(cli, write, conf
     code, _, err = cli("audit", write(config), write(log, "log.csv"))
     assert code == 2
     assert "run.steps_per_epoch" in err
+
+
+def test_infer_asks_for_one_of_several_rates_and_not_for_an_epochs_length(cli, write):
+    log = write("epoch,lr/a,lr/b\n0,1,2\n1,1,2\n2,1,2\n", "log.csv")
+    assert "--rate-column" in cli("infer", log)[2]
 
 
 def test_kerass_rate_is_held_for_each_epoch(cli, write, tmp_path):
