@@ -10,6 +10,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks import (
+    audits,
     calls,
     compiled,
     forecasting,
@@ -29,6 +30,7 @@ BENCHMARKS = [
     *torch_optimizers.ALL,
     *updates.ALL,
     *inputs.ALL,
+    *audits.ALL,
     *inferring.ALL,
     *refusals.ALL,
 ]

@@ -13,8 +13,8 @@ from lingsched.plan.lint import Finding, lint
 # Names that only some commands need are imported on first use, so that the others start sooner.
 # None may also be a submodule's name, since importing that submodule would shadow it.
 _LAZY_IMPORTS = {
-    "Audit": "lingsched.analysis.auditing",
-    "audit": "lingsched.analysis.auditing",
+    "Audit": "lingsched.analysis.auditing.verdict",
+    "audit": "lingsched.analysis.explaining",
     "Inference": "lingsched.analysis.inferring",
     "NoPlanError": "lingsched.analysis.inferring",
     "infer": "lingsched.analysis.inferring",
@@ -26,7 +26,8 @@ _LAZY_IMPORTS = {
 }
 
 if TYPE_CHECKING:
-    from lingsched.analysis.auditing import Audit, audit
+    from lingsched.analysis.auditing.verdict import Audit
+    from lingsched.analysis.explaining import audit
     from lingsched.analysis.inferring import Inference, NoPlanError, infer, inference
     from lingsched.analysis.plots import plot
     from lingsched.logs import Log, read_log

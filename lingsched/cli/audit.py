@@ -2,20 +2,30 @@
 
 import argparse
 import json
+import textwrap
 from typing import Any
 
 from lingsched import analysis
 from lingsched.analysis.auditing.groups import ColumnAudit
 from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
+from lingsched.analysis.explaining import with_inferred_plan
 from lingsched.analysis.trainer_checkpoints import find_audit_inputs, recorded_stretches
 from lingsched.cli import inputs, options, output
 from lingsched.cli.log_file import LogFile
 from lingsched.cli.output import ExitCode
 from lingsched.config.loading import ConfigFile
+from lingsched.plan.file_format import saving
+from lingsched.plan.file_format.loading import from_dict
 
 SUMMARY = "Check that the rates a run logged match the config."
 
 _MAX_FINDINGS_SHOWN = 12
+# From the worst verdict to the best.
+_EXIT_CODES = {
+    "departs": ExitCode.CHECK_FAILED,
+    "cannot tell": ExitCode.BAD_INPUT,
+    "matches": ExitCode.OK,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +57,10 @@ def run(args: argparse.Namespace) -> ExitCode:
     plans, logs = _load_plans(config, log, args)
     name = plans[-1].name
     columns = audit_stretches(plans, logs)
+    # Inferring takes seconds, so it is done for one column.
+    index, worst = _worst(columns)
+    worst = worst._replace(audit=with_inferred_plan(worst.audit, worst.schedule, worst.log))
+    columns[index] = worst
 
     if args.format == "json":
         result = _to_json(columns)
@@ -55,8 +69,12 @@ def run(args: argparse.Namespace) -> ExitCode:
         output.print_json(result | {"remarks": result["remarks"] + remarks})
     else:
         _print_columns(name if len(plans) == 1 else None, columns)
-    matches = all(column.audit.match for column in columns)
-    return ExitCode.OK if matches else ExitCode.CHECK_FAILED
+    return _EXIT_CODES[worst.audit.verdict]
+
+
+def _worst(columns: list[ColumnAudit]) -> tuple[int, ColumnAudit]:
+    """Returns the first column that departs, or else that cannot tell, with its index."""
+    return min(enumerate(columns), key=lambda pair: list(_EXIT_CODES).index(pair[1].audit.verdict))
 
 
 def _load_plans(
@@ -78,13 +96,14 @@ def _load_plans(
 
 
 def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
-    """Returns the result of the first mismatching column, with each column's under `columns`."""
+    """Returns the result of the worst column, with each column's under `columns`."""
     per_column = [
-        {"column": column, "against": against, "described": is_described, **vars(audit)}
-        for column, against, is_described, audit, _ in columns
+        {"column": each.column, "against": each.against, "described": each.is_described}
+        | {"verdict": each.audit.verdict, **vars(each.audit)}
+        for each in columns
     ]
-    worst = min((column.audit for column in columns), key=lambda audit: audit.match)
-    result = vars(worst) | {"columns": per_column}
+    worst = _worst(columns)[1].audit
+    result = {"verdict": worst.verdict, **vars(worst), "columns": per_column}
     if len(columns) > 1:
         result["findings"] = [
             finding | {"column": column.column}
@@ -118,11 +137,7 @@ def _group_mismatches(column: ColumnAudit) -> list[str]:
 
 
 def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
-    printed_with_results = {
-        sentence
-        for column in columns
-        for sentence in column.audit.mostly_abandoned() + column.audit.omissions()
-    }
+    printed_with_results = {sentence for each in columns for sentence in each.audit.omissions()}
     for remark in _unique_remarks(columns):
         if remark not in printed_with_results:
             output.print_note(remark)
@@ -139,10 +154,12 @@ def _print_audit(title: str, result: analysis.Audit) -> None:
     extent = f"{result.rows:,} rows, from step {coverage.first_step:,} to {coverage.last_step:,}"
     if result.rows == 1:
         extent = f"1 row, at step {coverage.first_step:,}"
-    for sentence in result.mostly_abandoned():
-        output.print_text(f"{title}: {sentence}")
     departure = result.departure
-    if departure is None:
+    if result.doubts:
+        output.print_text(f"{title}: CANNOT TELL whether the run followed the plan ({extent})")
+        for doubt in result.doubts:
+            output.print_text(doubt, indent=2)
+    elif departure is None:
         output.print_text(f"{title}: the log matches the plan ({extent})")
     else:
         output.print_text(f"{title}: the log DEPARTS from the plan ({extent})")
@@ -151,6 +168,8 @@ def _print_audit(title: str, result: analysis.Audit) -> None:
     for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
         heading = f"{finding['kind']} from step {finding['from_step']:,}"
         output.print_text(f"{heading}: {finding['explanation']}", indent=2)
+        if "plan" in finding:
+            print(textwrap.indent(saving.to_text(from_dict(finding["plan"])), "    "), end="")
     if len(result.findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()
     for sentence in [coverage.describe_extent(), *result.omissions()]:

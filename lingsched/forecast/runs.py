@@ -212,7 +212,8 @@ def _audit(plan: Plan, name: str, table: Table, requested: Columns, remarks: lis
     logged_as = requested.schedule or "learning_rate"
     logs = logs_in(table, plan.run, logged_as, requested.step, requested.rate)
     for column in audit_columns(plan, name, logs):
-        if not column.audit.match:
+        remarks += [f"the rates cannot be checked: {doubt}" for doubt in column.audit.doubts]
+        if column.audit.findings:
             finding = column.audit.findings[0]
             return f"from step {finding['from_step']:,}, {finding['explanation'].rstrip('.')}"
     return ""

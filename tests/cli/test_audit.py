@@ -28,14 +28,14 @@ def audited(cli, *args):
 
 
 def test_it_says_what_was_left_out_and_how_much_is_covered(cli, write):
-    steps = np.concatenate([T[:60], T[:40]])
+    steps = np.concatenate([T[:30], T[:40]])
     files = write(CONFIG), write(csv(steps, lr=cosine(steps)), "log.csv")
     code, out, _ = cli("audit", *files)
     assert code == 0
     assert "covers 39% of the run's 1,000 steps" in out
-    assert "60 rows were left out: abandoned when the step went back from 590 to 0" in out
+    assert "30 rows were left out: abandoned when the step went back from 290 to 0" in out
     result = audited(cli, *files)
-    assert list(result["left_out"].values()) == [60]
+    assert list(result["left_out"].values()) == [30]
     assert result["coverage"]["share"] == 0.39
     assert result["convention"] == "updates are numbered from 0"
 
@@ -127,11 +127,20 @@ def test_a_folder_that_is_not_a_checkpoint(cli, write, tmp_path):
     assert "has neither lingsched.yaml nor training_args.bin" in err
 
 
-def test_a_log_that_is_mostly_abandoned_says_so_first(cli, write):
-    log = write(csv(T, lr=3 * cosine(T)) + "0,0.0\n", "log.csv")
-    _, out, _ = cli("audit", write(CONFIG, "plan.yaml"), log)
-    assert out.startswith("learning_rate: MOST OF THE LOG IS NOT CHECKED: the run abandoned 100 ")
-    assert "(1 row, at step 0)" in out
+def test_a_log_that_is_mostly_abandoned_cannot_tell(cli, write):
+    files = write(CONFIG), write(csv(T, lr=3 * cosine(T)) + "0,0.0\n", "log.csv")
+    code, out, _ = cli("audit", *files)
+    assert code == 2
+    assert out.startswith("learning_rate: CANNOT TELL whether the run followed the plan")
+    assert json.loads(cli("audit", *files, "--format", "json")[1])["verdict"] == "cannot tell"
+
+
+def test_it_shows_the_inferred_plan_if_no_fault_fits(cli, write):
+    log = csv(T, lr=np.interp(T, [0, 100, 800, 1000], [0, 1e-3, 1e-3, 0]))
+    code, out, _ = cli("audit", write(CONFIG), write(log, "log.csv"))
+    assert code == 1
+    assert "cls is WarmupStableDecay, not WarmupCosineDecay" in " ".join(out.split())
+    assert "        decay: 200\n" in out
 
 
 def test_columns_named_after_schedules_are_compared_with_those(cli, write):

@@ -1,4 +1,1 @@
-"""Compares a run's log with its plan."""
-
-from lingsched.analysis.auditing.verdict import Audit as Audit
-from lingsched.analysis.auditing.verdict import audit as audit
+"""Compares a run's log with its plan, and explains a departure."""

@@ -1,245 +1,230 @@
-"""Finds the simplest account of a log that departs: one fault, or two where both are certain."""
+"""Explains a log that departs: splits it where the run's behaviour changes, with a fault for each.
+
+The search adds one fault at a time, the simplest kinds first. Each is fitted from the first row
+that is still unexplained, for as far as it goes. The few explanations that reach furthest are
+extended, until one reproduces every row. A part of an explanation is never reported alone.
+"""
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from lingsched import curves
-from lingsched.analysis.auditing import wrong_field, wrong_rate, wrong_step
+from lingsched.analysis.auditing import findings, single_faults
 from lingsched.analysis.auditing.epochs import MeanFit
-from lingsched.analysis.auditing.faults import Explanation, Fault, fault
-from lingsched.analysis.auditing.readings import Reading, best_first
+from lingsched.analysis.auditing.field_search import FieldSearch
+from lingsched.analysis.auditing.findings import Finding
+from lingsched.analysis.auditing.readings import Reading
+from lingsched.analysis.auditing.segments import Behaviour, Segment
+from lingsched.analysis.auditing.single_faults import FRACTIONAL_RATIOS, WHOLE_RATIOS
 from lingsched.analysis.auditing.variants import Variants
-from lingsched.analysis.auditing.wrong_field import Change, Search
-from lingsched.plan.round_numbers import round_to_digits
+from lingsched.logs import Log
 
-_SIMPLEST_FIRST: list[Explanation] = [
-    wrong_rate.frozen,
-    wrong_rate.scale,
-    wrong_step.restarts,
-    wrong_step.whole_pace,
-    wrong_step.constant_lag,
-    wrong_step.climbing_pace,
-    wrong_step.fractional_pace,
-    wrong_rate.late_scale,
-    wrong_step.growing_lag,
-]
-_OF_THE_RATE_ALONE: list[Explanation] = [wrong_rate.scale, wrong_rate.late_scale]
-"""These read no clock, so they hold for an epoch's mean, and for a numbering that is not known."""
+_MAX_FAULTS = 4
+"""The end of a fault counts as one too. Repeated restarts count as one, as do skipped updates."""
 
-# A second fault has no fine search to it, since two of those together would fit almost anything.
-_IN_MID_RUN: list[Explanation] = [
-    wrong_rate.frozen,
-    wrong_step.restarts,
-    wrong_rate.late_scale,
-    wrong_step.exact_growing_lag,
-]
-_BESIDE_A_SCALE: list[Explanation] = [
-    wrong_step.whole_pace,
-    wrong_step.constant_lag,
-    wrong_step.climbing_pace,
-    *_IN_MID_RUN,
-]
-
+_BEAM_WIDTH = 4
 _MANY_LAGS = 5
-_ROWS_FOR_EACH_OF_TWO = 8
-_DIGITS_OF_A_ROUND_FACTOR = 2
-_FIRST_FIELDS_FOLLOWED = 4
+# Some number fits almost any one row. A fault that is not the only one, or that is found by a fine
+# search, needs more evidence yet.
+_ROWS_FOR_A_FAULT = 2
+_ROWS_FOR_A_FIELD = 3
+_ROWS_FOR_CERTAINTY = 8
+
+
+class Explanation(NamedTuple):
+    """A way to read the log, and segments that follow on from where it departs from the plan."""
+
+    reading: Reading
+    segments: tuple[Segment, ...] = ()
+
+    @property
+    def plan(self) -> Behaviour:
+        """The behaviour with no faults."""
+        return Behaviour(self.reading.fit.curve, self.reading.numbered_from)
+
+    @property
+    def last(self) -> Segment:
+        """The last segment, or else that of the rows before the departure."""
+        return (Segment(0, self.reading.rows_explained, self.plan), *self.segments)[-1]
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every row is explained."""
+        return self.last.stop == self.reading.fit.row_count
+
+    def extended(self, segments: list[Segment]) -> "Explanation":
+        """Appends segments. The first replaces any earlier ones whose rows it also reproduces."""
+        kept = list(self.segments)
+        first, *rest = segments
+        while (
+            kept and first.behaviour.first_mismatch(self.reading.fit, kept[-1].start) >= first.stop
+        ):
+            first = first._replace(start=kept.pop().start)
+        return self._replace(segments=(*kept, first, *rest))
 
 
 class Diagnosis(NamedTuple):
-    """Faults that explain every row, the reading under which they do, and any remarks."""
+    """The findings, the reading under which they hold, and any remarks."""
 
-    faults: list[Fault]
+    findings: list[Finding]
     reading: Reading
     remarks: tuple[str, ...] = ()
 
 
-def diagnose(readings: list[Reading], variants: Variants, *, by_epoch: bool) -> Diagnosis:
+class _Candidate(NamedTuple):
+    """The segments of one more fault, and how many of their rows must depart without it."""
+
+    segments: list[Segment]
+    min_rows: int
+
+
+def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis:
     """Explains a log under one of its `readings`, of which none matches and the first is best."""
-    best = readings[0]
-    found = _one_fault(readings, _SIMPLEST_FIRST, by_epoch=by_epoch)
-    if found is not None:
-        kind = found.faults[0]["kind"]
-        # Any slower curve can be told as many lags, each with its own number. A field has one.
-        if kind == "lag" and len(found.faults) >= _MANY_LAGS:
-            return _one_field(readings, Search(variants)) or found
-        # A longer run looks like a slow pace, and a floor like a freeze.
-        if variants.has_facts and kind in ("pace", "frozen"):
-            return found._replace(remarks=_fields_that_fit_too(readings, variants))
-        return found
-    search = Search(variants)
-    found = _one_field(readings, search)
-    if found is None and np.isfinite(best.fit.rates).all():
-        found = (
-            _scale_and_another(readings, by_epoch=by_epoch)
-            or _restart_and_another(best)
-            or _field_and_another(readings, search, by_epoch=by_epoch)
-        )
-    if found is not None:
-        return found
-    unexplained = fault("unexplained", _departure_step(best), "no known fault fits.")
-    if search.is_cut_short:
-        return Diagnosis([unexplained], best, ("the plan has too many fields to try them all",))
-    return Diagnosis([unexplained], best)
+    if log.epochs is None and readings[0].rows_explained < _ROWS_FOR_CERTAINTY:
+        # So few rows do not show how updates are numbered, so a lag is given as the log has it.
+        readings = sorted(readings, key=lambda reading: reading.numbered_from)
+    fields = FieldSearch(variants, log)
+    found = _search([Explanation(reading) for reading in readings], fields, variants)
+    if found is None:
+        best = max(readings, key=lambda reading: reading.rows_explained)
+        step = best.fit.steps[best.rows_explained]
+        remarks = ("the plan has too many fields to try them all",) if fields.is_cut_short else ()
+        unexplained = findings.finding("unexplained", step, "no known fault fits.")
+        return Diagnosis([unexplained], best, remarks)
+
+    remarks = ()
+    only, *others = found.segments
+    behaviour = only.behaviour
+    # A longer run looks like a slow pace, a floor like a frozen rate, and a peak like a scale.
+    if variants.has_facts and not others and not behaviour.changes and behaviour.lag in (0, 1):
+        equivalent = fields.fit(found.reading.fit, found.plan, only.start, start=0)
+        equivalent = [segment for segment in equivalent if segment.stop == only.stop]
+        confirmed = [segment for segment in equivalent if fields.confirms(segment)]
+        if confirmed:
+            found = found._replace(segments=(confirmed[0],))
+        elif equivalent:
+            override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
+            remarks = (f"the log would also match with --set {override}",)
+    described = findings.describe(found.plan, found.segments, found.reading.fit, log, variants.run)
+    return Diagnosis(described, found.reading, remarks)
 
 
-def _fields_that_fit_too(readings: list[Reading], variants: Variants) -> tuple[str, ...]:
-    changes = Search(variants).changes(readings)
-    if not changes:
-        return ()
-    likeliest = changes[0]
-    override = shlex.quote(likeliest.setting.override(likeliest.value))
-    return (f"the log would also match with --set {override}",)
+def is_only_a_lag(reading: Reading) -> bool:
+    """Returns whether a constant or growing lag explains every row of a reading that departs."""
+    start = Explanation(reading)
+    for fault in (single_faults.skipped_updates, single_faults.shift):
+        segments = fault(reading.fit, start.plan, reading.rows_explained)
+        if segments and start.extended(segments).is_complete:
+            is_constant = segments[0].behaviour.first_mismatch(reading.fit, 0) == segments[0].stop
+            return fault is single_faults.skipped_updates or is_constant
+    return False
 
 
-def _departure_step(reading: Reading) -> int:
-    return int(reading.fit.steps[reading.rows_explained])
+def _search(
+    starts: list[Explanation], fields: FieldSearch, variants: Variants
+) -> Explanation | None:
+    if not np.isfinite(starts[0].reading.fit.rates).all():
+        return None
+    conventions = [start.reading.convention for start in starts]
 
+    def furthest_first(each: Explanation) -> tuple[int, int]:
+        return -each.last.stop, conventions.index(each.reading.convention)
 
-def _one_fault(
-    readings: list[Reading], kinds: list[Explanation], *, by_epoch: bool
-) -> Diagnosis | None:
-    for explanation in kinds:
-        is_of_rate = explanation in _OF_THE_RATE_ALONE
-        # A fault of the clock tries both numberings of updates itself, so the best reading is
-        # enough for it. It does not try the conventions for epochs.
-        tried = readings if is_of_rate or by_epoch else readings[:1]
-        for reading in tried:
-            if isinstance(reading.fit, MeanFit) and not is_of_rate:
+    beam = starts
+    for count in range(1, _MAX_FAULTS + 1):
+        steps = [(parent, _one_more_fault(parent, fields, variants)) for parent in beam]
+        if count == 2:
+            steps = [(start, _scale_and_another(start)) for start in starts] + steps
+        partial: dict[object, Explanation] = {}
+        # The parents take turns, so that the simplest kind of fault is tried on all of them first.
+        while steps:
+            parent, candidates = steps.pop(0)
+            candidate = next(candidates, None)
+            if candidate is None:
                 continue
-            faults = explanation(reading.fit, reading.rows_explained, reading.numbered_from)
-            if faults:
-                return Diagnosis(faults, reading)
+            steps.append((parent, candidates))
+            if not candidate.segments:
+                continue
+            child = parent.extended(candidate.segments)
+            is_alone = count == 1 and child.is_complete
+            min_rows = candidate.min_rows if is_alone else _ROWS_FOR_CERTAINTY
+            if _departing_rows(parent, child) < min_rows:
+                continue
+            if child.is_complete:
+                return child
+            partial.setdefault((child.reading.convention, child.last.summary), child)
+        beam = sorted(partial.values(), key=furthest_first)[:_BEAM_WIDTH]
+        # One that reaches a row or two further may do so by chance.
+        beam = [each for each in beam if each.last.stop >= beam[0].last.stop - _ROWS_FOR_A_FAULT]
     return None
 
 
-def _one_field(readings: list[Reading], search: Search) -> Diagnosis | None:
-    changes = search.changes(readings)
-    if not changes:
-        return None
-    reading = _under_convention(readings, changes[0].reading)
-    finding = wrong_field.as_fault(changes, _departure_step(reading), search.variants.made)
-    return Diagnosis([finding], reading)
+def _departing_rows(parent: Explanation, child: Explanation) -> int:
+    """Counts the rows that the child explains, and that the parent's last behaviour does not."""
+    behaviour = parent.last.behaviour
+    rows = slice(parent.last.stop, child.last.stop)
+    fit = behaviour.applied_to(parent.reading.fit)
+    return int(np.count_nonzero(fit.departing(behaviour.lag, rows)))
 
 
-def _under_convention(readings: list[Reading], like: Reading) -> Reading:
-    return next(reading for reading in readings if reading.convention == like.convention)
+def _one_more_fault(
+    parent: Explanation, fields: FieldSearch, variants: Variants
+) -> Iterator[_Candidate]:
+    """Fits each kind of fault where the parent ends, in the order of simplicity."""
+    fit = parent.reading.fit
+    start, row, last = parent.last
+    is_first = not parent.segments
+    # The new fault comes on top of the earlier ones, or in their place.
+    bases = list(dict.fromkeys([replace(last, stuck_at=None), parent.plan]))
+    # A clock cannot be fitted to the means of epochs.
+    clock_bases = [] if isinstance(fit, MeanFit) else bases
+    first_bases = clock_bases if is_first else []
+
+    for base in bases:
+        yield _Candidate([] if is_first else single_faults.as_it_is(fit, base, row), 1)
+    # A rate that goes from one constant to another is a step schedule, and not frozen twice.
+    stuck = single_faults.frozen(fit, last, row) if last.stuck_at is None else []
+    frozen = _Candidate(stuck, _ROWS_FOR_A_FAULT)
+    # Where the plan is flat, a rate that stays as it was is frozen, and any other is scaled.
+    is_unchanged = row > 0 and fit.agrees(row - 1, fit.rates[row])
+    yield frozen if is_unchanged else _Candidate([], 1)
+    for base in bases:
+        yield _Candidate(single_faults.scale(fit, base, row), _ROWS_FOR_A_FAULT + (row > 1))
+    yield _Candidate([], 1) if is_unchanged else frozen
+    for base in first_bases:
+        yield _Candidate(single_faults.pace(fit, base, row, WHOLE_RATIOS), _ROWS_FOR_A_FAULT)
+    lags = single_faults.skipped_updates(fit, bases[0], row) if clock_bases else []
+    yield _Candidate(lags if len(lags) == 1 else [], 1)
+    for base in clock_bases:
+        yield _Candidate(single_faults.shift(fit, base, row), _ROWS_FOR_A_FIELD)
+    for base in first_bases:
+        # A clock that gains a whole swing between two rows looks like a lag, so that came first.
+        climbing = single_faults.pace(fit, base, row, WHOLE_RATIOS, climbs=True)
+        yield _Candidate(climbing, _ROWS_FOR_A_FAULT)
+        for climbs in (False, True):
+            found = single_faults.pace(fit, base, row, FRACTIONAL_RATIOS, climbs=climbs)
+            yield _Candidate(found, _ROWS_FOR_CERTAINTY)
+        by_examples = single_faults.paced_by_examples(fit, base, row, variants.run)
+        yield _Candidate(by_examples, _ROWS_FOR_CERTAINTY)
+    # Any slower curve can be told as many lags, each with its own number. A field has only one.
+    yield _Candidate(lags if 1 < len(lags) < _MANY_LAGS else [], 1)
+    for segment in fields.fit(fit, bases[0], row, start)[:_BEAM_WIDTH]:
+        yield _Candidate([segment], _ROWS_FOR_A_FIELD)
+    yield _Candidate(lags if len(lags) >= _MANY_LAGS else [], 1)
+    # The field may also have changed only here, as at a resume.
+    for base in bases if row > start + 1 else []:
+        for segment in fields.fit(fit, base, row, start=row)[:_BEAM_WIDTH]:
+            yield _Candidate([segment], _ROWS_FOR_CERTAINTY)
 
 
-def _has_rows_left(readings: list[Reading]) -> bool:
-    """Whether enough rows depart to be certain of a further fault, under any convention."""
-    return all(
-        np.count_nonzero(reading.fit.departing(reading.numbered_from)) >= _ROWS_FOR_EACH_OF_TWO
-        for reading in readings
-    )
-
-
-def _scale_and_another(readings: list[Reading], *, by_epoch: bool) -> Diagnosis | None:
-    """A factor over the whole run, and a second fault. Only one factor may allow of that."""
-    found = []
-    for factor in _likely_factors(readings):
-        scaled = best_first([reading.of(reading.fit.scaled(factor)) for reading in readings])
-        if not _has_rows_left(scaled):
-            continue
-        second = _one_fault(scaled, _BESIDE_A_SCALE, by_epoch=by_epoch)
-        # A fault that leaves too few rows before it to show the factor makes that a guess.
-        if second is None or not _shows_factor(second, readings[0]):
-            continue
-        reading = _under_convention(readings, second.reading)
-        first = wrong_rate.scale_fault(_departure_step(reading), factor)
-        found.append(Diagnosis([first, *second.faults], reading))
-    return found[0] if len(found) == 1 else None
-
-
-def _shows_factor(second: Diagnosis, unscaled: Reading) -> bool:
-    if second.faults[0]["kind"] not in ("frozen", "scale"):
-        return True
-    return second.reading.rows_explained - unscaled.rows_explained >= _ROWS_FOR_EACH_OF_TWO
-
-
-def _likely_factors(readings: list[Reading]) -> list[float]:
-    """The factor of the first rows that depart, and round ones near the ratio of the peaks."""
-    factors: set[float] = set()
-    for head in _heads(readings, readings[0].rows_explained + _ROWS_FOR_EACH_OF_TWO):
-        faults = wrong_rate.scale(head.fit, head.rows_explained, head.numbered_from)
-        factors.update(finding["factor"] for finding in faults)
-    fit = readings[0].fit
-    logged_peak = fit.rates.max()
-    planned_peak = fit.planned(fit.steps).max()
-    if logged_peak > 0 and 0 < planned_peak < np.inf:
-        ratio = logged_peak / planned_peak
-        for digits in range(1, _DIGITS_OF_A_ROUND_FACTOR + 1):
-            factors.add(round_to_digits(ratio, digits))
-            factors.add(1 / round_to_digits(1 / ratio, digits))
-    return sorted(factors - {1})
-
-
-def _heads(readings: list[Reading], stop: int) -> list[Reading]:
-    """The readings of the first rows only, less any that match those."""
-    heads = [reading.of(reading.fit.only(slice(stop))) for reading in readings]
-    return [head for head in heads if not head.matches]
-
-
-def _ever_longer(reading: Reading) -> Iterator[int]:
-    """Where to cut the log, to leave ever more rows after its departure."""
-    count = _ROWS_FOR_EACH_OF_TWO
-    while reading.rows_explained + count < reading.fit.row_count:
-        yield reading.rows_explained + count
-        count *= 2
-
-
-def _restart_and_another(reading: Reading) -> Diagnosis | None:
-    """One restart, after which the rate froze or was scaled."""
-    if isinstance(reading.fit, MeanFit):
-        return None
-    first: list[Fault] = []
-    for stop in _ever_longer(reading):
-        head = reading.fit.only(slice(stop))
-        faults = wrong_step.restarts(head, reading.rows_explained, reading.numbered_from)
-        if len(faults) != 1:
-            break
-        first = faults
-    if not first:
-        return None
-    curve = reading.fit.curve
-    origin = first[0]["from_step"]
-    again = curves.Switch([origin], [curve, curves.Shift(curve, origin)])
-    fit = reading.fit.against(again)
-    # It starts from the departure, since the row at the restart's own step may be of either side.
-    rest = reading.of(fit.only(slice(reading.rows_explained, None)))
-    if not _has_rows_left([rest]):
-        return None
-    second = _one_fault([rest], [wrong_rate.frozen, wrong_rate.late_scale], by_epoch=False)
-    return None if second is None else Diagnosis([*first, *second.faults], reading)
-
-
-def _field_and_another(
-    readings: list[Reading], search: Search, *, by_epoch: bool
-) -> Diagnosis | None:
-    """A field that explains the log for a while, and then a fault in mid-run or a second field."""
-    changes: list[Change] = []
-    for stop in _ever_longer(readings[0]):
-        among = [change.setting for change in changes] or None
-        longer = search.changes(_heads(readings, stop), among)
-        if not longer:
-            break
-        changes = longer
-    for change in changes[:_FIRST_FIELDS_FOLLOWED]:
-        curve = change.reading.fit.curve
-        changed = best_first([reading.of(reading.fit.against(curve)) for reading in readings])
-        if not _has_rows_left(changed):
-            continue
-        second = _one_fault(changed, _IN_MID_RUN, by_epoch=by_epoch) or _one_field(
-            changed, Search(search.variants.after(change.setting, change.value))
-        )
-        if second is None or second.faults[0].get("field") == change.setting.path:
-            continue
-        reading = _under_convention(readings, second.reading)
-        first = wrong_field.as_fault([change], _departure_step(reading))
-        # Neither of two fields makes the log match alone, so each finding has both overrides.
-        first["overrides"] = second.faults[0].get("overrides", first["overrides"])
-        return Diagnosis([first, *second.faults], reading)
-    return None
+def _scale_and_another(start: Explanation) -> Iterator[_Candidate]:
+    """Fits a wrong clock together with a factor, since the two may begin at the same row."""
+    fit, row = start.reading.fit, start.last.stop
+    if not isinstance(fit, MeanFit):
+        paced = single_faults.pace(fit, start.plan, row, WHOLE_RATIOS, fits_factor=True)
+        yield _Candidate(paced, _ROWS_FOR_CERTAINTY)
+        shifted = single_faults.shift(fit, start.plan, row, fits_factor=True)
+        yield _Candidate(shifted, _ROWS_FOR_CERTAINTY)

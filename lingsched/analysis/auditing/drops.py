@@ -1,10 +1,10 @@
 """Takes the drops of a `DevBasedSchedule` from a log, when there is no history to give them."""
 
 from lingsched import curves
-from lingsched.analysis.auditing.fitting import Fit, lagging
+from lingsched.analysis.auditing.fitting import Fit
 from lingsched.schedule import BaseSchedule
 
-_MOST_DROPS = 1000
+_MAX_DROPS = 1000
 
 
 def with_logged_drops(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> tuple[Fit, int]:
@@ -29,8 +29,8 @@ def with_logged_drops(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> t
     drop_steps: list[int] = []
     factors = [float(tracker.state.factor)]
     earliest_drop = 0.0
-    row = fit.first_unexplained(lagging, numbered_from)
-    while row < fit.row_count and len(drop_steps) <= _MOST_DROPS:
+    row = fit.first_mismatch(numbered_from)
+    while row < fit.row_count and len(drop_steps) <= _MAX_DROPS:
         factor = max(factors[-1] * rule.decay, rule.min_factor)
         if factor >= factors[-1]:
             break
@@ -43,7 +43,7 @@ def with_logged_drops(fit: Fit, schedule: BaseSchedule, numbered_from: int) -> t
             break
         drop_steps.append(step)
         factors.append(factor)
-        row = following(curves.Constant(factor)).first_unexplained(lagging, numbered_from, row)
+        row = following(curves.Constant(factor)).first_mismatch(numbered_from, row)
     if row < fit.row_count:
         # A drop that did not even explain its own row is not the reason for the departure.
         departure_step = fit.steps[row] - numbered_from

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from lingsched import limits
-from lingsched.analysis.auditing.fitting import Clock, Fit, Rows, lagging
+from lingsched.analysis.auditing.fitting import Fit, Rows
 from lingsched.logs import Epochs
 from lingsched.logs.epochs import seems_to_count_from_one
 from lingsched.plan.sampling import StepArray, Values
@@ -16,7 +16,7 @@ from lingsched.units import Amount
 MEAN_TOLERANCE = 1e-5
 """A run averages over its batches, which may be finer than its updates."""
 
-_MOST_STEPS_AVERAGED = 2**18
+_MAX_STEPS_AVERAGED = 2**18
 """The mean of a longer epoch is taken from this many of its steps, evenly spaced."""
 
 _STEPS_IN_A_ROUGH_MEAN = 61
@@ -38,7 +38,7 @@ class MeanFit(Fit):
         fit._lengths = self._lengths[rows]
         return fit
 
-    def misfit(self, lag: float) -> float:
+    def misfit(self, lag: int) -> float:
         # Most curves of a search are so far off that a few steps of each epoch show it.
         if self._lengths.min() > _STEPS_IN_A_ROUGH_MEAN:
             shares = (np.arange(_STEPS_IN_A_ROUGH_MEAN) + 0.5) / _STEPS_IN_A_ROUGH_MEAN
@@ -51,12 +51,12 @@ class MeanFit(Fit):
                     return float(excess.sum())
         return super().misfit(lag)
 
-    def expected(self, rows: Rows, number: float, clock: Clock = lagging) -> Values:
+    def expected(self, rows: Rows, lag: int) -> Values:
         starts = self.steps[rows]
         lengths = self._lengths[rows]
-        counts = np.minimum(lengths, _MOST_STEPS_AVERAGED)
+        counts = np.minimum(lengths, _MAX_STEPS_AVERAGED)
         means = np.empty(len(starts))
-        epochs_at_once = _MOST_STEPS_AVERAGED // int(counts.max(initial=1))
+        epochs_at_once = _MAX_STEPS_AVERAGED // int(counts.max(initial=1))
         for first in range(0, len(starts), epochs_at_once):
             some = slice(first, first + epochs_at_once)
             count = counts[some]
@@ -64,7 +64,7 @@ class MeanFit(Fit):
             # Each sample stands in the middle of its share of the epoch, which is mostly one step.
             middles = np.arange(count.sum()) - np.repeat(offsets, count) + 0.5
             into_epoch = (middles * np.repeat(lengths[some] / count, count)).astype(np.int64)
-            values = self.planned(clock(np.repeat(starts[some], count) + into_epoch, number))
+            values = self.planned(np.repeat(starts[some], count) + into_epoch - lag)
             means[some] = np.add.reduceat(values, offsets) / count
         return means
 

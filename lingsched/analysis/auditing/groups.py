@@ -1,4 +1,4 @@
-"""Holds each column of a log against the rate of the plan, or of one of its groups."""
+"""Compares each column of a log with a schedule of the plan, or with a group's rate."""
 
 import math
 from collections.abc import Iterator
@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing.verdict import Audit, audit_scaled, read_at_either_rounding
+from lingsched.analysis.auditing import tolerance
+from lingsched.analysis.auditing.findings import Finding
+from lingsched.analysis.auditing.verdict import Audit, compare, read_at_either_rounding
 from lingsched.config.loading import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.plan.groups import matches_every_path
 from lingsched.schedule import BaseSchedule
 
-_MOST_LAYERS = 1000
+_MAX_LAYERS = 1000
 
 
 class _Rate(NamedTuple):
@@ -40,10 +42,12 @@ class ColumnAudit(NamedTuple):
 
     Attributes:
         column: Its name in the log.
-        against: The rate that it was held against, in words.
+        against: The rate that it was compared with, in words.
         is_described: Whether the column begins as a rate of the plan does. If not, it is of a group
             that the plan does not describe, or its rate was wrong from the start.
         audit: The result.
+        schedule: The schedule that it was compared with, before any group's scale.
+        log: Its rows.
         is_stand_in: Whether no column has the rate, and this one shows how far the log is from it.
     """
 
@@ -51,21 +55,84 @@ class ColumnAudit(NamedTuple):
     against: str
     is_described: bool
     audit: Audit
+    schedule: BaseSchedule
+    log: Log
     is_stand_in: bool = False
+
+
+class _Auditor:
+    """Audits the columns of one log. Those that depart in the same way are diagnosed only once."""
+
+    def __init__(self, plan: Plan, file: ConfigFile | None) -> None:
+        self._plan = plan
+        self._file = file
+        self._diagnosed: list[tuple[_Rate, ColumnAudit]] = []
+
+    def audit(self, rate: _Rate, log: Log) -> ColumnAudit:
+        # A group's rate may be a plain number, which is no schedule of the plan.
+        is_named = any(schedule is rate.schedule for schedule in self._plan.values())
+        alike = (each for other, each in self._diagnosed if _are_alike(rate, log, other, each.log))
+        like = next(alike, None)
+        result = compare(
+            rate.schedule,
+            log,
+            plan=self._plan if is_named else None,
+            file=self._file if is_named else None,
+            factor=rate.factor,
+            explains=like is None,
+        )
+        if like is not None and result.departure is not None:
+            result = replace(result, findings=[_in_column(f, log) for f in like.audit.findings])
+        column = ColumnAudit(log.column, rate.owner, True, result, rate.schedule, log)
+        if like is None and result.findings:
+            self._diagnosed.append((rate, column))
+        return column
+
+
+def _are_alike(rate: _Rate, log: Log, other_rate: _Rate, other_log: Log) -> bool:
+    """Whether two columns have the same rows, but for their groups' scales."""
+    if rate.schedule is not other_rate.schedule or not np.array_equal(log.steps, other_log.steps):
+        return False
+    gaps = np.abs(log.rates * other_rate.factor - other_log.rates * rate.factor)
+    slack = tolerance.slack(log) * other_rate.factor + tolerance.slack(other_log) * rate.factor
+    return rate.factor * other_rate.factor != 0 and bool((gaps <= slack).all())
+
+
+def _in_column(finding: Finding, log: Log) -> Finding:
+    """Returns another column's finding. Only a frozen rate is not relative to the plan."""
+    if "rate" not in finding:
+        return finding
+    rate = float(log.rates[np.searchsorted(log.steps, finding["from_step"])])
+    text = finding["explanation"].replace(f"{finding['rate']:.6g}", f"{rate:.6g}", 1)
+    return finding | {"rate": rate, "explanation": text}
 
 
 def audit_columns(
     plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None
 ) -> list[ColumnAudit]:
-    """Audits each of a log's columns, where `name` is the schedule that was logged."""
+    """Audits each of a log's columns, where `name` is the schedule whose rates were asked for."""
+    auditor = _Auditor(plan, file)
     # Our own callbacks log each schedule under its name, without any group's scale.
     # They also log the optimizer's rate as `learning_rate`, whatever the plan calls it.
     named = {"learning_rate": _schedule(plan, name)} | dict(plan)
     columns = [column for log in logs for column in (log.column, *log.equal_columns)]
     if len(columns) > 1 and all(column in named for column in columns):
-        return [_of_own_schedule(named[log.column], plan, log, file) for log in logs]
-    column_audit = _only_column if len(logs) == 1 else _one_of_several
-    results = [column_audit(plan, name, log, file) for log in logs]
+        return [auditor.audit(_Rate(log.column, named[log.column]), log) for log in logs]
+    of_others = [
+        auditor.audit(_Rate(log.schedule, plan[log.schedule]), log)
+        for log in logs
+        if log.schedule is not None and log.schedule in plan
+    ]
+    logs = [log for log in logs if log.schedule is None]
+    return (_audit_rates(auditor, plan, name, logs) if logs else []) + of_others
+
+
+def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> list[ColumnAudit]:
+    """Audits the columns of the groups' rates, and checks that no group's rate is missing."""
+    if len(logs) == 1:
+        results = [_only_column(auditor, plan, name, logs[0])]
+    else:
+        results = [_one_of_several(auditor, plan, name, log, logs) for log in logs]
     if not all(result.audit.match for result in results):
         return results
     column_count = sum(1 + len(log.equal_columns) for log in logs)
@@ -74,15 +141,17 @@ def audit_columns(
     unchecked = []
     for rate in _not_shown(plan, name, logs):
         if _must_be_shown(rate, plan, column_count):
-            result = _audit(rate, plan, nearest, file)
-            results.append(ColumnAudit(nearest.column, rate.owner, True, result, is_stand_in=True))
+            results.append(auditor.audit(rate, nearest)._replace(is_stand_in=True))
         else:
             unchecked.append(rate.owner)
     if unchecked:
         remark = f"the log does not show, so nothing checks, the rate of {'; '.join(unchecked)}"
-        first = results[0].audit
-        results[0] = results[0]._replace(audit=replace(first, remarks=[*first.remarks, remark]))
+        results[0] = _with_remarks(results[0], [remark])
     return results
+
+
+def _with_remarks(column: ColumnAudit, remarks: list[str]) -> ColumnAudit:
+    return column._replace(audit=replace(column.audit, remarks=column.audit.remarks + remarks))
 
 
 def _schedule(plan: Plan, name: str) -> BaseSchedule:
@@ -90,19 +159,12 @@ def _schedule(plan: Plan, name: str) -> BaseSchedule:
     return plan[name] if name in plan else plan.require_optimizer().schedules["learning_rate"]
 
 
-def _of_own_schedule(
-    schedule: BaseSchedule, plan: Plan, log: Log, file: ConfigFile | None
-) -> ColumnAudit:
-    result = _audit(_Rate(log.column, schedule), plan, log, file)
-    return ColumnAudit(log.column, log.column, is_described=True, audit=result)
-
-
 def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
     """A rate for each of the plan's groups that no column matches."""
     missing = []
     for rate, decay in _of_groups(plan, name):
         if rate.group is None and len(logs) == 1:
-            continue  # The one column was held against it.
+            continue  # The one column was compared with it.
         # The highest layer has the same rate with or without a decay, so it shows none.
         shown = (
             share_explained(each.schedule, log, each.factor) == 1
@@ -129,35 +191,31 @@ def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
     return column_count == len(groups) + 1 and not is_by_layer and not takes_all
 
 
-def _one_of_several(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> ColumnAudit:
+def _one_of_several(
+    auditor: _Auditor, plan: Plan, name: str, log: Log, logs: list[Log]
+) -> ColumnAudit:
+    """Compares a column with the rate that it follows furthest or, failing that, resembles."""
     rates = list(_rates(plan, name, log))
-    explained = [share_explained(rate.schedule, log, rate.factor) for rate in rates]
-    rate = rates[int(np.argmax(explained))]
-    result = _audit(rate, plan, log, file)
-    is_described = result.match or not _departs_at_once(result, log)
-    return ColumnAudit(log.column, rate.owner, is_described, result)
+    peaks = np.array([rate.factor * rate.schedule.Replayed()(log.steps).max() for rate in rates])
+    with np.errstate(all="ignore"):
+        # Relative to the highest, since a fault may have scaled all the groups.
+        share = np.nanmax(log.rates) / max(np.nanmax(other.rates) for other in logs)
+        distances = np.nan_to_num(np.abs(np.log(peaks / peaks.max() / share)), nan=np.inf)
+    explained = np.array([share_explained(rate.schedule, log, rate.factor) for rate in rates])
+    column = auditor.audit(rates[np.lexsort([distances, -explained])[0]], log)
+    return column._replace(is_described=not _departs_at_once(column.audit, log))
 
 
-def _only_column(plan: Plan, name: str, log: Log, file: ConfigFile | None) -> ColumnAudit:
+def _only_column(auditor: _Auditor, plan: Plan, name: str, log: Log) -> ColumnAudit:
     """One column alone cannot show that a scale is a group's, and not a fault of the whole run."""
     own, *of_groups = _rates(plan, name, log)
-    result = _audit(own, plan, log, file)
-    if not result.match:
-        remarks = [
-            f"the log has the rate of {rate.owner}. Is it that group's alone?"
-            for rate in of_groups
-            if share_explained(rate.schedule, log, rate.factor) == 1
-        ]
-        result = replace(result, remarks=result.remarks + remarks)
-    return ColumnAudit(log.column, own.owner, is_described=True, audit=result)
-
-
-def _audit(rate: _Rate, plan: Plan, log: Log, file: ConfigFile | None) -> Audit:
-    # A group's rate may be a plain number, which is no schedule of the plan.
-    is_named = any(schedule is rate.schedule for schedule in plan.values())
-    if is_named:
-        return audit_scaled(rate.schedule, log, plan=plan, file=file, factor=rate.factor)
-    return audit_scaled(rate.schedule, log, plan=None, factor=rate.factor)
+    column = auditor.audit(own, log)
+    remarks = [
+        f"the log has the rate of {rate.owner}. Is it that group's alone?"
+        for rate in of_groups
+        if column.audit.departure and share_explained(rate.schedule, log, rate.factor) == 1
+    ]
+    return _with_remarks(column, remarks)
 
 
 def share_explained(schedule: BaseSchedule, log: Log, factor: float = 1) -> float:
@@ -168,7 +226,8 @@ def share_explained(schedule: BaseSchedule, log: Log, factor: float = 1) -> floa
 
 def _departs_at_once(result: Audit, log: Log) -> bool:
     """Whether no row agrees before the departure but for zeros, which agree with any scale."""
-    assert result.departure is not None
+    if result.departure is None:
+        return False
     has_wrong_clock = result.findings[0]["kind"] in ("lag", "pace", "field")
     return not has_wrong_clock and not log.rates[log.steps < result.departure.step].any()
 
@@ -213,4 +272,4 @@ def _likely_depths(highest: _Rate, decay: float, log: Log) -> list[int]:
     # The first rows tell for a run that went wrong later, and the median for a coarse warm-up.
     depths = {round(math.log(ratio, decay)) for ratio in (ratios[0], np.median(ratios))}
     near = {depth + shift for depth in depths for shift in (-1, 0, 1)}
-    return sorted(depth for depth in near if 0 <= depth <= _MOST_LAYERS) or [0]
+    return sorted(depth for depth in near if 0 <= depth <= _MAX_LAYERS) or [0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from lingsched.analysis.auditing import epochs
 from lingsched.analysis.auditing.drops import with_logged_drops
-from lingsched.analysis.auditing.fitting import Fit, lagging
+from lingsched.analysis.auditing.fitting import Fit
 from lingsched.logs import Log
 from lingsched.schedule import BaseSchedule
 
@@ -17,7 +17,7 @@ FROM_ONE = "updates are numbered from 1"
 _ROWS_FOR_A_NUMBERING = 2
 """Across a resume, each numbering must be needed by this many rows, so that no spike passes."""
 
-_MOST_RESUMES = 100
+_MAX_RESUMES = 100
 
 
 class Reading(NamedTuple):
@@ -44,7 +44,7 @@ class Reading(NamedTuple):
 
     def of(self, fit: Fit) -> "Reading":
         """The same convention, with other rows or another curve."""
-        explained = fit.first_unexplained(lagging, self.numbered_from)
+        explained = fit.first_mismatch(self.numbered_from)
         return self._replace(fit=fit, rows_explained=explained)
 
 
@@ -54,7 +54,7 @@ def read(schedule: BaseSchedule, log: Log, factor: float = 1) -> list[Reading]:
     readings = []
     for placed, numbered_from, convention in _conventions(fit, log):
         with_drops, drop_count = with_logged_drops(placed, schedule, numbered_from)
-        explained = with_drops.first_unexplained(lagging, numbered_from)
+        explained = with_drops.first_mismatch(numbered_from)
         reading = Reading(with_drops, numbered_from, convention, drop_count, explained)
         if reading.matches:
             return [reading]
@@ -87,8 +87,8 @@ def _across_resumes(reading: Reading, log: Log) -> Reading | None:
     start = 0
     stop = reading.rows_explained
     stretches: list[tuple[int, int, int]] = []
-    while len(stretches) <= _MOST_RESUMES:
-        following = fit.first_unexplained(lagging, 1 - numbering, stop)
+    while len(stretches) <= _MAX_RESUMES:
+        following = fit.first_mismatch(1 - numbering, stop)
         if following == stop < fit.row_count:
             return None
         needing = start + np.flatnonzero(fit.only(slice(start, stop)).departing(1 - numbering))

@@ -13,6 +13,7 @@ from lingsched.analysis.auditing.fitting import Fit
 from lingsched.errors import ConfigError, join
 from lingsched.hyperparams import tree
 from lingsched.hyperparams.fields import find_field_type, item_hint, union_members
+from lingsched.plan import round_numbers
 from lingsched.run import Run
 
 _FACTORS = (1e-3, 1e-2, 0.1, 0.25, 0.5, 0.7, 0.9, 0.99, 1, 1.01, 1.1, 1.4, 2, 4, 10, 100, 1e3)
@@ -46,13 +47,27 @@ class Setting(NamedTuple):
             return number
         return f"{number}%" if self.unit == "%" else f"{number} {self.unit}"
 
-    def override(self, value: float | str) -> str:
-        """The argument of `--set`."""
-        return f"{self.path}={self.written(value)}"
-
     def in_steps(self) -> "Setting":
         """The same amount, to be given as a number of steps."""
         return self._replace(value=None, unit="steps", whole=True)
+
+
+class Change(NamedTuple):
+    """Another value for a setting, and the overrides of other settings that would do as well."""
+
+    setting: Setting
+    value: float | str
+    alternatives: tuple[str, ...] = ()
+
+    @property
+    def override(self) -> str:
+        """The argument of `--set`."""
+        return f"{self.setting.path}={self.setting.written(self.value)}"
+
+    @property
+    def digits(self) -> int:
+        """The number of the value's significant digits."""
+        return 0 if isinstance(self.value, str) else round_numbers.count_digits(self.value)
 
 
 def find(value: Any, path: str, hint: Any = None) -> Iterator[Setting]:
@@ -123,7 +138,7 @@ def guesses(setting: Setting, fit: Fit, departure: int, run: Run) -> list[float]
     elif setting.whole:
         values += [1, 2, 3] if setting.value else [1, 2, 3, *steps]
     else:
-        rates = fit.rates[fit.screening_rows(0)] / fit.factor
+        rates = fit.rates[:: fit.row_count // 1000 + 1] / (fit.factor or 1)
         values += [rates.min(), rates.max(), 2 * rates.max(), 0.01, 0.1, 0.5, 1, 2, 10]
         if setting.value and 0.5 < setting.value < 1:
             # For a rate of decay such as 0.999, what counts is how far it is from 1.

@@ -40,7 +40,7 @@ def audit_stretches(plans: Sequence[StretchPlan], logs: list[Log]) -> list[Colum
 
 
 def _mismatches(results: list[ColumnAudit]) -> int:
-    return sum(not result.audit.match for result in results)
+    return sum(result.audit.departure is not None for result in results)
 
 
 def _audit_split(

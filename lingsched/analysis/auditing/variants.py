@@ -1,10 +1,12 @@
 """A plan with other values in some fields, made just as `--set` would make it."""
 
 import warnings
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from lingsched.analysis.auditing import settings
-from lingsched.analysis.auditing.settings import Setting
+from lingsched.analysis.auditing.settings import Change, Setting
 from lingsched.config.loading import ConfigFile
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError
@@ -15,6 +17,20 @@ from lingsched.schedule import BaseSchedule
 
 # A schedule in Lingvo's way refuses a value with an assertion, or in its own arithmetic.
 _REFUSALS = (ConfigError, ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
+
+
+class Variant(NamedTuple):
+    """A schedule's curve, and its run, after some changes."""
+
+    curve: Curve
+    run: Run
+
+    def batch_size_at(self, step: int) -> float | None:
+        """Returns the examples in an update, or None if the run does not count examples."""
+        try:
+            return self.run.batch_size_at(step)
+        except ConfigError:
+            return None
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,6 @@ class Variants:
         has_facts: Whether the facts of the run can be changed.
         file: The other tool's config that the plan was converted from, if any.
         keeps_epochs: Whether an epoch must keep its length, since the log's rows stand by it.
-        made: The overrides that `params` already has, beyond the user's.
     """
 
     params: Plan.Params
@@ -37,7 +52,6 @@ class Variants:
     has_facts: bool
     file: ConfigFile | None = None
     keeps_epochs: bool = False
-    made: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, schedule: BaseSchedule, plan: Plan | None, file: ConfigFile | None) -> "Variants":
@@ -67,36 +81,23 @@ class Variants:
         own = list(settings.find(self.params.schedules[self.name], f"schedules.{self.name}"))
         return found + sorted(own, key=lambda setting: setting.value is None)
 
-    def curve(self, setting: Setting, value: float | str) -> Curve | None:
-        """The schedule's curve with one more change, or None if the plan refuses that."""
+    def build(self, changes: Sequence[Change]) -> Variant | None:
+        """Returns the schedule with these changes, or None if the plan refuses them."""
+        changes_run = any(not each.setting.path.startswith("schedules.") for each in changes)
         try:
-            # Most values are wrong, and what the plan has to say of them concerns nobody.
+            # Most values are wrong, and the plan's warnings about them concern nobody.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                params = self._changed(setting, value)
-                run = Run.from_params(params.run) if self._is_upstream(setting) else self.run
+                if self.file is not None and changes_run:
+                    params = self.file.load([change.override for change in changes])
+                else:
+                    params = self.params.Copy()
+                    edits = [overrides.Override(s.path, s.written(v), "") for s, v, _ in changes]
+                    overrides.apply(params, edits, {})
+                run = Run.from_params(params.run) if changes_run else self.run
                 if self.keeps_epochs and run.step_at("1k epochs") != self.run.step_at("1k epochs"):
                     return None
                 schedule: BaseSchedule = params.schedules[self.name].Instantiate(run=run)
-                return schedule.Replayed().curve
+                return Variant(schedule.Replayed().curve, run)
         except _REFUSALS:
             return None
-
-    def after(self, setting: Setting, value: float | str) -> "Variants":
-        """The variants of the plan that has this change, which `curve` has accepted."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            params = self._changed(setting, value)
-        made = (*self.made, setting.override(value))
-        return replace(self, params=params, run=Run.from_params(params.run), made=made)
-
-    def _is_upstream(self, setting: Setting) -> bool:
-        return not setting.path.startswith("schedules.")
-
-    def _changed(self, setting: Setting, value: float | str) -> Plan.Params:
-        if self.file is not None and self._is_upstream(setting):
-            return self.file.load([*self.made, setting.override(value)])
-        params = self.params.Copy()
-        change = overrides.Override(setting.path, setting.written(value), source="")
-        overrides.apply(params, [change], {})
-        return params

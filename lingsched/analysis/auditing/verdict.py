@@ -1,24 +1,25 @@
-"""Whether a run followed its plan, and if not, the simplest explanation that fits."""
+"""Whether a run followed its plan, did not, or left a log that cannot tell."""
 
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
 from lingsched.analysis.auditing import coverage, readings
 from lingsched.analysis.auditing.coverage import Coverage
 from lingsched.analysis.auditing.diagnosis import diagnose
-from lingsched.analysis.auditing.faults import Fault
+from lingsched.analysis.auditing.findings import Finding
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.log import select_rows
-from lingsched.logs.notes import ABANDONED, PURGED
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
 from lingsched.schedule import BaseSchedule
-from lingsched.schedule.base import require_schedule
+
+Verdict = Literal["matches", "departs", "cannot tell"]
 
 _CUT_OFF = "on a last line that may be cut off, and does not match"
 
@@ -34,41 +35,38 @@ class Departure:
 
 @dataclass(frozen=True)
 class Audit:
-    """A log held against a schedule, which `audit` returns.
+    """The comparison of a log with a schedule, which `audit` returns.
 
     Attributes:
-        match: Whether every row that counts has the schedule's value, within the log's rounding.
-        findings: What went wrong, or nothing if the log matches. Each is a dict with `kind`,
+        match: Whether every row has the schedule's value, in a log that could have shown a fault.
+        findings: What went wrong, or nothing unless the log departs. Each is a dict with `kind`,
             `from_step`, `explanation`, and any number of its kind, as `audit` lists them.
         departure: The first row that does not match, with its `step` and the `logged` and
-            `planned` values. None if the log matches.
+            `planned` values. None unless the log departs.
         rows: How many rows were compared.
         remarks: What was assumed or noticed, such as that the log numbers its updates from 1.
         left_out: How many rows were not compared, by the reason.
         convention: How the log's numbers were taken, such as `updates are numbered from 0`.
         coverage: How much of the run the rows cover, and whether it ended early.
+        doubts: Why the log cannot tell, and what would settle it. Empty if it can.
     """
 
     match: bool
-    findings: list[Fault]
+    findings: list[Finding]
     departure: Departure | None
     rows: int
     remarks: list[str]
     left_out: dict[str, int] = field(default_factory=dict)
     convention: str = ""
     coverage: Coverage | None = None
+    doubts: list[str] = field(default_factory=list)
 
-    def mostly_abandoned(self) -> list[str]:
-        """A sentence if the run abandoned more rows than were compared, and otherwise none."""
-        count = sum(
-            rows for reason, rows in self.left_out.items() if reason.startswith((ABANDONED, PURGED))
-        )
-        if count <= self.rows:
-            return []
-        return [
-            f"MOST OF THE LOG IS NOT CHECKED: the run abandoned {count:,} rows, and kept only "
-            f"{self.rows:,}. To check those, cut the log where it goes back"
-        ]
+    @property
+    def verdict(self) -> Verdict:
+        """`matches`, `departs` or `cannot tell`."""
+        if self.doubts:
+            return "cannot tell"
+        return "matches" if self.match else "departs"
 
     def omissions(self) -> list[str]:
         """Those of the remarks that say which rows were left out, and that the run ended early."""
@@ -79,87 +77,67 @@ class Audit:
         return sentences + ([] if self.coverage is None else self.coverage.describe_end())
 
 
-def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
-    """Checks that a run logged a schedule's values, as `lingsched audit` does.
-
-    A row agrees within the rounding of its text, and some errors of float32. The log may number its
-    updates or its epochs from 0 or from 1, and a row for an epoch may have its first, last or mean
-    rate. If the log departs, the findings are of the simplest kind that explains every row:
-
-    - `frozen`: the value stopped changing, at `rate`.
-    - `scale`: it is `factor` times the schedule's.
-    - `restart`: the schedule began again.
-    - `pace`: the schedule ran at `speed` times its proper pace.
-    - `lag`: the run trails by `lag` steps, or leads if that is negative.
-    - `field`: the run had another `value` in one `field`. The log matches with the `overrides`,
-      and also with each list in `alternatives`.
-    - `unexplained`: none of these fits, nor do two that are both certain.
-
-    >>> import numpy as np
-    >>> from lingsched import schedule
-    >>> p = schedule.Cosine.Params().Set(total_steps=1000)
-    >>> s = p.Instantiate()
-    >>> steps = np.arange(0, 1000, 50)
-    >>> audit(s, Log(steps, s(steps))).match
-    True
-    >>> [finding] = audit(s, Log(steps, 8 * s(steps))).findings
-    >>> finding["kind"], finding["factor"]
-    ('scale', 8.0)
-    >>> with_floor = p.Set(final_value=0.1).Instantiate()
-    >>> audit(s, Log(steps, with_floor(steps))).findings[0]["overrides"]
-    ['schedules.learning_rate.final_value=0.1']
-
-    Args:
-        schedule: What the run should have followed, such as `plan["learning_rate"]`. If it has one
-            `DevBasedSchedule`, and that has no history, the drops are taken from the log.
-        log: What the run logged, as `read_log` gives it.
-        plan: The plan that has the schedule. With it, the facts of the run are among the fields
-            that are tried. Without it, overrides take the schedule to be named `learning_rate`.
-
-    Returns:
-        Whether the log matches and, if not, where it departs and why.
-
-    Raises:
-        ConfigError: The log has no rows, its rounding has left nothing but zeros, or the schedule
-            is not one of the plan's.
-    """
-    return audit_scaled(require_schedule(schedule), log, plan=plan)
-
-
-def audit_scaled(
+def compare(
     schedule: BaseSchedule,
     log: Log,
     *,
-    plan: Plan | None,
+    plan: Plan | None = None,
     file: ConfigFile | None = None,
     factor: float = 1,
+    explains: bool = True,
 ) -> Audit:
-    """`audit`, against `factor` times the schedule of a plan that was loaded from `file`."""
+    """Compares a log with `factor` times a schedule of a `plan` that was loaded from `file`.
+
+    Unless it `explains`, a departure has no findings, which saves the search for them.
+    """
     variants = replace(Variants.of(schedule, plan, file), keeps_epochs=log.epochs is not None)
     counted, found, remarks = read_at_either_rounding(schedule, log, factor)
     if len(counted.steps) < len(log.steps):
         message = f"the last line is left out: it may be cut off, and its {log.rates[-1]:g} departs"
         warnings.warn(message, stacklevel=3)
     reading = found[0]
-    faults: list[Fault] = []
-    departure = None
-    if reading.matches:
-        _require_more_than_zeros(schedule, counted, factor)
-    else:
-        faults, reading, remarks = diagnose(found, variants, by_epoch=log.epochs is not None)
-        departure = departure_of(reading)
+    doubts = [*log.doubts, *_doubts(schedule, reading)]
+    departs = not reading.matches and not doubts
+    findings: list[Finding] = []
+    if departs and explains:
+        findings, reading, remarks = diagnose(found, variants, counted)
     length = schedule.run.total_steps
     result = Audit(
-        match=departure is None,
-        findings=faults,
-        departure=departure,
+        match=reading.matches and not doubts,
+        findings=findings,
+        departure=departure_of(reading) if departs else None,
         rows=len(counted.steps),
         remarks=[*_assumptions(reading), *log.remarks, *remarks, *_on_length(counted, length)],
         left_out=dict(counted.left_out),
         convention=reading.convention,
         coverage=coverage.measure(counted, reading, length),
+        doubts=doubts,
     )
-    return replace(result, remarks=result.remarks + result.mostly_abandoned() + result.omissions())
+    return replace(result, remarks=result.remarks + result.omissions())
+
+
+def _doubts(schedule: BaseSchedule, reading: Reading) -> list[str]:
+    """Returns why a log would match a wrong run too, or may depart from a right one."""
+    fit = reading.fit
+    if not reading.matches:
+        has_history = [tracker.state.last_step >= 0 for _, tracker in schedule.Trackers()]
+        if len(has_history) == 1 or all(has_history):
+            return []
+        return [
+            "the schedule has several DevBased, so their drops cannot be taken from the log. "
+            "Give each the logdir of its metric's history"
+        ]
+    if not reading.of(fit.scaled(2)).matches:
+        return []
+    steps = sampling.sample_steps(fit.curve, sampling.horizon(fit.curve, schedule.run.total_steps))
+    if not fit.planned(steps).any():
+        return []  # The plan is 0 throughout, as for frozen weights, and so is twice the plan.
+    if not fit.expected(slice(None), reading.numbered_from).any():
+        return ["the plan is 0 at every logged step, so any peak would match. Give a longer log"]
+    return [
+        f"the rates are rounded by up to {fit.slack.max():.0e}, so twice the plan would match too. "
+        "Log them with more digits, as by %.3e"
+    ]
 
 
 def read_at_either_rounding(
@@ -178,18 +156,6 @@ def read_at_either_rounding(
         f"{log.possible_rounding.max():.0e}. Log more digits to be sure"
     )
     return rounded, found_rounded, (remark,)
-
-
-def _require_more_than_zeros(schedule: BaseSchedule, log: Log, factor: float) -> None:
-    """Refuses a log that matches only since its format writes every planned rate as 0."""
-    if log.rates.any() or log.rounding is None:
-        return
-    if not readings.read(schedule, replace(log, rounding=None), factor)[0].matches:
-        raise ConfigError(
-            f"is 0 in every row, and its rounding, by up to {log.rounding.max():.0e}, cannot tell "
-            "the plan's rates from 0. Log the rate with more digits, as by %.3e",
-            log.column or "log",
-        )
 
 
 def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[Log, list[Reading]]:

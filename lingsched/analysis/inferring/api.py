@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.verdict import Departure, audit, departure_of
+from lingsched.analysis.auditing.verdict import Departure, compare, departure_of
 from lingsched.analysis.inferring import ambiguity
 from lingsched.analysis.inferring.fitting import Solver
 from lingsched.analysis.inferring.rows import delayed_by_one_epoch
@@ -192,7 +192,7 @@ def _matched_inference(best: Candidate, validator: Validator) -> Inference:
     if facts.length is None and "length" not in ambiguous and length >= last_step:
         facts = replace(facts, length=int(length))
     params = validator.params(trial, solver.rows, facts)
-    verdict = audit(params.Instantiate()[validator.name], validator.log)
+    verdict = compare(params.Instantiate()[validator.name], validator.log, explains=False)
     ambiguous = ambiguity.with_cosine_length(trial, solver.rows, validator.facts, ambiguous)
     left_open = ambiguity.describe(trial, solver, facts, ambiguous)
     return Inference(params, verdict.departure, tuple(left_open), tuple(verdict.remarks))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing import wrong_step
+from lingsched.analysis.auditing.diagnosis import is_only_a_lag
 from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.inferring import (
     fitting,
@@ -214,8 +214,7 @@ def _is_explained_by_lag(validator: Validator, trial: Trial, rows: Rows) -> bool
     # These are the readings in which the audit looks for a lag.
     usable = found[:1] if rows.convention == "step" else found
     return any(
-        explanation(reading.fit, reading.rows_explained, reading.numbered_from)
-        for explanation in (wrong_step.constant_lag, wrong_step.growing_lag)
+        is_only_a_lag(reading)
         for reading in usable
         if not reading.matches and not isinstance(reading.fit, MeanFit)
     )

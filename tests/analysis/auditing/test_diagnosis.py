@@ -1,9 +1,13 @@
-"""Naming the wrong field, and two faults in one run."""
+"""Naming the wrong field, several faults in one run, and checking each against the log."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from lingsched import from_dict
 from lingsched.analysis import Log, audit
+from lingsched.analysis.auditing.verdict import compare
 from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
 
@@ -135,7 +139,9 @@ def test_noise_and_spikes_are_never_explained(seed):
         rates *= rng.uniform(0.97, 1.03, len(T))
     else:
         rates[rng.integers(1, 95)] *= 1.5
-    assert [finding["kind"] for finding in findings(logged(rates, 4))] == ["unexplained"]
+    plan = plan_of()
+    [finding] = compare(plan["learning_rate"], logged(rates, 4), plan=plan).findings
+    assert finding["kind"] == "unexplained"
 
 
 def test_one_field_beats_many_lags():
@@ -153,3 +159,81 @@ def test_a_field_is_found_from_the_means_of_long_epochs():
     log = Log(np.arange(1, 21) * 500, rates.reshape(20, 500).mean(axis=1), epochs=epochs)
     [finding] = audit(plan["learning_rate"], log).findings
     assert finding["overrides"] == [f"{RATE}.warmup=1234"]
+
+
+def without_text(found):
+    return [{key: value for key, value in each.items() if key != "explanation"} for each in found]
+
+
+def test_each_factor_is_relative_to_the_plan_and_a_fault_may_end():
+    factors = np.select([T < 300, T < 600], [6, 3], 1)
+    assert without_text(findings(logged(factors * cosine(T)))) == [
+        {"kind": "scale", "from_step": 10, "factor": 6},
+        {"kind": "scale", "from_step": 300, "factor": 3, "until_step": 600},
+    ]
+
+
+def test_a_length_that_changed_at_a_resume():
+    [finding] = findings(logged(np.where(T < 600, cosine(T), cosine(T, length=2500))))
+    assert (finding["from_step"], finding["overrides"]) == (600, ["run.length=2500"])
+    assert finding["explanation"].startswith("from here the run used a different setting")
+
+
+def test_a_schedule_that_went_by_examples_during_a_batch_ramp():
+    ramp = {"start": 8, "increment": 24, "over": "3200 examples"}
+    position = np.where(T < 400, T / 4, T - 300)
+    run = {"length": 1000, "batch_size": 32, "batch_ramp": ramp}
+    [finding] = findings(logged(cosine(position)), run=run)
+    assert (finding["kind"], finding["speed"]) == ("pace", None)
+
+
+def test_a_field_never_contradicts_the_logs_last_step_or_length():
+    [finding] = findings(logged(cosine(T, length=500)))
+    assert [finding["overrides"], finding["alternatives"]] == [[f"{RATE}.length=500"], []]
+    [finding] = findings(replace(logged(cosine(T, length=1200)), stated_length=1000))
+    assert [finding["overrides"], finding["alternatives"]] == [[f"{RATE}.length=1200"], []]
+
+
+def test_a_stated_length_decides_between_a_slow_pace_and_a_longer_run():
+    log = replace(logged(cosine(T, warmup=150, length=1500)), stated_length=1500)
+    [finding] = findings(log, **SHARE)
+    assert finding["overrides"] == ["run.length=1500"]
+
+
+@pytest.mark.parametrize(("stated", "is_named"), [(None, True), (64, True), (32, False)])
+def test_a_batch_size_is_named_only_if_the_log_allows_it(stated, is_named):
+    log = replace(logged(cosine(T, warmup=50)), stated_batch_size=stated)
+    fields = SHARE | {"warmup": "3200 examples"}
+    [finding] = findings(log, run={"length": 1000, "batch_size": 32}, **fields)
+    assert (["run.batch_size=64"] in [finding["overrides"], *finding["alternatives"]]) is is_named
+
+
+@pytest.mark.parametrize(
+    ("factor", "cause"), [(8, "8 replicas"), (1000, "multiplier"), (4.5, None), (0.5, None)]
+)
+def test_a_cause_is_suggested_only_if_the_number_fits_it(factor, cause):
+    [finding] = findings(logged(factor * cosine(T)))
+    _, _, question = finding["explanation"].partition("times the plan's.")
+    assert cause in question if cause else question == ""
+
+
+@pytest.mark.parametrize(("counted", "is_suggested"), [(None, True), (0, False)])
+def test_skipped_updates_are_not_blamed_if_the_log_counts_them(counted, is_suggested):
+    [finding] = findings(replace(logged(cosine(T - 3)), skipped_updates=counted))
+    assert ("mixed precision" in finding["explanation"]) is is_suggested
+
+
+def test_a_step_schedule_is_given_as_the_plan_that_infer_finds():
+    rates = np.select([T < 300, T < 600], [0.1, 0.01], 1e-3)
+    [finding] = findings(logged(rates))
+    assert finding["kind"] == "unexplained"
+    assert from_dict(finding["plan"]).Instantiate()["learning_rate"](T) == pytest.approx(rates)
+
+
+def test_the_inferred_plan_comes_with_its_differences():
+    [finding] = findings(logged(cosine(T, peak=3e-3, warmup=170, final=2e-4)))
+    assert finding["differences"] == [
+        "peak is 0.003, not 0.001",
+        "warmup is 170, not 100",
+        "final is 0.0002, not the default",
+    ]

@@ -58,3 +58,15 @@ def test_one_column_gets_a_remark_on_the_rates_that_it_does_not_show(audited, na
 def test_a_catch_all_leaves_no_weight_to_the_section(audited, pattern):
     groups = f"[{{match: head, lr_scale: 10}}, {{match: '{pattern}', lr_scale: 0.5}}]"
     assert audited(groups, [10, 0.5, 0.5])["match"]
+
+
+def test_groups_that_depart_alike_each_get_the_finding(cli, write):
+    plan = write(f"{CONFIG}optimizer: {{name: adamw, groups: {HEAD_AND_EMBEDDING}}}\n", "plan.yaml")
+    frozen = cosine(T.clip(max=500), warmup=200)
+    log = csv(T, **{f"lr/pg{i}": factor * frozen for i, factor in enumerate([1, 10, 0.1])})
+    _, out, _ = cli("audit", plan, write(log, "log.csv"), "--format", "json")
+    columns = json.loads(out)["columns"]
+    assert [column["against"] for column in columns] == ["learning_rate", HEAD, EMBEDDING]
+    for column, factor in zip(columns, [1, 10, 0.1], strict=True):
+        field, stuck = column["findings"]
+        assert (field["value"], stuck["rate"]) == (200, pytest.approx(factor * frozen[-1]))

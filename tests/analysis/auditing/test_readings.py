@@ -7,6 +7,7 @@ from lingsched.analysis import Log, audit
 from lingsched.errors import ConfigError
 from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
+from tests.cases import spec
 from tests.support import build
 
 RATE = plan_of()["learning_rate"]
@@ -140,3 +141,19 @@ def test_epochs_from_0_may_have_the_rate_that_follows(first):
     ends = (numbers + 1) * 50
     log = Log(ends, cosine(ends), epochs=Epochs(numbers, plan.run))
     assert audit(plan["learning_rate"], log).match
+
+
+def test_a_log_with_doubts_neither_matches_nor_departs():
+    for factor in (1, 3):
+        result = audit(RATE, Log(T, factor * cosine(T), doubts=("the rates are smoothed",)))
+        assert (result.verdict, result.match, result.findings) == ("cannot tell", False, [])
+
+
+def test_a_log_of_only_the_first_step_of_a_warm_up_cannot_tell():
+    assert "any peak would match" in audit(RATE, Log(T[:1], cosine(T[:1]))).doubts[0]
+
+
+def test_two_dev_based_with_no_history_cannot_be_refuted():
+    both = build("Product", schedules=[spec("DevBased", window=100), spec("DevBased", window=200)])
+    assert audit(both, Log(T, np.ones(len(T)))).match
+    assert audit(both, Log(T, np.where(T < 500, 1, 0.5))).verdict == "cannot tell"

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from lingsched.analysis import Log, audit, read_log
-from lingsched.errors import ConfigError
 from lingsched.logs import rounding
 from tests.analysis.auditing.formulas import T, cosine, plan_of
 
@@ -55,7 +54,7 @@ def test_no_correct_log_of_a_few_levels_is_accused(write, form, peak, drop):
     levels = [peak, peak * drop, peak * drop**2]
     plan = plan_of(cls="PiecewiseConstant", boundaries=[300, 600], values=levels)
     log = written(write, map(form.format, np.repeat(levels, [30, 30, 40])))
-    assert audit(plan["learning_rate"], log).match
+    assert audit(plan["learning_rate"], log).verdict != "departs"
 
 
 def test_a_log_that_matches_only_as_rounded_gets_a_remark(write):
@@ -65,9 +64,10 @@ def test_a_log_that_matches_only_as_rounded_gets_a_remark(write):
     assert not audit(plan_of(cls="Constant", value=1.2e-4)["learning_rate"], log).match
 
 
-def test_a_log_that_is_rounded_to_nothing_is_refused(write):
-    with pytest.raises(ConfigError, match="cannot tell the plan's rates from 0"):
-        audit(RATE, written(write, ["0.00"] * len(T)))
+def test_a_log_that_is_rounded_to_nothing_cannot_tell(write):
+    result = audit(RATE, written(write, ["0.00"] * len(T)))
+    assert (result.verdict, result.match, result.departure) == ("cannot tell", False, None)
+    assert "twice the plan would match too" in result.doubts[0]
     rate = plan_of(cls="Constant", value=0)["learning_rate"]
     assert audit(rate, written(write, ["0.00"] * len(T))).match
 

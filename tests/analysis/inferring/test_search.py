@@ -61,4 +61,4 @@ def test_the_audit_shows_that_a_rate_was_logged_before_its_epoch_ended():
     at = ends - 68
     rates = np.where(at < 20_000, 5e-5 * at / 20_000, cosine_decay(at / 100_000, 5e-5, 2.5e-6))
     log = Log(ends, rates, epochs=Epochs(np.arange(50), Run(steps_per_epoch=2000)))
-    assert lags_behind_the_best_plan(log) == [68]
+    assert lags_behind_the_best_plan(log) == [67]  # An epoch's last update is at `ends - 1`.

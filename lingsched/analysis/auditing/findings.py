@@ -1,0 +1,165 @@
+"""Turns the segments of a diagnosis into findings: each fault's kind, numbers and sentence."""
+
+import math
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from lingsched.analysis.auditing.fitting import Fit
+from lingsched.analysis.auditing.segments import Behaviour, Segment
+from lingsched.errors import ConfigError
+from lingsched.logs import Log
+from lingsched.plan import sampling
+from lingsched.run import Run
+
+Finding = dict[str, Any]
+"""An entry of `Audit.findings`."""
+
+_MAX_UPDATES_SKIPPED_AT_ONCE = 32
+
+
+def finding(kind: str, from_step: int, explanation: str, **numbers: object) -> Finding:
+    """Returns a fault as plain data, with the numbers that its kind has."""
+    return {"kind": kind, "from_step": int(from_step), **numbers, "explanation": explanation}
+
+
+def describe(
+    plan: Behaviour, segments: Sequence[Segment], fit: Fit, log: Log, run: Run
+) -> list[Finding]:
+    """Returns a finding for each fault where it begins. Its numbers are relative to the `plan`."""
+    findings = []
+    active: dict[str, Finding] = {}
+    for before, segment in pairwise([Segment(0, 0, plan), *segments]):
+        step = int(fit.steps[segment.start])
+        old, new = (_faults(each.behaviour, plan) for each in (before, segment))
+        for key in old.keys() - new.keys():
+            active[key]["until_step"] = step
+            active[key]["explanation"] += f" That ends before step {step:,}."
+        for key in (key for key, value in new.items() if value != old.get(key)):
+            active[key] = _Fault(plan, before.behaviour, segment, fit, log, run).describe(key)
+            findings.append(active[key])
+    return findings
+
+
+def _faults(behaviour: Behaviour, plan: Behaviour) -> dict[str, object]:
+    """Returns what differs from the plan, by attribute or by the path of a field."""
+    names = ("factor", "pace", "lag", "stuck_at")
+    differing = [name for name in names if getattr(behaviour, name) != getattr(plan, name)]
+    changes = {change.setting.path: change.value for change in behaviour.changes}
+    return {name: getattr(behaviour, name) for name in differing} | changes
+
+
+class _Fault:
+    """Describes the faults that begin with a segment. A cause is named only if its number fits."""
+
+    def __init__(
+        self, plan: Behaviour, before: Behaviour, segment: Segment, fit: Fit, log: Log, run: Run
+    ) -> None:
+        self._plan, self._before, self._now = plan, before, segment.behaviour
+        self._segment, self._fit, self._log, self._run = segment, fit, log, run
+        self._step = int(fit.steps[segment.start])
+        self._is_from_start = self._now.first_mismatch(fit, 0) >= segment.stop
+
+    def describe(self, key: str) -> Finding:
+        by_attribute = {
+            "factor": self._scale,
+            "pace": self._pace,
+            "lag": self._restart if self._now.is_restart else self._lag,
+            "stuck_at": self._frozen,
+        }
+        return by_attribute[key]() if key in by_attribute else self._field(key)
+
+    def _frozen(self) -> Finding:
+        rate = self._now.stuck_at
+        text = f"the rate is stuck at {rate:.6g}. Is the schedule still being stepped?"
+        return finding("frozen", self._step, text, rate=rate)
+
+    def _scale(self) -> Finding:
+        factor = self._now.factor
+        about = self._about(factor=factor * 1.01) or self._about(factor=factor / 1.01)
+        text = f"the rate is {about}{factor:.6g} times the plan's."
+        return finding("scale", self._step, " ".join([text, *self._scale_causes()]), factor=factor)
+
+    def _scale_causes(self) -> Iterator[str]:
+        factor = self._now.factor
+        curve = self._plan.curve
+        steps = sampling.sample_steps(curve, sampling.horizon(curve, self._run.total_steps))
+        peak = self._fit.planned(steps).max()
+        if not self._is_from_start:
+            yield "Was the run resumed with another rate?"
+        elif math.isclose(factor * peak, 1, rel_tol=1e-3):
+            yield "Its peak is 1: is the logged value a multiplier?"
+        elif _is_device_count(factor):
+            yield f"Was it multiplied by {factor:.0f} replicas?"
+
+    def _pace(self) -> Finding:
+        assert self._now.pace is not None
+        speed = self._now.pace.speed
+        if speed is None:
+            text = "the schedule advances by the examples consumed, over the final batch size."
+        elif speed > 1:
+            text = f"the schedule runs {speed:g} times too fast."
+            if speed % 1 == 0:
+                text += " Is it stepped once per batch or replica?"
+        else:
+            ratio = round(1 / speed, 6)
+            text = f"the schedule runs {ratio:g} times too slowly."
+            if ratio % 1 == 0 and self._epoch_length() in (None, ratio):
+                text += " Is it stepped once per epoch?"
+        return finding("pace", self._step, text, speed=speed)
+
+    def _epoch_length(self) -> int | None:
+        try:
+            return self._run.step_at("1 epoch")
+        except ConfigError:
+            return None
+
+    def _restart(self) -> Finding:
+        text = "the schedule began again. Did a resume lose the scheduler's step?"
+        return finding("restart", self._now.lag - self._plan.lag, text)
+
+    def _lag(self) -> Finding:
+        lag = self._now.lag - self._plan.lag
+        about = self._about(lag=self._now.lag + 1) or self._about(lag=self._now.lag - 1)
+        side = "trails" if lag > 0 else "leads"
+        reference = "the plan" if self._now.pace is None else "that pace"
+        text = f"the run {side} {reference} by {about}{abs(lag):,} step{'s' * (abs(lag) > 1)}."
+        jump = self._now.lag - self._before.lag
+        if 0 < jump <= _MAX_UPDATES_SKIPPED_AT_ONCE:
+            # A log that counts its skipped updates has had them taken out of its steps.
+            if self._before.lag == self._plan.lag and self._log.skipped_updates is None:
+                text += " Does mixed precision skip updates?"
+        elif not self._is_from_start:
+            text += " Did a resume restore another step?"
+        return finding("lag", self._step, text, lag=lag)
+
+    def _field(self, path: str) -> Finding:
+        changes = self._now.changes
+        [change] = [each for each in changes if each.setting.path == path]
+        since = "the run" if self._is_from_start else "from here the run"
+        text = f"{since} used a different setting: --set {shlex.quote(change.override)}"
+        if change.alternatives:
+            listed = " or ".join(map(shlex.quote, change.alternatives))
+            text += f" (or {listed}, which the log cannot tell apart)"
+        others = [each.override for each in changes if each is not change]
+        return finding(
+            "field",
+            self._step,
+            f"{text}.",
+            field=path,
+            value=change.setting.written(change.value),
+            overrides=[each.override for each in changes],
+            alternatives=[[*others, each] for each in change.alternatives],
+        )
+
+    def _about(self, **numbers: Any) -> str:
+        """Returns `about ` if the segment's rows fit these other numbers as well."""
+        start, stop, behaviour = self._segment
+        fits = replace(behaviour, **numbers).first_mismatch(self._fit, start) >= stop
+        return "about " if fits else ""
+
+
+def _is_device_count(number: float) -> bool:
+    return number % 1 == 0 and 2 <= number <= 4096 and (number <= 8 or number % 8 == 0)
