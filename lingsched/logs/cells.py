@@ -35,6 +35,8 @@ def bare_number(text: str) -> str | None:
         return None
     if BARE_NUMBER.fullmatch(text):
         return text
+    if text.isalpha() and text.isascii():
+        return None  # A column of words may be long, and what follows is slow.
     # A spreadsheet marks a number that it keeps as text with an apostrophe.
     text = _WRAPPED.sub(r"\1", text).strip().strip("[]' ")
     text = text.replace("\u2212", "-").replace(",", ".")

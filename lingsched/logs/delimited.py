@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from lingsched.errors import ConfigError
 from lingsched.logs import cells, columns, records
 from lingsched.logs.builder import TableBuilder
 from lingsched.logs.records import Block
@@ -109,15 +110,28 @@ def read(blocks: Iterable[Block], header: Header, builder: TableBuilder) -> Tabl
         for number, text, row in _rows(block, header.delimiter, width):
             if row is None:
                 builder.add_damaged(number, text, "has an open quote. Mend or remove the row")
+            elif _is_header(row, header):
+                if _names(row[:width]) != header.names[:width]:
+                    problem = "has another header than the rows above. Split the file here"
+                    raise ConfigError(problem, source=f"{builder.source}:{number}")
             elif len(row) < width or any(map(str.strip, row[width:])):
                 problem = f"has {len(row)} cells, and the header {width}"
                 hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove it"
                 builder.add_damaged(number, text, f"{problem}. {hint}")
-            elif _names(row[:1]) != names[:1] or _names(row[:width]) != header.names[:width]:
+            else:
                 builder.add_row(number, kept, [row[index] for index in indexes])
                 if not text.endswith("\n") and text.endswith(row[width - 1]):
                     open_cell = names[-1]
     return builder.undamaged_table(open_cell=open_cell)
+
+
+def _is_header(row: list[str], header: Header) -> bool:
+    """Whether the row has most of the header's names, and no number."""
+    if not row or row[0][:1].isdigit():
+        return False  # This settles it quickly for most rows.
+    names = set(header.names) - {""}
+    is_alike = 2 * len(names.intersection(_names(row))) > len(names)
+    return is_alike and not any(map(cells.bare_number, row))
 
 
 def _whole_rows(blocks: Iterable[Block], header: Header) -> Iterator[Block]:

@@ -62,10 +62,11 @@ def read_table(
         if events.is_events(source):
             return dialects.apply(events.read(source, progress))
         blocks = _blocks(source, progress)
-        sample = next(blocks, None)
-        if sample is None or not sample.text:
+        head = list(itertools.islice(blocks, 2))  # One long line may fill the first block.
+        if not head:
             raise ConfigError("is empty")
-        table = _read_text(sample, itertools.chain([sample], blocks), builder, step_column)
+        sample = Block(head[0].first_line, "".join(block.text for block in head))
+        table = _read_text(sample, itertools.chain(head, blocks), builder, step_column)
         return dialects.apply(table, sample.text)
 
 
@@ -76,7 +77,7 @@ def _blocks(source: str, progress: Progress) -> Iterator[Block]:
         if _UNFINISHED_EXPONENT.search(text[-100:]):
             records.leave_out_last_line(f"{source}:{next_line}", "ends in the middle of a number")
             text = text[: text.rfind("\n") + 1]
-        if not text.isspace():
+        if text and not text.isspace():
             yield Block(first_line, text)
         first_line = next_line
 
@@ -84,7 +85,7 @@ def _blocks(source: str, progress: Progress) -> Iterator[Block]:
 def _read_text(
     sample: Block, blocks: Iterator[Block], builder: TableBuilder, step_column: str | None
 ) -> Table:
-    """The first block decides the format. Any text that has no other is console output."""
+    """The sample decides the format. Any text that has no other is console output."""
     if mlflow.is_metric_file(sample.text):
         return mlflow.read_metric_file(blocks, builder)
     if json_logs.is_document(sample.text):

@@ -33,9 +33,12 @@ def is_document(sample: str) -> bool:
         return False
     try:
         return _DECODER.raw_decode(sample)[1] == len(sample)
-    except (ValueError, RecursionError):
-        # It is cut off, unless it is JSON Lines with a damaged first line.
-        return sample.startswith("[") or "\n{" not in sample
+    except RecursionError:
+        return True
+    except json.JSONDecodeError as error:
+        # It is cut off, unless only its first line is like JSON, or it is damaged JSON Lines.
+        is_other_text = error.lineno == 1 and "\n" in sample
+        return not is_other_text and (sample.startswith("[") or "\n{" not in sample)
 
 
 def other_lines(sample: str) -> str | None:

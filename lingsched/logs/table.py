@@ -55,10 +55,11 @@ class Column:
         if found := cells.parse_numbers(lines, b"\n" * len(texts)):
             return cls(rows, *found)
         is_filled = [not cells.is_gap(text) for text in texts]
-        texts = list(itertools.compress(texts, is_filled))
+        if not all(is_filled):
+            filled = list(itertools.compress(texts, is_filled))
+            return cls.of_texts(np.asarray(rows)[is_filled], filled)
         bare = [cells.bare_number(text) or "nan" for text in texts]
-        filled = np.asarray(rows)[np.array(is_filled, bool)]
-        column = cls(filled, list(map(float, bare)), digits.of_texts(bare))
+        column = cls(rows, list(map(float, bare)), digits.of_texts(bare))
         triples = zip(column.rows.tolist(), texts, bare, strict=True)
         column.written = {row: text for row, text, number in triples if text != number}
         return column
@@ -92,10 +93,8 @@ class Column:
     def texts(self) -> dict[int, str]:
         """The text of each cell by its row. A bare number has its digits, in Python's spelling."""
         assert self._digits is not None
-        texts = {}
-        for row, value, last in zip(self.rows, self._values, self._digits.last, strict=True):
-            texts[int(row)] = self.written.get(row) or f"{value:.{max(-last, 0)}f}"
-        return texts
+        found = zip(self.rows.tolist(), self._values, self._digits.last.tolist(), strict=True)
+        return {row: self.written.get(row) or f"{x:.{max(-last, 0)}f}" for row, x, last in found}
 
     def at(self, is_chosen: Mask, rows: Rows | None = None) -> "Column":
         """Some of the cells. If `rows` are given, the chosen cells move to those."""

@@ -93,6 +93,27 @@ def test_a_cell_may_be_long_and_have_line_breaks(write, small_blocks):
     assert rows_of(write(text.replace(" b", "\nb"))) == [(1, 0.5), (2, 0.25), (3, 0.125)]
 
 
+def test_a_header_that_changes_is_no_stray_line(write):
+    with pytest.raises(ConfigError, match=":4: has another header"):
+        read_log(write("step,lr,loss\n1,0.1,5\n2,0.1,5\nstep,loss,lr\n3,5,0.1\n"))
+
+
+@pytest.mark.parametrize(
+    ("name", "first_line"),
+    [
+        ("console", "[[4021,1],0]: A message from Open MPI"),
+        ("console", '{"seed": 1}'),
+        ("json lines", '{"config": "' + "x" * 300 + '"}'),
+        ("json lines", '{"step": 95,'),
+        ("json lines", "Starting"),
+    ],
+)
+def test_the_first_line_does_not_decide_the_format(write, small_blocks, name, first_line):
+    path = write(f"{first_line}\n".encode() + b"".join(lines_of(name)[1]))
+    assert rows_of(path) == ROWS
+    assert read_table(path).has_stray_rows == (name == "console")
+
+
 def test_rows_that_first_appear_after_the_sample_are_read(write, small_blocks):
     lines = ["Loading a shard\n"] * 100
     lines += [f"step {step} | loss 2.5 | lr {rate}\n" for step, rate in ROWS[:15]]
@@ -115,6 +136,20 @@ def test_a_row_that_lacks_one_value_is_a_row(write):
     table = read_table(write("".join(lines)))
     assert table.numbers("number of skipped iterations").values.tolist() == [0, 0, 1, 0, 0, 0]
     assert table.numbers("global batch size").values.tolist() == [8] * 6
+
+
+def test_a_line_that_is_torn_after_its_validation_loss_keeps_only_that(write):
+    lines = [f"step {step} | val_loss 3 | lr 0.125\n" for step in range(9)]
+    lines[4] = "step 4 | val_loss 3 | lr 0.1[resumed]\n"
+    table = read_table(write("".join(lines)))
+    assert table.numbers("lr").values.tolist() == [0.125] * 8
+    assert len(table.numbers("val_loss").rows) == 9
+
+
+def test_a_bar_that_starts_anew_each_epoch_is_added_up(write):
+    form = "\rEpoch {0}: 9%|#| {1}/2 [00:01<00:02, lr=0.{0}5]"
+    text = "".join(form.format(epoch, count) for epoch in (0, 1) for count in (0, 1, 2))
+    assert rows_of(write(text)) == [(1, 0.05), (2, 0.05), (3, 0.15), (4, 0.15)]
 
 
 def test_a_name_may_have_a_unit(write):

@@ -126,6 +126,7 @@ def unnamed_counter(lines: Lines, is_row: Mask, epochs: Floats, remark: Remark) 
         remark("The steps are the counts of the progress bar that shows the rates")
         # A bar moves on before it is given the new rate, so its last state at each count is used.
         is_row[rows[:-1][is_same_epoch & (moves == 0)]] = False
+        is_row &= counter.done != 0  # It would stand at the end of the epoch before.
         is_odd = (moves < 0) | (moves > 1)
     elif 2 * len(rows) > is_row.sum() and (is_same_epoch.any() or np.isnan(epochs[rows]).any()):
         remark("The count in brackets has no name, and is taken to count updates, not epochs")

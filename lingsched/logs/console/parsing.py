@@ -170,10 +170,9 @@ def _parse_part(text: str, step_name: str | None) -> Line:
     aliases = next((names for mark, names in _ALIASES.items() if mark.search(text)), {})
     pairs = list(_PAIR.finditer(text))
     if _ARGUMENTS.search(text):  # Of all the settings, only the Trainer's interval is of use.
-        return Line(
-            {x["name"]: slice(*x.span("number")) for x in pairs if x["name"] == "logging_steps"}
-        )
-    counts, seen = Counter(pair["name"] for pair in pairs), Counter[str]()
+        pairs = [pair for pair in pairs if pair["name"] == "logging_steps"]
+    counts = Counter(pair["name"] for pair in pairs)
+    seen: dict[str, int] = {}
     for pair in pairs:
         name = aliases.get(pair["name"], pair["name"])
         if pair["unit"]:
@@ -181,15 +180,15 @@ def _parse_part(text: str, step_name: str | None) -> Line:
         # The label in `eval step 50` is no part of the counter's name.
         counter = _EVAL_PREFIX.sub("", name).lower()
         is_counter = COUNTER.fullmatch(counter) or counter == step_name
-        if is_counter and pair["number"] and counter not in line.counters:
-            line.add_counter(counter, pair, "number")
+        if is_counter and pair["number"]:
+            line.add_counter(counter + " again" * (counter in line.counters), pair, "number")
             line.is_labelled |= counter != name.lower()
             continue
         if name.lower() == "epoch" and "epoch" not in line.cells:
             name = "epoch"
         elif counts[pair["name"]] > 1:  # `lr 1, lr 2` gives `lr/0` and `lr/1`.
-            seen[name] += 1
-            name = f"{name}/{seen[name] - 1}"
+            seen[name] = seen.get(name, -1) + 1
+            name = f"{name}/{seen[name]}"
         line.cells[name] = slice(*pair.span("list" if pair["list"] else "number"))
         line.names[name] = slice(*pair.span("name"))
 

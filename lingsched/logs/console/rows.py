@@ -166,6 +166,9 @@ class _Rows:
             for name, column in lines.table.columns.items()
             if name == "epoch" or not (name.startswith("[") or columns.is_counter(name))
         }
+        # A line that counts only as an evaluation may have a rate that cannot be trusted.
+        for name in by_name.keys() & {name for layout in lines.layouts for name in layout.rates}:
+            by_name[name] = by_name[name].at(self.is_row[by_name[name].rows])
         for name, numbers in self.added.items():
             by_name[name] = Column(np.arange(len(numbers)), numbers).at(~np.isnan(numbers))
         open_cell = lines.layouts[lines.layout_of[-1]].last_cell if lines.is_open else None

@@ -177,14 +177,13 @@ def _layout(text: str, line: parsing.Line, builder: TableBuilder) -> Layout | No
     if not (rates or places or line.counters or line.evaluation or line.role):
         return None
     follows = text[line.cells[rates[-1]].stop :].lstrip()[:1] if rates else ""
-    repeats = [name for name in line.cells if columns.is_counter(name.removesuffix("/0"))]
     ends = {at.stop: name for name, at in (line.cells | line.counters).items()}
     return Layout(
         builder.add_names(line.cells),
         line.has_values,
         tuple(line.counters),
         rates,
-        ending=(re.sub(r"\w", "a", follows), *line.counters, *repeats),
+        ending=(re.sub(r"\w", "a", follows), *line.counters),
         has_garbled_rate=not rates and bool(columns.RATE.search(text.lower())),
         last_cell=ends.get(len(text)),
         role=line.role,
