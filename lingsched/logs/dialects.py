@@ -96,6 +96,19 @@ def _final_summary(table: Table, name: str) -> Table:
     return replace(table, has_ended=table.has_ended or is_last)
 
 
+def _mmcv(table: Table, mode_name: str) -> Table:
+    """Leaves out the rows in which `iter` counts validation batches. mmcv keeps five decimals."""
+    if "iter" not in table.columns or "epoch" not in table.columns:
+        return table
+    validation = [row for row, mode in table.columns[mode_name].written.items() if mode == "val"]
+    is_training = ~np.isin(np.arange(len(table)), validation)
+    left_out = {name: dict(table.left_out.get(name, {})) for name in table.columns}
+    for name, column in table.columns.items():
+        if count := np.count_nonzero(~is_training[column.rows]):
+            left_out[name]["logged during validation"] = int(count)
+    return replace(table, left_out=left_out, decimals=5).select(is_training)
+
+
 def _skipped_updates(*, is_total: bool) -> _Change:
     return lambda table, name: replace(table, skip_column=name, skips_are_totals=is_total)
 
@@ -135,6 +148,7 @@ _DIALECTS = {
         _Quirk("_step", _COUNTS_CALLS),
         _Quirk("Step", _COUNTS_CALLS, mark=r"\A.*[^,\n] - [^,\n]"),  # A header `RUN - METRIC`.
     ],
+    "mmcv's JSON": [_Quirk("mode", _mmcv, mark=r"\A\s*[\[{]")],
     "ms-swift": [_Quirk("global_step/max_steps", _split_step_and_length)],
     "transformers and LLaMA-Factory": [
         _Quirk("total_steps", _length),

@@ -1,9 +1,8 @@
-"""Reads JSON and JSON Lines, with what `trainer_state.json` and mmcv's logs say beyond rows."""
+"""Reads JSON and JSON Lines, with what `trainer_state.json` says beyond rows."""
 
 import functools
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -23,7 +22,6 @@ _START = re.compile(r'\s*(?:\{\s*(?:["}]|\Z)|\[\s*(?:[\[{\]]|\Z))')
 _OBJECT_LINE = re.compile(r'(?m)^[ \t]*\{ ?".*\}[ \t]*$')
 _TENSORBOARD_NAMES = ("wall time", "step", "value")
 _LONGEST_PREFIX = 200
-_MMCV_DECIMALS = 5
 
 
 def is_document(sample: str) -> bool:
@@ -89,20 +87,11 @@ def read_lines(blocks: Iterable[Block], builder: TableBuilder) -> Table:
 
 def _table(rows: Iterable[tuple[int, dict[str, Any]]], builder: TableBuilder) -> Table:
     kept_names = functools.lru_cache(maxsize=1024)(builder.add_names)
-    validated: Counter[str] = Counter()
-    is_mmcv = False
     for number, row in rows:
-        if "mode" in row and "iter" in row and "epoch" in row:
-            is_mmcv = True
-            # Here `iter` counts validation batches, and the rate is only repeated.
-            if row["mode"] == "val":
-                validated.update(row.keys())
-                continue
         names = kept_names(tuple(row))
         texts = [text if type(text := row[name]) is str else _text(text) for name in names]
         builder.add_row(number, names, texts)
-    left_out = {name: {"logged during validation": count} for name, count in validated.items()}
-    return builder.undamaged_table(left_out=left_out, decimals=_MMCV_DECIMALS if is_mmcv else None)
+    return builder.undamaged_table()
 
 
 def _as_row(row: Any, number: int) -> dict[str, Any]:
