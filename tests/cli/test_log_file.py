@@ -58,6 +58,12 @@ def test_a_plan_in_epochs_matches_whatever_an_epochs_length(cli, write, steps):
     assert cli("audit", config, write(by_epoch(last_rates), "log.csv"))[0] == 0
 
 
+def test_a_plan_in_epochs_departs_from_a_run_with_another_warm_up(cli, write):
+    config = write(plan(COSINE.replace("5 epochs", "7 epochs"), "{length: 40 epochs}"))
+    log = write(by_epoch([rates[-1] for rates in epochs_of(50)]), "log.csv")
+    assert cli("audit", config, log)[0] == 1
+
+
 def test_a_held_plan_in_epochs_is_compared_exactly(cli, write):
     drops = (
         "{cls: PiecewiseConstant, boundaries: [8 epochs, 16 epochs], values: [1e-3, 5e-4, 2.5e-4]}"

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from lingsched.analysis import audit
 from lingsched.logs import read_log
+from lingsched.schedule import WarmupStableDecay
 
 
 def decimals(count):
@@ -135,3 +137,17 @@ def test_the_possible_rounding_holds_the_true_value_down_to_one_digit(write, nam
         possible = log.rounding if log.possible_rounding is None else log.possible_rounding
         if log.rates.any():
             assert (np.abs(log.rates - rates) <= possible + 2.0**-23 * rates).all(), rates
+
+
+@pytest.mark.parametrize("name", COARSE_FORMATS)
+def test_no_correct_run_departs(write, name):
+    rng = np.random.default_rng(2)
+    for _ in range(12):
+        peak = float(rng.choice([1, 2.5, 3, 6.25]) * 10.0 ** rng.integers(-4, -1))
+        warmup, decay = rng.integers(1, 400, 2).tolist()
+        steps = np.arange(0, 1000, rng.choice([10, 25, 200]))
+        rates = np.interp(steps, [0, warmup, 1000 - decay, 1000], [0, peak, peak, 0]).tolist()
+        rows = zip(steps, map(COARSE_FORMATS[name], rates), strict=True)
+        log = read_log(write("step,lr\n" + "".join(f"{step},{text}\n" for step, text in rows)))
+        plan = WarmupStableDecay(peak=peak, warmup=warmup, decay=decay, length=1000)
+        assert audit(plan, log).verdict != "departs", plan
