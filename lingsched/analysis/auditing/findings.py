@@ -36,7 +36,7 @@ def describe(
         old, new = (_faults(each.behaviour, plan) for each in (before, segment))
         for key in old.keys() - new.keys():
             active[key]["until_step"] = step
-            active[key]["explanation"] += f" That ends before step {step:,}."
+            active[key]["explanation"] += f" (Until step {step:,}.)"
         for key in (key for key, value in new.items() if value != old.get(key)):
             active[key] = _Fault(plan, before.behaviour, segment, fit, log, run).describe(key)
             findings.append(active[key])
@@ -147,7 +147,7 @@ class _Fault:
         return finding(
             "field",
             self._step,
-            f"{text}.",
+            text,  # With no full stop, which would be pasted with the override.
             field=path,
             value=change.setting.written(change.value),
             overrides=[each.override for each in changes],
