@@ -178,11 +178,13 @@ def _is_float32_repr(values: Floats) -> bool:
 
 def _is_bare_zero(values: Floats, digits: Digits) -> Mask:
     """Which are a `0.00` that is shorter than the number before it, and so shows no format."""
-    others = np.flatnonzero(values)
-    if len(others) in (0, len(values)):
+    is_bare: Mask = (values == 0) & ~digits.has_exponent
+    zeros, others = np.flatnonzero(is_bare), np.flatnonzero(values != 0)
+    if not len(others):
         return np.zeros(len(values), bool)
-    before = others[np.maximum(np.searchsorted(others, np.arange(len(values))) - 1, 0)]
-    return np.asarray((values == 0) & ~digits.has_exponent & (digits.last > digits.last[before]))
+    before = others[np.maximum(np.searchsorted(others, zeros) - 1, 0)]
+    is_bare[zeros] = digits.last[zeros] > digits.last[before]
+    return is_bare
 
 
 def _are_too_many_for_chance(values: Floats) -> bool:

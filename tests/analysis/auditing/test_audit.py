@@ -33,10 +33,12 @@ def test_200_simulated_runs():
     diagnosed = 0
     for seed in range(200):
         run = simulate(seed)
-        found_kinds = set(kinds(audit(run.schedule, run.log).findings))
+        result = audit(run.schedule, run.log)
+        found_kinds = set(kinds(result.findings))
         if run.fault is None:
             assert found_kinds == set(), f"seed {seed}"
         if run.is_visible:
+            assert result.verdict == "departs", f"seed {seed}"
             visible += 1
             if found_kinds == {run.fault}:
                 diagnosed += 1
