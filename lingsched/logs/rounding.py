@@ -130,7 +130,7 @@ def _stripped(values: Floats, last: Powers) -> Rounding:
 
     remark = f"has at most {max_digits} significant digit{'s' if max_digits > 1 else ''}"
     remark += ", and its text cannot tell round values from rounded ones. They are taken as "
-    if max_digits >= _MIN_USUAL_DIGITS and not _is_on_long_lines(values):
+    if max_digits >= _MIN_USUAL_DIGITS:
         return Rounding(bounds, remark + "rounded", possible)
     bounds = np.where(is_zero, 0, half_unit(first - _DIGITS_OF_ROUND_VALUES + 1))
     return Rounding(bounds, remark + f"exact to {_DIGITS_OF_ROUND_VALUES} digits", possible)
@@ -211,11 +211,3 @@ def _shows_rounding(values: Floats, bounds: Floats, max_digits: int) -> bool:
     wobbles = np.count_nonzero((bends > 0) & (bends < 1.5 * units))
     is_curve = max_digits > 1 and 2 * np.count_nonzero(bends) > len(bends)
     return bool(wobbles > 4 or (is_curve and len(np.unique(values)) > 6))
-
-
-def _is_on_long_lines(values: Floats) -> bool:
-    """Whether so many rows lie on exact slopes that rounding would have shown among them."""
-    is_sloped = values[2:] != values[1:-1]
-    bends = _bends(values)
-    on_slopes, corners = np.count_nonzero(is_sloped & (bends == 0)), np.count_nonzero(bends)
-    return bool(on_slopes >= 50 and corners <= 8)

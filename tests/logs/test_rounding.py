@@ -75,7 +75,6 @@ def test_the_rounding_holds_the_true_value_and_is_no_wider_than_the_formats(writ
     "rates",
     [
         [min(n, 10, 40 - n) / 10_000 for n in range(41)],
-        [min(n, 100, (1000 - n) / 2) / 100_000 for n in range(1001)],
         [n // 8 / 100_000 for n in range(40)],
         [0.1] * 5 + [0.01] * 7 + [0.001] * 3,
         [0.001] * 3,
@@ -85,6 +84,22 @@ def test_round_values_do_not_pass_for_coarse_rounding(write, rates):
     log = logged(write, rates)
     assert (log.rounding <= 1e-5 * log.rates).all()
     assert "cannot tell round values from rounded ones" in log.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "step"),
+    [({"peak": 0.02, "final": 2e-4}, "scale", 1), ({"final": 2e-4}, "field", 4)],
+)
+def test_an_exact_line_does_not_make_the_other_rows_exact(write, changes, kind, step):
+    # The warm-up's thirds are rounded, while the decay happens to need no more than five digits.
+    rates = np.interp(np.arange(103), [0, 3, 103], [0, 0.01, 1e-4])
+    log = logged(write, map("{:.5g}".format, rates))
+    assert (np.abs(log.rates - rates) <= log.rounding).all()
+    true = {"peak": 0.01, "warmup": 3, "decay": 100, "final": 1e-4, "length": 103}
+    assert audit(WarmupStableDecay(**true), log).match
+    result = audit(WarmupStableDecay(**true | changes), log)
+    assert result.departure.step == step
+    assert [finding["kind"] for finding in result.findings] == [kind]
 
 
 @pytest.mark.parametrize(
