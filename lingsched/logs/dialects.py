@@ -109,6 +109,17 @@ def _mmcv(table: Table, mode_name: str) -> Table:
     return replace(table, left_out=left_out, decimals=5).select(is_training)
 
 
+def _warmup_logged_ahead(table: Table, name: str) -> Table:
+    """Moves the rows of epoch 0 on by one update, but not into epoch 1, whose rate is set later."""
+    if "epoch" not in table.columns:
+        return table
+    column = table.columns[name]
+    steps, epochs = column.values(), table.values_at("epoch", column.rows)
+    last_step = steps[epochs > 0].min(initial=np.inf) - 1
+    moved = Column(column.rows, steps + ((epochs == 0) & (steps < last_step)))
+    return replace(table, columns={**table.columns, name: moved})
+
+
 def _skipped_updates(*, is_total: bool) -> _Change:
     return lambda table, name: replace(table, skip_column=name, skips_are_totals=is_total)
 
@@ -167,6 +178,10 @@ _DIALECTS = {
     "PaddleOCR": [_Quirk("lr", _IS_SMOOTHED, mark=r"ppocr INFO: epoch|log_smooth_window :")],
     # It reads the optimizer's rates after the epoch, but before it sets the next one's.
     "Ultralytics": [_Quirk("lr/pg0", _facts(logs_last_update=True))],
+    # It steps the warm-up, which ends within epoch 0, before it logs the rate.
+    "torchvision's detection loop": [
+        _Quirk("step", _warmup_logged_ahead, mark=r"Epoch: \[0\]  .* (loss_obj|bbox_regression)")
+    ],
     # Its event files, its console output and its CSVLogger, which sorts the columns.
     "Keras": [
         _Quirk("epoch_(lr|learning_rate)", _HOLDS_RATE),

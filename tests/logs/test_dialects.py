@@ -9,6 +9,7 @@ import pytest
 
 from lingsched import ConfigError, Run, analysis
 from lingsched.logs import read_log
+from lingsched.schedule import LinearSchedule, PiecewiseConstantSchedule, Product
 from tests.logs.test_reading import ROWS, rows_of
 
 
@@ -185,3 +186,33 @@ def test_a_run_of_weights_and_biases_is_read_offline_and_page_by_page(wandb_run)
 def test_an_old_wandb_gets_advice_on_how_to_export(wandb_run):
     with pytest.raises(ConfigError, match=r"Weights & Biases.*scan_history"):
         read_log(wandb_run("sys.exit('No such command')"))
+
+
+def detection_log(interval, loss, lead):
+    """Three epochs of 21 batches, with a warm-up of 20 updates and a drop after each epoch."""
+    lines = []
+    for epoch in range(3):
+        for batch in range(0, 21, interval):
+            warmup = min(0.001 + 0.999 * (21 * epoch + batch + lead) / 20, 1)
+            rate = 0.02 * warmup * 0.1**epoch
+            lines.append(f"Epoch: [{epoch}]  [{batch:2}/21]  lr: {rate:.6f}  {loss}: 0.5 (0.6)\n")
+    return "".join(lines)
+
+
+@pytest.mark.parametrize("interval", [1, 5])
+@pytest.mark.parametrize(
+    ("loss", "lead"), [("loss_objectness", 1), ("bbox_regression", 1), ("loss", 0)]
+)
+def test_torchvisions_detection_loop_logs_its_warmup_one_update_ahead(write, interval, loss, lead):
+    def plan(warmup):
+        ramp = LinearSchedule.Params().Set(start=(0, 0.001), limit=(warmup, 1))
+        drops = PiecewiseConstantSchedule.Params().Set(
+            boundaries=[21, 42], values=[0.02, 0.002, 0.0002]
+        )
+        return Product(schedules=[ramp, drops])
+
+    text = detection_log(interval, loss, lead)
+    assert analysis.audit(plan(20), read_log(write(text))).match
+    assert analysis.audit(plan(19), read_log(write(text))).verdict == "departs"
+    under_way = "".join(text.splitlines(keepends=True)[:4])
+    assert analysis.audit(plan(20), read_log(write(under_way))).match
