@@ -574,14 +574,15 @@ def test_the_monitor_logs_the_rates_that_are_applied(group, name, tmp_path):
         assert_close(monitor.lrs[f"lr-{name}/{key}"], expected * scale)
 
 
-def assert_clipped_to(norm, probe):
-    # The gradient is (1, 1), and PyTorch adds 1e-6 to its norm.
-    assert_close(probe.moves, np.array(fall(4)) * norm / (2**0.5 + 1e-6))
+def assert_clipped_to(norm, probe, added=0):
+    # The gradient is (1, 1). Lightning's clipping has `added` 1e-6 to its norm, and a plan's not.
+    assert_close(probe.moves, np.array(fall(4)) * norm / (2**0.5 + added))
 
 
 def test_either_the_plan_or_the_trainer_clips():
     assert_clipped_to(0.5, fit(Probe(params_of(falling(), clip_norm=0.5)), max_epochs=1))
-    assert_clipped_to(0.1, fit(Probe(params_of(falling())), max_epochs=1, gradient_clip_val=0.1))
+    by_trainer = fit(Probe(params_of(falling())), max_epochs=1, gradient_clip_val=0.1)
+    assert_clipped_to(0.1, by_trainer, added=1e-6)
 
 
 def test_the_plans_clipping_replaces_the_trainers_for_this_run():
@@ -612,7 +613,7 @@ def test_an_overflow_in_16_bits_does_not_move_the_schedule():
     logger = CSVLogger(".", name="", version="")
     fit(probe, max_epochs=1, plugins=[mixed], logger=logger, log_every_n_steps=1)
     assert logged("metrics.csv", "learning_rate") == {0: 1, 1: 0.75, 2: 0.5}
-    assert_close(probe.moves, np.array([1, 0, 0.75, 0.5]) * 0.5 / (2**0.5 + 1e-6))
+    assert_close(probe.moves, np.array([1, 0, 0.75, 0.5]) * 0.5 / 2**0.5)
 
 
 def test_a_frozen_weight_stays_until_it_is_unfrozen():
