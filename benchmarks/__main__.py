@@ -16,6 +16,7 @@ from benchmarks import (
     forecasting,
     inferring,
     inputs,
+    recording,
     refusals,
     start_up,
     torch_optimizers,
@@ -31,6 +32,7 @@ BENCHMARKS = [
     *updates.ALL,
     *inputs.ALL,
     *audits.ALL,
+    *recording.ALL,
     *inferring.ALL,
     *refusals.ALL,
 ]

@@ -109,6 +109,21 @@ def error_source(source: object) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def offering_record() -> Iterator[None]:
+    """Adds to the refusal of another tool's config or log the way that needs neither."""
+    try:
+        yield
+    except ConfigError as error:
+        if not error.problem.startswith("cannot be read"):
+            error.problem = (
+                f"{error.problem.removesuffix('.')}{'' if error.problem.endswith('?') else '.'} "
+                "For any PyTorch trainer, `lingsched record -o run.jsonl -- COMMAND` and then "
+                "`lingsched infer run.jsonl` give the exact rates and their plan"
+            )
+        raise
+
+
 def attach_source(error: ConfigError, sources: Mapping[str, str]) -> None:
     """Gives an error that has no source that of its field, or of the nearest field around it.
 

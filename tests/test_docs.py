@@ -3,6 +3,7 @@
 import doctest
 import re
 import shlex
+import sys
 
 import pytest
 
@@ -23,6 +24,7 @@ OPTIONAL_IMPORT = re.compile(
 PACKAGES_FOR_COMMAND = {
     "check": ["tensorflow", "jax"],
     "plot": ["matplotlib"],
+    "record": ["torch"],
     "forecast": ["scipy", "matplotlib"],
 }
 ANY_OUTPUT = "..."
@@ -91,7 +93,9 @@ def test_commands_run_and_print_what_is_shown(page, cli, write):
         assert program == "lingsched"
         for package in PACKAGES_FOR_COMMAND.get(args[0], []):
             pytest.importorskip(package)
-        code, out, err = cli(*args)
+        code, out, err = cli(*(sys.executable if arg == "python" else arg for arg in args))
+        if args[0] == "record":
+            out = err  # Its stdout is the command's own.
         # 1 is an answer, such as a finding or a difference. 2 is an error.
         assert code < 2, err
         assert doctest.OutputChecker().check_output(shown, out, doctest.ELLIPSIS), out

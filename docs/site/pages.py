@@ -13,7 +13,7 @@ NAVIGATION = {
     "Write a plan": ["composing", "configs", "units", "optimizers", "dev-metric", "formulas"],
     "Bring what you have": ["porting", "lingvo"],
     "Train with it": ["training", "trainers", "testing"],
-    "Before and after a run": ["command-line", "branching", "logs", "forecast"],
+    "Before and after a run": ["command-line", "branching", "record", "logs", "forecast"],
     "Look up": ["schedules", "../api/index", "performance", "architecture"],
 }
 

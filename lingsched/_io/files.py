@@ -58,7 +58,7 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
         return _decompress(data, limit)
 
 
-def stream_text(path: str, progress: Callable[[float], None]) -> Iterator[str]:
+def stream_text(path: str, progress: Callable[[float], None], start: int = 0) -> Iterator[str]:
     """Yields the text of a file of any size, compressed or not, in blocks of whole lines.
 
     CR and CRLF become LF. Bytes that are not text become U+FFFD, so they spoil only their line.
@@ -66,13 +66,14 @@ def stream_text(path: str, progress: Callable[[float], None]) -> Iterator[str]:
     Args:
         path: The file or its URL.
         progress: Is told the share that has been read, before each block.
+        start: The offset of the first byte to read.
 
     Raises:
         ConfigError: It cannot be read, or has a line beyond the limit.
     """
     from xopen import xopen  # Imported lazily, to keep `import lingsched` fast.
 
-    source = _Source(path)
+    source = _Source(path, start)
     try:
         with source, xopen(io.BufferedReader(source), "rb", threads=0) as unzipped:
             data = io.BufferedReader(unzipped)  # type: ignore[type-var]
@@ -95,10 +96,11 @@ def stream_text(path: str, progress: Callable[[float], None]) -> Iterator[str]:
 class _Source(io.RawIOBase):
     """The bytes of a file, a pipe or a URL. It has no name for xopen to trust over its content."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, start: int) -> None:
         self._path = path
         self._file: io.BufferedIOBase | None = None  # The local file, or a remote one's last range.
-        self._position = self._size = 0
+        self._position = start
+        self._size = 0
 
     @property
     def share_read(self) -> float:
@@ -113,6 +115,8 @@ class _Source(io.RawIOBase):
             if self._file is None:
                 self._size = store.stat(self._path).size
                 self._file = io.BytesIO() if storage.is_url(self._path) else open(self._path, "rb")  # noqa: SIM115
+                if self._position:  # A pipe cannot seek.
+                    self._file.seek(self._position)
             count = self._file.readinto(buffer)
             # A server may not tell the size, and then only a full range suggests another.
             has_more = self._position < self._size or not (

@@ -33,16 +33,16 @@ if sys.platform != "win32":
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
-def consume(tail: Tail, data: bytes) -> list[str]:
+def consume(tail: Tail, data: bytes, end: str = "\n") -> list[str]:
     """Returns the complete lines in `data`, which `tail` just returned, and marks them as read.
 
     Bytes that are not text become U+FFFD, so that one bad line does not hide the others.
     """
     encoding = _chunk_encoding(tail.head or data)
-    finished = _complete_lines(data, encoding)
+    finished = _complete_lines(data, encoding, end)
     tail.consume(finished)
     # Files that were joined have a BOM on a later line too.
-    return [line.strip("\ufeff") for line in finished.decode(encoding, "replace").split("\n")[:-1]]
+    return [line.strip("\ufeff") for line in finished.decode(encoding, "replace").split(end)[:-1]]
 
 
 def append(path: str, line: str) -> None:
@@ -114,9 +114,9 @@ def _end_partial_line(data: bytes, encoding: str, path: str) -> bytes:
     return padding + f"{UNFINISHED_MARK}\n".encode(encoding)
 
 
-def _complete_lines(data: bytes, encoding: str) -> bytes:
+def _complete_lines(data: bytes, encoding: str, end: str = "\n") -> bytes:
     """`data` up to and including its last newline."""
-    before, newline, _ = data.rpartition("\n".encode(encoding))
+    before, newline, _ = data.rpartition(end.encode(encoding))
     return before + newline
 
 

@@ -23,15 +23,17 @@ class Tail:
     Args:
         path: A path or URL.
         limit: The maximum file size in bytes, if there is one.
+        start: The offset from which to read.
 
     Attributes:
         head: The first of the consumed bytes.
     """
 
-    def __init__(self, path: str, limit: int | None = None) -> None:
+    def __init__(self, path: str, limit: int | None = None, start: int = 0) -> None:
         self.path = path
         self._store = store_for(path)
         self._limit = limit
+        self._start = start
         self.head = b""
         self._end = b""  # The last of the consumed bytes.
         self._consumed = 0
@@ -58,10 +60,10 @@ class Tail:
         data = self._read_appended(stat, max_bytes)
         restarted = data is None
         if data is None:
-            data = self._store.read(self.path, 0, max_bytes)
+            data = self._store.read(self.path, self._start, max_bytes)
             self.head = b""
             self._end = b""
-            self._consumed = 0
+            self._consumed = self._start
         self._stat = stat
         self._is_stat_reliable = is_stat_reliable
         return restarted, data
@@ -72,7 +74,7 @@ class Tail:
         if before is None or stat.inode != before.inode or stat.size < self._consumed:
             return None
         end_offset = self._consumed - len(self._end)
-        is_all_buffered = end_offset == 0
+        is_all_buffered = end_offset == self._start
         written_in_place = stat.modified != before.modified and stat.size == before.size
         if written_in_place and not is_all_buffered:
             return None
@@ -81,7 +83,9 @@ class Tail:
         data = self._store.read(self.path, end_offset, size)
         if not data.startswith(self._end):
             return None
-        if not is_all_buffered and self._store.read(self.path, 0, len(self.head)) != self.head:
+        if not is_all_buffered and (
+            self._store.read(self.path, self._start, len(self.head)) != self.head
+        ):
             return None
         return data[len(self._end) :]
 

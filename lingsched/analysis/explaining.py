@@ -12,6 +12,8 @@ from lingsched.plan.file_format import saving
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
+_OTHER_SHAPE = "its shape differs"
+
 
 def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
     """Checks that a run logged a schedule's values, as `lingsched audit` does.
@@ -70,24 +72,34 @@ def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log) -> Audit
         return result  # The log has too few rows.
     if inferred.departure is not None:
         return result
+    differences = _differences(schedule, inferred.params.Instantiate()["learning_rate"])
+    if log.epochs is not None and log.epochs.is_nominal:
+        inferred.params.run.steps_per_epoch = None
+        differences = [_OTHER_SHAPE]  # The others are in steps.
     config = saving.to_dict(inferred.params)
-    found = inferred.params.Instantiate()["learning_rate"]
-    differences = _differences(schedule, found)
-    text = f"no known fault fits. The log follows another plan: {'; '.join(differences)}."
     [finding] = result.findings
+    text = f"{finding['explanation']} The log follows another plan: {'; '.join(differences)}."
     details = {"plan": config, "differences": differences, "explanation": text}
     return replace(result, findings=[finding | details])
 
 
 def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str]:
-    """Describes each field that differs or, if the classes do, only that."""
+    """Describes each field that differs or, if any class does, only that."""
+    old_plan, new_plan = (
+        Plan.Params()
+        .Set(run=each.run.params, schedules={"learning_rate": each.params})
+        .Instantiate()
+        for each in (planned, found)
+    )
     fields = {
         path.removeprefix("schedules.learning_rate."): values
-        for path, values in diff(planned, found).fields.items()
+        for path, values in diff(old_plan, new_plan).fields.items()
         if path.startswith("schedules.")
     }
     if "cls" in fields:
         fields = {"cls": fields["cls"]}
+    elif any(path.endswith(".cls") for path in fields):
+        return [_OTHER_SHAPE]
     return [f"{name} is {_text(new)}, not {_text(old)}" for name, (old, new) in fields.items()]
 
 

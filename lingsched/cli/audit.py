@@ -3,6 +3,8 @@
 import argparse
 import json
 import textwrap
+import time
+from collections.abc import Sequence
 from typing import Any
 
 from lingsched import analysis
@@ -11,15 +13,19 @@ from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
 from lingsched.analysis.explaining import with_inferred_plan
 from lingsched.analysis.trainer_checkpoints import find_audit_inputs, recorded_stretches
 from lingsched.cli import inputs, options, output
+from lingsched.cli.following import FollowedLog
 from lingsched.cli.log_file import LogFile
 from lingsched.cli.output import ExitCode
 from lingsched.config.loading import ConfigFile
+from lingsched.errors import ConfigError
+from lingsched.logs.log import describe_step
 from lingsched.plan.file_format import saving
 from lingsched.plan.file_format.loading import from_dict
 
 SUMMARY = "Check that the rates a run logged match the config."
 
 _MAX_FINDINGS_SHOWN = 12
+_POLL_SECONDS = 0.5
 # From the worst verdict to the best.
 _EXIT_CODES = {
     "departs": ExitCode.CHECK_FAILED,
@@ -40,6 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="event files or their folder, CSV, JSON Lines, trainer_state.json, console output",
     )
+    parser.add_argument(
+        "--follow",
+        action="store_true",
+        help="keep reading the log as it grows, until it departs or reaches the plan's end",
+    )
     options.add_log_options(parser)
     options.add_config_options(parser)
     options.add_set(parser)
@@ -54,21 +65,79 @@ def run(args: argparse.Namespace) -> ExitCode:
         config, log, remarks = args.config, args.log, []
     for remark in remarks:
         output.print_note(remark)
-    plans, logs = _load_plans(config, log, args)
-    name = plans[-1].name
-    columns = audit_stretches(plans, logs)
+    files = _config_files(config, args)
+    if args.follow:
+        plans, columns = _follow(files, FollowedLog(args.log or args.config, args), args)
+    else:
+        plans, logs = _load_plans(files, LogFile(log, args), args)
+        columns = audit_stretches(plans, logs)
+    return report(plans, columns, remarks, as_json=args.format == "json")
+
+
+def _follow(
+    files: dict[int, ConfigFile], log: FollowedLog, args: argparse.Namespace
+) -> tuple[list[StretchPlan], list[ColumnAudit]]:
+    """Waits until the log departs or reaches the plan's end, and returns its audit."""
+    plans: list[StretchPlan] = []
+    last_problem = None
+    while True:
+        start = time.monotonic()
+        try:
+            is_first = not plans
+            if is_first:
+                log.reopen()
+            # A plan may take its length from the log, and then cannot be loaded before it.
+            plans = plans or _load_plans(files, log, args)[0]
+            if is_first and not (plans[-1].plan.total_steps or log.table.stated_length):
+                output.print_note("the plan has no run.length, so only a departure ends the wait")
+            if is_first or (log.poll() and _needs_whole_audit(log, plans)):
+                _, columns = log.audit(plans, whole=True, explains=True)
+                if _is_settled(columns):
+                    return plans, columns
+        except ConfigError as error:
+            if not error.source.startswith(log.path):
+                raise
+            if error.problem != last_problem:
+                output.print_note(f"waiting for the log: {error}")
+            last_problem = error.problem
+        # A log that is slow to read gets at most half of a core.
+        time.sleep(max(_POLL_SECONDS, time.monotonic() - start))
+
+
+def _needs_whole_audit(log: FollowedLog, plans: list[StretchPlan]) -> bool:
+    try:
+        _, columns = log.audit(plans, whole=False, explains=False)
+    except ConfigError:
+        return True  # An excerpt is not enough for every kind of log.
+    return _is_settled(columns)
+
+
+def _is_settled(columns: list[ColumnAudit]) -> bool:
+    # One row on an unfinished line may be the `3.0` of `3.0e-05`.
+    results = [each.audit for each in columns if each.audit.rows > each.log.ends_in_mid_line]
+    return any(each.departure or (each.coverage and each.coverage.reaches_end) for each in results)
+
+
+def report(
+    plans: list[StretchPlan],
+    columns: list[ColumnAudit],
+    remarks: Sequence[str] = (),
+    *,
+    as_json: bool = False,
+) -> ExitCode:
+    """Prints the result of an audit, and returns its exit code. `remarks` go only into JSON."""
     # Inferring takes seconds, so it is done for one column.
     index, worst = _worst(columns)
     worst = worst._replace(audit=with_inferred_plan(worst.audit, worst.schedule, worst.log))
     columns[index] = worst
 
-    if args.format == "json":
+    if as_json:
         result = _to_json(columns)
         for remark in result["remarks"]:
             output.print_note(remark)
-        output.print_json(result | {"remarks": result["remarks"] + remarks})
+        output.print_json(result | {"remarks": [*result["remarks"], *remarks]})
     else:
-        _print_columns(name if len(plans) == 1 else None, columns)
+        _print_columns(plans[0].name if len(plans) == 1 else None, columns)
     return _EXIT_CODES[worst.audit.verdict]
 
 
@@ -77,17 +146,21 @@ def _worst(columns: list[ColumnAudit]) -> tuple[int, ColumnAudit]:
     return min(enumerate(columns), key=lambda pair: list(_EXIT_CODES).index(pair[1].audit.verdict))
 
 
-def _load_plans(
-    config: str, log: str, args: argparse.Namespace
-) -> tuple[list[StretchPlan], list[analysis.Log]]:
-    """Returns each plan that a checkpoint records, or else the plan of a config, and the logs."""
+def _config_files(config: str, args: argparse.Namespace) -> dict[int, ConfigFile]:
+    """Returns each plan that a checkpoint records, by its first step, or else the one config."""
     files = {}
     for stretch in recorded_stretches(config):
         source = f"{config} (the plan from step {stretch.start:,})"
         files[stretch.start] = ConfigFile(json.dumps(stretch.config).encode(), source, args.set)
     if not files:
         [files[0]] = inputs.config_files([config], args)
-    loaded, logs = LogFile(log, args).with_plans(list(files.values()))
+    return files
+
+
+def _load_plans(
+    files: dict[int, ConfigFile], log: LogFile, args: argparse.Namespace
+) -> tuple[list[StretchPlan], list[analysis.Log]]:
+    loaded, logs = log.with_plans(list(files.values()))
     plans = [
         StretchPlan(start, plan, file, inputs.logged_schedule(plan, args))
         for start, (plan, file) in zip(files, loaded, strict=True)
@@ -143,17 +216,20 @@ def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
             output.print_note(remark)
     for column in columns:
         title = name if name and len(columns) == 1 else f"{column.column}, against {column.against}"
-        _print_audit(title, column.audit)
+        _print_audit(title, column.audit, column.log)
         for sentence in _group_mismatches(column):
             output.print_text(sentence, indent=2)
 
 
-def _print_audit(title: str, result: analysis.Audit) -> None:
+def _print_audit(title: str, result: analysis.Audit, log: analysis.Log) -> None:
     coverage = result.coverage
     assert coverage is not None
-    extent = f"{result.rows:,} rows, from step {coverage.first_step:,} to {coverage.last_step:,}"
+    first, last = f"step {coverage.first_step:,}", coverage.last_step
+    if log.epochs is not None and log.epochs.is_nominal:
+        first, last = f"epoch {log.epochs.numbers[0]:,}", log.epochs.numbers[-1]
+    extent = f"{result.rows:,} rows, from {first} to {last:,}"
     if result.rows == 1:
-        extent = f"1 row, at step {coverage.first_step:,}"
+        extent = f"1 row, at {first}"
     departure = result.departure
     if result.doubts:
         output.print_text(f"{title}: CANNOT TELL whether the run followed the plan ({extent})")
@@ -164,13 +240,13 @@ def _print_audit(title: str, result: analysis.Audit) -> None:
     else:
         output.print_text(f"{title}: the log DEPARTS from the plan ({extent})")
         values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
-        output.print_text(f"first at step {departure.step:,}: {values}", indent=2)
+        output.print_text(f"first at {describe_step(log, departure.step)}: {values}", indent=2)
     for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
-        heading = f"{finding['kind']} from step {finding['from_step']:,}"
+        heading = f"{finding['kind']} from {describe_step(log, finding['from_step'])}"
         output.print_text(f"{heading}: {finding['explanation']}", indent=2)
         if "plan" in finding:
             print(textwrap.indent(saving.to_text(from_dict(finding["plan"])), "    "), end="")
     if len(result.findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()
-    for sentence in [coverage.describe_extent(), *result.omissions()]:
+    for sentence in [coverage.describe_extent(log), *result.omissions()]:
         output.print_text(sentence, indent=2)

@@ -1,7 +1,6 @@
 """Loads the plans and logs that a command's arguments name."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from lingsched import limits
 from lingsched._io import files
@@ -11,9 +10,6 @@ from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError, suggest
 from lingsched.plan import Conversion, Plan
 from lingsched.plan.file_format.nested_keys import MissingKeyError
-
-if TYPE_CHECKING:
-    from lingsched.logs import Log
 
 
 def load_plan(path: str, args: argparse.Namespace) -> Plan:
@@ -161,11 +157,3 @@ def logged_schedule(plan: Plan, args: argparse.Namespace) -> str:
     if name not in plan:
         raise ConfigError(f"must name a schedule of the plan: {suggest(name, plan)}", "--schedule")
     return name
-
-
-def load_logs(path: str, plan: Plan, args: argparse.Namespace) -> tuple[str, list["Log"]]:
-    """Returns the name of the logged schedule, and a log for each distinct column of the plan's."""
-    # Imported here, so that a command that reads no log starts sooner.
-    from lingsched.cli.log_file import LogFile
-
-    return logged_schedule(plan, args), LogFile(path, args).logs_for(plan)

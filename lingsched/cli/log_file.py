@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from lingsched.analysis import trainer_checkpoints
 from lingsched.cli import inputs, output
 from lingsched.config.loading import ConfigFile
-from lingsched.errors import ConfigError, error_source
+from lingsched.errors import ConfigError, error_source, offering_record
 from lingsched.logs import Log, columns
 from lingsched.logs.formats import read_table
 from lingsched.logs.log import with_step_error
@@ -34,7 +33,8 @@ class LogFile:
         if self.path != path:
             output.print_note(f"the log is {self.path}")
         self._args = args
-        self._wanted = [name for name in (args.schedule, args.rate_column) if name]
+        self._wanted = {name for name in (args.schedule, args.rate_column) if name}
+        self._table: Table | None = None
         self._epoch_error: ConfigError | None = None
 
     @property
@@ -42,17 +42,23 @@ class LogFile:
         """Whether `NOMINAL_EPOCH` stands in for the length of an epoch."""
         return self._epoch_error is not None
 
-    @cached_property
-    def _table(self) -> Table:
+    @property
+    def table(self) -> Table:
+        """The rows, which are read on first use, when the columns that are wanted are known."""
+        if self._table is None:
+            self._table = self._read()
+        return self._table
+
+    def _read(self) -> Table:
         with output.progress(f"reading {self.path}") as progress:
             return read_table(self.path, progress, self._args.step_column, self._wanted)
 
     def logs(self, run: Run, schedule: str, others: Sequence[str] = ()) -> list[Log]:
         """A log for each column of the schedule, and then for each named after any `others`."""
-        self._wanted += [schedule, *others]
+        self._wanted |= {schedule, *others}
         args = self._args
-        with error_source(self.path):
-            logs = logs_in(self._table, run, schedule, args.step_column, args.rate_column, others)
+        with error_source(self.path), offering_record():
+            logs = logs_in(self.table, run, schedule, args.step_column, args.rate_column, others)
         if self._epoch_error is None:
             return logs
         if not all(log.epochs for log in logs):
@@ -63,14 +69,21 @@ class LogFile:
 
     def logs_for(self, plan: Plan) -> list[Log]:
         """The logs of the plan's logged schedule, and of its others unless an option names one."""
-        name = inputs.logged_schedule(plan, self._args)
+        name = own_name = inputs.logged_schedule(plan, self._args)
         others = []
         if not self._args.schedule and not self._args.rate_column:
             others = [each for each in plan if each != name or not columns.RATE.search(each)]
         # A log calls the optimizer's rate `lr` or the like, whatever the plan calls it.
         if plan.optimizer and name == plan.optimizer.schedule_names.get("learning_rate"):
             name = "learning_rate"
-        return self.logs(plan.run, name, [each for each in others if each != name])
+        others = [each for each in others if each != name]
+        logs = self.logs(plan.run, name, others)
+        found = {log.schedule for log in logs}
+        unchecked = [each for each in others if each not in found and not columns.RATE.search(each)]
+        if unchecked := [each for each in unchecked if each != own_name]:
+            remark = f"no column is named after, so nothing checks, {', '.join(unchecked)}"
+            logs[0] = replace(logs[0], remarks=(*logs[0].remarks, remark))
+        return [_anywhere_in_epoch(log, plan) for log in logs] if self.has_nominal_epochs else logs
 
     def with_plans(
         self, files: list[ConfigFile]
@@ -82,15 +95,15 @@ class LogFile:
             for file in files:
                 completed = file._replace(overrides=[*facts, *file.overrides])
                 params = completed.load()
-                self._wanted += params.schedules
+                self._wanted.update(params.schedules)
                 # Without records of a metric, the audit infers the drops from the log, and says so.
                 plans.append((inputs.instantiate(params, report_empty_histories=False), completed))
             plan, file = plans[-1]
             logs = self.logs_for(plan)
-            if self._epoch_error is not None:
-                if len(files) > 1 or _depends_on_epoch_length(plan, file, logs[0]):
-                    raise self._epoch_error
-                logs = [_anywhere_in_epoch(log, plan) for log in logs]
+            if self._epoch_error is not None and (
+                len(files) > 1 or _depends_on_epoch_length(plan, file, logs[0])
+            ):
+                raise self._epoch_error
             inputs.report_conversion(file.path, plan.params)
             return plans, logs
 
@@ -108,10 +121,10 @@ class LogFile:
                 # Every error for a missing fact offers its `--set`, from whichever tool's reader.
                 lacks_length = "run.length=..." in error.problem and "length" not in facts
                 lacks_epoch = "_per_epoch=..." in error.problem and "steps_per_epoch" not in facts
-                if lacks_length and (length := self._table.stated_length):
+                if lacks_length and (length := self.table.stated_length):
                     facts["length"] = length
                     output.print_note(f"the run's length is taken from the log: {length:,} steps")
-                elif lacks_epoch and (length := self._table.constant("steps_per_epoch")):
+                elif lacks_epoch and (length := self.table.constant("steps_per_epoch")):
                     facts["steps_per_epoch"] = length
                     output.print_note(f"an epoch's length is taken from the log: {length:,} steps")
                 elif lacks_epoch:

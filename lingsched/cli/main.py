@@ -21,6 +21,7 @@ _COMMANDS = {
     "plot": "plot",
     "diff": "diff",
     "branch": "branch",
+    "record": "record",
     "audit": "audit",
     "infer": "infer",
     "forecast": "forecast",
@@ -59,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     Returns:
         The exit code: 0 on success, 1 if a check found something, 2 for bad input or a result
-        that cannot be written, and 130 after Ctrl-C.
+        that cannot be written, and 130 after Ctrl-C. `record` passes on its command's.
 
     Raises:
         SystemExit: After `--help` or `--version`, and for arguments that cannot be parsed.
@@ -68,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(_run_and_report(sys.argv[1:] if argv is None else argv))
 
 
-def _run_and_report(argv: Sequence[str]) -> ExitCode:
+def _run_and_report(argv: Sequence[str]) -> int:
     try:
         return _run(argv)
     except (ConfigError, MissingExtraError, streams.StdoutError) as error:
@@ -83,7 +84,7 @@ def _run_and_report(argv: Sequence[str]) -> ExitCode:
         return ExitCode.INTERRUPTED
 
 
-def _run(argv: Sequence[str]) -> ExitCode:
+def _run(argv: Sequence[str]) -> int:
     if not argv:
         _parser().print_help(sys.stderr)
         return ExitCode.BAD_INPUT
@@ -95,7 +96,7 @@ def _run(argv: Sequence[str]) -> ExitCode:
         sys.stdout.flush()  # `--help` and `--version` print, and then raise `SystemExit`.
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
-        code: ExitCode = args.run(args)
+        code: int = args.run(args)
     # If the disk is full, this detects it while the exit code can still report it.
     sys.stdout.flush()
     return code

@@ -49,12 +49,14 @@ def add_format(parser: argparse.ArgumentParser, default: str = "text") -> None:
     )
 
 
-def add_log_options(parser: argparse.ArgumentParser) -> None:
-    """Adds the options that say what to read from a log."""
+def add_log_options(parser: argparse.ArgumentParser, *, has_steps: bool = True) -> None:
+    """Adds the options that say what to read from a log, and if it `has_steps`, their column."""
     parser.add_argument(
         "--schedule", help="the schedule that was logged (default: the optimizer's rate)"
     )
-    parser.add_argument("--step-column", metavar="NAME", help="the log's name for the step")
+    parser.set_defaults(step_column=None)
+    if has_steps:
+        parser.add_argument("--step-column", metavar="NAME", help="the log's name for the step")
     parser.add_argument("--rate-column", metavar="NAME", help="the log's name or tag for the value")
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from lingsched import analysis
 from lingsched.analysis import plots
 from lingsched.cli import destination, inputs, options, output
+from lingsched.cli.log_file import LogFile
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError
 
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> ExitCode:
     plans = [inputs.instantiate(params, keep_nested=False) for params in loaded]
     logs = {}
     if args.overlay:
-        name, [log, *others] = inputs.load_logs(args.overlay, plans[0], args)
+        name = inputs.logged_schedule(plans[0], args)
+        log, *others = LogFile(args.overlay, args).logs_for(plans[0])
         if name not in plans[0]:
             raise ConfigError("must name the logged schedule, as the rate is fixed", "--schedule")
         logs[name] = log

@@ -12,7 +12,15 @@ from lingsched.config import tool_names
 from lingsched.config.tools.common import recognition, unread_keys
 from lingsched.config.tools.common.source import ReadReport, Source
 from lingsched.config.tools.common.tool import Tool
-from lingsched.errors import ConfigError, attaching_sources, brief, error_path, is_within, join
+from lingsched.errors import (
+    ConfigError,
+    attaching_sources,
+    brief,
+    error_path,
+    is_within,
+    join,
+    offering_record,
+)
 from lingsched.hyperparams import paths
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, yaml_parser
@@ -50,7 +58,7 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
     plan = Plan.Params()
     sources = overrides.apply(plan, run_edits, {"": location})
     source = Source(edited.data, edited.assumptions)
-    with error_path(document.key), attaching_sources(edited.sources):
+    with error_path(document.key), attaching_sources(edited.sources), offering_record():
         conversion = tool.read(source, plan)
     for edit in source_edits:
         _check_override_was_used(edit, document, source.report, tool)
@@ -68,7 +76,8 @@ def _select_tool(document: Document, name: str | None) -> Tool:
         if name == tool_names.LINGVO:
             raise ConfigError("Is not Lingvo's Params text. Leave out --from")
         if name is None:
-            return recognition.identify(document.data, document.syntax)
+            with offering_record():
+                return recognition.identify(document.data, document.syntax)
         return recognition.get_tool(name)
 
 

@@ -15,15 +15,13 @@ from lingsched import limits
 from lingsched.errors import ConfigError
 from lingsched.logs import cells, columns, records
 from lingsched.logs.digits import Digits
-from lingsched.logs.table import Column, Floats, Table
-
-DAMAGED = "damaged, cut off or unlike the other rows"
-"""The reason for a line that was left out because it could not be read as a row."""
+from lingsched.logs.notes import DAMAGED
+from lingsched.logs.table import Column, Floats, Table, add_compactly
 
 # It errs on the side of keeping: which of these columns are used is decided later.
 _NEEDED = (
     r"step|iter|update|epoch|batch|lr|learning.?rate|loss(?!.scale)|skip|smooth|eval|val|test|dev"
-    r"|run|key|metric|tag|mode|split|phase|stage"
+    r"|run|key|metric|tag|mode|split|phase|stage|record|\bwd$"
 )
 _ROWS_PARSED_AT_ONCE = 5000
 _MAX_NAMES_LISTED = 1000
@@ -40,7 +38,7 @@ class TableBuilder:
     def __init__(self, source: str, keep: Collection[str] = ()) -> None:
         self.source = source
         # `lr[1]` is an entry of the list in `lr`, and a log may put a prefix before any name.
-        wanted = [re.escape(name.strip().partition("[")[0]) for name in keep]
+        wanted = [re.escape(name.strip().partition("[")[0]).replace("_", ".") for name in keep]
         self._kept = re.compile("|".join([_NEEDED, *wanted]), re.IGNORECASE)
         self._places = array("q")
         self._parts: dict[str, list[Column]] = {}
@@ -98,19 +96,19 @@ class TableBuilder:
                 rows[name] += range(start, start + len(found))
                 texts[name] += cells_of_name
             start += len(found)
+        parts: dict[str, Column] = {}
         for name in rows:
-            self._parts.setdefault(name, []).append(Column.of_texts(rows[name], texts[name]))
+            add_compactly(parts, name, Column.of_texts(rows[name], texts[name]))
+            self._parts.setdefault(name, []).append(parts[name])
         self._unparsed.clear()
 
     def table(self, **facts: Any) -> Table:
         """The rows as they were added. `facts` are other attributes of the table."""
         self._parse()
-        all_rows, by_name = np.arange(len(self)), {}
+        by_name: dict[str, Column] = {}
         for name in list(self._parts):
             column = Column.joined(self._parts.pop(name) or [Column.of_texts([], [])])
-            if len(column.rows) == len(self):
-                column.rows = all_rows  # Full columns share one array.
-            by_name[name] = column
+            add_compactly(by_name, name, column)
         return Table(self.source, np.frombuffer(self._places, np.int64), by_name, **facts)
 
     def undamaged_table(self, **facts: Any) -> Table:

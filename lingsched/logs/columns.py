@@ -53,8 +53,12 @@ def named(names: Iterable[str], wanted: str) -> list[str]:
 
 
 def of_schedule(names: Iterable[str], schedule: str) -> list[str]:
-    """The names that are the schedule's, alone or after `train/`."""
-    return [name for name in names if re.sub(r"^train/", "", metric(name)) == schedule.lower()]
+    """The names that are the schedule's, alone, after `train/`, or for one group of a record."""
+    affixes = re.compile(r"^train/|(/optimizer\d+)?(/group\d+)?$")
+    spellings = {schedule.lower(), "wd"} if schedule == "weight_decay" else {schedule.lower()}
+    return [
+        name for name in names if re.sub("[ -]", "_", affixes.sub("", metric(name))) in spellings
+    ]
 
 
 def steps(names: Collection[str]) -> list[list[str]]:

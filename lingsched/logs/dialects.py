@@ -129,8 +129,23 @@ def _batch_size(table: Table, name: str) -> Table:
     return replace(table, stated_batch_size=int(size) if size and size >= 1 else None)
 
 
+def _record(table: Table, _: str) -> Table:
+    """Checks the version. As in a long table, one optimizer's rows are no gaps in another's."""
+    versions = table.columns["lingsched_record"].values()
+    if (versions != 1).any():
+        problem = "is a record in a newer format. Upgrade lingsched"
+        raise ConfigError(problem, source=table.place(int((versions != 1).argmax())))
+    return replace(table, is_record=True, is_long=True)
+
+
 def _unit_in_name(table: Table, name: str) -> Table:
     return replace(table, units={**table.units, name: float(name[name.rindex("(") + 1 : -1])})
+
+
+def _counts_calls(table: Table, name: str) -> Table:
+    """Weights & Biases' step counts calls, unless its gaps show that the caller passed `step=`."""
+    gaps = np.diff(table.columns[name].values())
+    return table if len(gaps) and np.median(gaps) > 1 else _COUNTS_CALLS(table, name)
 
 
 _HOLDS_RATE = _facts(is_rate_held=True)
@@ -156,7 +171,8 @@ _DIALECTS = {
     ],
     "Weights & Biases": [
         _Quirk(".*__(MIN|MAX)", _ignore),  # The range of each metric in an export.
-        _Quirk("_step", _COUNTS_CALLS),
+        _Quirk("_step", _counts_calls, mark=r"\A\Z"),  # A run's own file.
+        _Quirk("_step", _COUNTS_CALLS, mark="."),  # An export may have only a sample of the rows.
         _Quirk("Step", _COUNTS_CALLS, mark=r"\A.*[^,\n] - [^,\n]"),  # A header `RUN - METRIC`.
     ],
     "mmcv's JSON": [_Quirk("mode", _mmcv, mark=r"\A\s*[\[{]")],
@@ -166,6 +182,10 @@ _DIALECTS = {
         _Quirk("train_runtime", _final_summary),
     ],
     "lingsched's `attach`": [_Quirk("(.*/)?skipped_updates", _skipped_updates(is_total=True))],
+    "lingsched's `record`": [
+        _Quirk("lingsched_record", _record),
+        _Quirk("steps_from", _facts(is_start_unknown=True)),
+    ],
     "Megatron-LM": [
         _Quirk(".* vs (samples|tokens)", _ignore),  # Each value again, at another kind of step.
         _Quirk("number of skipped iterations", _skipped_updates(is_total=False)),

@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from lingsched._io import files
 from lingsched.errors import ConfigError, error_source
@@ -53,26 +53,39 @@ def read_table(
         ImportError: It is remote or holds events, and nothing that reads it is installed.
     """
     source = os.path.expanduser(path)
-    builder = TableBuilder(source, [*keep, step_column or "step"])
     with error_source(source):
         if mlflow.is_database(source):
             return dialects.apply(mlflow.read_database(source))
         if wandb_runs.is_run(source):
-            return dialects.apply(wandb_runs.read(builder))
+            return dialects.apply(wandb_runs.read(_builder(source, step_column, keep)))
         if events.is_events(source):
-            return dialects.apply(events.read(source, progress))
-        blocks = _blocks(source, progress)
-        head = list(itertools.islice(blocks, 2))  # One long line may fill the first block.
-        if not head:
-            raise ConfigError("is empty")
-        sample = Block(head[0].first_line, "".join(block.text for block in head))
-        table = _read_text(sample, itertools.chain(head, blocks), builder, step_column)
-        return dialects.apply(table, sample.text)
+            log = events.EventLog(source, progress)
+            log.poll()
+            return dialects.apply(log.table())
+        return read_text(source, files.stream_text(source, progress), step_column, keep)
 
 
-def _blocks(source: str, progress: Progress) -> Iterator[Block]:
+def read_text(
+    source: str, texts: Iterable[str], step_column: str | None, keep: Collection[str]
+) -> Table:
+    """As `read_table`, for the text of the file `source` in blocks of whole lines."""
+    blocks = _blocks(source, texts)
+    head = list(itertools.islice(blocks, 2))  # One long line may fill the first block.
+    if not head:
+        raise ConfigError("is empty")
+    sample = Block(head[0].first_line, "".join(block.text for block in head))
+    builder = _builder(source, step_column, keep)
+    table = _read_format(sample, itertools.chain(head, blocks), builder, step_column)
+    return dialects.apply(table, sample.text)
+
+
+def _builder(source: str, step_column: str | None, keep: Collection[str]) -> TableBuilder:
+    return TableBuilder(source, [*keep, step_column or "step"])
+
+
+def _blocks(source: str, texts: Iterable[str]) -> Iterator[Block]:
     first_line = 1
-    for text in files.stream_text(source, progress):
+    for text in texts:
         next_line = first_line + text.count("\n")
         if _UNFINISHED_EXPONENT.search(text[-100:]):
             records.leave_out_last_line(f"{source}:{next_line}", "ends in the middle of a number")
@@ -82,7 +95,7 @@ def _blocks(source: str, progress: Progress) -> Iterator[Block]:
         first_line = next_line
 
 
-def _read_text(
+def _read_format(
     sample: Block, blocks: Iterator[Block], builder: TableBuilder, step_column: str | None
 ) -> Table:
     """The sample decides the format. Any text that has no other is console output."""

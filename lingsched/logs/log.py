@@ -60,6 +60,9 @@ class Log:
             have been taken out of `steps`.
         schedule: The plan's schedule that the column is named after, if it is not the one that
             was asked for.
+        is_record: Whether it is from `lingsched record`, which has every group's exact values.
+        is_start_unknown: Whether the steps count from the start of a process, which may have
+            resumed a run.
     """
 
     steps: NDArray[np.int64]
@@ -79,6 +82,25 @@ class Log:
     stated_batch_size: int | None = None
     skipped_updates: int | None = None
     schedule: str | None = None
+    is_record: bool = False
+    is_start_unknown: bool = False
+
+
+def describe_step(log: Log, step: int) -> str:
+    """Returns `step 1,200` or, if an epoch's length is unknown, the epoch of that step."""
+    if log.epochs is None or not log.epochs.is_nominal:
+        return f"step {step:,}"
+    # Each row stands at the end of its epoch.
+    epochs_after_first = (step - log.steps[0]) // log.epochs.run.step_at("1 epoch") + 1
+    return f"epoch {log.epochs.numbers[0] + epochs_after_first:,}"
+
+
+def describe_steps(log: Log, count: int) -> str:
+    """Returns `1,200 steps` or, if an epoch's length is unknown, that amount in epochs."""
+    if log.epochs is None or not log.epochs.is_nominal:
+        return f"{count:,} step{'s' * (count != 1)}"
+    epochs = count / log.epochs.run.step_at("1 epoch")
+    return f"{epochs:,g} epoch{'s' * (epochs != 1)}"
 
 
 def with_step_error(log: Log, steps: float) -> Log:

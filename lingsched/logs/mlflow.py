@@ -58,6 +58,7 @@ def is_database(source: str) -> bool:
 
 def split_run(source: str) -> tuple[str, str]:
     """The path and the run in `mlflow.db#RUN`. The run is empty if `source` names none."""
+    source = source.removeprefix("sqlite:///")  # As in MLflow's tracking URI.
     path, _, run = source.partition("#")
     return (source, "") if os.path.exists(source) else (path, run)
 

@@ -7,6 +7,9 @@ from typing import SupportsInt
 ABANDONED = "abandoned"
 """Begins the reason for rows that a run went back on, where the log's step falls."""
 
+DAMAGED = "damaged, cut off or unlike the other rows"
+"""The reason for a line that was left out because it could not be read as a row."""
+
 PURGED = "purged"
 """Begins the reason for rows that a run went back on, where an event file marks a restart."""
 
@@ -20,6 +23,7 @@ class Notes:
         remarks: What else was noticed or assumed.
         rollbacks: The steps that the log went back to.
         repeats: The number of rows that only repeat one that counts, as several processes write.
+        conflicts: The number of rows that another for the same step contradicts.
         step_error: By how many steps a row may be misplaced.
     """
 
@@ -27,6 +31,7 @@ class Notes:
     remarks: list[str] = field(default_factory=list)
     rollbacks: list[int] = field(default_factory=list)
     repeats: int = 0
+    conflicts: int = 0
     step_error: float = 0
 
     def leave_out(self, count: SupportsInt, reason: str) -> None:

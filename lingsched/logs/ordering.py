@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.logs.notes import ABANDONED, Notes
+from lingsched.logs.notes import ABANDONED, DAMAGED, Notes
 from lingsched.logs.table import Floats
 
 _Indexes = NDArray[np.intp]
@@ -27,6 +27,12 @@ def surviving(steps: Floats, noun: str, notes: Notes) -> _Indexes:
     falls = np.flatnonzero(changes < 0) + 1
     if not len(falls):
         return np.arange(len(steps))
+    # A torn row may have the `10` of `1000`. The next row then goes on from the one before.
+    inner = falls[falls < len(steps) - 1]
+    cut = inner[(steps[inner + 1] > steps[inner - 1]) & (10 * steps[inner] <= steps[inner + 1])]
+    if len(cut) == len(falls) and 4 * len(cut) < len(steps):
+        notes.leave_out(len(cut), DAMAGED)
+        return np.delete(np.arange(len(steps)), cut)
     if not (changes > 0).any():
         # The file is sorted the other way, so of two rows for a step the upper is the later.
         return np.arange(len(steps))[::-1]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lingsched._io import files
-from lingsched.errors import ConfigError, error_source
+from lingsched.errors import ConfigError, error_source, offering_record
 from lingsched.logs import columns, rate_columns, rounding, series
 from lingsched.logs.formats import read_table
 from lingsched.logs.log import Log, select_rows, with_step_error
@@ -16,6 +16,8 @@ from lingsched.logs.records import Progress
 from lingsched.logs.series import Series
 from lingsched.logs.table import Table
 from lingsched.run import Run
+
+_MIN_CONFLICTS = 3  # A resume may repeat a step with another rate.
 
 
 def read_log(
@@ -59,9 +61,15 @@ def read_log(
             for the step or for the value. Columns with the same values count as one.
         ImportError: If it is event files or remote, and nothing that reads it is installed.
     """
-    table = read_table(path, progress, step_column, keep=[rate_column or schedule])
+    logs = read_logs(
+        path,
+        run,
+        schedule=schedule,
+        step_column=step_column,
+        rate_column=rate_column,
+        progress=progress,
+    )
     with error_source(path):
-        logs = logs_in(table, run or Run(), schedule, step_column, rate_column)
         return only_log(logs, schedule)
 
 
@@ -100,8 +108,8 @@ def read_logs(
     Returns:
         A `Log` for each distinct column of rates, in the log's order. There is at least one.
     """
-    table = read_table(path, progress, step_column, keep=[rate_column or schedule])
-    with error_source(path):
+    with error_source(path), offering_record():
+        table = read_table(path, progress, step_column, keep=[rate_column or schedule])
         return logs_in(table, run or Run(), schedule, step_column, rate_column)
 
 
@@ -148,6 +156,8 @@ def _log(
     is_open = table.open_cell in names and bool(found.rows[-1] == len(table) - 1)
     bounds, possible, rounding_remarks = _rounding(table, names, found, is_open=is_open)
     unit = table.units.get(names[0], 1)
+    if table.is_start_unknown:
+        remarks.append("the optimizer has no count, so steps count from the start of the process")
     if unit != 1:
         remarks.append(f"{names[0]} is multiplied by {unit:g}, as its name says")
 
@@ -169,18 +179,28 @@ def _log(
         stated_length=table.stated_length,
         has_ended=table.has_ended,
         possible_rounding=possible * unit if (possible > bounds).any() else None,
-        doubts=(*doubts, *_doubt_if_mostly_left_out(found)),
+        doubts=(*doubts, *_doubts_of_rows(found)),
         stated_batch_size=table.stated_batch_size,
+        is_record=table.is_record,
+        is_start_unknown=table.is_start_unknown,
     )
     if found.notes.step_error:
         log = with_step_error(log, found.notes.step_error)
-    if table.skip_column is not None and log.epochs is None:
+    if table.skip_column is not None and not table.columns[table.skip_column].values().any():
+        log = replace(log, skipped_updates=0)
+    elif table.skip_column is not None and log.epochs is None:
         skips = series.read(table, [table.skip_column], run, step_column, "count")
         log = _without_skipped_updates(log, skips, table)
     return log
 
 
-def _doubt_if_mostly_left_out(found: Series) -> list[str]:
+def _doubts_of_rows(found: Series) -> list[str]:
+    """Doubts a log whose rows contradict each other, or were mostly left out."""
+    if found.notes.conflicts >= _MIN_CONFLICTS:
+        return [
+            f"{found.notes.conflicts:,} rows have another rate than a later row for the same step, "
+            "as from several processes or optimizers. Give the rows of each as a log of its own"
+        ]
     left_out = found.notes.left_out
     kept = len(found.steps) + found.notes.repeats
     if left_out.total() <= kept:
@@ -209,7 +229,10 @@ def _without_skipped_updates(log: Log, skips: Series, table: Table) -> Log:
     is_new = steps > np.maximum.accumulate(np.append(0, steps[:-1]))
     if not is_new.any():
         raise ConfigError(f"has no update that was not skipped, as {table.skip_column} shows")
-    remark = f"the steps do not count the {counts[-1]:,} skipped update(s) in {table.skip_column}"
+    remark = (
+        f"the steps do not count the {counts[-1]:,} skipped update(s) in {table.skip_column}, so "
+        "they are up to that many below the log's own"
+    )
     return select_rows(replace(log, steps=steps, remarks=(*log.remarks, remark)), is_new)
 
 
@@ -218,7 +241,7 @@ def _rounding(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], list[str]]:
     """Each name has its own format, since other code wrote it."""
     bounds, possible, remarks = np.zeros(len(found.rows)), np.zeros(len(found.rows)), []
-    for name in names:
+    for name in [] if table.is_record else names:
         column = table.columns[name]
         own: NDArray[np.bool_] | slice = slice(None)
         if len(names) > 1:
@@ -228,7 +251,8 @@ def _rounding(
             bounds[own], remark, possible[own] = rounding.of_binary(found.values[own])
         else:
             if is_open and name == table.open_cell and digits.last[-2:][0] != digits.last[-1]:
-                digits.is_padded[-1] = False  # The `0.000` of `0.000125` is no format of its own.
+                # The `0.000` of `0.000125` is no format of its own.
+                digits = digits._replace(is_padded=np.append(digits.is_padded[:-1], False))
             if not np.array_equal(found.rows[own], column.rows):
                 digits = digits.at(np.searchsorted(column.rows, found.rows[own]))
             written = rounding.of_column(found.values[own], digits, table.decimals)

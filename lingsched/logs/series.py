@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lingsched.errors import ConfigError
 from lingsched.logs import columns, counters, epochs, ordering, records
 from lingsched.logs.log import Epochs
-from lingsched.logs.notes import Notes
+from lingsched.logs.notes import DAMAGED, Notes
 from lingsched.logs.table import Floats, Mask, Numbers, Rows, Table
 from lingsched.run import Run
 
@@ -64,6 +64,8 @@ def read(
     count = counters.choose(table, found.rows, names[0], step_column, notes)
     counts = _has_step(table, found.rows, count, notes)
     counts &= ~_is_gap(table, found, count.numbers, names, notes)
+    if what == "rate":
+        counts &= ~_is_cut_short(table, names, found, notes)
     counts[-1] &= not _has_cut_step(table, found.rows, count)
     steps = count.numbers
     if not counts.all():
@@ -146,6 +148,24 @@ def _has_cut_step(table: Table, rows: Rows, count: counters.Count) -> bool:
     return True
 
 
+def _is_cut_short(table: Table, names: Sequence[str], found: Numbers, notes: Notes) -> Mask:
+    """Which rates a torn row has cut short: `1.76` between `1.75e-04` and `1.77e-04`."""
+    is_cut = np.zeros(len(found.rows), bool)
+    digits = table.columns[names[0]].digits()
+    if digits is None or len(names) > 1 or table.is_record:
+        return is_cut
+    last = digits.last
+    rows = 1 + np.flatnonzero((last[1:-1] > last[:-2]) & (last[1:-1] > last[2:]))
+    before, own, after = (found.values[rows + offset] for offset in (-1, 0, 1))
+    lacks_exponent = (own >= 1) & (own < 10) & (np.maximum(before, after) < 0.1)
+    # Only a format of fixed width shows that a shorter number is not simply a round one.
+    lacks_decimals = (last[rows - 1] == last[rows + 1]) & ~digits.has_exponent[rows - 1]
+    lacks_decimals &= digits.is_padded.any()
+    is_cut[rows] = (lacks_exponent & digits.has_exponent[rows - 1]) | lacks_decimals
+    notes.leave_out(np.count_nonzero(is_cut), DAMAGED)
+    return is_cut
+
+
 def _is_gap(
     table: Table, found: Numbers, steps: Floats, names: Sequence[str], notes: Notes
 ) -> Mask:
@@ -187,6 +207,11 @@ def _is_last_of_step(steps: Floats, values: Floats, several: str, noun: str, not
     differs = ~np.isclose(values, counting, rtol=_ALIKE, atol=0, equal_nan=True)
     notes.repeats += int(np.count_nonzero(~is_last & ~differs))
     if differs.any():
+        # A row from just before or after an update lies between the neighbouring steps' values.
+        own, index = values[is_last], (np.cumsum(is_last) - is_last)[differs]
+        around = own.take([index - 1, index, index + 1], mode="clip")
+        is_outside = (values[differs] < around.min(axis=0)) | (values[differs] > around.max(axis=0))
+        notes.conflicts += int(np.count_nonzero(is_outside))
         notes.leave_out(np.count_nonzero(differs), f"replaced by a later row for the same {noun}")
         message = f"{several} {steps[differs.argmax()]:,.0f}: the last of each {noun} counts"
         warnings.warn(message, stacklevel=2)

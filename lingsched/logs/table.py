@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -76,6 +76,14 @@ class Column:
         column.written = {row: text for part in parts for row, text in part.written.items()}
         return column
 
+    def compact(self, others: Iterable["Column"]) -> "Column":
+        """Frees memory: shares the rows of any of `others`, and holds a constant only once."""
+        alike = (each.rows for each in others if np.array_equal(each.rows, self.rows))
+        self.rows = next(alike, self.rows)
+        self._values = _once_if_constant(self._values)
+        self._digits = self._digits and Digits(*map(_once_if_constant, self._digits))
+        return self
+
     def values(self) -> Floats:
         """The number in each cell, or NaN if it holds something else."""
         return self._values
@@ -98,14 +106,30 @@ class Column:
 
     def at(self, is_chosen: Mask, rows: Rows | None = None) -> "Column":
         """Some of the cells. If `rows` are given, the chosen cells move to those."""
-        chosen = slice(None) if is_chosen.all() else is_chosen  # A slice copies nothing.
-        old_rows = self.rows[chosen]
-        written_as = self._digits and self._digits.at(chosen)
-        part = Column(old_rows if rows is None else rows, self._values[chosen], written_as)
+        old_rows, values = take(self.rows, is_chosen), take(self._values, is_chosen)
+        written_as = self._digits and Digits(*(take(each, is_chosen) for each in self._digits))
+        part = Column(old_rows if rows is None else rows, values, written_as)
         if self.written:
             moves = zip(old_rows.tolist(), part.rows.tolist(), strict=True)
             part.written = {new: self.written[old] for old, new in moves if old in self.written}
         return part
+
+
+def take(array: NDArray[Any], is_chosen: Mask) -> NDArray[Any]:
+    """Returns `array[is_chosen]`, with no copy if that is all of it, or a broadcast constant."""
+    count = np.count_nonzero(is_chosen)
+    return array[:count] if count == len(array) or array.strides == (0,) else array[is_chosen]
+
+
+def _once_if_constant(array: NDArray[Any]) -> NDArray[Any]:
+    if len(array) > 1 and (array == array[0]).all():
+        return np.broadcast_to(array[0], len(array))
+    return array
+
+
+def add_compactly(by_name: dict[str, Column], name: str, column: Column) -> None:
+    """Adds a column. Those with the same rows are mostly neighbours, so few are compared."""
+    by_name[name] = column.compact(itertools.islice(reversed(by_name.values()), 4))
 
 
 @dataclass(frozen=True)
@@ -138,6 +162,8 @@ class Table:
         skip_column: The column that counts the updates that were skipped.
         skips_are_totals: Whether it counts from the run's start, and not from the row before.
         stated_batch_size: The examples in the last update, if the log says.
+        is_record: As in `Log`.
+        is_start_unknown: As in `Log`.
     """
 
     source: str
@@ -161,6 +187,8 @@ class Table:
     skips_are_totals: bool = True
     stated_batch_size: int | None = None
     loss_remarks: tuple[str, ...] = ()
+    is_record: bool = False
+    is_start_unknown: bool = False
 
     @classmethod
     def from_series(
@@ -205,10 +233,10 @@ class Table:
         if is_kept.all():
             return self
         new_rows = np.cumsum(is_kept) - 1
-        kept = {}
+        kept: dict[str, Column] = {}
         for name, column in self.columns.items():
             is_chosen = is_kept[column.rows]
-            kept[name] = column.at(is_chosen, new_rows[column.rows[is_chosen]])
+            add_compactly(kept, name, column.at(is_chosen, new_rows[column.rows[is_chosen]]))
         open_cell = self.open_cell if is_kept[-1] else None
         return replace(self, places=self.places[is_kept], columns=kept, open_cell=open_cell)
 
@@ -238,6 +266,8 @@ class Table:
         column = self.columns[name]
         if len(column.rows) == len(self):
             return column.values() if len(rows) == len(self) else column.values()[rows]
+        if rows is column.rows:
+            return column.values()
         if not len(column.rows):
             return np.full(len(rows), np.nan)
         indexes = np.searchsorted(column.rows, rows).clip(max=len(column.rows) - 1)

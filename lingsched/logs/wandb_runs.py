@@ -29,8 +29,10 @@ def read(builder: TableBuilder) -> Table:
     history = _query(builder.source)
     while True:
         for row in history["rows"]:
-            names = builder.add_names(row)
-            builder.add_row(len(builder) + 1, names, [str(row[name]) for name in names])
+            # It joins the keys of a nested dict by dots.
+            cells = {name.replace(".", "/"): str(value) for name, value in row.items()}
+            names = builder.add_names(cells)
+            builder.add_row(len(builder) + 1, names, [cells[name] for name in names])
         if not history.get("has_more"):
             break
         history = _query(builder.source, "--after", history["next_cursor"])

@@ -87,7 +87,8 @@ def test_diff_reports_reordered_groups(cli, write):
 
 def test_audit_takes_the_rate_that_the_section_follows(cli, write):
     log = write("step,lr,wd\n5,0.25,0.25\n10,0.5,0.25\n60,0.5,0.25\n", "log.csv")
-    for flags, name in [([], "main"), (["--schedule=main"], "main"), (["--schedule=wd"], "wd")]:
+    titles = {(): "lr, against main", ("--schedule=main",): "main", ("--schedule=wd",): "wd"}
+    for flags, name in titles.items():
         code, out, _ = cli("audit", write(PLAN), log, *flags)
         assert code == 0
         assert out.startswith(f"{name}: the log matches")

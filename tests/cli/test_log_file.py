@@ -7,7 +7,7 @@ import math
 import pytest
 
 from lingsched import load
-from lingsched.cli import inputs, log_file, options
+from lingsched.cli import log_file, options
 
 
 def by_epoch(rates, name="lr"):
@@ -149,7 +149,7 @@ def test_each_column_that_is_named_after_a_schedule_has_a_log(write):
     parser = argparse.ArgumentParser()
     options.add_log_options(parser)
     loaded = load(write(config)).Instantiate()
-    _, logs = inputs.load_logs(str(path), loaded, parser.parse_args([]))
+    logs = log_file.LogFile(str(path), parser.parse_args([])).logs_for(loaded)
     assert [(log.schedule, log.rates[0]) for log in logs] == [(None, 1), ("head_lr", 3), ("ema", 2)]
-    _, [log] = inputs.load_logs(str(path), loaded, parser.parse_args(["--schedule", "ema"]))
+    [log] = log_file.LogFile(str(path), parser.parse_args(["--schedule", "ema"])).logs_for(loaded)
     assert (log.schedule, log.column) == (None, "train/ema")

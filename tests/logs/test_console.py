@@ -9,8 +9,8 @@ import pytest
 
 from lingsched import ConfigError
 from lingsched.logs import read_log
-from lingsched.logs.builder import DAMAGED
 from lingsched.logs.formats import read_table
+from lingsched.logs.notes import DAMAGED
 from tests.support import public
 
 SAMPLES = Path(__file__).parents[1] / "data" / "console_logs"

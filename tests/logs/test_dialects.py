@@ -131,7 +131,7 @@ def test_mlflows_store_is_read_and_not_changed(tmp_path):
     runs = [("a", "active", ROWS[::-1]), ("b", "deleted", ROWS[:1]), ("c", "active", [])]
     path = mlflow_store(tmp_path / "ml flow?.db", runs)
     before = path.read_bytes()
-    assert rows_of(path) == ROWS
+    assert rows_of(path) == rows_of(f"sqlite:///{path}") == ROWS
     assert path.read_bytes() == before
 
 
@@ -181,6 +181,16 @@ def test_a_run_of_weights_and_biases_is_read_offline_and_page_by_page(wandb_run)
         f"print({second!r} if 'c' in sys.argv else {first!r})"
     )
     assert rows_of(folder) == rows_of(folder / "run-abc.wandb") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "has_doubt"),
+    [("_step", [0, 1, 2], True), ("_step", [0, 50, 100], False), ("train.step", [0, 1, 2], False)],
+)
+def test_a_run_needs_no_flag_if_it_gave_its_own_steps(wandb_run, name, steps, has_doubt):
+    history = [{"_step": index, name: step, "train.lr": 0.1} for index, step in enumerate(steps)]
+    log = read_log(wandb_run(f"print({json.dumps({'rows': history})!r})"))
+    assert (log.steps.tolist(), bool(log.doubts)) == (steps, has_doubt)
 
 
 def test_an_old_wandb_gets_advice_on_how_to_export(wandb_run):

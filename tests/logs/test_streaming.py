@@ -9,8 +9,8 @@ import pytest
 from lingsched import ConfigError, limits
 from lingsched._io import files
 from lingsched.logs import read_log
-from lingsched.logs.builder import DAMAGED
 from lingsched.logs.formats import read_table
+from lingsched.logs.notes import DAMAGED
 from tests.logs.test_reading import rows_of
 
 # The header and the form of a row.

@@ -6,7 +6,10 @@ import numpy as np
 
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.logs import Log
+from lingsched.logs.log import describe_steps
 from lingsched.plan import sampling
+
+_USUAL_GAPS_IN_A_HOLE = 20
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,10 @@ class Coverage:
         last_step: That of the last.
         run_length: The plan's number of updates or, if it has none, the log's. None if neither.
         share: The part of `run_length` that the rows cover, from 0 to 1. Each row is taken to
-            cover the steps since the row before.
+            cover the steps since the row before, unless that gap is far longer than usual.
         ended_at: The step at which the run ended, if the log says that it did so early.
         share_of_peak: For such a run, its last logged rate over the plan's highest.
+        reaches_end: Whether the last row is within one logging interval of `run_length`.
     """
 
     first_step: int
@@ -29,15 +33,16 @@ class Coverage:
     share: float | None = None
     ended_at: int | None = None
     share_of_peak: float | None = None
+    reaches_end: bool = False
 
-    def describe_extent(self) -> str:
+    def describe_extent(self, log: Log) -> str:
         """How much of the run is covered, in words."""
-        if self.share is None:
+        if self.share is None or self.run_length is None:
             return "neither the plan nor the log says how long the run is"
         # Rounded down, since 100% is a claim that nothing is missing.
         percent = int(self.share * 100)
         share = f"{percent}%" if percent > 0 else "under 1%"
-        return f"the log covers {share} of the run's {self.run_length:,} steps"
+        return f"the log covers {share} of the run's {describe_steps(log, self.run_length)}"
 
     def describe_end(self) -> list[str]:
         """A sentence if the run ended early, and otherwise none."""
@@ -56,21 +61,22 @@ def measure(log: Log, reading: Reading, planned_length: int | None) -> Coverage:
     length = planned_length or log.stated_length
     if not length:
         return Coverage(first, last)
+    gaps = np.diff(log.steps)
+    is_hole = gaps > _USUAL_GAPS_IN_A_HOLE * np.median(gaps) if len(gaps) else gaps > 0
     # The first gaps may be odd ones, as when step 1 is logged besides every hundredth.
-    spacing = int(np.diff(log.steps[-3:]).max(initial=1))
+    spacing = int(gaps[~is_hole][-2:].max(initial=1))
     # What is too short to have had a row of its own is not missing.
     begin = first - spacing if first > spacing else 0
     end = last if last + spacing < length else length
-    share = max(end - begin, 0) / length
+    in_holes = int(np.diff(np.minimum(log.steps, length))[is_hole].sum())
+    share = max(end - begin - in_holes, 0) / length
     ended_at = _end_of_run(log, spacing) if log.has_ended else None
-    if ended_at is None or ended_at >= length:
-        return Coverage(first, last, length, share)
-    if ended_at != log.stated_length and end == length:
-        return Coverage(first, last, length, share)
+    if ended_at is None or ended_at >= length or (ended_at != log.stated_length and end == length):
+        return Coverage(first, last, length, share, reaches_end=end == length)
     fit = reading.fit
     peak = fit.planned(sampling.sample_steps(fit.curve, length - 1)).max()
     share_of_peak = float(log.rates[-1] / peak) if peak > 0 else None
-    return Coverage(first, last, length, share, ended_at, share_of_peak)
+    return Coverage(first, last, length, share, ended_at, share_of_peak, end == length)
 
 
 def _end_of_run(log: Log, spacing: int) -> int:

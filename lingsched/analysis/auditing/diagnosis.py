@@ -21,6 +21,7 @@ from lingsched.analysis.auditing.segments import Behaviour, Segment
 from lingsched.analysis.auditing.single_faults import FRACTIONAL_RATIOS, WHOLE_RATIOS
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.logs import Log
+from lingsched.logs.log import describe_step
 
 _MAX_FAULTS = 4
 """The end of a fault counts as one too. Repeated restarts count as one, as do skipped updates."""
@@ -92,7 +93,11 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
         best = max(readings, key=lambda reading: reading.rows_explained)
         step = best.fit.steps[best.rows_explained]
         remarks = ("the plan has too many fields to try them all",) if fields.is_cut_short else ()
-        unexplained = findings.finding("unexplained", step, "no known fault fits.")
+        departing = best.fit.steps[best.fit.departing(best.numbered_from)]
+        text = f"no known fault fits. {len(departing):,} of the {best.fit.row_count:,} rows differ"
+        if departing[-1] < best.fit.steps[-1]:
+            text += f", and none after {describe_step(log, departing[-1])}"
+        unexplained = findings.finding("unexplained", step, f"{text}.")
         return Diagnosis([unexplained], best, remarks)
 
     remarks = ()

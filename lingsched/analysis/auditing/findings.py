@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 from lingsched.analysis.auditing.fitting import Fit
-from lingsched.analysis.auditing.segments import Behaviour, Segment
+from lingsched.analysis.auditing.segments import Behaviour, Pace, Segment
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
+from lingsched.logs.log import describe_step, describe_steps
 from lingsched.plan import sampling
 from lingsched.run import Run
 
@@ -36,7 +37,7 @@ def describe(
         old, new = (_faults(each.behaviour, plan) for each in (before, segment))
         for key in old.keys() - new.keys():
             active[key]["until_step"] = step
-            active[key]["explanation"] += f" (Until step {step:,}.)"
+            active[key]["explanation"] += f" (Until {describe_step(log, step)}.)"
         for key in (key for key, value in new.items() if value != old.get(key)):
             active[key] = _Fault(plan, before.behaviour, segment, fit, log, run).describe(key)
             findings.append(active[key])
@@ -91,6 +92,11 @@ class _Fault:
             yield "Was the run resumed with another rate?"
         elif math.isclose(factor * peak, 1, rel_tol=1e-3):
             yield "Its peak is 1: is the logged value a multiplier?"
+        elif self._about(factor=1, pace=Pace(lambda step: step * factor, factor)):
+            pace = (
+                f"{factor:g} times too fast" if factor > 1 else f"{1 / factor:g} times too slowly"
+            )
+            yield f"Or the schedule runs {pace}, which looks the same in a warm-up."
         elif _is_device_count(factor):
             yield f"Was it multiplied by {factor:.0f} replicas?"
 
@@ -106,7 +112,9 @@ class _Fault:
         else:
             ratio = round(1 / speed, 6)
             text = f"the schedule runs {ratio:g} times too slowly."
-            if ratio % 1 == 0 and self._epoch_length() in (None, ratio):
+            if self._log.steps[-1] > (self._run.total_steps or math.inf) and ratio % 1 == 0:
+                text += " Does the log count the batches that are accumulated?"
+            elif ratio % 1 == 0 and self._epoch_length() in (None, ratio):
                 text += " Is it stepped once per epoch?"
         return finding("pace", self._step, text, speed=speed)
 
@@ -125,15 +133,20 @@ class _Fault:
         about = self._about(lag=self._now.lag + 1) or self._about(lag=self._now.lag - 1)
         side = "trails" if lag > 0 else "leads"
         reference = "the plan" if self._now.pace is None else "that pace"
-        text = f"the run {side} {reference} by {about}{abs(lag):,} step{'s' * (abs(lag) > 1)}."
+        text = f"the run {side} {reference} by {about}{describe_steps(self._log, abs(lag))}."
         jump = self._now.lag - self._before.lag
         if 0 < jump <= _MAX_UPDATES_SKIPPED_AT_ONCE:
             # A log that counts its skipped updates has had them taken out of its steps.
             if self._before.lag == self._plan.lag and self._log.skipped_updates is None:
                 text += " Does mixed precision skip updates?"
+        elif -_MAX_UPDATES_SKIPPED_AT_ONCE <= jump < 0 and self._counts_real_updates():
+            text += " Is the scheduler stepped for skipped updates too?"
         elif not self._is_from_start:
             text += " Did a resume restore another step?"
         return finding("lag", self._step, text, lag=lag)
+
+    def _counts_real_updates(self) -> bool:
+        return self._log.is_record or bool(self._log.skipped_updates)
 
     def _field(self, path: str) -> Finding:
         changes = self._now.changes

@@ -63,8 +63,9 @@ class ColumnAudit(NamedTuple):
 class _Auditor:
     """Audits the columns of one log. Those that depart in the same way are diagnosed only once."""
 
-    def __init__(self, plan: Plan, file: ConfigFile | None) -> None:
+    def __init__(self, plan: Plan, file: ConfigFile | None, explains: bool) -> None:
         self._plan = plan
+        self._explains = explains
         self._file = file
         self._diagnosed: list[tuple[_Rate, ColumnAudit]] = []
 
@@ -79,7 +80,7 @@ class _Auditor:
             plan=self._plan if is_named else None,
             file=self._file if is_named else None,
             factor=rate.factor,
-            explains=like is None,
+            explains=self._explains and like is None,
         )
         if like is not None and result.departure is not None:
             result = replace(result, findings=[_in_column(f, log) for f in like.audit.findings])
@@ -108,21 +109,24 @@ def _in_column(finding: Finding, log: Log) -> Finding:
 
 
 def audit_columns(
-    plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None
+    plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None, *, explains: bool = True
 ) -> list[ColumnAudit]:
     """Audits each of a log's columns, where `name` is the schedule whose rates were asked for."""
-    auditor = _Auditor(plan, file)
+    auditor = _Auditor(plan, file, explains)
     # Our own callbacks log each schedule under its name, without any group's scale.
     # They also log the optimizer's rate as `learning_rate`, whatever the plan calls it.
     named = {"learning_rate": _schedule(plan, name)} | dict(plan)
     columns = [column for log in logs for column in (log.column, *log.equal_columns)]
     if len(columns) > 1 and all(column in named for column in columns):
         return [auditor.audit(_Rate(log.column, named[log.column]), log) for log in logs]
-    of_others = [
-        auditor.audit(_Rate(log.schedule, plan[log.schedule]), log)
-        for log in logs
-        if log.schedule is not None and log.schedule in plan
-    ]
+    of_others = []
+    for other, schedule in plan.items():
+        own = [log for log in logs if log.schedule == other]
+        if len(own) > 1 and own[0].is_record:
+            # It has a column for each group, and a group may have a value of its own, such as 0.
+            ranks = [(share_explained(schedule, log), log.rates.any()) for log in own]
+            own = [own[ranks.index(max(ranks))]]
+        of_others += [auditor.audit(_Rate(other, schedule), log) for log in own]
     logs = [log for log in logs if log.schedule is None]
     return (_audit_rates(auditor, plan, name, logs) if logs else []) + of_others
 
@@ -140,7 +144,7 @@ def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> l
     nearest = max(logs, key=lambda log: len(log.equal_columns))
     unchecked = []
     for rate in _not_shown(plan, name, logs):
-        if _must_be_shown(rate, plan, column_count):
+        if _must_be_shown(rate, plan, column_count, is_record=nearest.is_record):
             results.append(auditor.audit(rate, nearest)._replace(is_stand_in=True))
         else:
             unchecked.append(rate.owner)
@@ -162,7 +166,7 @@ def _schedule(plan: Plan, name: str) -> BaseSchedule:
 def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
     """A rate for each of the plan's groups that no column matches."""
     missing = []
-    for rate, decay in _of_groups(plan, name):
+    for rate, decay in rates_of_groups(plan, name):
         if rate.group is None and len(logs) == 1:
             continue  # The one column was compared with it.
         # The highest layer has the same rate with or without a decay, so it shows none.
@@ -177,15 +181,16 @@ def _not_shown(plan: Plan, name: str, logs: list[Log]) -> list[_Rate]:
     return missing
 
 
-def _must_be_shown(rate: _Rate, plan: Plan, column_count: int) -> bool:
+def _must_be_shown(rate: _Rate, plan: Plan, column_count: int, *, is_record: bool) -> bool:
     """Whether a log with so many columns has one for this rate, if the run followed the plan."""
-    if column_count == 1 or rate.factor == 0:  # Frozen weights are often kept from the optimizer.
+    # Frozen weights are often kept from the optimizer.
+    if (column_count == 1 and not is_record) or rate.factor == 0:
         return False
-    if rate.group is not None:
-        return True
-    # The groups may have left no weights over. A column more than there are groups says otherwise.
     assert plan.optimizer is not None
     groups = plan.optimizer.groups
+    if rate.group is not None:
+        return not groups[rate.group].optional
+    # The groups may have left no weights over. A column more than there are groups says otherwise.
     is_by_layer = any(group.layer_decay not in (None, 1) for group in groups)
     takes_all = any(group.ndim is None and matches_every_path(group.match) for group in groups)
     return column_count == len(groups) + 1 and not is_by_layer and not takes_all
@@ -228,17 +233,17 @@ def _departs_at_once(result: Audit, log: Log) -> bool:
     """Whether no row agrees before the departure but for zeros, which agree with any scale."""
     if result.departure is None:
         return False
-    has_wrong_clock = result.findings[0]["kind"] in ("lag", "pace", "field")
+    has_wrong_clock = any(each["kind"] in ("lag", "pace", "field") for each in result.findings[:1])
     return not has_wrong_clock and not log.rates[log.steps < result.departure.step].any()
 
 
 def _rates(plan: Plan, name: str, log: Log) -> Iterator[_Rate]:
     """Each of the plan's rates that a column may have."""
-    for rate, decay in _of_groups(plan, name):
+    for rate, decay in rates_of_groups(plan, name):
         yield from _of_layers(rate, decay, log)
 
 
-def _of_groups(plan: Plan, name: str) -> Iterator[tuple[_Rate, float]]:
+def rates_of_groups(plan: Plan, name: str) -> Iterator[tuple[_Rate, float]]:
     """The schedule and, if it is the optimizer's rate, each group's, with its decay by layer."""
     yield _Rate(name, _schedule(plan, name)), 1
     section = plan.optimizer

@@ -51,6 +51,10 @@ class Setting(NamedTuple):
         """The same amount, to be given as a number of steps."""
         return self._replace(value=None, unit="steps", whole=True)
 
+    def in_epochs(self) -> "Setting":
+        """The same amount, to be given in epochs."""
+        return self._replace(value=None, unit="epochs", whole=False)
+
 
 class Change(NamedTuple):
     """Another value for a setting, and the overrides of other settings that would do as well."""

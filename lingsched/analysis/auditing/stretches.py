@@ -25,17 +25,20 @@ class StretchPlan(NamedTuple):
     name: str
 
 
-def audit_stretches(plans: Sequence[StretchPlan], logs: list[Log]) -> list[ColumnAudit]:
+def audit_stretches(
+    plans: Sequence[StretchPlan], logs: list[Log], *, explains: bool = True
+) -> list[ColumnAudit]:
     """Returns the audit of each column in each stretch for which the log has rows."""
     if len(plans) == 1:
         [only] = plans
-        return audit_columns(only.plan, only.name, logs, only.file)
+        return audit_columns(only.plan, only.name, logs, only.file, explains=explains)
     _carry_dev_factors(plans, logs)
     # The row at the step of a resume is the old plan's last if the log counts from 1, and
     # otherwise the new plan's first.
-    results = _audit_split(plans, logs, numbered_from=1)
+    results = _audit_split(plans, logs, numbered_from=1, explains=explains)
     if _mismatches(results):
-        return min(results, _audit_split(plans, logs, numbered_from=0), key=_mismatches)
+        from_zero = _audit_split(plans, logs, numbered_from=0, explains=explains)
+        return min(results, from_zero, key=_mismatches)
     return results
 
 
@@ -44,13 +47,15 @@ def _mismatches(results: list[ColumnAudit]) -> int:
 
 
 def _audit_split(
-    plans: Sequence[StretchPlan], logs: list[Log], numbered_from: int
+    plans: Sequence[StretchPlan], logs: list[Log], numbered_from: int, explains: bool
 ) -> list[ColumnAudit]:
     results = []
     edges = [-math.inf, *(each.start + numbered_from for each in plans[1:]), math.inf]
     for each, start, stop in zip(plans, edges[:-1], edges[1:], strict=True):
         parts = _rows_between(logs, start, stop)
-        for result in audit_columns(each.plan, each.name, parts, each.file) if parts else []:
+        if not parts:
+            continue
+        for result in audit_columns(each.plan, each.name, parts, each.file, explains=explains):
             against = f"{result.against} as planned from step {each.start:,}"
             results.append(result._replace(against=against))
     return results

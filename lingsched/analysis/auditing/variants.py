@@ -10,6 +10,7 @@ from lingsched.analysis.auditing.settings import Change, Setting
 from lingsched.config.loading import ConfigFile
 from lingsched.curves import Curve
 from lingsched.errors import ConfigError
+from lingsched.logs import Epochs
 from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides
 from lingsched.run import Run
@@ -43,7 +44,7 @@ class Variants:
         run: The facts of the run as they are.
         has_facts: Whether the facts of the run can be changed.
         file: The other tool's config that the plan was converted from, if any.
-        keeps_epochs: Whether an epoch must keep its length, since the log's rows stand by it.
+        epochs: Those that number the log's rows, if any. They must keep their length.
     """
 
     params: Plan.Params
@@ -51,7 +52,7 @@ class Variants:
     run: Run
     has_facts: bool
     file: ConfigFile | None = None
-    keeps_epochs: bool = False
+    epochs: Epochs | None = None
 
     @classmethod
     def of(cls, schedule: BaseSchedule, plan: Plan | None, file: ConfigFile | None) -> "Variants":
@@ -79,10 +80,14 @@ class Variants:
         if self.file is not None:
             found += settings.find(self.file.data(), "source")
         own = list(settings.find(self.params.schedules[self.name], f"schedules.{self.name}"))
+        if self.epochs and self.epochs.is_nominal:
+            own = [each.in_epochs() if each.unit == "steps" else each for each in own]
         return found + sorted(own, key=lambda setting: setting.value is None)
 
     def build(self, changes: Sequence[Change]) -> Variant | None:
         """Returns the schedule with these changes, or None if the plan refuses them."""
+        if self.epochs and self.epochs.is_nominal and any(s.unit == "steps" for s, _, _ in changes):
+            return None  # Nobody knows how many steps the run had.
         changes_run = any(not each.setting.path.startswith("schedules.") for each in changes)
         try:
             # Most values are wrong, and the plan's warnings about them concern nobody.
@@ -95,7 +100,7 @@ class Variants:
                     edits = [overrides.Override(s.path, s.written(v), "") for s, v, _ in changes]
                     overrides.apply(params, edits, {})
                 run = Run.from_params(params.run) if changes_run else self.run
-                if self.keeps_epochs and run.step_at("1k epochs") != self.run.step_at("1k epochs"):
+                if self.epochs and run.step_at("1k epochs") != self.run.step_at("1k epochs"):
                     return None
                 schedule: BaseSchedule = params.schedules[self.name].Instantiate(run=run)
                 return Variant(schedule.Replayed().curve, run)

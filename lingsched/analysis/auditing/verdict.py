@@ -6,21 +6,24 @@ from typing import Literal
 
 import numpy as np
 
-from lingsched.analysis.auditing import coverage, readings
+from lingsched.analysis.auditing import coverage, readings, single_faults
 from lingsched.analysis.auditing.coverage import Coverage
 from lingsched.analysis.auditing.diagnosis import diagnose
 from lingsched.analysis.auditing.findings import Finding
 from lingsched.analysis.auditing.readings import Reading
+from lingsched.analysis.auditing.segments import Behaviour
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.log import select_rows
+from lingsched.logs.notes import ABANDONED, PURGED
 from lingsched.plan import Plan, sampling
 from lingsched.schedule import BaseSchedule
 
 Verdict = Literal["matches", "departs", "cannot tell"]
 
+_WRONG_SCALES = (("twice", 2), ("half", 0.5))
 _CUT_OFF = "on a last line that may be cut off, and does not match"
 
 
@@ -68,6 +71,10 @@ class Audit:
             return "cannot tell"
         return "matches" if self.match else "departs"
 
+    def mostly_abandoned(self) -> list[str]:
+        """Those of the doubts that say that the run went back on most of its rows."""
+        return [doubt for doubt in self.doubts if ABANDONED in doubt or PURGED in doubt]
+
     def omissions(self) -> list[str]:
         """Those of the remarks that say which rows were left out, and that the run ended early."""
         sentences = [
@@ -90,13 +97,20 @@ def compare(
 
     Unless it `explains`, a departure has no findings, which saves the search for them.
     """
-    variants = replace(Variants.of(schedule, plan, file), keeps_epochs=log.epochs is not None)
+    variants = replace(Variants.of(schedule, plan, file), epochs=log.epochs)
     counted, found, remarks = read_at_either_rounding(schedule, log, factor)
     if len(counted.steps) < len(log.steps):
         message = f"the last line is left out: it may be cut off, and its {log.rates[-1]:g} departs"
         warnings.warn(message, stacklevel=3)
     reading = found[0]
     doubts = [*log.doubts, *_doubts(schedule, reading)]
+    if remarks and _has_one_digit(counted):
+        doubts.append(
+            "the rates have one significant digit. They depart if they are exact, and match if "
+            "they are rounded. Log them with more digits, as by %.3e"
+        )
+    if log.is_start_unknown and not reading.matches:
+        doubts += _doubt_of_start(reading)
     departs = not reading.matches and not doubts
     findings: list[Finding] = []
     if departs and explains:
@@ -127,7 +141,8 @@ def _doubts(schedule: BaseSchedule, reading: Reading) -> list[str]:
             "the schedule has several DevBased, so their drops cannot be taken from the log. "
             "Give each the logdir of its metric's history"
         ]
-    if not reading.of(fit.scaled(2)).matches:
+    passing = [name for name, factor in _WRONG_SCALES if reading.of(fit.scaled(factor)).matches]
+    if not passing:
         return []
     steps = sampling.sample_steps(fit.curve, sampling.horizon(fit.curve, schedule.run.total_steps))
     if not fit.planned(steps).any():
@@ -135,8 +150,26 @@ def _doubts(schedule: BaseSchedule, reading: Reading) -> list[str]:
     if not fit.expected(slice(None), reading.numbered_from).any():
         return ["the plan is 0 at every logged step, so any peak would match. Give a longer log"]
     return [
-        f"the rates are rounded by up to {fit.slack.max():.0e}, so twice the plan would match too. "
-        "Log them with more digits, as by %.3e"
+        f"the rates are rounded by up to {fit.slack.max():.0e}, so {passing[0]} the plan would "
+        "match too. Log them with more digits, as by %.3e"
+    ]
+
+
+def _has_one_digit(log: Log) -> bool:
+    assert log.rounding is not None
+    return bool((np.abs(log.rates) < 19 * log.rounding)[log.rates != 0].all())
+
+
+def _doubt_of_start(reading: Reading) -> list[str]:
+    """Returns a doubt if the rows are the plan's from some later step, as after a resume."""
+    fit = reading.fit
+    segments = single_faults.shift(fit, Behaviour(fit.curve, lag=0), row=0)
+    if not segments or segments[0].stop < fit.row_count or segments[0].behaviour.lag >= 0:
+        return []
+    return [
+        f"the rates are the plan's from step {fit.steps[0] - segments[0].behaviour.lag:,} on. That "
+        "is right if the run was resumed there, which its optimizer does not show. Audit the "
+        "trainer's own log to be sure"
     ]
 
 

@@ -116,6 +116,8 @@ def inference(log: Log, run: Run | None = None, *, schedule: str = "learning_rat
             f"the log has {max(count, 0)} complete row(s) with a finite rate, and even a constant "
             f"needs {MIN_ROWS_PER_PARAMETER}. Wait for more rows, or log more often"
         )
+    if not log.rates.any():
+        raise ConfigError("every rate in the log is 0. Log them with more digits, as by %.3e")
     run = run or Run()
     if log.epochs is not None and run == Run():
         run = log.epochs.run

@@ -9,7 +9,7 @@ import numpy as np
 from lingsched.errors import ConfigError
 from lingsched.logs.console import parsing
 from lingsched.logs.console.scanning import Lines
-from lingsched.logs.table import Floats, Mask
+from lingsched.logs.table import Floats, Mask, take
 
 Remark = Callable[[str], None]
 
@@ -33,10 +33,8 @@ class Counter(NamedTuple):
 
     def at(self, is_chosen: Mask) -> "Counter":
         """The numbers in some of the lines."""
-        chosen = slice(None) if is_chosen.all() else is_chosen  # A slice copies nothing.
-        return self._replace(
-            done=self.done[chosen], total=self.total[chosen], epoch=self.epoch[chosen]
-        )
+        done, total, epoch = (take(each, is_chosen) for each in (self.done, self.total, self.epoch))
+        return self._replace(done=done, total=total, epoch=epoch)
 
     def moves(self) -> Floats:
         """How far the counter moves from each line to the next, within the epochs."""

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from lingsched.errors import ConfigError, brief
 from lingsched.logs import columns
-from lingsched.logs.builder import DAMAGED, TableBuilder
+from lingsched.logs.builder import TableBuilder
 from lingsched.logs.console import counting, parsing, scanning, trainer, validation
 from lingsched.logs.console.scanning import Lines
+from lingsched.logs.notes import DAMAGED
 from lingsched.logs.records import Block
 from lingsched.logs.table import Column, Floats, Mask, Table
 

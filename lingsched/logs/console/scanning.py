@@ -37,7 +37,7 @@ class Layout(NamedTuple):
         counters: The names of the counters.
         rates: The names of the cells that may hold a learning rate.
         ending: What shows a torn row: the character after the last rate, with `a` for a word's,
-            and the counters, which repeat if another row was appended.
+            and each counter's name as often as it occurs, since another row may be appended.
         has_garbled_rate: Whether a rate's name is followed by something other than a number.
         last_cell: The cell or the counter that ends the line, if one does.
     """
@@ -81,7 +81,10 @@ class Lines:
         """A cell's number in each row, or NaN."""
         if name not in self.table.columns:
             return np.broadcast_to(np.nan, len(self.table))
-        return self.table.values_at(name, np.arange(len(self.table)))
+        column = self.table.columns[name]
+        numbers = np.full(len(self.table), np.nan)
+        numbers[column.rows] = column.values()
+        return numbers
 
     def counter(self, name: str) -> tuple[Floats, Floats]:
         """A counter's whole number and its total in each row, or NaN."""
@@ -91,7 +94,7 @@ class Lines:
 def whole(numbers: Floats) -> Floats:
     """The numbers, with NaN for any that cannot be a count."""
     is_count = (np.floor(numbers) == numbers) & (numbers >= 0) & (numbers < 1e15)
-    return numbers if is_count.all() else np.where(is_count, numbers, np.nan)
+    return numbers if (is_count | np.isnan(numbers)).all() else np.where(is_count, numbers, np.nan)
 
 
 class _Cutter(NamedTuple):
@@ -183,7 +186,10 @@ def _layout(text: str, line: parsing.Line, builder: TableBuilder) -> Layout | No
         line.has_values,
         tuple(line.counters),
         rates,
-        ending=(re.sub(r"\w", "a", follows), *line.counters),
+        ending=(
+            re.sub(r"\w", "a", follows),
+            *(name * text.lower().count(name) or name for name in line.counters),
+        ),
         has_garbled_rate=not rates and bool(columns.RATE.search(text.lower())),
         last_cell=ends.get(len(text)),
         role=line.role,

@@ -40,7 +40,9 @@ def test_public_configs_give_their_rates_or_are_refused():
     ],
 )
 def test_an_unrecognised_file_is_refused_and_infer_is_suggested(write, text, named):
-    with pytest.raises(ConfigError, match=r"plan.yaml.*lingsched infer LOG") as refusal:
+    with pytest.raises(
+        ConfigError, match=r"plan.yaml.*lingsched record.*lingsched infer"
+    ) as refusal:
         lingsched.load(write(text), ["run.length=100"])
     assert named in str(refusal.value)
 

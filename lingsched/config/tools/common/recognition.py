@@ -100,8 +100,7 @@ def _unrecognized_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
             problem += " None of its keys seems to set a learning rate."
     return ConfigError(
         f"{problem} It reads its own configs, which have `schedules:`, and those of "
-        f"{', '.join(tool_names.NAMES[:-1])}. If this is one of them, say which with --from. "
-        "For any other tool, `lingsched infer LOG` makes a plan from the log of a run"
+        f"{', '.join(tool_names.NAMES[:-1])}. If this is one of them, say which with --from"
     )
 
 

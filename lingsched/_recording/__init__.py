@@ -1,0 +1,1 @@
+"""Runs a command with a hook that records each update of its PyTorch optimizers."""

@@ -1,0 +1,1 @@
+"""The folder that goes on a recorded command's `PYTHONPATH`. It must hold no other module."""
