@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ _FROM_TERMINAL = ("SIGINT", "SIGQUIT", "SIGWINCH")
 # Job schedulers use these to ask for a checkpoint. They would kill a trainer's data loaders.
 _FOR_THE_COMMAND_ALONE = ("SIGUSR1", "SIGUSR2")
 _FORWARDED = (*_FROM_TERMINAL, *_FOR_THE_COMMAND_ALONE, "SIGTERM", "SIGHUP")
+_POLL_SECONDS = 0.1
 _ROW_START = b'{"lingsched_record"'
 
 
@@ -61,6 +63,8 @@ class Command:
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             sitecustomize.PATH_VARIABLE: os.path.abspath(record),
         }
+        if is_stoppable:
+            environment[sitecustomize.STOP_VARIABLE] = "1"
         self._has_own_group = is_stoppable
         self.is_terminated = False
         # The command and its children inherit the writing end. So the pipe ends when they all have.
@@ -91,9 +95,12 @@ class Command:
     def wait(self) -> int:
         """Waits for the end, and returns the exit code as a shell gives it."""
         code = self._process.wait()
-        with open(self._pipe, "rb") as pipe:
-            if self.is_terminated:
-                pipe.read()  # A launch script dies at once, while its trainer is still saving.
+        # A launch script dies at once, while its trainer is still saving. The group may keep
+        # zombies, and a daemon that has left it may keep the pipe, so the end of either is enough.
+        while self.is_terminated and self._send(0):
+            if select.select([self._pipe], [], [], _POLL_SECONDS)[0]:
+                break
+        os.close(self._pipe)
         return code if code >= 0 else 128 - code
 
     @contextlib.contextmanager
@@ -119,12 +126,16 @@ class Command:
         elif self._has_own_group or name not in _FROM_TERMINAL or not _is_in_foreground():
             self._send(number)  # A second Ctrl-C would make a trainer quit without saving.
 
-    def _send(self, number: int) -> None:
-        if not self._has_own_group:
-            self._process.send_signal(number)
-            return
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, number)
+    def _send(self, number: int) -> bool:
+        """Signals the command, or its group if it has one. Returns False if the group has ended."""
+        try:
+            if self._has_own_group:
+                os.killpg(self._process.pid, number)
+            else:
+                self._process.send_signal(number)
+        except ProcessLookupError:
+            return False
+        return True
 
 
 def _is_in_foreground() -> bool:

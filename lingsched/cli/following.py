@@ -17,6 +17,8 @@ from lingsched.logs.table import Table
 class FollowedLog(LogFile):
     """A `LogFile` whose rows are the recent ones, or all of them. `start` is `GrowingLog`'s."""
 
+    offers_record = False
+
     def __init__(self, path: str, args: argparse.Namespace, start: int = 0) -> None:
         super().__init__(path, args)
         self._given_path = path

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
@@ -27,6 +28,8 @@ _Result = TypeVar("_Result")
 
 class LogFile:
     """A log, or a Trainer's folder that has one, with the command's options for reading it."""
+
+    offers_record = True
 
     def __init__(self, path: str, args: argparse.Namespace) -> None:
         self.path = trainer_checkpoints.find_log(path) or path
@@ -57,7 +60,7 @@ class LogFile:
         """A log for each column of the schedule, and then for each named after any `others`."""
         self._wanted |= {schedule, *others}
         args = self._args
-        with error_source(self.path), offering_record():
+        with error_source(self.path), offering_record() if self.offers_record else nullcontext():
             logs = logs_in(self.table, run, schedule, args.step_column, args.rate_column, others)
         if self._epoch_error is None:
             return logs

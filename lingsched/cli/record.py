@@ -19,11 +19,11 @@ SUMMARY = "Run a PyTorch program, and record the rates that its optimizer applie
 _POLL_SECONDS = 0.2
 _ROWS_FOR_A_CAUSE = 16
 
-_NO_UPDATE = (
-    "the command made no update that could be recorded. The process of rank 0 must call a "
-    "PyTorch optimizer's step() on this machine, with the PYTHONPATH that it was given, and not "
-    "inside torch.compile(fullgraph=True). If a script replaces PYTHONPATH, or starts a container "
-    "or a job, put `lingsched record` inside that script"
+_NO_UPDATE = "the command made no update that could be recorded"
+_WHAT_IS_RECORDED = (
+    "The process of rank 0 must call a PyTorch optimizer's step() on this machine, with the "
+    "PYTHONPATH that it was given, and not inside torch.compile(fullgraph=True). If a script "
+    "replaces PYTHONPATH, or starts a container or a job, put `lingsched record` inside that script"
 )
 
 
@@ -55,23 +55,21 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("is needed by any option but -o. Give it, or remove those", "--plan")
     if args.stop and sys.platform == "win32":
         raise ConfigError("needs process groups, which Windows lacks. Remove it", "--stop")
-    plans = [] if args.plan is None else [_load_plan(args)]
+    planned = None if args.plan is None else _load_plan(args)
     path = os.path.expanduser(args.output)
     size = prepare_record(path)
 
     command = Command(words, path, is_stoppable=args.stop)
-    # stdout is the command's own.
-    with command.forwarding_signals(), contextlib.redirect_stdout(sys.stderr):
-        monitor = _Monitor(FollowedLog(path, args, size), plans, command, args.stop)
-        while plans and not command.has_ended(_POLL_SECONDS):
+    monitor = planned and _Monitor(FollowedLog(path, args, size), planned, command, args.stop)
+    with command.forwarding_signals():
+        while monitor and not command.has_ended(_POLL_SECONDS):
             monitor.check()
         code = command.wait()
     if os.path.exists(path) and os.path.getsize(path) == size:
-        output.print_note(_NO_UPDATE)
+        output.print_note(_NO_UPDATE if code else f"{_NO_UPDATE}. {_WHAT_IS_RECORDED}")
         return code
-    with contextlib.redirect_stdout(sys.stderr):
-        departs = bool(plans) and monitor.report_whole_run()
-    return ExitCode.CHECK_FAILED if command.is_terminated or (departs and code == 0) else code
+    result = monitor.report_whole_run() if monitor else ExitCode.OK
+    return ExitCode.CHECK_FAILED if command.is_terminated else code or result
 
 
 def _load_plan(args: argparse.Namespace) -> StretchPlan:
@@ -86,11 +84,11 @@ class _Monitor:
     """Audits this invocation's rows as they come, says each thing once, and may stop the run."""
 
     def __init__(
-        self, log: FollowedLog, plans: list[StretchPlan], command: Command, may_stop: bool
+        self, log: FollowedLog, planned: StretchPlan, command: Command, may_stop: bool
     ) -> None:
-        self._log, self._plans, self._command, self._may_stop = log, plans, command, may_stop
+        self._log, self._plans, self._command, self._may_stop = log, [planned], command, may_stop
         self._first_wrong_step = math.inf
-        self._rows_for_a_cause: float = _ROWS_FOR_A_CAUSE
+        self._rows_for_a_cause = _ROWS_FOR_A_CAUSE
         self._reported: set[str] = set()
 
     def check(self) -> None:
@@ -123,21 +121,23 @@ class _Monitor:
         )
         if self._command.is_terminated:
             output.print_note("stopping the run: sent SIGTERM, and waiting for it to end")
-        elif logs[0].steps[-1] - self._first_wrong_step >= self._rows_for_a_cause:
+        elif "cause" not in self._reported and (
+            logs[0].steps[-1] - self._first_wrong_step >= self._rows_for_a_cause
+        ):
             self._report_cause()
 
     def _report_cause(self) -> None:
         _, columns = self._log.audit(self._plans, whole=False, explains=True)
         findings = [finding for column in columns for finding in column.audit.findings]
         causes = [each["explanation"] for each in findings if each["kind"] != "unexplained"]
-        self._rows_for_a_cause *= math.inf if causes else 4
+        self._rows_for_a_cause *= 4
         for cause in causes[:1]:
             self._report("cause", f"likely cause: {cause}")
         if self._may_stop:
             self._report(
                 "uncertain",
-                "not stopping the run, since skipped updates, an unknown starting step or a "
-                "DevBased may explain its rates",
+                "not stopping the run for now: its rates may still be the plan's, from a nearby or "
+                "unknown step, for another group, or after a DevBased's drop",
             )
 
     def _report(self, topic: str, message: str) -> None:
@@ -145,12 +145,14 @@ class _Monitor:
             self._reported.add(topic)
             output.print_note(message)
 
-    def report_whole_run(self) -> bool:
-        """Prints the audit of all this invocation's rows, and returns whether they depart."""
+    def report_whole_run(self) -> ExitCode:
+        """Prints the audit of all this invocation's rows. One that cannot tell is no failure."""
         try:
             self._log.poll()
             _, columns = self._log.audit(self._plans, whole=True, explains=True)
         except ConfigError as error:
             output.print_note(f"the run was not checked: {error}")
-            return False
-        return audit.report(self._plans, columns) == ExitCode.CHECK_FAILED
+            return ExitCode.BAD_INPUT
+        with contextlib.redirect_stdout(sys.stderr):  # stdout is the command's own.
+            result = audit.report(self._plans, columns)
+        return result if result == ExitCode.CHECK_FAILED else ExitCode.OK

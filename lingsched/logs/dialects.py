@@ -184,7 +184,7 @@ _DIALECTS = {
     "lingsched's `attach`": [_Quirk("(.*/)?skipped_updates", _skipped_updates(is_total=True))],
     "lingsched's `record`": [
         _Quirk("lingsched_record", _record),
-        _Quirk("steps_from", _facts(is_start_unknown=True)),
+        _Quirk("steps_from", lambda table, name: replace(table, unknown_start_column=name)),
     ],
     "Megatron-LM": [
         _Quirk(".* vs (samples|tokens)", _ignore),  # Each value again, at another kind of step.

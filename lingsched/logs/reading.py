@@ -17,6 +17,7 @@ from lingsched.logs.series import Series
 from lingsched.logs.table import Table
 from lingsched.run import Run
 
+_FLOAT32_DRIFT = 1e-4
 _MIN_CONFLICTS = 3  # A resume may repeat a step with another rate.
 
 
@@ -156,8 +157,10 @@ def _log(
     is_open = table.open_cell in names and bool(found.rows[-1] == len(table) - 1)
     bounds, possible, rounding_remarks = _rounding(table, names, found, is_open=is_open)
     unit = table.units.get(names[0], 1)
-    if table.is_start_unknown:
-        remarks.append("the optimizer has no count, so steps count from the start of the process")
+    marked = table.columns.get(table.unknown_start_column or "")
+    is_start_unknown = marked is not None and bool(np.isin(found.rows, marked.rows).any())
+    if is_start_unknown:
+        remarks.append(f"the steps of {names[0]} count from the start of its process")
     if unit != 1:
         remarks.append(f"{names[0]} is multiplied by {unit:g}, as its name says")
 
@@ -182,7 +185,7 @@ def _log(
         doubts=(*doubts, *_doubts_of_rows(found)),
         stated_batch_size=table.stated_batch_size,
         is_record=table.is_record,
-        is_start_unknown=table.is_start_unknown,
+        is_start_unknown=is_start_unknown,
     )
     if found.notes.step_error:
         log = with_step_error(log, found.notes.step_error)
@@ -241,7 +244,13 @@ def _rounding(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], list[str]]:
     """Each name has its own format, since other code wrote it."""
     bounds, possible, remarks = np.zeros(len(found.rows)), np.zeros(len(found.rows)), []
-    for name in [] if table.is_record else names:
+    if table.is_record:
+        # A rate in a float32 tensor drifts, since PyTorch's schedulers update it in place.
+        with np.errstate(over="ignore"):
+            if (found.values == found.values.astype(np.float32)).all():
+                bounds = _FLOAT32_DRIFT * np.abs(found.values)
+        return bounds, possible, []
+    for name in names:
         column = table.columns[name]
         own: NDArray[np.bool_] | slice = slice(None)
         if len(names) > 1:

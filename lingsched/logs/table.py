@@ -163,7 +163,7 @@ class Table:
         skips_are_totals: Whether it counts from the run's start, and not from the row before.
         stated_batch_size: The examples in the last update, if the log says.
         is_record: As in `Log`.
-        is_start_unknown: As in `Log`.
+        unknown_start_column: One that has a cell where the step counts from a process's start.
     """
 
     source: str
@@ -188,7 +188,7 @@ class Table:
     stated_batch_size: int | None = None
     loss_remarks: tuple[str, ...] = ()
     is_record: bool = False
-    is_start_unknown: bool = False
+    unknown_start_column: str | None = None
 
     @classmethod
     def from_series(

@@ -87,7 +87,8 @@ def rolled_back():
     train(model, optimizer, range(RESUMED_AT))
     torch.save(optimizer.state_dict(), "checkpoint.pt")
     train(model, optimizer, range(RESUMED_AT, RESUMED_AT + 3))
-    optimizer.load_state_dict(torch.load("checkpoint.pt"))
+    for _ in range(2):  # The second state may get the address of the one before the first.
+        optimizer.load_state_dict(torch.load("checkpoint.pt"))
     return train(model, optimizer, range(RESUMED_AT, UPDATES))
 
 
@@ -212,6 +213,16 @@ def with_a_plan():
     model = Model()
     built, _ = optimizer(plan.Instantiate(), model.named_parameters())
     return train(model, built, scales=())
+
+
+def copied_with_its_class():
+    import cloudpickle
+
+    model = Model()
+    optimizer = SignDescent(model.parameters())
+    train(model, optimizer, range(RESUMED_AT))
+    model, optimizer = cloudpickle.loads(cloudpickle.dumps((model, optimizer)))
+    return train(model, optimizer, range(RESUMED_AT, UPDATES))
 
 
 def hook_fails():

@@ -58,7 +58,7 @@ def expected(steps, formula=rate, scale=1):
 def test_plain_loops(tmp_path):
     names = "by_hand sgd sgd_resumed rolled_back scaled scaled_and_fused compiled"
     names += " compiled_without_breaks full_graph wrapped gan state_allocated_first with_a_plan"
-    stderr = run_both_ways(tmp_path, *names.split(), "hook_fails")
+    stderr = run_both_ways(tmp_path, *names.split(), "copied_with_its_class", "hook_fails")
 
     assert rows(tmp_path, "by_hand")[3] == {
         "lingsched_record": 1,

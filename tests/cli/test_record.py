@@ -118,17 +118,50 @@ def test_only_this_invocations_rows_are_judged(record, cli, tmp_path):
     assert cli("audit", tmp_path / "plan.yaml", tmp_path / "run.jsonl")[0] == 1
 
 
-def test_a_real_loop_is_stopped(torch, tmp_path, write):
-    loop = """
-import time, torch
-optimizer = torch.optim.AdamW(torch.nn.Linear(1, 1).parameters(), lr=0.08)
-for step in range(3000):
-    optimizer.step()
-    time.sleep(0.02)
-print("finished")
-"""
+def run_real_loop(tmp_path, write, loop):
     command = [sys.executable, "-m", "lingsched", "record", "-o", tmp_path / "run.jsonl"]
     command += ["--plan", write(PLAN), "--stop", "--", sys.executable, "-c", loop]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (1, "")
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+
+
+def test_a_real_loop_with_data_workers_is_stopped_and_saves(torch, tmp_path, write):
+    loop = """
+import signal, time, torch
+signalled = []
+signal.signal(signal.SIGTERM, lambda *_: signalled.append(True))
+optimizer = torch.optim.AdamW(torch.nn.Linear(1, 1).parameters(), lr=0.08)
+for batch in torch.utils.data.DataLoader(range(3000), num_workers=1):
+    optimizer.step()
+    time.sleep(0.02)
+    if signalled:
+        time.sleep(0.5)
+        print("saved")
+        break
+"""
+    done = run_real_loop(tmp_path, write, loop)
+    assert (done.returncode, done.stdout) == (1, "saved\n")
     assert "at step 0: applied 0.08, planned 0" in done.stderr
+
+
+def test_a_resume_with_a_new_optimizer_is_not_stopped(torch, tmp_path, write):
+    write('{"lingsched_record": 1, "step": 0, "learning_rate": 0}\n', "run.jsonl")
+    loop = """
+import math, time, torch
+weight = torch.ones(1, requires_grad=True)
+weight.grad = torch.ones(1)
+optimizer = torch.optim.AdamW([weight])
+for step in range(250, 300):
+    optimizer.param_groups[0]["lr"] = 0.005 * (1 + math.cos(math.pi * (step - 40) / 360))
+    optimizer.step()
+    time.sleep(0.02)
+"""
+    done = run_real_loop(tmp_path, write, loop)
+    assert done.returncode == 0
+    assert "the rates are the plan's from step 250 on" in done.stderr
+
+
+def test_a_run_that_could_not_be_checked_does_not_pass(record):
+    code, _, err = record("plan(step)", "range(5)", "--rate-column", "lr")
+    assert code == 2
+    assert "the run was not checked" in err
+    assert "lingsched record" not in err

@@ -54,6 +54,20 @@ def test_a_record_with_one_rate_shows_that_a_group_was_lost(cli, write, optional
     assert cli("audit", write(PLAN + WITH_HEAD % optional), path)[0] == code
 
 
+def test_a_float32_rate_that_pytorch_updates_in_place_matches(torch, cli, write):
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=torch.tensor(0.1))
+    scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5000)
+
+    def row(step):
+        applied = float(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        scheduler.step()
+        return {"learning_rate": applied}
+
+    plan = "schedules: {learning_rate: {cls: Cosine, initial_value: 0.1, total_steps: 5000}}"
+    assert cli("audit", write(plan), record(write, row, range(5000)))[0] == 0
+
+
 def test_short_numbers_are_exact(cli, write):
     path = record(write, lambda _: {"learning_rate": 0.001}, range(10, 50))
     assert cli("audit", write(PLAN), path)[::2] == (0, "")

@@ -25,6 +25,7 @@ from typing import Any
 
 FORMAT_VERSION = 1
 PATH_VARIABLE = "LINGSCHED_RECORD"
+STOP_VARIABLE = "LINGSCHED_RECORD_MAY_STOP"
 
 _SETTINGS = ("learning_rate", "weight_decay", "momentum", "beta1", "beta2")
 _PLAIN_TYPES = frozenset([float, int, type(None)])
@@ -92,23 +93,29 @@ class Update:
 
 
 class Rows:
-    """Numbers the updates of one optimizer, and formats them. `index` tells optimizers apart."""
+    """Numbers the updates of one optimizer, and formats them.
 
-    def __init__(self, index: int) -> None:
-        self.state_id: int | None = None
+    Args:
+        index: Tells the optimizers of a process apart.
+        may_begin_run: Whether the record has no rows yet. If it has, an optimizer with no state
+            may have joined or resumed the run at any step.
+    """
+
+    def __init__(self, index: int, may_begin_run: bool) -> None:
+        self.state_version: object = None  # As of `set_step`.
         self._suffix = f"/optimizer{index}" if index else ""
+        self._may_begin_run = may_begin_run
         self._step = 0
-        self._knows_step = index == 0
+        self._knows_step = False
         self._distinct_groups = {0}
 
-    def set_step(self, updates_made: int | None) -> None:
+    def set_step(self, updates_made: int, state_version: object) -> None:
         """Takes the optimizer's own count, which includes the update that is formatted next."""
-        # A count of 1 is a run's start only for the first update in the process. Later, it is a
-        # new or reset optimizer that may have joined the schedule at any step.
-        is_first = self.state_id is None and self._knows_step
-        self._knows_step = bool(updates_made and (updates_made > 1 or is_first))
-        if updates_made and self._knows_step:
+        self._knows_step = updates_made > 1 or (updates_made == 1 and self._may_begin_run)
+        if self._knows_step:
             self._step = updates_made - 1
+        self._may_begin_run = False
+        self.state_version = state_version
 
     def format(self, update: Update) -> str:
         """Returns the next row. It has each group that has ever differed from those before it."""
@@ -149,6 +156,7 @@ class Recorder:
         self._updates: dict[int, Update] = {}  # By thread.
         self._rows: weakref.WeakKeyDictionary[Any, Rows] = weakref.WeakKeyDictionary()
         self._optimizer_count = 0
+        self.load_count = 0  # Of any optimizer's state.
         self._pending: deque[tuple[Rows, Update]] = deque()
         atexit.register(self.guarded, self._write, True)
 
@@ -162,20 +170,24 @@ class Recorder:
             self._is_active = False
             print(f"lingsched: recording stopped, and the run goes on: {error!r}", file=sys.stderr)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle copies a script's classes with their methods. The copy has False for this.
+        return bool, ()
+
     def observe(self, step: Callable[..., Any]) -> Callable[..., Any]:
         """Returns a `step` method that is recorded."""
         # Compiled code would be traced again for each step number, so it calls out for these.
-        uncompiled = torch.compiler.disable(self.guarded)
-        is_compiling = torch._dynamo.is_compiling
-        is_full_graph = torch.compiler.assume_constant_result(_is_full_graph)
+        self._uncompiled = torch.compiler.disable(self.guarded)
+        self._is_compiling = torch._dynamo.is_compiling
+        self._is_full_graph = torch.compiler.assume_constant_result(_is_full_graph)
 
         @functools.wraps(step)
         def observed(owner: Any, *args: Any, **kwargs: Any) -> Any:
-            guarded = self.guarded
-            if is_compiling():
-                if is_full_graph():
-                    return step(owner, *args, **kwargs)  # Calling out would be an error.
-                guarded = uncompiled
+            is_compiling = self and self._is_compiling()
+            # In a full graph, calling out would be an error.
+            if not self or (is_compiling and self._is_full_graph()):
+                return step(owner, *args, **kwargs)
+            guarded = self._uncompiled if is_compiling else self.guarded
             guarded(self._enter, owner)
             has_returned = False
             try:
@@ -215,16 +227,17 @@ class Recorder:
             if _rank() != 0:
                 self._is_active = False
                 return
-            rows = self._rows[owner] = Rows(self._optimizer_count)
+            is_empty = not (os.path.exists(self._path) and os.path.getsize(self._path))
+            rows = self._rows[owner] = Rows(self._optimizer_count, may_begin_run=is_empty)
             self._optimizer_count += 1
         # Loading a checkpoint replaces the state. Only then, and at first, is a GPU waited for.
-        if id(update.optimizer.state) != rows.state_id:
+        version = id(update.optimizer.state), self.load_count
+        if version != rows.state_version:
             self._write(waits=True)
             update.wait()
             if update.overflow:
                 return
-            rows.set_step(_updates_made(owner, update.optimizer))
-            rows.state_id = id(update.optimizer.state)
+            rows.set_step(_updates_made(owner, update.optimizer), version)
         self._pending.append((rows, update))
         self._write(waits=False)
 
@@ -265,34 +278,52 @@ def _rank() -> int:
     return int(os.environ.get("RANK") or 0)
 
 
-def _updates_made(owner: Any, optimizer: Any) -> int | None:
-    """Returns the count that a checkpoint would restore, or None if there is none, as in SGD."""
+def _updates_made(owner: Any, optimizer: Any) -> int:
+    """Returns the count that a checkpoint would restore, or 0 if there is none, as in SGD."""
     if not isinstance(owner, torch.optim.Optimizer):  # DeepSpeed's engine.
         return int(owner.global_steps - owner.skipped_steps)
     # Apex counts in the group. A weight that had no gradient in some updates has a lower count.
     entries = [*optimizer.state.values(), *optimizer.param_groups]
     counts = [int(each["step"]) for each in entries if isinstance(each, dict) and "step" in each]
-    return max(counts, default=None)
+    return max(counts, default=0)
 
 
 def _patch_optimizer(recorder: Recorder, module: Any) -> None:
     """Observes each class's `step` from inside its hooks, since those may change the rate."""
     global torch
     torch = sys.modules["torch"]
-    add_hooks = module.Optimizer.profile_hook_step
+    add_hooks, set_state = module.Optimizer.profile_hook_step, module.Optimizer.__setstate__
 
     def observe_and_add_hooks(step: Any) -> Any:
         steps = [step]
         recorder.guarded(lambda: steps.append(recorder.observe(step)))
         return add_hooks(steps[-1])
 
+    @functools.wraps(set_state)
+    def count_and_set_state(optimizer: Any, state: Any) -> None:
+        recorder.load_count += 1
+        set_state(optimizer, state)
+
     module.Optimizer.profile_hook_step = staticmethod(observe_and_add_hooks)
+    module.Optimizer.__setstate__ = count_and_set_state
 
 
 def _patch_deepspeed(recorder: Recorder, module: Any) -> None:
     """Makes the engine's update the outermost `step`, since ZeRO makes one call for each group."""
     engine = module.DeepSpeedEngine
     engine._take_model_step = recorder.observe(engine._take_model_step)
+
+
+def _patch_data_loader(recorder: Recorder, module: Any) -> None:
+    """Takes a loader's workers out of the group that is stopped, or the trainer would crash."""
+    set_handlers = module._set_worker_signal_handlers
+
+    def leave_group_and_set_handlers() -> None:
+        recorder.guarded(os.setpgid, 0, 0)  # A worker ends by itself once its parent has.
+        set_handlers()
+
+    if STOP_VARIABLE in os.environ:
+        module._set_worker_signal_handlers = leave_group_and_set_handlers
 
 
 class ImportHook:
@@ -302,6 +333,7 @@ class ImportHook:
         self._recorder = recorder
         self._patches = {
             "torch.optim.optimizer": _patch_optimizer,
+            "torch.utils.data._utils.signal_handling": _patch_data_loader,
             "deepspeed.runtime.engine": _patch_deepspeed,
         }
 

@@ -23,8 +23,10 @@ _MAX_LAG = 8
 # A shift that changes between every two of so many rows is a wrong pace, or a frozen rate.
 _LATEST_ROWS = 8
 _MAX_START_SEARCHED = 2_000_000
-# A float32 rate that is updated in place, as by PyTorch's recursive schedulers, drifts.
-_DRIFT = 1e-5
+_LATER = np.array([1, 2, 3, 7])
+"""Multiples of the last bend's step, which show whether a plan with no length has settled."""
+# Of the peak. Near 0, a rate that is computed in float32 is the difference of two large terms.
+_FLOAT32_ERROR = 1e-6
 
 
 def is_certainly_wrong(plan: Plan, name: str, logs: list[Log]) -> bool:
@@ -39,10 +41,11 @@ def is_certainly_wrong(plan: Plan, name: str, logs: list[Log]) -> bool:
     for log in logs:
         if log.schedule is None and not any(_may_follow(log, *rate) for rate in rates):
             return True
-    return any(
-        not any(_may_follow(log, plan[other]) for log in logs if log.schedule == other)
-        for other in plan.keys() & {log.schedule for log in logs}
-    )
+    for other, schedule in plan.items():
+        columns = [log for log in logs if log.schedule == other]
+        if columns and not any(_may_follow(log, schedule) for log in columns):
+            return True
+    return False
 
 
 def _may_follow(log: Log, schedule: BaseSchedule, factor: float = 1, decay: float = 1) -> bool:
@@ -51,26 +54,27 @@ def _may_follow(log: Log, schedule: BaseSchedule, factor: float = 1, decay: floa
     # From when a `DevBased` may drop, the rate depends on when the metric arrived.
     first_drop = min((tracker.rule.window for _, tracker in schedule.Trackers()), default=np.inf)
     fit = fit.only(np.flatnonzero(fit.steps * (1 + _MAX_SKIPPED_SHARE) < first_drop))
-    length = schedule.run.total_steps
+    length = sampling.horizon(fit.curve, schedule.run.total_steps)
     first_mismatch = fit.first_mismatch(0)
     if first_mismatch == fit.row_count:
         return True
-    if log.is_start_unknown and (length is None or length > _MAX_START_SEARCHED):
+    is_endless = schedule.run.total_steps is None and np.ptp(fit.planned(length * _LATER)) > 0
+    if log.is_start_unknown and (is_endless or length > _MAX_START_SEARCHED):
         return True
-    peak = fit.planned(sampling.sample_steps(fit.curve, sampling.horizon(fit.curve, length))).max()
+    peak = fit.planned(sampling.sample_steps(fit.curve, length)).max()
 
     def shifts_that_fit(row: int) -> StepArray:
         step, rate = fit.steps[row], fit.rates[row]
         max_lead = _MAX_FIRST_SKIPS + int(_MAX_SKIPPED_SHARE * step)
         if log.is_start_unknown:
-            max_lead += length or 0
+            max_lead += length
         shifts = np.arange(-_MAX_LAG, max_lead + 1)
         planned = fit.planned(step + shifts)
         if decay != 1:
             with np.errstate(all="ignore"):
                 depths = np.round(np.log(rate / planned) / np.log(decay))
             planned = planned * decay ** np.nan_to_num(depths, posinf=0).clip(0)
-        tolerance = fit.slack[row] + _DRIFT * (abs(rate) + 0.1 * peak)
+        tolerance = fit.slack[row] + _FLOAT32_ERROR * peak
         return np.asarray(shifts[np.abs(planned - rate) <= tolerance])
 
     latest = [shifts_that_fit(row) for row in range(fit.row_count)[-_LATEST_ROWS:]]
