@@ -115,7 +115,7 @@ def offering_record() -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        if not error.problem.startswith("cannot be read"):
+        if not (error.problem.startswith("cannot be read") or error.source.startswith("override")):
             error.problem = (
                 f"{error.problem.removesuffix('.')}{'' if error.problem.endswith('?') else '.'} "
                 "For any PyTorch trainer, `lingsched record -o run.jsonl -- COMMAND` and then "

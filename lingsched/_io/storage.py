@@ -13,6 +13,7 @@ import posixpath
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -80,8 +81,29 @@ class RemoteStore(Store):
         """Replaces or creates the file, and creates any missing folders."""
 
 
+_files_read: ContextVar[set[str] | None] = ContextVar("files_read", default=None)
+
+
+@contextlib.contextmanager
+def tracking_reads() -> Iterator[None]:
+    """Makes `files_read` list the local files that the block reads, such as included configs."""
+    token = _files_read.set(set())
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+
+
+def files_read() -> set[str]:
+    """Returns the local files that have been read so far inside `tracking_reads`."""
+    return _files_read.get() or set()
+
+
 class _Local(Store):
     def stat(self, path: str) -> Stat:
+        # Every reader begins with this.
+        if (paths := _files_read.get()) is not None:
+            paths.add(path)
         info = os.stat(path)
         return Stat(info.st_size, info.st_mtime_ns, info.st_ino)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.hyperparams import checking
 from lingsched.optim.settings import SCHEDULED
-from lingsched.plan import Plan
+from lingsched.plan import Plan, refuse_unconverted
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
@@ -39,6 +39,7 @@ def require_plan(plan: object, *, needs_optimizer: bool = True) -> Plan.Params:
         with error_path("plan"):
             fix = "Get them from lingsched.load or lingsched.from_dict"
             raise InvalidValueError("a plan, or a plan's Params", plan, fix)
+    refuse_unconverted(params)
     # With no section, only the rate has something to drive.
     is_rate_only = [name for name in SCHEDULED if name in params.schedules] == ["learning_rate"]
     if params.optimizer is None and (needs_optimizer or not is_rate_only):

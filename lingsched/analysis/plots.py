@@ -90,7 +90,7 @@ def plot(
     Args:
         plans: Instantiated plans, or single schedules, by their labels in the legend. A lone
             schedule needs no label.
-        x: The unit of the horizontal axis: `steps`, `tokens`, `examples` or `epochs`.
+        x: The unit of the horizontal axis: `steps`, `tokens`, `examples`, `epochs` or `%`.
         log_x: Whether the horizontal axis is logarithmic.
         log_y: Whether the vertical axis is logarithmic.
         logs: Logs of a run of the first plan, by the name of the panel to draw each in.
@@ -140,7 +140,7 @@ def plot(
         if len(lines) > 1 or len(plans) > 1:
             add_legend(axes, lines)
         axes.set_ylabel(printable(name), parse_math=False)
-    panels[-1].set_xlabel(x)
+    panels[-1].set_xlabel("% of the run" if x == "%" else x)
     return figure
 
 

@@ -44,12 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    loaded = inputs.load_params(args.configs, args)
+    relative: set[int] = set()
+    loaded = inputs.load_params(args.configs, args, relative=relative)
     names = inputs.append_keys(args.configs, args.key)
     plans = {name: inputs.instantiate(params) for name, params in zip(names, loaded, strict=True)}
     findings = {}
     sampled = {path: sampled_schedules(plan) for path, plan in plans.items()}
-    for path, plan in plans.items():
+    for index, (path, plan) in enumerate(plans.items()):
         if plan.total_steps is None:
             output.print_note(
                 f"{path} has no run.length, so nothing is checked against the run's end"
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> ExitCode:
         findings[path] = analysis.lint(plan)
         if args.format == "text":
             output.print_text(path)
-            _print_findings(findings[path])
+            _print_findings(findings[path], plan.total_steps if index in relative else None)
             if sampled[path]:
                 output.print_text(
                     "The run is long, so only a sample of the steps was checked.", indent=2
@@ -112,12 +113,13 @@ def _passes(report: _Report, *, strict: bool) -> bool:
     return all(finding.severity != "error" for finding in report.findings)
 
 
-def _print_findings(findings: list[analysis.Finding]) -> None:
+def _print_findings(findings: list[analysis.Finding], nominal: int | None) -> None:
     if not findings:
         output.print_text("no mistakes found", indent=2)
         return
     for finding in findings[:_MAX_FINDINGS_SHOWN]:
-        output.print_text(f"{finding.severity} [{finding.code}] at step {finding.step:,}", indent=2)
+        place = output.describe_step(finding.step, nominal)
+        output.print_text(f"{finding.severity} [{finding.code}] at {place}", indent=2)
         output.print_text(f"{finding.field}: {finding.problem}. {finding.fix}", indent=4)
     if len(findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()

@@ -30,13 +30,12 @@ def run(args: argparse.Namespace) -> ExitCode:
 
 
 def _header_comments(file: str, conversion: Conversion | None) -> list[str]:
-    """Returns the comment lines that give a plan's source, assumptions and omissions."""
+    """Returns the comment lines that give a plan's source and assumptions."""
     if conversion is None:
         return []
     paragraphs = [
         f"From {Path(file).name}, {inputs.describe_source(conversion)}.",
         *(f"Assumed {assumption}" for assumption in conversion.assumed),
-        *conversion.left_out,
     ]
     # A line break would end the comment, so it is escaped.
     return [

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 
-from lingsched._io import files
+from lingsched._io import files, storage
 from lingsched.cli import output, streams
 from lingsched.errors import ConfigError
 from lingsched.plan import Plan
@@ -69,11 +69,11 @@ def is_stdout(target: str | None) -> bool:
 
 
 def refuse_to_overwrite(inputs: Iterable[str], target: str | None) -> None:
-    """Raises `ConfigError` if `target` is one of the inputs, by whatever name or link."""
+    """Raises `ConfigError` if `target` is an input or any other file that was read, by any name."""
     if target is None or is_stdout(target):
         return
     target = files.file_written_as(target)
-    for path in map(os.path.expanduser, inputs):
+    for path in [*map(os.path.expanduser, inputs), *sorted(storage.files_read())]:
         # A terminal or a device may be both read and written.
         if os.path.isfile(path) and os.path.isfile(target) and os.path.samefile(path, target):
             problem = f"is the input {path}, which would be lost. Name another file"

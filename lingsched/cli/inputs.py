@@ -1,6 +1,7 @@
 """Loads the plans and logs that a command's arguments name."""
 
 import argparse
+import contextlib
 
 from lingsched import limits
 from lingsched._io import files
@@ -10,6 +11,9 @@ from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError, suggest
 from lingsched.plan import Conversion, Plan
 from lingsched.plan.file_format.nested_keys import MissingKeyError
+from lingsched.plan.stretching import STRETCH, has_same_shape
+
+_NOMINAL_SIZES = {"length": 100_000, "steps_per_epoch": 1000}
 
 
 def load_plan(path: str, args: argparse.Namespace) -> Plan:
@@ -19,7 +23,11 @@ def load_plan(path: str, args: argparse.Namespace) -> Plan:
 
 
 def load_params(
-    paths: list[str], args: argparse.Namespace, overrides: list[list[str]] | None = None
+    paths: list[str],
+    args: argparse.Namespace,
+    overrides: list[list[str]] | None = None,
+    *,
+    relative: set[int] | None = None,
 ) -> list[Plan.Params]:
     """Loads the Params of each of a command's configs, and reports each conversion on stderr.
 
@@ -28,28 +36,64 @@ def load_params(
         args: The command's `--key`, `--from` and `--set`. A single `--key` is ignored for a file
             that is itself a plan, such as a saved one, if another file has the key.
         overrides: The overrides for each file, if they are not all those of `--set`.
+        relative: If this is given, a plan whose shape does not depend on its unknown length gets a
+            nominal one, and its index is added.
     """
     configs = config_files(paths, args, overrides)
     shares_one_key = len(args.key) == 1 and len(paths) > 1
     loaded = []
     top_level_plans = []
-    for file in configs:
+    for index, file in enumerate(configs):
         try:
-            params = file.load()
+            params, is_nominal = (
+                (file.load(), False) if relative is None else _load_any_length(file)
+            )
         except loading.NotNestedError:
             top_level_plans.append(file.path)
             if not shares_one_key or len(top_level_plans) == len(paths):
                 raise
-            params = file._replace(key=None).load()
+            params, is_nominal = file._replace(key=None).load(), False
         except MissingKeyError as error:
             if shares_one_key:
                 error.problem += ". Each config may have its own --key, with . for its top level"
             raise
+        if is_nominal and relative is not None:
+            relative.add(index)
         report_conversion(file.path, params)
         loaded.append(params)
     for path in top_level_plans:
         output.print_note(f"{path} is itself a plan, so --key {args.key[0]} does not apply to it")
     return loaded
+
+
+def missing_facts(error: ConfigError) -> set[str]:
+    """Returns those of `length` and `steps_per_epoch` that an error offers a `--set` for."""
+    offers = {"length": "run.length=...", "steps_per_epoch": "_per_epoch=..."}
+    return {fact for fact, offer in offers.items() if offer in str(error)}
+
+
+def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
+    """Loads a config, with a nominal length if it needs one and has the same shape with any."""
+    try:
+        params = file.load()
+        if not isinstance(params.run.length, int):
+            params.Instantiate()
+    except ConfigError as error:
+        for fact in sorted(missing_facts(error)):
+            size = _NOMINAL_SIZES[fact]
+            with contextlib.suppress(ConfigError):
+                params = file.load([f"run.{fact}={size}"])
+                plan = params.Instantiate()
+                stretched = file.load([f"run.{fact}={STRETCH * size}"]).Instantiate()
+                if plan.total_steps and has_same_shape(plan, stretched, plan.total_steps - 1):
+                    output.print_note(
+                        f"{file.path}: the run's length is unknown, so the scale is 0 to 100%, "
+                        f"counted as {plan.total_steps:,} steps. For the real steps, give "
+                        f"--set run.{fact}=..."
+                    )
+                    return params, True
+        raise
+    return params, False
 
 
 def config_files(

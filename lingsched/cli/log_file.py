@@ -18,6 +18,7 @@ from lingsched.logs.log import with_step_error
 from lingsched.logs.reading import logs_in
 from lingsched.logs.table import Table
 from lingsched.plan import Plan
+from lingsched.plan.stretching import STRETCH, has_same_shape
 from lingsched.run import Run
 
 NOMINAL_EPOCH = 1000
@@ -121,9 +122,8 @@ class LogFile:
             except ConfigError as error:
                 if self._epoch_error is not None:
                     raise self._epoch_error from None
-                # Every error for a missing fact offers its `--set`, from whichever tool's reader.
-                lacks_length = "run.length=..." in error.problem and "length" not in facts
-                lacks_epoch = "_per_epoch=..." in error.problem and "steps_per_epoch" not in facts
+                lacking = inputs.missing_facts(error) - facts.keys()
+                lacks_length, lacks_epoch = "length" in lacking, "steps_per_epoch" in lacking
                 if lacks_length and (length := self.table.stated_length):
                     facts["length"] = length
                     output.print_note(f"the run's length is taken from the log: {length:,} steps")
@@ -139,20 +139,8 @@ class LogFile:
 
 def _depends_on_epoch_length(plan: Plan, file: ConfigFile, log: Log) -> bool:
     """Whether the plan counts steps anywhere, which shows when its epochs are made far longer."""
-    stretch = 1000
-    other = file.load([f"run.steps_per_epoch={stretch * NOMINAL_EPOCH}"]).Instantiate()
-    if plan.total_steps is not None and plan.total_steps == other.total_steps:
-        return True
-    steps = np.append(np.arange(NOMINAL_EPOCH), np.linspace(0, log.steps[-1], 5000).astype(int))
-    for name in plan:
-        trackers = zip(plan[name].Trackers(), other[name].Trackers(), strict=True)
-        if any(0 < own.rule.window == longer.rule.window for (_, own), (_, longer) in trackers):
-            return True
-        values, stretched = plan[name].Replayed()(steps), other[name].Replayed()(stretch * steps)
-        # Rounding an amount to whole steps moves a curve a little.
-        if np.abs(values - stretched).max() > 0.01 * np.abs(values).max():
-            return True
-    return False
+    longer = file.load([f"run.steps_per_epoch={STRETCH * NOMINAL_EPOCH}"]).Instantiate()
+    return not has_same_shape(plan, longer, int(log.steps[-1]))
 
 
 def _anywhere_in_epoch(log: Log, plan: Plan) -> Log:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import shlex
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from absl.flags import argparse_flags
 
 from lingsched import __version__
+from lingsched._io import storage
 from lingsched.cli import output, streams
 from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError, MissingExtraError
@@ -74,6 +76,11 @@ def _run_and_report(argv: Sequence[str]) -> int:
         return _run(argv)
     except (ConfigError, MissingExtraError, streams.StdoutError) as error:
         output.print_note(f"error: {error}")
+        if flags := getattr(error, "flags", None):
+            end = argv.index("--") if "--" in argv else len(argv)
+            output.print_note(
+                f"that is: lingsched {shlex.join([*argv[:end], *flags, *argv[end:]])}"
+            )
         return ExitCode.BAD_INPUT
     except MemoryError:
         output.print_note(
@@ -94,7 +101,7 @@ def _run(argv: Sequence[str]) -> int:
         args = _parser(names).parse_args(argv)
     finally:
         sys.stdout.flush()  # `--help` and `--version` print, and then raise `SystemExit`.
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), storage.tracking_reads():
         warnings.showwarning = _show_warning
         code: int = args.run(args)
     # If the disk is full, this detects it while the exit code can still report it.

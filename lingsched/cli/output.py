@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import json
 import math
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,8 +41,9 @@ def print_text(text: str, indent: int = 0) -> None:
     """Prints a paragraph of the result, indented by that many spaces."""
     margin = " " * indent
     # Keep `--set` on one line with its value, so that both can be copied. `escape` leaves no NUL.
+    text = re.sub(r"--set ('[^']*')?", lambda match: match[0].replace(" ", "\0"), escape(text))
     paragraph = textwrap.fill(
-        escape(text).replace("--set ", "--set\0"),
+        text,
         WIDTH,
         initial_indent=margin,
         subsequent_indent=margin,
@@ -49,6 +51,11 @@ def print_text(text: str, indent: int = 0) -> None:
         break_long_words=False,
     )
     print(paragraph.replace("\0", " "))
+
+
+def describe_step(step: int, relative_to: int | None = None) -> str:
+    """Returns `step 1,200` or, for a run whose length of `relative_to` is nominal, `1.2%`."""
+    return f"step {step:,}" if relative_to is None else f"{round(100 * step / relative_to, 2):g}%"
 
 
 def print_truncation_notice() -> None:

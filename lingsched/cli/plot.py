@@ -27,8 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=str.lower,
         help="for an output whose suffix names no format (default: png)",
     )
-    units = ["steps", "tokens", "examples", "epochs"]
-    parser.add_argument("--x", choices=units, default="steps", type=str.lower, help="the x axis")
+    units = ["steps", "tokens", "examples", "epochs", "%"]
+    parser.add_argument(
+        "--x", choices=units, type=str.lower, help="the x axis (default: steps, if they are known)"
+    )
     parser.add_argument("--log-x", action="store_true", help="make the x axis logarithmic")
     parser.add_argument("--log-y", action="store_true", help="make the y axis logarithmic")
     parser.add_argument("--overlay", metavar="LOG", help="the log of a run of the first config")
@@ -40,7 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
     file_format = _choose_format(args.output, args.format)
-    loaded = inputs.load_params(args.configs, args)
+    # Any other unit, and a log, needs the real length.
+    relative: set[int] | None = None if args.overlay or args.x not in (None, "%") else set()
+    loaded = inputs.load_params(args.configs, args, relative=relative)
+    x = args.x or ("%" if relative else "steps")
     plans = [inputs.instantiate(params, keep_nested=False) for params in loaded]
     logs = {}
     if args.overlay:
@@ -57,7 +62,7 @@ def run(args: argparse.Namespace) -> ExitCode:
             output.print_note(f"drew {log.column}. For another, give --rate-column: {rest}")
     labels = inputs.append_keys(_legend_labels(args.configs), args.key)
     labelled = dict(zip(labels, plans, strict=True))
-    figure = analysis.plot(labelled, x=args.x, log_x=args.log_x, log_y=args.log_y, logs=logs)
+    figure = analysis.plot(labelled, x=x, log_x=args.log_x, log_y=args.log_y, logs=logs)
     input_files = [*args.configs, args.overlay] if args.overlay else args.configs
     destination.write(plots.render(figure, file_format), args.output, inputs=input_files)
     return ExitCode.OK

@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = inputs.load_plan(args.config, args)
+    relative: set[int] = set()
+    plan = inputs.instantiate(*inputs.load_params([args.config], args, relative=relative))
+    nominal = plan.total_steps if relative else None
     summaries = {}
     drawings = {}
     for name, schedule in plan.items():
@@ -48,10 +50,12 @@ def run(args: argparse.Namespace) -> ExitCode:
         scan = CurveScan(replayed.curve, plan.total_steps)
         summaries[name] = landmarks_from_scan(replayed, scan)
         if args.format != "json":
-            drawings[name] = _draw(scan)
+            drawings[name] = _draw(scan, nominal)
     optimizer = analysis.outline_optimizer(plan) if optimizer_groups(plan) else None
     if args.format == "json":
         result: dict[str, object] = {"total_steps": plan.total_steps, "schedules": summaries}
+        if relative:
+            result["is_length_nominal"] = True
         if optimizer is not None:
             result["optimizer"] = optimizer
         output.print_json(result)
@@ -68,9 +72,9 @@ def run(args: argparse.Namespace) -> ExitCode:
         print()
         print(drawings[name])
         print()
-        _print_main_values(summary)
+        _print_main_values(summary, nominal)
         print()
-        print_phases(summary.phases, plan.run)
+        print_phases(summary.phases, plan.run, nominal)
     if optimizer is not None:
         _print_optimizer(optimizer)
     return ExitCode.OK
@@ -83,11 +87,11 @@ def _print_optimizer(optimizer: analysis.OptimizerOutline) -> None:
         output.print_table(table.rows.items(), align=["left", "left"])
 
 
-def _print_main_values(summary: analysis.Landmarks) -> None:
+def _print_main_values(summary: analysis.Landmarks, nominal: int | None) -> None:
     rows = [
-        ("first", f"{summary.first:.6g}", "at step 0"),
-        ("peak", f"{summary.peak:.6g}", f"at step {summary.peak_step:,}"),
-        ("last", f"{summary.last:.6g}", f"at step {summary.steps - 1:,}"),
+        ("first", f"{summary.first:.6g}", f"at {output.describe_step(0, nominal)}"),
+        ("peak", f"{summary.peak:.6g}", f"at {output.describe_step(summary.peak_step, nominal)}"),
+        ("last", f"{summary.last:.6g}", f"at {output.describe_step(summary.steps - 1, nominal)}"),
         ("mean", f"{summary.mean:.4g}", ""),
     ]
     output.print_table(rows, align=["left", "left", "left"])
@@ -97,16 +101,16 @@ def _print_main_values(summary: analysis.Landmarks) -> None:
         )
 
 
-def print_phases(phases: list[PhaseSummary], run: Run) -> None:
-    """Prints a row for each phase, with its end in steps and in the unit that the config uses."""
+def print_phases(phases: list[PhaseSummary], run: Run, nominal: int | None = None) -> None:
+    """Prints each phase's end in steps, or as a share of a `nominal` length, and in data."""
     unit = _data_unit(phases, run)
-    columns: dict[str, Alignment] = {"until step": "right"}
+    columns: dict[str, Alignment] = {"until" if nominal else "until step": "right"}
     if unit is not None:
         columns[unit] = "right"
     columns |= {"value": "left", "ended by": "left"}
     rows = []
     for phase in phases[:_MAX_PHASES_SHOWN]:
-        row = [f"{phase.stop:,}"]
+        row = [output.describe_step(phase.stop, nominal).removeprefix("step ")]
         if unit is not None:
             row.append(units.short(float(run.consumed(phase.stop, unit))))
         row += [_format_trend(phase), _format_end_field(phase)]
@@ -140,7 +144,7 @@ def _format_end_field(phase: PhaseSummary) -> str:
     return cause
 
 
-def _draw(scan: CurveScan) -> str:
+def _draw(scan: CurveScan, nominal: int | None) -> str:
     """Draws a curve with axes. The y range includes 0, and dense oscillations are filled in."""
     last_step = scan.length - 1
     # A step is rounded to the nearest dot, so each column of dots begins half a dot early.
@@ -164,7 +168,7 @@ def _draw(scan: CurveScan) -> str:
         lines.append(f"{label} |{row}".rstrip())
     margin = " " * _LABEL_WIDTH
     lines.append(f"{margin} +" + "-" * _COLUMNS)
-    lines.append(f"{margin}  0" + f"step {last_step:,}".rjust(_COLUMNS - 1))
+    lines.append(f"{margin}  0" + output.describe_step(last_step, nominal).rjust(_COLUMNS - 1))
     return "\n".join(lines)
 
 

@@ -14,7 +14,7 @@ from lingsched.plan import Plan
 from lingsched.plan.file_format import lingvo_dump, mappings, nested_keys, yaml_parser
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.loading import from_document, is_plan, resembles_plan
-from lingsched.plan.file_format.overrides import SOURCE_PREFIX, Override
+from lingsched.plan.file_format.overrides import SOURCE_PREFIXES, Override
 from lingsched.plan.file_format.overrides import parse as parse_overrides
 
 
@@ -266,6 +266,6 @@ def _should_load_as_plan(document: Document, tool: str | None) -> bool:
 def _reject_source_overrides(edits: list[Override], kind: str) -> None:
     """Raises for a `source.` override, which applies only to another tool's config."""
     for edit in edits:
-        if edit.path.startswith(SOURCE_PREFIX):
+        if edit.path.startswith(SOURCE_PREFIXES):
             problem = f"This is {kind}, so there is no source to change. Leave out `source.`"
             raise ConfigError(problem, source=edit.source)

@@ -9,7 +9,7 @@ from typing import Any
 from lingsched import limits
 from lingsched._io import files
 from lingsched.config import tool_names
-from lingsched.config.tools.common import recognition, unread_keys
+from lingsched.config.tools.common import questions, recognition, unread_keys
 from lingsched.config.tools.common.source import ReadReport, Source
 from lingsched.config.tools.common.tool import Tool
 from lingsched.errors import (
@@ -26,7 +26,7 @@ from lingsched.plan import Plan
 from lingsched.plan.file_format import overrides, yaml_parser
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.loading import attach_origin, hint_on_key_prefix
-from lingsched.plan.file_format.overrides import SOURCE_PREFIX, Override
+from lingsched.plan.file_format.overrides import SOURCE_PREFIXES, Override
 from lingsched.plan.file_format.unresolved import Unreadable
 
 _MAX_INCLUDE_DEPTH = 8
@@ -35,15 +35,34 @@ _MAX_INCLUDE_DEPTH = 8
 def load(document: Document, edits: list[Override], tool_name: str | None) -> Plan.Params:
     """Converts `document` with the named tool's reader, or the detected one if none is named.
 
+    Raises:
+        ConfigError: If flags can settle it, it is a `Question` that asks for all of them.
+    """
+
+    def convert_with(answers: questions.Answers) -> Plan.Params:
+        more = [f"{path}={value}" for path, value in answers.items() if path != questions.FROM]
+        tool = answers.get(questions.FROM, tool_name)
+        return _convert(document, edits + overrides.parse(more), tool)
+
+    with offering_record():
+        try:
+            return _convert(document, edits, tool_name)
+        except questions.Question as first:
+            raise questions.ask_all(first, convert_with) from None
+
+
+def _convert(document: Document, edits: list[Override], tool_name: str | None) -> Plan.Params:
+    """Converts the config, and raises at the first thing that is missing.
+
     The overrides `edits` apply in three rounds: `source.*` to the document, then `run.*` so that
     the reader sees them, and the rest to the plan that it returns.
     """
     source_edits = [
-        edit._replace(path=edit.path.removeprefix(SOURCE_PREFIX))
+        edit._replace(path=edit.path.removeprefix("source").removeprefix("."))
         for edit in edits
-        if edit.path.startswith(SOURCE_PREFIX)
+        if edit.path.startswith(SOURCE_PREFIXES)
     ]
-    other_edits = [edit for edit in edits if not edit.path.startswith(SOURCE_PREFIX)]
+    other_edits = [edit for edit in edits if not edit.path.startswith(SOURCE_PREFIXES)]
     run_edits = [edit for edit in other_edits if is_within(edit.path, "run")]
     plan_edits = [edit for edit in other_edits if not is_within(edit.path, "run")]
 
@@ -58,13 +77,13 @@ def load(document: Document, edits: list[Override], tool_name: str | None) -> Pl
     plan = Plan.Params()
     sources = overrides.apply(plan, run_edits, {"": location})
     source = Source(edited.data, edited.assumptions)
-    with error_path(document.key), attaching_sources(edited.sources), offering_record():
+    with error_path(document.key), attaching_sources(edited.sources):
         conversion = tool.read(source, plan)
     for edit in source_edits:
         _check_override_was_used(edit, document, source.report, tool)
     for edit in plan_edits:
         if edit.path in document.data and edit.path not in plan:
-            problem = f"is a key of the {tool.name} config. Write {SOURCE_PREFIX}{edit.path}"
+            problem = f"is a key of the {tool.name} config. Write source.{edit.path}"
             raise ConfigError(problem, edit.path, source=edit.source)
     with hint_on_key_prefix(document.key, plan_edits):
         sources = overrides.apply(plan, plan_edits, sources)
@@ -76,8 +95,7 @@ def _select_tool(document: Document, name: str | None) -> Tool:
         if name == tool_names.LINGVO:
             raise ConfigError("Is not Lingvo's Params text. Leave out --from")
         if name is None:
-            with offering_record():
-                return recognition.identify(document.data, document.syntax)
+            return recognition.identify(document.data, document.syntax)
         return recognition.get_tool(name)
 
 
@@ -119,7 +137,7 @@ def _apply_overrides(document: Document, edits: list[Override]) -> Document:
     """Returns a copy with the overrides applied in order, and recorded as their values' sources."""
     for edit in edits:
         with attaching_sources({"": edit.source}):
-            data = _replace_value(document.data, paths.split(edit.path), edit)
+            data = _replace_value(document.data, _keys(edit), edit)
         sources = {
             path: line for path, line in document.sources.items() if not is_within(path, edit.path)
         }
@@ -128,6 +146,11 @@ def _apply_overrides(document: Document, edits: list[Override]) -> Document:
         assumptions.pop(edit.path, None)
         document = replace(document, data=data, sources=sources, assumptions=assumptions)
     return document
+
+
+def _keys(edit: Override) -> list[paths.Key]:
+    """Splits an override's path, which begins with a bracket if its first key needs quotes."""
+    return paths.split(f"source{'' if edit.path.startswith('[') else '.'}{edit.path}")[1:]
 
 
 def _replace_value(container: Any, keys: list[paths.Key], edit: Override) -> Any:
@@ -192,7 +215,7 @@ def _check_override_was_used(
     edit: Override, document: Document, report: ReadReport, tool: Tool
 ) -> None:
     """Warns of an override that the reader ignored, or raises if the file lacks its key too."""
-    segments = tuple(edit.path.split("."))
+    segments = tuple(str(key.name) for key in _keys(edit) if not isinstance(key.name, int))
     removes_key = edit.value is None
     if removes_key or edit.path in tool.includes or unread_keys.was_read(segments, report):
         return

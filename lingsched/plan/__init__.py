@@ -59,7 +59,7 @@ class Conversion(NamedTuple):
         tool: The tool that the config was recognised as belonging to.
         checked_against: The release of that tool whose formulas and defaults were used.
         assumed: Each default that was used, and any other value that the file does not give.
-        left_out: A sentence for each setting of the file that the plan omits.
+        left_out: If the file's optimizer could not be converted, a sentence for each cause.
     """
 
     tool: str
@@ -99,6 +99,9 @@ class Plan(Mapping[str, BaseSchedule]):
         accept: list[LintCode] = field([], doc="The codes of `lingsched check` to ignore.")
         roles: dict[str, RoleName] = field(
             {}, doc="The purpose of each schedule that the optimizer does not use, by name."
+        )
+        unconverted: list[str] = field(
+            [], doc="Why the optimizer of another tool's config was left out, if it was."
         )
 
     def __init__(self, params: Params) -> None:
@@ -173,6 +176,7 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def require_optimizer(self) -> Optimizer:
         """Returns `optimizer`, or raises `ConfigError` if the plan has none."""
+        refuse_unconverted(self.params)
         if self.optimizer is None:
             origin = self.params._origin
             path = "optimizer" if origin is None else join(origin.key, "optimizer")
@@ -192,6 +196,16 @@ class Plan(Mapping[str, BaseSchedule]):
 
     def __repr__(self) -> str:
         return f"{self.params!r}.Instantiate()"
+
+
+def refuse_unconverted(params: Plan.Params) -> None:
+    """Refuses to train with a plan whose optimizer was lost in a conversion."""
+    if params.optimizer is None and params.unconverted:
+        raise ConfigError(
+            "was left out of this converted plan, so training with it would differ from the "
+            f"original. Write that section. It was left out since {params.unconverted[0]}",
+            "optimizer",
+        )
 
 
 def as_plan(plan: object) -> Plan:

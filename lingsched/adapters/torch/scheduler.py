@@ -13,7 +13,7 @@ from lingsched.adapters.torch.controller import Controller, Stepping
 from lingsched.adapters.torch.param_groups import PLAN_GROUP
 from lingsched.errors import ConfigError, InvalidValueError, error_path
 from lingsched.optim import evaluations
-from lingsched.plan import Plan
+from lingsched.plan import Plan, refuse_unconverted
 from lingsched.plan.history import CheckpointRecord, PlanHistory
 from lingsched.schedule import BaseSchedule, checks
 
@@ -292,6 +292,8 @@ def _new_controller(
     if PLAN_GROUP not in groups[0] and not is_planned:
         bound.check_own_optimizer(groups, has_record=checkpoint.has_record(groups))
     plan = source if isinstance(source, Plan) else None
+    if plan is not None:
+        refuse_unconverted(plan.params)
     accumulate = 1
     if plan is not None and plan.optimizer is not None:
         accumulate = plan.optimizer.accumulate

@@ -10,6 +10,7 @@ from lingsched.config.formats.shell import values
 from lingsched.config.formats.shell.interpreter import Interpreter
 from lingsched.config.formats.shell.values import UNKNOWN, Code, Piece, Value
 from lingsched.config.tools.common import unread_keys
+from lingsched.errors import ConfigError
 from lingsched.hyperparams import literals
 from lingsched.limits import Budget, check_limit
 from lingsched.plan.file_format.document import Document
@@ -25,6 +26,18 @@ _CONFIG_FLAGS = ("config", "config_file", "config_path", "cfg", "job.config_file
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 # Flags of torchrun that a trainer's reader would mistake for restarts of the schedule.
 _LAUNCHER_FLAGS = {"max_restarts"}
+# No user's code can have changed the defaults of a tool that is run by its own command.
+_OWN_COMMANDS = {
+    "ms-swift": re.compile(r"(^|[ /])swift (sft|pt|rlhf|dpo)( |$)"),
+    "LLaMA-Factory": re.compile(r"(^|[ /])(llamafactory-cli|lmf) train( |$)"),
+    "TRL": re.compile(r"(^|[ /])trl (sft|dpo|grpo|kto|reward|rloo)( |$)"),
+    "axolotl": re.compile(r"(^|[ /])axolotl( |\.cli\.)train( |$)"),
+}
+_MAX_WORDS_BEFORE_TOOL = 30
+# Those commands take their number of processes from these variables.
+_ENVIRONMENT = ("NPROC_PER_NODE", "NNODES", "CUDA_VISIBLE_DEVICES")
+_CHOICE = "command"
+"""The override of `source.` that chooses one of several training commands, counted from 1."""
 
 
 @dataclass
@@ -68,11 +81,13 @@ class _CommandFlags:
         by_key: Each flag, under a name such as `min_lr`. The last one wins, as in argparse.
         unknown: The unknown expansions that may contain more flags.
         ambiguous: Unknown expansions that may be either more flags or the preceding flag's value.
+        tool: The tool whose own command it is, if any.
     """
 
     by_key: dict[str, _Flag] = field(default_factory=dict)
     unknown: list[str] = field(default_factory=list)
     ambiguous: list[str] = field(default_factory=list)
+    tool: str | None = None
 
 
 def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> Document:
@@ -94,8 +109,20 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
     check_limit(text.count("\n"), limits.PARTS, "lines", fix, file)
     budget = Budget(file, fix, max_characters=2 * limits.CONFIG_BYTES)
     code = Code(Piece(line + "\n", number) for number, line in enumerate(text.split("\n"), 1))
-    interpreter = Interpreter(code, variables or {}, budget)
-    commands = _training_commands([_parse_flags(words) for words in interpreter.commands])
+    variables = dict(variables or {})
+    choice = variables.pop(_CHOICE, None)
+    interpreter = Interpreter(code, variables, budget, _ENVIRONMENT)
+    commands = _training_commands(
+        list(map(_parse_flags, interpreter.commands, interpreter.environments))
+    )
+    names = {name for name in interpreter.variables.used if name.isupper()}
+    if len(commands) > 1:
+        names.add(_CHOICE)
+    if choice is not None:
+        if choice not in map(str, range(1, len(commands) + 1)):
+            raise ConfigError(f"must be from 1 to {len(commands)}", f"source.{_CHOICE}", file)
+        commands = [commands[int(choice) - 1]]
+    tools = {command.tool for command in commands}
 
     data: dict[str, Any] = {}
     sources = {"": file}
@@ -117,18 +144,19 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
         data,
         sources,
         syntax="script",
+        tool=tools.pop() if len(tools) == 1 else None,
         assumptions=assumptions,
         # An override with a lower-case name refers to a flag, not a variable.
-        variables=frozenset(name for name in interpreter.variables.used if name.isupper()),
+        variables=frozenset(names),
         with_variables=lambda given: parse(text, file, given),
     )
 
 
 def _training_commands(commands: list[_CommandFlags]) -> list[_CommandFlags]:
-    """Returns the commands that have a learning-rate flag, or else the one with the most flags."""
+    """Returns the commands that train, by their name or flags, or else that with most flags."""
     keys = {key for command in commands for key in command.by_key}
     rate_keys = set(filter(unread_keys.may_affect_lr, keys))
-    found = [command for command in commands if not rate_keys.isdisjoint(command.by_key)]
+    found = [each for each in commands if each.tool or not rate_keys.isdisjoint(each.by_key)]
     return found or [
         max(commands, key=lambda command: len(command.by_key), default=_CommandFlags())
     ]
@@ -141,7 +169,8 @@ def _common_value(key: str, commands: list[_CommandFlags]) -> Any:
     for command in commands:
         other = command.by_key.get(key)
         if other is None or (other is not first and other.value != value):
-            return Unreadable(f"the script has {len(commands)} training commands, which differ")
+            cause = f"the script has {len(commands)} training commands, which differ"
+            return Unreadable(cause, {f"source.{_CHOICE}": str(len(commands))})
     return value
 
 
@@ -166,9 +195,13 @@ def _hidden_flag_sources(commands: list[_CommandFlags], interpreter: Interpreter
     return list(dict.fromkeys(unknown + opaque_commands + ambiguous))
 
 
-def _parse_flags(words: list[Value]) -> _CommandFlags:
+def _parse_flags(words: list[Value], environment: Mapping[str, Value]) -> _CommandFlags:
     """Groups a command's words into `--flags` and their values."""
-    flags = _CommandFlags()
+    program = " ".join(values.to_text(word)[-40:] for word in words[:_MAX_WORDS_BEFORE_TOOL])
+    tool = next((name for name, pattern in _OWN_COMMANDS.items() if pattern.search(program)), None)
+    flags = _CommandFlags(tool=tool)
+    for name, value in environment.items() if tool else ():
+        flags.by_key[f"ENV.{name}"] = _Flag(f"ENV.{name}", value, [value])
     current: _Flag | None = None
     for word in words:
         text = values.to_text(word)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from lingsched import schedule
+from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import optimizers, run_length
@@ -81,11 +82,7 @@ class _ArgumentsReader(TrainerReader):
         name = alternate or self.scheduler
         self.require_known_scheduler(key, name)
         if name == "rex":
-            raise source.error(
-                key,
-                "is rex, which no lingsched schedule can express. To check the rest of the "
-                f"file, add --set source.{key}=linear",
-            )
+            raise source.error(key, "is rex, which no lingsched schedule can express")
         min_lr_ratio = source.find("cosine_min_lr_ratio", UnitInterval) or 0
         floor = parts.round_float(self.peak * min_lr_ratio)
         cosine_fraction = source.find("cosine_constant_lr_ratio", UnitInterval) or 1
@@ -117,7 +114,7 @@ class _ArgumentsReader(TrainerReader):
         if source.has("lr_div_factor"):
             source.assume("lr_div_factor does nothing: div_factor goes in lr_scheduler_kwargs")
         if kwargs.get("cycle_momentum", True):
-            source.leave_out("The momentum that one_cycle schedules is left out.")
+            source.leave_out(f"{KWARGS_KEY}.cycle_momentum", "schedules the momentum", off="false")
         fixed = {"max_lr": self.peak, "total_steps": total}
         if conflicts := fixed.keys() & kwargs.keys():
             key = min(conflicts)
@@ -170,11 +167,11 @@ class _ArgumentsReader(TrainerReader):
 
     def _require_supported_restarts(self, is_supported: bool) -> None:
         if not is_supported:
-            raise self.source.error(
+            raise self.source.ask(
                 "jagged_restart_steps",
                 "is converted only on a constant rate, or on a linear warm-up followed by a "
-                "linear, polynomial or cosine decay. For the plan without restarts, add "
-                "--set source.jagged_restart_steps=null",
+                "linear, polynomial or cosine decay. null gives the plan without restarts",
+                "null",
             )
 
     def optimizer(self) -> dict[str, Any]:
@@ -199,6 +196,11 @@ class _ConfigReader(_ArgumentsReader):
     default_scheduler = "cosine"
     default_epochs = 1.0
     default_batch_size = 1
+    shared_batch_keys = (
+        "context_parallel_size",
+        "sequence_parallel_degree",
+        "tensor_parallel_size",
+    )
     no_epoch_inference_keys: tuple[str, ...] = (
         *_ArgumentsReader.no_epoch_inference_keys,
         "batch_size",
@@ -285,11 +287,8 @@ class _ConfigReader(_ArgumentsReader):
             counted = self.steps_in_epochs(self.epoch)
             return counted if self.is_rl() else min(counted, total)
         if self.is_rl():
-            raise source.error(
-                "rl",
-                "makes the warm-up a fraction of the steps in num_epochs, whatever max_steps is. "
-                "Give an epoch's updates with --set run.steps_per_epoch=...",
-            )
+            problem = "makes the warm-up a fraction of num_epochs, whatever max_steps is"
+            raise run_facts.missing_epoch_length(problem, source.path("rl"))
         source.assume("at least max_steps steps in num_epochs (with fewer, the warm-up is shorter)")
         return total
 
@@ -358,10 +357,7 @@ def _read_groups(reader: TrainerReader, *, has_one_rate: bool) -> list[dict[str,
     """
     source = reader.source
     if source.find("loraplus_lr_ratio", NonNegative) is not None:
-        source.leave_out(
-            "loraplus_lr_ratio is left out: the plan has one rate for all weights. For that of "
-            "LoRA's B matrices, add an entry to optimizer.groups."
-        )
+        source.leave_out("loraplus_lr_ratio", "gives LoRA's B matrices another rate")
         return []
     given = [key for key in _GROUP_KEYS if source.has(key)]
     # With these optimizers axolotl builds the groups itself, even if none has its own rate.

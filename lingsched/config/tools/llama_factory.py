@@ -4,7 +4,7 @@ from typing import Any
 
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool, collect_keys
-from lingsched.config.tools.transformers import optimizers, run_length
+from lingsched.config.tools.transformers import run_length
 from lingsched.config.tools.transformers.arguments import TrainerReader
 from lingsched.config.tools.transformers.run_length import is_enabled
 from lingsched.converters import parts
@@ -42,14 +42,21 @@ class _Reader(TrainerReader):
         if source.find("stage", str) == "ppo":
             raise self.ppo_error("stage", "is ppo")
         if source.peek("finetuning_type") == "freeze":
-            optimizers.warn_of_freezing(source, "finetuning_type: freeze")
+            source.leave_out("finetuning_type", "freezes some weights", off="full")
         for key in _MEGATRON_KEYS:
             if is_enabled(source.peek(key)):
-                raise source.error(
-                    key,
-                    "is for the Megatron backend, which has a scheduler of its own, and that is "
-                    "not converted. `lingsched infer LOG` makes a plan from a log",
-                )
+                problem = "is for the Megatron backend, whose own scheduler is not read"
+                raise source.error(key, problem)
+        # Pre-training packs its examples unless it is told not to.
+        if source.peek("stage") == "pt" and not source.has("packing"):
+            self.no_epoch_inference_keys += ("stage",)
+
+    def default_processes(self) -> int | None:
+        visible = self.source.find("ENV.CUDA_VISIBLE_DEVICES", Any)
+        if visible is None:
+            return super().default_processes()
+        nodes = run_length.read_count(self.source, "ENV.NNODES", minimum=1) or 1
+        return nodes * len(str(visible).split(","))
 
     def scheduler_kwargs(self) -> dict[str, Any]:
         given = super().scheduler_kwargs()
@@ -109,7 +116,10 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     source.require_off("lr_scheduler_config", "names a plugin", off=None)
     source.ignore("optim_config")
     if source.has("dist_config.config_file"):
-        source.assume("no scheduler in dist_config.config_file")
+        problem = (
+            "names a file that may have a scheduler, and is not read. null says that it has none"
+        )
+        raise source.ask("dist_config.config_file", problem, "null")
     run = plan.run
     run.length = run.length or run_length.read_max_steps(source)
     if not run.length and run.steps_per_epoch:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
@@ -14,7 +15,7 @@ from lingsched.converters.tables import (
     UnitInterval,
 )
 from lingsched.converters.warmup import Warmup, WarmupDecay
-from lingsched.errors import ConfigError, brief
+from lingsched.errors import brief
 from lingsched.plan import Plan
 
 _PARENT_KEY = "base_config"
@@ -83,11 +84,8 @@ class _ConfigChain:
         if self._has_stock_parent:
             source.assume("MaxText's own base.yml, since none was found")
         elif parent is not None:
-            raise root.error(
-                _PARENT_KEY,
-                f"names {brief(parent)}, which was not found, and may set the rate. Put it beside "
-                f"this config, or name another parent with --set source.{_PARENT_KEY}=...",
-            )
+            problem = f"names {brief(parent)}, which was not found, and may set the rate"
+            raise root.missing(_PARENT_KEY, problem)
 
     def owner(self, key: str) -> Source:
         """Returns the nearest config that has the key, or else the config that was loaded."""
@@ -148,25 +146,20 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
         rate = parts.piecewise([length], [rate, parts.constant(0.0)])
     plan.schedules["learning_rate"] = rate
     if config.find("enable_diloco", bool):
-        source.leave_out(
-            "DiLoCo's outer optimizer, with its diloco_outer_lr, is left out. "
-            "The plan is that of the inner one."
-        )
+        source.leave_out("enable_diloco", "adds an outer optimizer", off="false")
 
 
 def _require_main_trainer(config: _ConfigChain) -> None:
     for key, purpose in _OTHER_TRAINERS.items():
         if config.has(key):
-            raise config.owner(key).error(
-                key,
-                f"is for MaxText's trainer for {purpose}, whose own schedule is not converted. "
-                "`lingsched infer LOG` makes a plan from the log of a run",
-            )
+            problem = f"is for MaxText's trainer for {purpose}, whose own schedule is not read"
+            raise config.owner(key).error(key, problem)
     if not config.is_complete():
-        raise ConfigError(
+        raise Question(
             "Has neither a learning_rate nor a base_config to take one from, like MaxText's files "
-            "that only describe a model. Give the config that the run was launched with, or add "
-            f"--set source.{_PARENT_KEY}=base.yml"
+            "that only describe a model. Give the config that the run was launched with, unless "
+            "that was MaxText's own",
+            answers={f"source.{_PARENT_KEY}": "base.yml"},
         )
 
 
@@ -217,12 +210,9 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     section["clip_norm"] = config.get("gradient_clipping_threshold", NonNegative) or None
     section["accumulate"] = config.find("gradient_accumulation_steps", PositiveInt) or 1
     if config.find("trainable_parameters_mask", list[str]):
-        source.leave_out("trainable_parameters_mask is left out: the plan freezes no weights.")
+        source.leave_out("trainable_parameters_mask", "freezes some weights", off="[]")
     if config.find("skip_step_on_spikes", bool):
-        source.leave_out(
-            "skip_step_on_spikes is left out. "
-            "Each skipped step puts MaxText's count of steps one ahead of the schedule."
-        )
+        source.leave_out("skip_step_on_spikes", "skips some updates", off="false")
     return section
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from lingsched.config.tools.common import run_facts
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.transformers import keys as trainer_keys
@@ -26,6 +27,7 @@ _MODULE_LR_KEYS = {
     "lorap_lr_ratio": "LoRA's B matrices",
 }
 _TARGET_BATCH_SIZE = 16
+_SEQUENCE_PARALLEL_KEY = "sequence_parallel_size"
 
 
 class _Reader(TrainerReader):
@@ -50,18 +52,25 @@ class _Reader(TrainerReader):
         self.no_epoch_inference_keys = tuple(
             key for key in run_length.NO_EPOCH_INFERENCE_KEYS if key != "num_generations"
         )
-        if source.peek("rlhf_type") == "grpo":
+        rlhf_type = source.peek("rlhf_type")
+        # Only SFT, pre-training and DPO use ms-swift's own data loader.
+        self._has_own_loader = rlhf_type in (None, "dpo")
+        self._is_sequence_parallel = source.peek(_SEQUENCE_PARALLEL_KEY) not in (None, 1)
+        if rlhf_type in ("grpo", "gkd") or (
+            self._is_sequence_parallel and not self._has_own_loader
+        ):
             self.no_epoch_inference_keys += ("rlhf_type",)
+        if self._is_sequence_parallel:
+            self.shared_batch_keys = (_SEQUENCE_PARALLEL_KEY,)
+        elif source.has("deepspeed_autotp_size"):
+            self.shared_batch_keys = ("deepspeed_autotp_size",)
 
     def validate(self) -> None:
         source = self.source
         for key in _MEGATRON_KEYS:
             if source.has(key):
-                raise source.error(
-                    key,
-                    "is a key of Megatron-SWIFT, which does not use the Trainer, and is not read. "
-                    "`lingsched infer LOG` makes a plan from the log of a run",
-                )
+                problem = "is a key of Megatron-SWIFT, which has no Trainer, and is not read"
+                raise source.error(key, problem)
         super().validate()
         if source.find("rlhf_type", str) == "ppo":
             raise self.ppo_error("rlhf_type", "is ppo")
@@ -71,18 +80,17 @@ class _Reader(TrainerReader):
             for key in ("learning_rate", "lr_scheduler_type", "warmup_ratio"):
                 if not source.has(key):
                     raise source.missing(key, "is not set, and ms-swift 2 had other defaults")
-        self._warn_of_unsupported()
-
-    def _warn_of_unsupported(self) -> None:
-        source = self.source
         for key, weights in _MODULE_LR_KEYS.items():
             if source.find(key, NonNegative) is not None:
-                source.leave_out(
-                    f"{key} is left out: the plan has one rate for all weights. For that of "
-                    f"{weights}, add an entry to optimizer.groups with your model's names."
-                )
+                source.leave_out(key, f"gives {weights} another rate")
         if source.find("max_epochs", NonNegative) is not None:
-            source.leave_out("max_epochs is left out: it stops the run before its schedule ends.")
+            source.assume("the whole schedule, though max_epochs may stop the run before its end")
+
+    def equal_shards(self) -> int:
+        if not self._has_own_loader or self._is_sequence_parallel:
+            return 1
+        batch_size = run_facts.build(self.plan.run.Copy().Set(length=None)).batch_size_at(0)
+        return max(1, int(batch_size) // (self.device_batch_size() * self.accumulation_steps()))
 
     def default_lr(self) -> float:
         # Before release 4, the key was `train_type`.
@@ -93,8 +101,10 @@ class _Reader(TrainerReader):
         key = "gradient_accumulation_steps"
         if self.source.has(key) or self.source.peek("rlhf_type") == "grpo":
             return super().accumulation_steps()
-        steps = math.ceil(_TARGET_BATCH_SIZE / self.device_batch_size())
-        self.source.assume(f"{key}: {steps}, as on one device")
+        if not self.plan.run.examples_per_epoch and not run_length.named_processes(self.source):
+            return 1  # Nothing needs it, and a plan's `accumulate` of 1 accepts any trainer's.
+        steps = math.ceil(_TARGET_BATCH_SIZE / self.device_batch_size() / self.processes())
+        self.source.assume(f"{key}: {steps}")
         return steps
 
     def optimizer(self) -> dict[str, Any]:

@@ -41,10 +41,7 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     if resumes and source.find("checkpoints.load_lr_scheduler", bool) is not False:
         source.assume("any checkpoint that it resumes from had the same learning_rate")
     if source.find("model.init_method.use_mup", bool):
-        source.leave_out(
-            "model.init_method.use_mup scales the peak rate of each weight by the weight's shape. "
-            "The plan has the rate before that."
-        )
+        source.leave_out("model.init_method.use_mup", "scales each weight's rate by its shape")
 
 
 def _read_batch(source: Source, run: Run.Params) -> None:

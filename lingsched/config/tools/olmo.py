@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from lingsched import schedule, units
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.questions import UNKNOWN
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
@@ -261,10 +262,12 @@ def _optimizer_reset_step(source: Source, *, resumes: bool) -> int | None:
         return 0
     match = _CHECKPOINT_NAME.search(_find(source, "load_path", str))
     if match is None:
-        raise source.error(
+        raise source.ask(
             "reset_optimizer_state",
             "starts a warm-up at the checkpoint's step, which the name in load_path does not show. "
-            "Give it as in --set source.load_path=step1000",
+            "A name such as step1000 would",
+            UNKNOWN,
+            of="load_path",
         )
     source.assume(f"load_path holds step {match['step']}, as its name says")
     return int(match["step"])
@@ -305,15 +308,12 @@ def _no_decay_patterns(source: Source) -> list[str]:
 
 def _clip_norm(source: Source) -> float | None:
     if _find(source, "max_grad_norm_ratio", float) is not None:
-        source.leave_out("Clipping by max_grad_norm_ratio is left out: the plan does not clip.")
+        source.leave_out("max_grad_norm_ratio", "clips by the average norm")
         return None
     norm: float | None = _find(source, "max_grad_norm", float)
     warms_up = all(source.has(f"scheduler.grad_clip_warmup_{end}") for end in ("steps", "factor"))
     if norm is not None and warms_up:
-        source.leave_out(
-            "scheduler.grad_clip_warmup_steps is left out: the plan clips at max_grad_norm "
-            "from the first step."
-        )
+        source.leave_out("scheduler.grad_clip_warmup_steps", "changes the clipping in mid-run")
     return norm
 
 

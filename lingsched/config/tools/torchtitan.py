@@ -1,8 +1,9 @@
-"""A torchtitan job's TOML file. Later releases have moved their configs to Python."""
+"""A torchtitan job's TOML file. Releases up to 0.2.2 read these, and later ones use Python."""
 
 from typing import Any, Literal
 
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
@@ -47,10 +48,11 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 def _schedule_since_june_2025(source: Source, peak: float, steps: int) -> WarmupDecay:
     total = source.find("lr_scheduler.total_steps", PositiveInt) or steps
     if total < steps - 1:
-        raise source.error(
-            "lr_scheduler.total_steps",
+        raise Question(
             f"is {total:,}, and the run goes on to step {steps:,}. There torchtitan's decay goes "
-            f"past its end. Raise it, or add --set run.length={total}",
+            f"past its end, so the plan must stop earlier",
+            "lr_scheduler.total_steps",
+            {"run.length": str(total)},
         )
     floor_key = "min_lr_factor"
     if source.has("lr_scheduler.lr_min"):

@@ -21,8 +21,8 @@ from lingsched.plan.file_format import yaml_parser
 Sources = Mapping[str, str]
 """Where each field came from, by path: `file:line` or an override. The empty path has the file."""
 
-SOURCE_PREFIX = "source."
-"""Starts the path of an override that changes another tool's config before it is converted."""
+SOURCE_PREFIXES = ("source.", "source[")
+"""Start the path of an override that changes another tool's config before it is converted."""
 
 _NO_SUCH_PATH = "does not exist in this plan. An override cannot add a field or a list entry"
 

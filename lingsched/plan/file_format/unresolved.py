@@ -1,7 +1,8 @@
 """Unresolved values in a config: `${...}`, `???`, or a value that the parser cannot determine."""
 
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,15 @@ _TRAILING_INDICES = re.compile(r"(\[\d+\])+$")
 
 @dataclass(frozen=True)
 class Unreadable:
-    """Stands in for a value that is ambiguous, or cannot be determined without running code."""
+    """Stands in for a value that is ambiguous, or cannot be determined without running code.
+
+    Attributes:
+        cause: Why.
+        answers: The overrides that settle it, if that is not one of the value itself.
+    """
 
     cause: str
+    answers: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,23 +37,27 @@ class UnresolvedValue:
         """Whether `error` is about this value."""
         return error.path == self.path or brief(self.value) in error.problem
 
-    def error(self, override_prefix: str = "") -> ConfigError:
-        """Returns the error for this value. It suggests an override of `override_prefix` + path."""
+    @property
+    def problem(self) -> str:
+        """What is wrong with it, as a phrase to follow its path."""
         if isinstance(self.value, Unreadable):
-            problem = f"cannot be read ({self.value.cause}). Give it a value"
-        elif self.value == _MISSING:
-            problem = f"is {_MISSING}, which marks a missing value. Give it one"
-        else:
-            problem = (
-                f"is the interpolation {brief(self.value)}, and lingsched evaluates nothing. "
-                "Pass OmegaConf's or Hydra's own config object to lingsched.from_dict, "
-                "or write the value out"
-            )
+            return f"cannot be read ({self.value.cause})"
+        if self.value == _MISSING:
+            return f"is {_MISSING}, which marks a missing value"
+        return (
+            f"is the interpolation {brief(self.value)}, and lingsched evaluates nothing, though "
+            "lingsched.from_dict takes OmegaConf's or Hydra's own config object"
+        )
+
+    def error(self) -> ConfigError:
+        """Returns the error for this value in a plan."""
+        fix = "Give it a value"
         if self.path:
             # An override cannot add an entry to a list, so it has to give the whole list.
-            list_path = _TRAILING_INDICES.sub("", self.path)
-            problem += f", here or with --set {override_prefix}{list_path}=..."
-        return ConfigError(problem, self.path)
+            fix += (
+                f", here or with --set {shlex.quote(_TRAILING_INDICES.sub('', self.path) + '=...')}"
+            )
+        return ConfigError(f"{self.problem}. {fix}", self.path)
 
 
 def find_all(value: Any, path: str = "") -> Iterator[UnresolvedValue]:

@@ -6,9 +6,10 @@ so it may contain anything that is valid YAML.
 """
 
 import functools
+import itertools
 import math
 import re
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from lingsched import limits
 from lingsched.errors import ConfigError, brief, join
@@ -46,6 +47,10 @@ _MAX_SIMPLE_TEXT_LENGTH = 79  # The writer might fold longer text over two lines
 # so there only a leading zero is suspect. In `{peak: 1,5}` the rest would be a key with no value.
 _NUMBER_TAIL_IN_LIST = re.compile(r"0\d+([eE][-+]?\d+)?")
 _NUMBER_TAIL_AS_KEY = re.compile(r"\d+([eE][-+]?\d+)?")
+
+
+class LeadingZeroInt(int):
+    """A number such as `0500`. It is decimal in a plan, but octal to PyYAML, which tools use."""
 
 
 def parse(text: str, file: str) -> Document:
@@ -109,6 +114,14 @@ def _limited_scanner_and_composer() -> tuple[Any, Any]:
             if self.tokens and self.flow_level > 2 * limits.NESTING:
                 return False
             return super().need_more_tokens()
+
+        def scan_block_scalar_indentation(self) -> Any:
+            # The base class refuses a first line that is blank but has spaces, which is valid YAML.
+            spaces = next(index for index in itertools.count() if self.reader.peek(index) != " ")
+            if self.reader.peek(spaces) == "\n":
+                self.reader.forward(spaces)
+                self.reader.column = 0
+            return super().scan_block_scalar_indentation()
 
     class LimitedComposer(Composer):
         budget: Budget
@@ -291,7 +304,9 @@ class _Converter:
         if node.style == _UNDEFINED_ALIAS_STYLE:
             problem = f"refers to *{node.value}, which is undefined. Put the alias after its anchor"
             raise ConfigError(problem, path, self._source(node))
-        return _parse_unquoted(node.value) if _is_unquoted(node) else node.value
+        value = _parse_unquoted(node.value) if _is_unquoted(node) else node.value
+        is_ambiguous = type(value) is int and value > 7 and node.value.startswith("0")
+        return LeadingZeroInt(cast(int, value)) if is_ambiguous else value
 
     def _convert_sequence(self, node: YamlNode, path: str) -> list[Any]:
         items = []

@@ -79,10 +79,15 @@ def check_decay_ends_early(context: ScheduleContext) -> Iterator[Finding]:
         return
     step = context.find_onset(lambda values: values == floor, off_floor[-1] + 1)
     fraction_on_floor = 1 - step / context.run_end
-    if fraction_on_floor < _MAX_FRACTION_ON_FLOOR:
-        return
     end = _find_decay_end(context, step)
     if end is None or _floor_is_explicit(context, end, step):
+        return
+    # A length that includes the warm-up has been given as the run less the warm-up.
+    warmups = [mark.step for mark in context.marks if mark.role is Role.WARMUP_END]
+    is_short_by_warmup = any(
+        steps > 1 and abs(end.step + steps - context.run_end) < 1 for steps in warmups[:1]
+    )
+    if fraction_on_floor < _MAX_FRACTION_ON_FLOOR and not is_short_by_warmup:
         return
     floors_by_design = {
         join(join(context.path, path), field)
@@ -99,7 +104,11 @@ def check_decay_ends_early(context: ScheduleContext) -> Iterator[Finding]:
         step=step,
         field=end.field,
         problem=f"the rate reaches its floor of {floor:.4g} "
-        f"with {fraction_on_floor:.0%} of the run to go",
+        + (
+            "exactly one warm-up before the run ends"
+            if is_short_by_warmup
+            else f"with {fraction_on_floor:.0%} of the run to go"
+        ),
         fix="Stretch the decay over the run: 100% is its last step.",
     )
 

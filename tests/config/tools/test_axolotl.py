@@ -38,7 +38,7 @@ def test_the_default_warm_up(length, warmup):
     ],
 )
 def test_epochs_are_rounded_together(more, fact, steps):
-    assert read(CONFIG | more, f"run.{fact}").run.total_steps == steps
+    assert read(CONFIG | more | {"world_size": 1}, f"run.{fact}").run.total_steps == steps
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,10 @@ def test_custom_adamw_settings(more, expected):
     ("key", "value"), [("unfrozen_parameters", ["lm_head"]), ("lisa_n_layers", 4)]
 )
 def test_frozen_weights_are_reported(key, value):
-    [sentence] = read(CONFIG | {"max_steps": 10, key: value}).conversion.left_out
-    assert sentence.startswith(f"{key} is left out")
+    found = read(CONFIG | {"max_steps": 10, key: value})
+    [sentence] = found.conversion.left_out
+    assert sentence.startswith(f"{key} freezes some weights")
+    assert found.optimizer is None
 
 
 @pytest.mark.parametrize("word", [False, "no", "Off"])

@@ -18,7 +18,9 @@ def test_public_configs_give_their_rates_or_are_refused():
     for name, known in json.loads(public("configs/expected.json").read_text()).items():
         path = public(f"configs/{name}")
         if not known["supported"]:
-            with pytest.raises(ConfigError, match=f"a config of {known['tool'][:7]}.*infer LOG"):
+            with pytest.raises(
+                ConfigError, match=f"a config of {known['tool'][:7]}.*lingsched infer"
+            ):
                 lingsched.load(path, known["set"])
             continue
         loaded = plan(path, *known["set"])
@@ -170,7 +172,7 @@ def test_convert_escapes_newlines_in_its_header_comments(cli, write, tmp_path):
     assert all(line.startswith("# ") for line in comments.splitlines())
     assert "read as a config of mead" in comments
     assert "Assumed train.lr_scheduler_type: default" in comments
-    assert "The optimizer is left out" in comments
+    assert "optim" in plan(converted).params.unconverted[0]
     assert plan(converted).total_steps is None
 
 

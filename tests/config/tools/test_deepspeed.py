@@ -111,7 +111,7 @@ def test_each_auto_is_asked_for_with_its_flag():
     flags = ["source.scheduler.params.total_num_steps=", "source.scheduler.params.warmup_max_lr="]
     with pytest.raises(ConfigError, match=f"--set {flags[0]}... --set {flags[1]}"):
         plan(data)
-    with pytest.raises(ConfigError, match=f"Give it with --set {flags[1]}"):
+    with pytest.raises(ConfigError, match=f"add --set {flags[1]}"):
         plan(data, "run.length=2000")
     assert plan(data, "run.length=2000", f"{flags[1]}2")["learning_rate"](1501) == 1
 
@@ -149,7 +149,7 @@ def test_gpt_neox_is_not_recognised_as_deepspeed():
         ("optimizer.type=OneBitAdam", "optimizer is left out"),
         ("optimizer.params.betas=auto", "--set source.optimizer.params.betas="),
         ("optimizer.params.amsgrad=true", "amsgrad"),
-        ("scheduler.params.warmup_max_lr=[0.003, 1]", "only for the first param group"),
+        ("scheduler.params.warmup_max_lr=[0.003, 1]", "differs between groups"),
     ],
 )
 def test_an_unsupported_setting_warns_and_the_rate_is_still_read(override, warning):
@@ -185,7 +185,6 @@ def test_bad_values_are_refused_by_their_key(kind):
                 plan(data, "run.length=100", f"source.scheduler.params.{key}={bad}")
 
 
-def test_the_two_batch_sizes_imply_the_accumulation():
+def test_the_two_batch_sizes_do_not_give_the_accumulation_without_the_devices():
     read = plan(config() | {"train_batch_size": 64, "train_micro_batch_size_per_gpu": 4})
-    assert read.optimizer.accumulate == 16
-    assert "gradient_accumulation_steps: 16, as on one device" in read.conversion.assumed
+    assert (read.run.batch_size_at(0), read.params.optimizer.accumulate) == (64, 1)

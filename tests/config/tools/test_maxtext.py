@@ -84,7 +84,7 @@ def test_refuses(config, message):
     [
         ({"enable_diloco": True}, "outer optimizer"),
         ({"skip_step_on_spikes": True}, "skip_step_on_spikes"),
-        ({"trainable_parameters_mask": ["head"]}, "freezes no weights"),
+        ({"trainable_parameters_mask": ["head"]}, "freezes some weights"),
         ({"opt_type": "muon"}, "optimizer is left out"),
         ({"adam_eps_root": 1e-8}, "optimizer is left out"),
         ({"model_name": "gpt3-6b"}, "adam_pax"),

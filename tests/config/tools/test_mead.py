@@ -31,7 +31,7 @@ def test_real_mead_configs(cli, tmp_path, name, overrides, expected):
 def test_a_missing_epoch_length_is_asked_for(cli, write):
     train = {"lr_scheduler_type": "zaremba", "start_decay_epoch": 2, "epochs": 3, "decay_rate": 2}
     path = write(json.dumps({"batchsz": 10, "train": {**train, "eta": 8}}))
-    code, _, err = cli("show", path)
+    code, _, err = cli("values", path)
     assert code == 2
     assert "--set run.steps_per_epoch=" in err
     # An epoch is then 5 steps, so the rate halves after steps 10 and 15.

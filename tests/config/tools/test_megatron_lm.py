@@ -121,7 +121,7 @@ def test_token_flags_require_curriculum_learning_to_be_set(script):
         (f"{SAMPLES} --rampup-batch-size 1 2 9", "rampup_batch_size"),
         (f"{SAMPLES} --rampup-batch-size 1 1", "rampup_batch_size"),
         (f"{SAMPLES} --global-batch-size {10**9} --rampup-batch-size 1 1 9", "rampup_batch_size"),
-        (f"{SAMPLES} --lr-decay-tokens 99", "lr_decay_tokens"),
+        (f"{SAMPLES} --lr-decay-tokens 99", "lr_warmup_tokens"),
         (f"{TOKENS} --rampup-batch-size 1 1 9", "lr_decay_tokens"),
         (f"{TOKENS} --random-ltd", "random_ltd"),
         (f"{STAGED} '0:4 1K:8'", "data_parallel_size"),

@@ -16,12 +16,12 @@ def test_the_default_is_a_cosine_from_the_tuners_rate(more, peak):
 
 
 def test_optimizer_defaults():
-    found = read(CONFIG | {"deepspeed": "zero2", "dataset_num_proc": 4})
+    found = read(CONFIG | {"deepspeed": "zero2", "dataset_num_proc": 4, "global_world_size": 2})
     assert found.conversion.tool == "ms-swift"
     assert not found.conversion.left_out
     assert found.optimizer.values["beta2"] == 0.95
     assert found.optimizer.values["weight_decay"] == 0.1
-    assert found.optimizer.accumulate == 16
+    assert found.optimizer.accumulate == 8
 
 
 def test_reward_and_loss_schedules_are_ignored():
@@ -29,7 +29,7 @@ def test_reward_and_loss_schedules_are_ignored():
     assert rates(CONFIG | more, [0]) == [1e-4]
 
 
-@pytest.mark.parametrize("key", ["vit_lr", "aligner_lr", "max_epochs"])
+@pytest.mark.parametrize("key", ["vit_lr", "aligner_lr"])
 def test_unsupported_keys_are_reported(key):
     [sentence] = read(CONFIG | {key: 1}).conversion.left_out
     assert sentence.startswith(key)

@@ -64,7 +64,7 @@ def test_other_interpolations_are_not_evaluated(value):
 
 def test_asks_for_the_step_of_a_checkpoint_whose_optimizer_is_reset():
     config = CONFIG | {"reset_optimizer_state": True, "load_path": "runs/latest"}
-    with pytest.raises(ConfigError, match=r"--set source\.load_path=step"):
+    with pytest.raises(ConfigError, match=r"--set source\.load_path=\.\.\."):
         plan_of(config)
     rate = plan_of(config, "source.load_path=step50")["learning_rate"]
     assert rate([50, 59, 84]) == pytest.approx([5e-5, 5e-4, 2.5e-4])
@@ -73,8 +73,8 @@ def test_asks_for_the_step_of_a_checkpoint_whose_optimizer_is_reset():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"scheduler": CONFIG["scheduler"] | CLIP_WARM_UP}, "from the first step"),
-        ({"max_grad_norm_ratio": 1.5}, "does not clip"),
+        ({"scheduler": CONFIG["scheduler"] | CLIP_WARM_UP}, "changes the clipping"),
+        ({"max_grad_norm_ratio": 1.5}, "clips by the average"),
         ({"optimizer": {"learning_rate": 1e-3}}, "lionw"),
     ],
 )

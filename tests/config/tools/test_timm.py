@@ -115,7 +115,7 @@ def test_the_optimizer_is_read():
 
 
 @pytest.mark.parametrize(
-    "args", [{"opt": "adan"}, {"layer_decay": 0.75}, {"clip_mode": "agc", "clip_grad": 0.01}]
+    "args", [{"opt": "adan"}, {"layer_decay": 0.75}, {"clip_grad": 0.01, "clip_mode": "agc"}]
 )
 def test_an_unsupported_setting_warns_and_the_rate_is_still_read(args):
     with pytest.warns(UserWarning, match=next(iter(args))):
@@ -127,7 +127,7 @@ def test_an_unsupported_setting_warns_and_the_rate_is_still_read(args):
     [
         ({"sched": "plateau"}, "follows a metric"),
         ({"lr_noise": [0.4, 0.9]}, "--set source.lr_noise=null"),
-        ({"lr_k_decay": 2, "sched_on_updates": True}, "--set source.sched_on_updates=false"),
+        ({"lr_k_decay": 2, "sched_on_updates": True}, "only if it is held for each epoch"),
         ({"lr_cycle_limit": 2}, "before timm 0.5"),
         ({"sched": "multistep", "decay_milestones": [6, 3]}, "must be in order"),
         ({"sched": "step", "decay_epochs": 1e-9}, "decay_epochs gives more than"),

@@ -7,6 +7,7 @@ import random
 import pytest
 
 import lingsched
+from lingsched import ConfigError
 from tests.config.tools.support import exactly, plan, rate, rates, read, refusal
 
 ARGUMENTS = {"learning_rate": 1e-3, "lr_scheduler_type": "linear", "max_steps": -1}
@@ -15,7 +16,7 @@ ARGUMENTS = {"learning_rate": 1e-3, "lr_scheduler_type": "linear", "max_steps": 
 @pytest.mark.parametrize(
     ("more", "overrides"),
     [
-        ({"max_steps": 100, "warmup_steps": 20, "warmup_ratio": 0.9}, []),
+        ({"max_steps": 100, "warmup_steps": 20, "warmup_ratio": 0.9, "_n_gpu": 1}, []),
         ({"warmup_steps": 0, "warmup_ratio": 0.195}, ["run.length=100"]),
         ({"warmup_steps": 0.2, "num_train_epochs": 2.0}, ["run.steps_per_epoch=50"]),
     ],
@@ -101,8 +102,8 @@ def test_an_unknown_schedule_key_is_named(more):
     [
         ({}, ["run.batch_size=32"], 320),
         ({}, ["run.batch_size=32", "run.length=3 epochs"], 96),
-        ({"per_device_train_batch_size": 32}, [], 320),
-        ({"per_device_train_batch_size": 16, "gradient_accumulation_steps": 2}, [], 320),
+        ({"per_device_train_batch_size": 32}, ["source.world_size=1"], 320),
+        ({"gradient_accumulation_steps": 2}, ["source.world_size=2"], 320),
         ({"dataloader_drop_last": True}, ["run.batch_size=32"], 310),
     ],
 )
@@ -204,11 +205,10 @@ def test_deepspeeds_scheduler_and_optimizer_win(write, is_inline):
     assert found.optimizer.clip_norm == 1.0
 
 
-def test_a_mismatch_between_deepspeed_and_the_trainer_is_reported():
+def test_a_mismatch_between_deepspeed_and_the_trainer_is_refused():
     scheduler = {"type": "WarmupLR", "params": AUTO | {"warmup_max_lr": 1e-3}}
-    found = read(SHORT | {"learning_rate": 1e-4, "deepspeed": {"scheduler": scheduler}})
-    assert found["learning_rate"](50) == pytest.approx(1e-3)
-    assert "will not start" in found.conversion.left_out[0]
+    config = SHORT | {"learning_rate": 1e-4, "deepspeed": {"scheduler": scheduler}}
+    assert "will not start" in refusal(config)
 
 
 def test_deepspeed_without_a_scheduler_only_clips():
@@ -217,9 +217,11 @@ def test_deepspeed_without_a_scheduler_only_clips():
     assert found.optimizer.clip_norm == 0.5
 
 
-def test_a_deepspeed_file_that_is_not_found_is_left_out(write):
-    with pytest.warns(UserWarning, match="--set source.deepspeed=PATH"):
-        assert rate(write(json.dumps(SHORT | {"deepspeed": "absent.json"})))(10) == 5e-5
+def test_a_deepspeed_file_that_is_not_found_is_asked_for(write):
+    path = write(json.dumps(SHORT | {"deepspeed": "absent.json"}))
+    with pytest.raises(ConfigError, match=r"was not found.*--set source\.deepspeed=\.\.\.$"):
+        rate(path)
+    assert rate(path, "source.deepspeed=null")(10) == 5e-5
 
 
 def random_kwargs(name, draw):

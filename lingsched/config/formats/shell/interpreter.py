@@ -165,13 +165,22 @@ class Interpreter:
 
     Attributes:
         commands: The words of each command that it may run.
+        environments: For each of those, the variables in `environment` that it inherits.
         opaque_commands: The commands that may assign to any variable, such as `source`, as written.
         assumptions: What was assumed for the names of the functions that it calls.
         variables: Its variables, as they are at its end.
     """
 
-    def __init__(self, code: Code, overrides: Mapping[str, str], budget: Budget) -> None:
+    def __init__(
+        self,
+        code: Code,
+        overrides: Mapping[str, str],
+        budget: Budget,
+        environment: Sequence[str] = (),
+    ) -> None:
         self.commands: list[list[Value]] = []
+        self.environments: list[dict[str, Value]] = []
+        self._wanted_environment = environment
         self.opaque_commands: list[str] = []
         self.assumptions: list[str] = []
         self.variables = Variables(overrides, budget)
@@ -340,14 +349,18 @@ class Interpreter:
             before = " ".join(texts[max(index - 4, 0) : index])
             if " " in values.to_text(words[index]) and _SHELL_COMMAND_PREFIX.search(before):
                 with self.variables.child_scope():
-                    self._start_shell(assignments, words[:index], line)
+                    self._export_for_command(assignments, words[:index])
+                    self.variables.keep_only_exported(line)
                     self.variables.set(ARGUMENTS, values.join_words(words[index + 2 :]))
                     self._run_code(words[index], line)
                 return
         self.commands.append(words)
+        with self.variables.child_scope():
+            self._export_for_command(assignments, words)
+            self.environments.append(self.variables.exported(self._wanted_environment))
 
-    def _start_shell(
-        self, assignments: Sequence[Token | Array], launcher: list[Value], line: int
+    def _export_for_command(
+        self, assignments: Sequence[Token | Array], launcher: list[Value]
     ) -> None:
         for each in assignments:
             self.variables.export(self._assigner.assign(each))
@@ -356,7 +369,6 @@ class Interpreter:
             if match := parser.ASSIGNMENT.match(values.to_text(word)):
                 self.variables.set(match["name"], values.after_equals(word))
                 self.variables.export(match["name"])
-        self.variables.keep_only_exported(line)
 
     def _run_code(self, code: Value, line: int) -> None:
         self._run(parser.parse(Code(code), self._budget), line)

@@ -90,6 +90,10 @@ class Variables:
         if flag and self.get(export_flag(name)) != _EXPORTED:
             self.set(export_flag(name), flag)
 
+    def exported(self, names: Iterable[str]) -> dict[str, Value]:
+        """Returns the values of those of these variables that a command would inherit."""
+        return {name: self.get(name) for name in names if self.get(export_flag(name))}
+
     def keep_only_exported(self, line: int) -> None:
         """Invalidates every variable that a child shell would not inherit."""
         self._budget.spend(line, len(self._values))

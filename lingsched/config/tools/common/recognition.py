@@ -5,6 +5,7 @@ from typing import Any
 
 from lingsched.config import tool_names
 from lingsched.config.tools.common import unread_keys
+from lingsched.config.tools.common.questions import FROM, Question
 from lingsched.config.tools.common.tool import Keys, Tool, collect_keys
 from lingsched.errors import ConfigError
 from lingsched.plan.file_format.document import Syntax
@@ -14,6 +15,7 @@ from lingsched.plan.file_format.document import Syntax
 _UNSUPPORTED_TOOLS = [
     ("Composer or LLM Foundry", {"max_duration", "model.name", "train_loader"}),
     ("Composer or LLM Foundry", {"max_duration", "optimizer.lr", "scheduler.t_warmup"}),
+    ("diffusers", {"pretrained_model_name_or_path", "lr_scheduler"}),
     ("ESPnet", {"optim", "optim_conf"}),
     ("fairseq", {"lr_scheduler._name", "optimization"}),
     ("fairseq", {"optimization.max_update", "optimization.lr"}),
@@ -82,9 +84,10 @@ def _unrecognized_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
     yaml_tools = matching_tools(keys)
     if yaml_tools:
         name = yaml_tools[0].name
-        return ConfigError(
+        return Question(
             f"Is a {_SYNTAX_NAMES[syntax]} with keys of {name}, but the program that reads it "
-            f"may have other defaults. If it has the same, add --from {name}"
+            "may have other defaults. Naming the tool says that it has the same",
+            answers={FROM: name},
         )
     if "schedules" in data and syntax == "toml":
         return ConfigError(f"Is a TOML file. If it is a plan, add --from {tool_names.LINGSCHED}")
@@ -96,7 +99,7 @@ def _unrecognized_error(data: dict[str, Any], syntax: Syntax) -> ConfigError:
         lr_keys = unread_keys.lr_related_keys(data)
         if lr_keys:
             problem += f" Its learning rate keys are {unread_keys.format_list(lr_keys)}."
-        else:
+        elif syntax != "script":  # A script may set it in a here-document, or as `key=value`.
             problem += " None of its keys seems to set a learning rate."
     return ConfigError(
         f"{problem} It reads its own configs, which have `schedules:`, and those of "

@@ -1,6 +1,7 @@
 """Queries on a plan's `run` section, which the user and the reader fill in between them."""
 
-from lingsched.errors import ConfigError, error_path
+from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.errors import error_path
 from lingsched.run import Run
 
 
@@ -27,9 +28,15 @@ def steps_per_epoch(run: Run.Params) -> int:
     return Run.from_params(run).step_at("1 epoch")
 
 
-def missing_epoch_length() -> ConfigError:
-    """Returns the error that asks for `steps_per_epoch`. Raise it in a key's `error_path`."""
-    return ConfigError(
-        "counts epochs, and the file does not say how many steps an epoch has. "
-        "Give that with --set run.steps_per_epoch=..."
+def uncountable_epoch(problem: str, path: str = "") -> Question:
+    """Returns the error that asks for `steps_per_epoch` in place of `examples_per_epoch`."""
+    problem += ", so the number of examples does not determine how many updates an epoch has"
+    return Question(
+        problem, path, {"run.steps_per_epoch": UNKNOWN, "run.examples_per_epoch": "null"}
     )
+
+
+def missing_epoch_length(problem: str = "counts epochs", path: str = "") -> Question:
+    """Returns the error that asks for `steps_per_epoch`. Raise it in a key's `error_path`."""
+    problem += ", and the file does not say how many updates an epoch has"
+    return Question(problem, path, {"run.steps_per_epoch": UNKNOWN})

@@ -6,19 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, is_within, join
+from lingsched.config.tools.common.questions import UNKNOWN, Question, override_path
+from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, is_within
 from lingsched.hyperparams import checking
 from lingsched.plan.file_format import unresolved
+from lingsched.plan.file_format.yaml_parser import LeadingZeroInt
 
 KeyPath: TypeAlias = tuple[str, ...]
 """The names that lead to a key. Unlike a dotted path, it allows a name to contain a dot."""
 
 _REQUIRED: Any = object()
-
-
-def set_flag(path: str, value: str = "...") -> str:
-    """Returns the command-line flag that sets a key of the tool's config, for a message."""
-    return f"--set source.{path}={value}"
 
 
 @dataclass
@@ -29,7 +26,7 @@ class ReadReport:
         looked_up: The keys that were looked up, whether or not the file has them.
         ignored: Glob patterns for the paths of keys that do not affect the learning rate.
         assumed: The defaults that were used, and other assumptions about what the file omits.
-        left_out: The settings in the file that the plan does not express.
+        left_out: Why the optimizer cannot be converted, in a sentence for each cause.
     """
 
     looked_up: set[KeyPath] = field(default_factory=set)
@@ -100,7 +97,9 @@ class Source:
         value = self.peek(key)
         if value is None:
             return None
-        _refuse_unresolved(value, self.path(key))
+        _refuse_unresolved(value, self._key_path(key))
+        if isinstance(value, LeadingZeroInt):
+            raise self.missing(key, "has a leading zero, so a YAML parser may read it as octal")
         for path, assumption in self._parser_assumptions.items():
             if is_within(self.path(key), path):
                 self.assume(assumption)
@@ -133,29 +132,37 @@ class Source:
         is_switch = isinstance(off, bool) and isinstance(self.peek(key), str)
         value = self.find(key, bool if is_switch else Any)
         if value is not None and value != off:
-            raise self.error(
-                key,
-                f"is {brief(value)}, which {effect}, and that is not converted. "
-                f"For the plan without it, add {set_flag(self.path(key), 'null')}",
-            )
+            problem = f"is {brief(value)}, which {effect}, and that is not converted"
+            raise self.ask(key, f"{problem}. null gives the plan without it", "null")
 
     def assume(self, text: str) -> None:
         """Reports an assumption, as a short phrase such as `one device`."""
         if text not in self.report.assumed:
             self.report.assumed.append(text)
 
-    def leave_out(self, sentence: str) -> None:
-        """Warns of a setting that the plan does not express, such as a second learning rate."""
-        if sentence not in self.report.left_out:
-            self.report.left_out.append(sentence)
+    def leave_out(self, key: str, effect: str, off: str = "null") -> None:
+        """Leaves out the whole optimizer, since a plan cannot express one of its settings.
+
+        Args:
+            key: The key of that setting.
+            effect: A phrase to follow its name, such as `gives some weights another rate`.
+            off: The value that disables it.
+        """
+        question = self.ask(key, f"{effect}, which is not converted", off)
+        if str(question) not in self.report.left_out:
+            self.report.left_out.append(str(question))
 
     def error(self, key: str, problem: str) -> ConfigError:
         """Returns an error whose message is the key's path followed by `problem`."""
         return ConfigError(problem, self.path(key))
 
-    def missing(self, key: str, cause: str = "is not set") -> ConfigError:
-        """Returns an error that asks for a key, and shows the flag that sets it."""
-        return self.error(key, f"{cause}. Give it with {set_flag(self.path(key))}")
+    def ask(self, key: str, problem: str, value: str, of: str | None = None) -> Question:
+        """Like `error`, for one that a `value` for the key, or for the key `of`, settles."""
+        return Question(problem, self.path(key), {override_path(self._key_path(of or key)): value})
+
+    def missing(self, key: str, cause: str = "is not set") -> Question:
+        """Returns an error that asks for a key's value."""
+        return self.ask(key, cause, UNKNOWN)
 
     def _key_path(self, key: str) -> KeyPath:
         return (*self._prefix, *key.split(".")) if key else self._prefix
@@ -163,20 +170,26 @@ class Source:
     def _require_sections(self, key: str) -> None:
         """Refuses a scalar where a section is expected, since all its keys would seem absent."""
         value: Any = self._data
-        path = ""
+        path: KeyPath = ()
         for name in self._key_path(key)[:-1]:
             value = value.get(name)
-            path = join(path, name)
+            path += (name,)
             if value is None:
                 return
             if not isinstance(value, dict):
                 _refuse_unresolved(value, path)
-                with error_path(path):
+                with error_path(".".join(path)):
                     raise InvalidValueError("a section with keys under it", value)
 
 
-def _refuse_unresolved(value: Any, path: str) -> None:
-    """Raises if any part of the value at `path` is unresolved, such as a `${variable}`."""
-    found = next(unresolved.find_all(value, path), None)
-    if found is not None:
-        raise found.error(override_prefix="source.")
+def _refuse_unresolved(value: Any, key: KeyPath) -> None:
+    """Raises if any part of the value of a key is unresolved, such as a `${variable}`."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _refuse_unresolved(item, (*key, str(name)))
+        return
+    # An override cannot add an entry to a list, so it has to give the whole list.
+    for found in unresolved.find_all(value, ".".join(key)):
+        if isinstance(found.value, unresolved.Unreadable) and found.value.answers:
+            raise Question(f"{found.value.cause}. Choose one", answers=found.value.answers)
+        raise Question(found.problem, found.path, {override_path(key): UNKNOWN})

@@ -29,7 +29,7 @@ class Tool:
         read_rate: Fills in the plan's `learning_rate` and `run`. Any fields of `run` that the user
             has set are already there, and are treated as if the file had them.
         read_optimizer: Returns the plan's `optimizer` section as plain data, or None if the file
-            has no optimizer. If it raises a `ConfigError`, the section is left out with a warning.
+            has no optimizer. If it raises a `ConfigError`, the section is left out.
         built_on: The name of a tool whose keys this tool also has. If both recognise a file, this
             tool wins.
         includes: Top-level keys that may name another config file. If that file is found, its data
@@ -58,8 +58,9 @@ class Tool:
         schedule_keys = set(report.looked_up)
         self._set_optimizer(source, plan)
         unread_keys.refuse_unread(source.peek(), report, schedule_keys, self.name)
+        plan.unconverted = report.left_out
         for sentence in report.left_out:
-            warnings.warn(sentence, stacklevel=2)
+            warnings.warn(f"The optimizer is left out: {sentence}", stacklevel=2)
         return Conversion(
             tool=self.name,
             checked_against=self.checked_against,
@@ -68,7 +69,7 @@ class Tool:
         )
 
     def _set_optimizer(self, source: Source, plan: Plan.Params) -> None:
-        """Sets the plan's optimizer if it can be converted. The schedule is useful without it."""
+        """Sets the plan's optimizer if all of it converts. The rate is useful without it."""
         if self.read_optimizer is None:
             return
         schedules_before = dict(plan.schedules)
@@ -81,9 +82,10 @@ class Tool:
                 Optimizer(params, dict.fromkeys(plan.schedules, Constant.Params().Instantiate()))
                 plan.optimizer = params
         except ConfigError as error:
-            plan.schedules = schedules_before
+            source.report.left_out.append(str(error))
+        if source.report.left_out:
+            plan.Set(optimizer=None, schedules=schedules_before)
             source.report.assumed = assumed_before
-            source.leave_out(f"The optimizer is left out: {error}")
 
 
 def collect_keys(data: Mapping[Any, Any]) -> Keys:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from lingsched.config.tools.common.source import KeyPath, ReadReport, Source, set_flag
+from lingsched.config.tools.common.questions import Question, UnknownKeysQuestion, override_path
+from lingsched.config.tools.common.source import KeyPath, ReadReport, Source
 from lingsched.errors import ConfigError, closest
 from lingsched.plan.file_format.loading import is_plan
 from lingsched.plan.file_format.unresolved import Unreadable
@@ -17,6 +18,7 @@ Its value is an `Unreadable`.
 """
 
 _MAX_KEYS_SHOWN = 8
+_MIN_KEYS_IN_DUMP = 40
 
 # The short patterns match only whole words: `lr` is also in `lrelu`, and `cycle` in `recycle`.
 _LR_WORDS = re.compile(
@@ -67,25 +69,32 @@ def refuse_unread(data: Any, report: ReadReport, schedule_keys: set[KeyPath], to
         tool: The name of the tool.
     """
     unread = list(_unread_keys(data, (), report))
-    lr_related = [".".join(key) for key in unread if _is_lr_related(key)]
+    # An override cannot reach into a list's entry, so it removes the whole list.
+    lr_related = dict.fromkeys(_up_to_list(key) for key in unread if _is_lr_related(key))
     if lr_related:
-        first, *others = dict.fromkeys(path.partition("[")[0] for path in lr_related)
+        first, *others = (".".join(key) for key in lr_related)
         also = f" (nor {format_list(others)})" if others else ""
-        raise ConfigError(
+        raise UnknownKeysQuestion(
             f"may affect the learning rate, and lingsched's reader for {tool} does not know "
-            f"it{also}. If it does not affect the rate, add {set_flag(first, 'null')}. "
-            "If the file is from another tool, name the tool with --from",
+            f"it{also}. If the file is from another tool, name that with --from. "
+            "Otherwise null says that it does not affect the rate",
             first,
+            dict.fromkeys(map(override_path, lr_related), "null"),
         )
     for key in unread:
         likely = closest_key(key, schedule_keys)
         if likely is not None:
-            path = ".".join(key)
-            raise ConfigError(
-                f"is not a key of {tool} that lingsched knows: did you mean {likely}? "
-                f"If not, add {set_flag(path, 'null')}",
-                path,
+            problem = f"is not a key of {tool} that lingsched knows: did you mean {likely}? "
+            raise Question(
+                f"{problem}If not, null ignores it", ".".join(key), {override_path(key): "null"}
             )
+
+
+def _up_to_list(key: KeyPath) -> KeyPath:
+    for index, name in enumerate(key):
+        if match := re.fullmatch(r"(.*)\[\d+\]", name, re.DOTALL):
+            return (*key[:index], match[1])
+    return key
 
 
 def refuse_unread_config_file(source: Source) -> None:
@@ -94,12 +103,25 @@ def refuse_unread_config_file(source: Source) -> None:
     A plain file name is allowed: timm saves one with arguments that already include its values.
     """
     file = source.peek(CONFIG_FILE_KEY)
+    if isinstance(file, Unreadable) and file.answers:
+        source.find(CONFIG_FILE_KEY, Any)  # Asks which of several commands is meant.
     if isinstance(file, Unreadable):
         raise source.error(
             CONFIG_FILE_KEY,
             f"may hold more of the arguments, and is not read ({file.cause}). Give lingsched that "
-            "file, with each of the script's flags as --set source.FLAG=... "
-            f"If it does not affect the rate, add {set_flag(CONFIG_FILE_KEY, 'null')}",
+            "file instead, and each of the script's flags as an override of source.FLAG. "
+            f"If the file does not affect the rate, override source.{CONFIG_FILE_KEY} with null",
+        )
+
+
+def refuse_truncated_dump(source: Source) -> None:
+    """Refuses saved arguments, in alphabetical order, that end before the warm-up's keys do."""
+    names = list(source.peek())
+    # An override may have added a key at the end.
+    head = names[:_MIN_KEYS_IN_DUMP]
+    if len(head) == _MIN_KEYS_IN_DUMP and head == sorted(head) and "weight_decay" not in names:
+        raise ConfigError(
+            f"Seems to be saved arguments that are cut off after {names[-1]}. Copy the whole file"
         )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.common.source import Source, set_flag
+from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.deepspeed import schedulers
 from lingsched.converters import tables
@@ -41,8 +42,8 @@ _IGNORED_SECTIONS = (
     *("compression_training", "quantize_training", "curriculum_learning", "data_efficiency"),
     *("progressive_layer_drop", "compile"),
 )
-_BATCH_SIZE_KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu")
 _PER_GROUP_SUFFIXES = ("_lr", "_mom")
+_CYCLE_MOMENTUM_KEY = "scheduler.params.cycle_momentum"
 _MOMENTUM_KEYS = ("cycle_momentum", "cycle_min_mom", "cycle_max_mom", "decay_mom_rate")
 _ADAM_KEYS = {"lr", "betas", "eps", "weight_decay", "bias_correction", "amsgrad", "adam_w_mode"}
 _SGD_KEYS = {"lr", "momentum", "nesterov", "weight_decay", "dampening"}
@@ -90,7 +91,7 @@ def read_optimizer(
     name = section.find("optimizer.type", str)
     if name is None:
         if _cycles_momentum(section):
-            section.leave_out("OneCycle's momentum is left out, since the file has no optimizer.")
+            section.leave_out(_CYCLE_MOMENTUM_KEY, "schedules the trainer's momentum", off="false")
         return None
     if name.lower() in ("adam", "adamw"):
         settings = _adam_settings(section, auto, name.lower())
@@ -123,16 +124,10 @@ def _find(section: Source, auto: Mapping[str, Any], key: str, hint: Any) -> Any:
 
 
 def _given_arguments(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the scheduler's `params`. One error asks for every unresolved `"auto"`."""
+    """Returns the scheduler's `params`."""
     section.require_off("scheduler.params.last_batch_iteration", "resumes in mid-schedule", off=-1)
     names = section.peek("scheduler.params") or {}
     keys = {name: f"scheduler.params.{name}" for name in names if name != "last_batch_iteration"}
-    unknown = [k for k in keys.values() if section.peek(k) == "auto" and auto.get(k) is None]
-    if len(unknown) > 1:
-        flags = " ".join(set_flag(section.path(key)) for key in unknown)
-        raise section.error(
-            unknown[0], f'is "auto", which a trainer fills in. Give it and the rest with {flags}'
-        )
     given = {name: _find(section, auto, key, Any) for name, key in keys.items()}
     return {name: value for name, value in given.items() if value is not None}
 
@@ -150,7 +145,7 @@ def _scheduler_arguments(section: Source, auto: Mapping[str, Any], name: str) ->
         if isinstance(value, list) and value and key.endswith(_PER_GROUP_SUFFIXES):
             arguments[key] = value[0]
             if any(each != value[0] for each in value):
-                section.leave_out(f"{params.path(key)} is taken only for the first param group.")
+                params.leave_out(key, "differs between groups", off=str(value[0]))
 
     if name == "WarmupCosineLR":
         arguments["lr"] = _optimizer_lr(section, auto)
@@ -160,8 +155,8 @@ def _scheduler_arguments(section: Source, auto: Mapping[str, Any], name: str) ->
     if name == "LRRangeTest":
         arguments["run_length"] = auto.get(TOTAL_STEPS_KEY)
         if arguments["run_length"] is None:
-            problem = "is LRRangeTest, which has no end. Give one with --set run.length=..."
-            raise section.error("scheduler.type", problem)
+            problem = "is LRRangeTest, which has no end"
+            raise Question(problem, section.path("scheduler.type"), {"run.length": UNKNOWN})
     for key, parameter in parameters.items():
         if key in arguments or key in _MOMENTUM_KEYS:
             continue
@@ -191,7 +186,7 @@ def _torch_schedule(section: Source, auto: Mapping[str, Any], name: str) -> Para
     arguments = _given_arguments(section, auto)
     lr = _optimizer_lr(section, auto)
     if name in ("CyclicLR", "OneCycleLR") and arguments.get("cycle_momentum", True):
-        section.leave_out(f"The momentum that {name} schedules is left out.")
+        section.leave_out(_CYCLE_MOMENTUM_KEY, "schedules the momentum", off="false")
     with error_path(section.path("scheduler.params")):
         return convert_torch(name, lr, **arguments)
 
@@ -243,7 +238,7 @@ def _sgd_settings(section: Source, auto: Mapping[str, Any]) -> dict[str, Any]:
 def _cycles_momentum(section: Source) -> bool:
     if section.peek("scheduler.type") != "OneCycle":
         return False
-    return section.find("scheduler.params.cycle_momentum", bool) is not False
+    return section.find(_CYCLE_MOMENTUM_KEY, bool) is not False
 
 
 def _cycled_betas(
@@ -276,35 +271,11 @@ def _read_standalone_rate(source: Source, plan: Plan.Params) -> None:
     if schedule is None:
         raise ConfigError(
             "Is a config of DeepSpeed with no scheduler, so the rate is up to the training script. "
-            "Give the file with the trainer's own arguments instead, or make a plan from the "
-            "run's log with `lingsched infer LOG`"
+            "Give the file with the trainer's own arguments instead"
         )
     plan.schedules["learning_rate"] = schedule
     if not run.length and source.has(TOTAL_STEPS_KEY):
         run.length = source.find(TOTAL_STEPS_KEY, schedulers.PositiveSteps)
-
-
-def _read_standalone_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any] | None:
-    section = read_optimizer(source, {}, plan.schedules)
-    if section is None or "accumulate" in section or not all(map(source.has, _BATCH_SIZE_KEYS)):
-        return section
-    if any(source.peek(key) == "auto" for key in _BATCH_SIZE_KEYS):
-        source.assume("gradient_accumulation_steps: 1")
-    else:
-        section["accumulate"] = _implied_accumulation(source)
-    return section
-
-
-def _implied_accumulation(source: Source) -> int:
-    """Infers the accumulation steps as DeepSpeed does, from the global and micro batch sizes."""
-    total, micro = (source.get(key, schedulers.PositiveSteps) for key in _BATCH_SIZE_KEYS)
-    if total % micro:
-        problem = f"must be a multiple of train_micro_batch_size_per_gpu ({micro}), got {total}"
-        raise source.error("train_batch_size", problem)
-    steps: int = total // micro
-    if steps > 1:
-        source.assume(f"gradient_accumulation_steps: {steps}, as on one device")
-    return steps
 
 
 TOOL = Tool(
@@ -312,5 +283,5 @@ TOOL = Tool(
     checked_against="DeepSpeed 0.20.3",
     recognizes=_recognizes,
     read_rate=_read_standalone_rate,
-    read_optimizer=_read_standalone_optimizer,
+    read_optimizer=lambda source, plan: read_optimizer(source, {}, plan.schedules),
 )

@@ -79,10 +79,12 @@ def _require_fixed_tokens_per_step(source: Source) -> None:
         source.require_off(key, "changes how many tokens an update counts for")
     # Many of the fork's scripts enable the curriculum in that file, so it cannot be assumed off.
     if source.has("deepspeed_config") and not source.has("curriculum_learning"):
-        raise source.error(
+        raise source.ask(
             "deepspeed_config",
             "may turn on curriculum_learning, which changes how many tokens an update counts for "
-            "and is not converted. If it does not, add --set source.curriculum_learning=false",
+            "and is not converted. false says that it does not",
+            "false",
+            of="curriculum_learning",
         )
 
 
@@ -145,7 +147,7 @@ def _report_other_flags(source: Source) -> None:
     for key in _PER_WEIGHT_LR_KEYS:
         source.ignore(key)
         if source.has(key):
-            source.leave_out(f"{key} scales the rate of some weights, which is left out.")
+            source.leave_out(key, "scales the rate of some weights")
 
 
 def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:

@@ -43,11 +43,8 @@ def read(source: Source, run: Run.Params) -> RunLength:
     """Fills in the fields of `run` that the user has not set, and returns the run's length."""
     by_samples = source.has("train_samples")
     if by_samples and source.has("train_iters"):
-        raise source.error(
-            "train_samples",
-            "is set as well as train_iters, which Megatron-LM refuses. "
-            "Drop one, as with --set source.train_samples=null",
-        )
+        problem = "is set as well as train_iters, which Megatron-LM refuses. Drop one"
+        raise source.ask("train_samples", problem, "null")
     unit = "samples" if by_samples else "iters"
     _read_batch_size(source, run, by_samples=by_samples)
     facts = run_facts.build(run)
@@ -86,11 +83,11 @@ def _read_batch_size(source: Source, run: Run.Params, *, by_samples: bool) -> No
         source.assume("the devices divide the batch size, so it is not decreased")
     if source.has("rampup_batch_size") and not run.batch_ramp:
         if not by_samples or isinstance(run.batch_size, list):
-            raise source.error(
+            raise source.ask(
                 "rampup_batch_size",
                 "works only with train_samples and one global_batch_size. Releases before 0.18 "
-                "refuse anything else, and later ones ignore it. "
-                "Add --set source.rampup_batch_size=null",
+                "refuse anything else, and later ones ignore it",
+                "null",
             )
         _read_ramp(source, run)
 
@@ -100,11 +97,8 @@ def _parse_batch_size_schedule(source: Source) -> list[tuple[int, int]]:
     key = "step_batch_size_schedule"
     value = source.find(key, str | list[str])
     if source.has("global_batch_size"):
-        raise source.error(
-            key,
-            "is set as well as global_batch_size, which Megatron-LM refuses. "
-            "Drop one, as with --set source.global_batch_size=null",
-        )
+        problem = "is set as well as global_batch_size, which Megatron-LM refuses. Drop one"
+        raise source.ask(key, problem, "null", of="global_batch_size")
     text = value if isinstance(value, str) else " ".join(value)
     entries = text.upper().replace(",", " ").split()
     if len(entries) > _MAX_STAGES:

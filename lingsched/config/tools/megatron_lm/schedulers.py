@@ -86,10 +86,11 @@ def read_spec(source: Source, length: RunLength) -> ScheduleSpec:
     other = "samples" if unit == "iters" else "iters"
     for key in (f"lr_decay_{other}", f"lr_warmup_{other}"):
         if source.find(key, NonNegativeInt):
-            raise source.error(
+            raise source.ask(
                 key,
                 f"does not go with train_{unit}, so Megatron-LM refuses it. "
-                f"Use {key.removesuffix(other)}{unit}, and add --set source.{key}=null",
+                f"Use {key.removesuffix(other)}{unit} instead",
+                "null",
             )
     style = source.get("lr_decay_style", Style, default="linear")
     end = source.find(f"lr_decay_{unit}", PositiveInt) or length.total
@@ -98,11 +99,8 @@ def read_spec(source: Source, length: RunLength) -> ScheduleSpec:
     fraction = source.find("lr_warmup_fraction", UnitInterval)
     if fraction is not None:
         if warmup:
-            raise source.error(
-                warmup_key,
-                "is set as well as lr_warmup_fraction, which Megatron-LM refuses. "
-                f"Drop one, as with --set source.{warmup_key}=null",
-            )
+            problem = "is set as well as lr_warmup_fraction, which Megatron-LM refuses. Drop one"
+            raise source.ask(warmup_key, problem, "null")
         warmup_key, warmup = "lr_warmup_fraction", parts.round_float(fraction * end)
     _require_warmup_ends_first(source, warmup_key, warmup, end)
 
@@ -140,17 +138,12 @@ def read_spec_in_tokens(source: Source, length: RunLength) -> ScheduleSpec:
     keys = ("lr_warmup_tokens", "lr_decay_tokens")
     for key, other in (keys, keys[::-1]):
         if not source.has(other):
-            raise source.error(
-                key,
-                f"is converted only together with {other}, since the forks of Megatron-DeepSpeed "
-                f"differ without it. Give that with --set source.{other}=...",
+            problem = (
+                f"is needed beside {key}, since the forks of Megatron-DeepSpeed differ without it"
             )
+            raise source.missing(other, problem)
     if not length.has_constant_batch:
-        raise source.error(
-            "lr_decay_tokens",
-            "is not converted while the batch size changes. "
-            "For one batch size, add --set source.rampup_batch_size=null",
-        )
+        raise source.error("lr_decay_tokens", "is not read while the batch size changes")
     # Given both, the fork ignores the flags in any other unit.
     source.ignore("lr_warmup_fraction", "lr_*_iters", "lr_*_samples")
     warmup = source.get("lr_warmup_tokens", NonNegativeInt)

@@ -4,8 +4,9 @@ import math
 from typing import Annotated, Any, Literal
 
 from lingsched import limits
-from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.common.source import Source, set_flag
+from lingsched.config.tools.common import run_facts, unread_keys
+from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.timm import schedulers
 from lingsched.converters import parts
@@ -67,6 +68,7 @@ def _recognizes(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
+    unread_keys.refuse_truncated_dump(source)
     _refuse_deit(source)
     source.ignore(*_SCHEDULER_KEYS, *_IGNORED_KEYS)
     source.assume("timm's own train.py, and no fork that scales the rate")
@@ -74,16 +76,12 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
     if sched == "plateau":
         raise source.error(
             "sched",
-            "is plateau, which follows a metric and is not converted. `lingsched infer LOG` makes "
-            "a plan from the run's log, and DevBasedSchedule is the equivalent schedule",
+            "is plateau, which follows a metric and is not converted. DevBased is the like of it",
         )
     if sched != "none":
         source.require_off("lr_noise", "adds random noise to the rate", off=None)
     if source.find("layer_decay", NonNegative) not in (None, 1):
-        source.leave_out(
-            "layer_decay is left out, since timm asks the model which weights make a layer. "
-            "The rate is the last layer's. For the rest, add layer_decay to optimizer.groups."
-        )
+        source.leave_out("layer_decay", "lowers the rate by layers that only the model knows")
 
     if source.peek("resume"):
         if source.find("start_epoch", _EpochCount) is not None:
@@ -110,13 +108,12 @@ def _read_rate(source: Source, plan: Plan.Params) -> None:
 def _refuse_deit(source: Source) -> None:
     deit_keys = [key for key in _DEIT_KEYS if source.has(key)]
     if deit_keys:
-        flags = " ".join(set_flag(key, "null") for key in deit_keys)
-        raise source.error(
-            deit_keys[0],
+        raise Question(
             "is not an argument of timm's train.py, but of DeiT's script or a fork of it. Those "
             "scale the rate by the batch size and step the scheduler an epoch late, so they are "
-            "not read: `lingsched infer LOG` makes a plan from the run's log. "
-            f"If your script does neither, add {flags}",
+            "not read. null says that your script does neither",
+            deit_keys[0],
+            {f"source.{key}": "null" for key in deit_keys},
         )
 
 
@@ -125,11 +122,11 @@ def _peak_lr(source: Source, run: Run.Params) -> float:
     if lr:
         return float(lr)
     if not run.batch_size:
-        raise source.error(
-            "lr",
+        raise Question(
             "is not set, so timm scales lr_base to the batch, and the file does not say how many "
-            "devices share one. Give batch_size times the devices times grad_accum_steps, with "
-            "--set run.batch_size=...",
+            "devices share one. That is batch_size times the devices times grad_accum_steps",
+            "lr",
+            {"run.batch_size": UNKNOWN},
         )
     batch_size = run_facts.build(run).batch_size_at(0)
     ratio = batch_size / source.get("lr_base_size", Positive, default=256)
@@ -148,7 +145,7 @@ def _steps_per_epoch(source: Source, run: Run.Params) -> int:
     is_repeated = source.find("aug_repeats", float) or source.find("epoch_repeats", float)
     has_variable_batch = source.find("train_batch_sizes", Any) or source.find("naflex_loader", bool)
     if is_repeated or has_variable_batch or not run.batch_size:
-        raise run_facts.missing_epoch_length()
+        raise run_facts.uncountable_epoch("have repeated examples, or no one known batch size")
     facts = Run.from_params(run)
     examples = facts.batch_size_at(0) / facts.consumed(1, "epochs")
     accumulate = source.find("grad_accum_steps", _PositiveInt) or 1
@@ -158,7 +155,7 @@ def _steps_per_epoch(source: Source, run: Run.Params) -> int:
     padded = math.ceil(round(examples) / devices) * devices
     steps = math.ceil(padded * accumulate // facts.batch_size_at(0) / accumulate)
     if steps == 0:
-        raise run_facts.missing_epoch_length()
+        raise run_facts.uncountable_epoch("are shorter than a batch")
     run.Set(examples_per_epoch=None, steps_per_epoch=steps)
     source.assume(f"{steps} updates in an epoch, since timm drops the last partial batch")
     return steps
@@ -220,10 +217,10 @@ def _read_cycles(source: Source, sched: str, ticks: int, min_lr: float) -> sched
     # `train.py` saves every argument, so a missing one shows that the release is old.
     is_before_0_5 = source.has("patience_epochs") and not source.has("lr_cycle_decay")
     if is_before_0_5 and (count > 1 or sched == "tanh"):
-        raise source.error(
+        raise source.missing(
             "lr_cycle_decay",
             "is not set, as before timm 0.5, whose restarts and tanh had other formulas, which are "
-            "not converted. For today's, add --set source.lr_cycle_decay=...",
+            "not converted. A value gives today's",
         )
     # This matters even for a single cycle, whose length it can round down by a tick.
     growth = source.find("lr_cycle_mul", Positive) or 1.0
@@ -264,11 +261,8 @@ def _require_per_epoch_stepping(
     source: Source, setup: schedulers.Setup, key: str, state: str
 ) -> None:
     if setup.on_updates:
-        raise source.error(
-            key,
-            f"{state}, a shape that lingsched lacks and can only list epoch by epoch. For the rate "
-            "held through each epoch, add --set source.sched_on_updates=false",
-        )
+        problem = "a shape that lingsched lacks, and so reads only if it is held for each epoch"
+        raise source.error(key, f"{state}, {problem}")
 
 
 def _warmup_stable_decay(
@@ -316,8 +310,7 @@ def _read_optimizer(source: Source, plan: Plan.Params) -> dict[str, Any]:
     section["clip_norm"] = source.find("clip_grad", NonNegative)
     mode = source.find("clip_mode", str) or "norm"
     if section["clip_norm"] is not None and mode != "norm":
-        section["clip_norm"] = None
-        source.leave_out(f"clip_grad is left out, since clip_mode is {brief(mode)} and not norm.")
+        source.leave_out("clip_grad", f"clips by {brief(mode)} and not by the norm")
     section["accumulate"] = source.find("grad_accum_steps", Count) or None
     return {key: value for key, value in section.items() if value is not None}
 

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from lingsched import limits
-from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common import run_facts, unread_keys
+from lingsched.config.tools.common.questions import UNKNOWN, Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.deepspeed import LR_KEY, TOTAL_STEPS_KEY
 from lingsched.config.tools.transformers import deepspeed_section, keys, optimizers, run_length
@@ -52,6 +53,8 @@ class TrainerReader:
     """Patterns for other keys that do not affect the learning rate, despite their names."""
     no_epoch_inference_keys: tuple[str, ...] = run_length.NO_EPOCH_INFERENCE_KEYS
     """The options under which the steps per epoch cannot be inferred from the examples."""
+    shared_batch_keys: tuple[str, ...] = run_length.SHARED_BATCH_KEYS
+    """The sizes of the groups of processes that share one batch."""
     freezing_keys: tuple[str, ...] = ()
     """The keys that freeze some weights."""
 
@@ -63,13 +66,14 @@ class TrainerReader:
     @classmethod
     def read_rate(cls, source: Source, plan: Plan.Params) -> None:
         """Fills in the plan's `learning_rate` and `run`."""
+        unread_keys.refuse_truncated_dump(source)
         known = keys.ALL_KEYS - keys.SCHEDULE_KEYS - {"deepspeed"}
         source.ignore(*filter(source.has, known), *cls.ignored_keys)
         reader = cls(source, plan)
         reader.validate()
         for key in cls.freezing_keys:
             if is_enabled(source.peek(key)):
-                optimizers.warn_of_freezing(source, key)
+                source.leave_out(key, "freezes some weights")
         plan.schedules["learning_rate"] = reader._learning_rate()
 
     @classmethod
@@ -94,11 +98,8 @@ class TrainerReader:
 
     def ppo_error(self, key: str, state: str) -> ConfigError:
         """Returns the error that refuses PPO. Its message starts with `key` and then `state`."""
-        return self.source.error(
-            key,
-            f"{state}, which makes several updates for each step of its scheduler, and that is "
-            "not converted. `lingsched infer LOG` makes a plan from a log",
-        )
+        problem = "which makes several updates for each step of its scheduler, and is not read"
+        return self.source.error(key, f"{state}, {problem}")
 
     def default_lr(self) -> float:
         """Returns the learning rate to use if the file has none."""
@@ -139,19 +140,48 @@ class TrainerReader:
         run = self.plan.run
         if run.steps_per_epoch or not run.examples_per_epoch:
             return run_length.Epoch(run_facts.steps_per_epoch(run)) if run.steps_per_epoch else None
-        for key in self.no_epoch_inference_keys:
-            if is_enabled(self.source.peek(key)):
-                raise run_length.cannot_infer_epoch_error(self.source, key)
+        source = self.source
+        run_length.require_countable_epoch(source, self.no_epoch_inference_keys)
+        if isinstance(source.peek("accelerator_config"), str):
+            problem = (
+                "names a file that may split or accumulate batches. null says that it does not"
+            )
+            raise source.ask("accelerator_config", problem, "null")
         accumulation_steps = self.accumulation_steps()
         if not run.batch_size:
-            replicas = run_length.replica_count(self.source)
-            run.batch_size = replicas * self.device_batch_size() * accumulation_steps
-        epoch = run_length.count_epoch(self.source, run, accumulation_steps)
+            run.batch_size = self.replicas() * self.device_batch_size() * accumulation_steps
+        epoch = run_length.count_epoch(source, run, accumulation_steps, self.equal_shards())
         if accumulation_steps > 1:
-            self.source.assume("an epoch may end on a partial update (it did not in 4.46)")
+            self.source.assume(
+                "an epoch may end on a partial update (it did not before transformers 4.52)"
+            )
         # The Trainer rounds each epoch up to whole updates, which `examples_per_epoch` does not.
         run.Set(examples_per_epoch=None, steps_per_epoch=epoch.steps)
         return epoch
+
+    def default_processes(self) -> int | None:
+        """Returns the number of processes if the file names none, or None if that is every GPU."""
+        return (
+            1 if any(is_enabled(self.source.peek(key)) for key in ("use_cpu", "no_cuda")) else None
+        )
+
+    def processes(self) -> int:
+        """Returns the number of processes, or asks for it."""
+        count = run_length.named_processes(self.source) or self.default_processes()
+        if count is None:
+            problem = "is not set, and an epoch's updates depend on the number of devices"
+            raise self.source.missing("world_size", problem)
+        return count
+
+    def replicas(self) -> int:
+        """Returns the number of devices with a batch of their own."""
+        count = run_length.replica_count(self.source, self.processes(), self.shared_batch_keys)
+        self.source.assume(f"{count} device(s) with a batch each (for others, give run.batch_size)")
+        return count
+
+    def equal_shards(self) -> int:
+        """Returns the number of equal parts that the examples are cut to. The Trainer pads them."""
+        return 1
 
     def device_batch_size(self) -> int:
         """Returns the number of examples in one device's batch."""
@@ -165,8 +195,6 @@ class TrainerReader:
         accelerate_steps = 1
         if self.source.has(_ACCELERATE_STEPS_KEY):
             accelerate_steps = read_count(self.source, _ACCELERATE_STEPS_KEY, minimum=1) or 1
-        elif isinstance(self.source.peek("accelerator_config"), str):
-            self.source.assume("no gradient accumulation in accelerator_config")
         # In saved arguments, the Trainer has copied accelerate's value to its own, or swapped them.
         if steps != accelerate_steps and min(steps, accelerate_steps) > 1:
             problem = "is set beside gradient_accumulation_steps. The Trainer takes only one"
@@ -204,11 +232,21 @@ class TrainerReader:
     def warmup_steps(self) -> int:
         """Returns the length of the warm-up in steps."""
         steps = self.source.find("warmup_steps", NonNegative) or 0
-        ratio = self.source.find("warmup_ratio", UnitInterval) or 0
+        ratio = self.source.find("warmup_ratio", UnitInterval)
         if steps > limits.LAST_STEP:
             raise self.source.error("warmup_steps", f"must be at most 2^62, got {brief(steps)}")
-        if steps and ratio and steps != ratio:
-            self.source.assume("warmup_steps wins over warmup_ratio, as in transformers 4")
+        # In saved arguments, the release that ran has already made its choice.
+        if steps and ratio not in (None, steps) and not keys.are_saved(self.source.peek()):
+            raise self.source.ask(
+                "warmup_ratio",
+                "is set beside warmup_steps. transformers 4 takes the steps, and 5.0 to 5.14 the "
+                "ratio, even one of 0. Remove the key that your release ignores",
+                "null",
+            )
+        if not steps and ratio == 1 and not keys.are_saved(self.source.peek()):
+            problem = "is 1, which is the whole run in transformers 4, and one step in 5"
+            answers = {"source.warmup_ratio": "null", "source.warmup_steps": UNKNOWN}
+            raise Question(problem, self.source.path("warmup_ratio"), answers)
         if steps >= 1:
             return int(steps)
         fraction = steps or ratio

@@ -27,7 +27,7 @@ _MUST_MATCH = {
 
 
 def find(source: Source, presets: tuple[str, ...] = ()) -> Source | None:
-    """Returns DeepSpeed's config, or None if there is none or its file was not found.
+    """Returns DeepSpeed's config, or None if there is none.
 
     Args:
         source: The Trainer's arguments.
@@ -41,11 +41,12 @@ def find(source: Source, presets: tuple[str, ...] = ()) -> Source | None:
         return None
     name = source.find("deepspeed", str)
     if not name.lstrip().startswith("{"):
-        source.leave_out(
-            f"DeepSpeed's config {brief(name)} is left out, since the file was not found. A "
-            "scheduler or optimizer in it would win. Name it with --set source.deepspeed=PATH"
+        raise source.missing(
+            "deepspeed",
+            f"names {brief(name)}, which was not found, and a scheduler or optimizer in it would "
+            "win. Give its path, or null if it has neither",
         )
-    elif '"scheduler"' in name or '"optimizer"' in name:
+    if '"scheduler"' in name or '"optimizer"' in name:
         raise source.error("deepspeed", "is JSON inside a string. Write it without the quotes")
     return None
 
@@ -58,7 +59,7 @@ def read_schedule(
     # Without `warmup_max_lr`, the scheduler takes its peak from the optimizer.
     if config.has("scheduler.type") and not config.has("scheduler.params.warmup_max_lr"):
         auto[LR_KEY] = providers[LR_KEY]()
-    _warn_of_conflicts(source, config)
+    _refuse_conflicts(source, config)
     return deepspeed.read_schedule(config, auto)
 
 
@@ -94,17 +95,15 @@ def _resolve_auto(config: Source, providers: AutoProviders, prefix: str) -> dict
     return {path: providers[path]() for path in paths}
 
 
-def _warn_of_conflicts(source: Source, config: Source) -> None:
+def _refuse_conflicts(source: Source, config: Source) -> None:
     for path, key in _MUST_MATCH.items():
         actual, expected = _as_number(config.peek(path)), _as_number(source.peek(key))
         # Skip a fraction of the run, and `max_steps: -1`: neither is a number of steps.
         if actual is None or expected is None or (key != "learning_rate" and expected < 1):
             continue
         if actual != expected:
-            source.leave_out(
-                f"{key} is left out, since {config.path(path)} wins. The Trainer itself will not "
-                'start while the two differ: make the second "auto".'
-            )
+            problem = f"differs from {key}, so the Trainer will not start. auto takes the Trainer's"
+            raise config.ask(path, problem, "auto")
 
 
 def _as_number(value: Any) -> float | None:

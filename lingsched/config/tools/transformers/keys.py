@@ -1,5 +1,7 @@
 """The names of the Trainer's arguments, and which of them identify a config as the Trainer's."""
 
+from collections.abc import Collection
+
 from lingsched.config.tools.common.tool import Keys
 
 # The fields of `Seq2SeqTrainingArguments`.
@@ -51,6 +53,7 @@ SCHEDULE_KEYS = frozenset(
     {"learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps", "warmup_ratio"}
 )
 
+_SAVED_KEYS = {"_n_gpu", "distributed_state", "global_world_size", "swift_version"}
 _UNIQUE_KEYS = {"per_device_train_batch_size", "per_gpu_train_batch_size", "lr_scheduler_kwargs"}
 # These are evidence only together with a schedule key, since `trainer_state.json` has them too.
 _TYPICAL_KEYS = {
@@ -60,6 +63,13 @@ _TYPICAL_KEYS = {
 }
 # Scripts with a custom training loop reuse the Trainer's names, but use this key for their length.
 _CUSTOM_LOOP_KEYS = {"max_train_steps"}
+
+
+def are_saved(names: Collection[str]) -> bool:
+    """Whether a program wrote the arguments, with all their defaults, and not a person."""
+    return bool(_SAVED_KEYS & set(names)) or 2 * len(ALL_KEYS & set(names)) > len(
+        _CURRENT_KEYS.split()
+    )
 
 
 def match_trainer(keys: Keys) -> bool:

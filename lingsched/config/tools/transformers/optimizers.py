@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from lingsched.config.tools.common import unread_keys
-from lingsched.config.tools.common.source import Source, set_flag
+from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import NonNegative
 from lingsched.errors import InvalidValueError, brief, error_path
 from lingsched.hyperparams import checking
@@ -24,18 +24,12 @@ _RMSPROP = ("rmsprop", "rmsprop_bnb", "rmsprop_bnb_8bit", "rmsprop_bnb_32bit")
 def refuse_internal_schedule(source: Source, key: str, name: str) -> None:
     """Refuses an optimizer that applies its own schedule on top of the scheduler's."""
     if name.startswith("schedule_free"):
-        raise source.error(
-            key,
-            f"is {name}, which has a warm-up of its own, and that is not converted. For the "
-            f"scheduler's part alone, add {set_flag(source.path(key), 'adamw_torch')}",
-        )
+        problem = f"is {name}, which has a warm-up of its own, and that is not converted"
+        raise source.ask(key, f"{problem}. AdamW gives the scheduler's part alone", "adamw_torch")
     for argument in parse_optim_args(source):
         if unread_keys.may_affect_lr(argument):
-            raise source.error(
-                "optim_args",
-                f"has {argument}, which may affect the learning rate, and that is not converted. "
-                f"For the plan without it, add {set_flag(source.path('optim_args'), 'null')}",
-            )
+            problem = f"has {argument}, which may affect the learning rate, and is not converted"
+            raise source.ask("optim_args", f"{problem}. null gives the plan without it", "null")
 
 
 def parse_optim_args(source: Source) -> dict[str, Any]:
@@ -85,14 +79,6 @@ def weight_decay_fields(source: Source, weight_decay: float) -> dict[str, Any]:
         return {}
     source.assume("no decay for biases and norms, found by name (the Trainer also uses types)")
     return {"weight_decay": weight_decay, "exclude": [NO_DECAY_PATTERN]}
-
-
-def warn_of_freezing(source: Source, setting: str) -> None:
-    """Warns that the plan ignores a setting that freezes some weights."""
-    source.leave_out(
-        f"{setting} is left out: the plan's optimizer trains all the weights that it is given. "
-        "Freeze the others in your own code."
-    )
 
 
 def _fields_from_optim_args(source: Source, **fields: str) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Counts the updates in a run of the Trainer."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
+from lingsched.config.tools.common.questions import UNKNOWN, Question
 from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import Positive
 from lingsched.errors import ConfigError, brief, error_path
@@ -29,8 +31,26 @@ _SUBSAMPLING_KEYS = (
     "val_set_size",
     "split_dataset_ratio",
 )
-# The processes of each of these groups share one batch.
-_MODEL_PARALLEL_KEYS = tuple(f"parallelism_config.{kind}_size" for kind in ("tp", "cp", "sp"))
+SHARED_BATCH_KEYS = (
+    "parallelism_config.tp_size",
+    "parallelism_config.cp_size",
+    "deepspeed.tensor_parallel.autotp_size",
+)
+"""Each is the size of a group of processes that share one batch."""
+
+# Above 1, these change the batches in an epoch by more than the number of replicas.
+_SEQUENCE_PARALLEL_KEYS = ("parallelism_config.sp_size", "deepspeed.sequence_parallel_size")
+# The keys that give the number of processes, each with the key for the nodes that multiply it.
+# They are those of saved arguments, ms-swift, torchrun, accelerate, DeepSpeed's launcher and Ray.
+_PROCESS_KEYS = {
+    "world_size": None,
+    "global_world_size": None,
+    "nproc_per_node": "nnodes",
+    "ENV.NPROC_PER_NODE": "ENV.NNODES",
+    "num_processes": None,
+    "num_gpus": "num_nodes",
+    "ray_num_workers": None,
+}
 
 
 @dataclass(frozen=True)
@@ -72,53 +92,56 @@ def is_enabled(value: Any) -> bool:
     return bool(value) and str(value).lower() not in checking.FALSE_WORDS
 
 
-def missing_length_error(source: Source, epochs_key: str) -> ConfigError:
+def missing_length_error(source: Source, epochs_key: str) -> Question:
     """Returns the error that asks for the length of the run."""
     key = epochs_key if source.has(epochs_key) and not source.has("max_steps") else "max_steps"
     cause = "counts epochs" if key == epochs_key else "is not set"
-    return source.error(
-        key,
-        f"{cause}, so the file does not say how many steps the run has. Give them with "
-        "--set run.length=..., or an epoch's updates with --set run.steps_per_epoch=...",
+    return Question(
+        f"{cause}, so the file does not say how many updates the run has. Instead of its length, "
+        "run.steps_per_epoch or run.examples_per_epoch would do",
+        source.path(key),
+        {"run.length": UNKNOWN},
     )
 
 
-def cannot_infer_epoch_error(source: Source, key: str) -> ConfigError:
-    """Returns the error for one of `NO_EPOCH_INFERENCE_KEYS`, which asks for an epoch's steps."""
-    return source.error(
-        key,
-        f"is {brief(source.peek(key))}, so the number of examples does not determine how many "
-        "updates an epoch has. Give those with --set run.steps_per_epoch=..., instead of "
-        "run.examples_per_epoch",
-    )
+def require_countable_epoch(source: Source, keys: Iterable[str]) -> None:
+    """Asks for an epoch's updates, if one of `keys` is on, or sequence parallelism is."""
+    enabled = [key for key in keys if is_enabled(source.peek(key))]
+    enabled += [key for key in _SEQUENCE_PARALLEL_KEYS if source.peek(key) not in (None, 1)]
+    for key in enabled:
+        raise run_facts.uncountable_epoch(f"is {brief(source.peek(key))}", source.path(key))
 
 
-def replica_count(source: Source) -> int:
-    """Returns the number of data-parallel replicas. Only saved arguments record it."""
-    # This is 0 on a CPU, and -1 until the devices are set up.
+def named_processes(source: Source) -> int | None:
+    """Returns the number of processes over all nodes, if the file names it."""
+    for key, nodes_key in _PROCESS_KEYS.items():
+        # Ray's key is written also where Ray is off, and torchrun's may be `gpu` or `auto`.
+        is_unused = key == "ray_num_workers" and source.peek("use_ray") is False
+        if source.has(key) and not is_unused and not str(source.peek(key)).isalpha():
+            nodes = nodes_key and read_count(source, nodes_key, minimum=1)
+            return (read_count(source, key, minimum=1) or 1) * (nodes or 1)
+    return None
+
+
+def replica_count(source: Source, processes: int, shared_batch_keys: Iterable[str]) -> int:
+    """Returns the number of batches that so many processes work on at once."""
+    # One process runs on all its GPUs. This is 0 on a CPU, and -1 until the devices are set up.
     gpus = max(1, read_count(source, "_n_gpu", minimum=-1) or 1)
-    # `global_world_size` is ms-swift's name for it.
-    processes = read_count(source, "world_size", minimum=1)
-    processes = processes or read_count(source, "global_world_size", minimum=1)
-    if processes is None and gpus == 1:
-        source.assume("one device (for more, give run.batch_size)")
     split_keys = ("split_batches", "accelerator_config.split_batches")
-    is_split = any(is_enabled(source.peek(key)) for key in split_keys)
-    if processes is None or processes == 1 or is_split:
+    if any(is_enabled(source.peek(key)) for key in split_keys):
         return gpus
-    group_size = math.prod(read_count(source, key, minimum=1) or 1 for key in _MODEL_PARALLEL_KEYS)
-    count = gpus * max(1, processes // group_size)
-    source.assume(f"{count} devices with a batch each (for others, give run.batch_size)")
-    return count
+    group_size = math.prod(read_count(source, key, minimum=1) or 1 for key in shared_batch_keys)
+    return gpus * max(1, processes // group_size)
 
 
-def count_epoch(source: Source, run: Run.Params, accumulation_steps: int) -> Epoch:
+def count_epoch(source: Source, run: Run.Params, accumulation_steps: int, shards: int = 1) -> Epoch:
     """Returns the epoch that `run.examples_per_epoch` and `run.batch_size` give.
 
     Args:
         source: The Trainer's arguments.
         run: The plan's `run` section.
         accumulation_steps: The number of batches in one update.
+        shards: The examples are cut to a multiple of this.
     """
     if run.batch_ramp is not None or isinstance(run.batch_size, list):
         raise ConfigError("must be one size: the Trainer's does not change", "run.batch_size")
@@ -131,6 +154,7 @@ def count_epoch(source: Source, run: Run.Params, accumulation_steps: int) -> Epo
     if subsampling:
         source.assume(f"run.examples_per_epoch is what is left after {' and '.join(subsampling)}")
 
+    examples -= examples % shards
     batches = -(-examples * accumulation_steps // batch_size)
     if source.find("dataloader_drop_last", bool):
         batches = examples * accumulation_steps // batch_size
