@@ -92,6 +92,8 @@ def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
                         f"--set run.{fact}=..."
                     )
                     return params, True
+        if missing_facts(error) and str(error).count("--set ") > 1:
+            error.problem += ". If every length is a share of the run, leave out the flag for `run`"
         raise
     return params, False
 

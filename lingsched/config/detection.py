@@ -6,6 +6,7 @@ These checks are separate from the parsers in `formats/`, so that loading a plan
 import re
 
 from lingsched import limits
+from lingsched.config.tool_names import OWN_COMMANDS
 
 ZIP_MAGIC = b"PK\x03\x04"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
@@ -27,8 +28,9 @@ _DATA_START = re.compile(
 _AMBIGUOUS_START = re.compile(r"""[-\[{"'%?&!|>]|[^="'$]+:(\s|$)""")
 _SHELL_LINE = re.compile(
     r"^[ \t]*(\w+=[^\s\"'\[{]*[ \t]+){0,9}(\w+\+?=[($`]|[\w./-]*"
-    r"\b(export|source|python[\d.]*|torchrun|deepspeed|accelerate|[sm]\w*run|bash|sbatch)"
-    r"[ \t]+[^\s=:])"
+    r"\b(export|source|python[\d.]*|torchrun|deepspeed|accelerate|[sm]\w*run|bash|sbatch|"
+    + "|".join(OWN_COMMANDS)
+    + r")[ \t]+[^\s=:])"
     r"|^[ \t]*--\w.*\\$",
     re.MULTILINE,
 )

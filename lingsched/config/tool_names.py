@@ -28,6 +28,18 @@ LINGSCHED = "lingsched"
 
 NAMES = (*TOOLS, LINGVO, LINGSCHED)
 
+OWN_COMMANDS = {
+    "swift": ("ms-swift", ("sft", "pt", "rlhf", "dpo")),
+    "llamafactory-cli": ("LLaMA-Factory", ("train",)),
+    "lmf": ("LLaMA-Factory", ("train",)),
+    "trl": ("TRL", ("sft", "dpo", "grpo", "kto", "reward", "rloo")),
+    "axolotl": ("axolotl", ("train",)),
+}
+"""The programs that tools install, each with its tool and the subcommands that train.
+
+No user's code can have changed the defaults of a tool that is run this way.
+"""
+
 
 def canonical_name(name: object) -> str:
     """Returns the entry of `NAMES` for a user's spelling, such as `llamafactory`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lingsched import limits
+from lingsched.config import tool_names
 from lingsched.config.formats.shell import values
 from lingsched.config.formats.shell.interpreter import Interpreter
 from lingsched.config.formats.shell.values import UNKNOWN, Code, Piece, Value
@@ -26,15 +27,7 @@ _CONFIG_FLAGS = ("config", "config_file", "config_path", "cfg", "job.config_file
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".toml")
 # Flags of torchrun that a trainer's reader would mistake for restarts of the schedule.
 _LAUNCHER_FLAGS = {"max_restarts"}
-# No user's code can have changed the defaults of a tool that is run by its own command.
-_OWN_COMMANDS = {
-    "ms-swift": re.compile(r"(^|[ /])swift (sft|pt|rlhf|dpo)( |$)"),
-    "LLaMA-Factory": re.compile(r"(^|[ /])(llamafactory-cli|lmf) train( |$)"),
-    "TRL": re.compile(r"(^|[ /])trl (sft|dpo|grpo|kto|reward|rloo)( |$)"),
-    "axolotl": re.compile(r"(^|[ /])axolotl( |\.cli\.)train( |$)"),
-}
-_MAX_WORDS_BEFORE_TOOL = 30
-# Those commands take their number of processes from these variables.
+# A tool's own command takes its number of processes from these variables.
 _ENVIRONMENT = ("NPROC_PER_NODE", "NNODES", "CUDA_VISIBLE_DEVICES")
 _CHOICE = "command"
 """The override of `source.` that chooses one of several training commands, counted from 1."""
@@ -122,7 +115,6 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
         if choice not in map(str, range(1, len(commands) + 1)):
             raise ConfigError(f"must be from 1 to {len(commands)}", f"source.{_CHOICE}", file)
         commands = [commands[int(choice) - 1]]
-    tools = {command.tool for command in commands}
 
     data: dict[str, Any] = {}
     sources = {"": file}
@@ -135,6 +127,8 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
         sources[key] = f"{file}:{flag.line}"
         if flag.assumption:
             assumptions[key] = flag.assumption
+    if len({command.tool for command in commands}) > 1:
+        data[unread_keys.CONFIG_FILE_KEY] = _needs_a_choice(commands)
     assumed = list(dict.fromkeys(interpreter.assumptions))
     if hidden := _hidden_flag_sources(commands, interpreter):
         assumed.append(f"no flag is added or changed by {unread_keys.format_list(hidden)}")
@@ -144,7 +138,7 @@ def parse(text: str, file: str, variables: Mapping[str, str] | None = None) -> D
         data,
         sources,
         syntax="script",
-        tool=tools.pop() if len(tools) == 1 else None,
+        tool=next((command.tool for command in commands if command.tool), None),
         assumptions=assumptions,
         # An override with a lower-case name refers to a flag, not a variable.
         variables=frozenset(names),
@@ -169,9 +163,13 @@ def _common_value(key: str, commands: list[_CommandFlags]) -> Any:
     for command in commands:
         other = command.by_key.get(key)
         if other is None or (other is not first and other.value != value):
-            cause = f"the script has {len(commands)} training commands, which differ"
-            return Unreadable(cause, {f"source.{_CHOICE}": str(len(commands))})
+            return _needs_a_choice(commands)
     return value
+
+
+def _needs_a_choice(commands: list[_CommandFlags]) -> Unreadable:
+    cause = f"the script has {len(commands)} training commands, which differ"
+    return Unreadable(cause, {f"source.{_CHOICE}": str(len(commands))})
 
 
 def _set_nested(data: dict[str, Any], key: str, value: Any) -> None:
@@ -197,11 +195,17 @@ def _hidden_flag_sources(commands: list[_CommandFlags], interpreter: Interpreter
 
 def _parse_flags(words: list[Value], environment: Mapping[str, Value]) -> _CommandFlags:
     """Groups a command's words into `--flags` and their values."""
-    program = " ".join(values.to_text(word)[-40:] for word in words[:_MAX_WORDS_BEFORE_TOOL])
-    tool = next((name for name, pattern in _OWN_COMMANDS.items() if pattern.search(program)), None)
+    tool, end = _find_own_command(words)
     flags = _CommandFlags(tool=tool)
-    for name, value in environment.items() if tool else ():
-        flags.by_key[f"ENV.{name}"] = _Flag(f"ENV.{name}", value, [value])
+    file = _find_config_file(words)
+    if tool:
+        facts = {f"ENV.{name}": value for name, value in environment.items()}
+        for key, value in (facts | {"subcommand": words[end - 1]}).items():
+            flags.by_key[key] = _Flag(key, value, [value])
+        # Each of these commands takes a config file as its first argument.
+        for first in words[end : end + 1]:
+            if UNKNOWN in (text := values.to_text(first)) and not text.startswith("-"):
+                file = first
     current: _Flag | None = None
     for word in words:
         text = values.to_text(word)
@@ -220,12 +224,25 @@ def _parse_flags(words: list[Value], environment: Mapping[str, Value]) -> _Comma
             current.arguments.append(word)
     for key in _LAUNCHER_FLAGS:
         flags.by_key.pop(key, None)
-    if file := _find_config_file(words):
+    if file:
         cause = f"it is the file {values.to_text(file)[:80]}"
         flags.by_key[unread_keys.CONFIG_FILE_KEY] = _Flag(
             unread_keys.CONFIG_FILE_KEY, values.mark_uncertain(file, cause)
         )
     return flags
+
+
+def _find_own_command(words: list[Value]) -> tuple[str | None, int]:
+    """Returns the tool whose own command the words run, and the index of the word after it."""
+    for end, word in enumerate(words, 1):
+        name = values.to_text(word).rpartition("/")[2]
+        before = values.to_text(words[end - 2]).rpartition("/")[2] if end > 1 else ""
+        if name == "axolotl.cli.train":
+            return "axolotl", end
+        tool, subcommands = tool_names.OWN_COMMANDS.get(before, (None, ()))
+        if name in subcommands:
+            return tool, end
+    return None, 0
 
 
 def _may_be_flags(word: Value, text: str, current: _Flag | None) -> bool:

@@ -262,7 +262,8 @@ class _ConfigReader(_ArgumentsReader):
                 f"is {given}, and axolotl takes only whole steps. For a fraction, use warmup_ratio",
             )
         if given and ratio:
-            raise source.error("warmup_ratio", "is set beside warmup_steps. axolotl takes only one")
+            problem = "is set beside warmup_steps. axolotl takes only one, so remove either"
+            raise source.ask("warmup_ratio", problem, "null")
         if given is not None:
             steps = read_count(source, "warmup_steps") or 0
         elif self._trainer_computes_length():

@@ -56,7 +56,7 @@ class _Reader(TrainerReader):
         if visible is None:
             return super().default_processes()
         nodes = run_length.read_count(self.source, "ENV.NNODES", minimum=1) or 1
-        return nodes * len(str(visible).split(","))
+        return nodes * max(1, len(str(visible).replace(",", " ").split()))
 
     def scheduler_kwargs(self) -> dict[str, Any]:
         given = super().scheduler_kwargs()

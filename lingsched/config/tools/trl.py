@@ -1,5 +1,7 @@
 """A config for one of TRL's trainers, such as a recipe of the alignment handbook."""
 
+from typing import Literal
+
 from lingsched.config.tools import axolotl, llama_factory, ms_swift
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
@@ -18,6 +20,7 @@ _CONFIG_CLASSES = {
     "GRPOConfig or RLOOConfig": (1e-6, ("num_generations",)),
     "RewardConfig": (1e-4, ("center_rewards_coefficient",)),
 }
+_Subcommand = Literal["sft", "dpo", "kto", "grpo", "rloo", "reward"]
 # The classes for distillation share keys with the classes above, but have other default rates.
 _DISTILLATION_KEYS = ("lmbda", "teacher_model_name_or_path")
 _PPO_KEYS = ("total_episodes", "num_ppo_epochs", "num_mini_batches", "rloo_k")
@@ -44,6 +47,9 @@ class _Reader(TrainerReader):
         super().__init__(source, plan)
         if source.has(_ASYNC_GRPO_KEY):
             self.default_scheduler = "constant"
+        # These draw several completions for each prompt.
+        if source.peek("subcommand") in ("grpo", "rloo"):
+            self.no_epoch_inference_keys += ("subcommand",)
 
     def validate(self) -> None:
         super().validate()
@@ -54,6 +60,9 @@ class _Reader(TrainerReader):
     def default_lr(self) -> float:
         has = self.source.has
         classes = [name for name, (_, keys) in _CONFIG_CLASSES.items() if any(map(has, keys))]
+        if has("subcommand"):
+            subcommand = self.source.get("subcommand", _Subcommand)
+            classes = [name for name in _CONFIG_CLASSES if subcommand in name.lower()]
         if len(classes) != 1 or any(map(has, _DISTILLATION_KEYS)):
             raise self.source.missing(
                 "learning_rate",

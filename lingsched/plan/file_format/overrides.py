@@ -45,6 +45,8 @@ def parse(overrides: str | Iterable[str]) -> list[Override]:
         path, _, value_text = str(text).partition("=")
         if not path.strip() or not value_text.strip():
             raise ConfigError("must be PATH=VALUE, such as run.length=1000", source=source)
+        if value_text.strip() == "...":
+            raise ConfigError("has no value yet. Put one in place of the dots", source=source)
         document = yaml_parser.parse(value_text.strip(), source)
         if document.deferred_errors:
             raise document.deferred_errors[0]

@@ -175,7 +175,7 @@ def test_a_default_may_choose_the_function():
 def test_a_config_file_argument_is_not_ignored(tmp_path, tool, command):
     path = tmp_path / "a.sh"
     path.write_text(f"#!/bin/bash\n{command} --learning_rate 1")
-    with pytest.raises(ConfigError, match=r"Give lingsched that file.*source.config with null"):
+    with pytest.raises(ConfigError, match=r"Give lingsched that file.*source.config=null"):
         lingsched.load(path, tool=tool)
 
 

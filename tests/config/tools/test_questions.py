@@ -70,6 +70,8 @@ def test_a_refusal_behind_a_question_comes_first():
         (BY_EPOCHS | {"use_cpu": True}, 83),
         (SWIFT | {"ENV": {"NPROC_PER_NODE": 4, "NNODES": "2"}}, 10),
         (SWIFT | {"global_world_size": 8, "rlhf_type": "dpo"}, 10),
+        (SWIFT | {"global_world_size": 8, "deepspeed": "zero2"}, 10),
+        (TRL | {"num_processes": 32, "parallelism_config_tp_size": 4}, 11),
         (SWIFT | {"global_world_size": 8, "rlhf_type": "kto"}, 11),
         (SWIFT | {"global_world_size": 32, "sequence_parallel_size": 4}, 11),
         (SWIFT | {"global_world_size": 32, "deepspeed_autotp_size": 4}, 10),
@@ -88,7 +90,13 @@ def test_axolotl_divides_its_processes_by_both_kinds_of_parallelism():
 
 
 @pytest.mark.parametrize(
-    "config", [BY_EPOCHS, TRL, FACTORY, SWIFT, AXOLOTL, TRL | {"nproc_per_node": "gpu"}]
+    "config",
+    [
+        *(BY_EPOCHS, TRL, FACTORY, SWIFT, AXOLOTL),
+        TRL | {"nproc_per_node": "gpu"},
+        TRL | {"nproc_per_node": 8, "nnodes": "1:4"},
+        TRL | {"num_gpus": 8, "hostfile": "hosts"},
+    ],
 )
 def test_the_devices_are_asked_for_and_not_assumed(config):
     assert flags_of(refusal(config, "run.examples_per_epoch=165")) == "--set source.world_size=..."
@@ -113,6 +121,7 @@ def test_an_epoch_that_the_examples_do_not_determine_is_asked_for(config):
         ("NPROC_PER_NODE=8 \\\nswift sft --model m", "ms-swift", 10),
         ("export NPROC_PER_NODE=${GPUS:-8}\n/venv/bin/swift sft", "ms-swift", 10),
         ("CUDA_VISIBLE_DEVICES=0,1,2,3 NNODES=2 llamafactory-cli train", "LLaMA-Factory", 11),
+        ("CUDA_VISIBLE_DEVICES=0,1,2,3, NNODES=2 lmf train", "LLaMA-Factory", 11),
         ("env NPROC_PER_NODE=8 lmf train", "LLaMA-Factory", 11),
         ("trl sft --num_processes 8", "TRL", 11),
     ],
@@ -120,6 +129,69 @@ def test_an_epoch_that_the_examples_do_not_determine_is_asked_for(config):
 def test_a_tools_own_command_needs_no_from(write, command, tool, updates_in_an_epoch):
     found = plan(script(write, f"{command} {FLAGS}"), "run.examples_per_epoch=165")
     assert (found.conversion.tool, found.total_steps) == (tool, 3 * updates_in_an_epoch)
+
+
+def test_a_tools_own_command_needs_no_shebang(write):
+    assert plan(write("NPROC_PER_NODE=8 swift sft --max_steps 9", "train")).total_steps == 9
+
+
+def test_quoted_text_is_no_command(write):
+    with pytest.raises(ConfigError, match="no format that lingsched knows"):
+        plan(script(write, './watch.sh "swift sft "'), "run.length=9")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'llamafactory-cli train "$CONFIG"',
+        'axolotl train "$1"',
+        'lmf train "$@"',
+        "swift sft $(cat a)",
+    ],
+)
+def test_an_unknown_first_argument_may_be_the_config_file(write, command):
+    with pytest.raises(ConfigError, match="may hold more of the arguments"):
+        plan(script(write, command), "run.length=9")
+
+
+@pytest.mark.parametrize(("subcommand", "peak"), [("sft", 2e-5), ("dpo", 1e-6), ("reward", 1e-4)])
+def test_trls_subcommand_gives_its_default_rate(write, subcommand, peak):
+    assert rate(script(write, f"trl {subcommand} --max_steps 9 --dataset_text_field t"))(0) == peak
+
+
+@pytest.mark.parametrize(
+    ("command", "asked"),
+    [
+        ("trl grpo --num_processes 4", "run.steps_per_epoch"),
+        ("accelerate launch --config_file a.yaml --num_processes 8 -m trl sft", "run.batch_size"),
+    ],
+)
+def test_what_a_command_hides_of_its_batches_is_asked_for(write, command, asked):
+    with pytest.raises(ConfigError, match=f"--set {asked}="):
+        plan(script(write, f"{command} {FLAGS}"), "run.examples_per_epoch=165")
+
+
+def test_commands_of_two_tools_are_each_read_as_their_own(write):
+    flags = "--learning_rate 1 --max_steps 4"
+    path = script(write, f"swift sft {flags}\nllamafactory-cli train {flags}")
+    with pytest.raises(ConfigError, match=r" add --set source\.command=2$"):
+        plan(path)
+    found = [rate(path, f"source.command={number}")(1) for number in (1, 2)]
+    assert found == pytest.approx([(2 + 2**0.5) / 4, 0.75])
+
+
+def test_a_missing_floor_is_asked_for_with_the_rest():
+    config = BY_EPOCHS | {"lr_scheduler_type": "cosine_with_min_lr", "my_lr_mult": 3}
+    assert flags_of(refusal(config)).count("--set") == 3
+
+
+def test_dots_that_were_not_filled_in_are_named():
+    assert "in place of the dots" in refusal(TRAINER, "run.length=...")
+
+
+def test_a_whole_file_in_alphabetical_order_needs_no_weight_decay():
+    config = FACTORY | {"max_steps": 9} | {f"option_{number}": 1 for number in range(50)}
+    assert read(dict(sorted(config.items()))).total_steps == 9
 
 
 def test_a_variable_that_is_not_exported_names_no_devices(write):

@@ -34,6 +34,14 @@ class ReadReport:
     assumed: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
+    def leave_out(self, error: ConfigError) -> None:
+        """Notes why the optimizer is left out, in words that also hold in a converted plan."""
+        sentence = str(error).replace(
+            ". To go on, add ", ". To settle it, read the tool's config with "
+        )
+        if sentence not in self.left_out:
+            self.left_out.append(sentence)
+
 
 class Source:
     """A config, or a section of one. Keys are paths such as `optimizer.lr`.
@@ -148,9 +156,7 @@ class Source:
             effect: A phrase to follow its name, such as `gives some weights another rate`.
             off: The value that disables it.
         """
-        question = self.ask(key, f"{effect}, which is not converted", off)
-        if str(question) not in self.report.left_out:
-            self.report.left_out.append(str(question))
+        self.report.leave_out(self.ask(key, f"{effect}, which is not converted", off))
 
     def error(self, key: str, problem: str) -> ConfigError:
         """Returns an error whose message is the key's path followed by `problem`."""

@@ -82,7 +82,7 @@ class Tool:
                 Optimizer(params, dict.fromkeys(plan.schedules, Constant.Params().Instantiate()))
                 plan.optimizer = params
         except ConfigError as error:
-            source.report.left_out.append(str(error))
+            source.report.leave_out(error)
         if source.report.left_out:
             plan.Set(optimizer=None, schedules=schedules_before)
             source.report.assumed = assumed_before

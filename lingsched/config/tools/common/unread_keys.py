@@ -18,7 +18,6 @@ Its value is an `Unreadable`.
 """
 
 _MAX_KEYS_SHOWN = 8
-_MIN_KEYS_IN_DUMP = 40
 
 # The short patterns match only whole words: `lr` is also in `lrelu`, and `cycle` in `recycle`.
 _LR_WORDS = re.compile(
@@ -110,16 +109,19 @@ def refuse_unread_config_file(source: Source) -> None:
             CONFIG_FILE_KEY,
             f"may hold more of the arguments, and is not read ({file.cause}). Give lingsched that "
             "file instead, and each of the script's flags as an override of source.FLAG. "
-            f"If the file does not affect the rate, override source.{CONFIG_FILE_KEY} with null",
+            f"If the file does not affect the rate, --set source.{CONFIG_FILE_KEY}=null says so",
         )
 
 
-def refuse_truncated_dump(source: Source) -> None:
-    """Refuses saved arguments, in alphabetical order, that end before the warm-up's keys do."""
+def refuse_truncated_dump(source: Source, first_keys: list[str]) -> None:
+    """Refuses saved arguments, in alphabetical order, that end before the warm-up's keys do.
+
+    Args:
+        source: The config.
+        first_keys: Some early keys, in order, that every dump has and people seldom write.
+    """
     names = list(source.peek())
-    # An override may have added a key at the end.
-    head = names[:_MIN_KEYS_IN_DUMP]
-    if len(head) == _MIN_KEYS_IN_DUMP and head == sorted(head) and "weight_decay" not in names:
+    if [name for name in names if name in first_keys] == first_keys and "weight_decay" not in names:
         raise ConfigError(
             f"Seems to be saved arguments that are cut off after {names[-1]}. Copy the whole file"
         )

@@ -68,7 +68,7 @@ def _recognizes(keys: Keys) -> bool:
 
 
 def _read_rate(source: Source, plan: Plan.Params) -> None:
-    unread_keys.refuse_truncated_dump(source)
+    unread_keys.refuse_truncated_dump(source, ["aa", "bn_eps", "bn_momentum"])
     _refuse_deit(source)
     source.ignore(*_SCHEDULER_KEYS, *_IGNORED_KEYS)
     source.assume("timm's own train.py, and no fork that scales the rate")

@@ -24,6 +24,7 @@ KWARGS_KEY = "lr_scheduler_kwargs"
 
 # The schedules that do not depend on the length of the run.
 _OPEN_ENDED = ("constant", "constant_with_warmup", "inverse_sqrt")
+_FIRST_KEYS_OF_DUMP = ["adam_beta1", "auto_find_batch_size", "bf16_full_eval"]
 _ACCELERATE_STEPS_KEY = "accelerator_config.gradient_accumulation_kwargs.num_steps"
 
 
@@ -66,7 +67,7 @@ class TrainerReader:
     @classmethod
     def read_rate(cls, source: Source, plan: Plan.Params) -> None:
         """Fills in the plan's `learning_rate` and `run`."""
-        unread_keys.refuse_truncated_dump(source)
+        unread_keys.refuse_truncated_dump(source, _FIRST_KEYS_OF_DUMP)
         known = keys.ALL_KEYS - keys.SCHEDULE_KEYS - {"deepspeed"}
         source.ignore(*filter(source.has, known), *cls.ignored_keys)
         reader = cls(source, plan)
@@ -293,6 +294,8 @@ class TrainerReader:
         if name == "constant":
             self._report_unused_warmup()
         peak, kwargs = self.peak, self.scheduler_kwargs()
+        if name.endswith("with_min_lr") and not kwargs.keys() & {"min_lr", "min_lr_rate"}:
+            raise self.source.missing(f"{KWARGS_KEY}.min_lr", "or min_lr_rate must be set")
         with self.locating_kwargs_errors():
             return from_transformers(
                 name,

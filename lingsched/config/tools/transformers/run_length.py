@@ -34,12 +34,18 @@ _SUBSAMPLING_KEYS = (
 SHARED_BATCH_KEYS = (
     "parallelism_config.tp_size",
     "parallelism_config.cp_size",
+    "parallelism_config_tp_size",
+    "parallelism_config_cp_size",
     "deepspeed.tensor_parallel.autotp_size",
 )
 """Each is the size of a group of processes that share one batch."""
 
 # Above 1, these change the batches in an epoch by more than the number of replicas.
-_SEQUENCE_PARALLEL_KEYS = ("parallelism_config.sp_size", "deepspeed.sequence_parallel_size")
+_SEQUENCE_PARALLEL_KEYS = (
+    "parallelism_config.sp_size",
+    "parallelism_config_sp_size",
+    "deepspeed.sequence_parallel_size",
+)
 # The keys that give the number of processes, each with the key for the nodes that multiply it.
 # They are those of saved arguments, ms-swift, torchrun, accelerate, DeepSpeed's launcher and Ray.
 _PROCESS_KEYS = {
@@ -108,7 +114,8 @@ def require_countable_epoch(source: Source, keys: Iterable[str]) -> None:
     """Asks for an epoch's updates, if one of `keys` is on, or sequence parallelism is."""
     enabled = [key for key in keys if is_enabled(source.peek(key))]
     enabled += [key for key in _SEQUENCE_PARALLEL_KEYS if source.peek(key) not in (None, 1)]
-    for key in enabled:
+    if enabled:
+        key = enabled[0]
         raise run_facts.uncountable_epoch(f"is {brief(source.peek(key))}", source.path(key))
 
 
@@ -118,20 +125,33 @@ def named_processes(source: Source) -> int | None:
         # Ray's key is written also where Ray is off, and torchrun's may be `gpu` or `auto`.
         is_unused = key == "ray_num_workers" and source.peek("use_ray") is False
         if source.has(key) and not is_unused and not str(source.peek(key)).isalpha():
+            if nodes_key and _has_unknown_nodes(source, nodes_key):
+                return None
             nodes = nodes_key and read_count(source, nodes_key, minimum=1)
             return (read_count(source, key, minimum=1) or 1) * (nodes or 1)
     return None
 
 
+def _has_unknown_nodes(source: Source, key: str) -> bool:
+    """Whether the nodes are those of DeepSpeed's host file, or torchrun's elastic `MIN:MAX`."""
+    return ":" in str(source.peek(key)) or (source.has("hostfile") and not source.has(key))
+
+
 def replica_count(source: Source, processes: int, shared_batch_keys: Iterable[str]) -> int:
     """Returns the number of batches that so many processes work on at once."""
+    if source.has("config_file"):
+        problem = "is accelerate's, and is not read. It may make processes share a batch"
+        raise Question(problem, source.path("config_file"), {"run.batch_size": UNKNOWN})
     # One process runs on all its GPUs. This is 0 on a CPU, and -1 until the devices are set up.
     gpus = max(1, read_count(source, "_n_gpu", minimum=-1) or 1)
     split_keys = ("split_batches", "accelerator_config.split_batches")
     if any(is_enabled(source.peek(key)) for key in split_keys):
         return gpus
-    group_size = math.prod(read_count(source, key, minimum=1) or 1 for key in shared_batch_keys)
-    return gpus * max(1, processes // group_size)
+    # `deepspeed` may be the name of a preset, which has no keys to read.
+    sizes = (
+        read_count(source, key, minimum=1) or 1 for key in shared_batch_keys if source.has(key)
+    )
+    return gpus * max(1, processes // math.prod(sizes))
 
 
 def count_epoch(source: Source, run: Run.Params, accumulation_steps: int, shards: int = 1) -> Epoch:
