@@ -59,7 +59,7 @@ def papers_runs(folder: Path) -> Iterator[Row]:
         runs = load_runs(folder / "mpl" / size, folder / "mpl" / "plans")
         law = forecast.fit(runs[name] for name in _PAPER_RUNS)
         error = _held_out_error(law, runs, _PAPER_RUNS)
-        yield _loss_row(f"Forecast error, {size} (published: {published})", error, 0.0065)
+        yield Row(f"Forecast error, {size}", error, "The paper's", published, bar=1, unit="loss")
 
 
 def second_source(folder: Path) -> Iterator[Row]:

@@ -17,9 +17,8 @@ from lingsched.plan import Plan, as_plan
 from lingsched.plan.sampling import StepArray, Values
 
 TIE = 0.01
-"""A predicted gap below this has had the wrong sign in up to a third of the published pairs."""
+"""A predicted gap below this often had the wrong sign in published runs, and a larger one not."""
 
-_MAX_DISAGREEMENT = 0.02
 _BATCH_SIZE = 20_000
 """Each step has dozens of terms, so this bounds the memory for a long list of steps."""
 
@@ -35,8 +34,7 @@ class Outcome:
         rank: 1 more than the number of plans whose loss is lower by 0.01 or more.
         ties: The labels of the plans that are within 0.01 of it, which is too close to call.
         gap: How much higher `loss` is than the lowest.
-        other_laws: The same loss by the momentum law and the convex law. This is not an error bar.
-        warnings: Reasons for caution, such as that the laws disagree.
+        warnings: Reasons for caution, such as that the logged losses are noisy.
         overruled: The refusals that `force` overrode. If there are any, do not trust the loss.
     """
 
@@ -46,7 +44,6 @@ class Outcome:
     rank: int
     ties: list[str]
     gap: float
-    other_laws: dict[str, float]
     warnings: list[str]
     overruled: list[str]
 
@@ -73,34 +70,22 @@ class Forecaster:
         losses = np.concatenate([run.losses for run in runs])
         problems = validity.check_runs(runs, laws.separation(histories))
         self.overruled = _enforce(problems, force=force)
-        self._law = laws.fit_law(laws.MULTI_POWER, histories, losses)
+        self._law = laws.fit_law(histories, losses)
         for run, history in zip(runs, histories, strict=True):
             problems = validity.check_fit(run, self._law.loss(history))
             self.overruled += _enforce(problems, force=force)
-        self._other_laws = [
-            laws.fit_law(law, histories, losses) for law in (laws.MOMENTUM, laws.CONVEX)
-        ]
 
     @property
     def numbers(self) -> dict[str, float]:
-        """`L0`, `A`, `a`, `B`, `C`, `b` and `g` of the law, for rates as they are in a plan."""
+        """`L0`, `A`, `a`, `B`, `C`, `b` and `g` of the law, for rates in units of the peak."""
         law = self._law
-        c, b, g = law.shape
-        return {
-            "L0": law.floor,
-            "A": law.height * (law.unit * self._peak) ** law.exponent,
-            "a": law.exponent,
-            "B": law.depth / self._peak,
-            "C": c * self._peak ** (g - 1),
-            "b": b,
-            "g": g,
-        }
+        values = law.floor, law.height * law.unit**law.exponent, law.exponent, law.depth, *law.shape
+        return dict(zip(("L0", "A", "a", "B", "C", "b", "g"), values, strict=True))
 
     def loss(self, plan: Plan | Plan.Params, steps: ArrayLike, *, force: bool = False) -> Values:
         """Predicts a plan's loss at some of its steps.
 
-        Warns if the other two laws disagree at the last of the steps, or if some are so early
-        that the law does not hold there.
+        Warns if some of the steps are so early that the law does not hold there.
 
         Args:
             plan: A plan for the same model and data as the fitted runs, or its Params.
@@ -123,7 +108,7 @@ class Forecaster:
         overruled = _enforce(validity.check_candidate(candidate, self.runs), force=force)
         for problem in [*self.overruled, *overruled]:
             warnings.warn(f"the forecast is forced, and not to be trusted: {problem}", stacklevel=2)
-        for problem in self._outcome("", candidate, last, overruled).warnings:
+        for problem in validity.list_warnings(candidate, self.runs):
             warnings.warn(f"the forecast for this plan may be unreliable: {problem}", stacklevel=2)
         valid_from = max(candidate.peak_step, min(int(run.steps[0]) for run in self.runs) // 2)
         if step_array.min() < valid_from:
@@ -160,7 +145,7 @@ class Forecaster:
                     )
                 candidate = self._candidate(plan, plan.total_steps)
                 overruled = _enforce(validity.check_candidate(candidate, self.runs), force=force)
-            outcomes.append(self._outcome(name, candidate, candidate.length, overruled))
+            outcomes.append(self._outcome(name, candidate, overruled))
         return _rank(outcomes)
 
     def fitted(self, run: MeasuredRun) -> Values:
@@ -173,16 +158,8 @@ class Forecaster:
     def _history(self, run_rates: Rates, steps: StepArray) -> History:
         return History(run_rates.values[: steps.max(initial=0) + 1] / self._peak, steps)
 
-    def _outcome(self, name: str, candidate: Rates, step: int, overruled: list[str]) -> Outcome:
-        history = self._history(candidate, np.array([step]))
-        loss = float(self._law.loss(history)[0])
-        others = {other.law.name: float(other.loss(history)[0]) for other in self._other_laws}
-        cautions = list(validity.list_warnings(candidate, self.runs))
-        if max(loss, *others.values()) - min(loss, *others.values()) > _MAX_DISAGREEMENT:
-            theirs = " and ".join(f"the {law} law {value:.3f}" for law, value in others.items())
-            cautions.append(
-                f"the laws disagree at step {step:,}: this one gives {loss:.3f}, {theirs}"
-            )
+    def _outcome(self, name: str, candidate: Rates, overruled: list[str]) -> Outcome:
+        loss = float(self._law.loss(self._history(candidate, np.array([candidate.length])))[0])
         return Outcome(
             name=name,
             steps=candidate.length,
@@ -190,8 +167,7 @@ class Forecaster:
             rank=1,
             ties=[],
             gap=0,
-            other_laws=others,
-            warnings=cautions,
+            warnings=list(validity.list_warnings(candidate, self.runs)),
             overruled=[*self.overruled, *overruled],
         )
 
@@ -205,15 +181,12 @@ def fit(
     schedule: str | None = None,
     force: bool = False,
 ) -> Forecaster:
-    r"""Fits the multi-power law to runs of one model, so that it can predict other schedules.
+    """Fits the multi-power law to runs of one model, so that it can predict other schedules.
 
-    One run is enough if it holds its peak and then decays. The law is::
-
-        L(t) = L0 + A * S(t)^-a - B * sum_k d[k] * (1 - (1 + C * lr[k]^-g * (S(t) - S(k-1)))^-b)
-
-    where `S(t)` is the sum of the rates up to update t, and `d[k] = lr[k-1] - lr[k]`. It is fitted
-    to the validation loss if every run has one, and else to the mean training loss. The warm-up and
-    the first eighth of each run are left out. A log that has rates is audited first.
+    One run is enough if it holds its peak and then decays. The law is a power law in the progress
+    that the rates have made, less a gain for each drop of the rate. It is fitted to the validation
+    loss if every run has one, and else to the mean training loss. The warm-up and the first eighth
+    of each run are left out. A log that has rates is audited first.
 
     >>> import lingsched  # doctest: +SKIP
     >>> law = fit([(lingsched.load("short.yaml"), "short.csv")])  # doctest: +SKIP

@@ -1,7 +1,7 @@
 """Approximates a sum over all the updates before a step with a bounded number of terms.
 
 The updates are merged into segments that widen with their age. A segment counts as one update at
-its centroid. That is accurate to first order, since the laws' summands are smooth in age.
+its centroid. That is accurate to first order, since the law's summands are smooth in age.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lingsched.plan.sampling import StepArray, Values
+
+_PROGRESS_EXPONENT = 0.7
+_DROP_EXPONENT = 0.85
 
 # The max number of segment boundaries from each of three criteria. See `History._cuts`.
 _CUTS_BY_AGE = 64
@@ -32,19 +35,17 @@ class Terms(NamedTuple):
         weight: The sum of its updates' weights.
         log_rate: `log(lr[k])`.
         distance: `S(t) - S(k - 1)`: the sum of the rates from k to t.
-        age: `t - k + 1`.
     """
 
     point: StepArray
     weight: Values
     log_rate: Values
     distance: Values
-    age: Values
 
 
 @dataclass(frozen=True)
 class History:
-    """The rates that led up to some steps of a run, in the form that the laws sum over.
+    """The rates that led up to some steps of a run, in the form that the law sums over.
 
     Attributes:
         rates: The rate of every update, in units of the peak.
@@ -60,19 +61,19 @@ class History:
         return self._totals[self.steps]
 
     @cached_property
+    def progress(self) -> Values:
+        """`P(t)` at each of the steps. A low rate counts for more in it than in `S`."""
+        return np.cumsum(self.rates**_PROGRESS_EXPONENT)[self.steps]
+
+    @cached_property
     def decreases(self) -> Terms:
-        """The updates at which the rate decreased, weighted by the decrease."""
+        """The updates at which the rate decreased, weighted by the drop `d[k]`."""
         return self._merge(np.maximum(-self._changes, 0))
 
     @cached_property
     def increases(self) -> Terms:
         """The same for increases. They are kept separate, so that no weights cancel."""
         return self._merge(np.maximum(self._changes, 0))
-
-    @cached_property
-    def squares(self) -> Terms:
-        """All updates, weighted by the square of the rate."""
-        return self._merge(self.rates**2)
 
     def sum(self, terms: Terms, factors: Values) -> Values:
         """Returns, for each step, the weighted sum of `factors` over that step's terms."""
@@ -85,7 +86,7 @@ class History:
     @cached_property
     def _changes(self) -> Values:
         # A run with no warm-up rises to its first rate at once.
-        return np.diff(self.rates, prepend=0)
+        return np.diff(self.rates**_DROP_EXPONENT, prepend=0)
 
     @cached_property
     def _cuts(self) -> StepArray:
@@ -125,5 +126,4 @@ class History:
             weight=weight,
             log_rate=centroid(np.log(np.maximum(self.rates, _MIN_RATE))),
             distance=self.totals[point] - centroid(self._totals - self.rates),
-            age=self.steps[point] + 1 - centroid(np.arange(len(self.rates), dtype=float)),
         )

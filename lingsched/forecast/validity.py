@@ -141,7 +141,7 @@ def list_warnings(candidate: Rates, runs: Sequence[MeasuredRun]) -> Iterator[str
     if not lowest <= runs[0].losses[-1] <= highest:
         yield (
             f"a loss of {runs[0].losses[-1]:.3g} is unlike a language model's in nats, for which "
-            "the thresholds for a tie and for the laws' agreement were measured"
+            "the threshold for a tie was measured"
         )
     others = [name for name in candidate.plan if name != candidate.name]
     if others:

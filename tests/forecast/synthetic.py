@@ -1,11 +1,11 @@
-"""The three laws summed term by term, and runs that follow one of them."""
+"""The law summed term by term, and runs that follow it."""
 
 import numpy as np
 
 import lingsched
 
 PEAK = 3e-4
-TRUE = {"L0": 2.5, "A": 0.6, "a": 0.42, "B": 500.0, "C": 1.5, "b": 0.7, "g": 0.6}
+TRUE = {"L0": 2.5, "A": 18.0, "a": 0.42, "B": 0.15, "C": 0.06, "b": 0.7, "g": 0.6}
 
 
 def plan(rate, length=24_000, optimizer=None, **run):
@@ -21,28 +21,11 @@ def cosine(peak=PEAK):
     return {"cls": "WarmupCosineDecay", "peak": peak, "warmup": 500, "final": peak / 10}
 
 
-def history(lr, t):
-    """`lr[k]`, `d[k]` and `S(t) - S(k - 1)`, for k from 0 to t."""
+def gain(lr, t, C, b, g):
     lr = lr[: t + 1]
-    return lr, -np.diff(lr, prepend=0), np.cumsum(lr[::-1])[::-1]
-
-
-def multi_power_gain(lr, t, C, b, g):
-    lr, d, distance = history(lr, t)
-    return np.sum(d * (1 - (1 + C * np.maximum(lr, 1e-30) ** -g * distance) ** -b))
-
-
-def momentum_gain(lr, t, lam):
-    total = m = 0
-    for k in range(int(np.argmax(lr)) + 1, t + 1):
-        m = lam * m + lr[k - 1] - lr[k]
-        total += m
-    return total
-
-
-def convex_gain(lr, t):
-    lr, _, distance = history(lr, t)
-    return -np.sum(lr[lr > 0] ** 2 / distance[lr > 0])
+    drops, distance = -np.diff(lr**0.85, prepend=0), np.cumsum(lr[::-1])[::-1]
+    terms = drops * (1 - (1 + C * np.maximum(lr, 1e-30) ** -g * distance) ** -b)
+    return terms.sum() * (lr.sum() / 1e4) ** -0.1
 
 
 def rates(plan):
@@ -50,9 +33,9 @@ def rates(plan):
 
 
 def losses(plan, steps, n=TRUE):
-    lr = rates(plan)
-    gains = np.array([multi_power_gain(lr, t, n["C"], n["b"], n["g"]) for t in steps])
-    return n["L0"] + n["A"] * np.cumsum(lr)[steps] ** -n["a"] - n["B"] * gains
+    lr = rates(plan) / rates(plan).max()
+    gains = np.array([gain(lr, t, n["C"], n["b"], n["g"]) for t in steps])
+    return n["L0"] + n["A"] * np.cumsum(lr**0.7)[steps] ** -n["a"] - n["B"] * gains
 
 
 def write_log(path, steps, **columns):

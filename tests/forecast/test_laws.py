@@ -9,8 +9,6 @@ from lingsched.forecast.sums import History
 from tests.forecast import synthetic
 from tests.forecast.synthetic import cosine, plan, trapezoid
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*the laws disagree")
-
 STAIRS = {"cls": "PiecewiseConstant", "boundaries": [8000, 20_000], "values": [1, 0.3, 0]}
 RESTARTS = {"cls": "CosineRestarts", "peak": 1, "period": 7000}
 STEPS = np.array([1, 300, 501, 5000, 8000, 8001, 8100, 19_500, 20_010, 23_999, 24_000])
@@ -23,13 +21,8 @@ def test_the_fast_sums_match_the_direct_sums(rate):
     lr = synthetic.rates(plan(rate))
     history = History(lr, STEPS)
     for numbers in [(0.03, 0.5, 0.5), (0.001, 0.9, 0.3), (0.1, 0.15, 1)]:
-        direct = [synthetic.multi_power_gain(lr, t, *numbers) for t in STEPS]
-        np.testing.assert_allclose(laws.MULTI_POWER.gain(history, *numbers), direct, atol=1e-3)
-    direct = [synthetic.convex_gain(lr, t) for t in STEPS]
-    np.testing.assert_allclose(laws.CONVEX.gain(history), direct, rtol=5e-3)
-    if rate is not RESTARTS:
-        direct = [0.002 * synthetic.momentum_gain(lr, t, lam=0.998) for t in STEPS]
-        np.testing.assert_allclose(laws.MOMENTUM.gain(history, 0.002), direct, atol=1e-3)
+        direct = [synthetic.gain(lr, t, *numbers) for t in STEPS]
+        np.testing.assert_allclose(laws.gain(history, *numbers), direct, atol=1e-3)
 
 
 def test_three_runs_recover_the_parameters_of_their_law(tmp_path):
@@ -44,24 +37,6 @@ def test_one_trapezoid_predicts_a_run_three_times_as_long(law, rate):
     longer = plan(rate, length=72_000, batch_size=64)
     steps = np.array([10_000, 50_000, 65_000, 72_000])
     np.testing.assert_allclose(law.loss(longer, steps), synthetic.losses(longer, steps), atol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("law_", "gain", "depth"),
-    [
-        (laws.MOMENTUM, lambda lr, t: 0.002 * synthetic.momentum_gain(lr, t, lam=0.998), 0.15),
-        (laws.CONVEX, synthetic.convex_gain, 0.02),
-    ],
-    ids=["momentum", "convex"],
-)
-def test_the_other_laws_are_recovered_too(law_, gain, depth):
-    lr = synthetic.rates(plan(trapezoid(peak=1), length=6000))
-    steps = np.arange(1000, 6001, 100)
-    losses = 3 + 40 * np.cumsum(lr)[steps] ** -0.45 - depth * np.array([gain(lr, t) for t in steps])
-    fitted = laws.fit_law(law_, [History(lr, steps)], losses)
-    assert (fitted.floor, fitted.exponent, fitted.depth) == pytest.approx(
-        (3, 0.45, depth), rel=0.02
-    )
 
 
 def test_the_answer_has_the_shape_of_the_steps(law):

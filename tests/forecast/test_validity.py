@@ -164,20 +164,6 @@ def test_runs_of_two_models(tmp_path):
         forecast.fit([synthetic.run(same, tmp_path), (same, larger)])
 
 
-def test_it_warns_where_the_other_laws_disagree(tmp_path):
-    """A gain that takes tens of thousands of steps cannot be represented by the other laws."""
-    slow = synthetic.TRUE | {"C": 0.002, "B": 2500}
-    short = plan(trapezoid())
-    steps = np.arange(400, 24_001, 400)
-    log = synthetic.write_log(
-        tmp_path / "a.csv", steps, val_loss=synthetic.losses(short, steps, slow)
-    )
-    law = forecast.fit([(short, log)])
-    assert law.compare({"fitted": short})[0].warnings == []
-    with pytest.warns(UserWarning, match="the laws disagree at step 96,000"):
-        law.loss(plan(cosine(), length=96_000), 96_000)
-
-
 def test_it_warns_of_steps_that_are_too_early(law):
     with pytest.warns(UserWarning, match="does not hold before step 1,600"):
         law.loss(candidate(), [0, 24_000])
