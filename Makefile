@@ -2,6 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 EXTRAS ?= tf,jax,torch,plot,logs,forecast
+# To test other releases, as in PINS='jax==0.5.3 optax==0.2.4'.
+PINS ?=
+TORCH ?= 2.13.0
+DEEPSPEED ?= 0.20.3
 COMMA := ,
 BESIDE := $(filter jax torch,$(subst $(COMMA), ,$(EXTRAS)))
 BIN := $(VENV)/bin
@@ -49,7 +53,7 @@ docs: $(VENV)/.test
 # The tracked files that are made from the code: the page of schedules, and the pictures.
 generate: $(VENV)/.test
 	$(BIN)/python -m docs.generate
-	$(BIN)/$$(grep '^lingsched plot' README.md)
+	$(BIN)/lingsched plot configs/llama2_7b.yaml configs/deepseek_v3.yaml --x tokens -o docs/plot.png
 	$(BIN)/$$(grep '^lingsched forecast' docs/forecast.md)
 
 lint: $(VENV)/.test
@@ -71,14 +75,14 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[$(EXTRAS:%=%$(COMMA))$(BESIDE:%=test-%$(COMMA))test,lint,docs]' \
-		$(if $(findstring torch,$(EXTRAS)),torch==2.13.0)
+		$(if $(findstring torch,$(EXTRAS)),torch==$(TORCH)) $(PINS)
 	touch $@
 
 # What the tests and benchmarks compare with, of which they load only schedulers and optimizers.
 # These stay off the path: timm needs torchvision, which would bring a torch of its own choice, and
 # transformers, accelerate and Lightning behave differently once they can import DeepSpeed.
 $(VENV)/.tools: Makefile | $(BIN)/python
-	$(INSTALL) --no-deps --upgrade --target $(VENV)/tools deepspeed==0.20.3 timm==1.0.32
+	$(INSTALL) --no-deps --upgrade --target $(VENV)/tools deepspeed==$(DEEPSPEED) timm==1.0.32
 	touch $@
 
 # Lingvo imports pkg_resources, which newer setuptools lacks.

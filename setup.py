@@ -1,5 +1,8 @@
-"""For tools that expect this file. The package is described in pyproject.toml."""
+"""Lists the packages, with `configs/` as the recipes. The rest is in pyproject.toml."""
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
-setup()
+setup(
+    packages=[*find_packages(include=["lingsched*"]), "lingsched._recipes"],
+    package_dir={"lingsched._recipes": "configs"},
+)

@@ -15,7 +15,7 @@ from lingsched.plan import Plan
 from lingsched.run import Run
 from lingsched.schedule import BaseSchedule
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ConfigError", "Plan", "Run", "from_dict", "load", "save", "to_dict"]
 
 

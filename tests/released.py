@@ -4,8 +4,8 @@ make docs && python -m tests.released > tests/data/releases/VERSION.txt
 """
 
 import argparse
+import contextlib
 import importlib
-import pkgutil
 from pathlib import Path
 
 INVENTORY = Path(__file__).parents[1] / "build" / "site" / "objects.inv"
@@ -22,7 +22,9 @@ def documented_names():
         if kind.startswith("py:") and kind != "py:module":
             names.update(name for name, entry in entries.items() if entry.uri.endswith(f"#{name}"))
     for module in inventory["py:module"]:
-        names.update(f"{module}.{name}" for name in pkgutil.resolve_name(module).__all__)
+        # The adapter for Lingvo imports only beside it. The reference has its names anyway.
+        with contextlib.suppress(ImportError):
+            names.update(f"{module}.{name}" for name in importlib.import_module(module).__all__)
     return sorted(names)
 
 

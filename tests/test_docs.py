@@ -3,6 +3,7 @@
 import doctest
 import re
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -28,6 +29,7 @@ PACKAGES_FOR_COMMAND = {
     "forecast": ["scipy", "matplotlib"],
 }
 ANY_OUTPUT = "..."
+SCRIPT = re.compile(r"# (\w+\.py)\n")  # A block that the reader saves under this name.
 
 
 def blocks(page, language):
@@ -38,10 +40,10 @@ def blocks(page, language):
 def commands(page):
     """Each command on a page, with the output that the page shows for it."""
     found = []
-    for session in blocks(page, "console"):
-        found += re.findall(r"^\$ (.*)\n([^$]*)", session, re.MULTILINE)
-    for script in blocks(page, "sh"):
-        found += [(line, ANY_OUTPUT) for line in script.splitlines()]
+    for block in blocks(page, "(?:console|sh)"):
+        found += re.findall(r"^\$ (.*)\n([^$]*)", block, re.MULTILINE) or [
+            (line, ANY_OUTPUT) for line in block.splitlines()
+        ]
     return found
 
 
@@ -52,17 +54,24 @@ def anchors(page):
 
 
 @pytest.fixture(autouse=True)
-def scratch_checkout(tmp_path, monkeypatch):
-    """The examples can read plans, and what they write stays out of the real checkout."""
-    for folder in ("configs", "examples"):
-        (tmp_path / folder).symlink_to(ROOT / folder)
+def scratch_checkout(request, tmp_path, monkeypatch):
+    """The examples can read plans, and what they write stays out of the real checkout.
+
+    The README's examples get an empty folder, since its reader may have only the wheel.
+    """
+    if "README.md" not in request.node.name:
+        for folder in ("configs", "examples"):
+            (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.chdir(tmp_path)
 
 
 @every_page_but_the_tutorial
-def test_python_examples_run(page):
-    examples = blocks(page, "python")
+def test_python_examples_run(page, cli):
+    examples = [block for block in blocks(page, "python") if not SCRIPT.match(block)]
     assert all(example.startswith(">>>") for example in examples)
+    for command, _ in commands(page):
+        if command.startswith("lingsched init"):
+            cli(*shlex.split(command, comments=True)[1:])
     # A page is one session, so an example may use the names of those before it.
     session = "\n".join(examples)
     for package in OPTIONAL_IMPORT.findall(session):
@@ -84,16 +93,24 @@ def test_configs_load(page, write):
 def test_commands_run_and_print_what_is_shown(page, cli, write):
     for log in blocks(page, "csv"):
         write(log, "rates.csv")
+    for script in filter(None, map(SCRIPT.match, blocks(page, "python"))):
+        write(script.string, script[1])
     for command, shown in commands(page):
         program, *args = shlex.split(command, comments=True)
         if program == "make":
             # `make test` cannot run inside itself, so the target need only exist.
             assert f"\n{args[0]}:" in (ROOT / "Makefile").read_text()
             continue
-        assert program == "lingsched"
         for package in PACKAGES_FOR_COMMAND.get(args[0], []):
             pytest.importorskip(package)
-        code, out, err = cli(*(sys.executable if arg == "python" else arg for arg in args))
+        if program == "python":
+            done = subprocess.run(
+                [sys.executable, *args], capture_output=True, text=True, check=True
+            )
+            code, out, err = done.returncode, done.stdout, done.stderr
+        else:
+            assert program == "lingsched"
+            code, out, err = cli(*(sys.executable if arg == "python" else arg for arg in args))
         if args[0] == "record":
             out = err  # Its stdout is the command's own.
         # 1 is an answer, such as a finding or a difference. 2 is an error.

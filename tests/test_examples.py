@@ -1,5 +1,6 @@
 """The scripts in examples/ learn, resume, and log what the plan says."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.adapters import drivers
 from tests.oracle import dev_factors
 from tests.support import CONFIGS, ROOT
 
@@ -47,3 +49,39 @@ def test_an_example_resumes_as_if_it_had_never_stopped(framework, tmp_path, cli)
 
     code, out, _ = cli("audit", CONFIGS / "digits.yaml", tmp_path / "rates.csv")
     assert code == 0, out
+
+
+def test_pretraining_on_two_shards_gives_the_weights_of_one_process(tmp_path):
+    """`test_docs.py` runs the commands of docs/pretraining.md, except for this one."""
+    torch = pytest.importorskip("torch")
+    drivers.skip_without_muon("pytorch")
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    def train(steps, processes):
+        folder = tmp_path / f"{steps}_on_{processes}"
+        command = [sys.executable, "examples/pretrain.py", "examples/pretrain.yaml"]
+        command += [f"--stop={steps}", f"--save={folder}", f"--init-method=file://{folder}.group"]
+        shared = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        shared |= {"CUDA_VISIBLE_DEVICES": "", "WORLD_SIZE": str(processes)}
+        started = [
+            subprocess.Popen(command, cwd=ROOT, env=shared | {"RANK": str(rank)})
+            for rank in range(processes)
+        ]
+        try:
+            assert [process.wait(timeout=300) for process in started] == [0] * processes
+        finally:
+            for process in started:
+                process.kill()
+        dcp_to_torch_save(folder, tmp_path / "whole.pt")
+        return torch.load(tmp_path / "whole.pt", weights_only=True)["model"]
+
+    # The rate of step 0 is 0.
+    initial, one, two = train(1, 1), train(12, 1), train(12, 2)
+    for name in initial:
+        # Muon iterates in bfloat16, which turns a gradient's last bit into a few percent.
+        assert (two[name] - one[name]).norm() < 0.05 * (one[name] - initial[name]).norm(), name
+
+
+def test_the_page_on_pretraining_shows_the_plan_that_it_runs():
+    _, plan = (ROOT / "examples" / "pretrain.yaml").read_text().split("\n", 1)
+    assert plan in (ROOT / "docs" / "pretraining.md").read_text()

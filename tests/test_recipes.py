@@ -99,6 +99,10 @@ def wsd_cooldown():
     return [1e-3 * min(t / 300, 1 - math.sqrt(max(0, t - 40_000) / 10_000)) for t in range(50_000)]
 
 
+def starter():
+    return [3e-4 * min(t / 200, 1, (10_000 - t) / 4000) for t in range(10_000)]
+
+
 def t5():
     return [1 / math.sqrt(max(n, 10**4)) for n in range(2**19)]
 
@@ -187,6 +191,7 @@ RECIPES = [
     rnmt,
     nanogpt_muon,
     mae_finetune,
+    starter,
 ]
 
 

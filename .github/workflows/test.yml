@@ -27,3 +27,23 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test EXTRAS=${{ matrix.extras }}
+
+  # The minimum versions that pyproject.toml declares. They do not all install together.
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        options:
+          - EXTRAS=tf PINS='tensorflow==2.16.1 keras==3.10.0 numpy==1.24.0'
+          - EXTRAS=jax PINS='jax==0.5.3 optax==0.2.4 flax==0.10.6'
+          - >-
+            EXTRAS=torch TORCH=2.6.0 DEEPSPEED=0.19.0
+            PINS='transformers==4.57.1 lightning==2.5.0 accelerate==1.6.0'
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.10"
+      - run: make pytest ${{ matrix.options }} PYTEST_FLAGS='tests/adapters tests/backends'

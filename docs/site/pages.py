@@ -12,7 +12,7 @@ NAVIGATION = {
     "Start": ["tutorial", "../CHANGELOG"],
     "Write a plan": ["composing", "configs", "units", "optimizers", "dev-metric", "formulas"],
     "Bring what you have": ["porting", "lingvo"],
-    "Train with it": ["training", "trainers", "testing"],
+    "Train with it": ["training", "trainers", "pretraining", "testing"],
     "Before and after a run": ["command-line", "branching", "record", "logs", "forecast"],
     "Look up": ["schedules", "../api/index", "performance", "architecture"],
 }

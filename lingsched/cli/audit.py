@@ -215,7 +215,8 @@ def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
         if remark not in printed_with_results:
             output.print_note(remark)
     for column in columns:
-        title = name if name and len(columns) == 1 else f"{column.column}, against {column.against}"
+        title = ", against ".join(dict.fromkeys([column.column, column.against]))
+        title = name if name and len(columns) == 1 else title
         _print_audit(title, column.audit, column.log)
         for sentence in _group_mismatches(column):
             output.print_text(sentence, indent=2)

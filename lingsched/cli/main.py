@@ -17,6 +17,7 @@ from lingsched.errors import ConfigError, MissingExtraError
 
 # Each command's module in this folder, which has `SUMMARY`, `add_arguments` and `run`.
 _COMMANDS = {
+    "init": "init",
     "show": "show",
     "values": "values",
     "check": "check",
