@@ -14,4 +14,4 @@ optimizer:
   clip_norm: 1
   groups:
     - {ndim: 1, weight_decay: 0}                          # biases and norms
-    - {match: blocks/, ndim: 2, name: muon, lr_scale: 5}  # AdamW keeps the embedding and the head
+    - {match: blocks/, ndim: 2, name: muon, lr_scale: 5}  # not the embedding or the head

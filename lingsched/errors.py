@@ -48,7 +48,7 @@ class InvalidValueError(ConfigError):
     Args:
         expected: What it should be, to follow the words `must be`.
         value: What it is.
-        fix: A sentence on how to mend it, if `expected` does not say enough.
+        fix: A sentence on how to fix it, if `expected` does not say enough.
     """
 
     def __init__(self, expected: str, value: object, fix: str = "") -> None:

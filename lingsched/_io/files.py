@@ -42,16 +42,13 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
     """As `read_text`, without decoding the content."""
     name = os.path.expanduser(path)
     store = storage.store_for(name)
-    with error_source(path):
-        try:
-            size = store.stat(name).size
-            if size > limit:
-                raise _too_large(limit)
-            # A read allocates all that it is asked for, so it gets the size if that is known.
-            is_size_known = size > 0 and os.path.isfile(name)
-            data = store.read(name, 0, size if is_size_known else limit + 1)
-        except OSError as error:
-            raise ConfigError(f"cannot be read: {describe_error(error)}") from None
+    with reading(path):
+        size = store.stat(name).size
+        if size > limit:
+            raise _too_large(limit)
+        # A read allocates all that it is asked for, so it gets the size if that is known.
+        is_size_known = size > 0 and os.path.isfile(name)
+        data = store.read(name, 0, size if is_size_known else limit + 1)
         # A pipe has no size until it has been read.
         if len(data) > limit:
             raise _too_large(limit)
@@ -134,6 +131,16 @@ class _Source(io.RawIOBase):
         if self._file is not None:
             self._file.close()
         super().close()
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turns an `OSError` into a `ConfigError`, and names the file in any of those."""
+    with error_source(path):
+        try:
+            yield
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {describe_error(error)}") from None
 
 
 def describe_error(error: OSError) -> str:

@@ -16,12 +16,6 @@ from lingsched.plan.stretching import STRETCH, has_same_shape
 _NOMINAL_SIZES = {"length": 100_000, "steps_per_epoch": 1000}
 
 
-def load_plan(path: str, args: argparse.Namespace) -> Plan:
-    """Loads and instantiates the plan of a command that takes one config."""
-    [params] = load_params([path], args)
-    return instantiate(params)
-
-
 def load_params(
     paths: list[str],
     args: argparse.Namespace,

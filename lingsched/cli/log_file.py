@@ -85,7 +85,7 @@ class LogFile:
         found = {log.schedule for log in logs}
         unchecked = [each for each in others if each not in found and not columns.RATE.search(each)]
         if unchecked := [each for each in unchecked if each != own_name]:
-            remark = f"no column is named after, so nothing checks, {', '.join(unchecked)}"
+            remark = f"not checked, since no column has the name: {', '.join(unchecked)}"
             logs[0] = replace(logs[0], remarks=(*logs[0].remarks, remark))
         return [_anywhere_in_epoch(log, plan) for log in logs] if self.has_nominal_epochs else logs
 

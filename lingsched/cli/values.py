@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> ExitCode:
     """Runs the command."""
-    plan = inputs.load_plan(args.config, args)
+    plan = inputs.instantiate(*inputs.load_params([args.config], args))
     if args.steps is None:
         steps = _default_steps(plan)
     else:

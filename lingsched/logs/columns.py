@@ -29,7 +29,7 @@ _OTHER_SETTING = re.compile(r"(?<![a-z])(?<!no_)(momentum|weight.?decay|wd|betas
 # A group that is named for its decay, as in `lr-AdamW/weight_decay`, and the group beside it.
 _DECAYED_GROUP = re.compile(r".*/(weight.?decay|wd)")
 _NO_DECAY_GROUP = re.compile(r".*/no.?(weight.?decay|decay|wd)")
-# What a rate is worked out from, such as `base_lr` or `lr_scale`.
+# What a rate is computed from, such as `base_lr` or `lr_scale`.
 _RATE_SETTING = re.compile(
     rf"(?<![a-z])(base|init|initial|start|peak|max|min|end|final|warmup)[_ ]{_LR}"
     rf"|{_LR}[_ ](base|init|max|min|scale|mul|factor|decay|gamma|warmup|sched)|lrm"

@@ -80,7 +80,7 @@ def choose(table: Table, rows: Rows, value_name: str, wanted: str | None, notes:
 def bad_step(table: Table, name: str, row: int, written: object) -> ConfigError:
     """The error for a cell that is no step."""
     problem = f"must be a whole number of steps with no separators, got {brief(written)}"
-    return ConfigError(f"{problem}. Mend or remove the row", name, table.place(row))
+    return ConfigError(f"{problem}. Fix or remove the row", name, table.place(row))
 
 
 def _check(table: Table, rows: Rows, count: Count, value_name: str) -> None:

@@ -109,14 +109,14 @@ def read(blocks: Iterable[Block], header: Header, builder: TableBuilder) -> Tabl
             continue
         for number, text, row in _rows(block, header.delimiter, width):
             if row is None:
-                builder.add_damaged(number, text, "has an open quote. Mend or remove the row")
+                builder.add_damaged(number, text, "has an open quote. Fix or remove the row")
             elif _is_header(row, header):
                 if _names(row[:width]) != header.names[:width]:
                     problem = "has another header than the rows above. Split the file here"
                     raise ConfigError(problem, source=f"{builder.source}:{number}")
             elif len(row) < width or any(map(str.strip, row[width:])):
                 problem = f"has {len(row)} cells, and the header {width}"
-                hint = "Is there a comma in a number?" if len(row) > width else "Mend or remove it"
+                hint = "Is there a comma in a number?" if len(row) > width else "Fix or remove it"
                 builder.add_damaged(number, text, f"{problem}. {hint}")
             else:
                 builder.add_row(number, kept, [row[index] for index in indexes])

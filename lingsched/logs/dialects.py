@@ -48,7 +48,7 @@ def _split_by_key(table: Table, key_name: str) -> Table:
     rows_of: dict[str, list[int]] = defaultdict(list)
     for row in values.rows.tolist():
         if row not in key_in:
-            raise ConfigError("is blank. Mend or remove the row", key_name, table.place(row))
+            raise ConfigError("is blank. Fix or remove the row", key_name, table.place(row))
         rows_of[key_in[row].strip()].append(row)
 
     kept = {name: each for name, each in table.columns.items() if each not in (keys, values)}

@@ -61,7 +61,7 @@ def _steps_at(epochs: Floats, run: Run) -> Floats:
     distinct, places = np.unique(epochs, return_inverse=True)
     steps = np.array([run.step_at(f"{epoch:.12f} epochs") for epoch in distinct], np.float64)
     if steps.max() >= counters.LARGEST:
-        raise ConfigError(f"has an epoch beyond any run: {distinct[-1]:g}. Mend or remove the row")
+        raise ConfigError(f"has an epoch beyond any run: {distinct[-1]:g}. Fix or remove the row")
     return steps[places]
 
 
@@ -108,7 +108,7 @@ def of_fractions(table: Table, name: str, rows: Rows, run: Run, notes: Notes) ->
 
 
 def restarting_in(table: Table, rows: Rows, steps: Floats) -> Floats | None:
-    """The epoch of each row, if the steps begin anew in every epoch as mmcv's `iter` does."""
+    """The epoch of each row, if the steps restart in every epoch as mmcv's `iter` does."""
     if not table.epoch_names:
         return None
     epochs = table.values_at(table.epoch_names[0], rows)
@@ -150,6 +150,6 @@ def across_epochs(
             source=table.place(rows[index]),
         )
     notes.remarks.append(
-        f"the step begins anew in each epoch, and epoch {first_epoch:.0f} is taken as the first"
+        f"the step restarts in each epoch, and epoch {first_epoch:.0f} is taken as the first"
     )
     return starts + steps

@@ -1,6 +1,5 @@
 """Reads TensorBoard's event files."""
 
-import contextlib
 import fnmatch
 import os
 from array import array
@@ -19,16 +18,8 @@ from lingsched.logs.table import Table
 
 def is_events(path: str) -> bool:
     """Whether the path is an event file, or a folder that may hold some."""
-    with _reading(path):
+    with files.reading(path):
         return _is_event_file(path) or storage.store_for(path).is_folder(path)
-
-
-@contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {files.describe_error(error)}", source=path) from None
 
 
 def _is_event_file(path: str) -> bool:
@@ -51,7 +42,7 @@ class EventLog:
     def poll(self) -> bool:
         """Reads what has been added, and returns whether that has any scalar."""
         store, paths = storage.store_for(self._path), [self._path]
-        with _reading(self._path):
+        with files.reading(self._path):
             if store.is_folder(self._path):
                 # An event file's name begins with the time at which it was made.
                 paths = sorted(filter(_is_event_file, store.list_files(self._path)))
@@ -67,7 +58,7 @@ class EventLog:
             def tell(share: float, done: int = index) -> None:
                 self._progress((done + share) / len(paths))
 
-            with _reading(file):
+            with files.reading(file):
                 self._runs[os.path.dirname(file)].read(file, tell)
         return any(run.new_points.total() for run in self._runs.values())
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from lingsched._io import files, lines
 from lingsched._io.tail import Tail
-from lingsched.errors import ConfigError, error_source
+from lingsched.errors import error_source
 from lingsched.logs import dialects, events, formats, mlflow, wandb_runs
 from lingsched.logs.table import Table
 
@@ -36,15 +36,12 @@ class GrowingLog:
 
     def poll(self) -> bool:
         """Reads what has been added, and returns whether anything may have been."""
-        with error_source(self.path):
+        with files.reading(self.path):
             if mlflow.is_database(self.path) or wandb_runs.is_run(self.path):
                 return True  # These can only be read whole.
             if events.is_events(self.path):
                 return self._events.poll()
-            try:
-                return self._poll_text()
-            except OSError as error:
-                raise ConfigError(f"cannot be read: {files.describe_error(error)}") from None
+            return self._poll_text()
 
     def _poll_text(self) -> bool:
         is_rewritten, data = self._tail.poll(_CHUNK_BYTES)

@@ -80,7 +80,7 @@ def read_lines(blocks: Iterable[Block], builder: TableBuilder) -> Table:
             if is_row and (text.isascii() or "\ufffd" not in "".join(row)):
                 yield number, _flat(row) if text.count("{") > 1 else row
             elif text and not _COMMENT.match(text):
-                builder.add_damaged(number, line, "is not a JSON object. Mend or remove the line")
+                builder.add_damaged(number, line, "is not a JSON object. Fix or remove the line")
 
     return _table(rows(), builder)
 

@@ -51,7 +51,7 @@ class Log:
         stated_length: The run's number of updates, if the log says.
         has_ended: Whether the log says that the run is over.
         possible_rounding: If the values may be round or may be rounded, what `rounding` is in the
-            second case. `audit` accuses no log that matches within this.
+            second case. `audit` reports no departure within this.
         equal_columns: The columns of other groups of parameters that have these same rates.
         doubts: Why the log can neither confirm nor refute a plan, as when its rates are smoothed.
             Each is a sentence that also says what would settle it.

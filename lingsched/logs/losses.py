@@ -22,7 +22,7 @@ _PLAIN_WORDS = re.compile(
     r"|language|cross|entropy|nll|ce|[\W_]"
 )
 _LABELS = {"mode", "split", "phase", "stage"}
-_HELD_BACK = re.compile(r"(?<![a-z])test(?![a-z])")
+_TEST_SPLIT = re.compile(r"(?<![a-z])test(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Losses:
 def names(table: Table, *, validation: bool) -> list[str]:
     """The likeliest names for the whole validation loss, or training loss. There may be none."""
     plain = [name for name in _of_kind(table, validation=validation) if _is_plain(name)]
-    plain = [name for name in plain if not _HELD_BACK.search(columns.metric(name))] or plain
+    plain = [name for name in plain if not _TEST_SPLIT.search(columns.metric(name))] or plain
     # Beside its `loss`, a Trainer logs one `train_loss`, and Lightning a mean for each epoch.
     most_rows = max((len(table.columns[name].rows) for name in plain), default=0)
     return [name for name in plain if len(table.columns[name].rows) == most_rows]

@@ -39,7 +39,7 @@ def read_metric_file(blocks: Iterable[Block], builder: TableBuilder) -> Table:
             open_cell = "step" if len(row) == 3 and not line.endswith("\n") else None
         elif row:
             problem = f"must hold a time, a value and a step, got {brief(line)}"
-            builder.add_damaged(number, line, f"{problem}. Mend or remove it")
+            builder.add_damaged(number, line, f"{problem}. Fix or remove it")
     table = builder.undamaged_table(open_cell=open_cell)
     if "metrics" in path.parts[-3:-1] or not len(table):
         return table

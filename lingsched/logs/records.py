@@ -1,4 +1,4 @@
-"""The text of a log as it is streamed, and the rows that its readers find."""
+"""The text of a log as it is streamed."""
 
 import io
 import warnings
@@ -19,18 +19,6 @@ class Block(NamedTuple):
 
     first_line: int
     text: str
-
-
-class Record(NamedTuple):
-    """A row.
-
-    Attributes:
-        line: Where it is in the file, from 1.
-        cells: Each value as the text that was written, by its name.
-    """
-
-    line: int
-    cells: dict[str, str]
 
 
 def lines(blocks: Iterable[Block]) -> Iterator[tuple[int, str]]:

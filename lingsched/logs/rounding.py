@@ -201,9 +201,14 @@ def _bends(values: Floats) -> Floats:
 
 def _shows_rounding(values: Floats, bounds: Floats, max_digits: int) -> bool:
     """Whether the numbers are such as no plan with round settings gives."""
-    # A rate that is held for each epoch has equal treads. A rounded line's first is half as long.
-    treads = np.diff(np.flatnonzero(values[1:] != values[:-1]), prepend=-1)
-    if len(treads) > 1 and treads.min() > 2 and np.ptp(treads) <= 1 and values[-1] != 0:
+    # A rate that is held for each epoch has equal runs. A rounded line's first is half as long.
+    run_lengths = np.diff(np.flatnonzero(values[1:] != values[:-1]), prepend=-1)
+    if (
+        len(run_lengths) > 1
+        and run_lengths.min() > 2
+        and np.ptp(run_lengths) <= 1
+        and values[-1] != 0
+    ):
         return False
     bends = _bends(values)
     units = 2 * np.minimum(bounds[:-2], bounds[2:])

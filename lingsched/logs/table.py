@@ -257,7 +257,7 @@ class Table:
         non_numbers = column.non_numbers()
         if non_numbers:
             row, text = next(iter(non_numbers.items()))
-            problem = f"must be a number, got {brief(text)}. Mend or remove the row"
+            problem = f"must be a number, got {brief(text)}. Fix or remove the row"
             raise ConfigError(problem, name, self.place(row))
         return Numbers(column.rows, column.values())
 

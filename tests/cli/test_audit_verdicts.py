@@ -73,7 +73,7 @@ def test_a_stuck_weight_decay_departs_under_any_spelling(audit, name):
     assert audit([f"step,lr,{name}\n", *rows], plan=plan)[0] == 1
     code, _, err = audit(["step,lr,other\n", *rows], plan=plan)
     assert code == 0
-    assert "nothing checks, weight_decay" in err
+    assert "no column has the name: weight_decay" in err
 
 
 @pytest.mark.parametrize(

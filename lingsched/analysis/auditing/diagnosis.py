@@ -189,7 +189,7 @@ def _one_more_fault(
     first_bases = clock_bases if is_first else []
 
     for base in bases:
-        yield _Candidate([] if is_first else single_faults.as_it_is(fit, base, row), 1)
+        yield _Candidate([] if is_first else single_faults.no_new_fault(fit, base, row), 1)
     # A rate that goes from one constant to another is a step schedule, and not frozen twice.
     stuck = single_faults.frozen(fit, last, row) if last.stuck_at is None else []
     frozen = _Candidate(stuck, _ROWS_FOR_A_FAULT)

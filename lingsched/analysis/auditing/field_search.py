@@ -141,7 +141,9 @@ def _likeliest_first(segment: Segment) -> tuple[int, int]:
 def _with_alternatives(segment: Segment, found: list[Segment]) -> Segment:
     """Notes on a segment's change the other settings that fit the same rows."""
     *earlier, change = segment.behaviour.changes
-    rivals = [each for each in found if each.stop == segment.stop and each is not segment]
-    rivals.sort(key=_likeliest_first)
-    change = change._replace(alternatives=tuple(e.behaviour.changes[-1].override for e in rivals))
+    alternatives = [each for each in found if each.stop == segment.stop and each is not segment]
+    alternatives.sort(key=_likeliest_first)
+    change = change._replace(
+        alternatives=tuple(e.behaviour.changes[-1].override for e in alternatives)
+    )
     return segment._replace(behaviour=replace(segment.behaviour, changes=(*earlier, change)))

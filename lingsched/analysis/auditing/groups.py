@@ -149,7 +149,7 @@ def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> l
         else:
             unchecked.append(rate.owner)
     if unchecked:
-        remark = f"the log does not show, so nothing checks, the rate of {'; '.join(unchecked)}"
+        remark = f"not checked, since the log does not show it: the rate of {'; '.join(unchecked)}"
         results[0] = _with_remarks(results[0], [remark])
     return results
 

@@ -56,10 +56,10 @@ _SLOW_CLOCKS = [
 
 def frozen(fit: Fit, base: Behaviour, row: int) -> list[Segment]:
     """The rate stays at one value."""
-    return as_it_is(fit, replace(base, stuck_at=float(fit.rates[row])), row)
+    return no_new_fault(fit, replace(base, stuck_at=float(fit.rates[row])), row)
 
 
-def as_it_is(fit: Fit, base: Behaviour, row: int) -> list[Segment]:
+def no_new_fault(fit: Fit, base: Behaviour, row: int) -> list[Segment]:
     """No further fault: the run is back at `base`."""
     stop = base.first_mismatch(fit, row)
     return [Segment(row, stop, base)] if stop > row else []
@@ -184,9 +184,9 @@ def pace(
 ) -> list[Segment]:
     """From its start, the schedule runs too fast or too slowly, by one of the `ratios`.
 
-    With `climbs`, its last decay swings back once it has ended, as many libraries' cosines do.
+    With `climbs`, its last decay rises again once it has ended, as many libraries' cosines do.
     """
-    curve = _swinging(base.curve) if climbs else base.curve
+    curve = _reflected(base.curve) if climbs else base.curve
     if curve is None:
         return []
     base = replace(base, curve=curve)
@@ -217,11 +217,11 @@ def paced_by_examples(fit: Fit, base: Behaviour, row: int, run: Run) -> list[Seg
     def clock(update: Array) -> Array:
         return np.interp(update, steps, positions) + np.maximum(update - steps[-1], 0)
 
-    return as_it_is(fit, replace(base, pace=Pace(clock, speed=None)), row)
+    return no_new_fault(fit, replace(base, pace=Pace(clock, speed=None)), row)
 
 
 @dataclass(frozen=True, eq=False)
-class _Swinging(curves.Curve):
+class _Reflected(curves.Curve):
     """A curve that runs to and fro between `start` and `end`, once it has reached `end`."""
 
     curve: curves.Curve
@@ -234,11 +234,11 @@ class _Swinging(curves.Curve):
         return self.curve.evaluate(xp, xp.where(step > self.end, self.end - before_end, step))
 
 
-def _swinging(curve: curves.Curve) -> curves.Curve | None:
+def _reflected(curve: curves.Curve) -> curves.Curve | None:
     marks = list(curve.breakpoints(sampling.horizon(curve, None)))
     end = max((mark.step for mark in marks if mark.role is curves.Role.DECAY_END), default=0)
     start = max((mark.step for mark in marks if mark.step < end), default=0)
-    return _Swinging(curve, start, end) if start < end else None
+    return _Reflected(curve, start, end) if start < end else None
 
 
 def _reach(segments: list[Segment]) -> int:

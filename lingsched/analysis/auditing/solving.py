@@ -63,7 +63,9 @@ def solve(
         if mismatch == fit.row_count:
             break
         values.add(value)
-        values.update(_tidy(value * (1 + shift), whole) for shift in (-0.03, -1e-3, 1e-3, 0.03))
+        values.update(
+            _round_if_whole(value * (1 + shift), whole) for shift in (-0.03, -1e-3, 1e-3, 0.03)
+        )
     return best
 
 
@@ -94,7 +96,7 @@ def _refine(misfit: Callable[[float], float], guesses: set[float], *, whole: boo
         if count >= _MAX_REFINEMENTS // 4 and rim == math.inf:
             return None  # It is only creeping up to a bound of the field.
         finer = {
-            _tidy(value, whole)
+            _round_if_whole(value, whole)
             for low, high in edges
             for value in np.linspace(values[low], values[high], _POINTS_PER_SIDE + 2).tolist()
         }
@@ -104,7 +106,7 @@ def _refine(misfit: Callable[[float], float], guesses: set[float], *, whole: boo
     return None
 
 
-def _tidy(value: float, whole: bool) -> float:
+def _round_if_whole(value: float, whole: bool) -> float:
     return round(value) if whole else value
 
 
@@ -113,5 +115,5 @@ def _roundest_first(value: float, *, whole: bool) -> Iterator[float]:
     yield 0
     for count in range(1, round_numbers.MAX_DIGITS + 1):
         for each in round_numbers.round_both_ways(value, count, whole=whole):
-            yield _tidy(each, whole)
+            yield _round_if_whole(each, whole)
     yield value

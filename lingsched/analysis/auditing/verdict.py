@@ -176,12 +176,12 @@ def _doubt_of_start(reading: Reading) -> list[str]:
 def read_at_either_rounding(
     schedule: BaseSchedule, log: Log, factor: float
 ) -> tuple[Log, list[Reading], tuple[str, ...]]:
-    """`read_what_counts`, with the possible rounding and a remark if the log matches only so."""
-    counted, found = read_what_counts(schedule, log, factor)
+    """`read_complete_rows`, with the possible rounding and a remark if the log matches only so."""
+    counted, found = read_complete_rows(schedule, log, factor)
     if found[0].matches or log.possible_rounding is None:
         return counted, found, ()
     as_rounded = replace(log, rounding=log.possible_rounding)
-    rounded, found_rounded = read_what_counts(schedule, as_rounded, factor)
+    rounded, found_rounded = read_complete_rows(schedule, as_rounded, factor)
     if not found_rounded[0].matches:
         return counted, found, ()
     remark = (
@@ -191,7 +191,9 @@ def read_at_either_rounding(
     return rounded, found_rounded, (remark,)
 
 
-def read_what_counts(schedule: BaseSchedule, log: Log, factor: float) -> tuple[Log, list[Reading]]:
+def read_complete_rows(
+    schedule: BaseSchedule, log: Log, factor: float
+) -> tuple[Log, list[Reading]]:
     """The log without an unfinished last line that does not match, and its readings."""
     if len(log.steps) == 0:
         raise ConfigError("has no rows, so there is nothing to compare", "log")

@@ -9,7 +9,7 @@ import numpy as np
 
 from lingsched.analysis.auditing import tolerance
 from lingsched.analysis.auditing.readings import Reading
-from lingsched.analysis.auditing.verdict import read_what_counts
+from lingsched.analysis.auditing.verdict import read_complete_rows
 from lingsched.analysis.inferring import forms, scoring
 from lingsched.analysis.inferring.fitting import Trial
 from lingsched.analysis.inferring.forms import Parameters, Phased, WarmupDecay
@@ -76,7 +76,7 @@ class Validator:
         except ConfigError:
             return []
         # This is the audit without its slow search for the cause of a departure.
-        _, found = read_what_counts(schedule, self.log, factor=1)
+        _, found = read_complete_rows(schedule, self.log, factor=1)
         return found
 
     def matches(self, trial: Trial, rows: Rows) -> bool:

@@ -21,8 +21,8 @@ class Counter(NamedTuple):
         name: The counter's name.
         done: What the counter shows.
         total: What it counts up to.
-        epoch: The line's epoch, if that is a whole number and the counter may start anew with it.
-        is_batch: Whether the counter's name or form says that it starts anew with each epoch.
+        epoch: The line's epoch, if that is a whole number and the counter may restart with it.
+        is_batch: Whether the counter's name or form says that it restarts with each epoch.
     """
 
     name: str
@@ -75,11 +75,11 @@ def named_counter(
         has_both = is_row & has_chosen & ~np.isnan(other.done)
         first, second = chosen.at(has_both), other.at(has_both)
         # fairseq's `update` is an amount of epochs, which is whole now and then.
-        are_rivals = 2 * has_both.sum() > (is_row & has_chosen).sum()
-        is_swapped = are_rivals and chosen.name != wanted and _is_better(second, first)
+        share_rows = 2 * has_both.sum() > (is_row & has_chosen).sum()
+        is_swapped = share_rows and chosen.name != wanted and _is_better(second, first)
         if is_swapped:
             chosen, other = other, chosen
-        if not are_rivals or np.array_equal(first.done, second.done):
+        if not share_rows or np.array_equal(first.done, second.done):
             # It is one counter by two names, as when a run is resumed by other code.
             lacks = np.isnan(chosen.done)
             done, total = np.where(lacks, other[1:3], chosen[1:3])
@@ -154,9 +154,7 @@ def across_epochs(counter: Counter, first_epoch: int | None, remark: Remark) -> 
     how = f"epochs count from {first}, and each batch is one update"
     sizes = np.unique(counter.total[has_length])
     if len(sizes) == 1:
-        remark(
-            f"Steps were worked out from epochs of {sizes[0]:,.0f} batches, taking it that {how}"
-        )
+        remark(f"Steps were computed from epochs of {sizes[0]:,.0f} batches, assuming that {how}")
         steps: Floats = (counter.epoch - first) * sizes[0] + counter.done
         return steps
     epochs, lengths = np.unique([counter.epoch[has_length], counter.total[has_length]], axis=1)
@@ -168,6 +166,6 @@ def across_epochs(counter: Counter, first_epoch: int | None, remark: Remark) -> 
             f"counts batches within epochs of {sizes[0]:,.0f} to {sizes[-1]:,.0f} batches, and "
             "does not give one length for each. If it holds several runs, keep the lines of one"
         )
-    remark(f"Steps were worked out from the length of each epoch, taking it that {how}")
+    remark(f"Steps were computed from the length of each epoch, assuming that {how}")
     starts: Floats = np.interp(counter.epoch, epochs, np.cumsum(lengths) - lengths)
     return starts + counter.done

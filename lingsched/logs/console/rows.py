@@ -45,7 +45,7 @@ class _Rows:
         step_name: The name of the column of steps.
         counter: What the steps come from, if that is a counter.
         length: The run's number of updates, if the rows show it.
-        added: The columns that are worked out, and not printed in the rows.
+        added: The columns that are computed, and not printed in the rows.
     """
 
     def __init__(self, lines: Lines, wanted: str | None) -> None:

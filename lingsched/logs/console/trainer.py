@@ -2,7 +2,7 @@
 
 A dict has only a rounded epoch. The progress bar is drawn a few times a second, so the one before
 a dict lags. But tqdm wipes the bar to print, and then draws it afresh: the one after is exact,
-unless a buffer has held the dict back. No step is taken on trust. The Trainer logs at the
+unless a buffer has held the dict back. So every step is validated. The Trainer logs at the
 multiples of one interval, and steps are in proportion to epochs, so both are checked.
 """
 

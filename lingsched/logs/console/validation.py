@@ -34,7 +34,7 @@ def place(
         else:
             own = counter.done[found]
             is_between = ~(own < before) & (~(own > after) | (after < before))
-            # A count that starts anew with each epoch is no step, but it may be the row's own.
+            # A count that restarts with each epoch is no step, but it may be the row's own.
             is_same = (own == counter.done[near]) & (counter.epoch[found] == counter.epoch[near])
             at[is_same] = steps[near[is_same]]
             at = np.where((counter.done[near] == steps[near]) & is_between, own, at)

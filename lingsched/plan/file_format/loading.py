@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lingsched import limits
-from lingsched._io import files
 from lingsched.errors import (
     ConfigError,
     InvalidValueError,
@@ -20,17 +18,11 @@ from lingsched.errors import (
 )
 from lingsched.hyperparams import checking, tree
 from lingsched.plan import Conversion, Origin, Plan
-from lingsched.plan.file_format import mappings, overrides, unresolved, yaml_parser
+from lingsched.plan.file_format import mappings, overrides, unresolved
 from lingsched.plan.file_format.document import Document
 from lingsched.plan.file_format.overrides import Override, Sources
 
 VERSION = 1
-
-
-def load(path: files.PathLike) -> Plan.Params:
-    """Reads a file that `saving.save` wrote."""
-    text = files.read_text(path, limits.FILE_BYTES)
-    return from_document(yaml_parser.parse(text, str(path)), [])
 
 
 def from_dict(mapping: Any) -> Plan.Params:

@@ -193,11 +193,11 @@ def test_every_schedule_survives_saving(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.yaml", "a.json.gz"])
-def test_the_file_format_package_alone_round_trips_a_plan(write, tmp_path, name):
+def test_a_plan_round_trips_as_a_mapping_and_as_a_file(write, tmp_path, name):
     plan = lingsched.load(write(CLEAN))
     assert loading.from_dict(saving.to_dict(plan)) == plan
     saving.save(plan, tmp_path / name)
-    assert loading.load(tmp_path / name) == plan
+    assert lingsched.load(tmp_path / name) == plan
 
 
 def test_one_schedule_is_saved_as_a_short_plan(tmp_path):
