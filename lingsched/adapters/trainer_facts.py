@@ -55,13 +55,22 @@ def complete(plan: Plan | Plan.Params, facts: TrainerFacts) -> Plan:
         return plan
     params = checking.typed_copy(plan)
     run = params.run
+    has_length = run.length is not None
     if run.batch_size is None:
         run.batch_size = facts.batch_size
     if run.steps_per_epoch is None and run.examples_per_epoch is None:
         run.steps_per_epoch = facts.steps_per_epoch
     if run.length is None:
         run.length = facts.length
-    return params.Instantiate()
+    try:
+        return params.Instantiate()
+    except ConfigError as error:
+        setting = facts.settings["length"]
+        if run.length is None:
+            error.problem += f". The trainer's {setting} does not fix the number of updates"
+        elif not has_length and "run.length" in error.problem:
+            error.problem += f". Here run.length comes from the trainer's {setting}"
+        raise
 
 
 def followed(plan: Plan) -> Mapping[str, BaseSchedule]:

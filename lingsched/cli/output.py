@@ -105,7 +105,7 @@ def print_table(
     cells = [[escape(cell) for cell in row] for row in rows]
     width = max(WIDTH - _start_of_last_column(cells, headers), _MIN_LAST_COLUMN_WIDTH)
     for row in cells:
-        row[-1] = textwrap.fill(row[-1], width)
+        row[-1] = textwrap.fill(row[-1], width, break_long_words=False)
     text = tabulate(cells, headers, tablefmt="plain", disable_numparse=True, colalign=align)
     for line in text.splitlines():
         print(f"{_TABLE_INDENT}{line}".rstrip())

@@ -89,9 +89,9 @@ def check_fit(run: MeasuredRun, fitted: Values) -> Iterator[str]:
 
 def check_candidate(candidate: Rates, runs: Sequence[MeasuredRun]) -> Iterator[str]:
     """Yields the reasons not to apply the fitted law to this plan."""
-    for mismatch in _mismatches(candidate, runs[0].rates):
+    if mismatches := " of the fitted runs, and ".join(_mismatches(candidate, runs[0].rates)):
         yield (
-            f"it has {mismatch} of the fitted runs, and the law does not carry over. Fit a run "
+            f"it has {mismatches} of the fitted runs, and the law does not carry over. Fit a run "
             f"that has this plan's peak, batch size and optimizer, {_TRAPEZOID}"
         )
     if (step := candidate.second_warmup()) is not None:

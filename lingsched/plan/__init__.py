@@ -198,6 +198,13 @@ class Plan(Mapping[str, BaseSchedule]):
         return f"{self.params!r}.Instantiate()"
 
 
+def optimizer_section(plan: Plan) -> Optimizer:
+    """Returns the section of a user's plan. A trainer takes Params, so users pass those too."""
+    if isinstance(plan, Plan.Params):
+        raise ConfigError("is what `load` returns. Call its .Instantiate() first", "plan")
+    return plan.require_optimizer()
+
+
 def refuse_unconverted(params: Plan.Params) -> None:
     """Refuses to train with a plan whose optimizer was lost in a conversion."""
     if params.optimizer is None and params.unconverted:

@@ -19,7 +19,7 @@ from lingsched.optim.factories import Factory
 from lingsched.optim.groups import Assignment
 from lingsched.optim.section import Optimizer
 from lingsched.optim.settings import Settings
-from lingsched.plan import Plan
+from lingsched.plan import Plan, optimizer_section
 from lingsched_jax.optimizers import following, layerwise, trees
 from lingsched_jax.optimizers.trees import Tree
 
@@ -65,7 +65,7 @@ def optimizer(plan: Plan, *, factory: Factory | None = None) -> Any:
     >>> float(change["kernel"])
     -0.5
     """
-    section = plan.require_optimizer()
+    section = optimizer_section(plan)
     _require_muon_support(section)
     factories.check(section, factory)
     for settings in [section, *section.groups]:

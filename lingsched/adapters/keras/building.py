@@ -7,7 +7,7 @@ from lingsched.adapters.keras.grouped import Grouped
 from lingsched.errors import ConfigError
 from lingsched.optim import factories
 from lingsched.optim.settings import SCHEDULED
-from lingsched.plan import Plan
+from lingsched.plan import Plan, optimizer_section
 
 
 def optimizer(plan: Plan, *, factory: factories.Factory | None = None) -> Any:
@@ -46,7 +46,7 @@ def optimizer(plan: Plan, *, factory: factories.Factory | None = None) -> Any:
     >>> float(optimizer(p.Instantiate()).learning_rate)
     0.25
     """
-    section = plan.require_optimizer()
+    section = optimizer_section(plan)
     _refuse_other_schedules(plan)
     if section.groups or section.name in ("muon", "custom") or factory is not None:
         return Grouped(plan.params.optimizer.Copy(), section.followed, factory=factory)

@@ -14,7 +14,7 @@ from lingsched.adapters.keras.schedules import LearningRate
 from lingsched.adapters.keras.state import update_count
 from lingsched.dev_metric.tracker import Drops, Tracker
 from lingsched.errors import ConfigError, suggest
-from lingsched.optim import evaluations
+from lingsched.optim import evaluations, overrun
 from lingsched.schedule import BaseSchedule
 
 _VALIDATION_PREFIX = "val_"
@@ -161,7 +161,11 @@ class ScheduleCallback(keras.callbacks.Callback):
         logs = {} if logs is None else logs
         schedules, updates = self._schedules_and_step()
         if updates:
-            logs.update(_rates(schedules, updates - 1))
+            rates = _rates(schedules, updates - 1)
+            logs.update(rates)
+            length = overrun.run_length(schedules.values())
+            if updates > length and not any(rates.values()):
+                overrun.warn(length)
         if self.monitor is None or not evaluations.stateful(schedules):
             return
         self._observe(epoch, logs, is_late=self._follows_checkpoint)

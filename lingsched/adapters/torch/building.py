@@ -19,7 +19,7 @@ from lingsched.backends import Array
 from lingsched.errors import ConfigError, suggest
 from lingsched.optim import Assignment, Optimizer, factories
 from lingsched.optim.factories import Factory
-from lingsched.plan import Plan
+from lingsched.plan import Plan, optimizer_section
 
 # The arguments that have other names than the fields that set them.
 _FIELD_FOR_OPTION = {
@@ -80,7 +80,7 @@ def optimizer(
     >>> scheduler.get_last_lr()
     [0.25]
     """
-    section = plan.require_optimizer()
+    section = optimizer_section(plan)
     named = param_groups.as_named(named_parameters)
     engine_config = deepspeed_engine.accelerate_config()
     frozen = set()

@@ -4,6 +4,7 @@ The optimizer holds its controller, which therefore keeps working when the `Sche
 controller does not hold the optimizer, so that no reference cycle keeps its memory alive.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 from lingsched.adapters.torch import param_groups
 from lingsched.adapters.torch.backward_passes import BackwardPasses
 from lingsched.adapters.torch.bindings import Bindings
+from lingsched.optim import overrun
 from lingsched.optim.evaluations import value_in_training
 from lingsched.plan import Plan
 from lingsched.plan.history import PlanHistory
@@ -102,6 +104,7 @@ class Controller:
         self.plan: Plan | None = None
         self.is_under_engine = False
         self.is_mid_update = False
+        self._warn_from = overrun.run_length(bindings.schedules)
         self._written_step: int | None = None
         self._written_scales: list[Any] = []
         # A `DevBased` or a Python function may change its value without a step.
@@ -131,6 +134,13 @@ class Controller:
         self.values = self.evaluate(self.step)
         self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
         self.note_groups(groups)
+
+    def note_update(self) -> None:
+        """Remembers what an update has applied, and warns once if the run is over."""
+        self.applied = self.values
+        if self.step >= self._warn_from and self.rates and not any(self.rates):
+            length, self._warn_from = self._warn_from, math.inf
+            overrun.warn(length)
 
     def note_groups(self, groups: list[param_groups.ParamGroup]) -> None:
         """Remembers the optimizer's groups, after a write or after PyTorch has replaced them."""

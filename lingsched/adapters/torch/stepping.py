@@ -64,7 +64,7 @@ class Auto:
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
         self._calls_since_update = 0
-        controller.applied = controller.values
+        controller.note_update()
         controller.step += 1
         if self.looks_ahead:
             controller.write(optimizer)
@@ -143,7 +143,7 @@ class Default(Auto):
         if controller.pending and passes.take_unseen_update(param_groups.weights_of(optimizer)):
             self._calls_since_update = 0
             self._unseen_updates += 1
-            controller.applied = controller.values
+            controller.note_update()
             _advance(controller, optimizer)
             return
         super().on_scheduler_step(controller, optimizer)
@@ -183,7 +183,7 @@ class Manual:
             controller.write(optimizer)
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
-        controller.applied = controller.values
+        controller.note_update()
         if self._has_warned or _is_capturing(optimizer):
             return
         if not self._is_off_pace(controller.step, skipped_steps.overflow_of(optimizer)):
@@ -203,7 +203,7 @@ class Manual:
     def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
         # No hook sees the replay of a CUDA graph, or the update of a wrapper that has no hooks.
         if self._updates == 0 or optimizer.param_groups[0].get("capturable"):
-            controller.applied = controller.values
+            controller.note_update()
         _advance(controller, optimizer)
 
     def _is_off_pace(self, step: int, overflow: Array) -> bool:
