@@ -54,7 +54,7 @@ docs: $(VENV)/.test
 generate: $(VENV)/.test
 	$(BIN)/python -m docs.generate
 	$(BIN)/lingsched plot configs/llama2_7b.yaml configs/deepseek_v3.yaml --x tokens -o docs/plot.png
-	$(BIN)/$$(grep '^lingsched forecast' docs/forecast.md)
+	$(BIN)/$$(grep '^lingsched forecast' docs/forecast.md | sed 's|-o |-o docs/|')
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from lingsched.cli.output import ExitCode
 from lingsched.errors import ConfigError
 from lingsched.forecast.forecaster import TIE
 
-SUMMARY = "Predict the final loss of configs, from one to three earlier runs of the model."
+SUMMARY = "Predict the final loss of configs, from earlier runs of the model."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -24,11 +24,12 @@ def run(args: argparse.Namespace) -> ExitCode:
     recipes = _recipes()
     name = Path(args.recipe).stem.lower().replace("-", "_")
     if name not in recipes:
-        raise ConfigError(f"there is no recipe {brief(args.recipe)}: {suggest(name, recipes)}")
+        problem = f"There is no recipe {brief(args.recipe)}. To write a file of that name, put -o"
+        raise ConfigError(f"{problem} before it. {suggest(name, recipes)}")
     if not destination.is_stdout(args.output):
         if os.path.isfile(files.file_written_as(args.output)):
             raise ConfigError("exists already. Remove it, or name another file", source=args.output)
-        if args.output.lower().endswith(".json"):
+        if Path(args.output).suffix.lower() not in ("", ".yaml", ".yml"):
             raise ConfigError(
                 "would hold YAML, with comments. Name a .yaml file", source=args.output
             )

@@ -39,7 +39,7 @@ def _parser(names: Iterable[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = argparse_flags.ArgumentParser(
         prog="lingsched",
         description="See a training schedule before launch, and check it.",
-        epilog="Exit codes: 0 success; 1 a check found something; 2 bad input or a failed write.",
+        epilog="Exit codes: 0 success; 1 a check found something; 2 bad input, or no verdict.",
         inherited_absl_flags=None,
     )
     parser.add_argument("--version", action="version", version=f"lingsched {__version__}")

@@ -58,6 +58,11 @@ def run(args: argparse.Namespace) -> int:
     planned = None if args.plan is None else _load_plan(args)
     path = os.path.expanduser(args.output)
     size = prepare_record(path)
+    if size and args.stop:
+        output.print_note(
+            f"{args.output} has rows already, so a new optimizer may be resuming that run, and is "
+            "stopped only if no starting step explains its rates. For a new run, use a new file"
+        )
 
     command = Command(words, path, is_stoppable=args.stop)
     monitor = planned and _Monitor(FollowedLog(path, args, size), planned, command, args.stop)

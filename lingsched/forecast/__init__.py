@@ -1,4 +1,4 @@
-"""Predicts the loss of a plan from one to three earlier runs of the same model.
+"""Predicts the loss of a plan from one or more earlier runs of the same model.
 
 `fit` fits the multi-power law of Luo et al. (2025) to those runs, and returns a `Forecaster`. The
 law can be far off outside its range of validity, so both refuse what the runs cannot support.

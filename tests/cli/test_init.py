@@ -38,9 +38,10 @@ def test_an_existing_file_is_kept(cli, write):
     assert (code, "exists already" in err, path.read_text()) == (2, True, "my work")
 
 
-def test_yaml_is_not_written_under_the_name_of_json(cli, tmp_path):
-    assert cli("init", "-o", tmp_path / "plan.json")[0] == 2
-    assert not (tmp_path / "plan.json").exists()
+@pytest.mark.parametrize("name", ["plan.json", "plan.toml", "plan.yaml.gz"])
+def test_yaml_is_not_written_under_the_name_of_another_format(cli, tmp_path, name):
+    assert cli("init", "-o", tmp_path / name)[0] == 2
+    assert not (tmp_path / name).exists()
 
 
 @pytest.mark.slow

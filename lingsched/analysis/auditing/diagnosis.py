@@ -95,7 +95,9 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
         remarks = ("the plan has too many fields to try them all",) if fields.is_cut_short else ()
         departing = best.fit.steps[best.fit.departing(best.numbered_from)]
         text = f"no known fault fits. {len(departing):,} of the {best.fit.row_count:,} rows differ"
-        if departing[-1] < best.fit.steps[-1]:
+        if best.fit.row_count == 1:
+            text = "one row is too few to show a cause"
+        elif departing[-1] < best.fit.steps[-1]:
             text += f", and none after {describe_step(log, departing[-1])}"
         unexplained = findings.finding("unexplained", step, f"{text}.")
         return Diagnosis([unexplained], best, remarks)

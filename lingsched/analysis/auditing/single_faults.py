@@ -184,7 +184,7 @@ def pace(
 ) -> list[Segment]:
     """From its start, the schedule runs too fast or too slowly, by one of the `ratios`.
 
-    With `climbs`, its last decay rises again once it has ended, as many libraries' cosines do.
+    With `climbs`, a final cosine rises again once it has ended, as in many libraries.
     """
     curve = _reflected(base.curve) if climbs else base.curve
     if curve is None:
@@ -238,7 +238,15 @@ def _reflected(curve: curves.Curve) -> curves.Curve | None:
     marks = list(curve.breakpoints(sampling.horizon(curve, None)))
     end = max((mark.step for mark in marks if mark.role is curves.Role.DECAY_END), default=0)
     start = max((mark.step for mark in marks if mark.step < end), default=0)
-    return _Reflected(curve, start, end) if start < end else None
+    if start >= end:
+        return None
+    # Of the usual decays, only a cosine has a formula that turns back by itself.
+    steps = np.linspace(start, end, 5).round().astype(np.int64)
+    values = sampling.evaluate(curve, steps)
+    remaining = np.cos(np.pi / 2 * (steps - start) / (end - start)) ** 2
+    fall = values[0] - values[-1]
+    is_cosine = np.allclose(values - values[-1], fall * remaining, rtol=0, atol=0.02 * abs(fall))
+    return _Reflected(curve, start, end) if is_cosine else None
 
 
 def _reach(segments: list[Segment]) -> int:

@@ -119,7 +119,10 @@ def describe(trial: Trial, solver: Solver, facts: RunFacts, ambiguous: list[str]
             shape = "warmup"
         if form.warmup is None and rows.steps[0] > 1 and rows.convention == "step":
             first = rows.steps[0] + rows.numbered_from
-            sentences.append(f"The log begins at step {first:,.0f}, and shows no warm-up before.")
+            sentences.append(
+                f"The log begins at step {first:,.0f}. The values before it are extrapolated, with "
+                "no warm-up: check them before you train from step 0."
+            )
     ramp = LastRamp.of(trial)
     if ramp is not None and ramp.is_unfinished(last) and ramp.length in ambiguous:
         cause = "shows only the decay's slope" if shape == "linear" else "ends during the decay"

@@ -48,7 +48,7 @@ def parse_request(arguments: Mapping[str, object], old: Run) -> Request:
     request.extend_to = request.extend_to or request.shorten_to
     if not request.moves_end:
         if request.batch_size is None:
-            raise ConfigError("or extend_to must be given, or else a batch size", "cooldown")
+            raise ConfigError("must be given, or else a new length or batch size", "cooldown")
         for name in given.keys() - {"at", "batch_size"}:
             raise ConfigError("needs a cooldown or an extension, whose rates it sets", name)
     if request.peak is not None and request.warmup is None:

@@ -111,6 +111,16 @@ def test_the_released_kinds_come_first(rates, expected):
     assert expected.items() <= finding.items()
 
 
+def test_an_early_cooldown_is_not_a_line_that_has_risen_again():
+    trapezoid = {"cls": "WarmupStableDecay", "peak": 0.02, "warmup": 50, "decay": 200}
+    plan = from_dict({"run": {"length": 1000}, "schedules": {"learning_rate": trapezoid}})
+    steps = np.arange(600, 700)
+    log = logged(0.02 * (700 - steps) / 100, steps=steps)
+    found = audit(plan.Instantiate()["learning_rate"], log)
+    assert found.verdict == "departs"
+    assert "pace" not in [finding["kind"] for finding in found.findings]
+
+
 @pytest.mark.parametrize("digits", [4, 17])
 @pytest.mark.parametrize(
     ("rates", "kinds"),

@@ -213,7 +213,7 @@ def test_delays_add_up():
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        ({"at": 500}, "cooldown or extend_to must be given"),
+        ({"at": 500}, "cooldown must be given, or else a new length"),
         ({"at": 500, "cooldown": 1, "extend_to": 2000}, "and not both"),
         ({"at": 0.5, "cooldown": 100}, "at is 0.5 of one step. For a share, write 50%"),
         ({"at": -1, "cooldown": 100}, "at must be"),
