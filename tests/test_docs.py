@@ -75,7 +75,7 @@ def test_python_examples_run(page, cli):
     # A page is one session, so an example may use the names of those before it.
     session = "\n".join(examples)
     for package in OPTIONAL_IMPORT.findall(session):
-        pytest.importorskip(package)
+        pytest.importorskip(package, minversion="0.11" if package == "flax" else None)
     test = doctest.DocTestParser().get_doctest(
         session, globs={"__name__": "docs"}, name=page.name, filename=None, lineno=0
     )

@@ -17,6 +17,10 @@ adapter = pytest.importorskip("lingsched.adapters.keras")
 needs_muon = pytest.mark.skipif(
     not hasattr(keras.optimizers.Muon, "lr_adjust"), reason="this Keras has no usable Muon"
 )
+reads_newer_layers = pytest.mark.skipif(
+    "quantization_config" not in keras.layers.Dense(1).get_config(),
+    reason="this Keras cannot read the layers of the newer one that saved the file",
+)
 
 
 def test_each_optimizer_as_a_group_at_a_scaled_rate():
@@ -179,7 +183,9 @@ def test_groups_by_ndim_count_frozen_weights_and_survive_saving(tmp_path):
         assert before - np.ravel([w.numpy() for w in weights]) == pytest.approx([0.25, 0.5])
 
 
-@pytest.mark.parametrize("file", ["frozen.keras", "frozen.weights.h5"])
+@pytest.mark.parametrize(
+    "file", [pytest.param("frozen.keras", marks=reads_newer_layers), "frozen.weights.h5"]
+)
 def test_a_checkpoint_from_0_2_keeps_its_grouping(file, tmp_path):
     """0.2.0 saved a built `partly_frozen()`. It counted from block 1, and had an empty group."""
 
@@ -200,6 +206,7 @@ def test_a_checkpoint_from_0_2_keeps_its_grouping(file, tmp_path):
         (model.save if path.suffix == ".keras" else model.save_weights)(path)
 
 
+@reads_newer_layers
 def test_a_model_from_0_2_with_a_group_that_matches_nothing_opens():
     """0.2.0 saved a built `partly_frozen()`, with only the group `{match: typo, lr_scale: 3}`."""
     with pytest.warns(UserWarning, match=r"grouping is kept.*'typo', which matches no weight"):

@@ -7,6 +7,7 @@ import pytest
 
 from lingsched import ConfigError, Plan
 from tests.dev_metric.support import dev, evaluator
+from tests.support import x64
 
 jax = pytest.importorskip("jax")
 optax = pytest.importorskip("optax")
@@ -43,9 +44,9 @@ def record(logdir, *steps, loss=LOSS):
 
 
 @pytest.mark.parametrize(("compiles", "accumulate"), [(False, 1), (True, 1), (True, 2)])
-@pytest.mark.parametrize("x64", [False, True])
-def test_a_record_acts_from_its_step_until_it_is_replaced(tmp_path, compiles, accumulate, x64):
-    with jax.enable_x64(x64):
+@pytest.mark.parametrize("has_x64", [False, True])
+def test_a_record_acts_from_its_step_until_it_is_replaced(tmp_path, compiles, accumulate, has_x64):
+    with x64(has_x64):
         run = Training(tmp_path, compiles=compiles, accumulate=accumulate)
         assert run.rates(3) == [1, 1, 1]
         record(tmp_path, 2, 4, 6, 8)

@@ -51,10 +51,15 @@ def test_the_first_45_percent_predict_the_rest(name, length):
     np.testing.assert_allclose(found(rest), original(rest), rtol=1e-3)
 
 
-@pytest.mark.parametrize("value", [0, 1e-300, -0.5, 1e30])
+@pytest.mark.parametrize("value", [1e-300, -0.5, 1e30])
 def test_a_constant(value):
     plan = analysis.infer(Log(np.arange(9), np.full(9, float(value))))
     assert schedule_of(plan)(4) == value
+
+
+def test_rates_that_are_all_zero_have_probably_been_rounded_away():
+    with pytest.raises(ConfigError, match="every rate in the log is 0"):
+        analysis.infer(Log(np.arange(9), np.zeros(9)))
 
 
 @pytest.mark.parametrize("rates", [[], [0.1, 0.1], [np.nan] * 9])
