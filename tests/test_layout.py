@@ -26,6 +26,8 @@ def test_few_modules_lie_loose():
 
 @pytest.mark.parametrize(("old", "new"), _moved.MOVED.items())
 def test_an_old_path_gives_the_new_module(old, new):
+    if ".torch." in new:
+        pytest.importorskip("torch")
     assert importlib.import_module(old) is importlib.import_module(new)
     assert importlib.import_module(new).__spec__.name == new
 
