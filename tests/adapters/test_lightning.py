@@ -35,6 +35,10 @@ from tests.adapters.test_many_devices import in_two_processes, printed  # noqa: 
 from tests.oracle import dev_factors  # noqa: E402
 from tests.support import CONFIGS, ROOT  # noqa: E402
 
+saves_as_in_2_6 = pytest.mark.skipif(
+    pl.__version__.startswith("2.5."), reason="this ModelCheckpoint saves at other times"
+)
+
 # Any other warning, such as one of ours that no test expects, is an error.
 pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning",
@@ -336,7 +340,7 @@ def decaying_probe():
         (EACH_STEP, {"accumulate_grad_batches": 2}, 4),
         (EACH_STEP, {"check_val_every_n_epoch": 2}, 8),
         (EACH_STEP, {"val_check_interval": 3, "check_val_every_n_epoch": None}, 6),
-        ({"train_time_interval": timedelta(0)}, {}, 8),
+        pytest.param({"train_time_interval": timedelta(0)}, {}, 8, marks=saves_as_in_2_6),
         # No validation is due after this epoch.
         (EACH_STEP, {"check_val_every_n_epoch": 2}, 4),
     ],
@@ -356,6 +360,7 @@ def test_a_run_can_be_resumed_twice(saving):
     assert fit(decaying_probe(), None, "step=16.ckpt", **settings).moves == whole.moves[16:]
 
 
+@saves_as_in_2_6
 def test_manual_optimization_gets_the_skipped_validation_too():
     plan = params_of(on_plateau())
     with pytest.warns(UserWarning, match="no pre-optimization state"):
@@ -673,7 +678,7 @@ def test_the_plan_takes_the_batch_size_that_the_tuner_found():
         batch_size = 1
 
         def train_dataloader(self):
-            return loader(24, self.batch_size)
+            return loader(96, self.batch_size)
 
         def val_dataloader(self):
             return loader(2)
@@ -684,7 +689,7 @@ def test_the_plan_takes_the_batch_size_that_the_tuner_found():
     probe.moves.clear()
     trainer.fit(probe)
     assert size > 1
-    assert_close(probe.moves, fall(24 // size))
+    assert_close(probe.moves, fall(96 // size))
 
 
 @pytest.mark.parametrize(
