@@ -1,12 +1,10 @@
 """Collects the rows of a log as it is streamed, and keeps only the columns that are needed."""
 
-import itertools
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -42,7 +40,9 @@ class TableBuilder:
         self._kept = re.compile("|".join([_NEEDED, *wanted]), re.IGNORECASE)
         self._places = array("q")
         self._parts: dict[str, list[Column]] = {}
-        self._unparsed: list[tuple[tuple[str, ...], Sequence[str]]] = []
+        # For each run of rows that have the same names: its first row, the names, and the cells.
+        # One flat list for a run costs the garbage collector far less than a list for each row.
+        self._unparsed: list[tuple[int, tuple[str, ...], list[str]]] = []
         self._damaged_lines = 0
         self._first_damage: ConfigError | None = None
 
@@ -56,12 +56,15 @@ class TableBuilder:
                 self._parts.setdefault(name, [])
         return tuple(filter(self._kept.search, names))
 
-    def add_row(self, place: int, names: tuple[str, ...], texts: Sequence[str]) -> None:
+    def add_row(self, place: int, names: tuple[str, ...], texts: Iterable[str]) -> None:
         """Adds one row, with the text of the cell under each name."""
-        self._places.append(place)
-        self._unparsed.append((names, texts))
-        if len(self._unparsed) == _ROWS_PARSED_AT_ONCE:
+        row = len(self._places)
+        if row % _ROWS_PARSED_AT_ONCE == 0:
             self._parse()
+        if not self._unparsed or self._unparsed[-1][1] != names:
+            self._unparsed.append((row, names, []))
+        self._unparsed[-1][2].extend(texts)
+        self._places.append(place)
 
     def add_rectangle(self, first: int, names: list[str], values: Floats, digits: Digits) -> None:
         """Adds consecutive lines from the line `first`. Each has a number for every name."""
@@ -88,14 +91,10 @@ class TableBuilder:
         limits.check_limit(len(self), limits.LOG_ROWS, "rows", fix)
         rows: dict[str, list[int]] = defaultdict(list)
         texts: dict[str, list[str]] = defaultdict(list)
-        start = len(self) - len(self._unparsed)
-        # Rows that have the same names are turned into columns together, which is much faster.
-        for names, run in itertools.groupby(self._unparsed, itemgetter(0)):
-            found = [row for _, row in run]
-            for name, cells_of_name in zip(names, zip(*found, strict=True), strict=False):
-                rows[name] += range(start, start + len(found))
-                texts[name] += cells_of_name
-            start += len(found)
+        for first, names, found in self._unparsed:
+            for index, name in enumerate(names):
+                rows[name] += range(first, first + len(found) // len(names))
+                texts[name] += found[index :: len(names)]
         parts: dict[str, Column] = {}
         for name in rows:
             add_compactly(parts, name, Column.of_texts(rows[name], texts[name]))

@@ -130,7 +130,7 @@ def _note_silences(table: Table, rows: Rows, step_name: str, what: str, notes: N
     silent = np.flatnonzero(np.repeat(is_long, gaps)) + rows[0]
     if table.has_stray_rows and "val_loss" in table.columns:
         silent = np.setdiff1d(silent, table.columns["val_loss"].rows)  # Such lines have no rate.
-    steps = table.values_at(step_name, np.setdiff1d(silent, rows))
+    steps = table.values_at(step_name, silent[~np.isin(silent, rows)])
     # An evaluation may fill many rows, but all at one step.
     steps = np.unique(steps[~np.isnan(steps)])
     if not table.is_long and len(steps) > _USUAL_GAPS_IN_A_SILENCE * np.count_nonzero(is_long):

@@ -207,8 +207,8 @@ def _cut_function(
     counts |= {f"[{name}] total": at for name, at in line.totals.items()}
     places = counts | {name: line.cells[name] for name in layout.names}
     slices = [slice(offset + at.start, offset + at.stop) for at in places.values()]
-    # With fewer than two items, `itemgetter` would give no tuple.
-    cut = itemgetter(*slices, slice(0), slice(0))
+    # `itemgetter` is much faster, but gives a tuple only of two items or more.
+    cut = itemgetter(*slices) if len(slices) > 1 else lambda line: [line[at] for at in slices]
     if not any("," in text[at] for at in counts.values()):
         return tuple(places), cut
 
