@@ -79,6 +79,7 @@ def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log) -> Audit
     config = saving.to_dict(inferred.params)
     [finding] = result.findings
     text = f"{finding['explanation']} The log follows another plan: {'; '.join(differences)}."
+    text = " ".join([text, *inferred.left_open])
     details = {"plan": config, "differences": differences, "explanation": text}
     return replace(result, findings=[finding | details])
 

@@ -36,7 +36,7 @@ def test_it_says_what_was_left_out_and_how_much_is_covered(cli, write):
     assert "30 rows were left out: abandoned when the step went back from 290 to 0" in out
     result = audited(cli, *files)
     assert list(result["left_out"].values()) == [30]
-    assert result["coverage"]["share"] == 0.39
+    assert result["coverage"]["share"] == 0.391  # Updates 0 to 390.
     assert result["convention"] == "updates are numbered from 0"
 
 

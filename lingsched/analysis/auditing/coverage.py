@@ -40,7 +40,7 @@ class Coverage:
         if self.share is None or self.run_length is None:
             return "neither the plan nor the log says how long the run is"
         # Rounded down, since 100% is a claim that nothing is missing.
-        percent = int(self.share * 100)
+        percent = int(round(self.share * 100, 9))
         share = f"{percent}%" if percent > 0 else "under 1%"
         return f"the log covers {share} of the run's {describe_steps(log, self.run_length)}"
 
@@ -66,8 +66,9 @@ def measure(log: Log, reading: Reading, planned_length: int | None) -> Coverage:
     # The first gaps may be odd ones, as when step 1 is logged besides every hundredth.
     spacing = int(gaps[~is_hole][-2:].max(initial=1))
     # What is too short to have had a row of its own is not missing.
-    begin = first - spacing if first > spacing else 0
-    end = last if last + spacing < length else length
+    own_update = 1 - reading.numbered_from  # A row numbered 699 from 0 shows the 700th update.
+    begin = first + own_update - spacing if first > spacing else 0
+    end = last + own_update if last + spacing < length else length
     in_holes = int(np.diff(np.minimum(log.steps, length))[is_hole].sum())
     share = max(end - begin - in_holes, 0) / length
     ended_at = _end_of_run(log, spacing) if log.has_ended else None

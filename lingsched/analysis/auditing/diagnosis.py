@@ -158,7 +158,7 @@ def _search(
             child = parent.extended(candidate.segments)
             is_alone = count == 1 and child.is_complete
             min_rows = candidate.min_rows if is_alone else _ROWS_FOR_CERTAINTY
-            if _departing_rows(parent, child) < min_rows:
+            if _departing_rows(parent, child) < min_rows or _is_only_another_line(child):
                 continue
             if child.is_complete:
                 return child
@@ -175,6 +175,25 @@ def _departing_rows(parent: Explanation, child: Explanation) -> int:
     rows = slice(parent.last.stop, child.last.stop)
     fit = behaviour.applied_to(parent.reading.fit)
     return int(np.count_nonzero(fit.departing(behaviour.lag, rows)))
+
+
+def _is_only_another_line(explanation: Explanation) -> bool:
+    """Whether a factor and a lag begin together at the last segment, and its rows are straight.
+
+    The two can turn any straight decay into any other, such as a shorter cooldown. So the rows
+    are no evidence of either.
+    """
+    start, stop, now = explanation.last
+    *_, before, _ = explanation.plan, *(each.behaviour for each in explanation.segments)
+    if now.factor == before.factor or now.lag == before.lag:
+        return False
+    fit = now.applied_to(explanation.reading.fit)
+    rows = start + np.flatnonzero(fit.rates[start:stop])  # Each such decay then stays at 0.
+    if len(rows) == 0:
+        return True
+    ends = rows[[0, -1]]
+    line = np.interp(fit.steps[rows], fit.steps[ends], fit.expected(ends, now.lag))
+    return bool(fit.agrees(rows, line).all())
 
 
 def _one_more_fault(

@@ -111,14 +111,17 @@ def test_the_released_kinds_come_first(rates, expected):
     assert expected.items() <= finding.items()
 
 
-def test_an_early_cooldown_is_not_a_line_that_has_risen_again():
+@pytest.mark.parametrize("digits", [3, 17])
+@pytest.mark.parametrize(("first", "stop"), [(0, 700), (0, 650), (0, 1000), (600, 700)])
+def test_an_early_cooldown_is_another_plan_and_no_factor_lag_or_pace(first, stop, digits):
     trapezoid = {"cls": "WarmupStableDecay", "peak": 0.02, "warmup": 50, "decay": 200}
     plan = from_dict({"run": {"length": 1000}, "schedules": {"learning_rate": trapezoid}})
-    steps = np.arange(600, 700)
-    log = logged(0.02 * (700 - steps) / 100, steps=steps)
-    found = audit(plan.Instantiate()["learning_rate"], log)
-    assert found.verdict == "departs"
-    assert "pace" not in [finding["kind"] for finding in found.findings]
+    steps = np.arange(first, stop)
+    log = logged(np.interp(steps, [0, 50, 600, 700], [0, 0.02, 0.02, 0]), digits, steps)
+    [finding] = audit(plan.Instantiate()["learning_rate"], log).findings
+    assert finding["kind"] == "unexplained"
+    assert from_dict(finding["plan"]).Instantiate()["learning_rate"](675) == pytest.approx(0.005)
+    assert ("extrapolated" in finding["explanation"]) is (first > 0)
 
 
 @pytest.mark.parametrize("digits", [4, 17])
