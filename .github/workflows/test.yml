@@ -46,4 +46,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.10"
+      # The pip that comes with Python 3.10 backtracks without end on these pins.
+      - run: python -m venv --upgrade-deps .venv
       - run: make pytest ${{ matrix.options }} PYTEST_FLAGS='tests/adapters tests/backends'

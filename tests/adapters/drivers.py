@@ -34,11 +34,13 @@ def import_keras():
 
 
 def skip_without_muon(framework):
-    """Older releases of Keras and PyTorch have none that we can use."""
+    """Older releases of each framework have none that we can use."""
     if framework == "keras" and not hasattr(import_keras().optimizers.Muon, "lr_adjust"):
         pytest.skip("this Keras has no usable Muon")
     if framework.startswith("pytorch") and not hasattr(pytest.importorskip("torch").optim, "Muon"):
         pytest.skip("this PyTorch has no Muon")
+    if framework == "optax" and not hasattr(pytest.importorskip("optax").contrib, "muon"):
+        pytest.skip("this optax has no Muon")
 
 
 class Jax:
