@@ -19,6 +19,7 @@ optimizer:
   weight_decay: 0.1
   clip_norm: 1
   groups:
+    - {ndim: 0, weight_decay: 0, optional: true}  # such as a learned temperature
     # Biases and norms. In Keras and Flax, those of attention or of stacked layers have more axes.
     - {ndim: 1, weight_decay: 0, optional: true}
     - {match: '(^|/)(bias|scale|gamma|beta)$', weight_decay: 0, optional: true}

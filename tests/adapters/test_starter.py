@@ -18,8 +18,9 @@ def starter(*overrides):
 
 
 @every_framework
-def test_biases_and_norms_of_any_shape_are_not_decayed(framework):
-    weights = {name: np.ones([2, 2]) for name in ("kernel", "bias", "scale")} | {"gain": [1.0]}
+def test_scalars_and_biases_and_norms_of_any_shape_are_not_decayed(framework):
+    weights = {name: np.ones([2, 2]) for name in ("kernel", "bias", "scale")}
+    weights |= {"gain": [1.0], "temperature": 1.0}
     driver = drivers.DRIVERS[framework](starter().Instantiate(), weights)
     for _ in range(3):
         driver.step({name: np.zeros_like(weight) for name, weight in weights.items()})
