@@ -173,6 +173,8 @@ if KERAS_BACKEND == "tensorflow":
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("case", CASES)
 def test_the_momentum_is_converted_once(case, route, tmp_path):
+    if route == "tree":
+        pytest.importorskip("numpy._core", reason="NumPy 2 pickled the stored arrays")
     reset = pytest.warns(UserWarning, match=r"momentum of \S*stopped/kernel\S* is reset")
     with reset if case == "groups" else contextlib.nullcontext():
         model = built(load(case, route, STORED / case))

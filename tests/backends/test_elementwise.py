@@ -175,6 +175,8 @@ def test_an_integer_step_does_not_truncate_the_other_argument(mode, dtype):
 
 @every_mode
 def test_minimum_and_maximum_propagate_nan(mode, dtype):
+    if mode == "tf-xla" and pytest.importorskip("tensorflow").__version__.startswith("2.16."):
+        pytest.skip("its XLA drops a NaN, as docs/formulas.md says")
     formulas = [
         lambda xp, x: xp.minimum(x, 1.0),
         lambda xp, x: xp.minimum(1.0, x),
