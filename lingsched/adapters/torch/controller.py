@@ -130,9 +130,11 @@ class Controller:
         if len(groups) != len(self.bindings.each):
             self.sync_groups(optimizer)
         self._written_step = self.step
-        self._written_scales = [group.get("lr_scale") for group in groups]
         self.values = self.evaluate(self.step)
-        self.rates = param_groups.write_values(groups, self.bindings.each, self.values)
+        self.rates, self._written_scales = [], []
+        for index, binding in enumerate(self.bindings.each):
+            self.rates.append(binding.write(groups[index], self.values))
+            self._written_scales.append(groups[index].get("lr_scale"))
         self.note_groups(groups)
 
     def note_update(self) -> None:

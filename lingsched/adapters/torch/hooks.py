@@ -166,14 +166,14 @@ _after_compiled_update = torch.compiler.disable(_after_update)
 
 
 def _step_pre_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         _before_compiled_update(optimizer)
     else:
         _before_update(optimizer)
 
 
 def _step_post_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         _after_compiled_update(optimizer)
     else:
         _after_update(optimizer)

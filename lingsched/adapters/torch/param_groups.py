@@ -79,6 +79,14 @@ class Binding(NamedTuple):
             return self.fixed_scale
         return float(group.get("lr_scale", 1) * group.get(MUON_SCALE, 1))
 
+    def write(self, group: ParamGroup, values: Mapping[BaseSchedule, float]) -> float:
+        """Writes one step's `values` into the group, and returns its rate."""
+        rate = values[self.rate] * self.scale(group)
+        write_rate(group, rate)
+        for name in self.others:
+            write(name, group, values[self.others[name]])
+        return rate
+
 
 def as_named(weights: Iterable[tuple[str, Array]] | Mapping[str, Array]) -> Named:
     """Returns pairs of names and weights, or raises `ConfigError` if the weights have no names."""
@@ -181,20 +189,6 @@ def set_fixed_value(section: Optimizer, group: ParamGroup, name: str, value: Any
         group[key] = value
     else:
         write(name, group, value)  # It has another key, such as `betas`.
-
-
-def write_values(
-    groups: Sequence[ParamGroup], bindings: Sequence[Binding], values: Mapping[BaseSchedule, float]
-) -> list[float]:
-    """Writes one step's `values` into the groups, and returns each group's rate."""
-    rates = []
-    for group, binding in zip(groups, bindings, strict=True):
-        rate = values[binding.rate] * binding.scale(group)
-        rates.append(rate)
-        write_rate(group, rate)
-        for name, schedule in binding.others.items():
-            write(name, group, values[schedule])
-    return rates
 
 
 def write_rate(group: ParamGroup, rate: float) -> None:

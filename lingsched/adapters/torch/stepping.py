@@ -42,10 +42,11 @@ class Auto:
     def __init__(self, *, looks_ahead: bool = True) -> None:
         self.looks_ahead = looks_ahead
         self._has_warned = False
-        self._calls_since_update = 0
+        self.reset()
 
     def reset(self) -> None:
         self._calls_since_update = 0
+        self._updates_since_call = 0
 
     def start(self, controller: Controller) -> None:
         pass
@@ -64,6 +65,7 @@ class Auto:
 
     def after_update(self, controller: Controller, optimizer: Any) -> None:
         self._calls_since_update = 0
+        self._updates_since_call += 1
         controller.note_update()
         controller.step += 1
         if self.looks_ahead:
@@ -105,13 +107,8 @@ class Default(Auto):
     Where the updates cannot be followed, it hands over to `Manual`.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.reset()
-
     def reset(self) -> None:
         super().reset()
-        self._updates_since_call = 0
         self._unseen_updates = 0
 
     def start(self, controller: Controller) -> None:
@@ -122,10 +119,6 @@ class Default(Auto):
         surplus = self._calls_since_update - controller.backward_passes.count
         if controller.step == 0 and surplus > _MAX_CALLS_WITHOUT_A_BATCH:
             raise self._calls_without_updates_error()
-
-    def after_update(self, controller: Controller, optimizer: Any) -> None:
-        self._updates_since_call += 1
-        super().after_update(controller, optimizer)
 
     def on_scheduler_step(self, controller: Controller, optimizer: Any) -> None:
         if self._updates_since_call >= _MIN_UPDATES_IN_AN_EPOCH:
