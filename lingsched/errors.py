@@ -27,13 +27,17 @@ class ConfigError(ValueError):
             begins: `must be above 0, got -5`.
         path: The field, such as `schedules[1].total_steps`.
         source: The file and line, or the argument, that the value came from.
+        asks_for: The paths, such as `run.length`, for which the fix is to give a value.
     """
 
-    def __init__(self, problem: str, path: str = "", source: str = "") -> None:
+    def __init__(
+        self, problem: str, path: str = "", source: str = "", *, asks_for: Iterable[str] = ()
+    ) -> None:
         super().__init__(problem)
         self.problem = problem
         self.path = path
         self.source = source
+        self.asks_for = list(asks_for)
         # A problem that came with no path is a whole sentence, so a later path gets a colon.
         self._joint = " " if path else ": "
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import textwrap
 import time
 from collections.abc import Sequence
@@ -148,6 +149,12 @@ def _worst(columns: list[ColumnAudit]) -> tuple[int, ColumnAudit]:
 
 def _config_files(config: str, args: argparse.Namespace) -> dict[int, ConfigFile]:
     """Returns each plan that a checkpoint records, by its first step, or else the one config."""
+    if os.path.isdir(config):
+        raise ConfigError(
+            "is a folder. Give the plan's config, or a checkpoint that is one file, and then the "
+            "log. A Trainer's folder has its own log, so give it alone",
+            source=config,
+        )
     files = {}
     for stretch in recorded_stretches(config):
         source = f"{config} (the plan from step {stretch.start:,})"

@@ -47,6 +47,8 @@ def write_config(
     as_json = args.format == "json"
     if is_stdout(args.output):
         data = saving.to_text(params, as_json=as_json, comments=comments).encode()
+    elif args.output.lower().removesuffix(".gz").endswith(".toml"):
+        raise ConfigError("would not hold TOML. Name a .yaml or .json file", source=args.output)
     else:
         data = saving.to_file_content(params, args.output, comments, prefers_json=as_json)
     write(data, args.output, inputs=inputs)

@@ -14,6 +14,11 @@ from lingsched.plan.file_format.nested_keys import MissingKeyError
 from lingsched.plan.stretching import STRETCH, has_same_shape
 
 _NOMINAL_SIZES = {"length": 100_000, "steps_per_epoch": 1000}
+_FACTS_THAT_SETTLE = {
+    "run.length": "length",
+    "run.steps_per_epoch": "steps_per_epoch",
+    "run.examples_per_epoch": "steps_per_epoch",
+}
 
 
 def load_params(
@@ -61,9 +66,8 @@ def load_params(
 
 
 def missing_facts(error: ConfigError) -> set[str]:
-    """Returns those of `length` and `steps_per_epoch` that an error offers a `--set` for."""
-    offers = {"length": "run.length=...", "steps_per_epoch": "_per_epoch=..."}
-    return {fact for fact, offer in offers.items() if offer in str(error)}
+    """Returns those of `length` and `steps_per_epoch` that would settle some of an error."""
+    return {fact for path, fact in _FACTS_THAT_SETTLE.items() if path in error.asks_for}
 
 
 def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
@@ -86,7 +90,7 @@ def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
                         f"--set run.{fact}=..."
                     )
                     return params, True
-        if missing_facts(error) and str(error).count("--set ") > 1:
+        if missing_facts(error) and len(error.asks_for) > 1:
             error.problem += ". If every length is a share of the run, leave out the flag for `run`"
         raise
     return params, False

@@ -28,7 +28,8 @@ def with_epoch_length(table: Table, run: Run, notes: Notes, shown: int | None = 
     if length is None:
         raise ConfigError(
             "counts epochs, and neither it nor the run says how long one is. "
-            "Give the updates in an epoch with --set run.steps_per_epoch=..."
+            "Give the updates in an epoch with --set run.steps_per_epoch=...",
+            asks_for=["run.steps_per_epoch"],
         )
     notes.remarks.append(f"an epoch is taken to be {length:,} steps, as the log shows")
     return Run(steps_per_epoch=length)

@@ -46,5 +46,6 @@ def missing_field_error(name: str, needed_by: str) -> ConfigError:
     return ConfigError(
         f"counting {needed_by} needs run.{name}{alternative}, which is not set. Set it in the "
         f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. For a standalone "
-        f"schedule, pass run=lingsched.Run({name}=...) to its constructor or to Instantiate"
+        f"schedule, pass run=lingsched.Run({name}=...) to its constructor or to Instantiate",
+        asks_for=[f"run.{name}"],
     )

@@ -153,3 +153,8 @@ def test_columns_named_after_schedules_are_compared_with_those(cli, write):
         rows = "".join(f"{step},1,{head_rate}\n" for step in range(5))
         code, out, _ = cli("audit", plan, write("step,learning_rate,head_lr\n" + rows, "log.csv"))
         assert code == expected, out
+
+
+def test_a_folder_in_place_of_the_config_is_told_what_belongs_there(cli, write, tmp_path):
+    code, _, err = cli("audit", tmp_path, write(csv(T, lr=cosine(T)), "log.csv"))
+    assert (code, "is a folder. Give the plan's config" in err) == (2, True)

@@ -57,7 +57,7 @@ class UnresolvedValue:
             fix += (
                 f", here or with --set {shlex.quote(_TRAILING_INDICES.sub('', self.path) + '=...')}"
             )
-        return ConfigError(f"{self.problem}. {fix}", self.path)
+        return ConfigError(f"{self.problem}. {fix}", self.path, asks_for=[self.path])
 
 
 def find_all(value: Any, path: str = "") -> Iterator[UnresolvedValue]:

@@ -25,8 +25,9 @@ class Question(ConfigError):
     """A refusal that the flags in `answers` settle. `problem` says why, and what they mean."""
 
     def __init__(self, problem: str, path: str = "", answers: Answers | None = None) -> None:
-        super().__init__(problem, path)
         self.answers = dict(answers or {})
+        unknown = [key for key, value in self.answers.items() if value == UNKNOWN]
+        super().__init__(problem, path, asks_for=unknown)
 
     @property
     def flags(self) -> list[str]:
@@ -88,6 +89,7 @@ def ask_all(first: Question, convert: Callable[[Answers], object]) -> ConfigErro
         question.source = ""
         first.problem += f". Also, {ConfigError.__str__(question)}"
         first.answers |= question.answers
+        first.asks_for += question.asks_for
     return first
 
 
