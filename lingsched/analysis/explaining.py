@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
+from lingsched.analysis.auditing.diagnosis import MAX_FAULTS
+from lingsched.analysis.auditing.findings import finding
 from lingsched.analysis.auditing.verdict import Audit, compare
-from lingsched.analysis.inferring.api import inference
+from lingsched.analysis.inferring.api import Inference, inference
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
-from lingsched.plan import Plan
+from lingsched.plan import Plan, sampling
 from lingsched.plan.diff import diff
 from lingsched.plan.file_format import saving
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
-
-_OTHER_SHAPE = "its shape differs"
 
 
 def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
@@ -30,7 +30,8 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
     - `lag`: the run trails by `lag` steps, or leads if that is negative.
     - `field`: the run had another `value` in one `field`. The rows match with the `overrides`,
       and also with each list in `alternatives`.
-    - `unexplained`: no faults fit. It has any `plan` that `infer` finds, and its `differences`.
+    - `unexplained`: no faults fit, or another plan is simpler than several faults. It has any
+      `plan` that `infer` finds, and its `differences`.
 
     >>> import numpy as np
     >>> from lingsched import schedule
@@ -63,29 +64,61 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
 
 
 def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log) -> Audit:
-    """Adds to an unexplained departure the plan that the log does follow, if there is one."""
-    if [finding["kind"] for finding in result.findings] != ["unexplained"]:
+    """Gives the plan that the log does follow, if no fault explains it or that plan is simpler.
+
+    It is simpler than several faults if it has the same shape, and differs in no more settings.
+    """
+    kinds = [each["kind"] for each in result.findings]
+    is_unexplained = kinds == ["unexplained"]
+    # Fields are already told as settings, and no setting restarts a run or makes it skip updates.
+    may_be_settings = set(kinds) - {"field"} and "restart" not in kinds
+    if not is_unexplained and not (may_be_settings and 1 < len(kinds) <= MAX_FAULTS):
         return result
+    inferred = _matching_inference(log)
+    if inferred is None:
+        return result
+    found = inferred.params.Instantiate()["learning_rate"]
+    differences = _differences(schedule, found)
+    if differences is None and (as_planned := _matching_inference(_perfect_log(schedule))):
+        # One curve can be written with several classes, so both are taken as `infer` writes them.
+        differences = _differences(as_planned.params.Instantiate()["learning_rate"], found)
+    if not is_unexplained and not (differences and len(differences) <= len(kinds)):
+        return result
+    if log.epochs is not None and log.epochs.is_nominal:
+        inferred.params.run.steps_per_epoch = None
+        differences = None  # They are in steps.
+    elif not differences and type(found) is not type(schedule):
+        differences = [f"cls is {type(found).__name__}, not {type(schedule).__name__}"]
+    differences = differences or ["its shape differs"]
+    first = result.findings[0]
+    sentences = [
+        first["explanation"] if is_unexplained else "no single fault fits.",
+        f"The log follows another plan: {'; '.join(differences)}.",
+        # What follows a colon is advice to the user of `infer`.
+        *(sentence.partition(": ")[0].removesuffix(".") + "." for sentence in inferred.left_open),
+    ]
+    details = {"plan": saving.to_dict(inferred.params), "differences": differences}
+    only = finding("unexplained", first["from_step"], " ".join(sentences), **details)
+    return replace(result, findings=[only])
+
+
+def _matching_inference(log: Log) -> Inference | None:
     try:
         inferred = inference(log)
     except ConfigError:
-        return result  # The log has too few rows.
-    if inferred.departure is not None:
-        return result
-    differences = _differences(schedule, inferred.params.Instantiate()["learning_rate"])
-    if log.epochs is not None and log.epochs.is_nominal:
-        inferred.params.run.steps_per_epoch = None
-        differences = [_OTHER_SHAPE]  # The others are in steps.
-    config = saving.to_dict(inferred.params)
-    [finding] = result.findings
-    text = f"{finding['explanation']} The log follows another plan: {'; '.join(differences)}."
-    text = " ".join([text, *inferred.left_open])
-    details = {"plan": config, "differences": differences, "explanation": text}
-    return replace(result, findings=[finding | details])
+        return None  # The log has too few rows.
+    return inferred if inferred.departure is None else None
 
 
-def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str]:
-    """Describes each field that differs or, if any class does, only that."""
+def _perfect_log(schedule: BaseSchedule) -> Log:
+    """What a whole run that follows the schedule would log."""
+    replayed, length = schedule.Replayed(), schedule.run.total_steps
+    steps = sampling.sample_steps(replayed.curve, sampling.horizon(replayed.curve, length))
+    return Log(steps, replayed(steps), stated_length=length)
+
+
+def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str] | None:
+    """Describes each field that differs. Returns None if any class does, or any list's length."""
     old_plan, new_plan = (
         Plan.Params()
         .Set(run=each.run.params, schedules={"learning_rate": each.params})
@@ -97,10 +130,10 @@ def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str]:
         for path, values in diff(old_plan, new_plan).fields.items()
         if path.startswith("schedules.")
     }
-    if "cls" in fields:
-        fields = {"cls": fields["cls"]}
-    elif any(path.endswith(".cls") for path in fields):
-        return [_OTHER_SHAPE]
+    for path, (old, new) in fields.items():
+        are_lists = isinstance(old, list) and isinstance(new, list)
+        if path.split(".")[-1] == "cls" or (are_lists and len(old) != len(new)):
+            return None
     return [f"{name} is {_text(new)}, not {_text(old)}" for name, (old, new) in fields.items()]
 
 

@@ -248,10 +248,11 @@ def _print_audit(title: str, result: analysis.Audit, log: analysis.Log) -> None:
     else:
         output.print_text(f"{title}: the log DEPARTS from the plan ({extent})")
         values = f"logged {departure.logged:.7g}, planned {departure.planned:.7g}"
-        output.print_text(f"first at {describe_step(log, departure.step)}: {values}", indent=2)
+        place = describe_step(log, departure.step, result.first_epoch)
+        output.print_text(f"first at {place}: {values}", indent=2)
     for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
-        heading = f"{finding['kind']} from {describe_step(log, finding['from_step'])}"
-        output.print_text(f"{heading}: {finding['explanation']}", indent=2)
+        place = describe_step(log, finding["from_step"], result.first_epoch)
+        output.print_text(f"{finding['kind']} from {place}: {finding['explanation']}", indent=2)
         if "plan" in finding:
             print(textwrap.indent(saving.to_text(from_dict(finding["plan"])), "    "), end="")
     if len(result.findings) > _MAX_FINDINGS_SHOWN:

@@ -86,13 +86,11 @@ class Log:
     is_start_unknown: bool = False
 
 
-def describe_step(log: Log, step: int) -> str:
-    """Returns `step 1,200` or, if an epoch's length is unknown, the epoch of that step."""
-    if log.epochs is None or not log.epochs.is_nominal:
+def describe_step(log: Log, step: int, first_epoch: int | None) -> str:
+    """Returns `step 1,200` or, if an epoch's length is unknown, its epoch from `first_epoch`."""
+    if log.epochs is None or not log.epochs.is_nominal or first_epoch is None:
         return f"step {step:,}"
-    # Each row stands at the end of its epoch.
-    epochs_after_first = (step - log.steps[0]) // log.epochs.run.step_at("1 epoch") + 1
-    return f"epoch {log.epochs.numbers[0] + epochs_after_first:,}"
+    return f"epoch {first_epoch + step // log.epochs.run.step_at('1 epoch'):,}"
 
 
 def describe_steps(log: Log, count: int) -> str:

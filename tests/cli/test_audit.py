@@ -158,3 +158,15 @@ def test_columns_named_after_schedules_are_compared_with_those(cli, write):
 def test_a_folder_in_place_of_the_config_is_told_what_belongs_there(cli, write, tmp_path):
     code, _, err = cli("audit", tmp_path, write(csv(T, lr=cosine(T)), "log.csv"))
     assert (code, "is a folder. Give the plan's config" in err) == (2, True)
+
+
+@pytest.mark.parametrize("first_row", [0, 1])
+@pytest.mark.parametrize("first_epoch", [0, 1])
+def test_a_finding_has_the_epoch_of_its_row(cli, write, first_epoch, first_row):
+    drops = "{cls: PiecewiseConstant, boundaries: [30 epochs], values: [0.1, 0.01]}"
+    config = write(f"run: {{length: 90 epochs}}\nschedules: {{learning_rate: {drops}}}")
+    rates = [0.1] * 30 + [0.01] * 15 + [0.005] * 25
+    rows = [f"{first_epoch + index},{rates[index]:.6f}\n" for index in range(first_row, 70)]
+    _, out, _ = cli("audit", config, write("epoch,lr\n" + "".join(rows), "log.csv"))
+    assert f"first at epoch {first_epoch + 45}: logged 0.005" in out
+    assert f"scale from epoch {first_epoch + 45}:" in out

@@ -23,7 +23,7 @@ from lingsched.analysis.auditing.variants import Variants
 from lingsched.logs import Log
 from lingsched.logs.log import describe_step
 
-_MAX_FAULTS = 4
+MAX_FAULTS = 4
 """The end of a fault counts as one too. Repeated restarts count as one, as do skipped updates."""
 
 _BEAM_WIDTH = 4
@@ -98,15 +98,20 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
         if best.fit.row_count == 1:
             text = "one row is too few to show a cause"
         elif departing[-1] < best.fit.steps[-1]:
-            text += f", and none after {describe_step(log, departing[-1])}"
+            text += f", and none after {describe_step(log, departing[-1], best.first_epoch)}"
         unexplained = findings.finding("unexplained", step, f"{text}.")
         return Diagnosis([unexplained], best, remarks)
 
     remarks = ()
     only, *others = found.segments
     behaviour = only.behaviour
-    # A longer run looks like a slow pace, a floor like a frozen rate, and a peak like a scale.
-    if variants.has_facts and not others and not behaviour.changes and behaviour.lag in (0, 1):
+    jump = abs(behaviour.lag - found.plan.lag)
+    is_skipping = 0 < jump <= findings.MAX_UPDATES_SKIPPED_AT_ONCE
+    # A longer run looks like a slow pace or, after a plateau, like a lag. A floor looks like a
+    # frozen rate, and a peak like a scale.
+    if variants.has_facts and not (
+        others or behaviour.changes or behaviour.is_restart or is_skipping
+    ):
         equivalent = fields.fit(found.reading.fit, found.plan, only.start, start=0)
         equivalent = [segment for segment in equivalent if segment.stop == only.stop]
         confirmed = [segment for segment in equivalent if fields.confirms(segment)]
@@ -115,7 +120,7 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
         elif equivalent:
             override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
             remarks = (f"the log would also match with --set {override}",)
-    described = findings.describe(found.plan, found.segments, found.reading.fit, log, variants.run)
+    described = findings.describe(found.plan, found.segments, found.reading, log, variants.run)
     return Diagnosis(described, found.reading, remarks)
 
 
@@ -141,7 +146,7 @@ def _search(
         return -each.last.stop, conventions.index(each.reading.convention)
 
     beam = starts
-    for count in range(1, _MAX_FAULTS + 1):
+    for count in range(1, MAX_FAULTS + 1):
         steps = [(parent, _one_more_fault(parent, fields, variants)) for parent in beam]
         if count == 2:
             steps = [(start, _scale_and_another(start)) for start in starts] + steps
@@ -217,9 +222,12 @@ def _one_more_fault(
     # Where the plan is flat, a rate that stays as it was is frozen, and any other is scaled.
     is_unchanged = row > 0 and fit.agrees(row - 1, fit.rates[row])
     yield frozen if is_unchanged else _Candidate([], 1)
+    is_scaled = False
     for base in bases:
-        yield _Candidate(single_faults.scale(fit, base, row), _ROWS_FOR_A_FAULT + (row > 1))
-    yield _Candidate([], 1) if is_unchanged else frozen
+        scaled = single_faults.scale(fit, base, row)
+        is_scaled |= bool(scaled and stuck and scaled[0].stop >= stuck[0].stop)
+        yield _Candidate(scaled, _ROWS_FOR_A_FAULT + (row > 1))
+    yield _Candidate([], 1) if is_unchanged or is_scaled else frozen
     for base in first_bases:
         yield _Candidate(single_faults.pace(fit, base, row, WHOLE_RATIOS), _ROWS_FOR_A_FAULT)
     lags = single_faults.skipped_updates(fit, bases[0], row) if clock_bases else []

@@ -69,19 +69,20 @@ class MeanFit(Fit):
         return means
 
 
-def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, int, str]]:
-    """Each way to read the rows, the likeliest first: the fit, its lag, and the way in words."""
+def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, str, int]]:
+    """Each way to read the rows, the likeliest first: the fit, in words, and the first epoch."""
     unlikely = []
     for first_epoch in _numberings(epochs):
         starts = _first_steps(epochs.numbers - first_epoch, epochs.run)
         stops = _first_steps(epochs.numbers - first_epoch + 1, epochs.run)
         numbering = f"epochs are numbered from {first_epoch}, and each row has"
-        yield fit.placed(stops), 1, f"{numbering} its epoch's last rate"
-        yield fit.placed(starts), 0, f"{numbering} its epoch's first rate"
-        yield MeanFit(fit, starts, stops), 0, f"{numbering} its epoch's mean rate"
+        yield fit.placed(stops - 1), f"{numbering} its epoch's last rate", first_epoch
+        yield fit.placed(starts), f"{numbering} its epoch's first rate", first_epoch
+        yield MeanFit(fit, starts, stops), f"{numbering} its epoch's mean rate", first_epoch
         # Each of these two conventions moves a row on by an epoch. Together they excuse a fault.
         if first_epoch == 1 or not seems_to_count_from_one(epochs.numbers):
-            unlikely.append((fit.placed(stops), 0, f"{numbering} the rate that follows its epoch"))
+            words = f"{numbering} the rate that follows its epoch"
+            unlikely.append((fit.placed(stops), words, first_epoch))
     yield from unlikely
 
 

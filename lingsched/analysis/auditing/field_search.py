@@ -62,15 +62,15 @@ class FieldSearch:
         return lengths[0] != self._log.stated_length == lengths[1]
 
     def _contradicts_log(self, fit: Fit, segment: Segment) -> bool:
-        """Whether a change gives the run a length or a batch size that the log rules out."""
+        """Whether the changed run has a length or a new batch size that the log rules out."""
         variant = self._build(segment.behaviour.changes)
         assert variant is not None
         run, planned = variant.run, self._variants.run
         # What the log states holds at its end. The run may have been different before a resume.
         is_last = segment.stop == fit.row_count
         last_step = int(fit.steps[segment.stop - 1])
-        if run.total_steps not in (None, planned.total_steps):
-            if run.total_steps < last_step - 1:
+        if run.total_steps is not None:
+            if planned.total_steps != run.total_steps < last_step - 1:
                 return True
             if is_last and self._log.stated_length not in (None, run.total_steps):
                 return True

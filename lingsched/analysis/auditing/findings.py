@@ -7,7 +7,10 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from lingsched.analysis.auditing.fitting import Fit
+from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.segments import Behaviour, Pace, Segment
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
@@ -18,7 +21,8 @@ from lingsched.run import Run
 Finding = dict[str, Any]
 """An entry of `Audit.findings`."""
 
-_MAX_UPDATES_SKIPPED_AT_ONCE = 32
+MAX_UPDATES_SKIPPED_AT_ONCE = 32
+_MAX_BATCHES_IN_AN_UPDATE = 64
 
 
 def finding(kind: str, from_step: int, explanation: str, **numbers: object) -> Finding:
@@ -27,17 +31,18 @@ def finding(kind: str, from_step: int, explanation: str, **numbers: object) -> F
 
 
 def describe(
-    plan: Behaviour, segments: Sequence[Segment], fit: Fit, log: Log, run: Run
+    plan: Behaviour, segments: Sequence[Segment], reading: Reading, log: Log, run: Run
 ) -> list[Finding]:
     """Returns a finding for each fault where it begins. Its numbers are relative to the `plan`."""
-    findings = []
+    fit, findings = reading.fit, []
     active: dict[str, Finding] = {}
     for before, segment in pairwise([Segment(0, 0, plan), *segments]):
         step = int(fit.steps[segment.start])
         old, new = (_faults(each.behaviour, plan) for each in (before, segment))
         for key in old.keys() - new.keys():
             active[key]["until_step"] = step
-            active[key]["explanation"] += f" (Until {describe_step(log, step)}.)"
+            until = describe_step(log, step, reading.first_epoch)
+            active[key]["explanation"] += f" (Until {until}.)"
         for key in (key for key, value in new.items() if value != old.get(key)):
             active[key] = _Fault(plan, before.behaviour, segment, fit, log, run).describe(key)
             findings.append(active[key])
@@ -88,7 +93,9 @@ class _Fault:
         curve = self._plan.curve
         steps = sampling.sample_steps(curve, sampling.horizon(curve, self._run.total_steps))
         peak = self._fit.planned(steps).max()
-        if not self._is_from_start:
+        if not self._is_from_start and self._plan_drops():
+            yield "The plan drops here. Did the run drop by another factor?"
+        elif not self._is_from_start:
             yield "Was the run resumed with another rate?"
         elif math.isclose(factor * peak, 1, rel_tol=1e-3):
             yield "Its peak is 1: is the logged value a multiplier?"
@@ -99,6 +106,11 @@ class _Fault:
             yield f"Or the schedule runs {pace}, which looks the same in a warm-up."
         elif _is_device_count(factor):
             yield f"Was it multiplied by {factor:.0f} replicas?"
+
+    def _plan_drops(self) -> bool:
+        row = self._segment.start
+        before, after = self._fit.expected(np.array([max(row - 1, 0), row]), self._plan.lag)
+        return bool(after <= before / 2)
 
     def _pace(self) -> Finding:
         assert self._now.pace is not None
@@ -114,6 +126,8 @@ class _Fault:
             text = f"the schedule runs {ratio:g} times too slowly."
             if self._log.steps[-1] > (self._run.total_steps or math.inf) and ratio % 1 == 0:
                 text += " Does the log count the batches that are accumulated?"
+            elif ratio % 1 == 0 and self._epoch_length() != ratio <= _MAX_BATCHES_IN_AN_UPDATE:
+                text += f" Were its lengths counted in batches, of which an update has {ratio:g}?"
             elif ratio % 1 == 0 and self._epoch_length() in (None, ratio):
                 text += " Is it stepped once per epoch?"
         return finding("pace", self._step, text, speed=speed)
@@ -135,11 +149,11 @@ class _Fault:
         reference = "the plan" if self._now.pace is None else "that pace"
         text = f"the run {side} {reference} by {about}{describe_steps(self._log, abs(lag))}."
         jump = self._now.lag - self._before.lag
-        if 0 < jump <= _MAX_UPDATES_SKIPPED_AT_ONCE:
+        if 0 < jump <= MAX_UPDATES_SKIPPED_AT_ONCE:
             # A log that counts its skipped updates has had them taken out of its steps.
             if self._before.lag == self._plan.lag and self._log.skipped_updates is None:
                 text += " Does mixed precision skip updates?"
-        elif -_MAX_UPDATES_SKIPPED_AT_ONCE <= jump < 0 and self._counts_real_updates():
+        elif -MAX_UPDATES_SKIPPED_AT_ONCE <= jump < 0 and self._counts_real_updates():
             text += " Is the scheduler stepped for skipped updates too?"
         elif not self._is_from_start:
             text += " Did a resume restore another step?"

@@ -29,6 +29,7 @@ class Reading(NamedTuple):
         convention: The convention in words.
         drop_count: How many drops of a `DevBased` were taken from the log.
         rows_explained: How many rows agree with the plan before the first that does not.
+        first_epoch: In a log by epochs, the number that the run's first one has.
     """
 
     fit: Fit
@@ -36,6 +37,7 @@ class Reading(NamedTuple):
     convention: str
     drop_count: int
     rows_explained: int
+    first_epoch: int | None = None
 
     @property
     def matches(self) -> bool:
@@ -52,10 +54,10 @@ def read(schedule: BaseSchedule, log: Log, factor: float = 1) -> list[Reading]:
     """A reading under which the log is `factor` times the schedule, or else all, the best first."""
     fit = Fit(log, schedule.Replayed().curve).scaled(factor)
     readings = []
-    for placed, numbered_from, convention in _conventions(fit, log):
+    for placed, numbered_from, convention, first_epoch in _conventions(fit, log):
         with_drops, drop_count = with_logged_drops(placed, schedule, numbered_from)
         explained = with_drops.first_mismatch(numbered_from)
-        reading = Reading(with_drops, numbered_from, convention, drop_count, explained)
+        reading = Reading(with_drops, numbered_from, convention, drop_count, explained, first_epoch)
         if reading.matches:
             return [reading]
         readings.append(reading)
@@ -72,12 +74,13 @@ def best_first(readings: list[Reading]) -> list[Reading]:
     return sorted(readings, key=lambda reading: -reading.rows_explained)
 
 
-def _conventions(fit: Fit, log: Log) -> Iterator[tuple[Fit, int, str]]:
+def _conventions(fit: Fit, log: Log) -> Iterator[tuple[Fit, int, str, int | None]]:
     if log.epochs is not None:
-        yield from epochs.conventions(fit, log.epochs)
+        for placed, convention, first_epoch in epochs.conventions(fit, log.epochs):
+            yield placed, 0, convention, first_epoch
     else:
-        yield fit, 0, FROM_ZERO
-        yield fit, 1, FROM_ONE
+        yield fit, 0, FROM_ZERO, None
+        yield fit, 1, FROM_ONE, None
 
 
 def _across_resumes(reading: Reading, log: Log) -> Reading | None:

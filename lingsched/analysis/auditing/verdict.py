@@ -52,6 +52,7 @@ class Audit:
         convention: How the log's numbers were taken, such as `updates are numbered from 0`.
         coverage: How much of the run the rows cover, and whether it ended early.
         doubts: Why the log cannot tell, and what would settle it. Empty if it can.
+        first_epoch: In a log by epochs, the number that the run's first epoch was taken to have.
     """
 
     match: bool
@@ -63,6 +64,7 @@ class Audit:
     convention: str = ""
     coverage: Coverage | None = None
     doubts: list[str] = field(default_factory=list)
+    first_epoch: int | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -126,6 +128,7 @@ def compare(
         convention=reading.convention,
         coverage=coverage.measure(counted, reading, length),
         doubts=doubts,
+        first_epoch=reading.first_epoch,
     )
     return replace(result, remarks=result.remarks + result.omissions())
 

@@ -24,6 +24,9 @@ _JOINS: tuple[Join, ...] = (*_UNSPLICED_JOINS, "spliced", "spliced_to_top")
 _RESTART_JOINS: tuple[Join, ...] = ("follows", "product", "spliced")
 _LENGTH_TO_WARMUP_RATIOS = np.array([3, 10, 30, 100])
 _MAX_DROPS = 10
+_ROWS_OF_A_RAMP = 4
+"""More changes than this in consecutive rows are a ramp, and not as many drops."""
+
 _MIN_RESTART_RISE = 0.1
 """The fraction of the total decay that a restart must regain in one row."""
 
@@ -193,6 +196,8 @@ def _step_decay_trials(
     after = rows if warmup is None else rows[first:]
     changes = after.changes
     if len(changes) > _MAX_DROPS or (warmup is not None and first == 0):
+        return
+    if (changes[_ROWS_OF_A_RAMP:] - changes[:-_ROWS_OF_A_RAMP] == _ROWS_OF_A_RAMP).any():
         return
     parameters: dict[str, Any] = {"peak": after.rates[0]}
     fixed = []

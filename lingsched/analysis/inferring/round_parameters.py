@@ -221,7 +221,8 @@ def _starting_points(trial: Trial, solver: Solver, facts: RunFacts) -> Iterator[
         # Assume that a ramp ends with the log only if it has almost fully decayed.
         if ramp.step_at_rate(_MAX_FLOOR_FRACTION * solver.rows.rates.max()) <= steps[-1]:
             next_row = 2 * steps[-1] - steps[-2]
-            likely.append(ramp.ending_at(facts.roundest_step(steps[-1], next_row + 1)))
+            ends = {steps[-1], facts.roundest_step(steps[-1], next_row + 1)}
+            likely += map(ramp.ending_at, sorted(ends, reverse=True))
         yield likely
         yield ramp.round_ends(steps[-1], float(solver.rows.tolerance[-1]))
         yield [ramp.ending_at(math.floor(ramp.step_at_rate(0)))]

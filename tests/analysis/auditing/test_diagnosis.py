@@ -250,3 +250,61 @@ def test_the_inferred_plan_comes_with_its_differences():
         "warmup is 170, not 100",
         "final is 0.0002, not the default",
     ]
+
+
+def trapezoid(steps, length, warmup=100, decay=400, final=0):
+    return np.interp(steps, [0, warmup, length - decay, length], [0, 1e-3, 1e-3, final])
+
+
+@pytest.mark.parametrize("length", [800, 1200])
+def test_another_length_after_a_plateau_is_offered_and_is_chosen_if_the_log_states_it(length):
+    steps = np.arange(0, length, 10)
+    log, plan = logged(trapezoid(steps, length), steps=steps), plan_of(**TRAPEZOID)
+    result = audit(plan["learning_rate"], log, plan=plan)
+    assert f"the log would also match with --set run.length={length}" in result.remarks
+    [finding] = findings(replace(log, stated_length=length), **TRAPEZOID)
+    assert finding["overrides"] == [f"run.length={length}"]
+
+
+def test_no_field_explains_a_log_and_leaves_its_stated_length_unexplained():
+    log = replace(logged(trapezoid(T, 1200, decay=1100)), stated_length=1200)
+    [finding] = findings(log, **TRAPEZOID | {"decay": 900})
+    assert finding["differences"] == ["phases[1].length is 1100, not 900"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "fields", "differences"),
+    [
+        (
+            np.select([T < 300, T < 600, T < 800], [0.1, 0.02, 0.004], 0.0008),
+            STEPS | {"boundaries": [300, 600, 800], "values": [0.1, 0.01, 0.001, 0.0001]},
+            ["values is [0.1, 0.02, 0.004, 0.0008], not [0.1, 0.01, 0.001, 0.0001]"],
+        ),
+        (
+            np.select([T < 200, T < 550], [0.1, 0.01], 0.001),
+            STEPS,
+            ["boundaries is [200, 550], not [300, 600]"],
+        ),
+        (
+            trapezoid(T, 1000, warmup=200, decay=800),
+            TRAPEZOID | {"decay": 900},
+            ["phases[0].length is 200, not 100", "phases[1].length is 800, not 900"],
+        ),
+    ],
+)
+def test_other_settings_are_not_told_as_several_faults(rates, fields, differences):
+    [finding] = findings(logged(rates), **fields)
+    assert finding["differences"] == differences
+
+
+def test_a_resume_with_two_faults_is_not_told_as_more_drops():
+    rates = np.select([T < 300, T < 400, T < 700], [0.1, 0.01, 0.005], 0.0005)
+    assert [finding["kind"] for finding in findings(logged(rates), **STEPS)] == ["scale", "lag"]
+
+
+def test_a_drop_of_another_size_is_neither_a_frozen_rate_nor_a_resume():
+    plan = plan_of(**STEPS)
+    log = logged(np.select([T < 300, T < 600], [0.1, 0.02], 0.005))
+    found = compare(plan["learning_rate"], log, plan=plan).findings
+    assert [(each["kind"], each["factor"]) for each in found] == [("scale", 2), ("scale", 5)]
+    assert all("drop by another factor" in each["explanation"] for each in found)

@@ -72,3 +72,16 @@ def test_a_log_that_is_only_too_short_reports_the_rows_needed():
     rates = np.repeat([1e-3, 5e-4, 1e-4], [7, 3, 2])
     with pytest.raises(analysis.NoPlanError, match="every 3 rows: it needs 15, and the log has 12"):
         analysis.infer(Log(np.arange(12), rates))
+
+
+def test_a_straight_decay_whose_last_row_is_its_floor():
+    steps = np.arange(50, 9001, 50)
+    plan = analysis.infer(Log(steps, np.interp(steps, [0, 500, 8200, 9000], [0, 3, 3, 0.3])))
+    assert (plan.run.length, plan.schedules["learning_rate"].final) == (9000, 0.3)
+
+
+def test_a_short_cooldown_after_a_drop_is_no_staircase():
+    steps, corners = np.arange(0, 7000, 50), [0, 2999, 3000, 6500, 7000]
+    levels = [3e-4, 3e-4, 1.5e-4, 1.5e-4, 0]
+    plan = analysis.infer(Log(steps, np.interp(steps, corners, levels))).Instantiate()
+    assert plan["learning_rate"](6775) == pytest.approx(np.interp(6775, corners, levels))
