@@ -39,7 +39,7 @@ jobs:
           - EXTRAS=tf PINS='tensorflow==2.16.1 keras==3.10.0 numpy==1.24.0'
           - EXTRAS=jax BESIDE= PINS='jax==0.5.3 optax==0.2.4'  # Without Flax, which needs more.
           - >-
-            EXTRAS=torch TORCH=2.6.0 DEEPSPEED=0.19.0
+            EXTRAS=torch TORCH=2.6.0 DEEPSPEED=0.19.8
             PINS='transformers==4.57.1 lightning==2.5.0 accelerate==1.6.0'
     steps:
       - uses: actions/checkout@v4

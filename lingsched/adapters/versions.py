@@ -7,7 +7,7 @@ from lingsched.errors import ConfigError
 
 OLDEST = {
     "accelerate": "1.6",
-    "deepspeed": "0.19",
+    "deepspeed": "0.19.8",  # With 0.19.0 and 0.19.2, the tests get wrong weights from ZeRO-3.
     "lightning": "2.5",
     "pytorch_lightning": "2.5",
     "transformers": "4.57",

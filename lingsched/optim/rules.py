@@ -80,9 +80,11 @@ class UpdateRule:
     """
 
     moments: ClassVar[tuple[str, ...]]
+    __match_args__: ClassVar[tuple[str, ...]]  # The settings, as `dataclass` lists them.
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
+        for name in self.__match_args__:  # PyTorch 2.6 cannot compile `vars`.
+            value = getattr(self, name)
             # A framework's scalar may be a tracer, which has no value to check.
             if not isinstance(value, _PYTHON_NUMBER):
                 continue

@@ -115,6 +115,11 @@ def test_a_branch_at_a_resume(cli, tmp_path, request_, arguments):
     branched = analysis.branch(
         lingsched.load(tmp_path / "checkpoint-8/lingsched.yaml"), 8, **request_
     )
+    if "batch_size" in request_ and hf_trainer.transformers.__version__.startswith("4."):
+        with pytest.raises(lingsched.ConfigError, match="train_batch_size in trainer_state"):
+            train(tmp_path, branched, resume=8, **arguments)
+        path = tmp_path / "checkpoint-8/trainer_state.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"train_batch_size": 2}))
     train(tmp_path, branched, resume=8, **arguments)
     assert_audited(cli, tmp_path / f"checkpoint-{arguments['max_steps']}")
 

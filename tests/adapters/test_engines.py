@@ -60,15 +60,19 @@ def test_every_engine_and_trainer(torch, tmp_path):
     from tests.adapters.engines import OTHERS, RIGHT
 
     assert OTHERS.keys() == REFUSALS.keys() | STEPS.keys()
+    # In PyTorch 2.6, FSDP2 needs a GPU, and there is no Muon.
+    has_fsdp2 = hasattr(torch.cpu.Stream, "record_event")
+    right = [name for name in RIGHT if has_fsdp2 or "fsdp2" not in name]
+    refusals = REFUSALS if hasattr(torch.optim, "Muon") else REFUSALS | {"muon": "Upgrade it"}
     for outcomes in outcomes_of_both_processes(tmp_path):
         wrong = {
             name: outcomes[name]
-            for name in RIGHT
+            for name in right
             if isinstance(outcomes[name], str) or not outcomes[name] < 1e-5
         }
         assert wrong == {}
         assert {name: outcomes[name] for name in STEPS} == STEPS
-        for name, cause in REFUSALS.items():
+        for name, cause in refusals.items():
             assert outcomes[name].startswith("refused: "), outcomes[name]
             assert cause in outcomes[name]
 

@@ -74,6 +74,8 @@ def test_two_processes_that_see_different_dev_losses(package, engine, tmp_path):
 
 
 def test_norms_of_sharded_weights_are_right_or_refused(torch, tmp_path):
+    if not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("in this PyTorch, FSDP2 needs a GPU")
     worker = [sys.executable, "-m", "tests.adapters.sharded_torch"]
     outcomes, errors = printed(in_two_processes(worker, tmp_path), "outcomes ")
     all_right = dict.fromkeys(["plain", "clip", "lars", "lamb"], "right")

@@ -9,7 +9,7 @@ import weakref
 import pytest
 
 from lingsched import ConfigError
-from tests.adapters.drivers import plan_of
+from tests.adapters.drivers import plan_of, skip_without_muon
 from tests.adapters.torch_support import (
     FALLING,
     NO_WARNINGS,
@@ -358,6 +358,8 @@ def test_what_a_cuda_graph_would_freeze_is_refused(monkeypatch, options, schedul
 )
 @pytest.mark.filterwarnings("default")
 def test_a_compiled_step_gives_the_eager_weights_and_does_not_recompile(section):
+    if "groups" in section:
+        skip_without_muon("pytorch")
     graphs = []
 
     def counting_backend(graph, example_inputs):

@@ -9,7 +9,7 @@ from lingsched import ConfigError
 from tests.adapters.torch_support import NO_WARNINGS, adapter, reloaded, torch
 
 from tests.adapters import rmsprop_runs_0_2 as old  # isort: skip
-from tests.adapters.drivers import plan_of
+from tests.adapters.drivers import plan_of, skip_without_muon
 from tests.cases import line
 from tests.support import DATA
 
@@ -28,6 +28,8 @@ SECTIONS = [
 
 
 def build(section, dtype, **options):
+    if section["name"] == "muon":
+        skip_without_muon("pytorch")
     weight = torch.nn.Parameter(torch.zeros(2, 2, dtype=dtype))
     return weight, adapter.optimizer(plan_of(RATE, section), {"w": weight}, **options)[0]
 

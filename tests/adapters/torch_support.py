@@ -12,7 +12,11 @@ torch = pytest.importorskip("torch")
 adapter = pytest.importorskip("lingsched.adapters.torch")
 
 # For a module's `pytestmark`: a warning that a test does not expect fails it.
-NO_WARNINGS = pytest.mark.filterwarnings("error::UserWarning")
+# In PyTorch 2.6, `SequentialLR` passes an epoch to any scheduler, and PyTorch then warns of that.
+NO_WARNINGS = [
+    pytest.mark.filterwarnings("error::UserWarning"),
+    *[pytest.mark.filterwarnings("ignore:The epoch parameter")] * (torch.__version__ < "2.7"),
+]
 
 FALLING = params(line((0, 1), (10, 0))).Instantiate()
 
@@ -69,7 +73,7 @@ def save_distributed(optimizer, folder, flatten=False, scheduler=None):
     from torch.distributed import checkpoint
 
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
         checkpoint.save(_distributed_state(optimizer, flatten, scheduler), checkpoint_id=folder)
 
 
@@ -79,7 +83,7 @@ def load_distributed(optimizer, folder, flatten=False, scheduler=None):
 
     state = _distributed_state(optimizer, flatten, scheduler)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
         checkpoint.load(state, checkpoint_id=folder)
     state_dict.set_state_dict(
         as_module(optimizer),

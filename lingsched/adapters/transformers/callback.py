@@ -89,12 +89,16 @@ class PlanCallback(transformers.TrainerCallback):
         has_epochs = transformers.trainer_utils.has_length(dataloader)
         # Before version 5, the trainer passes the size of a whole batch as a further argument.
         batch_size = more[0] if more else trainer.get_total_train_batch_size(args)
+        settings = _SETTINGS
+        if trainer._train_batch_size != args.train_batch_size and not args.auto_find_batch_size:
+            # On a resume, version 4 ignores the argument.
+            settings = settings | {"batch_size": "train_batch_size in trainer_state.json"}
         self._facts = trainer_facts.TrainerFacts(
             length=length,
             steps_per_epoch=steps_per_epoch if has_epochs else None,
             batch_size=batch_size,
             accumulate=args.gradient_accumulation_steps,
-            settings=_SETTINGS,
+            settings=settings,
         )
         plan = self._plan = trainer_facts.complete(self._given, self._facts)
         _check_evaluations(plan, args)
