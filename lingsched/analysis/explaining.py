@@ -1,9 +1,10 @@
 """`audit`, which turns to `infer` for a log that no known fault explains."""
 
+import math
 from dataclasses import replace
 
-from lingsched.analysis.auditing.diagnosis import MAX_FAULTS
-from lingsched.analysis.auditing.findings import finding
+from lingsched.analysis.auditing.findings import MAX_UPDATES_SKIPPED_AT_ONCE, Finding, finding
+from lingsched.analysis.auditing.tolerance import slack
 from lingsched.analysis.auditing.verdict import Audit, compare
 from lingsched.analysis.inferring.api import Inference, inference
 from lingsched.errors import ConfigError
@@ -11,6 +12,7 @@ from lingsched.logs import Log
 from lingsched.plan import Plan, sampling
 from lingsched.plan.diff import diff
 from lingsched.plan.file_format import saving
+from lingsched.plan.round_numbers import round_to_digits
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
 
@@ -30,7 +32,7 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
     - `lag`: the run trails by `lag` steps, or leads if that is negative.
     - `field`: the run had another `value` in one `field`. The rows match with the `overrides`,
       and also with each list in `alternatives`.
-    - `unexplained`: no faults fit, or another plan is simpler than several faults. It has any
+    - `unexplained`: no faults fit, or only several with unlikely numbers. It has any
       `plan` that `infer` finds, and its `differences`.
 
     >>> import numpy as np
@@ -63,43 +65,68 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
     return with_inferred_plan(compare(require_schedule(schedule), log, plan=plan), schedule, log)
 
 
-def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log) -> Audit:
-    """Gives the plan that the log does follow, if no fault explains it or that plan is simpler.
+def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log, factor: float = 1) -> Audit:
+    """Adds the plan that a log follows, if it should have `factor` times the schedule, and departs.
 
-    It is simpler than several faults if it has the same shape, and differs in no more settings.
+    That plan is the explanation if no faults fit, or if they need a number that nobody would have
+    chosen. Beside other faults it is a remark, since the rates cannot tell the two apart.
     """
-    kinds = [each["kind"] for each in result.findings]
-    is_unexplained = kinds == ["unexplained"]
-    # Fields are already told as settings, and no setting restarts a run or makes it skip updates.
-    may_be_settings = set(kinds) - {"field"} and "restart" not in kinds
-    if not is_unexplained and not (may_be_settings and 1 < len(kinds) <= MAX_FAULTS):
+    is_unexplained = [each["kind"] for each in result.findings] == ["unexplained"]
+    if factor == 0 or not (is_unexplained or _may_be_settings(result.findings)):
         return result
-    inferred = _matching_inference(log)
+    inferred = _matching_inference(_divided(log, factor))
     if inferred is None:
         return result
     found = inferred.params.Instantiate()["learning_rate"]
-    differences = _differences(schedule, found)
-    if differences is None and (as_planned := _matching_inference(_perfect_log(schedule))):
+    is_nominal = log.epochs is not None and log.epochs.is_nominal
+    differences, preface = _differences(schedule, found, is_nominal), ""
+    if not differences and (as_planned := _matching_inference(_perfect_log(schedule))):
         # One curve can be written with several classes, so both are taken as `infer` writes them.
-        differences = _differences(as_planned.params.Instantiate()["learning_rate"], found)
-    if not is_unexplained and not (differences and len(differences) <= len(kinds)):
+        rewritten = as_planned.params.Instantiate()["learning_rate"]
+        differences = _differences(rewritten, found, is_nominal)
+        preface = f"with both written as {type(found).__name__}, " if differences else ""
+    if not is_unexplained and not differences:
         return result
-    if log.epochs is not None and log.epochs.is_nominal:
-        inferred.params.run.steps_per_epoch = None
-        differences = None  # They are in steps.
-    elif not differences and type(found) is not type(schedule):
+    if not differences and type(found) is not type(schedule) and not is_nominal:
         differences = [f"cls is {type(found).__name__}, not {type(schedule).__name__}"]
     differences = differences or ["its shape differs"]
+    summary = preface + "; ".join(differences)
+    if not is_unexplained and all(map(_is_round, result.findings)):
+        remark = f"the log would match a plan with other settings: {summary}"
+        return replace(result, remarks=[*result.remarks, remark])
+
+    if is_nominal:
+        inferred.params.run.steps_per_epoch = None
     first = result.findings[0]
     sentences = [
         first["explanation"] if is_unexplained else "no single fault fits.",
-        f"The log follows another plan: {'; '.join(differences)}.",
+        f"The log follows another plan: {summary}.",
         # What follows a colon is advice to the user of `infer`.
         *(sentence.partition(": ")[0].removesuffix(".") + "." for sentence in inferred.left_open),
     ]
     details = {"plan": saving.to_dict(inferred.params), "differences": differences}
     only = finding("unexplained", first["from_step"], " ".join(sentences), **details)
     return replace(result, findings=[only])
+
+
+def _may_be_settings(findings: list[Finding]) -> bool:
+    """Fields are told as settings already, and no setting restarts a run or skips its updates."""
+    kinds = {each["kind"] for each in findings}
+    skips = any(0 < each.get("lag", 0) <= MAX_UPDATES_SKIPPED_AT_ONCE for each in findings)
+    return len(findings) > 1 and kinds != {"field"} and "restart" not in kinds and not skips
+
+
+def _is_round(fault: Finding) -> bool:
+    ratio = fault.get("factor") or fault.get("speed") or 1
+    return any(math.isclose(each, round_to_digits(each, 2)) for each in (ratio, 1 / ratio))
+
+
+def _divided(log: Log, factor: float) -> Log:
+    if factor == 1:
+        return log
+    return replace(
+        log, rates=log.rates / factor, rounding=slack(log) / factor, possible_rounding=None
+    )
 
 
 def _matching_inference(log: Log) -> Inference | None:
@@ -117,8 +144,11 @@ def _perfect_log(schedule: BaseSchedule) -> Log:
     return Log(steps, replayed(steps), stated_length=length)
 
 
-def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str] | None:
-    """Describes each field that differs. Returns None if any class does, or any list's length."""
+def _differences(planned: BaseSchedule, found: BaseSchedule, names_only: bool) -> list[str]:
+    """Describes each field that differs, or none if a class or the length of a list does.
+
+    `names_only` is for steps that mean nothing to the user, as in epochs of unknown length.
+    """
     old_plan, new_plan = (
         Plan.Params()
         .Set(run=each.run.params, schedules={"learning_rate": each.params})
@@ -132,8 +162,11 @@ def _differences(planned: BaseSchedule, found: BaseSchedule) -> list[str] | None
     }
     for path, (old, new) in fields.items():
         are_lists = isinstance(old, list) and isinstance(new, list)
-        if path.split(".")[-1] == "cls" or (are_lists and len(old) != len(new)):
-            return None
+        is_in_one_item = "[" in path and None in (old, new)
+        if path.split(".")[-1] == "cls" or is_in_one_item or (are_lists and len(old) != len(new)):
+            return []
+    if names_only:
+        return [f"it differs in {name}" for name in fields]
     return [f"{name} is {_text(new)}, not {_text(old)}" for name, (old, new) in fields.items()]
 
 

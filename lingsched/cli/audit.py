@@ -6,6 +6,7 @@ import os
 import textwrap
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from lingsched import analysis
@@ -129,8 +130,13 @@ def report(
     """Prints the result of an audit, and returns its exit code. `remarks` go only into JSON."""
     # Inferring takes seconds, so it is done for one column.
     index, worst = _worst(columns)
-    worst = worst._replace(audit=with_inferred_plan(worst.audit, worst.schedule, worst.log))
-    columns[index] = worst
+    explained = with_inferred_plan(worst.audit, worst.schedule, worst.log, worst.factor)
+    if len(explained.findings) < len(worst.audit.findings):  # A plan has replaced the faults.
+        for at, column in enumerate(columns):
+            if column.schedule is worst.schedule and column.audit.findings == worst.audit.findings:
+                alike = replace(column.audit, findings=explained.findings)
+                columns[at] = column._replace(audit=alike)
+    columns[index] = worst._replace(audit=explained)
 
     if as_json:
         result = _to_json(columns)

@@ -17,13 +17,13 @@ from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.auditing.field_search import FieldSearch
 from lingsched.analysis.auditing.findings import Finding
 from lingsched.analysis.auditing.readings import Reading
-from lingsched.analysis.auditing.segments import Behaviour, Segment
+from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Segment
 from lingsched.analysis.auditing.single_faults import FRACTIONAL_RATIOS, WHOLE_RATIOS
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.logs import Log
 from lingsched.logs.log import describe_step
 
-MAX_FAULTS = 4
+_MAX_FAULTS = 4
 """The end of a fault counts as one too. Repeated restarts count as one, as do skipped updates."""
 
 _BEAM_WIDTH = 4
@@ -119,7 +119,7 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
             found = found._replace(segments=(confirmed[0],))
         elif equivalent:
             override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
-            remarks = (f"the log would also match with --set {override}",)
+            remarks = (f"the log would match with --set {override}",)
     described = findings.describe(found.plan, found.segments, found.reading, log, variants.run)
     return Diagnosis(described, found.reading, remarks)
 
@@ -146,7 +146,7 @@ def _search(
         return -each.last.stop, conventions.index(each.reading.convention)
 
     beam = starts
-    for count in range(1, MAX_FAULTS + 1):
+    for count in range(1, _MAX_FAULTS + 1):
         steps = [(parent, _one_more_fault(parent, fields, variants)) for parent in beam]
         if count == 2:
             steps = [(start, _scale_and_another(start)) for start in starts] + steps
@@ -169,8 +169,7 @@ def _search(
                 return child
             partial.setdefault((child.reading.convention, child.last.summary), child)
         beam = sorted(partial.values(), key=furthest_first)[:_BEAM_WIDTH]
-        # One that reaches a row or two further may do so by chance.
-        beam = [each for each in beam if each.last.stop >= beam[0].last.stop - _ROWS_FOR_A_FAULT]
+        beam = [each for each in beam if each.last.stop >= beam[0].last.stop - ROWS_BY_CHANCE]
     return None
 
 

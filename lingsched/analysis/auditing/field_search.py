@@ -9,13 +9,16 @@ from lingsched.analysis.auditing import settings, solving
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.segments import Behaviour, Segment
 from lingsched.analysis.auditing.settings import Change, Setting
-from lingsched.analysis.auditing.variants import Variant, Variants
+from lingsched.analysis.auditing.variants import Variant, Variants, changes_run
 from lingsched.logs import Log
 
 _SHORT_LIST = 8
 _MAX_TRIALS = 20_000
 _MAX_WORK = 1_000_000
 """The max trials times the plan's number of settings, which is what one trial costs."""
+
+_MAX_STAGES_BUILT = 100_000
+"""A trial that changes the run builds each stage of its batch ramp again, of up to thousands."""
 
 _ROWS_PROBED = 48
 _INDEX = re.compile(r"\[(\d+)\]")
@@ -34,6 +37,8 @@ class FieldSearch:
         self._log = log
         self._settings = variants.settings()
         self._trials_left = min(_MAX_WORK // (len(self._settings) + 1), _MAX_TRIALS)
+        self._stages_left = _MAX_STAGES_BUILT
+        self._stage_count = len(variants.run.batch_changes())
         self._built: dict[tuple[Change, ...], Variant | None] = {}
 
     def fit(self, fit: Fit, base: Behaviour, row: int, start: int) -> list[Segment]:
@@ -62,15 +67,15 @@ class FieldSearch:
         return lengths[0] != self._log.stated_length == lengths[1]
 
     def _contradicts_log(self, fit: Fit, segment: Segment) -> bool:
-        """Whether the changed run has a length or a new batch size that the log rules out."""
+        """Whether a change gives the run a length or a batch size that the log rules out."""
         variant = self._build(segment.behaviour.changes)
         assert variant is not None
         run, planned = variant.run, self._variants.run
         # What the log states holds at its end. The run may have been different before a resume.
         is_last = segment.stop == fit.row_count
         last_step = int(fit.steps[segment.stop - 1])
-        if run.total_steps is not None:
-            if planned.total_steps != run.total_steps < last_step - 1:
+        if run.total_steps not in (None, planned.total_steps):
+            if run.total_steps < last_step - 1:
                 return True
             if is_last and self._log.stated_length not in (None, run.total_steps):
                 return True
@@ -125,10 +130,12 @@ class FieldSearch:
     def _build(self, changes: tuple[Change, ...]) -> Variant | None:
         key = tuple(Change(change.setting, change.value) for change in changes)
         if key not in self._built:
-            if self._trials_left <= 0:
+            stages = self._stage_count if changes_run(key) else 0
+            if self._trials_left <= 0 or stages > self._stages_left:
                 self.is_cut_short = True
                 return None
             self._trials_left -= 1
+            self._stages_left -= stages
             self._built[key] = self._variants.build(key)
         return self._built[key]
 

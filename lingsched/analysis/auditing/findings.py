@@ -94,7 +94,10 @@ class _Fault:
         steps = sampling.sample_steps(curve, sampling.horizon(curve, self._run.total_steps))
         peak = self._fit.planned(steps).max()
         if not self._is_from_start and self._plan_drops():
-            yield "The plan drops here. Did the run drop by another factor?"
+            row = self._segment.start
+            has_stayed = self._fit.agrees(row - 1, self._fit.rates[row])
+            outcome = "does not" if has_stayed else "drops by another factor"
+            yield f"The plan drops here, and the run {outcome}."
         elif not self._is_from_start:
             yield "Was the run resumed with another rate?"
         elif math.isclose(factor * peak, 1, rel_tol=1e-3):
@@ -126,10 +129,11 @@ class _Fault:
             text = f"the schedule runs {ratio:g} times too slowly."
             if self._log.steps[-1] > (self._run.total_steps or math.inf) and ratio % 1 == 0:
                 text += " Does the log count the batches that are accumulated?"
-            elif ratio % 1 == 0 and self._epoch_length() != ratio <= _MAX_BATCHES_IN_AN_UPDATE:
-                text += f" Were its lengths counted in batches, of which an update has {ratio:g}?"
-            elif ratio % 1 == 0 and self._epoch_length() in (None, ratio):
-                text += " Is it stepped once per epoch?"
+            elif ratio % 1 == 0:
+                if self._epoch_length() in (None, ratio):
+                    text += " Is it stepped once per epoch?"
+                if self._epoch_length() != ratio and ratio <= _MAX_BATCHES_IN_AN_UPDATE:
+                    text += f" Were its lengths counted in batches, {ratio:g} to an update?"
         return finding("pace", self._step, text, speed=speed)
 
     def _epoch_length(self) -> int | None:

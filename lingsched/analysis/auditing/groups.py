@@ -49,6 +49,7 @@ class ColumnAudit(NamedTuple):
         schedule: The schedule that it was compared with, before any group's scale.
         log: Its rows.
         is_stand_in: Whether no column has the rate, and this one shows how far the log is from it.
+        factor: That group's scale.
     """
 
     column: str
@@ -58,6 +59,7 @@ class ColumnAudit(NamedTuple):
     schedule: BaseSchedule
     log: Log
     is_stand_in: bool = False
+    factor: float = 1
 
 
 class _Auditor:
@@ -84,7 +86,9 @@ class _Auditor:
         )
         if like is not None and result.departure is not None:
             result = replace(result, findings=[_in_column(f, log) for f in like.audit.findings])
-        column = ColumnAudit(log.column, rate.owner, True, result, rate.schedule, log)
+        column = ColumnAudit(
+            log.column, rate.owner, True, result, rate.schedule, log, factor=rate.factor
+        )
         if like is None and result.findings:
             self._diagnosed.append((rate, column))
         return column

@@ -9,6 +9,9 @@ from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.settings import Change
 from lingsched.backends import Array, Backend
 
+ROWS_BY_CHANCE = 2
+"""A fault may reach so many rows further than another by chance, through the rows' rounding."""
+
 
 class Pace(NamedTuple):
     """How fast a run went through its schedule.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lingsched.analysis.auditing.fitting import Fit
-from lingsched.analysis.auditing.segments import Behaviour, Segment
+from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Segment
 from lingsched.plan import round_numbers
 
 Trial = Callable[[float], Behaviour | None]
@@ -44,7 +44,7 @@ def solve(
     """
     sample = set(np.linspace(start, row, _EARLIER_ROWS_SAMPLED).astype(int).tolist())
     values = set(guesses)
-    best = []
+    best: list[Segment] = []
     mismatch = stop = row
     for _ in range(_MAX_REFITS):
         sample.update((max(mismatch - 1, start), mismatch))
@@ -57,7 +57,9 @@ def solve(
         behaviour = trial(value)
         assert behaviour is not None
         mismatch = behaviour.first_mismatch(fit, start)
-        if mismatch > stop:
+        # A value with more digits must be more than a little better.
+        margin = ROWS_BY_CHANCE if best and mismatch < fit.row_count else 0
+        if mismatch > stop + margin:
             stop = mismatch
             best = [Segment(row, stop, behaviour)]
         if mismatch == fit.row_count:

@@ -34,6 +34,11 @@ class Variant(NamedTuple):
             return None
 
 
+def changes_run(changes: Sequence[Change]) -> bool:
+    """Returns whether any of the changes can reach the facts of the run."""
+    return any(not each.setting.path.startswith("schedules.") for each in changes)
+
+
 @dataclass(frozen=True)
 class Variants:
     """Builds one schedule of a plan again and again, each time with some overrides.
@@ -88,18 +93,17 @@ class Variants:
         """Returns the schedule with these changes, or None if the plan refuses them."""
         if self.epochs and self.epochs.is_nominal and any(s.unit == "steps" for s, _, _ in changes):
             return None  # Nobody knows how many steps the run had.
-        changes_run = any(not each.setting.path.startswith("schedules.") for each in changes)
         try:
             # Most values are wrong, and the plan's warnings about them concern nobody.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                if self.file is not None and changes_run:
+                if self.file is not None and changes_run(changes):
                     params = self.file.load([change.override for change in changes])
                 else:
                     params = self.params.Copy()
                     edits = [overrides.Override(s.path, s.written(v), "") for s, v, _ in changes]
                     overrides.apply(params, edits, {})
-                run = Run.from_params(params.run) if changes_run else self.run
+                run = Run.from_params(params.run) if changes_run(changes) else self.run
                 if self.epochs and run.step_at("1k epochs") != self.run.step_at("1k epochs"):
                     return None
                 schedule: BaseSchedule = params.schedules[self.name].Instantiate(run=run)

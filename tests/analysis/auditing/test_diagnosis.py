@@ -8,6 +8,7 @@ import pytest
 from lingsched import from_dict
 from lingsched.analysis import Log, audit
 from lingsched.analysis.auditing.verdict import compare
+from lingsched.analysis.explaining import with_inferred_plan
 from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
 
@@ -65,7 +66,7 @@ def test_a_field_that_fits_as_well_as_a_released_kind_gets_a_remark(fields, rate
     plan = plan_of(**fields)
     result = audit(plan["learning_rate"], logged(rates), plan=plan)
     assert [finding["kind"] for finding in result.findings] == [kind]
-    assert result.remarks == [f"the log would also match with --set {override}"]
+    assert result.remarks == [f"the log would match with --set {override}"]
 
 
 def test_a_rate_of_decay():
@@ -261,40 +262,42 @@ def test_another_length_after_a_plateau_is_offered_and_is_chosen_if_the_log_stat
     steps = np.arange(0, length, 10)
     log, plan = logged(trapezoid(steps, length), steps=steps), plan_of(**TRAPEZOID)
     result = audit(plan["learning_rate"], log, plan=plan)
-    assert f"the log would also match with --set run.length={length}" in result.remarks
+    assert f"the log would match with --set run.length={length}" in result.remarks
     [finding] = findings(replace(log, stated_length=length), **TRAPEZOID)
     assert finding["overrides"] == [f"run.length={length}"]
 
 
-def test_no_field_explains_a_log_and_leaves_its_stated_length_unexplained():
-    log = replace(logged(trapezoid(T, 1200, decay=1100)), stated_length=1200)
+def test_a_field_is_found_although_the_log_states_another_length():
+    [finding] = findings(replace(logged(cosine(T, final=1e-4)), stated_length=1200))
+    assert finding["overrides"] == [f"{RATE}.final=0.0001"]
+
+
+def test_faults_with_unlikely_numbers_give_way_to_other_settings():
+    log = logged(trapezoid(T, 1000, warmup=50, decay=950))
     [finding] = findings(log, **TRAPEZOID | {"decay": 900})
-    assert finding["differences"] == ["phases[1].length is 1100, not 900"]
+    assert "with both written as Phases, phases[0].length is 50, not 100" in finding["explanation"]
 
 
-@pytest.mark.parametrize(
-    ("rates", "fields", "differences"),
-    [
-        (
-            np.select([T < 300, T < 600, T < 800], [0.1, 0.02, 0.004], 0.0008),
-            STEPS | {"boundaries": [300, 600, 800], "values": [0.1, 0.01, 0.001, 0.0001]},
-            ["values is [0.1, 0.02, 0.004, 0.0008], not [0.1, 0.01, 0.001, 0.0001]"],
-        ),
-        (
-            np.select([T < 200, T < 550], [0.1, 0.01], 0.001),
-            STEPS,
-            ["boundaries is [200, 550], not [300, 600]"],
-        ),
-        (
-            trapezoid(T, 1000, warmup=200, decay=800),
-            TRAPEZOID | {"decay": 900},
-            ["phases[0].length is 200, not 100", "phases[1].length is 800, not 900"],
-        ),
-    ],
-)
-def test_other_settings_are_not_told_as_several_faults(rates, fields, differences):
-    [finding] = findings(logged(rates), **fields)
-    assert finding["differences"] == differences
+def test_faults_with_round_numbers_stand_and_other_settings_are_a_remark():
+    plan = plan_of(**TRAPEZOID)
+    late = np.where(T < 400, T, T - 100)
+    result = audit(plan["learning_rate"], logged(4 * trapezoid(late, 1000)), plan=plan)
+    assert [each.get("factor") or each.get("lag") for each in result.findings] == [4, 100]
+    assert "other settings: peak is 0.004, not 0.001; length is 1100" in result.remarks[-1]
+
+
+def test_skipped_updates_are_never_other_settings():
+    plan = plan_of(**TRAPEZOID)
+    late = np.where(T < 400, T, T - 7)
+    result = audit(plan["learning_rate"], logged(4 * trapezoid(late, 1000)), plan=plan)
+    assert ([each["kind"] for each in result.findings], result.remarks) == (["scale", "lag"], [])
+
+
+def test_the_inferred_plan_of_a_group_is_without_its_scale():
+    schedule = plan_of()["learning_rate"]
+    log = logged(0.1 * cosine(T, peak=3e-3, warmup=170, final=2e-4))
+    [finding] = with_inferred_plan(compare(schedule, log, factor=0.1), schedule, log, 0.1).findings
+    assert finding["differences"][0] == "peak is 0.003, not 0.001"
 
 
 def test_a_resume_with_two_faults_is_not_told_as_more_drops():
@@ -307,4 +310,4 @@ def test_a_drop_of_another_size_is_neither_a_frozen_rate_nor_a_resume():
     log = logged(np.select([T < 300, T < 600], [0.1, 0.02], 0.005))
     found = compare(plan["learning_rate"], log, plan=plan).findings
     assert [(each["kind"], each["factor"]) for each in found] == [("scale", 2), ("scale", 5)]
-    assert all("drop by another factor" in each["explanation"] for each in found)
+    assert all("drops by another factor" in each["explanation"] for each in found)
