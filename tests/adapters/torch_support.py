@@ -74,6 +74,7 @@ def save_distributed(optimizer, folder, flatten=False, scheduler=None):
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+        warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # By PyTorch 2.6 itself.
         checkpoint.save(_distributed_state(optimizer, flatten, scheduler), checkpoint_id=folder)
 
 

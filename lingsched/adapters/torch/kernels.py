@@ -179,11 +179,9 @@ def _widened(tensor: Array, dtype: Any) -> Array:
 
 def _with_settings(rule: rules.UpdateRule, convert: Callable[[Array], Array]) -> rules.UpdateRule:
     """Returns a copy of the rule, in which each setting that is a tensor is converted."""
-    settings = dict(vars(rule))
-    for name, setting in vars(rule).items():
-        if isinstance(setting, torch.Tensor):
-            settings[name] = convert(setting)
-    return type(rule)(**settings)
+    # PyTorch 2.6 can compile neither `vars(rule)` nor a call of `type(rule)`.
+    settings = [getattr(rule, name) for name in rule.__match_args__]
+    return rule.__class__(*[convert(s) if isinstance(s, torch.Tensor) else s for s in settings])
 
 
 def _scalar_for(weight: Array, scalar: Array) -> Array:
