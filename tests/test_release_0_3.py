@@ -74,6 +74,12 @@ def new_trainer(folder, params):
     return hf_trainer.new_trainer(folder, params, max_steps=LENGTH, **saving)
 
 
+def write_objects(folder):
+    driver = train(drivers.Torch(plan(), WEIGHTS), SAVED_AT)
+    parts = driver._weights, driver.optimizer, driver.scheduler
+    driver.torch.save(parts, folder / "pytorch_objects.pt")
+
+
 def write(folder):
     params = lingsched.from_dict(PLAN)
     lingsched.save(params, folder / "plan.yaml")
@@ -83,6 +89,7 @@ def write(folder):
     (folder / "custom.pickle").write_bytes(pickle.dumps(custom.Instantiate()))
     for name, file in CHECKPOINTS.items():
         train(drivers.DRIVERS[name](plan(), WEIGHTS), SAVED_AT).save(folder / file)
+    write_objects(folder)
 
     with tempfile.TemporaryDirectory() as scratch:
         train(drivers.Torch(plan(), WEIGHTS), EDITED_AT).save(f"{scratch}/first.pt")
@@ -119,6 +126,18 @@ def test_a_checkpoint_resumes_with_its_momentum(framework, file):
     assert [weights["w"].item(), weights["matrix"].item()] == pytest.approx(
         [-distance, -distance / 4]
     )
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_an_optimizer_and_a_scheduler_that_were_pickled_whole(torch):
+    weights, optimizer, scheduler = torch.load(STORED / "pytorch_objects.pt", weights_only=False)
+    for _ in range(LENGTH - SAVED_AT):
+        optimizer.zero_grad()
+        sum(weight.sum() for weight in weights.values()).backward()
+        optimizer.step()
+        scheduler.step()
+    distance = moved((8 - step) / 8 for step in range(LENGTH))
+    assert [each.item() for each in weights.values()] == pytest.approx([-distance, -distance / 4])
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
