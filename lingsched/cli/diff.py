@@ -67,7 +67,7 @@ def _print_diff(result: analysis.Diff) -> None:
     for name, curve in result.curves.items():
         _print_curve(name, curve)
     if result.optimizer is not None:
-        _print_optimizer(result.optimizer)
+        _print_optimizer(result.optimizer, result.curves)
     for path, (in_a, in_b) in result.settings.items():
         values = f"{_format_field(path, in_a)} -> {_format_field(path, in_b)}"
         output.print_text(f"{path}: DIFFERENT in training, {values}")
@@ -76,7 +76,7 @@ def _print_diff(result: analysis.Diff) -> None:
         output.print_text(f"first in the batch of step {gap.step:,}: {gap.a:,} -> {gap.b:,}", 2)
 
 
-def _print_optimizer(result: OptimizerDiff) -> None:
+def _print_optimizer(result: OptimizerDiff, schedules: dict[str, CurveDiff]) -> None:
     for path, pattern in result.only_in_a.items():
         output.print_text(f"{path}: only A has a group for {pattern}")
     for path, pattern in result.only_in_b.items():
@@ -84,7 +84,10 @@ def _print_optimizer(result: OptimizerDiff) -> None:
     if result.reordered:
         output.print_text("optimizer.groups: in another order, so they may match other weights")
     for name, curve in result.curves.items():
-        if curve.first is not None:
+        alike = [other for other in schedules if schedules[other] == curve]
+        if curve.first is not None and alike:
+            output.print_text(f"{name}: DIFFERENT, as {alike[0]} is")
+        elif curve.first is not None:
             _print_curve(name, curve)
     if result.equal:
         steps = min(curve.steps for curve in result.curves.values())

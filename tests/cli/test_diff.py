@@ -41,3 +41,10 @@ def test_it_says_why_training_would_differ(cli):
     assert code == 1
     assert "optimizer.beta2: DIFFERENT in training, 0.999 -> 0.9" in out
     assert "examples consumed: DIFFERENT\n  first in the batch of step 0: 64 -> 32" in out
+
+
+def test_a_group_that_differs_only_through_its_schedule_takes_one_line(cli, write):
+    starter = write(cli("init")[1])
+    _, out, _ = cli("diff", starter, starter, "--set-b", "schedules.learning_rate.peak=1")
+    assert out.count("first at") == 1
+    assert "optimizer.groups[1].learning_rate: DIFFERENT, as learning_rate is" in out
