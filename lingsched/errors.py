@@ -15,6 +15,9 @@ __all__ = [
     "UnknownFieldError",
 ]
 
+UNKNOWN = "..."
+"""Stands in an override for a value that only the user knows."""
+
 
 class ConfigError(ValueError):
     """Bad input: a field, a file or an argument. Its text names the place, the cause and the fix.
@@ -27,17 +30,21 @@ class ConfigError(ValueError):
             begins: `must be above 0, got -5`.
         path: The field, such as `schedules[1].total_steps`.
         source: The file and line, or the argument, that the value came from.
-        asks_for: The paths, such as `run.length`, for which the fix is to give a value.
+        answers: The overrides that would settle it, by path. Most values are `UNKNOWN`.
     """
 
     def __init__(
-        self, problem: str, path: str = "", source: str = "", *, asks_for: Iterable[str] = ()
+        self,
+        problem: str,
+        path: str = "",
+        source: str = "",
+        answers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(problem)
         self.problem = problem
         self.path = path
         self.source = source
-        self.asks_for = list(asks_for)
+        self.answers = dict(answers or {})
         # A problem that came with no path is a whole sentence, so a later path gets a colon.
         self._joint = " " if path else ": "
 

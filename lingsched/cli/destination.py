@@ -48,7 +48,7 @@ def write_config(
     if is_stdout(args.output):
         data = saving.to_text(params, as_json=as_json, comments=comments).encode()
     elif args.output.lower().removesuffix(".gz").endswith(".toml"):
-        raise ConfigError("would not hold TOML. Name a .yaml or .json file", source=args.output)
+        raise ConfigError("TOML is not written. Name a .yaml or .json file", source=args.output)
     else:
         data = saving.to_file_content(params, args.output, comments, prefers_json=as_json)
     write(data, args.output, inputs=inputs)

@@ -8,7 +8,7 @@ from lingsched._io import files
 from lingsched.cli import output
 from lingsched.config import loading
 from lingsched.config.loading import ConfigFile
-from lingsched.errors import ConfigError, suggest
+from lingsched.errors import UNKNOWN, ConfigError, suggest
 from lingsched.plan import Conversion, Plan
 from lingsched.plan.file_format.nested_keys import MissingKeyError
 from lingsched.plan.stretching import STRETCH, has_same_shape
@@ -67,7 +67,7 @@ def load_params(
 
 def missing_facts(error: ConfigError) -> set[str]:
     """Returns those of `length` and `steps_per_epoch` that would settle some of an error."""
-    return {fact for path, fact in _FACTS_THAT_SETTLE.items() if path in error.asks_for}
+    return {fact for path, fact in _FACTS_THAT_SETTLE.items() if error.answers.get(path) == UNKNOWN}
 
 
 def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
@@ -90,7 +90,7 @@ def _load_any_length(file: ConfigFile) -> tuple[Plan.Params, bool]:
                         f"--set run.{fact}=..."
                     )
                     return params, True
-        if missing_facts(error) and len(error.asks_for) > 1:
+        if missing_facts(error) and len(error.answers) > 1:
             error.problem += ". If every length is a share of the run, leave out the flag for `run`"
         raise
     return params, False

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.errors import ConfigError
+from lingsched.errors import UNKNOWN, ConfigError
 from lingsched.logs import counters
 from lingsched.logs.notes import Notes
 from lingsched.logs.table import Floats, Rows, Table
@@ -29,7 +29,7 @@ def with_epoch_length(table: Table, run: Run, notes: Notes, shown: int | None = 
         raise ConfigError(
             "counts epochs, and neither it nor the run says how long one is. "
             "Give the updates in an epoch with --set run.steps_per_epoch=...",
-            asks_for=["run.steps_per_epoch"],
+            answers={"run.steps_per_epoch": UNKNOWN},
         )
     notes.remarks.append(f"an epoch is taken to be {length:,} steps, as the log shows")
     return Run(steps_per_epoch=length)

@@ -6,7 +6,7 @@
 from fractions import Fraction
 
 from lingsched import units
-from lingsched.errors import ConfigError
+from lingsched.errors import UNKNOWN, ConfigError
 from lingsched.hyperparams import Params
 from lingsched.units import Amount
 
@@ -47,5 +47,5 @@ def missing_field_error(name: str, needed_by: str) -> ConfigError:
         f"counting {needed_by} needs run.{name}{alternative}, which is not set. Set it in the "
         f"config, with --set run.{name}=..., or as run.{name} of a plan's Params. For a standalone "
         f"schedule, pass run=lingsched.Run({name}=...) to its constructor or to Instantiate",
-        asks_for=[f"run.{name}"],
+        answers={f"run.{name}": UNKNOWN},
     )

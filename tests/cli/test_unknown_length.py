@@ -78,3 +78,9 @@ def test_a_suggested_override_with_spaces_stays_on_one_line(cli, write):
     rows = "".join(f"{n},{min(1, n / 100, (1000 - n) / 500)}\n" for n in range(0, 1000, 25))
     out = cli("audit", config, write("step,lr\n" + rows, "log"), "--rate-column", "lr")[1]
     assert f"--set 'schedules.{name}.warmup=100'" in out
+
+
+def test_among_other_flags_the_length_is_said_to_be_optional(cli, write):
+    config = write(FINE_TUNING % "warmup_ratio: 0.1, lr_foo_decay: 3")
+    assert "leave out the flag for `run`" in cli("show", config)[2]
+    assert cli("show", config, "--set", "source.lr_foo_decay=null")[0] == 0

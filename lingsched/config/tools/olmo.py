@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from lingsched import schedule, units
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.common.questions import UNKNOWN
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.converters import parts
@@ -20,7 +19,7 @@ from lingsched.converters.tables import (
     UnitInterval,
 )
 from lingsched.converters.warmup import Warmup, WarmupDecay
-from lingsched.errors import InvalidValueError, brief, error_path, suggest
+from lingsched.errors import UNKNOWN, InvalidValueError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 from lingsched.run import Run

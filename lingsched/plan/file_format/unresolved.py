@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from lingsched.errors import ConfigError, brief, is_within, join
+from lingsched.errors import UNKNOWN, ConfigError, brief, is_within, join
 
 _INTERPOLATION = re.compile(r"\$\{.")
 _MISSING = "???"
@@ -57,7 +57,7 @@ class UnresolvedValue:
             fix += (
                 f", here or with --set {shlex.quote(_TRAILING_INDICES.sub('', self.path) + '=...')}"
             )
-        return ConfigError(f"{self.problem}. {fix}", self.path, asks_for=[self.path])
+        return ConfigError(f"{self.problem}. {fix}", self.path, answers={self.path: UNKNOWN})
 
 
 def find_all(value: Any, path: str = "") -> Iterator[UnresolvedValue]:

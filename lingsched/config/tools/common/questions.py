@@ -6,10 +6,7 @@ import shlex
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-from lingsched.errors import ConfigError
-
-UNKNOWN = "..."
-"""Stands in a flag for a value that only the user knows."""
+from lingsched.errors import UNKNOWN, ConfigError
 
 FROM = "--from"
 """The key of an answer that names the tool. Any other key is the path of an override."""
@@ -25,9 +22,7 @@ class Question(ConfigError):
     """A refusal that the flags in `answers` settle. `problem` says why, and what they mean."""
 
     def __init__(self, problem: str, path: str = "", answers: Answers | None = None) -> None:
-        self.answers = dict(answers or {})
-        unknown = [key for key, value in self.answers.items() if value == UNKNOWN]
-        super().__init__(problem, path, asks_for=unknown)
+        super().__init__(problem, path, answers=answers)
 
     @property
     def flags(self) -> list[str]:
@@ -89,7 +84,6 @@ def ask_all(first: Question, convert: Callable[[Answers], object]) -> ConfigErro
         question.source = ""
         first.problem += f". Also, {ConfigError.__str__(question)}"
         first.answers |= question.answers
-        first.asks_for += question.asks_for
     return first
 
 

@@ -1,7 +1,7 @@
 """Queries on a plan's `run` section, which the user and the reader fill in between them."""
 
-from lingsched.config.tools.common.questions import UNKNOWN, Question
-from lingsched.errors import error_path
+from lingsched.config.tools.common.questions import Question
+from lingsched.errors import UNKNOWN, error_path
 from lingsched.run import Run
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from lingsched.config.tools.common.questions import UNKNOWN, Question, override_path
-from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, is_within
+from lingsched.config.tools.common.questions import Question, override_path
+from lingsched.errors import UNKNOWN, ConfigError, InvalidValueError, brief, error_path, is_within
 from lingsched.hyperparams import checking
 from lingsched.plan.file_format import unresolved
 from lingsched.plan.file_format.yaml_parser import LeadingZeroInt

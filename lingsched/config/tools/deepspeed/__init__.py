@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.deepspeed import schedulers
@@ -13,7 +13,7 @@ from lingsched.converters import tables
 from lingsched.converters.tables import Count, NonNegative, Params
 from lingsched.converters.torch import TORCH
 from lingsched.converters.torch import convert as convert_torch
-from lingsched.errors import ConfigError, brief, error_path, suggest
+from lingsched.errors import UNKNOWN, ConfigError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 

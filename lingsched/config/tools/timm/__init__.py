@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts, unread_keys
-from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.common.tool import Keys, Tool
 from lingsched.config.tools.timm import schedulers
@@ -18,7 +18,7 @@ from lingsched.converters.tables import (
     UnitInterval,
     int_range,
 )
-from lingsched.errors import brief, error_path
+from lingsched.errors import UNKNOWN, brief, error_path
 from lingsched.plan import Plan
 from lingsched.run import Run
 

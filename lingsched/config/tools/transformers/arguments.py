@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts, unread_keys
-from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.config.tools.deepspeed import LR_KEY, TOTAL_STEPS_KEY
 from lingsched.config.tools.transformers import deepspeed_section, keys, optimizers, run_length
 from lingsched.config.tools.transformers.run_length import is_enabled, read_count
 from lingsched.converters.tables import NonNegative, Params, UnitInterval
 from lingsched.converters.transformers import METRIC_BASED, TRANSFORMERS, from_transformers
-from lingsched.errors import ConfigError, InvalidValueError, brief, error_path, suggest
+from lingsched.errors import UNKNOWN, ConfigError, InvalidValueError, brief, error_path, suggest
 from lingsched.hyperparams import checking
 from lingsched.plan import Plan
 

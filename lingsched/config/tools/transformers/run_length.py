@@ -7,10 +7,10 @@ from typing import Any
 
 from lingsched import limits
 from lingsched.config.tools.common import run_facts
-from lingsched.config.tools.common.questions import UNKNOWN, Question
+from lingsched.config.tools.common.questions import Question
 from lingsched.config.tools.common.source import Source
 from lingsched.converters.tables import Positive
-from lingsched.errors import ConfigError, brief, error_path
+from lingsched.errors import UNKNOWN, ConfigError, brief, error_path
 from lingsched.hyperparams import checking
 from lingsched.run import Run
 
