@@ -185,13 +185,18 @@ def _is_only_another_line(explanation: Explanation) -> bool:
     """Whether a factor and a lag begin together at the last segment, and its rows are straight.
 
     The two can turn any straight decay into any other, such as a shorter cooldown. So the rows
-    are no evidence of either.
+    are no evidence of either, unless the rate jumps to them.
     """
     start, stop, now = explanation.last
     *_, before, _ = explanation.plan, *(each.behaviour for each in explanation.segments)
     if now.factor == before.factor or now.lag == before.lag:
         return False
     fit = now.applied_to(explanation.reading.fit)
+    edge = np.array([max(start - 1, 0), start])
+    gaps = fit.expected(edge, now.lag)
+    gaps = gaps - before.applied_to(explanation.reading.fit).expected(edge, before.lag)
+    if start > 0 and gaps.prod() > 0 and abs(gaps[0]) > fit.slack[start - 1]:
+        return False  # The two curves do not meet between these rows.
     rows = start + np.flatnonzero(fit.rates[start:stop])  # Each such decay then stays at 0.
     if len(rows) == 0:
         return True

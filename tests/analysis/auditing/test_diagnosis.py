@@ -311,3 +311,9 @@ def test_a_drop_of_another_size_is_neither_a_frozen_rate_nor_a_resume():
     found = compare(plan["learning_rate"], log, plan=plan).findings
     assert [(each["kind"], each["factor"]) for each in found] == [("scale", 2), ("scale", 5)]
     assert all("drops by another factor" in each["explanation"] for each in found)
+
+
+def test_a_factor_and_a_lag_are_reported_on_a_straight_decay_if_the_rate_jumps():
+    rates = np.where(T < 750, trapezoid(T, 1000), trapezoid(T - 100, 1000) / 2)
+    found = findings(replace(logged(rates), rounding=np.zeros(len(T))), **TRAPEZOID)
+    assert [each.get("factor") or each.get("lag") for each in found] == [0.5, 100]
