@@ -142,7 +142,8 @@ def _whole_rows(blocks: Iterable[Block], header: Header) -> Iterator[Block]:
             above = header.number - first_line + 1
             below = text.split("\n", above)[above:]
             first_line, text = header.number + 1, "".join(below)
-        for _, more in itertools.islice(blocks, _MAX_BLOCKS_IN_ROW if text.count('"') % 2 else 0):
+        is_open = '"' in text and text.count('"') % 2  # Searching is much faster than counting.
+        for _, more in itertools.islice(blocks, _MAX_BLOCKS_IN_ROW if is_open else 0):
             text += more
             if text.count('"') % 2 == 0:
                 break

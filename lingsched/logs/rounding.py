@@ -87,13 +87,12 @@ def of_binary(values: Floats, printing: Floats | float = 0) -> Rounding:
     if not is_finite.all():
         return _spread(of_binary(values[is_finite]), is_finite)
     exact = Rounding(np.zeros(len(values)), "", np.zeros(len(values)))
-    sizes = np.abs(values[values != 0])
-    if len(sizes) == 0 or sizes.min() < _FLOAT32_RANGE[0] or sizes.max() > _FLOAT32_RANGE[1]:
-        return exact
     # A sample rules out most columns at a small part of the cost.
     shortest = _shortest(_sample(values)) and _shortest(values)
+    if shortest is None or not values.any():
+        return exact
     errors = np.abs(values - values.astype(np.float32))
-    if shortest is None or (errors > printing + np.spacing(np.abs(values))).any():
+    if (errors > printing + np.spacing(np.abs(values))).any():
         return exact
     short, last = shortest
     found = _stripped(short, last)
@@ -149,13 +148,21 @@ def _sample(values: Floats) -> Floats:
 
 def _first_digits(values: Floats) -> Powers:
     """The power of ten of each number's first digit."""
-    sizes = np.maximum(np.abs(values), np.finfo(np.float64).tiny)
-    # Without the nudge, the logarithm of a power of ten could fall just short of its integer.
-    return np.asarray(np.floor(np.log10(sizes) + 1e-13), np.int16)
+    # In place, since a new array for each operation would take longer than the arithmetic.
+    powers = np.abs(values)
+    np.log10(np.maximum(powers, np.finfo(np.float64).tiny, out=powers), out=powers)
+    powers += 1e-13  # The logarithm of a power of ten could fall just short of its integer.
+    return np.floor(powers, out=powers).astype(np.int16)
 
 
 def _shortest(values: Floats) -> tuple[Floats, Powers] | None:
-    """The shortest number with the same float32 as each, and its last power. None if it is long."""
+    """The shortest number with the same float32 as each, and its last power.
+
+    None if any of those is long, or if float32 cannot hold one of the values.
+    """
+    sizes = np.abs(values[values != 0])
+    if ((sizes < _FLOAT32_RANGE[0]) | (sizes > _FLOAT32_RANGE[1])).any():
+        return None
     stored = values.astype(np.float32)
     first = np.where(values == 0, np.int16(0), _first_digits(values))
     short, last = np.full(len(values), np.nan), first.copy()
