@@ -13,6 +13,8 @@ from lingsched.backends import Array
 from lingsched.errors import ConfigError
 
 _16_BIT = (torch.float16, torch.bfloat16)
+# So few stay in the cache from one operation to the next. Other devices take all at once.
+_WEIGHTS_AT_ONCE_ON_CPU = 2
 
 
 class Float32Moments(torch.optim.Optimizer):
@@ -136,9 +138,14 @@ class RMSprop(Float32Moments, torch.optim.RMSprop):
             # Without momentum, and at minus the rate, PyTorch adds the rate times the direction to
             # the tensors that it is given as the weights.
             options |= {"lr": -group["lr"], "momentum": 0, "weight_decay": 0}
-            torch._foreach_mul_(momenta, group["momentum"])
-            rmsprop(momenta, gradients, squares, means, [], steps, **options)
-            torch._foreach_sub_(weights, momenta)
+            size = _WEIGHTS_AT_ONCE_ON_CPU if weights[0].is_cpu else len(weights)
+            for first in range(0, len(weights), size):
+                at = slice(first, first + size)
+                torch._foreach_mul_(momenta[at], group["momentum"])
+                rmsprop(
+                    momenta[at], gradients[at], squares[at], means[at], [], steps[at], **options
+                )
+                torch._foreach_sub_(weights[at], momenta[at])
 
 
 _RMSPROP_KEYS = (
