@@ -212,3 +212,9 @@ def test_other_texts_are_not_console_output(text):
 @pytest.mark.parametrize("piece", ["a", "1", " ", "lr=[1,", "| 1/2 [0<", "\x1b[", "lr=1 ", "max "])
 def test_a_very_long_line_is_read(piece):
     assert rows(piece * 30_000 + "\nstep=1 lr=0.1\n") == [(1, 0.1)]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_validation_losses_that_stay_infinite_cause_no_warning():
+    text = "".join(f"step {step} lr 0.5 loss 2.0\nval loss inf\n" for step in (1, 2, 3))
+    assert table_of(text).numbers("val_loss").values.tolist() == [math.inf] * 3

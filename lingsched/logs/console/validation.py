@@ -45,7 +45,8 @@ def place(
         # batches, or of several sets of data.
         is_bad = np.isnan(at)
         losses = lines.numbers(parsing.VAL_LOSS)[found]
-        is_bad[1:] |= (np.diff(gaps) == 0) & (np.diff(at) == 0) & (np.abs(np.diff(losses)) > 0)
+        differs = (losses[1:] < losses[:-1]) | (losses[1:] > losses[:-1])  # A NaN does not.
+        is_bad[1:] |= (np.diff(gaps) == 0) & (np.diff(at) == 0) & differs
         is_bad = np.isin(gaps, gaps[is_bad])
         # A count of evaluations or of their batches fits now and then by chance.
         if np.count_nonzero(is_bad & has_counter) > np.count_nonzero(~is_bad):
