@@ -7,6 +7,7 @@ import numpy as np
 import lingsched
 from benchmarks.timing import Row, interleaved
 from lingsched.analysis.auditing.groups import audit_columns
+from lingsched.analysis.explaining import explain
 from lingsched.logs import Log
 
 _GROUPS = 30
@@ -35,8 +36,8 @@ def many_groups() -> Iterator[Row]:
     # A wrong field is the slowest kind of fault to find.
     wrong = _logs(_plan(final=1e-4)["learning_rate"](_STEPS))
     ours, theirs = interleaved(
-        lambda: audit_columns(plan, "learning_rate", wrong),
-        lambda: audit_columns(plan, "learning_rate", right),
+        lambda: audit_columns(plan, "learning_rate", wrong, explain=explain),
+        lambda: audit_columns(plan, "learning_rate", right, explain=explain),
         rounds=3,
     )
     work = f"Audit a log of {_GROUPS} groups that departs"

@@ -1,20 +1,24 @@
-"""`audit`, which turns to `infer` for a log that no known fault explains."""
+"""`audit`, which explains a departure by faults or by another plan, whichever is simpler."""
 
-import math
+import functools
 from dataclasses import replace
 
-from lingsched.analysis.auditing.findings import MAX_UPDATES_SKIPPED_AT_ONCE, Finding, finding
-from lingsched.analysis.auditing.tolerance import slack
+from lingsched.analysis.auditing import costs
+from lingsched.analysis.auditing.diagnosis import diagnose
+from lingsched.analysis.auditing.findings import Diagnosis
+from lingsched.analysis.auditing.readings import Reading
+from lingsched.analysis.auditing.variants import Variants
 from lingsched.analysis.auditing.verdict import Audit, compare
-from lingsched.analysis.inferring.api import Inference, inference
-from lingsched.errors import ConfigError
+from lingsched.analysis.other_plan import find_other_plan
+from lingsched.config.loading import ConfigFile
 from lingsched.logs import Log
-from lingsched.plan import Plan, sampling
-from lingsched.plan.diff import diff
-from lingsched.plan.file_format import saving
-from lingsched.plan.round_numbers import round_to_digits
+from lingsched.logs.log import describe_step
+from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
+
+_CLOSE_CALL = 2
+"""An explanation that costs at most so many digits more than the cheapest is given in a remark."""
 
 
 def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
@@ -32,7 +36,7 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
     - `lag`: the run trails by `lag` steps, or leads if that is negative.
     - `field`: the run had another `value` in one `field`. The rows match with the `overrides`,
       and also with each list in `alternatives`.
-    - `unexplained`: no faults fit, or only several with unlikely numbers. It has any
+    - `unexplained`: no faults fit, or other settings are the simpler explanation. It has any
       `plan` that `infer` finds, and its `differences`.
 
     >>> import numpy as np
@@ -62,113 +66,43 @@ def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audi
     Raises:
         ConfigError: The log has no rows, or the schedule is not one of the plan's.
     """
-    return with_inferred_plan(compare(require_schedule(schedule), log, plan=plan), schedule, log)
+    return explain(require_schedule(schedule), log, plan)
 
 
-def with_inferred_plan(result: Audit, schedule: BaseSchedule, log: Log, factor: float = 1) -> Audit:
-    """Adds the plan that a log follows, if it should have `factor` times the schedule, and departs.
-
-    That plan is the explanation if no faults fit, or if they need a number that nobody would have
-    chosen. Beside other faults it is a remark, since the rates cannot tell the two apart.
-    """
-    is_unexplained = [each["kind"] for each in result.findings] == ["unexplained"]
-    if factor == 0 or not (is_unexplained or _may_be_settings(result.findings)):
-        return result
-    inferred = _matching_inference(_divided(log, factor))
-    if inferred is None:
-        return result
-    found = inferred.params.Instantiate()["learning_rate"]
-    is_nominal = log.epochs is not None and log.epochs.is_nominal
-    differences, preface = _differences(schedule, found, is_nominal), ""
-    if not differences and (as_planned := _matching_inference(_perfect_log(schedule))):
-        # One curve can be written with several classes, so both are taken as `infer` writes them.
-        rewritten = as_planned.params.Instantiate()["learning_rate"]
-        differences = _differences(rewritten, found, is_nominal)
-        preface = f"with both written as {type(found).__name__}, " if differences else ""
-    if not is_unexplained and not differences:
-        return result
-    if not differences and type(found) is not type(schedule) and not is_nominal:
-        differences = [f"cls is {type(found).__name__}, not {type(schedule).__name__}"]
-    differences = differences or ["its shape differs"]
-    summary = preface + "; ".join(differences)
-    if not is_unexplained and all(map(_is_round, result.findings)):
-        remark = f"the log would match a plan with other settings: {summary}"
-        return replace(result, remarks=[*result.remarks, remark])
-
-    if is_nominal:
-        inferred.params.run.steps_per_epoch = None
-    first = result.findings[0]
-    sentences = [
-        first["explanation"] if is_unexplained else "no single fault fits.",
-        f"The log follows another plan: {summary}.",
-        # What follows a colon is advice to the user of `infer`.
-        *(sentence.partition(": ")[0].removesuffix(".") + "." for sentence in inferred.left_open),
-    ]
-    details = {"plan": saving.to_dict(inferred.params), "differences": differences}
-    only = finding("unexplained", first["from_step"], " ".join(sentences), **details)
-    return replace(result, findings=[only])
+def explain(
+    schedule: BaseSchedule,
+    log: Log,
+    plan: Plan | None = None,
+    file: ConfigFile | None = None,
+    factor: float = 1,
+) -> Audit:
+    """Audits a log against `factor` times a schedule of a `plan` that was loaded from `file`."""
+    variants = replace(Variants.of(schedule, plan, file), epochs=log.epochs)
+    return compare(schedule, log, factor, functools.partial(_simplest, schedule, variants, factor))
 
 
-def _may_be_settings(findings: list[Finding]) -> bool:
-    """Fields are told as settings already, and no setting restarts a run or skips its updates."""
-    kinds = {each["kind"] for each in findings}
-    skips = any(0 < each.get("lag", 0) <= MAX_UPDATES_SKIPPED_AT_ONCE for each in findings)
-    return len(findings) > 1 and kinds != {"field"} and "restart" not in kinds and not skips
-
-
-def _is_round(fault: Finding) -> bool:
-    ratio = fault.get("factor") or fault.get("speed") or 1
-    return any(math.isclose(each, round_to_digits(each, 2)) for each in (ratio, 1 / ratio))
-
-
-def _divided(log: Log, factor: float) -> Log:
-    if factor == 1:
-        return log
-    return replace(
-        log, rates=log.rates / factor, rounding=slack(log) / factor, possible_rounding=None
+def _simplest(
+    schedule: BaseSchedule, variants: Variants, factor: float, readings: list[Reading], log: Log
+) -> Diagnosis:
+    faults = diagnose(readings, variants, log)
+    kinds = [each["kind"] for each in faults.findings]
+    # One fault stands, but for a field with an odd value, which may be imitating other settings.
+    is_odd = kinds[0] in ("field", "unexplained") and faults.cost > costs.of_settings([999])
+    other = find_other_plan(schedule, log, factor) if len(kinds) > 1 or is_odd else None
+    if other is None:
+        return faults
+    # A field says that the config was wrong anyway, which makes any fault beside it less likely.
+    beside_a_field = len(kinds) - kinds.count("field") if "field" in kinds else 0
+    advantage = faults.cost + costs.FAULT * beside_a_field - other.cost
+    is_close = abs(advantage) <= _CLOSE_CALL and set(kinds) != {"field"}
+    if advantage <= 0:
+        remark = f"the rates would also fit another plan, which infer finds: {other.summary}"
+        return faults._replace(remarks=(remark,)) if is_close else faults
+    first_epoch = faults.reading.first_epoch
+    listed = " ".join(
+        f"From {describe_step(log, each['from_step'], first_epoch)}, {each['explanation']}"
+        for each in faults.findings
     )
-
-
-def _matching_inference(log: Log) -> Inference | None:
-    try:
-        inferred = inference(log)
-    except ConfigError:
-        return None  # The log has too few rows.
-    return inferred if inferred.departure is None else None
-
-
-def _perfect_log(schedule: BaseSchedule) -> Log:
-    """What a whole run that follows the schedule would log."""
-    replayed, length = schedule.Replayed(), schedule.run.total_steps
-    steps = sampling.sample_steps(replayed.curve, sampling.horizon(replayed.curve, length))
-    return Log(steps, replayed(steps), stated_length=length)
-
-
-def _differences(planned: BaseSchedule, found: BaseSchedule, names_only: bool) -> list[str]:
-    """Describes each field that differs, or none if a class or the length of a list does.
-
-    `names_only` is for steps that mean nothing to the user, as in epochs of unknown length.
-    """
-    old_plan, new_plan = (
-        Plan.Params()
-        .Set(run=each.run.params, schedules={"learning_rate": each.params})
-        .Instantiate()
-        for each in (planned, found)
-    )
-    fields = {
-        path.removeprefix("schedules.learning_rate."): values
-        for path, values in diff(old_plan, new_plan).fields.items()
-        if path.startswith("schedules.")
-    }
-    for path, (old, new) in fields.items():
-        are_lists = isinstance(old, list) and isinstance(new, list)
-        is_in_one_item = "[" in path and None in (old, new)
-        if path.split(".")[-1] == "cls" or is_in_one_item or (are_lists and len(old) != len(new)):
-            return []
-    if names_only:
-        return [f"it differs in {name}" for name in fields]
-    return [f"{name} is {_text(new)}, not {_text(old)}" for name, (old, new) in fields.items()]
-
-
-def _text(value: object) -> str:
-    return "the default" if value is None else str(value)
+    remarks = (f"the rates would also fit these faults. {listed}",) if is_close else ()
+    found = other.as_finding(faults.findings[0]["from_step"])
+    return Diagnosis([found], faults.reading, other.cost, remarks)

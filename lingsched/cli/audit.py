@@ -5,14 +5,13 @@ import json
 import os
 import textwrap
 import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Container, Sequence
 from typing import Any
 
 from lingsched import analysis
 from lingsched.analysis.auditing.groups import ColumnAudit
 from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
-from lingsched.analysis.explaining import with_inferred_plan
+from lingsched.analysis.explaining import explain
 from lingsched.analysis.trainer_checkpoints import find_audit_inputs, recorded_stretches
 from lingsched.cli import inputs, options, output
 from lingsched.cli.following import FollowedLog
@@ -72,7 +71,7 @@ def run(args: argparse.Namespace) -> ExitCode:
         plans, columns = _follow(files, FollowedLog(args.log or args.config, args), args)
     else:
         plans, logs = _load_plans(files, LogFile(log, args), args)
-        columns = audit_stretches(plans, logs)
+        columns = audit_stretches(plans, logs, explain=explain)
     return report(plans, columns, remarks, as_json=args.format == "json")
 
 
@@ -128,16 +127,6 @@ def report(
     as_json: bool = False,
 ) -> ExitCode:
     """Prints the result of an audit, and returns its exit code. `remarks` go only into JSON."""
-    # Inferring takes seconds, so it is done for one column.
-    index, worst = _worst(columns)
-    explained = with_inferred_plan(worst.audit, worst.schedule, worst.log, worst.factor)
-    if len(explained.findings) < len(worst.audit.findings):  # A plan has replaced the faults.
-        for at, column in enumerate(columns):
-            if column.schedule is worst.schedule and column.audit.findings == worst.audit.findings:
-                alike = replace(column.audit, findings=explained.findings)
-                columns[at] = column._replace(audit=alike)
-    columns[index] = worst._replace(audit=explained)
-
     if as_json:
         result = _to_json(columns)
         for remark in result["remarks"]:
@@ -145,12 +134,13 @@ def report(
         output.print_json(result | {"remarks": [*result["remarks"], *remarks]})
     else:
         _print_columns(plans[0].name if len(plans) == 1 else None, columns)
-    return _EXIT_CODES[worst.audit.verdict]
+    return _EXIT_CODES[_worst(columns).verdict]
 
 
-def _worst(columns: list[ColumnAudit]) -> tuple[int, ColumnAudit]:
-    """Returns the first column that departs, or else that cannot tell, with its index."""
-    return min(enumerate(columns), key=lambda pair: list(_EXIT_CODES).index(pair[1].audit.verdict))
+def _worst(columns: list[ColumnAudit]) -> analysis.Audit:
+    """Returns the result of the first column that departs, or else that cannot tell."""
+    results = (column.audit for column in columns)
+    return min(results, key=lambda result: list(_EXIT_CODES).index(result.verdict))
 
 
 def _config_files(config: str, args: argparse.Namespace) -> dict[int, ConfigFile]:
@@ -188,7 +178,7 @@ def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
         | {"verdict": each.audit.verdict, **vars(each.audit)}
         for each in columns
     ]
-    worst = _worst(columns)[1].audit
+    worst = _worst(columns)
     result = {"verdict": worst.verdict, **vars(worst), "columns": per_column}
     if len(columns) > 1:
         result["findings"] = [
@@ -202,9 +192,18 @@ def _to_json(columns: list[ColumnAudit]) -> dict[str, Any]:
     return result
 
 
-def _unique_remarks(columns: list[ColumnAudit]) -> list[str]:
-    """Returns the remarks of all columns without duplicates, since most are common to all."""
-    return list(dict.fromkeys(remark for column in columns for remark in column.audit.remarks))
+def _unique_remarks(columns: list[ColumnAudit], without: Container[str] = ()) -> list[str]:
+    """Returns each remark once. One that does not hold for every column names those it does."""
+    holders: dict[str, list[str]] = {}
+    for column in columns:
+        for remark in column.audit.remarks:
+            holders.setdefault(remark, []).append(column.column)
+    everyone = {column.column for column in columns}
+    return [
+        remark if everyone == set(names) else f"{', '.join(dict.fromkeys(names))}: {remark}"
+        for remark, names in holders.items()
+        if remark not in without
+    ]
 
 
 def _group_mismatches(column: ColumnAudit) -> list[str]:
@@ -224,9 +223,8 @@ def _group_mismatches(column: ColumnAudit) -> list[str]:
 
 def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
     printed_with_results = {sentence for each in columns for sentence in each.audit.omissions()}
-    for remark in _unique_remarks(columns):
-        if remark not in printed_with_results:
-            output.print_note(remark)
+    for remark in _unique_remarks(columns, without=printed_with_results):
+        output.print_note(remark)
     for column in columns:
         title = ", against ".join(dict.fromkeys([column.column, column.against]))
         title = name if name and len(columns) == 1 else title

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from lingsched.analysis import trainer_checkpoints
 from lingsched.analysis.auditing.groups import ColumnAudit
 from lingsched.analysis.auditing.stretches import StretchPlan, audit_stretches
+from lingsched.analysis.explaining import explain
 from lingsched.cli.log_file import LogFile
 from lingsched.logs import Log
 from lingsched.logs.following import GrowingLog
@@ -46,7 +47,7 @@ class FollowedLog(LogFile):
             self._reads_whole, self._table = whole, None
         with _ignoring_warnings():
             logs = self.logs_for(plans[-1].plan)
-            return logs, audit_stretches(plans, logs, explains=explains)
+            return logs, audit_stretches(plans, logs, explain=explain if explains else None)
 
     def _read(self) -> Table:
         read = self._growing.whole if self._reads_whole else self._growing.recent

@@ -9,6 +9,7 @@ import numpy as np
 
 from lingsched._io import files
 from lingsched.analysis.auditing.groups import audit_columns
+from lingsched.analysis.explaining import explain
 from lingsched.errors import ConfigError, error_source
 from lingsched.forecast import rates
 from lingsched.forecast.rates import Rates
@@ -211,7 +212,7 @@ def _audit(plan: Plan, name: str, table: Table, requested: Columns, remarks: lis
         return ""
     logged_as = requested.schedule or "learning_rate"
     logs = logs_in(table, plan.run, logged_as, requested.step, requested.rate)
-    for column in audit_columns(plan, name, logs):
+    for column in audit_columns(plan, name, logs, explain=explain):
         remarks += [f"the rates cannot be checked: {doubt}" for doubt in column.audit.doubts]
         if column.audit.findings:
             finding = column.audit.findings[0]

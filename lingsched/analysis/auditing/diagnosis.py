@@ -1,38 +1,40 @@
 """Explains a log that departs: splits it where the run's behaviour changes, with a fault for each.
 
-The search adds one fault at a time, the simplest kinds first. Each is fitted from the first row
-that is still unexplained, for as far as it goes. The few explanations that reach furthest are
-extended, until one reproduces every row. A part of an explanation is never reported alone.
+The search adds one fault at a time. Each kind is fitted from the first row that is still
+unexplained, for as far as it goes. The few explanations that reach furthest are extended, until
+some reproduce every row, and the cheapest of those wins. A part of one is never reported alone.
 """
 
+import math
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 
-from lingsched.analysis.auditing import findings, single_faults
+from lingsched.analysis.auditing import costs, findings, single_faults
 from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.auditing.field_search import FieldSearch
-from lingsched.analysis.auditing.findings import Finding
+from lingsched.analysis.auditing.findings import Diagnosis
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Segment
 from lingsched.analysis.auditing.single_faults import FRACTIONAL_RATIOS, WHOLE_RATIOS
 from lingsched.analysis.auditing.variants import Variants
 from lingsched.logs import Log
 from lingsched.logs.log import describe_step
+from lingsched.plan.sampling import Values
+from lingsched.run import Run
 
 _MAX_FAULTS = 4
 """The end of a fault counts as one too. Repeated restarts count as one, as do skipped updates."""
 
 _BEAM_WIDTH = 4
 _MANY_LAGS = 5
-# Some number fits almost any one row. A fault that is not the only one, or that is found by a fine
-# search, needs more evidence yet.
-_ROWS_FOR_A_FAULT = 2
-_ROWS_FOR_A_FIELD = 3
-_ROWS_FOR_CERTAINTY = 8
+_ROWS_THAT_SHOW_NUMBERING = 8
+_MAX_DIGITS_IN_A_ROW = 7
+"""A row is compared only to the precision of float32."""
 
 
 class Explanation(NamedTuple):
@@ -47,9 +49,25 @@ class Explanation(NamedTuple):
         return Behaviour(self.reading.fit.curve, self.reading.numbered_from)
 
     @property
+    def as_planned(self) -> Segment:
+        """The rows before the departure."""
+        return Segment(0, self.reading.rows_explained, self.plan)
+
+    @property
     def last(self) -> Segment:
         """The last segment, or else that of the rows before the departure."""
-        return (Segment(0, self.reading.rows_explained, self.plan), *self.segments)[-1]
+        return self.segments[-1] if self.segments else self.as_planned
+
+    @property
+    def cost(self) -> float:
+        """The digits that it takes to write down all the faults."""
+        pairs = pairwise([self.as_planned, *self.segments])
+        return sum(costs.of_segment(self.reading.fit, *pair) for pair in pairs)
+
+    @property
+    def lag_count(self) -> int:
+        """How many values the lag takes, without restarts."""
+        return len({each.lag for _, _, each in self.segments if not each.is_restart})
 
     @property
     def is_complete(self) -> bool:
@@ -64,27 +82,18 @@ class Explanation(NamedTuple):
             kept and first.behaviour.first_mismatch(self.reading.fit, kept[-1].start) >= first.stop
         ):
             first = first._replace(start=kept.pop().start)
+        if kept and kept[-1].behaviour.lag != self.plan.lag:
+            # Rounding may have left the earlier lag open, and the new rows then settle it.
+            start, stop, behaviour = kept[-1]
+            behaviour = replace(behaviour, lag=first.behaviour.lag)
+            if behaviour.first_mismatch(self.reading.fit, start) >= stop:
+                kept[-1] = Segment(start, stop, behaviour)
         return self._replace(segments=(*kept, first, *rest))
-
-
-class Diagnosis(NamedTuple):
-    """The findings, the reading under which they hold, and any remarks."""
-
-    findings: list[Finding]
-    reading: Reading
-    remarks: tuple[str, ...] = ()
-
-
-class _Candidate(NamedTuple):
-    """The segments of one more fault, and how many of their rows must depart without it."""
-
-    segments: list[Segment]
-    min_rows: int
 
 
 def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis:
     """Explains a log under one of its `readings`, of which none matches and the first is best."""
-    if log.epochs is None and readings[0].rows_explained < _ROWS_FOR_CERTAINTY:
+    if log.epochs is None and readings[0].rows_explained < _ROWS_THAT_SHOW_NUMBERING:
         # So few rows do not show how updates are numbered, so a lag is given as the log has it.
         readings = sorted(readings, key=lambda reading: reading.numbered_from)
     fields = FieldSearch(variants, log)
@@ -100,7 +109,7 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
         elif departing[-1] < best.fit.steps[-1]:
             text += f", and none after {describe_step(log, departing[-1], best.first_epoch)}"
         unexplained = findings.finding("unexplained", step, f"{text}.")
-        return Diagnosis([unexplained], best, remarks)
+        return Diagnosis([unexplained], best, math.inf, remarks)
 
     remarks = ()
     only, *others = found.segments
@@ -121,7 +130,7 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
             override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
             remarks = (f"the log would match with --set {override}",)
     described = findings.describe(found.plan, found.segments, found.reading, log, variants.run)
-    return Diagnosis(described, found.reading, remarks)
+    return Diagnosis(described, found.reading, found.cost, remarks)
 
 
 def is_only_a_lag(reading: Reading) -> bool:
@@ -140,129 +149,91 @@ def _search(
 ) -> Explanation | None:
     if not np.isfinite(starts[0].reading.fit.rates).all():
         return None
-    conventions = [start.reading.convention for start in starts]
-
-    def furthest_first(each: Explanation) -> tuple[int, int]:
-        return -each.last.stop, conventions.index(each.reading.convention)
-
+    earlier: list[Explanation] = []
     beam = starts
-    for count in range(1, _MAX_FAULTS + 1):
-        steps = [(parent, _one_more_fault(parent, fields, variants)) for parent in beam]
-        if count == 2:
-            steps = [(start, _scale_and_another(start)) for start in starts] + steps
-        partial: dict[object, Explanation] = {}
-        # The parents take turns, so that the simplest kind of fault is tried on all of them first.
-        while steps:
-            parent, candidates = steps.pop(0)
-            candidate = next(candidates, None)
-            if candidate is None:
-                continue
-            steps.append((parent, candidates))
-            if not candidate.segments:
-                continue
-            child = parent.extended(candidate.segments)
-            is_alone = count == 1 and child.is_complete
-            min_rows = candidate.min_rows if is_alone else _ROWS_FOR_CERTAINTY
-            if _departing_rows(parent, child) < min_rows or _is_only_another_line(child):
-                continue
-            if child.is_complete:
-                return child
-            partial.setdefault((child.reading.convention, child.last.summary), child)
-        beam = sorted(partial.values(), key=furthest_first)[:_BEAM_WIDTH]
-        beam = [each for each in beam if each.last.stop >= beam[0].last.stop - ROWS_BY_CHANCE]
+    for _ in range(_MAX_FAULTS):
+        children = list(_children(beam, lambda parent: _faults(parent, variants.run)))
+        children += _children(earlier, _scale_and_another)  # These add two faults.
+        # Any slower curve can be told as many lags, each with its own number. A field has only one.
+        if not any(each.is_complete and each.lag_count < _MANY_LAGS for each in children):
+            children += _children(beam, lambda parent: _other_settings(parent, fields))
+        children.sort(key=lambda each: (-each.last.stop, each.cost, each.reading.numbered_from))
+        if children and children[0].is_complete:
+            return children[0]
+        distinct: dict[object, Explanation] = {}
+        for each in children:
+            if each.last.stop >= children[0].last.stop - ROWS_BY_CHANCE:
+                distinct.setdefault((each.reading.convention, each.last.summary), each)
+        earlier, beam = beam, list(distinct.values())[:_BEAM_WIDTH]
     return None
 
 
-def _departing_rows(parent: Explanation, child: Explanation) -> int:
-    """Counts the rows that the child explains, and that the parent's last behaviour does not."""
+def _children(
+    parents: list[Explanation], fit_faults: Callable[[Explanation], Iterator[list[Segment]]]
+) -> Iterator[Explanation]:
+    """Extends each parent with each fault that the rows show, and that is no fit by chance."""
+    for parent in parents:
+        for segments in filter(None, fit_faults(parent)):
+            child = parent.extended(segments)
+            evidence = _evidence(parent, child)
+            if len(evidence) > 1 and evidence.sum() > child.cost - parent.cost - costs.FAULT:
+                yield child
+
+
+def _evidence(parent: Explanation, child: Explanation) -> Values:
+    """For each row that only the child explains, the digits by which the parent misses it."""
     behaviour = parent.last.behaviour
     rows = slice(parent.last.stop, child.last.stop)
     fit = behaviour.applied_to(parent.reading.fit)
-    return int(np.count_nonzero(fit.departing(behaviour.lag, rows)))
+    with np.errstate(all="ignore"):
+        misses = np.abs(fit.expected(rows, behaviour.lag) - fit.rates[rows]) / fit.slack[rows]
+    return np.asarray(np.minimum(np.log10(1 + misses[misses > 1]), _MAX_DIGITS_IN_A_ROW))
 
 
-def _is_only_another_line(explanation: Explanation) -> bool:
-    """Whether a factor and a lag begin together at the last segment, and its rows are straight.
-
-    The two can turn any straight decay into any other, such as a shorter cooldown. So the rows
-    are no evidence of either, unless the rate jumps to them.
-    """
-    start, stop, now = explanation.last
-    *_, before, _ = explanation.plan, *(each.behaviour for each in explanation.segments)
-    if now.factor == before.factor or now.lag == before.lag:
-        return False
-    fit = now.applied_to(explanation.reading.fit)
-    edge = np.array([max(start - 1, 0), start])
-    gaps = fit.expected(edge, now.lag)
-    gaps = gaps - before.applied_to(explanation.reading.fit).expected(edge, before.lag)
-    if start > 0 and gaps.prod() > 0 and abs(gaps[0]) > fit.slack[start - 1]:
-        return False  # The two curves do not meet between these rows.
-    rows = start + np.flatnonzero(fit.rates[start:stop])  # Each such decay then stays at 0.
-    if len(rows) == 0:
-        return True
-    ends = rows[[0, -1]]
-    line = np.interp(fit.steps[rows], fit.steps[ends], fit.expected(ends, now.lag))
-    return bool(fit.agrees(rows, line).all())
+def _bases(parent: Explanation) -> list[Behaviour]:
+    """A new fault comes on top of the earlier ones, or in their place."""
+    last = parent.last.behaviour
+    # A field's alternatives were tried on the rows so far, and may not fit the later ones.
+    changes = tuple(change._replace(alternatives=()) for change in last.changes)
+    return list(dict.fromkeys([replace(last, stuck_at=None, changes=changes), parent.plan]))
 
 
-def _one_more_fault(
-    parent: Explanation, fields: FieldSearch, variants: Variants
-) -> Iterator[_Candidate]:
-    """Fits each kind of fault where the parent ends, in the order of simplicity."""
-    fit = parent.reading.fit
-    start, row, last = parent.last
-    is_first = not parent.segments
-    # The new fault comes on top of the earlier ones, or in their place.
-    bases = list(dict.fromkeys([replace(last, stuck_at=None), parent.plan]))
-    # A clock cannot be fitted to the means of epochs.
-    clock_bases = [] if isinstance(fit, MeanFit) else bases
-    first_bases = clock_bases if is_first else []
-
+def _faults(parent: Explanation, run: Run) -> Iterator[list[Segment]]:
+    """Fits each kind of fault but a field where the parent ends. The earlier one wins a tie."""
+    fit, row, bases = parent.reading.fit, parent.last.stop, _bases(parent)
     for base in bases:
-        yield _Candidate([] if is_first else single_faults.no_new_fault(fit, base, row), 1)
+        yield single_faults.no_new_fault(fit, base, row)
+        yield single_faults.scale(fit, base, row)
     # A rate that goes from one constant to another is a step schedule, and not frozen twice.
-    stuck = single_faults.frozen(fit, last, row) if last.stuck_at is None else []
-    frozen = _Candidate(stuck, _ROWS_FOR_A_FAULT)
-    # Where the plan is flat, a rate that stays as it was is frozen, and any other is scaled.
-    is_unchanged = row > 0 and fit.agrees(row - 1, fit.rates[row])
-    yield frozen if is_unchanged else _Candidate([], 1)
-    is_scaled = False
+    if parent.last.behaviour.stuck_at is None:
+        yield single_faults.frozen(fit, bases[0], row)
     for base in bases:
-        scaled = single_faults.scale(fit, base, row)
-        is_scaled |= bool(scaled and stuck and scaled[0].stop >= stuck[0].stop)
-        yield _Candidate(scaled, _ROWS_FOR_A_FAULT + (row > 1))
-    yield _Candidate([], 1) if is_unchanged or is_scaled else frozen
-    for base in first_bases:
-        yield _Candidate(single_faults.pace(fit, base, row, WHOLE_RATIOS), _ROWS_FOR_A_FAULT)
-    lags = single_faults.skipped_updates(fit, bases[0], row) if clock_bases else []
-    yield _Candidate(lags if len(lags) == 1 else [], 1)
-    for base in clock_bases:
-        yield _Candidate(single_faults.shift(fit, base, row), _ROWS_FOR_A_FIELD)
-    for base in first_bases:
-        # A clock that gains a whole swing between two rows looks like a lag, so that came first.
-        climbing = single_faults.pace(fit, base, row, WHOLE_RATIOS, climbs=True)
-        yield _Candidate(climbing, _ROWS_FOR_A_FAULT)
-        for climbs in (False, True):
-            found = single_faults.pace(fit, base, row, FRACTIONAL_RATIOS, climbs=climbs)
-            yield _Candidate(found, _ROWS_FOR_CERTAINTY)
-        by_examples = single_faults.paced_by_examples(fit, base, row, variants.run)
-        yield _Candidate(by_examples, _ROWS_FOR_CERTAINTY)
-    # Any slower curve can be told as many lags, each with its own number. A field has only one.
-    yield _Candidate(lags if 1 < len(lags) < _MANY_LAGS else [], 1)
-    for segment in fields.fit(fit, bases[0], row, start)[:_BEAM_WIDTH]:
-        yield _Candidate([segment], _ROWS_FOR_A_FIELD)
-    yield _Candidate(lags if len(lags) >= _MANY_LAGS else [], 1)
+        yield single_faults.shift(fit, base, row)
+    if isinstance(fit, MeanFit):
+        return  # The other faults of a clock have too many values to average over epochs.
+    yield single_faults.skipped_updates(fit, bases[0], row)
+    if not parent.segments:
+        for ratios, climbs in product([WHOLE_RATIOS, FRACTIONAL_RATIOS], [False, True]):
+            yield single_faults.pace(fit, parent.plan, row, ratios, climbs=climbs)
+        yield single_faults.paced_by_examples(fit, parent.plan, row, run)
+
+
+def _other_settings(parent: Explanation, fields: FieldSearch) -> Iterator[list[Segment]]:
+    """Fits another value of each field where the parent ends."""
+    fit, (start, row, _), bases = parent.reading.fit, parent.last, _bases(parent)
+    yield from ([each] for each in fields.fit(fit, bases[0], row, start)[:_BEAM_WIDTH])
     # The field may also have changed only here, as at a resume.
     for base in bases if row > start + 1 else []:
-        for segment in fields.fit(fit, base, row, start=row)[:_BEAM_WIDTH]:
-            yield _Candidate([segment], _ROWS_FOR_CERTAINTY)
+        yield from ([each] for each in fields.fit(fit, base, row, start=row)[:_BEAM_WIDTH])
 
 
-def _scale_and_another(start: Explanation) -> Iterator[_Candidate]:
+def _scale_and_another(parent: Explanation) -> Iterator[list[Segment]]:
     """Fits a wrong clock together with a factor, since the two may begin at the same row."""
-    fit, row = start.reading.fit, start.last.stop
-    if not isinstance(fit, MeanFit):
-        paced = single_faults.pace(fit, start.plan, row, WHOLE_RATIOS, fits_factor=True)
-        yield _Candidate(paced, _ROWS_FOR_CERTAINTY)
-        shifted = single_faults.shift(fit, start.plan, row, fits_factor=True)
-        yield _Candidate(shifted, _ROWS_FOR_CERTAINTY)
+    fit, row = parent.reading.fit, parent.last.stop
+    ends = [0, -1]
+    line = np.interp(fit.steps, fit.steps[ends], fit.rates[ends])
+    if (np.abs(line - fit.rates) <= fit.slack + fit.slack[ends].max()).all():
+        return  # The two would turn any line into any other, so a straight log shows neither.
+    if not parent.segments and not isinstance(fit, MeanFit):
+        yield single_faults.pace(fit, parent.plan, row, WHOLE_RATIOS, fits_factor=True)
+    yield single_faults.shift(fit, _bases(parent)[0], row, fits_factor=True)

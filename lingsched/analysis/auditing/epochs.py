@@ -51,8 +51,8 @@ class MeanFit(Fit):
                     return float(excess.sum())
         return super().misfit(lag)
 
-    def expected(self, rows: Rows, lag: int) -> Values:
-        starts = self.steps[rows]
+    def expected(self, rows: Rows, lag: int | StepArray) -> Values:
+        starts = self.steps[rows] - lag
         lengths = self._lengths[rows]
         counts = np.minimum(lengths, _MAX_STEPS_AVERAGED)
         means = np.empty(len(starts))
@@ -64,7 +64,7 @@ class MeanFit(Fit):
             # Each sample stands in the middle of its share of the epoch, which is mostly one step.
             middles = np.arange(count.sum()) - np.repeat(offsets, count) + 0.5
             into_epoch = (middles * np.repeat(lengths[some] / count, count)).astype(np.int64)
-            values = self.planned(np.repeat(starts[some], count) + into_epoch - lag)
+            values = self.planned(np.repeat(starts[some], count) + into_epoch)
             means[some] = np.add.reduceat(values, offsets) / count
         return means
 

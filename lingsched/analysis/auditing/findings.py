@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,15 @@ Finding = dict[str, Any]
 
 MAX_UPDATES_SKIPPED_AT_ONCE = 32
 _MAX_BATCHES_IN_AN_UPDATE = 64
+
+
+class Diagnosis(NamedTuple):
+    """The findings, the reading under which they hold, their cost in digits, and any remarks."""
+
+    findings: list[Finding]
+    reading: Reading
+    cost: float
+    remarks: tuple[str, ...] = ()
 
 
 def finding(kind: str, from_step: int, explanation: str, **numbers: object) -> Finding:
@@ -85,7 +94,9 @@ class _Fault:
     def _scale(self) -> Finding:
         factor = self._now.factor
         about = self._about(factor=factor * 1.01) or self._about(factor=factor / 1.01)
-        text = f"the rate is {about}{factor:.6g} times the plan's."
+        is_on_time = self._now.pace is None and self._now.lag == self._plan.lag
+        where = "" if is_on_time else ", at the step that the schedule has reached"
+        text = f"the rate is {about}{factor:.6g} times the plan's{where}."
         return finding("scale", self._step, " ".join([text, *self._scale_causes()]), factor=factor)
 
     def _scale_causes(self) -> Iterator[str]:
@@ -94,9 +105,9 @@ class _Fault:
         steps = sampling.sample_steps(curve, sampling.horizon(curve, self._run.total_steps))
         peak = self._fit.planned(steps).max()
         if not self._is_from_start and self._plan_drops():
-            row = self._segment.start
-            has_stayed = self._fit.agrees(row - 1, self._fit.rates[row])
-            outcome = "does not" if has_stayed else "drops by another factor"
+            row, rates = self._segment.start, self._fit.rates
+            has_dropped = rates[row] < rates[row - 1] - self._fit.slack[row - 1]
+            outcome = "drops by another factor" if has_dropped else "does not"
             yield f"The plan drops here, and the run {outcome}."
         elif not self._is_from_start:
             yield "Was the run resumed with another rate?"

@@ -73,7 +73,7 @@ class Fit:
         values = sampling.evaluate(self.curve, np.maximum(steps, 0))
         return values if self.factor == 1 else values * self.factor
 
-    def expected(self, rows: Rows, lag: int) -> Values:
+    def expected(self, rows: Rows, lag: int | StepArray) -> Values:
         """The rates that these rows should have."""
         return self.planned(self.steps[rows] - lag)
 

@@ -1,7 +1,7 @@
 """Compares each column of a log with a schedule of the plan, or with a group's rate."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from lingsched.plan.groups import matches_every_path
 from lingsched.schedule import BaseSchedule
 
 _MAX_LAYERS = 1000
+
+Explain = Callable[[BaseSchedule, Log, Plan | None, ConfigFile | None, float], Audit]
+"""`explaining.explain`. Without it, a departure has no findings, which saves the search."""
 
 
 class _Rate(NamedTuple):
@@ -43,52 +46,42 @@ class ColumnAudit(NamedTuple):
     Attributes:
         column: Its name in the log.
         against: The rate that it was compared with, in words.
-        is_described: Whether the column begins as a rate of the plan does. If not, it is of a group
-            that the plan does not describe, or its rate was wrong from the start.
+        is_described: False if the column seems to be of a group that the plan lacks.
         audit: The result.
-        schedule: The schedule that it was compared with, before any group's scale.
         log: Its rows.
         is_stand_in: Whether no column has the rate, and this one shows how far the log is from it.
-        factor: That group's scale.
     """
 
     column: str
     against: str
     is_described: bool
     audit: Audit
-    schedule: BaseSchedule
     log: Log
     is_stand_in: bool = False
-    factor: float = 1
 
 
 class _Auditor:
     """Audits the columns of one log. Those that depart in the same way are diagnosed only once."""
 
-    def __init__(self, plan: Plan, file: ConfigFile | None, explains: bool) -> None:
+    def __init__(self, plan: Plan, file: ConfigFile | None, explain: Explain | None) -> None:
         self._plan = plan
-        self._explains = explains
+        self._explain = explain
         self._file = file
         self._diagnosed: list[tuple[_Rate, ColumnAudit]] = []
 
     def audit(self, rate: _Rate, log: Log) -> ColumnAudit:
-        # A group's rate may be a plain number, which is no schedule of the plan.
-        is_named = any(schedule is rate.schedule for schedule in self._plan.values())
         alike = (each for other, each in self._diagnosed if _are_alike(rate, log, other, each.log))
         like = next(alike, None)
-        result = compare(
-            rate.schedule,
-            log,
-            plan=self._plan if is_named else None,
-            file=self._file if is_named else None,
-            factor=rate.factor,
-            explains=self._explains and like is None,
-        )
+        if like is not None or self._explain is None:
+            result = compare(rate.schedule, log, rate.factor)
+        elif any(schedule is rate.schedule for schedule in self._plan.values()):
+            result = self._explain(rate.schedule, log, self._plan, self._file, rate.factor)
+        else:  # A group's rate may be a plain number, which is no schedule of the plan.
+            result = self._explain(rate.schedule, log, None, None, rate.factor)
         if like is not None and result.departure is not None:
-            result = replace(result, findings=[_in_column(f, log) for f in like.audit.findings])
-        column = ColumnAudit(
-            log.column, rate.owner, True, result, rate.schedule, log, factor=rate.factor
-        )
+            findings = [_in_column(each, log) for each in like.audit.findings]
+            result = replace(result, findings=findings, remarks=like.audit.remarks)
+        column = ColumnAudit(log.column, rate.owner, True, result, log)
         if like is None and result.findings:
             self._diagnosed.append((rate, column))
         return column
@@ -113,10 +106,15 @@ def _in_column(finding: Finding, log: Log) -> Finding:
 
 
 def audit_columns(
-    plan: Plan, name: str, logs: list[Log], file: ConfigFile | None = None, *, explains: bool = True
+    plan: Plan,
+    name: str,
+    logs: list[Log],
+    file: ConfigFile | None = None,
+    *,
+    explain: Explain | None,
 ) -> list[ColumnAudit]:
     """Audits each of a log's columns, where `name` is the schedule whose rates were asked for."""
-    auditor = _Auditor(plan, file, explains)
+    auditor = _Auditor(plan, file, explain)
     # Our own callbacks log each schedule under its name, without any group's scale.
     # They also log the optimizer's rate as `learning_rate`, whatever the plan calls it.
     named = {"learning_rate": _schedule(plan, name)} | dict(plan)
@@ -141,6 +139,7 @@ def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> l
         results = [_only_column(auditor, plan, name, logs[0])]
     else:
         results = [_one_of_several(auditor, plan, name, log, logs) for log in logs]
+        results = [each._replace(is_described=_is_described(each, results)) for each in results]
     if not all(result.audit.match for result in results):
         return results
     column_count = sum(1 + len(log.equal_columns) for log in logs)
@@ -154,7 +153,7 @@ def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> l
             unchecked.append(rate.owner)
     if unchecked:
         remark = f"not checked, since the log does not show it: the rate of {'; '.join(unchecked)}"
-        results[0] = _with_remarks(results[0], [remark])
+        results = [_with_remarks(each, [remark]) for each in results]
     return results
 
 
@@ -211,8 +210,7 @@ def _one_of_several(
         share = np.nanmax(log.rates) / max(np.nanmax(other.rates) for other in logs)
         distances = np.nan_to_num(np.abs(np.log(peaks / peaks.max() / share)), nan=np.inf)
     explained = np.array([share_explained(rate.schedule, log, rate.factor) for rate in rates])
-    column = auditor.audit(rates[np.lexsort([distances, -explained])[0]], log)
-    return column._replace(is_described=not _departs_at_once(column.audit, log))
+    return auditor.audit(rates[np.lexsort([distances, -explained])[0]], log)
 
 
 def _only_column(auditor: _Auditor, plan: Plan, name: str, log: Log) -> ColumnAudit:
@@ -233,12 +231,21 @@ def share_explained(schedule: BaseSchedule, log: Log, factor: float = 1) -> floa
     return reading.rows_explained / reading.fit.row_count
 
 
-def _departs_at_once(result: Audit, log: Log) -> bool:
-    """Whether no row agrees before the departure but for zeros, which agree with any scale."""
-    if result.departure is None:
-        return False
-    has_wrong_clock = any(each["kind"] in ("lag", "pace", "field") for each in result.findings[:1])
-    return not has_wrong_clock and not log.rates[log.steps < result.departure.step].any()
+def _is_described(column: ColumnAudit, columns: list[ColumnAudit]) -> bool:
+    """It is not if it departs at once from a rate that another column follows more closely."""
+    departure, log = column.audit.departure, column.log
+    # Zeros agree with any scale.
+    if departure is None or log.rates[log.steps < departure.step].any():
+        return True
+    return min((each for each in columns if each.against == column.against), key=_gap) is column
+
+
+def _gap(column: ColumnAudit) -> tuple[float, float]:
+    """Orders columns by how late they depart, and then by how little."""
+    departure = column.audit.departure
+    if departure is None:
+        return -math.inf, 0
+    return -departure.step, abs(departure.logged - departure.planned)
 
 
 def _rates(plan: Plan, name: str, log: Log) -> Iterator[_Rate]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lingsched import curves
+from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Pace, Segment
 from lingsched.backends import Array, Backend
@@ -91,6 +92,8 @@ def shift(fit: Fit, base: Behaviour, row: int, *, fits_factor: bool = False) -> 
         lags = sampling.union(
             np.arange(max(step - reach, 0), step + 1), base.lag + np.arange(-reach, reach + 1)
         )
+        if isinstance(fit, MeanFit):  # Each mean is costly, so only whole epochs are tried.
+            lags = step - sampling.union(np.zeros(1, int), fit.steps)
         found = _lag_among(fit, base, row, lags, fits_factor=fits_factor)
         if not found:
             break
@@ -113,7 +116,7 @@ def _lag_among(
         row,
         row,
         lags - base.lag,
-        lambda at, jumps: applied.planned(fit.steps[at] - base.lag - jumps),
+        lambda at, jumps: applied.expected(np.full(len(jumps), at), base.lag + jumps),
         lambda jump: replace(base, lag=base.lag + int(jump)),
         fits_factor=fits_factor,
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from lingsched.analysis.auditing.groups import ColumnAudit, audit_columns, share_explained
+from lingsched.analysis.auditing.groups import ColumnAudit, Explain, audit_columns, share_explained
 from lingsched.config.loading import ConfigFile
 from lingsched.dev_metric.rule import State
 from lingsched.logs import Log
@@ -26,18 +26,18 @@ class StretchPlan(NamedTuple):
 
 
 def audit_stretches(
-    plans: Sequence[StretchPlan], logs: list[Log], *, explains: bool = True
+    plans: Sequence[StretchPlan], logs: list[Log], *, explain: Explain | None
 ) -> list[ColumnAudit]:
     """Returns the audit of each column in each stretch for which the log has rows."""
     if len(plans) == 1:
         [only] = plans
-        return audit_columns(only.plan, only.name, logs, only.file, explains=explains)
+        return audit_columns(only.plan, only.name, logs, only.file, explain=explain)
     _carry_dev_factors(plans, logs)
     # The row at the step of a resume is the old plan's last if the log counts from 1, and
     # otherwise the new plan's first.
-    results = _audit_split(plans, logs, numbered_from=1, explains=explains)
+    results = _audit_split(plans, logs, numbered_from=1, explain=explain)
     if _mismatches(results):
-        from_zero = _audit_split(plans, logs, numbered_from=0, explains=explains)
+        from_zero = _audit_split(plans, logs, numbered_from=0, explain=explain)
         return min(results, from_zero, key=_mismatches)
     return results
 
@@ -47,7 +47,7 @@ def _mismatches(results: list[ColumnAudit]) -> int:
 
 
 def _audit_split(
-    plans: Sequence[StretchPlan], logs: list[Log], numbered_from: int, explains: bool
+    plans: Sequence[StretchPlan], logs: list[Log], numbered_from: int, explain: Explain | None
 ) -> list[ColumnAudit]:
     results = []
     edges = [-math.inf, *(each.start + numbered_from for each in plans[1:]), math.inf]
@@ -55,7 +55,7 @@ def _audit_split(
         parts = _rows_between(logs, start, stop)
         if not parts:
             continue
-        for result in audit_columns(each.plan, each.name, parts, each.file, explains=explains):
+        for result in audit_columns(each.plan, each.name, parts, each.file, explain=explain):
             against = f"{result.against} as planned from step {each.start:,}"
             results.append(result._replace(against=against))
     return results

@@ -1,6 +1,7 @@
 """Whether a run followed its plan, did not, or left a log that cannot tell."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -8,17 +9,14 @@ import numpy as np
 
 from lingsched.analysis.auditing import coverage, readings, single_faults
 from lingsched.analysis.auditing.coverage import Coverage
-from lingsched.analysis.auditing.diagnosis import diagnose
-from lingsched.analysis.auditing.findings import Finding
+from lingsched.analysis.auditing.findings import Diagnosis, Finding
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.segments import Behaviour
-from lingsched.analysis.auditing.variants import Variants
-from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.log import select_rows
 from lingsched.logs.notes import ABANDONED, PURGED
-from lingsched.plan import Plan, sampling
+from lingsched.plan import sampling
 from lingsched.schedule import BaseSchedule
 
 Verdict = Literal["matches", "departs", "cannot tell"]
@@ -89,21 +87,17 @@ class Audit:
 def compare(
     schedule: BaseSchedule,
     log: Log,
-    *,
-    plan: Plan | None = None,
-    file: ConfigFile | None = None,
     factor: float = 1,
-    explains: bool = True,
+    diagnose: Callable[[list[Reading], Log], Diagnosis] | None = None,
 ) -> Audit:
-    """Compares a log with `factor` times a schedule of a `plan` that was loaded from `file`.
+    """Compares a log with `factor` times a schedule.
 
-    Unless it `explains`, a departure has no findings, which saves the search for them.
+    A departure has findings only with `diagnose`, which gets the readings and the rows that count.
     """
-    variants = replace(Variants.of(schedule, plan, file), epochs=log.epochs)
     counted, found, remarks = read_at_either_rounding(schedule, log, factor)
     if len(counted.steps) < len(log.steps):
         message = f"the last line is left out: it may be cut off, and its {log.rates[-1]:g} departs"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=4)
     reading = found[0]
     doubts = [*log.doubts, *_doubts(schedule, reading)]
     if remarks and _has_one_digit(counted):
@@ -115,8 +109,8 @@ def compare(
         doubts += _doubt_of_start(reading)
     departs = not reading.matches and not doubts
     findings: list[Finding] = []
-    if departs and explains:
-        findings, reading, remarks = diagnose(found, variants, counted)
+    if departs and diagnose is not None:
+        findings, reading, _, remarks = diagnose(found, counted)
     length = schedule.run.total_steps
     result = Audit(
         match=reading.matches and not doubts,

@@ -194,7 +194,7 @@ def _matched_inference(best: Candidate, validator: Validator) -> Inference:
     if facts.length is None and "length" not in ambiguous and length >= last_step:
         facts = replace(facts, length=int(length))
     params = validator.params(trial, solver.rows, facts)
-    verdict = compare(params.Instantiate()[validator.name], validator.log, explains=False)
+    verdict = compare(params.Instantiate()[validator.name], validator.log)
     ambiguous = ambiguity.with_cosine_length(trial, solver.rows, validator.facts, ambiguous)
     left_open = ambiguity.describe(trial, solver, facts, ambiguous)
     return Inference(params, verdict.departure, tuple(left_open), tuple(verdict.remarks))

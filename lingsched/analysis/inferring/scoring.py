@@ -172,6 +172,19 @@ def may_be_rounding_stairs(trial: Trial, rows: Rows) -> bool:
     return not np.any(rows.large_changes > first)
 
 
+def is_false_hold(trial: Trial, rows: Rows) -> bool:
+    """Whether a held decay only imitates another schedule.
+
+    One that begins before step 0 is a smooth decay that was logged in mid-epoch. One that has a
+    parameter for each rate would fit any evenly spaced drops.
+    """
+    form = trial.form
+    if not isinstance(form, WarmupDecay) or form.hold_period == 0:
+        return False
+    lists_rates = form.shape != "geometric" and len(_non_default_names(trial)) > len(rows.changes)
+    return lists_rates or trial.parameters.get("begin", 0) < 0
+
+
 def has_diverged(trial: Trial, rows: Rows) -> bool:
     """Whether the fit flattened a curve by pushing a step count beyond any real run's length."""
     steps = [abs(value) for name, value in trial.parameters.items() if forms.is_step_count(name)]

@@ -119,7 +119,7 @@ class Search:
         self.attempts.append(Candidate(trial, solver, fit_error))
         is_close = fit_error <= _MAX_COARSE_FIT_ERROR
         found = round_parameters.rounded(trial, solver, facts) if is_close else None
-        if found is None or _is_held_before_step_zero(found):
+        if found is None or scoring.is_false_hold(found, solver.rows):
             return
         if not self._validator.has_enough_rows(found):
             # With one parameter per row, even noise can be matched.
@@ -134,12 +134,6 @@ class Search:
         self.attempts.append(Candidate(found, solver, 0))
         if self._accepts(found, solver.rows):
             self.best = Candidate(found, solver, cost)
-
-
-def _is_held_before_step_zero(trial: Trial) -> bool:
-    """Such a decay only imitates a smooth decay that was logged in mid-epoch."""
-    is_held = isinstance(trial.form, forms.WarmupDecay) and trial.form.hold_period > 0
-    return is_held and trial.parameters.get("begin", 0) < 0
 
 
 def _has_jump(trial: Trial) -> bool:

@@ -7,8 +7,7 @@ import pytest
 
 from lingsched import from_dict
 from lingsched.analysis import Log, audit
-from lingsched.analysis.auditing.verdict import compare
-from lingsched.analysis.explaining import with_inferred_plan
+from lingsched.analysis.explaining import explain
 from lingsched.logs import Epochs
 from tests.analysis.auditing.formulas import T, cosine, plan_of
 
@@ -154,7 +153,7 @@ def test_noise_and_spikes_are_never_explained(seed):
     else:
         rates[rng.integers(1, 95)] *= 1.5
     plan = plan_of()
-    [finding] = compare(plan["learning_rate"], logged(rates, 4), plan=plan).findings
+    [finding] = audit(plan["learning_rate"], logged(rates, 4), plan=plan).findings
     assert finding["kind"] == "unexplained"
 
 
@@ -274,8 +273,18 @@ def test_a_field_is_found_although_the_log_states_another_length():
 
 def test_faults_with_unlikely_numbers_give_way_to_other_settings():
     log = logged(trapezoid(T, 1000, warmup=50, decay=950))
+    found = findings(log, **TRAPEZOID | {"decay": 900})
+    assert found[-1]["overrides"] == [f"{RATE}.warmup=50", f"{RATE}.decay=950"]
+    # Twice the peak fits the first rows as well as half the warm-up does, but not the rest.
+    assert [each["alternatives"] for each in found] == [[], []]
+
+
+def test_a_field_with_an_odd_value_gives_way_to_a_rounder_plan():
+    log = logged(trapezoid(T, 1200, decay=1100), digits=7)
     [finding] = findings(log, **TRAPEZOID | {"decay": 900})
-    assert "with both written as Phases, phases[0].length is 50, not 100" in finding["explanation"]
+    assert (
+        "with both written as Phases, phases[1].length is 1100, not 900" in finding["explanation"]
+    )
 
 
 def test_faults_with_round_numbers_stand_and_other_settings_are_a_remark():
@@ -283,7 +292,7 @@ def test_faults_with_round_numbers_stand_and_other_settings_are_a_remark():
     late = np.where(T < 400, T, T - 100)
     result = audit(plan["learning_rate"], logged(4 * trapezoid(late, 1000)), plan=plan)
     assert [each.get("factor") or each.get("lag") for each in result.findings] == [4, 100]
-    assert "other settings: peak is 0.004, not 0.001; length is 1100" in result.remarks[-1]
+    assert "finds: peak is 0.004, not 0.001; length is 1100" in result.remarks[-1]
 
 
 def test_skipped_updates_are_never_other_settings():
@@ -296,7 +305,7 @@ def test_skipped_updates_are_never_other_settings():
 def test_the_inferred_plan_of_a_group_is_without_its_scale():
     schedule = plan_of()["learning_rate"]
     log = logged(0.1 * cosine(T, peak=3e-3, warmup=170, final=2e-4))
-    [finding] = with_inferred_plan(compare(schedule, log, factor=0.1), schedule, log, 0.1).findings
+    [finding] = explain(schedule, log, factor=0.1).findings
     assert finding["differences"][0] == "peak is 0.003, not 0.001"
 
 
@@ -306,11 +315,76 @@ def test_a_resume_with_two_faults_is_not_told_as_more_drops():
 
 
 def test_a_drop_of_another_size_is_neither_a_frozen_rate_nor_a_resume():
-    plan = plan_of(**STEPS)
-    log = logged(np.select([T < 300, T < 600], [0.1, 0.02], 0.005))
-    found = compare(plan["learning_rate"], log, plan=plan).findings
-    assert [(each["kind"], each["factor"]) for each in found] == [("scale", 2), ("scale", 5)]
-    assert all("drops by another factor" in each["explanation"] for each in found)
+    [finding] = findings(logged(np.select([T < 300, T < 600], [0.1, 0.02], 0.005)), **STEPS)
+    assert finding["differences"] == ["values is [0.1, 0.02, 0.005], not [0.1, 0.01, 0.001]"]
+
+
+@pytest.mark.parametrize(
+    ("factor", "outcome"), [(2, "drops by another factor"), (10, "does not"), (100, "does not")]
+)
+def test_a_scale_at_a_planned_drop_says_whether_the_run_drops(factor, outcome):
+    table = {**STEPS, "boundaries": [300, 600, 800], "values": [0.1, 0.01, 0.005, 0.001]}
+    rates = np.select([T < 300, T < 600, T < 800], [0.1 / factor, 0.01, 0.005], 0.001) * factor
+    [finding] = findings(logged(rates), **table)
+    assert finding["explanation"].endswith(f"The plan drops here, and the run {outcome}.")
+
+
+def test_a_plan_that_is_only_a_little_simpler_has_the_faults_in_a_remark():
+    plan = plan_of(**TRAPEZOID)
+    log = logged(0.75 * trapezoid(T, 900))
+    result = audit(plan["learning_rate"], log, plan=plan)
+    assert result.findings[0]["differences"] == [
+        "peak is 0.00075, not 0.001",
+        "length is 900, not 1000",
+    ]
+    [remark] = result.remarks
+    assert "0.75 times the plan's" in remark
+    assert "leads the plan by 100 steps" in remark
+
+
+def test_a_factor_of_three_digits_and_a_frozen_rate():
+    found = findings(logged(0.375 * trapezoid(T.clip(max=805), 1000)), **TRAPEZOID)
+    assert without_text(found) == [
+        {"kind": "scale", "from_step": 10, "factor": 0.375},
+        {"kind": "frozen", "from_step": 810, "rate": pytest.approx(0.375e-3 * 195 / 400)},
+    ]
+
+
+def test_a_lag_on_a_step_decay_is_the_roundest_under_either_numbering():
+    [finding] = findings(logged(np.select([T < 400, T < 700], [0.1, 0.01], 1e-3)), **STEPS)
+    assert finding["lag"] == 100
+
+
+def test_a_restart_that_shows_in_a_few_precise_rows_is_found_beside_another_fault():
+    fields = TRAPEZOID | {"warmup": 40, "decay": 100}
+    rates = trapezoid(np.where(T < 200, T, T - 200), 1000, warmup=40, decay=100)
+    found = findings(logged(rates * np.where(T < 500, 1, 0.5)), **fields)
+    assert [(each["kind"], each["from_step"]) for each in found] == [
+        ("restart", 200),
+        ("scale", 500),
+    ]
+
+
+def test_later_rows_settle_a_lag_that_rounding_left_open():
+    line = {"cls": "WarmupStableDecay", "peak": 3e-4, "warmup": 500, "decay": 9500}
+    steps = np.arange(9, 9500, 10)
+    late = np.where(steps < 1400, steps, steps - 333)
+    rates = np.interp(late, [0, 500, 10_000], [0, 3e-4, 0]) * np.where(steps < 4279, 1, 3)
+    lag, scale = findings(logged(rates, 3, steps + 1), run={"length": 10_000}, **line)
+    assert (lag["lag"], scale["factor"]) == (333, 3)
+    assert "times the plan's, at the step that the schedule has reached" in scale["explanation"]
+
+
+@pytest.mark.parametrize(("back", "kind"), [(3, "lag"), (12, "restart")])
+def test_a_resume_is_found_from_the_means_of_epochs(back, kind):
+    run = {"length": 10_000, "steps_per_epoch": 500}
+    plan = plan_of(run=run, cls="WarmupCosineDecay", peak=1, warmup=700)
+    means = cosine(np.arange(10_000), peak=1, warmup=700, length=10_000).reshape(20, 500).mean(1)
+    epochs = np.arange(20)
+    rates = means[np.where(epochs < 12, epochs, epochs - back)]
+    log = Log((epochs + 1) * 500, rates, epochs=Epochs(epochs, plan.run))
+    [finding] = audit(plan["learning_rate"], log).findings
+    assert (finding["kind"], finding.get("lag", finding["from_step"])) == (kind, back * 500)
 
 
 def test_a_factor_and_a_lag_are_reported_on_a_straight_decay_if_the_rate_jumps():

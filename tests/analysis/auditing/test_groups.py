@@ -70,3 +70,35 @@ def test_groups_that_depart_alike_each_get_the_finding(cli, write):
     for column, factor in zip(columns, [1, 10, 0.1], strict=True):
         field, stuck = column["findings"]
         assert (field["value"], stuck["rate"]) == (200, pytest.approx(factor * frozen[-1]))
+
+
+def audited_columns(cli, write, *columns):
+    groups = "optimizer: {name: adamw, groups: [{match: emb, lr_scale: 0.1}]}\n"
+    log = csv(T, **{f"lr/pg{index}": rates for index, rates in enumerate(columns)})
+    arguments = write(CONFIG + groups, "plan.yaml"), write(log, "log.csv")
+    return json.loads(cli("audit", *arguments, "--format", "json")[1])
+
+
+def test_groups_that_follow_another_plan_alike_each_get_it_and_need_no_new_group(cli, write):
+    rates = cosine(T, peak=3e-3, warmup=170, final=2e-4)
+    result = audited_columns(cli, write, rates, 0.1 * rates)
+    assert [each["differences"][0] for each in result["findings"]] == 2 * [
+        "peak is 0.003, not 0.001"
+    ]
+    assert [column["described"] for column in result["columns"]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("factors", "described"),
+    [([1, 0.2], [True, True]), ([8, 0.8], [True, True]), ([1, 0.1, 3], [True, True, False])],
+)
+def test_only_a_column_with_no_rate_of_its_own_needs_a_new_group(cli, write, factors, described):
+    result = audited_columns(cli, write, *(factor * cosine(T) for factor in factors))
+    assert [column["described"] for column in result["columns"]] == described
+
+
+def test_a_remark_that_holds_for_one_column_names_it(cli, write):
+    result = audited_columns(cli, write, cosine(T), 0.2 * cosine(T))
+    assert result["remarks"] == [
+        "lr/pg1: the log would match with --set schedules.learning_rate.peak=0.002"
+    ]

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from lingsched.analysis import Log
-from lingsched.analysis.auditing.verdict import compare
+from lingsched.analysis import Log, audit
 from tests.analysis.auditing.formulas import cosine, plan_of
 
 LENGTH = 6000
@@ -101,7 +100,7 @@ def test_each_number_is_that_of_an_injected_fault(seed):
     plan = plan_of(
         run={"length": LENGTH}, cls="WarmupCosineDecay", peak=PEAK, warmup=400, final=6e-5
     )
-    result = compare(plan["learning_rate"], log_of(states, digits=[4, 17][seed % 2]), plan=plan)
+    result = audit(plan["learning_rate"], log_of(states, digits=[4, 17][seed % 2]), plan=plan)
     assert result.verdict == "departs"
     assert len(result.findings) == len(states) - (states[0] == State()), (result.findings, states)
     for finding in result.findings:

@@ -44,3 +44,9 @@ def test_no_rate_is_negative_if_the_log_has_none():
     steps = np.arange(100, 400, 10)
     plan = analysis.inference(Log(steps, 1e-6 * (steps - 50))).params
     assert plan.Instantiate()["learning_rate"](np.arange(1000)).min() >= 0
+
+
+def test_evenly_spaced_drops_are_no_decay_that_is_held():
+    steps = np.arange(10, 1001, 10)
+    rates = np.select([steps < 300, steps < 600], [0.1, 0.02], 0.005)
+    assert config_of(analysis.infer(Log(steps, rates)))["values"] == [0.1, 0.02, 0.005]
