@@ -78,15 +78,16 @@ class Explanation(NamedTuple):
         """Appends segments. The first replaces any earlier ones whose rows it also reproduces."""
         kept = list(self.segments)
         first, *rest = segments
-        while (
-            kept and first.behaviour.first_mismatch(self.reading.fit, kept[-1].start) >= first.stop
-        ):
+        fit = self.reading.fit
+        while kept and first.behaviour.first_mismatch(fit, kept[-1].start) >= first.stop:
+            if kept[-1].behaviour == replace(first.behaviour, lag=self.plan.lag):
+                break  # A lag may have begun anywhere in a plateau, and is reported where it shows.
             first = first._replace(start=kept.pop().start)
         if kept and kept[-1].behaviour.lag != self.plan.lag:
             # Rounding may have left the earlier lag open, and the new rows then settle it.
             start, stop, behaviour = kept[-1]
             behaviour = replace(behaviour, lag=first.behaviour.lag)
-            if behaviour.first_mismatch(self.reading.fit, start) >= stop:
+            if behaviour.first_mismatch(fit, start) >= stop:
                 kept[-1] = Segment(start, stop, behaviour)
         return self._replace(segments=(*kept, first, *rest))
 

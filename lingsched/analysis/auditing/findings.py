@@ -1,5 +1,6 @@
 """Turns the segments of a diagnosis into findings: each fault's kind, numbers and sentence."""
 
+import bisect
 import math
 import shlex
 from collections.abc import Iterator, Sequence
@@ -128,16 +129,21 @@ class _Fault:
 
     def _pace(self) -> Finding:
         assert self._now.pace is not None
-        speed = self._now.pace.speed
+        clock, speed = self._now.pace
+        others = (
+            Pace(lambda step: clock(step) * 0.98, speed),
+            Pace(lambda step: clock(step) * 1.02, speed),
+        )
+        about = max(self._about(pace=other) for other in others)
         if speed is None:
             text = "the schedule advances by the examples consumed, over the final batch size."
         elif speed > 1:
-            text = f"the schedule runs {speed:g} times too fast."
+            text = f"the schedule runs {about}{speed:g} times too fast."
             if speed % 1 == 0:
                 text += " Is it stepped once per batch or replica?"
         else:
             ratio = round(1 / speed, 6)
-            text = f"the schedule runs {ratio:g} times too slowly."
+            text = f"the schedule runs {about}{ratio:g} times too slowly."
             if self._log.steps[-1] > (self._run.total_steps or math.inf) and ratio % 1 == 0:
                 text += " Does the log count the batches that are accumulated?"
             elif ratio % 1 == 0:
@@ -162,8 +168,9 @@ class _Fault:
         about = self._about(lag=self._now.lag + 1) or self._about(lag=self._now.lag - 1)
         side = "trails" if lag > 0 else "leads"
         reference = "the plan" if self._now.pace is None else "that pace"
-        text = f"the run {side} {reference} by {about}{describe_steps(self._log, abs(lag))}."
+        text = f"the run {side} {reference} by {about}{describe_steps(self._log, abs(lag))}"
         jump = self._now.lag - self._before.lag
+        text += self._range_of_lag(lag) if abs(jump) > MAX_UPDATES_SKIPPED_AT_ONCE else "."
         if 0 < jump <= MAX_UPDATES_SKIPPED_AT_ONCE:
             # A log that counts its skipped updates has had them taken out of its steps.
             if self._before.lag == self._plan.lag and self._log.skipped_updates is None:
@@ -173,6 +180,20 @@ class _Fault:
         elif not self._is_from_start:
             text += " Did a resume restore another step?"
         return finding("lag", self._step, text, lag=lag)
+
+    def _range_of_lag(self, lag: int) -> str:
+        """Ends the sentence, with the sizes that fit if they are far apart, as after a plateau."""
+        sign, sizes = np.sign(lag), range(1, max(int(self._fit.steps[-1]), 2 * abs(lag)))
+
+        def fits(size: int) -> bool:
+            return bool(self._about(lag=self._plan.lag + sign * size))
+
+        low = 1 + bisect.bisect(sizes, False, hi=abs(lag) - 1, key=fits)
+        high = bisect.bisect(sizes, False, lo=abs(lag), key=lambda size: not fits(size))
+        if high - low <= abs(lag) / 50:
+            return "."
+        most = "or more" if high == sizes[-1] else f"to {describe_steps(self._log, high)}"
+        return f" (the rows allow {describe_steps(self._log, low)} {most})."
 
     def _counts_real_updates(self) -> bool:
         return self._log.is_record or bool(self._log.skipped_updates)

@@ -391,3 +391,15 @@ def test_a_factor_and_a_lag_are_reported_on_a_straight_decay_if_the_rate_jumps()
     rates = np.where(T < 750, trapezoid(T, 1000), trapezoid(T - 100, 1000) / 2)
     found = findings(replace(logged(rates), rounding=np.zeros(len(T))), **TRAPEZOID)
     assert [each.get("factor") or each.get("lag") for each in found] == [0.5, 100]
+
+
+def test_a_lag_that_flat_rows_leave_open_comes_with_its_range():
+    # The drop at 300 comes between the rows at 390 and 400.
+    [finding] = findings(logged(np.select([T < 400, T < 700], [0.1, 0.01], 1e-3)), **STEPS)
+    assert "about 100 steps (the rows allow 91 steps to 100 steps)." in finding["explanation"]
+
+
+def test_a_lag_in_a_plateau_is_reported_where_it_shows_and_not_with_an_earlier_fault():
+    rates = trapezoid(np.where(T < 500, T, T - 7), 1000) * np.where(T < 200, 1, 0.75)
+    found = findings(logged(rates), **TRAPEZOID)
+    assert [(each["kind"], each["from_step"]) for each in found] == [("scale", 200), ("lag", 610)]
