@@ -199,11 +199,12 @@ def _unique_remarks(columns: list[ColumnAudit], without: Container[str] = ()) ->
         for remark in column.audit.remarks:
             holders.setdefault(remark, []).append(column.column)
     everyone = {column.column for column in columns}
-    return [
-        remark if everyone == set(names) else f"{', '.join(dict.fromkeys(names))}: {remark}"
-        for remark, names in holders.items()
-        if remark not in without
-    ]
+    remarks = []
+    for remark, names in holders.items():
+        is_clear = everyone == set(names) or names[0] in remark
+        if remark not in without:
+            remarks.append(remark if is_clear else f"{', '.join(dict.fromkeys(names))}: {remark}")
+    return remarks
 
 
 def _group_mismatches(column: ColumnAudit) -> list[str]:

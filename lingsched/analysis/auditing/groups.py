@@ -80,7 +80,9 @@ class _Auditor:
             result = self._explain(rate.schedule, log, None, None, rate.factor)
         if like is not None and result.departure is not None:
             findings = [_in_column(each, log) for each in like.audit.findings]
-            result = replace(result, findings=findings, remarks=like.audit.remarks)
+            own = [*result.remarks, *like.log.remarks]
+            shared = [each for each in like.audit.remarks if each not in own]
+            result = replace(result, findings=findings, remarks=result.remarks + shared)
         column = ColumnAudit(log.column, rate.owner, True, result, log)
         if like is None and result.findings:
             self._diagnosed.append((rate, column))
