@@ -8,7 +8,7 @@ from lingsched.analysis.auditing.diagnosis import diagnose
 from lingsched.analysis.auditing.findings import Diagnosis
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.variants import Variants
-from lingsched.analysis.auditing.verdict import Audit, compare
+from lingsched.analysis.auditing.verdict import Audit, compare, departure_of
 from lingsched.analysis.other_plan import find_other_plan
 from lingsched.config.loading import ConfigFile
 from lingsched.logs import Log
@@ -16,9 +16,6 @@ from lingsched.logs.log import describe_step
 from lingsched.plan import Plan
 from lingsched.schedule import BaseSchedule
 from lingsched.schedule.base import require_schedule
-
-_CLOSE_CALL = 2
-"""An explanation that costs at most so many digits more than the cheapest is given in a remark."""
 
 
 def audit(schedule: BaseSchedule, log: Log, *, plan: Plan | None = None) -> Audit:
@@ -86,23 +83,24 @@ def _simplest(
 ) -> Diagnosis:
     faults = diagnose(readings, variants, log)
     kinds = [each["kind"] for each in faults.findings]
-    # One fault stands, but for a field with an odd value, which may be imitating other settings.
-    is_odd = kinds[0] in ("field", "unexplained") and faults.cost > costs.of_settings([999])
+    is_odd = kinds[0] in ("field", "unexplained") and faults.cost > costs.ROUND_SETTING
     other = find_other_plan(schedule, log, factor) if len(kinds) > 1 or is_odd else None
-    if other is None:
+    # A plan that the run lags behind does not give the lags, so one fault and its lags say more.
+    has_one_cause = len(kinds) - kinds.count("lag") <= 1 and kinds != ["unexplained"]
+    if other is None or (other.inferred.departure and has_one_cause):
         return faults
-    # A field says that the config was wrong anyway, which makes any fault beside it less likely.
-    beside_a_field = len(kinds) - kinds.count("field") if "field" in kinds else 0
-    advantage = faults.cost + costs.FAULT * beside_a_field - other.cost
-    is_close = abs(advantage) <= _CLOSE_CALL and set(kinds) != {"field"}
+    advantage = costs.against_another_plan(faults.cost, kinds) - other.cost
+    is_close = abs(advantage) <= costs.CLOSE_CALL and set(kinds) != {"field"}
     if advantage <= 0:
-        remark = f"the rates would also fit another plan, which infer finds: {other.summary}"
-        return faults._replace(remarks=(remark,)) if is_close else faults
+        remark = f"the rates would also fit the plan that `lingsched infer` finds: {other.summary}"
+        return faults._replace(remarks=(*faults.remarks, remark)) if is_close else faults
     first_epoch = faults.reading.first_epoch
     listed = " ".join(
         f"From {describe_step(log, each['from_step'], first_epoch)}, {each['explanation']}"
         for each in faults.findings
     )
     remarks = (f"the rates would also fit these faults. {listed}",) if is_close else ()
-    found = other.as_finding(faults.findings[0]["from_step"])
-    return Diagnosis([found], faults.reading, other.cost, remarks)
+    fitting = (each for each in readings if each.of(each.fit.against(other.curve)).matches)
+    reading = next(fitting, faults.reading)
+    found = other.as_finding(departure_of(reading).step)
+    return Diagnosis([found], reading, other.cost, remarks)

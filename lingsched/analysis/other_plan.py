@@ -7,6 +7,8 @@ from lingsched.analysis.auditing import costs, settings
 from lingsched.analysis.auditing.findings import Finding, finding
 from lingsched.analysis.auditing.tolerance import slack
 from lingsched.analysis.inferring.api import Inference, inference
+from lingsched.analysis.inferring.search import LAG_ADVICE
+from lingsched.curves import Curve
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.plan import Plan, sampling
@@ -20,9 +22,18 @@ _Differences = dict[str, tuple[object, object]]
 
 
 class OtherPlan(NamedTuple):
-    """A plan that matches the log, with each difference in words, and the cost of them all."""
+    """A plan that the log follows, or only lags behind.
+
+    Attributes:
+        inferred: The plan, and what the log leaves open.
+        curve: Its schedule's curve.
+        differences: Each difference from the user's plan, in words.
+        cost: That of all the differences.
+        preface: What must be said before them.
+    """
 
     inferred: Inference
+    curve: Curve
     differences: list[str]
     cost: float
     preface: str = ""
@@ -52,9 +63,8 @@ def find_other_plan(schedule: BaseSchedule, log: Log, factor: float) -> OtherPla
     if found[0] and found[0].left_open and log.stated_length is None and log.epochs is None:
         # What the rows leave open, such as where a straight decay ends, may be as planned.
         found.append(_matching_inference(log, schedule.run))
-    is_nominal = log.epochs is not None and log.epochs.is_nominal
-    plans = [_compared(schedule, inferred, is_nominal) for inferred in found if inferred]
-    return min(reversed(plans), key=lambda plan: plan.cost, default=None)
+    plans = [_compared(schedule, inferred, log) for inferred in found if inferred]
+    return min(filter(None, reversed(plans)), key=lambda plan: plan.cost, default=None)
 
 
 def _matching_inference(log: Log, run: Run | None = None) -> Inference | None:
@@ -62,26 +72,30 @@ def _matching_inference(log: Log, run: Run | None = None) -> Inference | None:
         inferred = inference(log, run)
     except ConfigError:
         return None  # The log has too few rows.
-    return inferred if inferred.departure is None else None
+    return inferred if inferred.departure is None or LAG_ADVICE in inferred.left_open else None
 
 
-def _compared(planned: BaseSchedule, inferred: Inference, is_nominal: bool) -> OtherPlan:
-    """In epochs of unknown length, which `is_nominal` says, steps mean nothing to the user."""
+def _compared(planned: BaseSchedule, inferred: Inference, log: Log) -> OtherPlan | None:
+    """Returns None if the two plans are the same."""
     found = inferred.params.Instantiate()["learning_rate"]
+    # In epochs of unknown length, steps mean nothing to the user.
+    is_nominal = log.epochs is not None and log.epochs.is_nominal
     if is_nominal:
         inferred.params.run.steps_per_epoch = None
     fields, preface = _differences(planned, found), ""
-    if not fields and (as_planned := _matching_inference(_perfect_log(planned))):
+    if fields is None and (as_planned := _matching_inference(_perfect_log(planned))):
         # One curve can be written with several classes, so both are taken as `infer` writes them.
         fields = _differences(as_planned.params.Instantiate()["learning_rate"], found)
         preface = f"with both written as {type(found).__name__}, "
-    if not fields:
+    if fields == {}:
+        return None
+    if fields is None:
         text = f"cls is {type(found).__name__}, not {type(planned).__name__}"
         if is_nominal or type(found) is type(planned):
             text = "its shape differs"
         known = {None, 0, *(each.value for each in settings.find(planned.params, ""))}
         numbers = {each.value for each in settings.find(found.params, "")} - known
-        return OtherPlan(inferred, [text], costs.of_settings(["cls", *numbers]))
+        return OtherPlan(inferred, found.curve, [text], costs.of_settings(["cls", *numbers]))
     amounts = [each.path for each in settings.find(found.params, "") if each.unit and is_nominal]
     texts = [
         f"it differs in {name}"
@@ -90,7 +104,7 @@ def _compared(planned: BaseSchedule, inferred: Inference, is_nominal: bool) -> O
         for name, (old, new) in fields.items()
     ]
     values = [_what_is_new(*pair) for pair in fields.values()]
-    return OtherPlan(inferred, texts, costs.of_settings(values), preface)
+    return OtherPlan(inferred, found.curve, texts, costs.of_settings(values), preface)
 
 
 def _perfect_log(schedule: BaseSchedule) -> Log:
@@ -100,8 +114,8 @@ def _perfect_log(schedule: BaseSchedule) -> Log:
     return Log(steps, replayed(steps), stated_length=length)
 
 
-def _differences(planned: BaseSchedule, found: BaseSchedule) -> _Differences:
-    """Returns nothing if the two differ in a class or in their number of parts."""
+def _differences(planned: BaseSchedule, found: BaseSchedule) -> _Differences | None:
+    """Returns None if the two differ in a class or in their number of parts."""
     old_plan, new_plan = (
         Plan.Params()
         .Set(run=each.run.params, schedules={"learning_rate": each.params})
@@ -115,7 +129,7 @@ def _differences(planned: BaseSchedule, found: BaseSchedule) -> _Differences:
     }
     for path, values in fields.items():
         if path.split(".")[-1] == "cls" or ("[" in path and None in values):
-            return {}
+            return None
     return fields
 
 

@@ -226,15 +226,18 @@ def _print_columns(name: str | None, columns: list[ColumnAudit]) -> None:
     printed_with_results = {sentence for each in columns for sentence in each.audit.omissions()}
     for remark in _unique_remarks(columns, without=printed_with_results):
         output.print_note(remark)
+    shown_plans: list[object] = []
     for column in columns:
         title = ", against ".join(dict.fromkeys([column.column, column.against]))
         title = name if name and len(columns) == 1 else title
-        _print_audit(title, column.audit, column.log)
+        _print_audit(title, column.audit, column.log, shown_plans)
         for sentence in _group_mismatches(column):
             output.print_text(sentence, indent=2)
 
 
-def _print_audit(title: str, result: analysis.Audit, log: analysis.Log) -> None:
+def _print_audit(
+    title: str, result: analysis.Audit, log: analysis.Log, shown_plans: list[object]
+) -> None:
     coverage = result.coverage
     assert coverage is not None
     first, last = f"step {coverage.first_step:,}", coverage.last_step
@@ -258,7 +261,8 @@ def _print_audit(title: str, result: analysis.Audit, log: analysis.Log) -> None:
     for finding in result.findings[:_MAX_FINDINGS_SHOWN]:
         place = describe_step(log, finding["from_step"], result.first_epoch)
         output.print_text(f"{finding['kind']} from {place}: {finding['explanation']}", indent=2)
-        if "plan" in finding:
+        if "plan" in finding and finding["plan"] not in shown_plans:
+            shown_plans.append(finding["plan"])
             print(textwrap.indent(saving.to_text(from_dict(finding["plan"])), "    "), end="")
     if len(result.findings) > _MAX_FINDINGS_SHOWN:
         output.print_truncation_notice()

@@ -6,15 +6,12 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from lingsched.analysis import trainer_checkpoints
 from lingsched.cli import inputs, output
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError, error_source, offering_record
 from lingsched.logs import Log, columns
 from lingsched.logs.formats import read_table
-from lingsched.logs.log import with_step_error
 from lingsched.logs.reading import logs_in
 from lingsched.logs.table import Table
 from lingsched.plan import Plan
@@ -87,7 +84,7 @@ class LogFile:
         if unchecked := [each for each in unchecked if each != own_name]:
             remark = f"not checked, since no column has the name: {', '.join(unchecked)}"
             logs[0] = replace(logs[0], remarks=(*logs[0].remarks, remark))
-        return [_anywhere_in_epoch(log, plan) for log in logs] if self.has_nominal_epochs else logs
+        return logs
 
     def with_plans(
         self, files: list[ConfigFile]
@@ -141,15 +138,3 @@ def _depends_on_epoch_length(plan: Plan, file: ConfigFile, log: Log) -> bool:
     """Whether the plan counts steps anywhere, which shows when its epochs are made far longer."""
     longer = file.load([f"run.steps_per_epoch={STRETCH * NOMINAL_EPOCH}"]).Instantiate()
     return not has_same_shape(plan, longer, int(log.steps[-1]))
-
-
-def _anywhere_in_epoch(log: Log, plan: Plan) -> Log:
-    """Allows for an epoch of any length, on which its last and its mean rate depend."""
-    remark = f"an epoch's length is not known, so each is counted as {NOMINAL_EPOCH:,} steps"
-    log = replace(log, remarks=(*log.remarks, remark))
-    starts = np.arange(0, log.steps[-1], NOMINAL_EPOCH)[:10_000]
-    schedules = [schedule.Replayed() for schedule in plan.values()]
-    if all(np.array_equal(each(starts), each(starts + NOMINAL_EPOCH - 1)) for each in schedules):
-        return log
-    # No place in an epoch is further than this from its first, its middle or its last step.
-    return with_step_error(log, NOMINAL_EPOCH / 4)

@@ -12,8 +12,9 @@ import numpy as np
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.segments import Behaviour, Segment
 from lingsched.plan.round_numbers import count_digits
+from lingsched.plan.sampling import Values
 
-FAULT = 4
+_FAULT = 4
 """The cost of a mistake, without its number."""
 
 _SETTING = 3
@@ -21,7 +22,26 @@ _WRONG_CONFIG = 1.5
 """So one setting costs a little more than a fault, and several cost less: they are one mistake."""
 
 
+ROUND_SETTING = _WRONG_CONFIG + _SETTING + 3
+"""A setting that costs more has over three digits, and may only be imitating other settings."""
+
+CLOSE_CALL = 2
+"""An explanation that costs at most this much more than the cheapest is worth a remark."""
+
 _STEPS_TRIED_BETWEEN_ROWS = 1001
+
+
+def is_shown(cost: float, evidence: Values) -> bool:
+    """Whether rows that miss the plan by these digits outweigh the numbers of a new fault."""
+    return bool(evidence.sum() > cost - _FAULT)
+
+
+def against_another_plan(cost: float, kinds: list[str]) -> float:
+    """Returns the cost of faults of these kinds, for a comparison with a wholly other config.
+
+    A field says that the config was wrong anyway, which makes any fault beside it less likely.
+    """
+    return cost + _FAULT * (len(kinds) - kinds.count("field")) if "field" in kinds else cost
 
 
 def of_settings(values: Collection[object]) -> float:
@@ -55,7 +75,7 @@ def of_segment(fit: Fit, before: Segment, segment: Segment) -> float:
     if new.is_restart and new.lag != old.lag:
         onsets -= 1  # Its lag is its step.
     where = onsets * _onset_digits(fit, before.start, segment.start, new)
-    return FAULT * len(digits) + sum(digits) + of_settings(changed) + where
+    return _FAULT * len(digits) + sum(digits) + of_settings(changed) + where
 
 
 def _ratio_digits(*ratios: float) -> int:

@@ -16,8 +16,9 @@ import numpy as np
 
 from lingsched.analysis.auditing import costs, findings, single_faults
 from lingsched.analysis.auditing.epochs import MeanFit
-from lingsched.analysis.auditing.field_search import FieldSearch
+from lingsched.analysis.auditing.field_search import FieldSearch, with_alternatives
 from lingsched.analysis.auditing.findings import Diagnosis
+from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Segment
 from lingsched.analysis.auditing.single_faults import FRACTIONAL_RATIOS, WHOLE_RATIOS
@@ -97,6 +98,9 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
     if log.epochs is None and readings[0].rows_explained < _ROWS_THAT_SHOW_NUMBERING:
         # So few rows do not show how updates are numbered, so a lag is given as the log has it.
         readings = sorted(readings, key=lambda reading: reading.numbered_from)
+    elif log.epochs is not None and readings[0].rows_explained > 1:
+        # With a lag of an epoch or a half, a reading that fails at once would pass for this one.
+        readings = [reading for reading in readings if reading.rows_explained > 1]
     fields = FieldSearch(variants, log)
     found = _search([Explanation(reading) for reading in readings], fields, variants)
     if found is None:
@@ -116,17 +120,20 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
     only, *others = found.segments
     behaviour = only.behaviour
     jump = abs(behaviour.lag - found.plan.lag)
-    is_skipping = 0 < jump <= findings.MAX_UPDATES_SKIPPED_AT_ONCE
+    is_skipping = 0 < jump <= single_faults.MAX_UPDATES_SKIPPED_AT_ONCE
     # A longer run looks like a slow pace or, after a plateau, like a lag. A floor looks like a
     # frozen rate, and a peak like a scale.
     if variants.has_facts and not (
         others or behaviour.changes or behaviour.is_restart or is_skipping
     ):
         equivalent = fields.fit(found.reading.fit, found.plan, only.start, start=0)
-        equivalent = [segment for segment in equivalent if segment.stop == only.stop]
+        # A value of 0 switches a part of the plan off, which nobody would want as a fix.
+        equivalent = [
+            s for s in equivalent if s.stop == only.stop and s.behaviour.changes[-1].value
+        ]
         confirmed = [segment for segment in equivalent if fields.confirms(segment)]
         if confirmed:
-            found = found._replace(segments=(confirmed[0],))
+            found = found._replace(segments=(with_alternatives(confirmed[0], confirmed),))
         elif equivalent:
             override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
             remarks = (f"the log would match with --set {override}",)
@@ -154,7 +161,7 @@ def _search(
     beam = starts
     for _ in range(_MAX_FAULTS):
         children = list(_children(beam, lambda parent: _faults(parent, variants.run)))
-        children += _children(earlier, _scale_and_another)  # These add two faults.
+        children += _children(earlier, _two_at_once)
         # Any slower curve can be told as many lags, each with its own number. A field has only one.
         if not any(each.is_complete and each.lag_count < _MANY_LAGS for each in children):
             children += _children(beam, lambda parent: _other_settings(parent, fields))
@@ -177,7 +184,9 @@ def _children(
         for segments in filter(None, fit_faults(parent)):
             child = parent.extended(segments)
             evidence = _evidence(parent, child)
-            if len(evidence) > 1 and evidence.sum() > child.cost - parent.cost - costs.FAULT:
+            # Some number fits almost any one row. A fault that recurs must show only once.
+            cost = parent.extended(segments[:1]).cost - parent.cost
+            if len(evidence) > 1 and costs.is_shown(cost, evidence):
                 yield child
 
 
@@ -208,15 +217,15 @@ def _faults(parent: Explanation, run: Run) -> Iterator[list[Segment]]:
     # A rate that goes from one constant to another is a step schedule, and not frozen twice.
     if parent.last.behaviour.stuck_at is None:
         yield single_faults.frozen(fit, bases[0], row)
-    for base in bases:
-        yield single_faults.shift(fit, base, row)
-    if isinstance(fit, MeanFit):
-        return  # The other faults of a clock have too many values to average over epochs.
-    yield single_faults.skipped_updates(fit, bases[0], row)
-    if not parent.segments:
+    # But for a shift, the faults of a clock have too many values to average over epochs.
+    if not isinstance(fit, MeanFit) and not parent.segments:
         for ratios, climbs in product([WHOLE_RATIOS, FRACTIONAL_RATIOS], [False, True]):
             yield single_faults.pace(fit, parent.plan, row, ratios, climbs=climbs)
         yield single_faults.paced_by_examples(fit, parent.plan, row, run)
+    for base in bases:
+        yield single_faults.shift(fit, base, row)
+    if not isinstance(fit, MeanFit):
+        yield single_faults.skipped_updates(fit, bases[0], row)
 
 
 def _other_settings(parent: Explanation, fields: FieldSearch) -> Iterator[list[Segment]]:
@@ -228,13 +237,22 @@ def _other_settings(parent: Explanation, fields: FieldSearch) -> Iterator[list[S
         yield from ([each] for each in fields.fit(fit, base, row, start=row)[:_BEAM_WIDTH])
 
 
-def _scale_and_another(parent: Explanation) -> Iterator[list[Segment]]:
-    """Fits a wrong clock together with a factor, since the two may begin at the same row."""
+def _two_at_once(parent: Explanation) -> Iterator[list[Segment]]:
+    """Fits the pairs of faults that may begin at the same row, where neither fits alone."""
     fit, row = parent.reading.fit, parent.last.stop
-    ends = [0, -1]
-    line = np.interp(fit.steps, fit.steps[ends], fit.rates[ends])
-    if (np.abs(line - fit.rates) <= fit.slack + fit.slack[ends].max()).all():
-        return  # The two would turn any line into any other, so a straight log shows neither.
+    if _is_straight(fit):
+        return  # Two faults would turn any line into any other, so a straight log shows neither.
     if not parent.segments and not isinstance(fit, MeanFit):
         yield single_faults.pace(fit, parent.plan, row, WHOLE_RATIOS, fits_factor=True)
+        yield single_faults.pace_after_skips(fit, parent.plan, row)
     yield single_faults.shift(fit, _bases(parent)[0], row, fits_factor=True)
+
+
+def _is_straight(fit: Fit) -> bool:
+    """Whether the rows are on one line, but for the zeros at which a decay may stay."""
+    rows = np.flatnonzero(fit.rates)
+    if len(rows) == 0:
+        return True
+    ends = rows[[0, -1]]
+    line = np.interp(fit.steps[rows], fit.steps[ends], fit.rates[ends])
+    return bool((np.abs(line - fit.rates[rows]) <= fit.slack[rows] + fit.slack[ends].max()).all())

@@ -56,9 +56,13 @@ class FieldSearch:
             if segments and setting.unit not in ("", "steps"):
                 # A warm-up of 200 steps is better not given as 9.18%.
                 segments += self._fit_setting(setting.in_steps(), fit, base, row, start)
+            if setting.path == "run.length" and (stated := self._log.stated_length):
+                # The rows may allow many lengths, of which the search finds only the roundest.
+                only = setting.in_steps()._replace(choices=(stated,))
+                segments += self._fit_setting(only, fit, base, row, start)
             segments = [each for each in segments if not self._contradicts_log(fit, each)]
             found += sorted(segments, key=_likeliest_first)[:1]
-        return [_with_alternatives(each, found) for each in sorted(found, key=_likeliest_first)]
+        return [with_alternatives(each, found) for each in sorted(found, key=_likeliest_first)]
 
     def confirms(self, segment: Segment) -> bool:
         """Returns whether a change gives the run the length that the log states."""
@@ -145,7 +149,7 @@ def _likeliest_first(segment: Segment) -> tuple[int, int]:
     return -segment.stop, segment.behaviour.changes[-1].digits
 
 
-def _with_alternatives(segment: Segment, found: list[Segment]) -> Segment:
+def with_alternatives(segment: Segment, found: list[Segment]) -> Segment:
     """Notes on a segment's change the other settings that fit the same rows."""
     *earlier, change = segment.behaviour.changes
     alternatives = [each for each in found if each.stop == segment.stop and each is not segment]

@@ -13,6 +13,10 @@ import numpy as np
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.readings import Reading
 from lingsched.analysis.auditing.segments import Behaviour, Pace, Segment
+from lingsched.analysis.auditing.single_faults import (
+    MAX_BATCHES_IN_AN_UPDATE,
+    MAX_UPDATES_SKIPPED_AT_ONCE,
+)
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.log import describe_step, describe_steps
@@ -21,9 +25,6 @@ from lingsched.run import Run
 
 Finding = dict[str, Any]
 """An entry of `Audit.findings`."""
-
-MAX_UPDATES_SKIPPED_AT_ONCE = 32
-_MAX_BATCHES_IN_AN_UPDATE = 64
 
 
 class Diagnosis(NamedTuple):
@@ -94,7 +95,7 @@ class _Fault:
 
     def _scale(self) -> Finding:
         factor = self._now.factor
-        about = self._about(factor=factor * 1.01) or self._about(factor=factor / 1.01)
+        about = self._about("factor", factor * 1.01, factor / 1.01)
         is_on_time = self._now.pace is None and self._now.lag == self._plan.lag
         where = "" if is_on_time else ", at the step that the schedule has reached"
         text = f"the rate is {about}{factor:.6g} times the plan's{where}."
@@ -114,7 +115,7 @@ class _Fault:
             yield "Was the run resumed with another rate?"
         elif math.isclose(factor * peak, 1, rel_tol=1e-3):
             yield "Its peak is 1: is the logged value a multiplier?"
-        elif self._about(factor=1, pace=Pace(lambda step: step * factor, factor)):
+        elif self._fits(factor=1, pace=Pace(lambda step: step * factor, factor)):
             pace = (
                 f"{factor:g} times too fast" if factor > 1 else f"{1 / factor:g} times too slowly"
             )
@@ -124,8 +125,9 @@ class _Fault:
 
     def _plan_drops(self) -> bool:
         row = self._segment.start
-        before, after = self._fit.expected(np.array([max(row - 1, 0), row]), self._plan.lag)
-        return bool(after <= before / 2)
+        rows = np.clip([row - 1, row, row + 1], 0, self._fit.row_count - 1)
+        before, after, later = self._fit.expected(rows, self._plan.lag)
+        return bool(later == after <= before / 2)  # Near 0, a smooth decay halves too.
 
     def _pace(self) -> Finding:
         assert self._now.pace is not None
@@ -134,12 +136,14 @@ class _Fault:
             Pace(lambda step: clock(step) * 0.98, speed),
             Pace(lambda step: clock(step) * 1.02, speed),
         )
-        about = max(self._about(pace=other) for other in others)
+        about = self._about("pace", *others)
         if speed is None:
             text = "the schedule advances by the examples consumed, over the final batch size."
         elif speed > 1:
             text = f"the schedule runs {about}{speed:g} times too fast."
-            if speed % 1 == 0:
+            if self._log.stated_length == (self._run.total_steps or 0) / speed:
+                text += " The run is that much shorter too. Was its batch that much larger?"
+            elif speed % 1 == 0:
                 text += " Is it stepped once per batch or replica?"
         else:
             ratio = round(1 / speed, 6)
@@ -149,7 +153,7 @@ class _Fault:
             elif ratio % 1 == 0:
                 if self._epoch_length() in (None, ratio):
                     text += " Is it stepped once per epoch?"
-                if self._epoch_length() != ratio and ratio <= _MAX_BATCHES_IN_AN_UPDATE:
+                if self._epoch_length() != ratio and ratio <= MAX_BATCHES_IN_AN_UPDATE:
                     text += f" Were its lengths counted in batches, {ratio:g} to an update?"
         return finding("pace", self._step, text, speed=speed)
 
@@ -165,7 +169,7 @@ class _Fault:
 
     def _lag(self) -> Finding:
         lag = self._now.lag - self._plan.lag
-        about = self._about(lag=self._now.lag + 1) or self._about(lag=self._now.lag - 1)
+        about = self._about("lag", self._now.lag + 1, self._now.lag - 1)
         side = "trails" if lag > 0 else "leads"
         reference = "the plan" if self._now.pace is None else "that pace"
         text = f"the run {side} {reference} by {about}{describe_steps(self._log, abs(lag))}"
@@ -186,7 +190,7 @@ class _Fault:
         sign, sizes = np.sign(lag), range(1, max(int(self._fit.steps[-1]), 2 * abs(lag)))
 
         def fits(size: int) -> bool:
-            return bool(self._about(lag=self._plan.lag + sign * size))
+            return self._fits(lag=self._plan.lag + sign * size)
 
         low = 1 + bisect.bisect(sizes, False, hi=abs(lag) - 1, key=fits)
         high = bisect.bisect(sizes, False, lo=abs(lag), key=lambda size: not fits(size))
@@ -217,11 +221,13 @@ class _Fault:
             alternatives=[[*others, each] for each in change.alternatives],
         )
 
-    def _about(self, **numbers: Any) -> str:
-        """Returns `about ` if the segment's rows fit these other numbers as well."""
+    def _fits(self, **numbers: Any) -> bool:
+        """Returns whether the segment's rows fit these other numbers as well."""
         start, stop, behaviour = self._segment
-        fits = replace(behaviour, **numbers).first_mismatch(self._fit, start) >= stop
-        return "about " if fits else ""
+        return replace(behaviour, **numbers).first_mismatch(self._fit, start) >= stop
+
+    def _about(self, name: str, *others: object) -> str:
+        return "about " if any(self._fits(**{name: other}) for other in others) else ""
 
 
 def _is_device_count(number: float) -> bool:

@@ -1,7 +1,7 @@
 """Compares each column of a log with a schedule of the plan, or with a group's rate."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from lingsched.config.loading import ConfigFile
 from lingsched.logs import Log
 from lingsched.plan import Plan
 from lingsched.plan.groups import matches_every_path
+from lingsched.plan.sampling import Values
 from lingsched.schedule import BaseSchedule
 
 _MAX_LAYERS = 1000
+_SAME_SHARE = 0.01
 
 Explain = Callable[[BaseSchedule, Log, Plan | None, ConfigFile | None, float], Audit]
 """`explaining.explain`. Without it, a departure has no findings, which saves the search."""
@@ -140,8 +142,7 @@ def _audit_rates(auditor: _Auditor, plan: Plan, name: str, logs: list[Log]) -> l
     if len(logs) == 1:
         results = [_only_column(auditor, plan, name, logs[0])]
     else:
-        results = [_one_of_several(auditor, plan, name, log, logs) for log in logs]
-        results = [each._replace(is_described=_is_described(each, results)) for each in results]
+        results = _several_columns(auditor, plan, name, logs)
     if not all(result.audit.match for result in results):
         return results
     column_count = sum(1 + len(log.equal_columns) for log in logs)
@@ -201,18 +202,48 @@ def _must_be_shown(rate: _Rate, plan: Plan, column_count: int, *, is_record: boo
     return column_count == len(groups) + 1 and not is_by_layer and not takes_all
 
 
-def _one_of_several(
-    auditor: _Auditor, plan: Plan, name: str, log: Log, logs: list[Log]
-) -> ColumnAudit:
-    """Compares a column with the rate that it follows furthest or, failing that, resembles."""
-    rates = list(_rates(plan, name, log))
-    peaks = np.array([rate.factor * rate.schedule.Replayed()(log.steps).max() for rate in rates])
-    with np.errstate(all="ignore"):
+def _several_columns(
+    auditor: _Auditor, plan: Plan, name: str, logs: list[Log]
+) -> list[ColumnAudit]:
+    """Compares each column with the rate that it follows furthest or, failing that, resembles."""
+    highest = np.nanmax([np.nanmax(log.rates, initial=0) for log in logs])
+    furthest, alike, misses = [], [], []
+    for log in logs:
+        rates, peak = list(_rates(plan, name, log)), np.nanmax(log.rates, initial=0)
+        peaks = np.array(
+            [rate.factor * rate.schedule.Replayed()(log.steps).max() for rate in rates]
+        )
         # Relative to the highest, since a fault may have scaled all the groups.
-        share = np.nanmax(log.rates) / max(np.nanmax(other.rates) for other in logs)
-        distances = np.nan_to_num(np.abs(np.log(peaks / peaks.max() / share)), nan=np.inf)
-    explained = np.array([share_explained(rate.schedule, log, rate.factor) for rate in rates])
-    return auditor.audit(rates[np.lexsort([distances, -explained])[0]], log)
+        distances = _distance(peaks * highest, peak * peaks.max())
+        explained = np.array([share_explained(rate.schedule, log, rate.factor) for rate in rates])
+        best = np.lexsort([distances, -explained])[0]
+        furthest.append(rates[best])
+        alike.append(rates[distances.argmin()] if distances.min() < _SAME_SHARE else None)
+        misses.append(_distance(peaks[best], peak))
+    # Ten times the rate makes a group with a tenth of it look like the main one.
+    is_scaled = _count_owners(furthest) < len(logs) == _count_owners(alike)
+    chosen = list(filter(None, alike)) if is_scaled else furthest
+    results = []
+    # Of several columns for one rate, those that are further from its peak are of other groups.
+    for rate, log, miss in zip(chosen, logs, misses, strict=True):
+        column = auditor.audit(rate, log)
+        rivals = [
+            other for each, other in zip(chosen, misses, strict=True) if each.owner == rate.owner
+        ]
+        departure = column.audit.departure
+        # Zeros agree with any scale.
+        at_once = departure is not None and not log.rates[log.steps < departure.step].any()
+        results.append(column._replace(is_described=not (at_once and miss > min(rivals))))
+    return results
+
+
+def _distance(a: Values | float, b: float) -> Values:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.nan_to_num(np.abs(np.log(np.divide(a, b))), nan=np.inf))
+
+
+def _count_owners(rates: Sequence[_Rate | None]) -> int:
+    return len({rate.owner for rate in rates if rate})
 
 
 def _only_column(auditor: _Auditor, plan: Plan, name: str, log: Log) -> ColumnAudit:
@@ -231,23 +262,6 @@ def share_explained(schedule: BaseSchedule, log: Log, factor: float = 1) -> floa
     """Returns the share of a log's rows before the first that is not `factor` times `schedule`."""
     _, [reading, *_], _ = read_at_either_rounding(schedule, log, factor)
     return reading.rows_explained / reading.fit.row_count
-
-
-def _is_described(column: ColumnAudit, columns: list[ColumnAudit]) -> bool:
-    """It is not if it departs at once from a rate that another column follows more closely."""
-    departure, log = column.audit.departure, column.log
-    # Zeros agree with any scale.
-    if departure is None or log.rates[log.steps < departure.step].any():
-        return True
-    return min((each for each in columns if each.against == column.against), key=_gap) is column
-
-
-def _gap(column: ColumnAudit) -> tuple[float, float]:
-    """Orders columns by how late they depart, and then by how little."""
-    departure = column.audit.departure
-    if departure is None:
-        return -math.inf, 0
-    return -departure.step, abs(departure.logged - departure.planned)
 
 
 def _rates(plan: Plan, name: str, log: Log) -> Iterator[_Rate]:

@@ -29,14 +29,14 @@ class Setting(NamedTuple):
         value: Its number now, or None if it is unset or no number.
         unit: That of an amount, such as `steps` or `%`. Empty if it is no amount.
         whole: Whether it must be a whole number.
-        choices: Its other values, if it takes a few words and no number.
+        choices: The only other values to try, as when it takes a few words and no number.
     """
 
     path: str
     value: float | None = None
     unit: str = ""
     whole: bool = False
-    choices: tuple[str, ...] = ()
+    choices: tuple[float | str, ...] = ()
 
     def written(self, value: float | str) -> float | str:
         """A value as a config would hold it."""

@@ -25,13 +25,14 @@ Numbers = NDArray[Any]
 
 WHOLE_RATIOS = np.arange(2, 20_000)
 FRACTIONAL_RATIOS = np.arange(105, 1000) / 100
+MAX_BATCHES_IN_AN_UPDATE = 64
 
 _MAX_SHIFT = 1_000_000
 _MAX_REFINEMENTS = 200
 _MAX_SEGMENTS = 5000
 
 # Mixed precision skips some updates at the start while it finds its loss scale, and few later.
-_SKIPS_AT_THE_START = 32
+MAX_UPDATES_SKIPPED_AT_ONCE = 32
 _STEPS_PER_LATER_SKIP = 10
 _MAX_SKIPS_BETWEEN_ROWS = 5000
 # Some lag fits almost any one row, unless a step changes the rate by many times the row's slack.
@@ -153,7 +154,7 @@ def skipped_updates(fit: Fit, base: Behaviour, row: int) -> list[Segment]:
     first_lag = base.lag
     while row < fit.row_count and len(segments) < _MAX_SEGMENTS:
         too_large = min(
-            first_lag + _SKIPS_AT_THE_START + int(fit.steps[row]) // _STEPS_PER_LATER_SKIP,
+            first_lag + MAX_UPDATES_SKIPPED_AT_ONCE + int(fit.steps[row]) // _STEPS_PER_LATER_SKIP,
             base.lag + _MAX_SKIPS_BETWEEN_ROWS,
         )
         found = _lag_among(fit, base, row, np.arange(base.lag + 1, too_large))
@@ -206,6 +207,14 @@ def pace(
 
     found = [by_clock(clock, 1) for clock in _FAST_CLOCKS]
     return max(found + [by_clock(clock, -1) for clock in _SLOW_CLOCKS], key=_reach)
+
+
+def pace_after_skips(fit: Fit, base: Behaviour, row: int) -> list[Segment]:
+    """Mixed precision skips the first updates of a schedule that has the wrong pace."""
+    ratios = np.arange(2, MAX_BATCHES_IN_AN_UPDATE + 1)
+    skips = range(1, MAX_UPDATES_SKIPPED_AT_ONCE + 1)
+    found = (pace(fit, replace(base, lag=base.lag + count), row, ratios) for count in skips)
+    return max(found, key=_reach)
 
 
 def paced_by_examples(fit: Fit, base: Behaviour, row: int, run: Run) -> list[Segment]:

@@ -403,3 +403,47 @@ def test_a_lag_in_a_plateau_is_reported_where_it_shows_and_not_with_an_earlier_f
     rates = trapezoid(np.where(T < 500, T, T - 7), 1000) * np.where(T < 200, 1, 0.75)
     found = findings(logged(rates), **TRAPEZOID)
     assert [(each["kind"], each["from_step"]) for each in found] == [("scale", 200), ("lag", 610)]
+
+
+def test_a_stated_length_is_tried_although_the_rows_allow_rounder_ones():
+    steps = T[T < 750]
+    log = replace(logged(trapezoid(steps, 1200), steps=steps), stated_length=1200)
+    [finding] = findings(log, **TRAPEZOID)
+    assert (finding["overrides"], finding["alternatives"]) == (["run.length=1200"], [])
+
+
+def test_a_pace_wins_a_tie_with_a_lead_from_the_first_row():
+    waves = {"cls": "CosineRestarts", "peak": 1, "period": 100, "growth": 2}
+    plan = plan_of(run={"length": 700}, **waves)
+    steps = np.arange(0, 700, 2)
+    start = np.select([steps < 200, steps < 600], [0, 200], 600)
+    rates = 0.5 + 0.5 * np.cos(np.pi * (steps - start) / (start + 200))
+    [finding] = audit(plan["learning_rate"], logged(rates, steps=steps)).findings
+    assert finding["speed"] == 0.5
+
+
+def test_updates_that_are_skipped_at_the_start_of_a_wrong_pace():
+    steps = np.arange(10, 250, 5)
+    pace, lag = findings(logged(cosine(4 * (steps - 3)), 7, steps))
+    assert (pace["speed"], lag["lag"]) == (4, 3)
+
+
+def test_another_plan_is_shown_although_the_run_skipped_updates():
+    steps = np.arange(5, 1000, 5)
+    late = steps - 3 - (steps > 300) - (steps > 600)
+    [finding] = findings(logged(cosine(late, warmup=200), 7, steps))
+    assert finding["differences"] == ["warmup is 200, not 100"]
+    assert "as when updates are skipped" in finding["explanation"]
+
+
+def test_a_smooth_decay_near_zero_has_no_planned_drop():
+    [finding] = findings(logged(cosine(T) * np.where(T < 980, 1, 0.1), 7))
+    assert finding["kind"] == "scale"
+    assert "drops here" not in finding["explanation"]
+
+
+def test_two_rows_that_are_barely_off_are_no_evidence_of_an_odd_factor():
+    rates = cosine(T)
+    rates[-3:-1] *= 1.0013
+    [finding] = findings(logged(rates[:-1], 4, T[:-1]))
+    assert finding["kind"] == "unexplained"

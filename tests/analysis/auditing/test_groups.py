@@ -102,3 +102,15 @@ def test_a_remark_that_holds_for_one_column_names_it(cli, write):
     assert result["remarks"] == [
         "lr/pg1: the log would match with --set schedules.learning_rate.peak=0.002"
     ]
+
+
+def test_the_extra_group_is_told_by_its_peak_and_not_by_a_row_of_the_warmup(cli, write):
+    rates = cosine(T, warmup=20)
+    log = write(csv(T, **{"lr/pg0": rates, "lr/pg1": 0.1 * rates}), "log.csv")
+    result = json.loads(cli("audit", write(CONFIG, "plan.yaml"), log, "--format", "json")[1])
+    assert [column["described"] for column in result["columns"]] == [True, False]
+
+
+def test_a_factor_on_all_groups_does_not_make_one_pass_for_another(cli, write):
+    result = audited_columns(cli, write, 10 * cosine(T), cosine(T))
+    assert [each["factor"] for each in result["findings"]] == [10, 10]
