@@ -80,8 +80,8 @@ def conventions(fit: Fit, log: Log) -> Iterator[tuple[Fit, str, int]]:
     if epochs.step_error:
         within = Fit(with_step_error(log, epochs.step_error), fit.curve).scaled(fit.factor)
     for first_epoch in _numberings(epochs):
-        starts = _first_steps(epochs.numbers - first_epoch, epochs.run)
-        stops = _first_steps(epochs.numbers - first_epoch + 1, epochs.run)
+        starts = first_steps(epochs.numbers - first_epoch, epochs.run)
+        stops = first_steps(epochs.numbers - first_epoch + 1, epochs.run)
         numbering = f"epochs are numbered from {first_epoch}, and each row has"
         yield within.placed(stops - 1), f"{numbering} its epoch's last rate", first_epoch
         yield fit.placed(starts), f"{numbering} its epoch's first rate", first_epoch
@@ -98,14 +98,14 @@ def _numberings(epochs: Epochs) -> list[int]:
     if epochs.numbers[0] == 0:
         return [0]
     total = epochs.run.total_steps
-    before_last, last = _first_steps(epochs.numbers[-1] + np.array([-1, 0]), epochs.run)
+    before_last, last = first_steps(epochs.numbers[-1] + np.array([-1, 0]), epochs.run)
     # Counted from 0, such a log would have skipped its first epoch and added one after the end.
     if total is not None and before_last < total <= last:
         return [1]
     return [1, 0]
 
 
-def _first_steps(epochs: StepArray, run: Run) -> StepArray:
+def first_steps(epochs: StepArray, run: Run) -> StepArray:
     """The first step of each epoch, where they are counted from 0."""
     if run.params.steps_per_epoch is None and run.batch_changes():
         times = [run.time_at(Amount(Fraction(epoch), "epochs")) for epoch in epochs.tolist()]

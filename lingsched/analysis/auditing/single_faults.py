@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lingsched import curves
 from lingsched.analysis.auditing.epochs import MeanFit
 from lingsched.analysis.auditing.fitting import Fit
-from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE, Behaviour, Pace, Segment
+from lingsched.analysis.auditing.segments import Behaviour, Pace, Segment
 from lingsched.backends import Array, Backend
 from lingsched.errors import ConfigError
 from lingsched.plan import round_numbers, sampling
@@ -309,10 +309,8 @@ def _longest(
         if fits_factor:
             candidate = replace(candidate, factor=_roundest_between(low[index], high[index]))
         previous, mismatch = mismatch, candidate.first_mismatch(fit, start)
-        # A factor with more digits must be more than a little better.
-        margin = ROWS_BY_CHANCE if fits_factor and best and mismatch < fit.row_count else 0
         # Rows that are all 0 would allow a factor of 0, but such a rate is frozen.
-        if mismatch > max(row, _reach(best) + margin) and low[index] > 0:
+        if mismatch > max(row, _reach(best)) and low[index] > 0:
             best = [Segment(row, mismatch, candidate)]
         if mismatch in (previous, fit.row_count):
             break

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from lingsched.analysis.auditing.epochs import MEAN_TOLERANCE
+from lingsched.analysis.auditing.epochs import MEAN_TOLERANCE, first_steps
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.plan.sampling import Values
@@ -170,8 +170,8 @@ def readings(log: Log, tolerance: Values) -> Iterator[Rows]:
     numbers = log.epochs.numbers
     bases = (1, 0) if numbers[0] > 0 else (0,)
     for base in bases:
-        first = _first_steps(numbers - base, log.epochs.run)
-        stop = _first_steps(numbers - base + 1, log.epochs.run)
+        first = first_steps(numbers - base, log.epochs.run).astype(float)
+        stop = first_steps(numbers - base + 1, log.epochs.run).astype(float)
         yield Rows(first, rates, tolerance, None, "first", base)[is_usable]
         if log.epochs.is_rate_held or np.all(stop - first <= 1):
             continue
@@ -203,10 +203,3 @@ def steps_per_epoch(run: Run) -> Fraction | None:
         return 1 / run.consumed(1, "epochs") if run.is_steady("epochs", 0) else None
     except ConfigError:
         return None
-
-
-def _first_steps(epochs: NDArray[np.int64], run: Run) -> Values:
-    length = steps_per_epoch(run)
-    if length is None:
-        return np.array([run.step_at(f"{epoch} epochs") for epoch in epochs], float)
-    return np.asarray(np.ceil(epochs * float(length.numerator) / length.denominator))

@@ -447,3 +447,21 @@ def test_two_rows_that_are_barely_off_are_no_evidence_of_an_odd_factor():
     rates[-3:-1] *= 1.0013
     [finding] = findings(logged(rates[:-1], 4, T[:-1]))
     assert finding["kind"] == "unexplained"
+
+
+def test_a_peak_is_not_given_more_digits_to_reach_a_row_that_the_floor_explains():
+    fields = {"cls": "WarmupCosineDecay", "peak": 3e-4, "warmup": 500, "final": 3e-5}
+    steps = np.arange(0, 10_000, 50)
+    log = logged(cosine(steps, 5e-4, 500, 10_000, 6e-5), steps=steps)
+    [*_, last] = findings(log, run={"length": 10_000}, **fields)
+    assert last["overrides"] == [f"{RATE}.peak=0.0005", f"{RATE}.final=6e-05"]
+
+
+def test_a_longer_run_is_still_a_remark_if_it_takes_a_digit_more():
+    steps = np.arange(0, 1050, 10)
+    plan = plan_of(**TRAPEZOID)
+    result = audit(
+        plan["learning_rate"], logged(4 * trapezoid(steps, 1050), steps=steps), plan=plan
+    )
+    assert [each["kind"] for each in result.findings] == ["scale", "lag"]
+    assert "length is 1050, not 1000" in result.remarks[0]
