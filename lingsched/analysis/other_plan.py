@@ -95,7 +95,8 @@ def _compared(planned: BaseSchedule, inferred: Inference, log: Log) -> OtherPlan
             text = "its shape differs"
         known = {None, 0, *(each.value for each in settings.find(planned.params, ""))}
         numbers = {each.value for each in settings.find(found.params, "")} - known
-        return OtherPlan(inferred, found.curve, [text], costs.of_settings(["cls", *numbers]))
+        cost = min(costs.of_settings(["cls", *numbers]), costs.ANY_PLAN)
+        return OtherPlan(inferred, found.curve, [text], cost)
     amounts = [each.path for each in settings.find(found.params, "") if each.unit and is_nominal]
     texts = [
         f"it differs in {name}"

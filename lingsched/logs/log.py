@@ -21,14 +21,12 @@ class Epochs:
         run: The facts that say how long an epoch is.
         is_rate_held: Whether the tool usually sets one rate for each epoch, and never logs a mean.
         is_nominal: Whether nobody knows how long an epoch is, and `run` has a stand-in for that.
-        step_error: By how many steps that may misplace an epoch's last or mean rate.
     """
 
     numbers: NDArray[np.int64]
     run: Run
     is_rate_held: bool = False
     is_nominal: bool = False
-    step_error: float = 0
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def test_a_log_by_epochs_is_explained_in_epochs(audit):
         return (1 + math.cos(math.pi * epoch / length)) / 2
 
     _, out, _ = audit(lines(lambda epoch: cosine(epoch - 3 * (epoch >= 40))), plan=BY_EPOCHS)
-    assert "lag from epoch 40: the run trails the plan by 3 epochs" in out
+    assert "lag from epoch 40: the run trails the plan by about 3 epochs" in out
     assert "the run's 100 epochs" in out
     _, out, _ = audit(lines(lambda n: n / 7 if n < 7 else cosine(n - 7, 93)), plan=BY_EPOCHS)
     assert "warmup=7 epochs" in out

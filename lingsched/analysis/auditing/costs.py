@@ -25,6 +25,9 @@ _WRONG_CONFIG = 1.5
 ROUND_SETTING = _WRONG_CONFIG + _SETTING + 3
 """A setting that costs more has over three digits, and may only be imitating other settings."""
 
+ANY_PLAN = 27
+"""No plan costs more, however many numbers it has. That is about the cost of three odd faults."""
+
 CLOSE_CALL = 2
 """An explanation that costs at most this much more than the cheapest is worth a remark."""
 

@@ -98,9 +98,6 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
     if log.epochs is None and readings[0].rows_explained < _ROWS_THAT_SHOW_NUMBERING:
         # So few rows do not show how updates are numbered, so a lag is given as the log has it.
         readings = sorted(readings, key=lambda reading: reading.numbered_from)
-    elif log.epochs is not None and readings[0].rows_explained > 1:
-        # With a lag of an epoch or a half, a reading that fails at once would pass for this one.
-        readings = [reading for reading in readings if reading.rows_explained > 1]
     fields = FieldSearch(variants, log)
     found = _search([Explanation(reading) for reading in readings], fields, variants)
     if found is None:
@@ -138,7 +135,9 @@ def diagnose(readings: list[Reading], variants: Variants, log: Log) -> Diagnosis
             override = shlex.quote(equivalent[0].behaviour.changes[-1].override)
             remarks = (f"the log would match with --set {override}",)
     described = findings.describe(found.plan, found.segments, found.reading, log, variants.run)
-    return Diagnosis(described, found.reading, found.cost, remarks)
+    # A length that the log states takes no digits of the explanation.
+    is_stated = not others and fields.confirms(found.last)
+    return Diagnosis(described, found.reading, 0 if is_stated else found.cost, remarks)
 
 
 def is_only_a_lag(reading: Reading) -> bool:

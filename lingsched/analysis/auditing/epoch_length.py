@@ -1,7 +1,8 @@
-"""Finds how long an epoch was, for a log by epochs whose plan does not say.
+"""Audits a log by epochs whose plan does not say how long an epoch is.
 
-An epoch's first rate is the same for any length, but its last and its mean rate are not. One length
-must suit every row: a tolerance for each row by itself would hide small faults.
+An epoch's last and mean rate depend on its number of steps, and so does a warm-up that is rounded
+to a step. Long epochs all give nearly the same rates, and get a small tolerance. Each short length
+is tried by itself, since a tolerance for all of those would hide faults.
 """
 
 import contextlib
@@ -11,112 +12,118 @@ from dataclasses import replace
 import numpy as np
 
 from lingsched.analysis.auditing import epochs
-from lingsched.analysis.auditing.epochs import MIN_USUAL_EPOCH, MeanFit
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.groups import audit_columns, rates_of_groups
+from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
 from lingsched.logs import Log
 from lingsched.logs.log import with_step_error
 from lingsched.plan import Plan
-from lingsched.plan.sampling import StepArray, Values
+from lingsched.plan.sampling import Values
 
-_MAX_LENGTH = 10**6
-_PRIME_LENGTH = 997
-_NEWTON_STEPS = 8
-_DOUBT = (
-    "the rates are near the plan's, but no length of an epoch was found with which they match. "
-    "Give the updates in an epoch with --set run.steps_per_epoch=..."
-)
+_SHORT_LENGTHS = range(1, 250)
+# No longer epoch is further from the nominal one. There are many, since each rounds differently.
+_LONG_LENGTHS = range(200, 250)
 
 
 def with_fitted_epochs(
     plan: Plan, file: ConfigFile, name: str, logs: list[Log]
 ) -> tuple[Plan, list[Log]]:
-    """Returns the plan and the logs with a length of an epoch under which they match, if any.
+    """Returns the plan and the logs with the length of an epoch that suits the rows best."""
+    long_plans = list(_with_lengths(file, _LONG_LENGTHS))
+    spreads = [_spread(plan, long_plans, name, log) for log in logs]
+    logs = [_widened(log, spread) for log, spread in zip(logs, spreads, strict=True)]
+    fitted = None
+    if any(spread.any() for spread in spreads) and not _matches(plan, name, logs):
+        fitted = _best_short_plan(plan, file, name, logs)
+    length = (fitted or plan).run.step_at("1 epoch")
+    remark = f"an epoch's length is not known, so each is counted as {length:,} steps"
+    if fitted is not None:
+        plan, remark = fitted, f"{remark}, which suits the rates"
+    return plan, [replace(_resized(log, plan), remarks=(*log.remarks, remark)) for log in logs]
 
-    Otherwise they keep their nominal length, with a tolerance that lets faults be fitted.
-    """
-    nominal = plan.run.step_at("1 epoch")
-    remark = f"an epoch's length is not known, so each is counted as {nominal:,} steps"
-    counted = [replace(log, remarks=(*log.remarks, remark)) for log in logs]
-    starts = np.arange(0, logs[0].steps[-1], nominal)[:10_000]
-    schedules = [schedule.Replayed() for schedule in plan.values()]
-    is_held = all(np.array_equal(each(starts), each(starts + nominal - 1)) for each in schedules)
-    if is_held or _matches(plan, name, logs):
-        return plan, counted
 
-    for length in dict.fromkeys([*_estimates(plan, name, logs), *range(1, MIN_USUAL_EPOCH)]):
+def _with_lengths(file: ConfigFile, lengths: range) -> Iterator[Plan]:
+    for length in lengths:
         with contextlib.suppress(ConfigError):  # The plan may need more steps than that gives it.
-            other = file.load([f"run.steps_per_epoch={length}"]).Instantiate()
-            resized = [_resized(log, other, nominal) for log in logs]
-            if _matches(other, name, resized):
-                return other, resized
+            yield file.load([f"run.steps_per_epoch={length}"]).Instantiate()
 
-    error = nominal / MIN_USUAL_EPOCH
-    if _has_part_epochs(plan, file, starts):
-        widened = [with_step_error(log, 2 * error) for log in counted]
-    else:
-        widened = [
-            replace(e, epochs=e.epochs and replace(e.epochs, step_error=error)) for e in counted
-        ]
-    if _matches(plan, name, widened):
-        widened = [replace(log, doubts=(*log.doubts, _DOUBT)) for log in widened]
-    return plan, widened
+
+def _fits(plan: Plan, name: str, log: Log) -> list[Fit]:
+    """The log under each convention, against each schedule that its column may follow."""
+    rates = [rate.schedule for rate, _ in rates_of_groups(plan, name)]
+    schedules = dict.fromkeys([plan[log.schedule]] if log.schedule else rates)
+    log = _resized(log, plan)
+    assert log.epochs is not None
+    fits = [Fit(log, schedule.Replayed().curve) for schedule in schedules]
+    return [placed for fit in fits for placed, _, _ in epochs.conventions(fit, log.epochs)]
+
+
+def _spread(plan: Plan, others: list[Plan], name: str, log: Log) -> Values:
+    """How far each row's rate may be from the plan's, if its epochs were as in one of `others`."""
+
+    def rates(each: Plan) -> Values:
+        return np.array([fit.expected(slice(None), 0) for fit in _fits(each, name, log)])
+
+    nominal = rates(plan)
+    gaps = np.max([np.abs(rates(other) - nominal) for other in others], axis=(0, 1))
+    # As a share of the peak, since the column may be a multiple of the schedule.
+    shares = gaps / (np.abs(nominal).max() or 1)
+    peak = np.abs(log.rates[np.isfinite(log.rates)]).max(initial=0)
+    return np.asarray(peak * shares.round(12))
+
+
+def _widened(log: Log, spread: Values) -> Log:
+    """Allows for any long epoch, also where a fault has given the rate a slope of its own."""
+    if not spread.any():
+        return log
+    assert log.epochs is not None
+    steps = log.epochs.run.step_at("1 epoch") / _LONG_LENGTHS[-1] - 1
+    by_slope = with_step_error(replace(log, rounding=None), steps).rounding
+    assert by_slope is not None
+    error = np.maximum(spread, by_slope)
+    rounding, possible = (
+        e if e is None else e + error for e in (log.rounding, log.possible_rounding)
+    )
+    return replace(log, rounding=rounding, possible_rounding=possible)
+
+
+def _best_short_plan(plan: Plan, file: ConfigFile, name: str, logs: list[Log]) -> Plan | None:
+    """Returns one under which the logs match or else, for a diagnosis, keep their shape longest."""
+    # The columns of other groups have the same shape, so the highest is enough.
+    own = [log for log in logs if log.schedule is None]
+    highest = sorted(own, key=lambda log: np.nanmax(log.rates, initial=0))[-1:]
+    columns = highest + [log for log in logs if log.schedule is not None]
+
+    def reach(each: Plan) -> int:
+        return sum(max(map(_rows_in_proportion, _fits(each, name, log))) for log in columns)
+
+    plans = list(_with_lengths(file, _SHORT_LENGTHS))
+    reaches = np.array([reach(each) for each in plans])
+    best = [plans[index] for index in np.flatnonzero(reaches == reaches.max())]
+    middle = best[len(best) // 2]
+    fallback = middle if reaches.max() > reach(plan) + ROWS_BY_CHANCE else None
+    return next((each for each in [middle, *best] if _matches(each, name, logs)), fallback)
+
+
+def _rows_in_proportion(fit: Fit) -> int:
+    """Counts the rows from the first on that are the curve times any one factor."""
+    with np.errstate(all="ignore"):
+        factors = (fit.rates + fit.slack * [[-1], [1]]) / fit.expected(slice(None), 0)
+    lows, highs = np.maximum.accumulate(factors.min(0)), np.minimum.accumulate(factors.max(0))
+    return int(np.count_nonzero((lows <= highs) & (lows < np.inf)))
 
 
 def _matches(plan: Plan, name: str, logs: list[Log]) -> bool:
-    columns = audit_columns(plan, name, [replace(log, doubts=()) for log in logs], explain=None)
+    resized = [replace(_resized(log, plan), doubts=()) for log in logs]
+    columns = audit_columns(plan, name, resized, explain=None)
     return all(column.audit.departure is None for column in columns)
 
 
-def _estimates(plan: Plan, name: str, logs: list[Log]) -> Iterator[int]:
-    """Lengths near those that the rows suggest, by how far they are from the nominal epoch's."""
-    nominal = plan.run.step_at("1 epoch")
-    # The columns of a run have the same length of an epoch, so the highest is enough.
-    log = max(logs, key=lambda log: (log.schedule is None, np.nanmax(log.rates, initial=0)))
-    rates = [rate for rate, _ in rates_of_groups(plan, name)]
-    for schedule, factor in dict.fromkeys((rate.schedule, rate.factor) for rate in rates):
-        fit = Fit(log, schedule.Replayed().curve).scaled(factor)
-        for placed, _, _ in epochs.conventions(fit, log):
-            # The last of N steps is 1/N of an epoch before its end. Their mean moves half as far.
-            shares = 1 + _lags(placed) * (2 if isinstance(placed, MeanFit) else 1)
-            share = shares.clip(min=nominal / _MAX_LENGTH).mean()
-            if nominal / _MAX_LENGTH <= share <= 2 * nominal / MIN_USUAL_EPOCH:
-                yield from (round(nominal / share) + offset for offset in (0, -1, 1))
-
-
-def _lags(fit: Fit) -> Values:
-    """The least and the greatest lag that suit all rows, by Newton's method."""
-    lags = np.zeros(2)
-    # A mean is linear in the length of a step, but not in a lag, which moves it out of its epoch.
-    for _ in range(1 if isinstance(fit, MeanFit) else _NEWTON_STEPS):
-        guess = int(np.nan_to_num(lags.mean()).clip(0, fit.steps[-1]))
-        now, before = (fit.expected(slice(None), lag) for lag in (guess, guess + 1))
-        rows = now != before
-        bounds = (now - fit.rates + fit.slack * [[-1], [1]])[:, rows] / (now - before)[rows]
-        lows, highs = np.sort(guess + bounds, axis=0)
-        lags = np.array([lows.max(initial=-_MAX_LENGTH), highs.min(initial=_MAX_LENGTH)])
-    return lags
-
-
-def _has_part_epochs(plan: Plan, file: ConfigFile, starts: StepArray) -> bool:
-    """Whether an amount such as 2.5 epochs is rounded, so that first rates depend on the length."""
-    other = file.load([f"run.steps_per_epoch={_PRIME_LENGTH}"]).Instantiate()
-    other_starts = np.arange(len(starts)) * _PRIME_LENGTH
-    return not all(
-        np.allclose(plan[name].Replayed()(starts), other[name].Replayed()(other_starts), 1e-9, 0)
-        for name in plan
-    )
-
-
-def _resized(log: Log, plan: Plan, nominal: int) -> Log:
+def _resized(log: Log, plan: Plan) -> Log:
+    """Returns the log with its epochs as long as the plan's."""
     assert log.epochs is not None
-    length = plan.run.step_at("1 epoch")
-    remark = f"an epoch's length is not known, and the rates fit one of {length:,} step(s)"
-    return replace(
-        log,
-        steps=-(-log.steps // nominal) * length,
-        epochs=replace(log.epochs, run=plan.run),
-        remarks=(*log.remarks, remark),
-    )
+    old, new = (run.step_at("1 epoch") for run in (log.epochs.run, plan.run))
+    steps = log.steps if old == new else -(-log.steps // old) * new
+    return replace(log, steps=steps, epochs=replace(log.epochs, run=plan.run))

@@ -7,18 +7,14 @@ import numpy as np
 
 from lingsched import limits
 from lingsched.analysis.auditing.fitting import Fit, Rows
-from lingsched.logs import Epochs, Log
+from lingsched.logs import Epochs
 from lingsched.logs.epochs import seems_to_count_from_one
-from lingsched.logs.log import with_step_error
 from lingsched.plan.sampling import StepArray, Values
 from lingsched.run import Run
 from lingsched.units import Amount
 
 MEAN_TOLERANCE = 1e-5
 """A run averages over its batches, which may be finer than its updates."""
-
-MIN_USUAL_EPOCH = 20
-"""If an epoch's length is unknown, a last or mean rate may be misplaced by one of so many steps."""
 
 _MAX_STEPS_AVERAGED = 2**18
 """The mean of a longer epoch is taken from this many of its steps, evenly spaced."""
@@ -34,7 +30,7 @@ class MeanFit(Fit):
 
     def __init__(self, fit: Fit, starts: StepArray, stops: StepArray) -> None:
         vars(self).update(vars(fit.placed(starts)))
-        self.slack = fit.slack + MEAN_TOLERANCE * np.abs(fit.rates)
+        self.slack = fit.slack + MEAN_TOLERANCE * np.nan_to_num(np.abs(fit.rates), posinf=0)
         self._lengths = np.maximum(stops - starts, 1)
 
     def only(self, rows: Rows) -> "MeanFit":
@@ -73,19 +69,16 @@ class MeanFit(Fit):
         return means
 
 
-def conventions(fit: Fit, log: Log) -> Iterator[tuple[Fit, str, int]]:
+def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, str, int]]:
     """Each way to read the rows, the likeliest first: the fit, in words, and the first epoch."""
-    epochs, within, unlikely = log.epochs, fit, []
-    assert epochs is not None
-    if epochs.step_error:
-        within = Fit(with_step_error(log, epochs.step_error), fit.curve).scaled(fit.factor)
+    unlikely = []
     for first_epoch in _numberings(epochs):
         starts = first_steps(epochs.numbers - first_epoch, epochs.run)
         stops = first_steps(epochs.numbers - first_epoch + 1, epochs.run)
         numbering = f"epochs are numbered from {first_epoch}, and each row has"
-        yield within.placed(stops - 1), f"{numbering} its epoch's last rate", first_epoch
+        yield fit.placed(stops - 1), f"{numbering} its epoch's last rate", first_epoch
         yield fit.placed(starts), f"{numbering} its epoch's first rate", first_epoch
-        yield MeanFit(within, starts, stops), f"{numbering} its epoch's mean rate", first_epoch
+        yield MeanFit(fit, starts, stops), f"{numbering} its epoch's mean rate", first_epoch
         # Each of these two conventions moves a row on by an epoch. Together they excuse a fault.
         if first_epoch == 1 or not seems_to_count_from_one(epochs.numbers):
             words = f"{numbering} the rate that follows its epoch"

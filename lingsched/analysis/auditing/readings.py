@@ -76,7 +76,7 @@ def best_first(readings: list[Reading]) -> list[Reading]:
 
 def _conventions(fit: Fit, log: Log) -> Iterator[tuple[Fit, int, str, int | None]]:
     if log.epochs is not None:
-        for placed, convention, first_epoch in epochs.conventions(fit, log):
+        for placed, convention, first_epoch in epochs.conventions(fit, log.epochs):
             yield placed, 0, convention, first_epoch
     else:
         yield fit, 0, FROM_ZERO, None

@@ -94,7 +94,7 @@ def shift(fit: Fit, base: Behaviour, row: int, *, fits_factor: bool = False) -> 
             np.arange(max(step - reach, 0), step + 1), base.lag + np.arange(-reach, reach + 1)
         )
         if isinstance(fit, MeanFit):  # Each mean is costly, so only whole epochs are tried.
-            lags = step - sampling.union(np.zeros(1, int), fit.steps)
+            lags = sampling.union(step - np.append(0, fit.steps), fit.steps - fit.steps[0])
         found = _lag_among(fit, base, row, lags, fits_factor=fits_factor)
         if not found:
             break

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lingsched.analysis.auditing.epochs import MIN_USUAL_EPOCH
 from lingsched.analysis.auditing.verdict import Departure, compare, departure_of
 from lingsched.analysis.inferring import ambiguity
 from lingsched.analysis.inferring.fitting import Solver
@@ -23,6 +22,9 @@ from lingsched.logs import Log
 from lingsched.logs.log import with_step_error
 from lingsched.plan import Plan
 from lingsched.run import Run
+
+_MIN_STEPS_PER_EPOCH = 20
+"""If an epoch's length is unknown, a last or mean rate may be misplaced by one of so many steps."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def inference(log: Log, run: Run | None = None, *, schedule: str = "learning_rat
         solvers = [Solver(rows) for rows in validator.readings]
         search = _search(validator, solvers)
         if search.best is None and validator.facts.is_epoch_nominal:
-            error = run.step_at("1 epoch") / MIN_USUAL_EPOCH
+            error = run.step_at("1 epoch") / _MIN_STEPS_PER_EPOCH
             widened = Validator(with_step_error(log, error), run, schedule)
             # An epoch's first rate is in the right place, however long the epoch is.
             within = [Solver(rows) for rows in widened.readings if rows.convention != "first"]

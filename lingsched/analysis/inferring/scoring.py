@@ -93,10 +93,14 @@ def parameter_count(trial: Trial, facts: RunFacts) -> int:
     return len(_non_default_names(trial)) + (_extra_period(trial, facts) > 0)
 
 
+def min_parameter_count(trial: Trial) -> int:
+    """A lower bound on `parameter_count`, since any other parameter may round to its default."""
+    return sum(default_value(name) is None for name in trial.parameters)
+
+
 def min_cost(trial: Trial) -> float:
     """A lower bound on `cost` after the parameters have been rounded."""
-    required = [name for name in trial.parameters if default_value(name) is None]
-    return _form_cost(trial) + _PARAMETER_COST * len(required) + len(required) / 2
+    return _form_cost(trial) + (_PARAMETER_COST + 0.5) * min_parameter_count(trial)
 
 
 def cost(trial: Trial, rows: Rows, facts: RunFacts) -> float:

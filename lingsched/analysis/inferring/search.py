@@ -117,6 +117,8 @@ class Search:
         self.attempts.append(Candidate(trial, solver, math.inf))
         trial, fit_error = fitting.coarse_fit(trial, solver.sample)
         self.attempts.append(Candidate(trial, solver, fit_error))
+        if scoring.min_parameter_count(trial) >= (self.min_parameter_count or math.inf):
+            return  # A trial with no more parameters has already been refused for too few rows.
         is_close = fit_error <= _MAX_COARSE_FIT_ERROR
         found = round_parameters.rounded(trial, solver, facts) if is_close else None
         if found is None or scoring.is_false_hold(found, solver.rows):

@@ -465,3 +465,9 @@ def test_a_longer_run_is_still_a_remark_if_it_takes_a_digit_more():
     )
     assert [each["kind"] for each in result.findings] == ["scale", "lag"]
     assert "length is 1050, not 1000" in result.remarks[0]
+
+
+def test_a_stated_length_is_the_cause_however_odd_it_is():
+    steps = T[T < 750]
+    log = replace(logged(trapezoid(steps, 12_347), steps=steps), stated_length=12_347)
+    assert findings(log, **TRAPEZOID)[0]["overrides"] == ["run.length=12347"]

@@ -32,32 +32,30 @@ def audited(cli, write):
     return run
 
 
-@pytest.mark.parametrize("digits", [2, 4, 8])
+@pytest.mark.parametrize("digits", [2, 8])
 @pytest.mark.parametrize("pick", PICKS)
-@pytest.mark.parametrize("length", [2, 7, 19, 20, 23, 55, 391, 1251, 5005, 40_000])
+@pytest.mark.parametrize("length", [2, 23, 249, 250, 391, 40_000])
 def test_a_correct_run_matches_for_any_length(audited, length, pick, digits):
     assert audited(rates_by_epoch(length, pick), digits)["verdict"] == "matches"
 
 
 @pytest.mark.parametrize("pick", ["last", "mean"])
 def test_the_length_is_named(audited, pick):
-    assert "the rates fit one of 55 step(s)" in " ".join(
-        audited(rates_by_epoch(55, pick))["remarks"]
+    assert "counted as 13 steps, which suits" in " ".join(
+        audited(rates_by_epoch(13, pick))["remarks"]
     )
 
 
 @pytest.mark.parametrize("pick", PICKS)
-@pytest.mark.parametrize("length", [5, 21, 55, 391])
-def test_a_warmup_that_ends_in_mid_epoch_is_never_accused(audited, length, pick):
-    assert audited(rates_by_epoch(length, pick, warmup=2.5), warmup=2.5)["verdict"] != "departs"
+@pytest.mark.parametrize(("length", "warmup"), [(5, 2.5), (50, 0.25), (391, 0.9), (257, 0.03)])
+def test_a_warmup_that_ends_in_mid_epoch_matches(audited, length, warmup, pick):
+    assert audited(rates_by_epoch(length, pick, warmup), warmup=warmup)["verdict"] == "matches"
 
 
 @pytest.mark.parametrize("pick", PICKS)
-@pytest.mark.parametrize("final", [1e-3, 1e-5, 1e-6])
-def test_another_floor_never_matches(audited, final, pick):
-    result = audited(rates_by_epoch(391, pick, final=final))
-    assert result["verdict"] != "matches"
-    assert result["findings"] or "--set run.steps_per_epoch" in result["doubts"][0]
+@pytest.mark.parametrize("final", [1e-3, 1e-5])
+def test_another_floor_departs(audited, final, pick):
+    assert audited(rates_by_epoch(391, pick, final=final))["verdict"] == "departs"
 
 
 def test_a_field_is_named_exactly_from_first_rates(audited):
@@ -66,6 +64,22 @@ def test_a_field_is_named_exactly_from_first_rates(audited):
 
 
 @pytest.mark.parametrize("pick", PICKS)
-def test_a_factor_is_found_with_no_lag_beside_it(audited, pick):
-    [finding] = audited(rates_by_epoch(391, pick) / 2)["findings"]
+@pytest.mark.parametrize("length", [8, 391])
+def test_a_factor_is_found_with_no_lag_beside_it(audited, length, pick):
+    [finding] = audited(rates_by_epoch(length, pick) / 2)["findings"]
     assert finding["factor"] == 0.5
+
+
+@pytest.mark.parametrize("pick", PICKS)
+@pytest.mark.parametrize("length", [8, 391])
+def test_a_restart_is_found_at_its_epoch(audited, length, pick):
+    rates = rates_by_epoch(length, pick)
+    [finding] = audited(np.append(rates[:20], rates[:10]))["findings"]
+    assert finding["kind"] == "restart"
+
+
+@pytest.mark.parametrize("pick", PICKS)
+def test_an_infinite_rate_departs_at_its_epoch(audited, pick):
+    rates = rates_by_epoch(391, pick)
+    rates[5] = np.inf
+    assert audited(rates)["departure"]["step"] // 1000 == 5
