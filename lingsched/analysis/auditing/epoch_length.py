@@ -13,7 +13,7 @@ import numpy as np
 
 from lingsched.analysis.auditing import epochs
 from lingsched.analysis.auditing.fitting import Fit
-from lingsched.analysis.auditing.groups import audit_columns, rates_of_groups
+from lingsched.analysis.auditing.groups import ColumnAudit, Explain, audit_columns, rates_of_groups
 from lingsched.analysis.auditing.segments import ROWS_BY_CHANCE
 from lingsched.config.loading import ConfigFile
 from lingsched.errors import ConfigError
@@ -26,22 +26,66 @@ _SHORT_LENGTHS = range(1, 250)
 # No longer epoch is further from the nominal one. There are many, since each rounds differently.
 _LONG_LENGTHS = range(200, 250)
 
+_MIN_LIKELY_LENGTH = 10
+"""A shorter epoch rounds a warm-up so much that it would pass for another warm-up."""
 
-def with_fitted_epochs(
-    plan: Plan, file: ConfigFile, name: str, logs: list[Log]
-) -> tuple[Plan, list[Log]]:
-    """Returns the plan and the logs with the length of an epoch that suits the rows best."""
+_LOOSE_LENGTH = 16
+"""The shortest epoch that a diagnosis allows for, if a fault hides the length."""
+
+_ADVICE = "give the updates in an epoch with --set run.steps_per_epoch=..."
+
+
+def audit_by_epochs(
+    plan: Plan, name: str, logs: list[Log], file: ConfigFile, *, explain: Explain | None
+) -> list[ColumnAudit]:
+    """As `audit_columns`, for a plan whose length of an epoch is only a stand-in."""
+
+    def audit(chosen: Plan, logs: list[Log], advice: str = "") -> list[ColumnAudit]:
+        length = chosen.run.step_at("1 epoch")
+        steps = f"{length:,} step{'s' * (length > 1)}"
+        remark = f"an epoch's length is not known, so each is counted as {steps}"
+        logs = [replace(_resized(e, chosen), remarks=(*e.remarks, remark + advice)) for e in logs]
+        return audit_columns(chosen, name, logs, file, explain=explain)
+
     long_plans = list(_with_lengths(file, _LONG_LENGTHS))
     spreads = [_spread(plan, long_plans, name, log) for log in logs]
-    logs = [_widened(log, spread) for log, spread in zip(logs, spreads, strict=True)]
-    fitted = None
-    if any(spread.any() for spread in spreads) and not _matches(plan, name, logs):
-        fitted = _best_short_plan(plan, file, name, logs)
-    length = (fitted or plan).run.step_at("1 epoch")
-    remark = f"an epoch's length is not known, so each is counted as {length:,} steps"
-    if fitted is not None:
-        plan, remark = fitted, f"{remark}, which suits the rates"
-    return plan, [replace(_resized(log, plan), remarks=(*log.remarks, remark)) for log in logs]
+    if not any(spread.any() for spread in spreads):
+        return audit(plan, logs)  # The rates are the same for any length.
+    tight = [_widened(log, e, _LONG_LENGTHS[-1]) for log, e in zip(logs, spreads, strict=True)]
+    fitted = plan if _matches(plan, name, tight) else _best_plan(plan, file, name, tight)
+    if _matches(fitted, name, tight):
+        if _is_rounded_coarsely(fitted, plan, logs[0]):
+            doubt = f"the rates match only if an epoch has very few steps, so {_ADVICE}"
+            tight = [replace(log, doubts=(*log.doubts, doubt)) for log in tight]
+        return audit(fitted, tight)
+
+    advice = f". For an exact explanation, {_ADVICE}"
+    columns = audit(fitted, tight, advice)
+    if explain is None or all(map(_is_simple, columns)):
+        return columns
+    # A fault from the first row on hides the length, whose effect then looks like a second fault.
+    loose = [_widened(log, e, _LOOSE_LENGTH) for log, e in zip(logs, spreads, strict=True)]
+    again = audit(plan, loose, advice)
+    is_better = [each.audit.verdict for each in again] == [
+        e.audit.verdict for e in columns
+    ] and all(_is_simple(each) and epochs.is_within_epoch(each.audit.convention) for each in again)
+    return again if is_better else columns
+
+
+def _is_rounded_coarsely(short: Plan, nominal: Plan, log: Log) -> bool:
+    """Whether an epoch of very few steps changes the plan, as it does a warm-up of 0.6 epochs."""
+    assert log.epochs is not None
+    lengths = [each.run.step_at("1 epoch") for each in (short, nominal)]
+    starts = np.outer(lengths, log.epochs.numbers)
+    return lengths[0] < _MIN_LIKELY_LENGTH and not all(
+        np.allclose(short[name].Replayed()(starts[0]), nominal[name].Replayed()(starts[1]), atol=0)
+        for name in nominal
+    )
+
+
+def _is_simple(column: ColumnAudit) -> bool:
+    kinds = [finding["kind"] for finding in column.audit.findings]
+    return len(kinds) <= 1 and "unexplained" not in kinds
 
 
 def _with_lengths(file: ConfigFile, lengths: range) -> Iterator[Plan]:
@@ -74,12 +118,12 @@ def _spread(plan: Plan, others: list[Plan], name: str, log: Log) -> Values:
     return np.asarray(peak * shares.round(12))
 
 
-def _widened(log: Log, spread: Values) -> Log:
-    """Allows for any long epoch, also where a fault has given the rate a slope of its own."""
+def _widened(log: Log, spread: Values, length: int) -> Log:
+    """Allows for epochs of `length` or more, also where a fault has changed the rate's slope."""
     if not spread.any():
         return log
     assert log.epochs is not None
-    steps = log.epochs.run.step_at("1 epoch") / _LONG_LENGTHS[-1] - 1
+    steps = log.epochs.run.step_at("1 epoch") / length - 1
     by_slope = with_step_error(replace(log, rounding=None), steps).rounding
     assert by_slope is not None
     error = np.maximum(spread, by_slope)
@@ -89,8 +133,8 @@ def _widened(log: Log, spread: Values) -> Log:
     return replace(log, rounding=rounding, possible_rounding=possible)
 
 
-def _best_short_plan(plan: Plan, file: ConfigFile, name: str, logs: list[Log]) -> Plan | None:
-    """Returns one under which the logs match or else, for a diagnosis, keep their shape longest."""
+def _best_plan(plan: Plan, file: ConfigFile, name: str, logs: list[Log]) -> Plan:
+    """Returns the plan with the length under which the logs match, or keep their shape longest."""
     # The columns of other groups have the same shape, so the highest is enough.
     own = [log for log in logs if log.schedule is None]
     highest = sorted(own, key=lambda log: np.nanmax(log.rates, initial=0))[-1:]
@@ -102,9 +146,8 @@ def _best_short_plan(plan: Plan, file: ConfigFile, name: str, logs: list[Log]) -
     plans = list(_with_lengths(file, _SHORT_LENGTHS))
     reaches = np.array([reach(each) for each in plans])
     best = [plans[index] for index in np.flatnonzero(reaches == reaches.max())]
-    middle = best[len(best) // 2]
-    fallback = middle if reaches.max() > reach(plan) + ROWS_BY_CHANCE else None
-    return next((each for each in [middle, *best] if _matches(each, name, logs)), fallback)
+    fallback = best[len(best) // 2] if reaches.max() > reach(plan) + ROWS_BY_CHANCE else plan
+    return next((each for each in reversed(best) if _matches(each, name, logs)), fallback)
 
 
 def _rows_in_proportion(fit: Fit) -> int:

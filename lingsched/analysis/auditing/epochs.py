@@ -22,6 +22,9 @@ _MAX_STEPS_AVERAGED = 2**18
 _STEPS_IN_A_ROUGH_MEAN = 61
 """A prime, so that the samples are unlikely to keep time with a cycle."""
 
+_LAST = "its epoch's last rate"
+_MEAN = "its epoch's mean rate"
+
 
 class MeanFit(Fit):
     """A log in which each row holds the mean rate of the epoch that begins at its step."""
@@ -76,14 +79,19 @@ def conventions(fit: Fit, epochs: Epochs) -> Iterator[tuple[Fit, str, int]]:
         starts = first_steps(epochs.numbers - first_epoch, epochs.run)
         stops = first_steps(epochs.numbers - first_epoch + 1, epochs.run)
         numbering = f"epochs are numbered from {first_epoch}, and each row has"
-        yield fit.placed(stops - 1), f"{numbering} its epoch's last rate", first_epoch
+        yield fit.placed(stops - 1), f"{numbering} {_LAST}", first_epoch
         yield fit.placed(starts), f"{numbering} its epoch's first rate", first_epoch
-        yield MeanFit(fit, starts, stops), f"{numbering} its epoch's mean rate", first_epoch
+        yield MeanFit(fit, starts, stops), f"{numbering} {_MEAN}", first_epoch
         # Each of these two conventions moves a row on by an epoch. Together they excuse a fault.
         if first_epoch == 1 or not seems_to_count_from_one(epochs.numbers):
             words = f"{numbering} the rate that follows its epoch"
             unlikely.append((fit.placed(stops), words, first_epoch))
     yield from unlikely
+
+
+def is_within_epoch(convention: str) -> bool:
+    """Whether a convention's place in an epoch depends on how many steps that has."""
+    return convention.endswith((_LAST, _MEAN))
 
 
 def _numberings(epochs: Epochs) -> list[int]:

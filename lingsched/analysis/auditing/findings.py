@@ -177,7 +177,9 @@ class _Fault:
         text += self._range_of_lag(lag) if abs(jump) > MAX_UPDATES_SKIPPED_AT_ONCE else "."
         if 0 < jump <= MAX_UPDATES_SKIPPED_AT_ONCE:
             # A log that counts its skipped updates has had them taken out of its steps.
-            if self._before.lag == self._plan.lag and self._log.skipped_updates is None:
+            is_first = self._before.lag == self._plan.lag
+            is_nominal = self._log.epochs is not None and self._log.epochs.is_nominal
+            if is_first and self._log.skipped_updates is None and not is_nominal:
                 text += " Does mixed precision skip updates?"
         elif -MAX_UPDATES_SKIPPED_AT_ONCE <= jump < 0 and self._counts_real_updates():
             text += " Is the scheduler stepped for skipped updates too?"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from lingsched.analysis.auditing.epoch_length import with_fitted_epochs
+from lingsched.analysis.auditing.epoch_length import audit_by_epochs
 from lingsched.analysis.auditing.groups import ColumnAudit, Explain, audit_columns, share_explained
 from lingsched.config.loading import ConfigFile
 from lingsched.dev_metric.rule import State
@@ -32,10 +32,9 @@ def audit_stretches(
     """Returns the audit of each column in each stretch for which the log has rows."""
     if len(plans) == 1:
         [only] = plans
-        plan = only.plan
-        if logs[0].epochs is not None and logs[0].epochs.is_nominal:
-            plan, logs = with_fitted_epochs(plan, only.file, only.name, logs)
-        return audit_columns(plan, only.name, logs, only.file, explain=explain)
+        is_nominal = logs[0].epochs is not None and logs[0].epochs.is_nominal
+        audit = audit_by_epochs if is_nominal else audit_columns
+        return audit(only.plan, only.name, logs, only.file, explain=explain)
     _carry_dev_factors(plans, logs)
     # The row at the step of a resume is the old plan's last if the log counts from 1, and
     # otherwise the new plan's first.

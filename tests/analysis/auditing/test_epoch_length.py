@@ -41,13 +41,11 @@ def test_a_correct_run_matches_for_any_length(audited, length, pick, digits):
 
 @pytest.mark.parametrize("pick", ["last", "mean"])
 def test_the_length_is_named(audited, pick):
-    assert "counted as 13 steps, which suits" in " ".join(
-        audited(rates_by_epoch(13, pick))["remarks"]
-    )
+    assert "counted as 8 steps" in " ".join(audited(rates_by_epoch(8, pick))["remarks"])
 
 
 @pytest.mark.parametrize("pick", PICKS)
-@pytest.mark.parametrize(("length", "warmup"), [(5, 2.5), (50, 0.25), (391, 0.9), (257, 0.03)])
+@pytest.mark.parametrize(("length", "warmup"), [(11, 2.5), (50, 0.25), (391, 0.9), (257, 0.03)])
 def test_a_warmup_that_ends_in_mid_epoch_matches(audited, length, warmup, pick):
     assert audited(rates_by_epoch(length, pick, warmup), warmup=warmup)["verdict"] == "matches"
 
@@ -83,3 +81,17 @@ def test_an_infinite_rate_departs_at_its_epoch(audited, pick):
     rates = rates_by_epoch(391, pick)
     rates[5] = np.inf
     assert audited(rates)["departure"]["step"] // 1000 == 5
+
+
+@pytest.mark.parametrize("pick", PICKS)
+def test_a_warmup_that_only_a_very_short_epoch_would_round_to_is_no_match(audited, pick):
+    result = audited(rates_by_epoch(500, pick, warmup=1), warmup=0.6)
+    assert result["verdict"] != "matches"
+    assert "--set run.steps_per_epoch" in " ".join(result["doubts"] + result["remarks"])
+
+
+@pytest.mark.parametrize("pick", PICKS)
+@pytest.mark.parametrize("length", [20, 49, 98])
+def test_another_warmup_is_named_although_it_hides_the_length(audited, length, pick):
+    [finding] = audited(rates_by_epoch(length, pick, warmup=6))["findings"]
+    assert finding["overrides"] == ["schedules.learning_rate.warmup=6 epochs"]
