@@ -21,7 +21,6 @@ _SETTING = 3
 _WRONG_CONFIG = 1.5
 """So one setting costs a little more than a fault, and several cost less: they are one mistake."""
 
-
 ROUND_SETTING = _WRONG_CONFIG + _SETTING + 3
 """A setting that costs more has over three digits, and may only be imitating other settings."""
 

@@ -88,7 +88,7 @@ class Explanation(NamedTuple):
             # Rounding may have left the earlier lag open, and the new rows then settle it.
             start, stop, behaviour = kept[-1]
             behaviour = replace(behaviour, lag=first.behaviour.lag)
-            if behaviour.first_mismatch(fit, start) >= stop:
+            if behaviour.stuck_at is None and behaviour.first_mismatch(fit, start) >= stop:
                 kept[-1] = Segment(start, stop, behaviour)
         return self._replace(segments=(*kept, first, *rest))
 
@@ -183,7 +183,7 @@ def _children(
         for segments in filter(None, fit_faults(parent)):
             child = parent.extended(segments)
             evidence = _evidence(parent, child)
-            # Some number fits almost any one row. A fault that recurs must show only once.
+            # Some number fits almost any one row. A fault that recurs pays only for its first time.
             cost = parent.extended(segments[:1]).cost - parent.cost
             if len(evidence) > 1 and costs.is_shown(cost, evidence):
                 yield child

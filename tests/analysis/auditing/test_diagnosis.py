@@ -471,3 +471,10 @@ def test_a_stated_length_is_the_cause_however_odd_it_is():
     steps = T[T < 750]
     log = replace(logged(trapezoid(steps, 12_347), steps=steps), stated_length=12_347)
     assert findings(log, **TRAPEZOID)[0]["overrides"] == ["run.length=12347"]
+
+
+def test_a_lag_after_a_frozen_stretch_is_not_dated_back_into_it():
+    position = np.select([T < 200, T < 400, T < 600], [T, T - 50, 350], T - 150)
+    found = findings(logged(cosine(position)))
+    lags = [(each["from_step"], each["lag"]) for each in found if each["kind"] == "lag"]
+    assert lags == [(200, 50), (600, 150)]
