@@ -6,6 +6,7 @@ is tried by itself, since a tolerance for all of those would hide faults.
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -65,7 +66,8 @@ def audit_by_epochs(
         return columns
     # A fault from the first row on hides the length, whose effect then looks like a second fault.
     loose = [_widened(log, e, _LOOSE_LENGTH) for log, e in zip(logs, spreads, strict=True)]
-    again = audit(plan, loose, advice)
+    with _without_warnings():
+        again = audit(plan, loose, advice)
     is_better = [each.audit.verdict for each in again] == [
         e.audit.verdict for e in columns
     ] and all(_is_simple(each) and epochs.is_within_epoch(each.audit.convention) for each in again)
@@ -114,8 +116,13 @@ def _spread(plan: Plan, others: list[Plan], name: str, log: Log) -> Values:
     gaps = np.max([np.abs(rates(other) - nominal) for other in others], axis=(0, 1))
     # As a share of the peak, since the column may be a multiple of the schedule.
     shares = gaps / (np.abs(nominal).max() or 1)
-    peak = np.abs(log.rates[np.isfinite(log.rates)]).max(initial=0)
+    peak = np.abs(np.nan_to_num(_whole_rates(log), posinf=0, neginf=0)).max()
     return np.asarray(peak * shares.round(12))
+
+
+def _whole_rates(log: Log) -> Values:
+    """The rates, with NaN for one that may be cut off: the `3.0` of `3.0e-05` sets no tolerance."""
+    return np.append(log.rates[:-1], np.nan) if log.ends_in_mid_line else log.rates
 
 
 def _widened(log: Log, spread: Values, length: int) -> Log:
@@ -124,8 +131,10 @@ def _widened(log: Log, spread: Values, length: int) -> Log:
         return log
     assert log.epochs is not None
     steps = log.epochs.run.step_at("1 epoch") / length - 1
-    by_slope = with_step_error(replace(log, rounding=None), steps).rounding
+    by_slope = with_step_error(replace(log, rates=_whole_rates(log), rounding=None), steps).rounding
     assert by_slope is not None
+    if log.ends_in_mid_line:
+        by_slope[-1] = by_slope[-2:][0]  # The line may well be whole, and then needs some too.
     error = np.maximum(spread, by_slope)
     rounding, possible = (
         e if e is None else e + error for e in (log.rounding, log.possible_rounding)
@@ -160,8 +169,17 @@ def _rows_in_proportion(fit: Fit) -> int:
 
 def _matches(plan: Plan, name: str, logs: list[Log]) -> bool:
     resized = [replace(_resized(log, plan), doubts=()) for log in logs]
-    columns = audit_columns(plan, name, resized, explain=None)
+    with _without_warnings():
+        columns = audit_columns(plan, name, resized, explain=None)
     return all(column.audit.departure is None for column in columns)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """A trial may leave out a last line that the audit keeps, or has already warned of."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _resized(log: Log, plan: Plan) -> Log:

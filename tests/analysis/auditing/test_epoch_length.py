@@ -95,3 +95,19 @@ def test_a_warmup_that_only_a_very_short_epoch_would_round_to_is_no_match(audite
 def test_another_warmup_is_named_although_it_hides_the_length(audited, length, pick):
     [finding] = audited(rates_by_epoch(length, pick, warmup=6))["findings"]
     assert finding["overrides"] == ["schedules.learning_rate.warmup=6 epochs"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "cut", "code", "warning_count"),
+    [
+        (rates_by_epoch(8, "last"), "", 0, 0),
+        (rates_by_epoch(150, "mean"), "", 0, 0),
+        (rates_by_epoch(391, "first"), "e-04", 0, 1),
+        (rates_by_epoch(391, "first", final=1e-4), "e-04", 1, 1),
+    ],
+)
+def test_an_unfinished_last_line_widens_no_tolerance(cli, write, rates, cut, code, warning_count):
+    rows = "\n".join(f"{epoch},{rate:.7e}" for epoch, rate in enumerate(rates))
+    log = write("epoch,lr\n" + rows.removesuffix(cut), "log.csv")
+    result, _, err = cli("audit", write(PLAN.replace("WARMUP", "3"), "plan.yaml"), log)
+    assert (result, err.count("the last line is left out")) == (code, warning_count)
