@@ -10,13 +10,13 @@ import numpy as np
 
 from lingsched.analysis.auditing.fitting import Fit
 from lingsched.analysis.auditing.groups import rates_of_groups
+from lingsched.analysis.auditing.single_faults import MAX_UPDATES_SKIPPED_AT_ONCE
 from lingsched.logs import Log
 from lingsched.plan import Plan, sampling
 from lingsched.plan.sampling import StepArray
 from lingsched.schedule import BaseSchedule
 
 # Loss scaling skips a few dozen updates at first, and later far fewer than one in ten.
-_MAX_FIRST_SKIPS = 32
 _MAX_SKIPPED_SHARE = 0.1
 # Skips explain no lag. This is for a loop that sets the rate a few updates late.
 _MAX_LAG = 8
@@ -65,7 +65,7 @@ def _may_follow(log: Log, schedule: BaseSchedule, factor: float = 1, decay: floa
 
     def shifts_that_fit(row: int) -> StepArray:
         step, rate = fit.steps[row], fit.rates[row]
-        max_lead = _MAX_FIRST_SKIPS + int(_MAX_SKIPPED_SHARE * step)
+        max_lead = MAX_UPDATES_SKIPPED_AT_ONCE + int(_MAX_SKIPPED_SHARE * step)
         if log.is_start_unknown:
             max_lead += length
         shifts = np.arange(-_MAX_LAG, max_lead + 1)

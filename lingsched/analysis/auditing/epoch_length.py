@@ -53,7 +53,9 @@ def audit_by_epochs(
     if not any(spread.any() for spread in spreads):
         return audit(plan, logs)  # The rates are the same for any length.
     tight = [_widened(log, e, _LONG_LENGTHS[-1]) for log, e in zip(logs, spreads, strict=True)]
-    fitted = plan if _matches(plan, name, tight) else _best_plan(plan, file, name, tight)
+    if _matches(plan, name, tight):
+        return audit(plan, tight)
+    fitted = _best_plan(plan, file, name, tight)
     if _matches(fitted, name, tight):
         if _is_rounded_coarsely(fitted, plan, logs[0]):
             doubt = f"the rates match only if an epoch has very few steps, so {_ADVICE}"
@@ -68,9 +70,9 @@ def audit_by_epochs(
     loose = [_widened(log, e, _LOOSE_LENGTH) for log, e in zip(logs, spreads, strict=True)]
     with _without_warnings():
         again = audit(plan, loose, advice)
-    is_better = [each.audit.verdict for each in again] == [
-        e.audit.verdict for e in columns
-    ] and all(_is_simple(each) and epochs.is_within_epoch(each.audit.convention) for each in again)
+    if [each.audit.verdict for each in again] != [each.audit.verdict for each in columns]:
+        return columns
+    is_better = all(_is_simple(e) and epochs.is_within_epoch(e.audit.convention) for e in again)
     return again if is_better else columns
 
 
